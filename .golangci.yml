@@ -1,0 +1,20 @@
+version: "2"
+run:
+  build-tags: [models, gpu, builds]
+  allow-parallel-runners: true
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, errorlint, gocritic, gocognit, misspell, nilerr, nolintlint, revive, unconvert, unparam, usetesting]
+  settings:
+    gocognit:
+      min-complexity: 30
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt, goimports]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

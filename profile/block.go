@@ -1,0 +1,59 @@
+package profile
+
+// Kind says which tensor of a site was measured.
+type Kind string
+
+// The kinds, as they are spelled in profiles, flags and reports.
+const (
+	Input     Kind = "input"      // the activation of a product
+	Output    Kind = "output"     // its result
+	BlockSum  Kind = "block_sum"  // signed sums of each block of 32 in the activation
+	Query     Kind = "query"      // what attention takes in, before any cast
+	Key       Kind = "key"        // likewise
+	Value     Kind = "value"      // likewise
+	Score     Kind = "score"      // Q·K before the scale, where the mask lets it through
+	ValueSum  Kind = "value_sum"  // the sum over V before it is normalized
+	NormInput Kind = "norm_input" // the residual stream as a norm reads it
+)
+
+// Kinds lists every kind in the order that reports show them.
+var Kinds = []Kind{Input, Output, BlockSum, Query, Key, Value, Score, ValueSum, NormInput}
+
+// Phase says what the model was doing when a column was read.
+type Phase string
+
+// The phases, as they are spelled in profiles.
+const (
+	PhasePrompt    Phase = "prompt"
+	PhaseGenerated Phase = "generated"
+	PhaseEncoder   Phase = "encoder"
+	PhaseWarmup    Phase = "warmup"
+)
+
+// Phases lists every phase.
+var Phases = []Phase{PhasePrompt, PhaseGenerated, PhaseEncoder, PhaseWarmup}
+
+// None stands for a null layer, expert, head, position or token.
+const None = -1
+
+// A Block is consecutive columns of one kind at one site, from one chunk.
+// Each slice has one element a column; Expert, Head and Token may instead be
+// nil, which means None throughout.
+type Block struct {
+	Site   int // index into Run.Sites
+	Kind   Kind
+	Phase  Phase
+	Prompt int32
+	Chunk  int32 // counted within the prompt
+
+	Position  []int32 // None for a column that belongs to no single token
+	Token     []int32
+	Expert    []int32
+	Head      []int32
+	MaxAbs    []float32 // the largest finite magnitude, or 0 if there is none
+	RMS       []float32 // over the finite elements
+	Nonfinite []int32   // how many elements are NaN or inf
+}
+
+// Len returns the number of columns.
+func (b *Block) Len() int { return len(b.MaxAbs) }

@@ -1,0 +1,129 @@
+package profile
+
+// Format is the version of the profile format that this package writes.
+const Format = 1
+
+// Run is everything that a profile knows besides its columns. It is stored as
+// JSON in the schema's metadata. Profiles get posted in public, so nothing
+// here may hold a folder, a host name or a credential.
+type Run struct {
+	Format   int      `json:"format"`
+	Version  string   `json:"version"` // of rangeprof
+	Model    Model    `json:"model"`
+	Engine   Engine   `json:"engine"`
+	Settings Settings `json:"settings"`
+	Kinds    []Kind   `json:"kinds"` // the kinds that were recorded
+	Prompts  []Prompt `json:"prompts"`
+
+	Tokens        int64 `json:"tokens"` // how many were evaluated
+	TokensPlanned int64 `json:"tokens_planned"`
+	ChunksDone    int   `json:"chunks_done"`
+	ChunksPlanned int   `json:"chunks_planned"`
+	// Stopped says why the run ended early. It is empty if it did not.
+	Stopped string `json:"stopped,omitempty"`
+
+	Sites    []Site    `json:"sites"` // in the order first seen, which is graph order
+	Gaps     []Gap     `json:"gaps,omitempty"`
+	Excerpts []Excerpt `json:"excerpts,omitempty"`
+
+	Reduction   Reduction `json:"reduction"`
+	LoadSeconds float64   `json:"load_seconds"` // until the first token
+	Seconds     float64   `json:"seconds"`      // from the first token to the last
+}
+
+// Model identifies the weights.
+type Model struct {
+	Name         string `json:"name"`
+	File         string `json:"file,omitempty"` // base name, or owner/repo:quant
+	Architecture string `json:"architecture,omitempty"`
+	Quantization string `json:"quantization,omitempty"` // such as Q4_K_M
+	Fingerprint  string `json:"fingerprint,omitempty"`
+	Layers       int    `json:"layers,omitempty"`
+	Synthetic    bool   `json:"synthetic,omitempty"` // made by rangeprof, not trained
+}
+
+// Engine identifies the llama.cpp that did the inference.
+type Engine struct {
+	Build   string            `json:"build"` // such as b9222; empty if it cannot be told
+	Commit  string            `json:"commit,omitempty"`
+	Hash    string            `json:"hash"`          // SHA-256 over its libraries
+	Devices []Device          `json:"devices"`       // those that the run could use
+	Env     map[string]string `json:"env,omitempty"` // GGML_* settings
+}
+
+// Device is one of the engine's devices.
+type Device struct {
+	Name        string `json:"name"`        // such as Vulkan0
+	Description string `json:"description"` // such as NVIDIA H100
+}
+
+// Settings are the engine's flags with the defaults filled in.
+type Settings struct {
+	Context        int    `json:"context"`
+	Batch          int    `json:"batch"`
+	Ubatch         int    `json:"ubatch"`
+	Threads        int    `json:"threads"`
+	FlashAttention string `json:"flash_attention"` // on, off or auto
+	CacheTypeK     string `json:"cache_type_k"`
+	CacheTypeV     string `json:"cache_type_v"`
+	// Flags are those that the user gave, besides model and prompts, as
+	// arguments that repeat the run. Paths are cut to their base names.
+	Flags []string `json:"flags,omitempty"`
+}
+
+// Prompt identifies one prompt without its text.
+type Prompt struct {
+	Name   string `json:"name,omitempty"` // base name of its file
+	SHA256 string `json:"sha256"`
+	Tokens int    `json:"tokens"`
+}
+
+// A Site is one place in the graph.
+type Site struct {
+	Name  string `json:"name"`  // blk.3.ffn_down
+	Role  string `json:"role"`  // ffn_down
+	Layer int32  `json:"layer"` // or None
+	Op    string `json:"op"`    // ggml's name, such as MUL_MAT_ID
+
+	// WeightType is ggml's name for the weight's type, such as q4_K. It is
+	// empty at a site that has no weight.
+	WeightType string  `json:"weight_type,omitempty"`
+	Shape      []int64 `json:"shape,omitempty"`     // the weight's, ne[0] first
+	Precision  string  `json:"precision,omitempty"` // f32 if the node asks for it
+	Experts    int     `json:"experts,omitempty"`   // how many a routed product has
+
+	// Products counts how often each device ran this site's product.
+	Products map[string]int64 `json:"products,omitempty"`
+	// Widths are the smallest and largest batch, in tokens, that it ran on.
+	Widths [2]int `json:"widths"`
+	// Shares names the earlier site that reads the same activation, if there
+	// is one. Both have their rows in the profile; reports count them once.
+	Shares string `json:"shares,omitempty"`
+	// Columns counts the site's rows by kind. The writer fills it in, and the
+	// reader holds the file to it.
+	Columns map[Kind]int64 `json:"columns,omitempty"`
+}
+
+// A Gap is something that the run should have read and could not. A profile
+// with a gap never passes a gate on that kind.
+type Gap struct {
+	Site   string `json:"site,omitempty"`
+	Kind   Kind   `json:"kind"`
+	Reason string `json:"reason"`
+}
+
+// An Excerpt is the text of a token at some role's peak.
+type Excerpt struct {
+	Prompt   int32  `json:"prompt"`
+	Position int32  `json:"position"`
+	Text     string `json:"text"`
+}
+
+// Reduction says where columns were reduced to their maxima.
+type Reduction struct {
+	Host    int64 `json:"host"`
+	Device  int64 `json:"device"`
+	Checked int64 `json:"checked"` // of the device's, how many the host repeated
+	// Distrusted lists devices whose reductions disagreed with the host's.
+	Distrusted []string `json:"distrusted,omitempty"`
+}
