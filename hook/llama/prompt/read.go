@@ -1,0 +1,142 @@
+package prompt
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// MaxBytes is the most that Read takes from all its inputs together: 64 MiB,
+// about 16 million tokens of English.
+const MaxBytes = 64 << 20
+
+var errTooLarge = fmt.Errorf("the prompts come to more than the limit of %d MiB; "+
+	"profile them in several runs and merge the profiles", MaxBytes>>20)
+
+// Read gives the prompts of paths, in order. A path is a text file, a JSON Lines
+// file, a folder of those, or "-" for stdin. Each input is read once from start
+// to end, so pipes work.
+func Read(paths []string, stdin io.Reader) ([]Prompt, error) {
+	r := reader{stdin: stdin, left: MaxBytes}
+	for _, path := range paths {
+		if err := r.add(path); err != nil {
+			return nil, err
+		}
+	}
+	return r.prompts, nil
+}
+
+type reader struct {
+	stdin   io.Reader // nil once it has been read
+	left    int64     // bytes still allowed
+	prompts []Prompt
+}
+
+func (r *reader) add(path string) error {
+	if path == "-" {
+		stdin := r.stdin
+		if stdin == nil {
+			return errors.New(`prompt "-": standard input can be read only once; name it once`)
+		}
+		r.stdin = nil
+		return failure("stdin", r.addStream("stdin", stdin))
+	}
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return failure(path, errors.New("no such file or folder; for literal text use -p"))
+	}
+	if err != nil {
+		return failure(path, err)
+	}
+	if !info.IsDir() {
+		return failure(path, r.addFile(path, info))
+	}
+	before := len(r.prompts)
+	if err := r.addFolder(path, []fs.FileInfo{info}); err != nil {
+		return err
+	}
+	if len(r.prompts) == before {
+		return failure(path, errors.New("the folder holds no files, hidden ones aside; put text or .jsonl files in it"))
+	}
+	return nil
+}
+
+// addFolder follows symbolic links, which filepath.WalkDir would pass over in
+// silence. above holds the folders being read, to catch a link back to one.
+func (r *reader) addFolder(dir string, above []fs.FileInfo) error {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return failure(dir, err)
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		path := filepath.Join(dir, entry.Name())
+		info, err := os.Stat(path)
+		switch {
+		case err != nil:
+			err = failure(path, err)
+		case info.Mode().IsRegular():
+			err = failure(path, r.addFile(path, info))
+		case !info.IsDir():
+			// Opening a pipe that nobody writes to would hang the run.
+			err = failure(path, errors.New("not a regular file; move it out of the folder, or name it by itself"))
+		case slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
+			err = failure(path, errors.New("it links back to a folder above it; remove the link"))
+		default:
+			err = r.addFolder(path, append(above, info))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *reader) addFile(path string, info fs.FileInfo) error {
+	if info.Size() > r.left {
+		return errTooLarge
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return r.addStream(filepath.Base(path), f)
+}
+
+func (r *reader) addStream(name string, in io.Reader) error {
+	raw, err := io.ReadAll(io.LimitReader(in, r.left+1))
+	if err != nil {
+		return err
+	}
+	if r.left -= int64(len(raw)); r.left < 0 {
+		return errTooLarge
+	}
+	if ext := strings.ToLower(filepath.Ext(name)); ext == ".jsonl" || ext == ".ndjson" {
+		records, err := jsonLines(name, raw)
+		r.prompts = append(r.prompts, records...)
+		return err
+	}
+	text, err := plainText(raw)
+	r.prompts = append(r.prompts, Prompt{Name: name, Text: text})
+	return err
+}
+
+// failure names the input in err, once, and quoted because a file name can hold
+// terminal escapes. A nil err stays nil.
+func failure(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return fmt.Errorf("prompt %q: %w", path, err)
+}

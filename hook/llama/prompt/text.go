@@ -1,0 +1,60 @@
+package prompt
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+var errEmpty = errors.New("it is empty; give it some text")
+
+// plainText turns the bytes of a text file into the text of one prompt.
+func plainText(raw []byte) (string, error) {
+	text, err := decode(raw)
+	if err != nil {
+		return "", err
+	}
+	text = strings.TrimSuffix(text, "\n")
+	if blank(text) {
+		return "", errEmpty
+	}
+	return text, nil
+}
+
+func blank(text string) bool { return strings.TrimSpace(text) == "" }
+
+// decode gives valid UTF-8 with LF line ends and no byte-order mark.
+func decode(raw []byte) (string, error) {
+	// Nop lets UTF-8 through unrepaired, with or without a mark, to be checked below.
+	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return "", fmt.Errorf("cannot decode it: %w; save it as UTF-8", err)
+	}
+	if at := bytes.IndexByte(decoded, 0); at >= 0 {
+		return "", fmt.Errorf("line %d: a NUL byte, so this is binary data, or UTF-16 with no byte-order mark; "+
+			"a prompt is text, saved as UTF-8", lineAt(decoded, at))
+	}
+	if at := firstInvalid(raw, decoded); at >= 0 {
+		return "", fmt.Errorf("line %d: not valid Unicode text; save the file as UTF-8", lineAt(decoded, at))
+	}
+	return strings.ReplaceAll(string(decoded), "\r\n", "\n"), nil
+}
+
+// firstInvalid gives the offset in decoded of the first thing that was not
+// text, or -1. The UTF-16 decoder has no strict mode and writes U+FFFD for what
+// it cannot read, so that character is only trusted in input that was UTF-8.
+func firstInvalid(raw, decoded []byte) int {
+	if utf8.Valid(raw) {
+		return -1
+	}
+	return bytes.IndexRune(decoded, utf8.RuneError)
+}
+
+func lineAt(text []byte, offset int) int {
+	return 1 + bytes.Count(text[:offset], []byte{'\n'})
+}
