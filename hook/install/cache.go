@@ -1,0 +1,84 @@
+package install
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/rangeprof/rangeprof/hook/install/internal/download"
+)
+
+// CacheDir gives the folder of the managed copies: RANGEPROF_CACHE, or else
+// rangeprof in the user's cache folder. It need not exist yet.
+func CacheDir() (string, error) {
+	if dir := os.Getenv("RANGEPROF_CACHE"); dir != "" {
+		return filepath.Abs(dir)
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("no cache folder: %w; set RANGEPROF_CACHE", err)
+	}
+	return filepath.Join(dir, "rangeprof"), nil
+}
+
+// An entry is one installed thing in the cache.
+type entry struct {
+	name  string
+	check func(dir string) error // whether dir holds the thing
+	// fill creates dir and installs into it. home is where the result will be
+	// found, for messages.
+	fill func(dir, home string) error
+}
+
+// ensure gives the entry's folder, and installs it first if it is not there.
+//
+// A conda prefix has its own path written into its files, so it cannot be made
+// aside and renamed. Each attempt gets a folder of its own for good, and a
+// symbolic link to it, made last, publishes it. An installer that outlives a
+// killed run can therefore not write into the next run's folder.
+func (e entry) ensure(ctx context.Context, o Options) (string, error) {
+	cache, err := CacheDir()
+	if err != nil {
+		return "", err
+	}
+	home := filepath.Join(cache, e.name)
+	if e.check(home) == nil {
+		return home, nil
+	}
+	if o.Offline {
+		return "", fmt.Errorf("it is not in %s, and --offline forbids a download; run once without it", cache)
+	}
+	lock, err := download.Lock(ctx, home+".lock", o.log())
+	if err != nil {
+		return "", fmt.Errorf("%w; RANGEPROF_CACHE can name another folder", err)
+	}
+	defer lock.Close()
+	if e.check(home) == nil {
+		return home, nil
+	}
+
+	// The pattern is valid, and an earlier attempt that cannot be removed is in no one's way.
+	earlier, _ := fs.Glob(os.DirFS(cache), e.name+".try-*")
+	for _, name := range append(earlier, e.name) {
+		_ = os.RemoveAll(filepath.Join(cache, name))
+	}
+	dir := home + ".try-" + rand.Text()[:8]
+	if err := e.attempt(dir, home); err != nil {
+		_ = os.RemoveAll(dir)
+		return "", err
+	}
+	return home, nil
+}
+
+func (e entry) attempt(dir, home string) error {
+	if err := e.fill(dir, home); err != nil {
+		return err
+	}
+	if err := e.check(dir); err != nil {
+		return fmt.Errorf("what was downloaded is not usable: %w", err)
+	}
+	return os.Symlink(filepath.Base(dir), home)
+}

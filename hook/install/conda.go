@@ -1,0 +1,78 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// Conda gives a prefix called name in the cache, with conda-forge packages in
+// it, and installs it first if it is missing, as Install does an engine.
+func Conda(ctx context.Context, o Options, name string, specs ...string) (prefix string, err error) {
+	prefix, err = entry{
+		name: name,
+		check: func(dir string) error {
+			_, err := os.Stat(filepath.Join(dir, "conda-meta"))
+			return err
+		},
+		fill: func(dir, home string) error { return fromConda(ctx, o, specs, dir, home) },
+	}.ensure(ctx, o)
+	if err != nil {
+		return "", fmt.Errorf("installing %s: %w", name, err)
+	}
+	return prefix, nil
+}
+
+// condaSpec picks the package that can use the GPU. On Linux the builds called
+// cpu have the Vulkan backend (8224 and 9222 do), which drives any maker's GPU,
+// where the solver's own choice could be gigabytes of CUDA. On macOS there is one
+// build for each processor, and Apple silicon's has Metal.
+func condaSpec(build int, goos string) string {
+	if goos == "darwin" {
+		return fmt.Sprintf("llama.cpp=%d", build)
+	}
+	return fmt.Sprintf("llama.cpp=%d=cpu*", build)
+}
+
+func condaOnPath() string {
+	for _, name := range []string{"micromamba", "mamba", "conda"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+func fromConda(ctx context.Context, o Options, specs []string, dir, home string) error {
+	conda := condaOnPath()
+	if conda == "" {
+		return errors.New("none of micromamba, mamba and conda is on PATH; install micromamba")
+	}
+	fmt.Fprintf(o.log(), "Downloading %s and what it needs from conda-forge, with %s, into %s\n",
+		strings.Join(specs, " "), filepath.Base(conda), home)
+	args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}
+	cmd := exec.CommandContext(ctx, conda, append(args, specs...)...)
+	// The prefix is no environment of the user's, so keep it off their list.
+	cmd.Env = append(os.Environ(), "CONDA_REGISTER_ENVS=false", "MAMBA_REGISTER_ENVS=false")
+	// An interrupt lets it leave its package cache in order. The kill follows.
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
+	cmd.WaitDelay = 3 * time.Second
+	output, err := cmd.CombinedOutput()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("%s failed (%w):\n%s", filepath.Base(conda), err, lastLines(string(output), 20))
+	}
+	return nil
+}
+
+func lastLines(text string, n int) string {
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-n):], "\n")
+}

@@ -1,0 +1,73 @@
+// Package install finds the llama.cpp that rangeprof loads, and installs one
+// where there is none. It reads files only: no library is loaded, and none of
+// the engine's programs is run.
+package install
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+)
+
+// Pinned is the llama.cpp build that Find installs.
+const Pinned = 9222
+
+// An Engine is a llama.cpp built as shared libraries.
+type Engine struct {
+	Dir     string // holds libllama
+	Library string // full path of libllama
+	Build   string // such as b9222; empty if it cannot be told
+	Commit  string // empty if it cannot be told
+	Source  string // how it was found: --llama, RANGEPROF_LLAMA, PATH or managed
+}
+
+// Options steer Find and Install. The zero value is silent and may download.
+type Options struct {
+	Dir     string    // the value of --llama
+	Offline bool      // download nothing
+	Log     io.Writer // is told what is downloaded and where
+	// Progress, if set, follows the download of a release archive, in bytes.
+	Progress func(file string, done, total int64)
+	// CondaOnly makes a missing conda an error, not a reason to use the release archive.
+	CondaOnly bool
+}
+
+func (o Options) log() io.Writer { return cmp.Or(o.Log, io.Discard) }
+
+// Find gives the first engine of: Options.Dir, RANGEPROF_LLAMA, the llama.cpp
+// whose programs are on PATH, and the managed copy, which it installs if need
+// be. One that was named and cannot be used is an error. One on PATH that cannot
+// be used is passed over, with the reason in the log.
+func Find(ctx context.Context, o Options) (Engine, error) {
+	if o.Dir != "" {
+		return named("--llama", o.Dir)
+	}
+	if dir := os.Getenv("RANGEPROF_LLAMA"); dir != "" {
+		return named("RANGEPROF_LLAMA", dir)
+	}
+	if program := programOnPath(); program != "" {
+		library, err := libraryOfProgram(program)
+		if err == nil {
+			return describe(library, "PATH"), nil
+		}
+		fmt.Fprintf(o.log(), "Not using the llama.cpp on PATH: %v.\nUsing the managed b%d instead.\n", err, Pinned)
+	}
+	return Install(ctx, o, Pinned)
+}
+
+func named(source, path string) (Engine, error) {
+	library, err := libraryAt(path)
+	if err != nil {
+		return Engine{}, fmt.Errorf("%s: %w", source, err)
+	}
+	return describe(library, source), nil
+}
+
+func describe(library, source string) Engine {
+	e := Engine{Dir: filepath.Dir(library), Library: library, Source: source}
+	e.Build, e.Commit = e.version()
+	return e
+}

@@ -1,0 +1,72 @@
+package install
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// GGMLDir gives the folder that holds the engine's libggml. It is Dir unless
+// ggml is a package of its own, as in Debian and Homebrew.
+func (e Engine) GGMLDir() string {
+	dirs := []string{e.Dir}
+	l, _ := readLinks(e.Library)
+	dirs = append(dirs, l.dirs...)
+	if prefix := prefixOf(e.Dir); prefix != "" {
+		dirs = append(dirs, libDirs(prefix)...)
+	}
+	if slices.ContainsFunc(l.needs, func(name string) bool { return stem(name) == "ggml" }) {
+		dirs = slices.Concat(dirs, filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), libDirs("/usr/local"), libDirs("/usr"))
+	}
+	if library := firstLibrary(dirs, "ggml"); library != "" {
+		return filepath.Dir(library)
+	}
+	return e.Dir
+}
+
+// PluginDirs lists the folders that hold the engine's backend libraries, for
+// ggml_backend_load_all_from_path. It is normally one. In a build without
+// GGML_BACKEND_DL those libraries are no plug-ins, and come with libggml.
+func (e Engine) PluginDirs() []string {
+	// Homebrew links libggml into a common lib, and leaves the plug-ins in its keg.
+	dir := e.GGMLDir()
+	if library := firstLibrary([]string{dir}, "ggml"); library != "" {
+		dir = filepath.Dir(resolved(library))
+	}
+	candidates := []string{dir} // a build folder, a release archive, conda-forge
+	if config, err := os.ReadFile(filepath.Join(dir, "cmake", "ggml", "ggml-config.cmake")); err == nil {
+		if own := setting(config, "GGML_BACKEND_DIR"); filepath.IsAbs(own) {
+			candidates = append(candidates, own)
+		}
+	}
+	debian, _ := fs.Glob(os.DirFS(dir), "ggml/backends*") // the pattern is valid
+	for _, sub := range append(debian, "ggml") {
+		candidates = append(candidates, filepath.Join(dir, sub))
+	}
+	if prefix := prefixOf(dir); prefix != "" {
+		candidates = append(candidates,
+			filepath.Join(prefix, "bin"),     // cmake --install
+			filepath.Join(prefix, "libexec"), // Homebrew
+			filepath.Join(prefix, "libexec", multiarch, "ggml"))
+	}
+	var dirs []string
+	for _, dir := range candidates {
+		if dir = resolved(dir); !slices.Contains(dirs, dir) && len(librariesIn(dir, isBackend)) > 0 {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+func isBackend(stem string) bool { return strings.HasPrefix(stem, "ggml-") && stem != "ggml-base" }
+
+// libraries lists the files whose code computes the engine's numbers.
+func (e Engine) libraries() []string {
+	paths := append(librariesIn(e.GGMLDir(), func(stem string) bool { return stem == "ggml" || stem == "ggml-base" }), e.Library)
+	for _, dir := range e.PluginDirs() {
+		paths = append(paths, librariesIn(dir, isBackend)...)
+	}
+	return paths
+}

@@ -1,0 +1,67 @@
+package hub
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// caches are the places that may hold a repository's files.
+type caches struct {
+	hubs []hubCache // the first is the one that llama.cpp uses
+	flat flatCache
+}
+
+// openCaches follows get_cache_directory in llama.cpp's common/hf-cache.cpp.
+// LLAMA_CACHE moves only llama.cpp's downloads, so the Hugging Face tools' own
+// cache is searched as well.
+func openCaches(repo string) (caches, error) {
+	var c caches
+	add := func(variable string, below ...string) bool {
+		dir := os.Getenv(variable)
+		if dir != "" {
+			c.hubs = append(c.hubs, hubCache{
+				root:   filepath.Join(append([]string{dir}, below...)...),
+				folder: "models--" + strings.ReplaceAll(repo, "/", "--"),
+			})
+		}
+		return dir != ""
+	}
+	add("LLAMA_CACHE")
+	_ = add("HF_HUB_CACHE") || add("HUGGINGFACE_HUB_CACHE") || add("HF_HOME", "hub") ||
+		add("XDG_CACHE_HOME", "huggingface", "hub") || add("HOME", ".cache", "huggingface", "hub")
+	if len(c.hubs) == 0 {
+		return c, fmt.Errorf("no cache folder for %s, since HOME is not set; set LLAMA_CACHE", repo)
+	}
+	c.flat = openFlatCache(repo)
+	return c, nil
+}
+
+// find gives the cached model that choose picks, or "".
+func (c caches) find(quant string) string {
+	var names []string
+	paths := map[string]string{}
+	consider := func(name, path string) {
+		if paths[name] == "" && whole(path) {
+			names = append(names, name)
+			paths[name] = path
+		}
+	}
+	for _, hub := range c.hubs {
+		hub.each(consider)
+	}
+	c.flat.each(consider)
+	return paths[choose(names, quant)]
+}
+
+// whole reports whether the model at path has all its shards. Every program that
+// writes these caches gives a file its name only when it is complete.
+func whole(path string) bool {
+	for _, shard := range shards(path) {
+		if info, err := os.Stat(shard); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+			return false
+		}
+	}
+	return true
+}

@@ -1,0 +1,87 @@
+// Package hub turns the argument of -hf into a GGUF file on disk. It chooses the
+// file as llama.cpp does, and shares llama.cpp's caches in both directions.
+package hub
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+)
+
+// Options steer Resolve. The endpoint, the token and the caches come from the
+// environment, under llama.cpp's names.
+type Options struct {
+	Offline bool      // use the caches only
+	Log     io.Writer // is told what is downloaded and where
+	// Progress, if set, follows each file's download, in bytes.
+	Progress func(file string, done, total int64)
+}
+
+// reference matches owner/repo[:quant], with llama.cpp's rule for a repository:
+// dots and dashes stand singly between word characters. That keeps it a safe
+// folder name.
+var reference = regexp.MustCompile(`^(\w+(?:[.-]\w+)*/\w+(?:[.-]\w+)*)(?::([\w.-]+))?$`)
+
+// Resolve gives the path of the model that owner/repo[:quant] names: the first
+// shard, if it is split, with the others beside it. A cached file that is sure to
+// be the one meant is used without any request.
+func Resolve(ctx context.Context, ref string, o Options) (path string, err error) {
+	m := reference.FindStringSubmatch(ref)
+	if m == nil {
+		return "", fmt.Errorf("-hf %q: write it as owner/repo or owner/repo:quant", ref)
+	}
+	repo, quant := m[1], m[2]
+	if strings.EqualFold(quant, defaultTag) {
+		quant = ""
+	}
+	o.Log = cmp.Or(o.Log, io.Discard)
+	if path, err = resolve(ctx, repo, quant, o); err != nil {
+		return "", fmt.Errorf("-hf %s: %w", ref, err)
+	}
+	return path, nil
+}
+
+func resolve(ctx context.Context, repo, quant string, o Options) (string, error) {
+	caches, err := openCaches(repo)
+	if err != nil {
+		return "", err
+	}
+	if path := caches.find(cmp.Or(quant, preferred[0])); path != "" {
+		return path, nil
+	}
+	// With no quant given, any other cached file is a second choice: only the
+	// repository's list can tell that it has no better one.
+	second := ""
+	if quant == "" {
+		if path := caches.flat.defaultModel(); path != "" {
+			return path, nil
+		}
+		second = caches.find("")
+	}
+	if o.Offline {
+		if second == "" {
+			return "", fmt.Errorf("it is not whole in %s, and --offline forbids a download; run once without it", caches.hubs[0])
+		}
+		return second, nil
+	}
+
+	remote, err := openRemote(repo)
+	if err != nil {
+		return "", err
+	}
+	if err := remote.list(ctx); err != nil {
+		if second == "" || ctx.Err() != nil {
+			return "", err
+		}
+		fmt.Fprintf(o.Log, "Using the cached %q: %v\n", second, err)
+		return second, nil
+	}
+	files, err := remote.model(quant)
+	if err != nil {
+		return "", err
+	}
+	return caches.hubs[0].store(ctx, remote, files, o)
+}

@@ -1,0 +1,10 @@
+//go:build !unix
+
+package install
+
+import "time"
+
+// identify vouches for no file where there is no change time, so nothing is cached.
+func identify(string) (identity string, changed time.Time, ok bool) {
+	return "", time.Time{}, false
+}
