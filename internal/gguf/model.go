@@ -1,0 +1,176 @@
+// Package gguf reads the facts of a model from its GGUF files, and writes such
+// files.
+//
+// It never interprets weights, and it passes over arrays such as the
+// vocabulary without keeping them. A tensor type that it does not know is no
+// error, because the user's engine may be a fork that does.
+//
+// The Go libraries for this format bring an HTTP stack and decode every token,
+// which every run would pay for at start-up.
+package gguf
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+)
+
+// A Model is one GGUF file, or all shards of a split one. It holds no file
+// open, and is safe for concurrent use.
+type Model struct {
+	Name           string // general.name, or else the file's stem
+	Architecture   string // empty if the file does not say
+	Quantization   string // such as Q4_K_M
+	Layers         int    // 0 if the file does not say
+	TrainedContext int    // in tokens; 0 if the file does not say
+
+	Files   []string // every shard, in order; an engine loads the first
+	Tensors []Tensor // shard by shard, in the order of the headers
+
+	metadata   map[string]any
+	byName     map[string]int // index into Tensors
+	headerEnds []int64        // by shard
+}
+
+// A Tensor says where one tensor is stored, and how.
+type Tensor struct {
+	Name   string
+	Type   Type
+	Shape  []int64 // ne[0] first
+	Shard  int     // index into Model.Files
+	Offset int64   // in bytes from the start of that file
+	// Size is in bytes. Where the type's layout is not known it runs up to the
+	// next tensor, padding included.
+	Size int64
+}
+
+// Open reads the headers of the model at path, which may be any of its shards,
+// and checks that the files are long enough to hold their tensors.
+func Open(path string) (*Model, error) {
+	named, err := readHeader(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: %w; check the model's path", path, fs.ErrNotExist)
+	}
+	if err != nil {
+		return nil, err
+	}
+	shards, stem, err := allShards(named)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{metadata: shards[0].metadata, byName: map[string]int{}}
+	for i, shard := range shards {
+		m.Files = append(m.Files, shard.path)
+		m.headerEnds = append(m.headerEnds, shard.end)
+		for _, t := range shard.tensors {
+			if _, seen := m.byName[t.Name]; seen {
+				return nil, fmt.Errorf("%s: %w", shard.path, damaged("tensor %q is listed twice", t.Name))
+			}
+			t.Shard = i
+			m.byName[t.Name] = len(m.Tensors)
+			m.Tensors = append(m.Tensors, t)
+		}
+	}
+	if want, ok := m.Int(KeySplitTensors); ok && len(shards) > 1 && want != int64(len(m.Tensors)) {
+		return nil, fmt.Errorf("%s: its shards hold %d tensors where %d are due; download them all from one source",
+			path, len(m.Tensors), want)
+	}
+	m.describe(filepath.Base(stem))
+	return m, nil
+}
+
+func (m *Model) describe(stem string) {
+	if m.Name, _ = m.Text("general.name"); strings.TrimSpace(m.Name) == "" {
+		m.Name = stem
+	}
+	m.Architecture, _ = m.Text("general.architecture")
+	layers, _ := m.Int(m.Architecture + ".block_count")
+	context, _ := m.Int(m.Architecture + ".context_length")
+	m.Layers, m.TrainedContext = int(layers), int(context)
+
+	if id, ok := m.Int("general.file_type"); ok {
+		m.Quantization = fileTypes[id]
+	}
+	if m.Quantization == "" && len(m.Tensors) > 0 {
+		m.Quantization = strings.ToUpper(m.bulkType().String())
+	}
+}
+
+// bulkType returns the type that takes up the most bytes.
+func (m *Model) bulkType() Type {
+	bulk, sizes := m.Tensors[0].Type, map[Type]int64{}
+	for _, t := range m.Tensors {
+		if sizes[t.Type] += t.Size; sizes[t.Type] > sizes[bulk] {
+			bulk = t.Type
+		}
+	}
+	return bulk
+}
+
+// Text returns the string stored under key. Strings above 1 MiB are not kept.
+func (m *Model) Text(key string) (string, bool) {
+	s, ok := m.metadata[key].(string)
+	return s, ok
+}
+
+// Bool returns the boolean stored under key.
+func (m *Model) Bool(key string) (value, ok bool) {
+	value, ok = m.metadata[key].(bool)
+	return value, ok
+}
+
+// Int returns the integer, of any width, stored under key.
+func (m *Model) Int(key string) (int64, bool) { return asInt(m.metadata[key]) }
+
+// Float returns the floating-point number stored under key.
+func (m *Model) Float(key string) (float64, bool) {
+	if v := reflect.ValueOf(m.metadata[key]); v.CanFloat() {
+		return v.Float(), true
+	}
+	return 0, false
+}
+
+func asInt(value any) (int64, bool) {
+	switch v := reflect.ValueOf(value); {
+	case v.CanInt():
+		return v.Int(), true
+	case v.CanUint() && v.Uint() <= math.MaxInt64:
+		return int64(v.Uint()), true
+	}
+	return 0, false
+}
+
+// Tensor returns the tensor with this full name, such as blk.0.attn_q.weight.
+func (m *Model) Tensor(name string) (Tensor, bool) {
+	i, ok := m.byName[name]
+	if !ok {
+		return Tensor{}, false
+	}
+	return m.Tensors[i], true
+}
+
+// ReadTensorAt fills p with the named tensor's bytes, from offset bytes into it.
+func (m *Model) ReadTensorAt(name string, p []byte, offset int64) error {
+	t, ok := m.Tensor(name)
+	if !ok {
+		return fmt.Errorf("%s: it has no tensor %q", m.Files[0], name)
+	}
+	path := m.Files[t.Shard]
+	if offset < 0 || offset > t.Size-int64(len(p)) {
+		return fmt.Errorf("%s: %d bytes at %d are outside tensor %q, which has %d", path, len(p), offset, name, t.Size)
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	if _, err := f.ReadAt(p, t.Offset+offset); err != nil {
+		return fmt.Errorf("%s: reading tensor %q: %w", path, name, err)
+	}
+	return nil
+}
