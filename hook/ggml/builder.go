@@ -1,0 +1,71 @@
+package ggml
+
+// A Builder makes the tensors of a small graph. It holds only their
+// descriptions: give each one its memory with [Buffer.Place].
+type Builder struct {
+	context uintptr
+	tensors int
+}
+
+// NewBuilder returns a builder with room for one graph of that many tensors.
+func NewBuilder(tensors int) *Builder {
+	size := uintptr(tensors)*uintptr(c.tensorOverhead.call()) + uintptr(c.graphOverhead.call(uintptr(tensors), 0))
+	params := blob{uint64(size), 0, 1} // struct ggml_init_params: mem_size, mem_buffer, no_alloc
+	return &Builder{uintptr(c.init.callStruct(&params)), tensors}
+}
+
+// Reset forgets every tensor and graph made so far, and starts a new graph.
+func (b *Builder) Reset() Graph {
+	c.reset.call(b.context)
+	return Graph(c.newGraph.call(b.context, uintptr(b.tensors), 0))
+}
+
+// Close frees the builder and what it made.
+func (b *Builder) Close() { c.free.call(b.context) }
+
+// Leaf returns a contiguous tensor. Dimensions that are left out are 1.
+func (b *Builder) Leaf(t Type, ne ...int) *Tensor {
+	shape := [4]uintptr{1, 1, 1, 1}
+	for i, n := range ne {
+		shape[i] = uintptr(n)
+	}
+	return c.newTensor.call(b.context, uintptr(t), shape[0], shape[1], shape[2], shape[3]).tensor()
+}
+
+// Abs returns |t|.
+func (b *Builder) Abs(t *Tensor) *Tensor { return c.abs.call(b.context, t.word()).tensor() }
+
+// Square returns t², element by element.
+func (b *Builder) Square(t *Tensor) *Tensor { return c.sqr.call(b.context, t.word()).tensor() }
+
+// Sum returns the sum of each column.
+func (b *Builder) Sum(t *Tensor) *Tensor { return c.sumRows.call(b.context, t.word()).tensor() }
+
+// Cast returns a contiguous copy of t in another type.
+func (b *Builder) Cast(t *Tensor, to Type) *Tensor {
+	return c.cast.call(b.context, t.word(), uintptr(to)).tensor()
+}
+
+// Pad returns t with n zeros after each column.
+func (b *Builder) Pad(t *Tensor, n int) *Tensor {
+	return c.pad.call(b.context, t.word(), uintptr(n), 0, 0, 0).tensor()
+}
+
+// Transpose returns a view of t with its first two dimensions swapped.
+func (b *Builder) Transpose(t *Tensor) *Tensor { return c.transpose.call(b.context, t.word()).tensor() }
+
+// MulMat returns the product of a weight with an activation.
+func (b *Builder) MulMat(weight, activation *Tensor) *Tensor {
+	return c.mulMat.call(b.context, weight.word(), activation.word()).tensor()
+}
+
+// Max returns the largest of each run of n elements in each column. It may
+// step over a NaN.
+func (b *Builder) Max(t *Tensor, n int) *Tensor { return b.pool(t, 0, n) }
+
+// Mean returns the mean of each run of n elements in each column.
+func (b *Builder) Mean(t *Tensor, n int) *Tensor { return b.pool(t, 1, n) }
+
+func (b *Builder) pool(t *Tensor, op uintptr, n int) *Tensor {
+	return c.pool2D.callFloats(0, 0, b.context, t.word(), op, uintptr(n), 1, uintptr(n), 1).tensor()
+}

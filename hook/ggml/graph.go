@@ -1,0 +1,47 @@
+package ggml
+
+import (
+	"slices"
+	"unsafe"
+)
+
+// A Graph is a struct ggml_cgraph.
+type Graph uintptr
+
+// Nodes returns the graph's nodes in the order that they run. The slice is the
+// graph's own.
+func (g Graph) Nodes() []*Tensor {
+	return unsafe.Slice((**Tensor)(c.graphNodes.call(uintptr(g)).pointer()), c.graphLen.call(uintptr(g)).int())
+}
+
+// Add appends t to the graph, after whatever it needs that is not there yet.
+func (g Graph) Add(t *Tensor) { c.expand.call(uintptr(g), t.word()) }
+
+// object is struct ggml_object, the header before each tensor and graph in a
+// context's memory.
+type object struct {
+	offset uintptr // of the body, from the start of the context's memory
+	size   uintptr
+	next   *object
+	kind   int32
+	_      int32
+}
+
+const objectGraph = 1 // GGML_OBJECT_TYPE_GRAPH
+
+// GraphOf returns the graph that node belongs to.
+//
+// The eval callback is shown one node at a time, yet what to read at a node
+// depends on who uses it later, and only the whole graph tells whether every
+// product was seen. A graph lives in the same context as its nodes, and a
+// context is a list of objects, so the graph can be found from any of them.
+func GraphOf(node *Tensor) (Graph, bool) {
+	header := (*object)(unsafe.Add(unsafe.Pointer(node), -int(unsafe.Sizeof(object{}))))
+	start := unsafe.Add(unsafe.Pointer(node), -int(header.offset))
+	for o := (*object)(start); o != nil; o = o.next {
+		if g := Graph(uintptr(start) + o.offset); o.kind == objectGraph && slices.Contains(g.Nodes(), node) {
+			return g, true
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,183 @@
+package ggml
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/cgo"
+	"unsafe"
+)
+
+// llama holds libllama's functions. Each field is looked up under its tag.
+var llama struct {
+	backendInit     function `c:"llama_backend_init"`
+	maxDevices      function `c:"llama_max_devices"`
+	modelDefaults   function `c:"llama_model_default_params"`
+	modelLoad       function `c:"llama_model_load_from_file"`
+	modelVocabulary function `c:"llama_model_get_vocab"`
+	trainedContext  function `c:"llama_model_n_ctx_train"`
+	hasEncoder      function `c:"llama_model_has_encoder"`
+	hasDecoder      function `c:"llama_model_has_decoder"`
+	decoderStart    function `c:"llama_model_decoder_start_token"`
+	chatTemplate    function `c:"llama_model_chat_template"`
+	applyTemplate   function `c:"llama_chat_apply_template"`
+	adapterLoad     function `c:"llama_adapter_lora_init"`
+
+	tokenize       function `c:"llama_tokenize"`
+	tokenText      function `c:"llama_token_to_piece"`
+	vocabularyKind function `c:"llama_vocab_type"`
+	vocabularyLen  function `c:"llama_vocab_n_tokens"`
+	bos            function `c:"llama_vocab_bos"`
+	endsText       function `c:"llama_vocab_is_eog"`
+
+	contextDefaults function `c:"llama_context_default_params"`
+	contextNew      function `c:"llama_init_from_model"`
+	contextFree     function `c:"llama_free"`
+	contextLen      function `c:"llama_n_ctx"`
+	ubatch          function `c:"llama_n_ubatch"`
+	threads         function `c:"llama_n_threads"`
+	batchThreads    function `c:"llama_n_threads_batch"`
+	memory          function `c:"llama_get_memory"`
+	memoryClear     function `c:"llama_memory_clear"`
+	encode          function `c:"llama_encode"`
+	decode          function `c:"llama_decode"`
+	synchronize     function `c:"llama_synchronize"`
+	logits          function `c:"llama_get_logits_ith"`
+}
+
+// The layouts of the loaded build's parameter structs.
+var (
+	modelFields   modelLayout
+	contextFields contextLayout
+)
+
+// LoadLlama is Load for libllama, and readies models and contexts as well.
+// Plugins are the folders where its backends may be.
+func LoadLlama(path string, plugins []string) error {
+	err := Load(path)
+	if err != nil {
+		return err
+	}
+	if err := bind(&llama); err != nil {
+		return err
+	}
+	if modelFields, err = findModelLayout(llama.modelDefaults.callReturningStruct()); err != nil {
+		return err
+	}
+	flashIsEnum := library.lookup("llama_flash_attn_type_name").present()
+	if contextFields, err = findContextLayout(llama.contextDefaults.callReturningStruct(), flashIsEnum); err != nil {
+		return err
+	}
+	if err := LoadPlugins(plugins); err != nil {
+		return err
+	}
+	llama.backendInit.call()
+	return nil
+}
+
+// ErrFailed means that llama.cpp refused. It gives its reason only in its log.
+var ErrFailed = errors.New("llama.cpp failed")
+
+// ModelOptions say where a model's weights go.
+type ModelOptions struct {
+	Devices     []Device // nil for llama.cpp's choice; empty for the CPU alone
+	GPULayers   int
+	TensorSplit []float32
+}
+
+// A Model is a llama_model. It stays loaded until the process ends.
+type Model uintptr
+
+// LoadModel loads a GGUF file, or the first shard of a split one.
+func LoadModel(path string, o ModelOptions) (Model, error) {
+	params := llama.modelDefaults.callReturningStruct()
+	if o.Devices != nil {
+		params[0] = uint64(cArray(o.Devices))
+	}
+	params.ints()[modelFields.gpuLayers] = int32(o.GPULayers)
+	if o.TensorSplit != nil {
+		split := make([]float32, llama.maxDevices.call())
+		if copy(split, o.TensorSplit) < len(o.TensorSplit) {
+			return 0, fmt.Errorf("-ts names %d devices, and llama.cpp takes at most %d", len(o.TensorSplit), len(split))
+		}
+		params[modelFields.tensorSplit] = uint64(cArray(split))
+	}
+	var called bool
+	handle := cgo.NewHandle(&called)
+	defer handle.Delete()
+	params[modelFields.tensorSplit+1], params[modelFields.tensorSplit+2] = loadingAddress(), uint64(handle)
+
+	m := Model(llama.modelLoad.callWordStruct(uintptr(cString(path)), params))
+	if m == 0 {
+		return 0, fmt.Errorf("%w to load the model", ErrFailed)
+	}
+	if !called {
+		return 0, unsupported("progress_callback is not where it seemed in llama_model_params")
+	}
+	return m, nil
+}
+
+// TrainedContext returns the context length that the model was trained on.
+func (m Model) TrainedContext() int { return llama.trainedContext.call(uintptr(m)).int() }
+
+// HasEncoder reports whether the model has an encoder of its own, as T5 does.
+// llama.cpp runs BERT as a decoder with no memory.
+func (m Model) HasEncoder() bool { return llama.hasEncoder.call(uintptr(m)).bool() }
+
+// HasDecoder is false for a model that is T5's encoder alone.
+func (m Model) HasDecoder() bool { return llama.hasDecoder.call(uintptr(m)).bool() }
+
+// DecoderStart returns the token that an encoder-decoder's output starts from.
+func (m Model) DecoderStart() int32 {
+	if token := llama.decoderStart.call(uintptr(m)).int(); token >= 0 {
+		return int32(token)
+	}
+	return m.Vocabulary().BOS()
+}
+
+// Chat renders a conversation, given as role and content, with the model's
+// template. With open it ends where the assistant's next turn begins.
+func (m Model) Chat(messages [][2]string, open bool) (string, error) {
+	template := uintptr(llama.chatTemplate.call(uintptr(m), 0))
+	if template == 0 {
+		return "", errors.New("the model has no chat template")
+	}
+	// The strings go in one block, so that one pointer keeps them all alive.
+	var block []byte
+	var offsets []uintptr
+	for _, message := range messages {
+		for _, s := range message {
+			offsets = append(offsets, uintptr(len(block)))
+			block = append(append(block, s...), 0)
+		}
+	}
+	var pinner runtime.Pinner
+	pinner.Pin(&block[0])
+	defer pinner.Unpin()
+	for i := range offsets {
+		offsets[i] += uintptr(unsafe.Pointer(&block[0]))
+	}
+	for text := make([]byte, len(block)+4096); ; {
+		n := llama.applyTemplate.call(template, uintptr(unsafe.Pointer(&offsets[0])), uintptr(len(messages)), flag(open),
+			uintptr(unsafe.Pointer(&text[0])), uintptr(len(text))).int()
+		if n < 0 {
+			return "", errors.New("libllama does not know the model's chat template")
+		}
+		if n <= len(text) {
+			return string(text[:n]), nil
+		}
+		text = make([]byte, n)
+	}
+}
+
+// An Adapter is a LoRA adapter.
+type Adapter uintptr
+
+// LoadAdapter loads a LoRA adapter for the model.
+func (m Model) LoadAdapter(path string) (Adapter, error) {
+	a := Adapter(llama.adapterLoad.call(uintptr(m), uintptr(cString(path))))
+	if a == 0 {
+		return 0, fmt.Errorf("%w to load the adapter %s", ErrFailed, path)
+	}
+	return a, nil
+}

@@ -1,0 +1,123 @@
+package ggml
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"sync"
+	"unsafe"
+)
+
+// Tensor is the start of struct ggml_tensor. It lives in the engine's memory
+// and is never copied or made in Go. Load checks every field's offset.
+type Tensor struct {
+	Type    Type
+	Buffer  Buffer
+	Ne      [4]int // elements in each dimension
+	Nb      [4]int // stride of each dimension, in bytes
+	op      int32
+	params  [16]int32
+	flags   int32
+	Src     [10]*Tensor
+	ViewSrc *Tensor
+	_       uintptr // view_offs
+	Data    uintptr // an address in Buffer, which need not be host memory
+	name    [64]byte
+}
+
+// flagCompute marks the nodes that run, in builds that have it (from b7774).
+const flagCompute = 16
+
+// hasComputeFlag tells whether the loaded build sets flagCompute.
+var hasComputeFlag bool
+
+// Name returns the tensor's name. Names repeat within a graph.
+func (t *Tensor) Name() string {
+	name, _, _ := bytes.Cut(t.name[:], []byte{0})
+	return string(name)
+}
+
+// opNames caches names by number, since the numbers differ between builds.
+var opNames sync.Map
+
+// Op returns the operation's name, such as MUL_MAT, or NONE for a leaf.
+func (t *Tensor) Op() string {
+	if name, ok := opNames.Load(t.op); ok {
+		return name.(string)
+	}
+	name := c.opName.call(uintptr(t.op)).string()
+	opNames.Store(t.op, name)
+	return name
+}
+
+// Describe is like Op, but says which UNARY or GLU operation it is.
+func (t *Tensor) Describe() string { return c.opDesc.call(t.word()).string() }
+
+// Param returns the operation's i'th parameter.
+func (t *Tensor) Param(i int) int32 { return t.params[i] }
+
+// FloatParam returns the operation's i'th parameter, where that is a float.
+func (t *Tensor) FloatParam(i int) float32 { return math.Float32frombits(uint32(t.params[i])) }
+
+// Empty reports whether the tensor has no elements.
+func (t *Tensor) Empty() bool { return slices.Contains(t.Ne[:], 0) }
+
+// Runs reports whether the engine computes this node of a graph. It leaves out
+// empty nodes, and branches that the batch does not select.
+func (t *Tensor) Runs() bool { return !t.Empty() && (!hasComputeFlag || t.flags&flagCompute != 0) }
+
+// IsView reports whether the node only looks at its source in another shape.
+func (t *Tensor) IsView() bool {
+	switch t.Op() {
+	case "VIEW", "RESHAPE", "PERMUTE", "TRANSPOSE":
+		return true
+	}
+	return false
+}
+
+// Columns returns how many ne[0] runs the tensor has.
+func (t *Tensor) Columns() int { return t.Ne[1] * t.Ne[2] * t.Ne[3] }
+
+// Size returns the bytes from the first element to the end of the last.
+func (t *Tensor) Size() int {
+	size := t.Type.Bytes(t.Ne[0])
+	if t.Type.BlockLen() == 1 {
+		size = t.Type.Bytes(1) + (t.Ne[0]-1)*t.Nb[0]
+	}
+	for i := 1; i < 4; i++ {
+		size += (t.Ne[i] - 1) * t.Nb[i]
+	}
+	return size
+}
+
+// Bytes returns size bytes of the tensor's data from offset. For host memory
+// that is the data itself. Otherwise they are copied to *scratch, which grows
+// as needed.
+func (t *Tensor) Bytes(offset, size int, scratch *[]byte) []byte {
+	if t.Buffer.IsHost() {
+		return unsafe.Slice((*byte)(word(t.Data+uintptr(offset)).pointer()), size)
+	}
+	*scratch = slices.Grow((*scratch)[:0], size)[:size]
+	c.tensorGet.call(t.word(), uintptr(unsafe.Pointer(&(*scratch)[0])), uintptr(offset), uintptr(size))
+	return *scratch
+}
+
+// Write replaces the tensor's data from offset on.
+func (t *Tensor) Write(offset int, data []byte) {
+	c.tensorSet.call(t.word(), uintptr(unsafe.Pointer(&data[0])), uintptr(offset), uintptr(len(data)))
+}
+
+func (t *Tensor) word() uintptr { return uintptr(unsafe.Pointer(t)) }
+
+// An Element is a Go type that has the bytes of one of ggml's.
+type Element interface{ float32 | int32 | uint16 }
+
+// Elements returns the same memory as data, as values.
+func Elements[T Element](data []byte) []T {
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(T(0))))
+}
+
+// Raw returns the same memory as values, as bytes.
+func Raw[T Element](values []T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(T(0))))
+}

@@ -1,0 +1,72 @@
+package ggml
+
+import (
+	"unsafe"
+)
+
+// Type is an element type. The numbers are part of GGUF, so they do not move.
+type Type int32
+
+// The types that rangeprof itself reads or makes.
+const (
+	F32  Type = 0
+	F16  Type = 1
+	I32  Type = 26
+	BF16 Type = 30
+)
+
+// CacheTypes are the types that llama.cpp's -ctk and -ctv take.
+var CacheTypes = map[string]Type{
+	"f32": F32, "f16": F16, "bf16": BF16,
+	"q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20,
+}
+
+// String returns ggml's name for the type, such as q4_K.
+func (t Type) String() string { return c.typeName.call(uintptr(t)).string() }
+
+// IsFloat reports whether the type is f32, f16 or bf16.
+func (t Type) IsFloat() bool { return t == F32 || t == F16 || t == BF16 }
+
+// BlockLen returns how many elements are stored together: 1 unless quantized.
+func (t Type) BlockLen() int {
+	if t.IsFloat() {
+		return 1
+	}
+	return int(c.blockSize.call(uintptr(t)))
+}
+
+// Bytes returns the size of n consecutive elements.
+func (t Type) Bytes(n int) int {
+	switch t {
+	case F32, I32:
+		return 4 * n
+	case F16, BF16:
+		return 2 * n
+	}
+	return n / t.BlockLen() * int(c.typeSize.call(uintptr(t)))
+}
+
+// traits is the start of struct ggml_type_traits.
+type traits struct {
+	_         uintptr // type_name
+	blockLen  int
+	_         int // blck_size_interleave
+	blockSize int
+	_         bool // is_quantized
+	toFloat   function
+}
+
+func (t Type) traits() *traits { return (*traits)(c.typeTraits.call(uintptr(t)).pointer()) }
+
+// Decodes reports whether Decode can read the type.
+func (t Type) Decodes() bool { return t == F32 || t.traits().toFloat.present() }
+
+// Decode fills dst from consecutive elements, with ggml's own conversion.
+func (t Type) Decode(dst []float32, src []byte) {
+	src = src[:t.Bytes(len(dst))]
+	if t == F32 {
+		copy(dst, Elements[float32](src))
+		return
+	}
+	t.traits().toFloat.call(uintptr(unsafe.Pointer(&src[0])), uintptr(unsafe.Pointer(&dst[0])), uintptr(len(dst)))
+}

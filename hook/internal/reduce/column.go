@@ -1,0 +1,83 @@
+package reduce
+
+import "math"
+
+// A column is what a run of values comes down to.
+type column struct {
+	maxAbs, rms float32
+	nonfinite   int32
+}
+
+// Between these maxima a sum of squares is accurate in f32: the largest square
+// is neither subnormal nor, times any column's length, past f32's end.
+const (
+	plainLow  = 1e-15
+	plainHigh = 1e15
+)
+
+const signBit = 1 << 31
+
+// plain returns the column that has this maximum and this f32 sum of n squares,
+// or false if those are not to be relied on. A NaN in either is not.
+func plain(maxAbs, squares float32, n int) (column, bool) {
+	ok := maxAbs >= plainLow && maxAbs <= plainHigh && squares <= math.MaxFloat32
+	return column{maxAbs: maxAbs, rms: float32(math.Sqrt(float64(squares) / float64(n)))}, ok
+}
+
+func summarize(x []float32) column {
+	bits, squares := maxSquares(x)
+	if c, ok := plain(math.Float32frombits(bits), squares, len(x)); ok || bits == 0 {
+		return c
+	}
+	return summarizeCarefully(x)
+}
+
+// summarizeCarefully is the definition, for any values.
+func summarizeCarefully(x []float32) column {
+	var c column
+	var squares float64
+	for _, v := range x {
+		magnitude := math.Abs(float64(v))
+		if !(magnitude <= math.MaxFloat32) {
+			c.nonfinite++
+			continue
+		}
+		c.maxAbs = max(c.maxAbs, float32(magnitude))
+		squares += magnitude * magnitude
+	}
+	if finite := len(x) - int(c.nonfinite); finite > 0 {
+		c.rms = float32(math.Sqrt(squares / float64(finite)))
+	}
+	return c
+}
+
+// maxSquares returns the bits of the largest magnitude and the sum of squares.
+// Magnitudes are compared as integers, which puts inf and NaN above the rest.
+func maxSquares(x []float32) (bits uint32, squares float32) {
+	if n := len(x) &^ (BlockLen - 1); vectorized && n > 0 {
+		bits, squares = maxSquaresVector(x[:n])
+		x = x[n:]
+	}
+	total := float64(squares)
+	for _, v := range x {
+		bits = max(bits, math.Float32bits(v)&^signBit)
+		total += float64(v) * float64(v)
+	}
+	return bits, float32(total)
+}
+
+// blockSums fills sums with the sum of each block of x.
+func blockSums(sums, x []float32) {
+	done := 0
+	if vectorized && len(x) >= BlockLen {
+		done = len(x) / BlockLen
+		blockSumsVector(sums[:done], x)
+	}
+	for i := done; i < len(sums); i++ {
+		var sum float32
+		for _, v := range x[i*BlockLen : min(len(x), (i+1)*BlockLen)] {
+			sum += v
+		}
+		sums[i] = sum
+	}
+}

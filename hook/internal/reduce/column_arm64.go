@@ -1,0 +1,4 @@
+package reduce
+
+// Every arm64 has NEON.
+var vectorized = true

@@ -1,0 +1,101 @@
+package reduce
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+)
+
+const (
+	// pieceBytes is how much a thread takes at a time: enough to outweigh
+	// waking it, which takes about as long as reading this much.
+	pieceBytes = 256 << 10
+	// stagingBytes bounds what is copied from a device at a time.
+	stagingBytes = 16 << 20
+)
+
+// host reduces with the CPU.
+type host struct {
+	workers []worker
+	staging []byte
+}
+
+// worker is one thread's scratch memory.
+type worker struct {
+	packed       []byte
+	values, sums []float32
+}
+
+// reduce fills in the job's columns from first up to end.
+func (h *host) reduce(j *Job, first, end int) {
+	for first < end {
+		start, next := j.offset(first), end
+		size := func() int { return j.offset(next-1) + j.columnSize() - start }
+		for !j.Tensor.Buffer.IsHost() && next-first > 1 && size() > stagingBytes {
+			next = first + (next-first)/2
+		}
+		data := j.Tensor.Bytes(start, size(), &h.staging)
+		h.spread(first, next, max(1, pieceBytes/j.columnSize()), func(w *worker, i int) {
+			w.reduce(j, i, data[j.offset(i)-start:])
+		})
+		first = next
+	}
+}
+
+// spread calls do for each index, in pieces shared out among the workers. The
+// caller works too and waits only for pieces that were taken, so it loses
+// nothing when the engine's idle threads, which spin, keep the others off a core.
+func (h *host) spread(first, end, piece int, do func(*worker, int)) {
+	pieces := ceilDiv(end-first, piece)
+	var taken, joined atomic.Int64
+	var done sync.WaitGroup
+	done.Add(pieces)
+	work := func() {
+		var w *worker
+		for p := int(taken.Add(1)) - 1; p < pieces; p = int(taken.Add(1)) - 1 {
+			if w == nil {
+				w = &h.workers[joined.Add(1)-1]
+			}
+			for i := first + p*piece; i < min(end, first+(p+1)*piece); i++ {
+				do(w, i)
+			}
+			done.Done()
+		}
+	}
+	for range min(pieces, len(h.workers)) - 1 {
+		go work()
+	}
+	work()
+	done.Wait()
+}
+
+func (w *worker) reduce(j *Job, i int, data []byte) {
+	x := w.floats(j.Tensor, data)
+	j.set(i, summarize(x))
+	if j.WithSums {
+		n := ceilDiv(len(x), BlockLen)
+		w.sums = slices.Grow(w.sums[:0], n)[:n]
+		blockSums(w.sums, x)
+		j.Sums.set(i, summarize(w.sums))
+	}
+}
+
+// floats returns the column of t that starts at data.
+func (w *worker) floats(t *ggml.Tensor, data []byte) []float32 {
+	n, size := t.Ne[0], t.Type.Bytes(1)
+	if t.Nb[0] != size {
+		w.packed = w.packed[:0]
+		for i := range n {
+			w.packed = append(w.packed, data[i*t.Nb[0]:][:size]...)
+		}
+		data = w.packed
+	}
+	if t.Type == ggml.F32 {
+		return ggml.Elements[float32](data[:4*n])
+	}
+	w.values = slices.Grow(w.values[:0], n)[:n]
+	t.Type.Decode(w.values, data)
+	return w.values
+}

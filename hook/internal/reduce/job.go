@@ -1,0 +1,92 @@
+// Package reduce turns each column of a tensor into its largest magnitude, its
+// rms and its count of NaN and inf.
+//
+// A tensor on a GPU is reduced there, by a small ggml graph, since copying
+// activations to the host is what makes profiling slow. The host does the
+// rest, and its answer is the definition: a device's maxima must equal it bit
+// for bit, and a device that is caught differing is not used again.
+package reduce
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+)
+
+// BlockLen is the length of the blocks that Q8_1 sums.
+const BlockLen = 32
+
+// Stats has one element a column in each slice. Find a column with [Job.Index].
+type Stats struct {
+	MaxAbs    []float32 // the largest finite magnitude, or 0 if there is none
+	RMS       []float32 // over the finite elements
+	Nonfinite []int32
+}
+
+func (s *Stats) resize(n int) {
+	s.MaxAbs = slices.Grow(s.MaxAbs[:0], n)[:n]
+	s.RMS = slices.Grow(s.RMS[:0], n)[:n]
+	s.Nonfinite = slices.Grow(s.Nonfinite[:0], n)[:n]
+}
+
+func (s *Stats) set(i int, c column) {
+	s.MaxAbs[i], s.RMS[i], s.Nonfinite[i] = c.maxAbs, c.rms, c.nonfinite
+}
+
+// A Job is one tensor to reduce, and then its result.
+type Job struct {
+	Tensor *ggml.Tensor
+	// WithSums asks for Sums as well.
+	WithSums bool
+
+	Stats
+	// Sums describes the signed sums of each BlockLen elements of a column. A
+	// last, shorter block counts as one.
+	Sums Stats
+
+	// Columns are reduced in the order that they lie in memory, so that a
+	// permuted tensor costs no more than a plain one. These are the three
+	// outer dimensions in that order, merged where they join up.
+	ne, nb [3]int
+	steps  [4]int // how far apart in Stats two neighbours in each dimension are
+}
+
+// NewJob returns the job for a tensor of f32, f16 or bf16.
+func NewJob(t *ggml.Tensor) *Job {
+	j := &Job{Tensor: t, ne: [3]int{1, 1, 1}}
+	order := []int{1, 2, 3}
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(t.Nb[a], t.Nb[b]) })
+	last, step := -1, 1
+	for _, d := range order {
+		j.steps[d] = step
+		step *= t.Ne[d]
+		switch {
+		case t.Ne[d] == 1:
+		case last >= 0 && t.Nb[d] == j.ne[last]*j.nb[last]:
+			j.ne[last] *= t.Ne[d]
+		default:
+			last++
+			j.ne[last], j.nb[last] = t.Ne[d], t.Nb[d]
+		}
+	}
+	return j
+}
+
+// Index returns where in Stats the tensor's column (i1, i2, i3) is.
+func (j *Job) Index(i1, i2, i3 int) int { return i1*j.steps[1] + i2*j.steps[2] + i3*j.steps[3] }
+
+// offset returns where the column at index i of Stats starts, in bytes.
+func (j *Job) offset(i int) int {
+	if j.ne[1] == 1 {
+		return i * j.nb[0]
+	}
+	plane := i / j.ne[0]
+	return i%j.ne[0]*j.nb[0] + plane%j.ne[1]*j.nb[1] + plane/j.ne[1]*j.nb[2]
+}
+
+// columnSize returns the bytes from a column's start to its end.
+func (j *Job) columnSize() int { return (j.Tensor.Ne[0]-1)*j.Tensor.Nb[0] + j.Tensor.Type.Bytes(1) }
+
+func ceilDiv(a, b int) int { return (a + b - 1) / b }
+func roundUp(a, b int) int { return ceilDiv(a, b) * b }

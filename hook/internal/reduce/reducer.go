@@ -1,0 +1,171 @@
+package reduce
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/scratch"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A device's first answers are all checked, and then one in checkEvery. A check
+// reads two columns back, which takes about as long as a reduction.
+const (
+	checkFirst = 32
+	checkEvery = 16
+)
+
+// A Reducer runs jobs, each in the best place.
+type Reducer struct {
+	// Counts says where columns were reduced so far.
+	Counts profile.Reduction
+	// Suspect is set when a device was caught after its earlier answers had
+	// been handed out.
+	Suspect bool
+
+	host    host
+	pads    *scratch.Pads // nil to do everything on the host
+	devices map[ggml.Device]*trust
+	random  *rand.Rand
+	// tamper lets a test be a faulty device.
+	tamper func(answer)
+}
+
+// trust is what is known of one device.
+type trust struct {
+	answers  int
+	believed bool // some of its answers have been handed out
+	broken   bool
+}
+
+// New returns a reducer that uses that many threads on the host. Without pads,
+// it copies tensors from their devices.
+func New(threads int, pads *scratch.Pads) *Reducer {
+	return &Reducer{
+		host:    host{workers: make([]worker, threads)},
+		pads:    pads,
+		devices: map[ggml.Device]*trust{},
+		random:  rand.New(rand.NewPCG(1, 2)),
+	}
+}
+
+// Run fills in the jobs' results. Their tensors must hold their values now.
+func (r *Reducer) Run(jobs ...*Job) {
+	byDevice := map[ggml.Device][]*Job{}
+	for _, j := range jobs {
+		j.resize(j.Tensor.Columns())
+		if j.WithSums {
+			j.Sums.resize(j.Tensor.Columns())
+		}
+		if buffer := j.Tensor.Buffer; r.pads != nil && !buffer.IsHost() {
+			byDevice[buffer.Device()] = append(byDevice[buffer.Device()], j)
+		} else {
+			r.onHost(j)
+		}
+	}
+	for d, jobs := range byDevice {
+		for _, j := range r.onDevice(d, jobs) {
+			r.onHost(j)
+		}
+	}
+}
+
+func (r *Reducer) onHost(j *Job) {
+	r.host.reduce(j, 0, j.Tensor.Columns())
+	r.Counts.Host += int64(j.Tensor.Columns())
+}
+
+// onDevice returns the jobs that are left for the host.
+func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
+	if r.devices[d] == nil {
+		r.devices[d] = &trust{}
+	}
+	t, pad := r.devices[d], r.pads.On(d)
+	if t.broken || pad == nil {
+		return jobs
+	}
+	refused, err := (&device{pad}).reduce(jobs, func(a answer) {
+		if r.tamper != nil {
+			r.tamper(a)
+		}
+		agrees := r.accept(a)
+		if t.answers++; t.answers <= checkFirst || r.random.IntN(checkEvery) == 0 {
+			agrees = r.check(a) && agrees
+		}
+		t.broken = t.broken || !agrees
+	})
+	if t.broken {
+		name, _ := d.Public()
+		r.Counts.Distrusted = append(r.Counts.Distrusted, name)
+		r.Suspect = r.Suspect || t.believed
+	}
+	if err != nil || t.broken {
+		return jobs
+	}
+	for _, j := range jobs {
+		if !slices.Contains(refused, j) {
+			r.Counts.Device += int64(j.Tensor.Columns())
+			t.believed = true
+		}
+	}
+	return refused
+}
+
+// accept copies the device's answer into its job. Columns that a device cannot
+// judge, with NaN, inf or extreme values, go to the host. It reports whether
+// every maximum fits its sum of squares, which is a check of all columns that
+// costs no read.
+func (r *Reducer) accept(a answer) bool {
+	j, n, width := a.job, len(a.values.maxAbs), a.job.Tensor.Ne[0]
+	consistent, doubtful := true, 0 // doubtful: the length of the run that ends at i
+	for i := range n + 1 {
+		if i < n {
+			c, ok := plain(a.values.maxAbs[i], a.values.squares[i], width)
+			j.set(a.first+i, c)
+			consistent = consistent && (!ok || c.fits(width))
+			if j.WithSums {
+				sums, sumsOK := plain(BlockLen*a.means.maxAbs[i], BlockLen*BlockLen*a.means.squares[i], ceilDiv(width, BlockLen))
+				j.Sums.set(a.first+i, sums)
+				ok = ok && sumsOK
+			}
+			if !ok {
+				doubtful++
+				continue
+			}
+		}
+		r.host.reduce(j, a.first+i-doubtful, a.first+i)
+		doubtful = 0
+	}
+	return consistent
+}
+
+// slack covers the difference that the order of an f32 summation makes.
+const slack = 1e-2
+
+// fits reports whether n values can have this maximum and this rms.
+func (c column) fits(n int) bool {
+	return c.rms <= c.maxAbs*(1+slack) && c.maxAbs <= c.rms*float32(math.Sqrt(float64(n)))*(1+slack)
+}
+
+// check repeats the answer's largest column and a random one on the host.
+func (r *Reducer) check(a answer) bool {
+	j, agrees := a.job, true
+	maxima := j.MaxAbs[a.first:][:len(a.values.maxAbs)]
+	for _, i := range slices.Compact([]int{slices.Index(maxima, slices.Max(maxima)), r.random.IntN(len(maxima))}) {
+		i += a.first
+		maxAbs, rms, nonfinite := j.MaxAbs[i], j.RMS[i], j.Nonfinite[i]
+		var sum float32
+		if j.WithSums {
+			sum = j.Sums.MaxAbs[i]
+		}
+		r.host.reduce(j, i, i+1)
+		r.Counts.Checked++
+		agrees = agrees && maxAbs == j.MaxAbs[i] && nonfinite == j.Nonfinite[i] && near(rms, j.RMS[i], rms) &&
+			(!j.WithSums || near(sum, j.Sums.MaxAbs[i], maxAbs))
+	}
+	return agrees
+}
+
+func near(a, b, scale float32) bool { return max(a-b, b-a) <= slack*scale }

@@ -1,0 +1,120 @@
+// Package scratch runs small ggml graphs beside the engine's own, in fixed
+// memory, on the engine's tensors as they lie.
+package scratch
+
+import (
+	"errors"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+)
+
+const (
+	// WorkBytes is the memory that one step can use for its intermediates.
+	WorkBytes = 64 << 20
+	// ResultBytes is the memory that a graph's results share.
+	ResultBytes = 4 << 20
+
+	graphTensors = 2048
+	// margin is room for aligning each of a step's tensors.
+	margin = 64 << 10
+)
+
+// ErrCannot means that the device lacks an operation, or the step is too big.
+var ErrCannot = errors.New("the device cannot run this graph")
+
+// Pads opens one Pad for each device, when it is first needed.
+type Pads struct {
+	Threads int // for the CPU
+	open    map[ggml.Device]*Pad
+}
+
+// On returns the device's pad, or nil if it has no room for one.
+func (p *Pads) On(d ggml.Device) *Pad {
+	pad, tried := p.open[d]
+	if !tried && d != 0 {
+		if p.open == nil {
+			p.open = map[ggml.Device]*Pad{}
+		}
+		pad = newPad(d, p.Threads)
+		p.open[d] = pad
+	}
+	return pad
+}
+
+// Close frees every pad.
+func (p *Pads) Close() {
+	for _, pad := range p.open {
+		if pad != nil {
+			pad.builder.Close()
+			pad.memory.Close()
+			pad.backend.Close()
+		}
+	}
+	p.open = nil
+}
+
+// A Pad builds and runs one graph at a time on one device. A graph is a series
+// of steps. Each step has the work memory to itself and leaves only results,
+// which all come back in one read.
+type Pad struct {
+	device  ggml.Device
+	backend ggml.Backend
+	builder *ggml.Builder
+	memory  ggml.Buffer // results, then work
+	base    uintptr
+	align   int
+
+	graph   ggml.Graph
+	tensors int
+	used    int // bytes of results
+	results []byte
+	staging []byte
+}
+
+func newPad(d ggml.Device, threads int) *Pad {
+	memory, err := d.Alloc(ResultBytes + WorkBytes + 2*margin)
+	if err != nil {
+		return nil
+	}
+	backend, err := d.Open(threads)
+	if err != nil {
+		memory.Close()
+		return nil
+	}
+	return &Pad{
+		device: d, backend: backend, builder: ggml.NewBuilder(graphTensors),
+		memory: memory, base: memory.Base(), align: memory.Alignment(),
+	}
+}
+
+// Reset starts a new graph.
+func (p *Pad) Reset() { p.graph, p.tensors, p.used = p.builder.Reset(), 0, 0 }
+
+// HasRoom reports whether the graph can take a step of this size.
+func (p *Pad) HasRoom(tensors, resultBytes int) bool {
+	return p.tensors+tensors < graphTensors && p.used+resultBytes <= ResultBytes
+}
+
+// Compute runs the graph and reads its results.
+func (p *Pad) Compute() error {
+	if p.used == 0 {
+		return nil
+	}
+	if err := p.backend.Compute(p.graph); err != nil {
+		return err
+	}
+	all := p.builder.Leaf(ggml.F32, p.used/4)
+	p.memory.Place(all, p.base)
+	p.results = all.Bytes(0, p.used, &p.staging)
+	return nil
+}
+
+// Result returns the values of a step's result, until the next Compute.
+func (p *Pad) Result(t *ggml.Tensor) []float32 {
+	return ggml.Elements[float32](p.results[t.Data-p.base:][:t.Size()])
+}
+
+// Aligned reports whether kernels can start reading t at this byte offset.
+func Aligned(t *ggml.Tensor, offset int) bool {
+	return (int(t.Data-t.Buffer.Base())+offset)%t.Buffer.Alignment() == 0
+}

@@ -1,0 +1,88 @@
+package scratch
+
+import "github.com/rangeprof/rangeprof/hook/ggml"
+
+// A Step is a part of a graph. Make each tensor with the builder's methods and
+// pass it at once to Work, InPlace or Result; nodes run in that order.
+type Step struct {
+	*ggml.Builder
+	pad        *Pad
+	work, used int // bytes of work memory, and of the graph's results
+	places     []place
+}
+
+type place struct {
+	tensor  *ggml.Tensor
+	buffer  ggml.Buffer
+	address uintptr
+}
+
+// Step starts the graph's next step.
+func (p *Pad) Step() *Step { return &Step{Builder: p.builder, pad: p, used: p.used} }
+
+// Alias returns a leaf that reads t's memory from offset, in another shape.
+// Unlike a view it does not bring the nodes behind t into the graph. The
+// strides of dimensions of length 1 are ignored.
+func (s *Step) Alias(t *ggml.Tensor, offset int, ne, nb [4]int) *ggml.Tensor {
+	alias := s.Leaf(t.Type, ne[:]...)
+	alias.Nb[0] = nb[0]
+	for d := 1; d < 4; d++ {
+		switch {
+		case ne[d] > 1:
+			alias.Nb[d] = nb[d]
+		case d > 1:
+			alias.Nb[d] = alias.Nb[d-1] * ne[d-1]
+		}
+	}
+	return s.put(alias, t.Buffer, t.Data+uintptr(offset))
+}
+
+// Work gives t memory that lasts until the step ends.
+func (s *Step) Work(t *ggml.Tensor) *ggml.Tensor {
+	return s.put(t, s.pad.memory, s.pad.base+ResultBytes+margin+s.take(&s.work, t))
+}
+
+// InPlace lets t overwrite its first source, which must be in work memory.
+func (s *Step) InPlace(t *ggml.Tensor) *ggml.Tensor {
+	for _, p := range s.places {
+		if p.tensor == t.Src[0] {
+			return s.put(t, p.buffer, p.address)
+		}
+	}
+	panic("scratch: the source is not from this step")
+}
+
+// Result gives t memory that [Pad.Result] can read.
+func (s *Step) Result(t *ggml.Tensor) *ggml.Tensor {
+	return s.put(t, s.pad.memory, s.pad.base+s.take(&s.used, t))
+}
+
+func (s *Step) take(used *int, t *ggml.Tensor) uintptr {
+	offset := *used
+	*used += (t.Size() + s.pad.align - 1) / s.pad.align * s.pad.align
+	return uintptr(offset)
+}
+
+func (s *Step) put(t *ggml.Tensor, buffer ggml.Buffer, address uintptr) *ggml.Tensor {
+	s.places = append(s.places, place{t, buffer, address})
+	s.pad.tensors++
+	return t
+}
+
+// Commit adds the step to the graph, or returns ErrCannot and adds nothing.
+func (s *Step) Commit() error {
+	if s.work > WorkBytes+margin || s.used > ResultBytes+margin {
+		return ErrCannot
+	}
+	for _, p := range s.places {
+		if p.tensor.Op() != "NONE" && !s.pad.device.Supports(p.tensor) {
+			return ErrCannot
+		}
+	}
+	for _, p := range s.places {
+		p.buffer.Place(p.tensor, p.address)
+		s.pad.graph.Add(p.tensor)
+	}
+	s.pad.used = s.used
+	return nil
+}
