@@ -1,0 +1,95 @@
+package profile
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
+)
+
+// batchRows is the size of a full record batch. One field of it, 256 KiB,
+// stays in a core's cache while it is compressed or counted.
+const batchRows = 1 << 16
+
+// blockFields have one value for a whole Block.
+var blockFields = [...]field{fieldKind, fieldSite, fieldRole, fieldPhase, fieldLayer, fieldPrompt, fieldChunk}
+
+// A stretch is consecutive rows that agree in the blockFields.
+type stretch struct {
+	rows   int
+	values [len(blockFields)]int32
+}
+
+// A batch is rows on their way to the spool. The blockFields are spelled out
+// only as they are compressed, which keeps that work off the caller of Append.
+type batch struct {
+	stretches   []stretch
+	ints        [fieldCount][]int32
+	maxAbs, rms []float32
+	encoded     []byte
+}
+
+func (b *batch) rows() int { return len(b.maxAbs) }
+
+// add copies s.rows columns of block, starting at from.
+func (b *batch) add(s stretch, block *Block, from int) {
+	to := from + s.rows
+	b.stretches = append(b.stretches, s)
+	b.maxAbs = append(b.maxAbs, block.MaxAbs[from:to]...)
+	b.rms = append(b.rms, block.RMS[from:to]...)
+	for f, values := range block.ints() {
+		switch {
+		case values == nil:
+		case *values == nil:
+			b.ints[f] = appendRepeated(b.ints[f], None, s.rows)
+		default:
+			b.ints[f] = append(b.ints[f], (*values)[from:to]...)
+		}
+	}
+}
+
+// ints returns the Block's int32 slices by field, and nil for other fields.
+func (b *Block) ints() [fieldCount]*[]int32 {
+	return [fieldCount]*[]int32{
+		fieldExpert: &b.Expert, fieldHead: &b.Head, fieldPosition: &b.Position,
+		fieldToken: &b.Token, fieldNonfinite: &b.Nonfinite,
+	}
+}
+
+func appendRepeated(s []int32, v int32, n int) []int32 {
+	s = slices.Grow(s, n)[:len(s)+n]
+	added := s[len(s)-n:]
+	added[0] = v
+	for done := 1; done < n; done *= 2 {
+		copy(added[done:], added[:done])
+	}
+	return s
+}
+
+// A compressor turns batches into record-batch messages.
+type compressor struct {
+	encoder *arrowfile.Encoder
+	scratch []int32
+}
+
+// compress moves b's rows into b.encoded.
+func (c *compressor) compress(b *batch) {
+	for f := range fieldCount {
+		switch at := slices.Index(blockFields[:], f); {
+		case f == fieldMaxAbs:
+			c.encoder.Floats(b.maxAbs)
+		case f == fieldRMS:
+			c.encoder.Floats(b.rms)
+		case at < 0:
+			c.encoder.Ints(b.ints[f])
+			b.ints[f] = b.ints[f][:0]
+		default:
+			c.scratch = c.scratch[:0]
+			for i := range b.stretches {
+				c.scratch = appendRepeated(c.scratch, b.stretches[i].values[at], b.stretches[i].rows)
+			}
+			c.encoder.Ints(c.scratch)
+		}
+	}
+	b.encoded = c.encoder.Finish(b.encoded[:0])
+	b.stretches, b.maxAbs, b.rms = b.stretches[:0], b.maxAbs[:0], b.rms[:0]
+}

@@ -1,0 +1,180 @@
+package profile
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/apache/arrow/go/v17/arrow/ipc"
+
+	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
+)
+
+// A Profile is an open profile or spool. Its methods may run concurrently.
+type Profile struct {
+	// Run is the profile's facts. For a spool, Stopped is never empty.
+	Run Run
+
+	path    string
+	file    *os.File
+	fields  [fieldCount]arrowfile.Field
+	batches []arrowfile.Span
+	largest int // rows in the largest record batch
+	// meaning takes an index into the file's dictionary of kinds, sites or
+	// phases to one into Kinds, Run.Sites or Phases, or to None.
+	meaning [fieldCount][]int32
+}
+
+// Open reads the facts of a profile, or of the spool of a run that was killed.
+// Damage among the rows is found when they are read.
+func Open(path string) (*Profile, error) {
+	p := &Profile{path: path}
+	if err := p.open(); err != nil {
+		if p.file != nil {
+			_ = p.file.Close() // it was only read
+		}
+		return nil, p.explain(err)
+	}
+	return p, nil
+}
+
+// Close releases the file.
+func (p *Profile) Close() error { return p.file.Close() }
+
+// explain names the file in an error, and the next step where it has none.
+func (p *Profile) explain(err error) error {
+	if errors.Is(err, arrowfile.ErrDamaged) {
+		return fmt.Errorf("%s is %w; copy it afresh or profile again", p.path, err)
+	}
+	return fmt.Errorf("cannot read %s: %w", p.path, cause(err))
+}
+
+func (p *Profile) open() error {
+	// Opening a pipe could wait for ever, so look first.
+	info, err := os.Stat(p.path)
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return errors.New("it is a folder; name the profiles in it")
+	case !info.Mode().IsRegular():
+		return errors.New("it is not a regular file; save the profile to one first")
+	case info.Size() == 0:
+		return errors.New("it is empty")
+	}
+	if p.file, err = os.Open(p.path); err != nil {
+		return err
+	}
+	start, err := io.ReadAll(io.LimitReader(p.file, int64(len(spoolMagic))))
+	switch {
+	case err != nil:
+		return err
+	case strings.HasPrefix(spoolMagic, string(start)):
+		return p.openSpool(info.Size())
+	case bytes.HasPrefix(start, ipc.Magic):
+		return p.openSealed(info.Size())
+	case bytes.HasPrefix(start, []byte("GGUF")):
+		return errors.New("it is a model, not a profile; make one with: rangeprof MODEL --prompt FILE")
+	}
+	return errors.New("it is not a profile, which is an Arrow IPC file that rangeprof wrote")
+}
+
+func (p *Profile) openSealed(size int64) error {
+	footer, err := arrowfile.ReadFooter(p.file, size, metadataKey)
+	if err != nil {
+		return err
+	}
+	if footer.Metadata == nil {
+		return errors.New("it is an Arrow file without rangeprof's schema metadata; a tool that rewrites a profile must keep that")
+	}
+	if p.Run, err = decodeRun(footer.Metadata); err != nil {
+		return err
+	}
+	fields, err := footer.Fields(p.file)
+	if err != nil {
+		return err
+	}
+	if p.fields, err = findFields(fields); err != nil {
+		return err
+	}
+	p.batches = footer.Batches
+	rows, err := p.index()
+	if err != nil {
+		return err
+	}
+	var due int64
+	for _, s := range p.Run.Sites {
+		for kind, n := range s.Columns {
+			if !slices.Contains(Kinds, kind) {
+				return fmt.Errorf("it has columns of the unknown kind %q; use a newer rangeprof", kind)
+			}
+			due += n
+		}
+	}
+	if rows != due {
+		return miscounted("it", rows, due)
+	}
+	return nil
+}
+
+func miscounted(subject string, rows, due int64) error {
+	return fmt.Errorf("%s has %d rows where the metadata counts %d, so it was filtered or edited; use the file as rangeprof wrote it", subject, rows, due)
+}
+
+func (p *Profile) openSpool(size int64) (err error) {
+	if p.Run, p.batches, err = readSpool(p.file, size); err != nil {
+		return err
+	}
+	for f, values := range dictionaries(p.Run.Sites) {
+		p.fields[f] = arrowfile.Encoded(f, schema[f].name, schema[f].typ, values)
+	}
+	if _, err := p.index(); err != nil {
+		return err
+	}
+	// Only sealing writes the counts down.
+	counts, err := p.sweep(context.Background(), pass{verify: true})
+	if err != nil {
+		return err
+	}
+	for i := range p.Run.Sites {
+		p.Run.Sites[i].Columns = byKind(counts[i*len(Kinds):][:len(Kinds)])
+	}
+	return nil
+}
+
+// index fills in meaning and largest, and returns the number of rows.
+func (p *Profile) index() (rows int64, err error) {
+	ours := dictionaries(p.Run.Sites)
+	for _, f := range []field{fieldKind, fieldSite, fieldPhase} {
+		known := numbering{}
+		for _, name := range ours[f] {
+			if _, added := known.number(name); !added {
+				return 0, damaged("two sites are named %q", name)
+			}
+		}
+		for _, name := range p.fields[f].Values {
+			index, ok := known[name]
+			if !ok {
+				index = None
+			}
+			p.meaning[f] = append(p.meaning[f], index)
+		}
+	}
+	decoder, err := arrowfile.NewDecoder(p.file)
+	if err != nil {
+		return 0, err
+	}
+	for _, span := range p.batches {
+		n, err := decoder.Select(span)
+		if err != nil {
+			return 0, err
+		}
+		rows, p.largest = rows+int64(n), max(p.largest, n)
+	}
+	return rows, nil
+}

@@ -1,0 +1,134 @@
+package profile
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"runtime"
+	"sync/atomic"
+
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
+)
+
+const (
+	// maxCompressors keep up with twice the 8 million rows a second of a GPU
+	// run. With two more batches in hand, a spooler holds about 30 MiB.
+	maxCompressors = 4
+	queuedFrames   = 64
+)
+
+// A spooler compresses batches in the background, and appends frames to a
+// spool in the order that they were sent. One goroutine at a time may call it.
+type spooler struct {
+	idle        chan *batch // taking one waits for the disk, which bounds memory
+	compressors chan *compressor
+	frames      chan frame
+	zstd        *zstd.Encoder // for facts
+	failure     atomic.Pointer[error]
+	done        chan struct{}
+	batches     []arrowfile.Span // written whole; to be read once done is closed
+}
+
+// A frame holds either facts or a batch, which is compressed once ready closes.
+type frame struct {
+	typ   byte
+	facts []byte
+	batch *batch
+	ready chan struct{}
+}
+
+// newSpooler appends to a spool that already holds its magic.
+func newSpooler(spool io.Writer) (*spooler, error) {
+	z, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(128<<10))
+	if err != nil {
+		return nil, err
+	}
+	workers := min(runtime.GOMAXPROCS(0), maxCompressors)
+	s := &spooler{
+		idle:        make(chan *batch, workers+2),
+		compressors: make(chan *compressor, workers),
+		frames:      make(chan frame, queuedFrames),
+		zstd:        z,
+		done:        make(chan struct{}),
+	}
+	for range cap(s.idle) {
+		s.idle <- new(batch)
+	}
+	for range workers {
+		encoder, err := arrowfile.NewEncoder()
+		if err != nil {
+			return nil, err
+		}
+		s.compressors <- &compressor{encoder: encoder}
+	}
+	go s.write(spool)
+	return s, nil
+}
+
+func (s *spooler) sendChange(typ byte, c change) error {
+	c.Run.Format = Format
+	text, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	if len(text) > arrowfile.MaxFooter {
+		return fmt.Errorf("the list of prompts and sites takes more than %d MiB; profile fewer prompts at a time", arrowfile.MaxFooter>>20)
+	}
+	s.frames <- frame{typ: typ, facts: s.zstd.EncodeAll(text, nil)}
+	return nil
+}
+
+// sendBatch takes over a batch that came from s.idle.
+func (s *spooler) sendBatch(b *batch) {
+	ready := make(chan struct{})
+	go func() {
+		c := <-s.compressors
+		c.compress(b)
+		s.compressors <- c
+		close(ready)
+	}()
+	s.frames <- frame{typ: frameBatch, batch: b, ready: ready}
+}
+
+func (s *spooler) write(spool io.Writer) {
+	defer close(s.done)
+	offset := int64(len(spoolMagic))
+	var buf []byte
+	for f := range s.frames {
+		payload := f.facts
+		if f.batch != nil {
+			<-f.ready
+			payload = f.batch.encoded
+		}
+		buf = append(appendFrameHeader(buf[:0], f.typ, len(payload)), payload...)
+		if f.batch != nil {
+			s.idle <- f.batch
+		}
+		if s.err() != nil {
+			continue // nothing may follow a cut frame
+		}
+		if _, err := spool.Write(buf); err != nil {
+			s.failure.Store(&err)
+		} else if f.batch != nil {
+			s.batches = append(s.batches, arrowfile.Span{Offset: offset + frameHeader, Length: int64(len(payload))})
+		}
+		offset += int64(len(buf))
+	}
+}
+
+// err returns the error of the first write that failed.
+func (s *spooler) err() error {
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// finish waits until everything that was sent is written.
+func (s *spooler) finish() error {
+	close(s.frames)
+	<-s.done
+	return s.err()
+}

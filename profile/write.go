@@ -1,0 +1,324 @@
+package profile
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
+)
+
+// spoolEvery is how long rows and facts may wait before they go to the spool,
+// and so about how much of a run a kill can cost.
+const spoolEvery = time.Second
+
+var errClosed = errors.New("the profile is already sealed or discarded")
+
+// A Writer makes one profile. It appends to a spool beside the profile's path,
+// until Seal turns the spool into the profile. Its methods may be called from
+// any goroutine.
+type Writer struct {
+	mu      sync.Mutex
+	place   place
+	spool   *os.File
+	spooler *spooler
+	closed  bool
+
+	run          Run
+	sites        []writtenSite
+	names, roles numbering
+	prompts      []Prompt  // as the spool has them
+	spooledAt    time.Time // when the spool last got the facts
+
+	pending *batch      // nil if no row is waiting
+	timer   *time.Timer // flushes pending
+}
+
+type writtenSite struct {
+	role, layer int32
+	columns     []int64 // by index into Kinds
+}
+
+// Create starts a profile that will appear at path. It takes at most one Option.
+// What Update says of run holds here too.
+func Create(path string, run Run, option ...Option) (*Writer, error) {
+	w := &Writer{place: place{asked: path}, names: numbering{}, roles: numbering{}}
+	for _, o := range option {
+		w.place.option = o
+	}
+	if err := w.start(run); err != nil {
+		return nil, fmt.Errorf("cannot write %s: %w", path, cause(err))
+	}
+	return w, nil
+}
+
+func (w *Writer) start(run Run) (err error) {
+	if w.spool, err = w.place.reserve(); err != nil {
+		return err
+	}
+	if _, err = w.spool.WriteString(spoolMagic); err == nil {
+		w.spooler, err = newSpooler(w.spool)
+	}
+	if err != nil {
+		remove(w.spool)
+		return err
+	}
+	if err := w.update(run); err != nil {
+		_ = w.spooler.finish() // err came first
+		remove(w.spool)
+		return err
+	}
+	return nil
+}
+
+// Path returns where the profile will appear, or has. With FreshName, Seal
+// moves on to another name if some other program has taken this one.
+func (w *Writer) Path() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.place.option == FreshName {
+		return w.place.path
+	}
+	return w.place.asked
+}
+
+// Update replaces the run's facts. Sites may only grow, and their names must
+// differ. The Writer fills in Format and each site's Columns, in its own copy.
+//
+// Update is cheap because it keeps run's slices and maps rather than copy them.
+// They are read only during Update and Seal, and may be changed in between.
+func (w *Writer) Update(run Run) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.usable(); err != nil {
+		return err
+	}
+	if err := w.update(run); err != nil {
+		return fmt.Errorf("cannot write %s: %w", w.place.path, err)
+	}
+	return nil
+}
+
+func (w *Writer) update(run Run) error {
+	known := len(w.sites)
+	if len(run.Sites) < known {
+		return fmt.Errorf("the run went from %d sites to %d", known, len(run.Sites))
+	}
+	if err := w.addSites(run.Sites[known:]); err != nil {
+		return err
+	}
+	w.run = run
+	switch {
+	case time.Since(w.spooledAt) >= spoolEvery:
+		return w.spoolFacts()
+	case len(run.Sites) > known:
+		return w.spooler.sendChange(frameSites, change{FirstSite: known, Run: Run{Sites: run.Sites[known:]}})
+	}
+	return nil
+}
+
+// addSites adds all of sites or none.
+func (w *Writer) addSites(sites []Site) error {
+	for i, s := range sites {
+		if _, added := w.names.number(s.Name); !added {
+			for _, earlier := range sites[:i] {
+				delete(w.names, validUTF8(earlier.Name))
+			}
+			return fmt.Errorf("two sites are named %q", s.Name)
+		}
+	}
+	for _, s := range sites {
+		role, _ := w.roles.number(s.Role)
+		w.sites = append(w.sites, writtenSite{role: role, layer: s.Layer, columns: make([]int64, len(Kinds))})
+	}
+	return nil
+}
+
+// spoolFacts sends the facts, less the prompts that the spool already has.
+func (w *Writer) spoolFacts() error {
+	c := change{Run: w.run}
+	for c.FirstPrompt < min(len(w.prompts), len(w.run.Prompts)) && w.prompts[c.FirstPrompt] == w.run.Prompts[c.FirstPrompt] {
+		c.FirstPrompt++
+	}
+	c.Run.Prompts = w.run.Prompts[c.FirstPrompt:]
+	if err := w.spooler.sendChange(frameFacts, c); err != nil {
+		return err
+	}
+	w.prompts = append(w.prompts[:c.FirstPrompt], c.Run.Prompts...)
+	w.spooledAt = time.Now()
+	return nil
+}
+
+// Append copies a block into the profile. The writing goes on in the
+// background, so a full disk is reported by a later call.
+func (w *Writer) Append(b *Block) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.usable(); err != nil {
+		return err
+	}
+	kind, phase := slices.Index(Kinds, b.Kind), slices.Index(Phases, b.Phase)
+	if kind < 0 || phase < 0 || b.Site < 0 || b.Site >= len(w.sites) {
+		return fmt.Errorf("cannot write %s: a block has an unknown site (%d), kind (%q) or phase (%q)", w.place.path, b.Site, b.Kind, b.Phase)
+	}
+	if err := b.check(); err != nil {
+		return fmt.Errorf("cannot write %s: at %s, %w", w.place.path, w.run.Sites[b.Site].Name, err)
+	}
+	site := w.sites[b.Site]
+	s := stretch{values: [...]int32{int32(kind), int32(b.Site), site.role, int32(phase), site.layer, b.Prompt, b.Chunk}}
+	for from := 0; from < b.Len(); from += s.rows {
+		if w.pending == nil {
+			w.pending = <-w.spooler.idle
+			w.timer = time.AfterFunc(spoolEvery, w.flushLate)
+		}
+		s.rows = min(b.Len()-from, batchRows-w.pending.rows())
+		if w.pending.add(s, b, from); w.pending.rows() == batchRows {
+			w.flush()
+		}
+	}
+	site.columns[kind] += int64(b.Len())
+	return nil
+}
+
+// check refuses a block that would make the whole profile unreadable.
+func (b *Block) check() error {
+	even := len(b.RMS) == b.Len() && len(b.Position) == b.Len() && len(b.Nonfinite) == b.Len()
+	for _, optional := range [][]int32{b.Token, b.Expert, b.Head} {
+		even = even && (optional == nil || len(optional) == b.Len())
+	}
+	if !even {
+		return errors.New("a block's slices differ in length")
+	}
+	return checkValues(b.MaxAbs, b.Nonfinite)
+}
+
+// checkValues holds max_abs and nonfinite to what they can be.
+func checkValues(maxAbs []float32, nonfinite []int32) error {
+	for _, v := range maxAbs {
+		if !(v >= 0 && v <= math.MaxFloat32) {
+			return fmt.Errorf("a max_abs is %v, which is no finite magnitude", v)
+		}
+	}
+	for _, n := range nonfinite {
+		if n < 0 {
+			return errors.New("a nonfinite count is null or negative")
+		}
+	}
+	return nil
+}
+
+func (w *Writer) flush() {
+	if w.pending != nil {
+		w.timer.Stop()
+		w.spooler.sendBatch(w.pending)
+		w.pending = nil
+	}
+}
+
+func (w *Writer) flushLate() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.flush()
+}
+
+func (w *Writer) usable() error {
+	if w.closed {
+		return errClosed
+	}
+	if err := w.spooler.err(); err != nil {
+		return w.stranded(err)
+	}
+	return nil
+}
+
+// stranded explains a failure after which the spool stays.
+func (w *Writer) stranded(err error) error {
+	return fmt.Errorf("cannot write %s: %w; the columns saved so far are in %s, which rangeprof report reads",
+		w.place.path, cause(err), w.spool.Name())
+}
+
+// Seal makes the profile appear, whole, and deletes the spool. If it fails,
+// the spool stays and the error names it.
+func (w *Writer) Seal() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return errClosed
+	}
+	w.closed = true
+	w.flush()
+	err := errors.Join(w.spoolFacts(), w.spooler.finish())
+	if err == nil {
+		err = w.seal()
+	}
+	if err != nil {
+		_ = w.spool.Close() // err came first
+		return w.stranded(err)
+	}
+	remove(w.spool)
+	return nil
+}
+
+func (w *Writer) seal() error {
+	run := w.run
+	run.Format, run.Sites = Format, slices.Clone(run.Sites)
+	for i, site := range w.sites {
+		run.Sites[i].Columns = byKind(site.columns)
+	}
+	record, err := template(run)
+	if err != nil {
+		return err
+	}
+	file, err := createNew(filepath.Join(filepath.Dir(w.place.path), ".rangeprof-"+rand.Text()))
+	if err != nil {
+		return err
+	}
+	// The spool is deleted next, so the profile has to be on the disk first.
+	if err = arrowfile.Join(file, record, w.spool, w.spooler.batches); err == nil {
+		err = errors.Join(file.Sync(), file.Close())
+	}
+	if err == nil {
+		err = w.place.publish(file.Name())
+	}
+	if err != nil {
+		remove(file)
+	}
+	return err
+}
+
+// byKind turns counts by index into Kinds into a Site's Columns.
+func byKind(counts []int64) map[Kind]int64 {
+	columns := map[Kind]int64{}
+	for k, n := range counts {
+		if n > 0 {
+			columns[Kinds[k]] = n
+		}
+	}
+	return columns
+}
+
+// Discard deletes the spool and makes no profile. It does nothing after Seal,
+// so it can be deferred, and it keeps a spool that could not be written to,
+// since an error has named that.
+func (w *Writer) Discard() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return
+	}
+	w.closed = true
+	failed := w.spooler.err() != nil
+	w.flush()
+	_ = w.spooler.finish() // rows that nobody wants may fail to be written
+	if failed {
+		_ = w.spool.Close()
+		return
+	}
+	remove(w.spool)
+}
