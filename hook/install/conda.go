@@ -57,8 +57,8 @@ func fromConda(ctx context.Context, o Options, specs []string, dir, home string)
 		strings.Join(specs, " "), filepath.Base(conda), home)
 	args := []string{"create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "--channel", "conda-forge"}
 	cmd := exec.CommandContext(ctx, conda, append(args, specs...)...)
-	// The prefix is no environment of the user's, so keep it off their list.
-	cmd.Env = append(os.Environ(), "CONDA_REGISTER_ENVS=false", "MAMBA_REGISTER_ENVS=false")
+	// The prefix is no environment of the user's, so ask conda to keep it off their list.
+	cmd.Env = append(os.Environ(), "CONDA_REGISTER_ENVS=false")
 	// An interrupt lets it leave its package cache in order. The kill follows.
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 	cmd.WaitDelay = 3 * time.Second

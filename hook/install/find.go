@@ -49,25 +49,25 @@ func Find(ctx context.Context, o Options) (Engine, error) {
 		return named("RANGEPROF_LLAMA", dir)
 	}
 	if program := programOnPath(); program != "" {
-		library, err := libraryOfProgram(program)
+		e, err := named("PATH", program)
 		if err == nil {
-			return describe(library, "PATH"), nil
+			return e, nil
 		}
-		fmt.Fprintf(o.log(), "Not using the llama.cpp on PATH: %v.\nUsing the managed b%d instead.\n", err, Pinned)
+		fmt.Fprintf(o.log(), "Not using the llama.cpp on %v.\nUsing the managed b%d instead.\n", err, Pinned)
 	}
 	return Install(ctx, o, Pinned)
 }
 
+// named gives the engine at path, which is a folder, a library or a program.
 func named(source, path string) (Engine, error) {
 	library, err := libraryAt(path)
+	e := Engine{Dir: filepath.Dir(library), Library: library, Source: source}
+	if err == nil {
+		err = e.checkGGML()
+	}
 	if err != nil {
 		return Engine{}, fmt.Errorf("%s: %w", source, err)
 	}
-	return describe(library, source), nil
-}
-
-func describe(library, source string) Engine {
-	e := Engine{Dir: filepath.Dir(library), Library: library, Source: source}
 	e.Build, e.Commit = e.version()
-	return e
+	return e, nil
 }

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,13 +18,43 @@ func (e Engine) GGMLDir() string {
 	if prefix := prefixOf(e.Dir); prefix != "" {
 		dirs = append(dirs, libDirs(prefix)...)
 	}
-	if slices.ContainsFunc(l.needs, func(name string) bool { return stem(name) == "ggml" }) {
-		dirs = slices.Concat(dirs, filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), libDirs("/usr/local"), libDirs("/usr"))
+	if l.needsGGML() {
+		dirs = slices.Concat(dirs, libDirs("/usr/local"), libDirs("/usr"))
 	}
 	if library := firstLibrary(dirs, "ggml"); library != "" {
 		return filepath.Dir(library)
 	}
 	return e.Dir
+}
+
+// Env gives the NAME=VALUE settings that the process which loads the engine must
+// start with, given this process's environment. Normally there are none. But CMake
+// writes a build folder's full path into its libraries, so a copy of that folder
+// would run on the original's ggml, as would any build on one that LD_LIBRARY_PATH
+// names.
+func (e Engine) Env() []string {
+	l, _ := readLinks(e.Library)
+	if own := e.ownGGML(); !l.needsGGML() || own == "" || own == resolved(firstLibrary(l.dirs, "ggml")) {
+		return nil
+	}
+	dirs := append([]string{e.Dir}, filepath.SplitList(os.Getenv(searchPath()))...)
+	return []string{searchPath() + "=" + strings.Join(dirs, string(filepath.ListSeparator))}
+}
+
+// checkGGML refuses an engine that would run on another's ggml in spite of Env.
+func (e Engine) checkGGML() error {
+	l, _ := readLinks(e.Library)
+	own, other := e.ownGGML(), firstLibrary(l.fixed, "ggml")
+	if own == "" || other == "" || own == resolved(other) {
+		return nil
+	}
+	return fmt.Errorf("%q is linked to %q, not to the ggml beside it, as happens in a copied build folder; "+
+		"build it in place, or with -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON", e.Library, other)
+}
+
+// ownGGML gives the libggml beside libllama, or "".
+func (e Engine) ownGGML() string {
+	return resolved(firstLibrary([]string{e.Dir}, "ggml"))
 }
 
 // PluginDirs lists the folders that hold the engine's backend libraries, for

@@ -127,7 +127,7 @@ func isFile(path string) bool {
 
 // resolved follows links as far as they lead somewhere.
 func resolved(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
+	if target, err := filepath.EvalSymlinks(path); err == nil && path != "" {
 		return target
 	}
 	return path

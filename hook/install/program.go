@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 )
@@ -57,21 +58,34 @@ func libraryOfProgram(program string) (string, error) {
 // links is what a program or library tells the system's loader.
 type links struct {
 	needs []string // libraries
-	dirs  []string // where to look for them
+	dirs  []string // where it will look for them, in order, before the system's folders
+	fixed []string // the first of dirs, which searchPath cannot override
+}
+
+func (l links) needsGGML() bool {
+	return slices.ContainsFunc(l.needs, func(name string) bool { return stem(name) == "ggml" })
+}
+
+// searchPath names the variable that puts folders before a file's run path.
+func searchPath() string {
+	if runtime.GOOS == "darwin" {
+		return "DYLD_LIBRARY_PATH"
+	}
+	return "LD_LIBRARY_PATH"
 }
 
 // readLinks reads an ELF or Mach-O file. binary is false for any other, such as
 // a wrapper script.
 func readLinks(path string) (l links, binary bool) {
 	path = resolved(path)
-	var dirs []string
+	var dirs, fixed []string
 	if f, err := elf.Open(path); err == nil {
 		defer f.Close()
 		// A damaged table reads as an empty one.
 		l.needs, _ = f.ImportedLibraries()
-		runpath, _ := f.DynString(elf.DT_RUNPATH)
-		rpath, _ := f.DynString(elf.DT_RPATH)
-		dirs = strings.Split(strings.Join(append(runpath, rpath...), ":"), ":")
+		if dirs, _ = f.DynString(elf.DT_RUNPATH); len(dirs) == 0 {
+			fixed, _ = f.DynString(elf.DT_RPATH)
+		}
 	} else if f, err := macho.Open(path); err == nil {
 		defer f.Close()
 		l.needs, _ = f.ImportedLibraries()
@@ -89,12 +103,18 @@ func readLinks(path string) (l links, binary bool) {
 			dirs = append(dirs, filepath.Dir(need))
 		}
 	}
-	own := filepath.Dir(path)
+	l.fixed = expand(fixed, filepath.Dir(path))
+	l.dirs = expand(slices.Concat(fixed, []string{os.Getenv(searchPath())}, dirs), filepath.Dir(path))
+	return l, true
+}
+
+// expand gives the folders in lists such as "$ORIGIN/../lib:/opt/lib", for a file in own.
+func expand(lists []string, own string) (dirs []string) {
 	origin := strings.NewReplacer("$ORIGIN", own, "${ORIGIN}", own, "@loader_path", own, "@executable_path", own)
-	for _, dir := range dirs {
+	for dir := range strings.SplitSeq(strings.Join(lists, ":"), ":") {
 		if dir = origin.Replace(dir); filepath.IsAbs(dir) {
-			l.dirs = append(l.dirs, filepath.Clean(dir))
+			dirs = append(dirs, filepath.Clean(dir))
 		}
 	}
-	return l, true
+	return dirs
 }

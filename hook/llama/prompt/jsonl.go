@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -28,12 +30,22 @@ type turn struct {
 	Reasoning    string `json:"reasoning_content"`
 }
 
-// jsonLines gives one prompt for each line that is not blank.
-func jsonLines(name string, raw []byte) ([]Prompt, error) {
-	text, err := decode(raw)
-	if err != nil {
-		return nil, err
+// isJSONLines goes by the name. A pipe has none to go by and .json is used for
+// both, so there the first line decides.
+func isJSONLines(name, text string) bool {
+	switch strings.ToLower(filepath.Ext(name)) {
+	case ".jsonl", ".ndjson":
+		return true
+	case "", ".json":
+		first, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+		var rec record
+		return json.Unmarshal([]byte(first), &rec) == nil && (rec.Text != nil || rec.Messages != nil)
 	}
+	return false
+}
+
+// jsonLines gives one prompt for each line that is not blank.
+func jsonLines(name, text string) ([]Prompt, error) {
 	var prompts []Prompt
 	number := 0
 	for line := range strings.Lines(text) {
@@ -42,14 +54,14 @@ func jsonLines(name string, raw []byte) ([]Prompt, error) {
 			continue
 		}
 		p, err := parseRecord(line)
+		if err == nil && p.suspect() {
+			err = checkEscapes(line)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", number, err)
 		}
 		p.Name = fmt.Sprintf("%s:%d", name, number)
 		prompts = append(prompts, p)
-	}
-	if len(prompts) == 0 {
-		return nil, errEmpty
 	}
 	return prompts, nil
 }
@@ -62,9 +74,6 @@ func parseRecord(line string) (Prompt, error) {
 			return Prompt{}, fmt.Errorf("%s cannot be a JSON %s; %s", cmp.Or(wrong.Field, "a line"), wrong.Value, form)
 		}
 		return Prompt{}, fmt.Errorf("not JSON (%w); %s", err, form)
-	}
-	if err := checkEscapes(line); err != nil {
-		return Prompt{}, err
 	}
 	switch {
 	case rec.Text != nil && rec.Messages != nil:
@@ -134,6 +143,14 @@ func joinParts(parts []any) (string, error) {
 
 func unsupported(what string) error {
 	return fmt.Errorf(`%s cannot go through the chat template; render the chat yourself and give it as "text"`, what)
+}
+
+// suspect reports whether p holds a character that a bad escape would leave.
+func (p Prompt) suspect() bool {
+	const marks = "\x00\uFFFD"
+	return strings.ContainsAny(p.Text, marks) || slices.ContainsFunc(p.Messages, func(m Message) bool {
+		return strings.ContainsAny(m.Role+m.Content, marks)
+	})
 }
 
 // escape matches one JSON escape, or a whole surrogate pair. Its group is set

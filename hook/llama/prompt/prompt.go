@@ -45,7 +45,7 @@ func Literal(text string) (Prompt, error) {
 	if len(text) > MaxBytes {
 		return Prompt{}, fmt.Errorf("prompt -p: %w", errTooLarge)
 	}
-	text, err := plainText([]byte(text))
+	text, err := decode([]byte(text))
 	if err != nil {
 		return Prompt{}, fmt.Errorf("prompt -p: %w", err)
 	}

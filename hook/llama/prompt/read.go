@@ -119,14 +119,17 @@ func (r *reader) addStream(name string, in io.Reader) error {
 	if r.left -= int64(len(raw)); r.left < 0 {
 		return errTooLarge
 	}
-	if ext := strings.ToLower(filepath.Ext(name)); ext == ".jsonl" || ext == ".ndjson" {
-		records, err := jsonLines(name, raw)
+	text, err := decode(raw)
+	if err != nil {
+		return err
+	}
+	if isJSONLines(name, text) {
+		records, err := jsonLines(name, text)
 		r.prompts = append(r.prompts, records...)
 		return err
 	}
-	text, err := plainText(raw)
 	r.prompts = append(r.prompts, Prompt{Name: name, Text: text})
-	return err
+	return nil
 }
 
 // failure names the input in err, once, and quoted because a file name can hold

@@ -7,28 +7,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-var errEmpty = errors.New("it is empty; give it some text")
-
-// plainText turns the bytes of a text file into the text of one prompt.
-func plainText(raw []byte) (string, error) {
-	text, err := decode(raw)
-	if err != nil {
-		return "", err
-	}
-	text = strings.TrimSuffix(text, "\n")
-	if blank(text) {
-		return "", errEmpty
-	}
-	return text, nil
-}
-
 func blank(text string) bool { return strings.TrimSpace(text) == "" }
 
-// decode gives valid UTF-8 with LF line ends and no byte-order mark.
+// decode gives valid UTF-8 with LF line ends, and no byte-order mark or final newline.
 func decode(raw []byte) (string, error) {
 	// Nop lets UTF-8 through unrepaired, with or without a mark, to be checked below.
 	decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
@@ -42,7 +28,11 @@ func decode(raw []byte) (string, error) {
 	if at := firstInvalid(raw, decoded); at >= 0 {
 		return "", fmt.Errorf("line %d: not valid Unicode text; save the file as UTF-8", lineAt(decoded, at))
 	}
-	return strings.ReplaceAll(string(decoded), "\r\n", "\n"), nil
+	text := strings.TrimSuffix(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\n")
+	if blank(text) {
+		return "", errors.New("it is empty; give it some text")
+	}
+	return text, nil
 }
 
 // firstInvalid gives the offset in decoded of the first thing that was not
@@ -51,6 +41,9 @@ func decode(raw []byte) (string, error) {
 func firstInvalid(raw, decoded []byte) int {
 	if utf8.Valid(raw) {
 		return -1
+	}
+	if _, n, err := transform.Bytes(encoding.UTF8Validator, decoded); err != nil {
+		return n
 	}
 	return bytes.IndexRune(decoded, utf8.RuneError)
 }

@@ -1,0 +1,136 @@
+package install
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// tarball packs members as the release workflow does: "name", which holds its
+// own name, or "name -> target".
+func tarball(t *testing.T, members ...string) []byte {
+	t.Helper()
+	var out bytes.Buffer
+	zipped := gzip.NewWriter(&out)
+	w := tar.NewWriter(zipped)
+	must(t, w.WriteHeader(&tar.Header{Name: "llama-b9222/", Typeflag: tar.TypeDir, Mode: 0o755}))
+	for _, member := range members {
+		name, target, link := strings.Cut(member, " -> ")
+		if link {
+			must(t, w.WriteHeader(&tar.Header{Name: "llama-b9222/" + name, Typeflag: tar.TypeSymlink, Linkname: target}))
+			continue
+		}
+		must(t, w.WriteHeader(&tar.Header{Name: "llama-b9222/" + name, Mode: 0o755, Size: int64(len(name))}))
+		fmt.Fprint(w, name)
+	}
+	must(t, w.Close())
+	must(t, zipped.Close())
+	return out.Bytes()
+}
+
+// release publishes archive on loopback, serves sent in its place, and counts
+// the downloads.
+func release(t *testing.T, archive, sent []byte, digest string) *atomic.Int32 {
+	t.Helper()
+	var downloads atomic.Int32
+	mux := http.NewServeMux()
+	mux.HandleFunc("/releases/tags/b9222", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `{"assets": [{"name": "llama-b9222-bin-%s.tar.gz", "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`,
+			platforms[runtime.GOOS+"/"+runtime.GOARCH][0], len(archive), digest, r.Host)
+	})
+	mux.HandleFunc("/asset", func(w http.ResponseWriter, _ *http.Request) {
+		downloads.Add(1)
+		_, _ = w.Write(sent)
+	})
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	t.Setenv("RANGEPROF_RELEASE_API", server.URL)
+	return &downloads
+}
+
+func digestOf(archive []byte) string { return fmt.Sprintf(`"sha256:%x"`, sha256.Sum256(archive)) }
+
+func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
+	cache := bare(t)
+	archive := tarball(t, "libllama.so -> libllama.so.0", "libllama.so.0", "libggml-cpu-x64.so", "llama-cli")
+	downloads := release(t, archive, archive, digestOf(archive))
+	var runs sync.WaitGroup
+	var logs [4]strings.Builder
+	var progress atomic.Int64
+	for i := range logs {
+		runs.Go(func() {
+			e, err := Find(t.Context(), Options{Log: &logs[i], Progress: func(_ string, done, _ int64) { progress.Store(done) }})
+			if text, _ := os.ReadFile(e.Library); err != nil || string(text) != "libllama.so.0" || e.Build != "b9222" {
+				t.Errorf("got %+v with %q, %v", e, text, err)
+			}
+		})
+	}
+	runs.Wait()
+	e := find(t, Options{Offline: true})
+	if downloads.Load() != 1 || progress.Load() != int64(len(archive)) {
+		t.Errorf("%d downloads, progress to %d of %d", downloads.Load(), progress.Load(), len(archive))
+	}
+	wantText(t, logs[0].String()+logs[1].String()+logs[2].String()+logs[3].String(), "Downloading llama-b9222-bin-", cache)
+	if entries, _ := os.ReadDir(e.Dir); len(entries) != 4 || programIn(e.Dir) == "" {
+		t.Errorf("installed %v, want the four members with their modes", entries)
+	}
+
+	// As a cache cleaner might.
+	must(t, os.Remove(e.Library+".0"))
+	if find(t, Options{}); downloads.Load() != 2 {
+		t.Error("a copy without its library was not installed again")
+	}
+}
+
+func TestBadArchiveLeavesNothing(t *testing.T) {
+	good := tarball(t, "libllama.so")
+	refused := func(want string, archive, sent []byte, digest string) {
+		t.Helper()
+		cache := bare(t)
+		release(t, archive, sent, digest)
+		_, err := Find(t.Context(), Options{})
+		wantText(t, err, want)
+		if left, _ := filepath.Glob(cache + "/*"); len(left) != 1 || filepath.Ext(left[0]) != ".lock" {
+			t.Errorf("%s: left %q", want, left)
+		}
+	}
+	refused("not the published", good, bytes.Repeat([]byte("x"), len(good)), digestOf(good))
+	refused("cut off at 20 of", good, good[:20], digestOf(good))
+	refused("more than", good[:20], good, digestOf(good[:20]))
+	refused("no published SHA-256", good, good, "null")
+	for member, want := range map[string]string{
+		"README":               "not usable",
+		"../beside":            "escapes",
+		"libllama.so -> ../up": "leads out",
+	} {
+		archive := tarball(t, member)
+		refused(want, archive, archive, digestOf(archive))
+	}
+	_, err := Install(t.Context(), Options{}, 9223)
+	wantText(t, err, "b9223", "404")
+}
+
+func TestChooseAsset(t *testing.T) {
+	assets := []asset{
+		{Name: "llama-b9222-bin-ubuntu-x64.tar.gz"}, {Name: "llama-b9222-bin-ubuntu-vulkan-x64.tar.gz"},
+		{Name: "llama-b9222-bin-ubuntu-arm64.tar.gz"}, {Name: "llama-b9222-bin-macos-arm64.tar.gz"},
+	}
+	for platform, want := range map[string]int{"linux/amd64": 1, "linux/arm64": 2, "darwin/arm64": 3} {
+		if got, err := chooseAsset(assets, 9222, platform); err != nil || got != assets[want] {
+			t.Errorf("%s: got %v, %v", platform, got, err)
+		}
+	}
+	_, err := chooseAsset(assets, 9222, "freebsd/amd64")
+	wantText(t, err, "freebsd/amd64")
+}

@@ -1,0 +1,94 @@
+package install
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+)
+
+// The one test that uses the real conda-forge, or its package cache.
+func TestCondaForge(t *testing.T) {
+	cache := t.TempDir()
+	t.Setenv("RANGEPROF_CACHE", cache)
+	var log strings.Builder
+	e, err := Install(t.Context(), Options{Log: &log, CondaOnly: true}, Pinned)
+	must(t, err)
+	wantText(t, log.String(), "llama.cpp=9222", "conda-forge", cache)
+
+	bin := filepath.Join(filepath.Dir(e.Dir), "bin")
+	if output, err := exec.Command(filepath.Join(bin, "llama-server"), "--version").CombinedOutput(); err != nil {
+		t.Errorf("the installed engine does not run: %v\n%s", err, output)
+	}
+	if firstLibrary(e.PluginDirs(), "ggml-vulkan") == "" || e.Env() != nil {
+		t.Errorf("backends in %q, settings %q; want Vulkan, and none", e.PluginDirs(), e.Env())
+	}
+	// The package's own files say build 1, at a commit that is not llama.cpp's.
+	t.Setenv("PATH", bin)
+	if found := find(t, Options{Offline: true}); found.Source != "PATH" || found.Build != "b9222" || found.Commit != "" {
+		t.Errorf("on PATH it is %+v", found)
+	}
+}
+
+// fakeConda puts a conda on PATH that makes a prefix with a library and then runs script.
+func fakeConda(t *testing.T, script string) {
+	t.Helper()
+	t.Setenv("PATH", tree(t, `conda = #!/bin/sh
+PATH=/usr/bin:/bin
+mkdir -p "$5/lib" && echo "$@" >"$5/lib/libllama.so"
+`+script))
+}
+
+func TestCondaFailure(t *testing.T) {
+	cache := bare(t)
+	_, err := Install(t.Context(), Options{CondaOnly: true}, Pinned)
+	wantText(t, err, "install micromamba")
+
+	fakeConda(t, "echo No space left on device >&2; exit 1")
+	_, err = Find(t.Context(), Options{})
+	wantText(t, err, "conda failed", "No space left on device")
+
+	fakeConda(t, "exec sleep 60")
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if _, err = Find(ctx, Options{}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("interrupted: got %v", err)
+	}
+	if left, _ := filepath.Glob(cache + "/*.try-*"); left != nil {
+		t.Errorf("left %q", left)
+	}
+}
+
+func TestKilledHalfWay(t *testing.T) {
+	if os.Getenv("RANGEPROF_TEST_VICTIM") != "" {
+		find(t, Options{})
+		return
+	}
+	cache := bare(t)
+	fakeConda(t, "kill -9 $PPID")
+	self, err := os.Executable()
+	must(t, err)
+	victim := exec.Command(self, "-test.run=^TestKilledHalfWay$")
+	victim.Env = append(os.Environ(), "RANGEPROF_TEST_VICTIM=1")
+	wantText(t, victim.Run(), "killed")
+	halves, _ := filepath.Glob(cache + "/*.try-*/lib/libllama.so")
+	if len(halves) != 1 {
+		t.Fatalf("the killed run left %q, want half an install", halves)
+	}
+	_, err = Find(t.Context(), Options{Offline: true})
+	wantText(t, err, "--offline")
+
+	fakeConda(t, "")
+	e := find(t, Options{})
+	args, err := os.ReadFile(e.Library)
+	must(t, err)
+	// The prefix is still where conda made it.
+	wantText(t, string(args), filepath.Base(filepath.Dir(resolved(e.Dir)))+" --override-channels --channel conda-forge llama.cpp=9222")
+	if isFile(halves[0]) {
+		t.Error("the killed run's folder is still there")
+	}
+}

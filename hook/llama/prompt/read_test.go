@@ -1,0 +1,197 @@
+package prompt
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"testing/iotest"
+	"unicode/utf16"
+)
+
+func write(t *testing.T, dir, name, content string) string {
+	t.Helper()
+	path := filepath.Join(dir, name)
+	must(t, os.MkdirAll(filepath.Dir(path), 0o777))
+	must(t, os.WriteFile(path, []byte(content), 0o666))
+	return path
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func asUTF16(order binary.AppendByteOrder, text string) string {
+	var raw []byte
+	for _, unit := range utf16.Encode([]rune("\uFEFF" + text)) {
+		raw = order.AppendUint16(raw, unit)
+	}
+	return string(raw)
+}
+
+func wantPrompts(t *testing.T, paths []string, stdin io.Reader, want ...Prompt) {
+	t.Helper()
+	got, err := Read(paths, stdin)
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %q, %v\nwant %q", got, err, want)
+	}
+}
+
+func wantError(t *testing.T, paths []string, stdin io.Reader, parts ...string) {
+	t.Helper()
+	got, err := Read(paths, stdin)
+	for _, part := range parts {
+		if got != nil || err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got %d prompts and %v, want an error with %q", len(got), err, part)
+		}
+	}
+}
+
+func TestEveryEditorGivesTheSamePrompt(t *testing.T) {
+	const text = " naïve 😀 C:\\new\\t <|im_start|>\n\n\tlast "
+	record, err := json.Marshal(map[string]string{"text": text})
+	must(t, err)
+	crlf := func(s string) string { return strings.ReplaceAll(s+"\n", "\n", "\r\n") }
+	for name, save := range map[string]func(string) string{
+		"bare":     func(s string) string { return s },
+		"newline":  func(s string) string { return s + "\n" },
+		"crlf":     crlf,
+		"utf-8":    func(s string) string { return "\uFEFF" + crlf(s) },
+		"utf-16le": func(s string) string { return asUTF16(binary.LittleEndian, crlf(s)) },
+		"utf-16be": func(s string) string { return asUTF16(binary.BigEndian, s) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			wantPrompts(t, []string{write(t, dir, "a.txt", save(text)), "-", write(t, dir, "b.JSONL", save(string(record)))},
+				iotest.OneByteReader(strings.NewReader(save(text))),
+				Prompt{Name: "a.txt", Text: text}, Prompt{Name: "stdin", Text: text}, Prompt{Name: "b.JSONL:1", Text: text})
+			if p, err := Literal(save(text)); err != nil || p.Text != text {
+				t.Errorf("literal: got %q, %v", p, err)
+			}
+		})
+	}
+}
+
+func TestNothingElseChanges(t *testing.T) {
+	for raw, want := range map[string]string{"a\n\n": "a\n", "a\rb": "a\rb", "a\uFFFDb": "a\uFFFDb", "a\uFEFFb": "a\uFEFFb"} {
+		wantPrompts(t, []string{"-"}, strings.NewReader(raw), Prompt{Name: "stdin", Text: want})
+	}
+}
+
+func TestFolder(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), ".named-though-hidden")
+	for _, name := range []string{"b.txt", "a/z.md", "a/.swp", ".git/config", "c"} {
+		write(t, dir, name, name)
+	}
+	must(t, os.Symlink(filepath.Dir(write(t, t.TempDir(), "far.txt", "far")), filepath.Join(dir, "d")))
+	wantPrompts(t, []string{dir, filepath.Join(dir, "c")}, nil, Prompt{Name: "z.md", Text: "a/z.md"},
+		Prompt{Name: "b.txt", Text: "b.txt"}, Prompt{Name: "c", Text: "c"}, Prompt{Name: "far.txt", Text: "far"}, Prompt{Name: "c", Text: "c"})
+
+	must(t, os.Symlink("..", filepath.Join(dir, "a", "up")))
+	wantError(t, []string{dir}, nil, "a/up", "links back")
+	wantError(t, []string{filepath.Dir(write(t, t.TempDir(), ".only", "x"))}, nil, "no files")
+}
+
+func TestProcessSubstitution(t *testing.T) {
+	r, w, err := os.Pipe()
+	must(t, err)
+	defer r.Close()
+	text := strings.Repeat("more than a pipe holds ", 10_000)
+	go func() {
+		defer w.Close()
+		fmt.Fprintln(w, text)
+	}()
+	name := fmt.Sprint(r.Fd())
+	wantPrompts(t, []string{"/dev/fd/" + name}, nil, Prompt{Name: name, Text: text})
+}
+
+func TestJSONLines(t *testing.T) {
+	path := write(t, t.TempDir(), "p.jsonl", `{"id": "\ud83d", "text": "kept\r\n", "messages": null}
+
+{"text": "\ud83d\ude00 \ufffd \\ud83d \\u0000"}
+{"messages": [{"role": "system", "content": ""}, {"role": "user", "tool_calls": null, "content": [{"type": "text", "text": "a"}, {"type": "input_text", "text": "b"}]}]}
+`)
+	wantPrompts(t, []string{path}, nil,
+		Prompt{Name: "p.jsonl:1", Text: "kept\r\n"},
+		Prompt{Name: "p.jsonl:3", Text: "😀 \uFFFD \\ud83d \\u0000"},
+		Prompt{Name: "p.jsonl:4", Messages: []Message{{"system", ""}, {"user", "a\nb"}}})
+}
+
+func TestJSONLinesWithoutTheName(t *testing.T) {
+	const record, other = `{"text": "a"}`, `{"city": "Oslo"}`
+	wantPrompts(t, []string{"-", write(t, t.TempDir(), "p.txt", record), write(t, t.TempDir(), "p.json", other)},
+		strings.NewReader(record+"\n"+record), Prompt{Name: "stdin:1", Text: "a"}, Prompt{Name: "stdin:2", Text: "a"},
+		Prompt{Name: "p.txt", Text: record}, Prompt{Name: "p.json", Text: other})
+}
+
+func TestBadText(t *testing.T) {
+	le := asUTF16(binary.LittleEndian, "ok\nab")
+	for _, c := range [][2]string{
+		{"", "empty"},
+		{"\uFEFF \r\n\n", "empty"},
+		{"GGUF\x03\x00\x00\x00", "line 1: a NUL"},
+		{le[2:], "UTF-16 with no byte-order mark"},
+		{"\uFFFD\n\ncaf\xe9", "line 3: not valid"},
+		{"\uFEFFok\n\xe2\x82", "line 2: not valid"},
+		{le + "x", "line 2: not valid"},
+		{le + "\x3d\xd8x\x00", "line 2: not valid"},
+	} {
+		wantError(t, []string{write(t, t.TempDir(), "bad.txt", c[0])}, nil, "bad.txt", c[1])
+		if _, err := Literal(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) {
+			t.Errorf("literal %q: got %v, want %q", c[0], err, c[1])
+		}
+	}
+	wantError(t, []string{"What is\x1b[2J this?"}, nil, `\x1b`, "use -p")
+	wantError(t, []string{"-", "-"}, strings.NewReader("x"), "only once")
+	wantError(t, []string{write(t, t.TempDir(), "p.jsonl", "\n\n")}, nil, "empty")
+}
+
+func TestBadRecords(t *testing.T) {
+	chat := func(fields string) string { return `{"messages": [{"role": "user", ` + fields + `}]}` }
+	for line, want := range map[string]string{
+		`{"text": "cut`:                 "not JSON",
+		`{"text": "a"} {"text": "b"}`:   "not JSON",
+		`["a"]`:                         "a line cannot be a JSON array",
+		`{"text": 7}`:                   "text cannot be a JSON number",
+		`{"prompt": "a"}`:               `no "text" or "messages"`,
+		`{"text": " "}`:                 "empty",
+		`{"text": "a\ud83d"}`:           `\ud83d`,
+		`{"text": "a", "messages":[]}`:  "both",
+		`{"messages":[{"content":""}]}`: `message 1: no "role"`,
+		`{"tools": [{}], "messages": [{"role": "user", "content": "a"}]}`: `"tools"`,
+		chat(`"content": "\u0000"`):                                       `\u0000`,
+		chat(`"content": ""`):                                             "every message is empty",
+		chat(`"content": null`):                                           `"content" must be`,
+		chat(`"content": [{"type": "image_url"}]`):                        "image_url",
+		chat(`"content": "a", "tool_calls": [{}]`):                        "a tool call",
+		chat(`"content": "a", "reasoning_content": "b"`):                  "reasoning_content",
+	} {
+		wantError(t, []string{write(t, t.TempDir(), "p.jsonl", `{"text": "fine"}`+"\n"+line)}, nil, "p.jsonl", "line 2: ", want)
+	}
+}
+
+func TestLimit(t *testing.T) {
+	small, large := write(t, t.TempDir(), "small", "x"), write(t, t.TempDir(), "large", "")
+	must(t, os.Truncate(large, MaxBytes))
+	wantError(t, []string{small, large}, nil, "large", "64 MiB")
+	wantError(t, []string{"/dev/zero"}, nil, "64 MiB")
+}
+
+func TestSHA256(t *testing.T) {
+	// The first example of FIPS 180.
+	if got := (Prompt{Name: "any", Text: "abc"}).SHA256(); got != "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad" {
+		t.Errorf("got %s", got)
+	}
+	a, b := Prompt{Messages: []Message{{"user", "ab"}}}, Prompt{Messages: []Message{{"usera", "b"}}}
+	if a.SHA256() == b.SHA256() {
+		t.Error("two chats have one hash")
+	}
+}

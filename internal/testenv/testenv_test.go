@@ -1,0 +1,36 @@
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestEngines(t *testing.T) {
+	for _, build := range []int{Pinned, Old} {
+		records, _ := filepath.Glob(filepath.Join(Engine(t, build).Dir, "..", "conda-meta", fmt.Sprintf("llama.cpp-%d-*", build)))
+		if len(records) != 1 {
+			t.Errorf("build %d: conda recorded %q", build, records)
+		}
+	}
+}
+
+func TestLavapipeIsTheVulkanDevice(t *testing.T) {
+	list := exec.Command(filepath.Join(Engine(t, Pinned).Dir, "..", "bin", "llama-server"), "--list-devices")
+	list.Env = append(os.Environ(), Lavapipe(t)...)
+	if output, err := list.CombinedOutput(); err != nil || !strings.Contains(string(output), "Vulkan0: llvmpipe") {
+		t.Errorf("got %v\n%s", err, output)
+	}
+}
+
+// wgpu has no loader beside it, and asks the system for one by this name.
+func TestLavapipeBringsItsLoader(t *testing.T) {
+	shell := exec.Command("sh", "-c", "cat /proc/$$/maps")
+	shell.Env = append(Lavapipe(t), "LD_PRELOAD=libvulkan.so.1", "PATH="+os.Getenv("PATH"))
+	if output, err := shell.CombinedOutput(); err != nil || !strings.Contains(string(output), "/lavapipe.") {
+		t.Errorf("got %v\n%s", err, output)
+	}
+}
