@@ -7,7 +7,7 @@ type Type uint32
 
 // The types that rangeprof writes.
 //
-//nolint:revive,staticcheck // ggml's own spelling
+//nolint:revive // ggml's own spelling
 const (
 	F32  Type = 0
 	F16  Type = 1
