@@ -1,0 +1,90 @@
+package hook
+
+import (
+	"fmt"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+)
+
+// A tokenAxis says which token of a batch each column of a tensor belongs to.
+type tokenAxis struct {
+	dim int // 0 if the columns do not belong to single tokens
+	per int // consecutive indices of dim that each token has
+}
+
+// findTokenAxis tells the token dimension by its length. Where two have that
+// length it takes the outer one in memory, as llama.cpp lays activations out,
+// unless batched says that the tensor has a matrix for each head.
+func findTokenAxis(t *ggml.Tensor, tokens int, batched bool) tokenAxis {
+	if batched && t.Ne[1] == tokens {
+		return tokenAxis{1, 1}
+	}
+	var axis tokenAxis
+	for d := 1; d < 4; d++ {
+		if t.Ne[d] == tokens && (axis.dim == 0 || t.Nb[d] > t.Nb[axis.dim]) {
+			axis = tokenAxis{d, 1}
+		}
+	}
+	if axis.dim == 0 && t.Columns() == t.Ne[1] && t.Ne[1]%tokens == 0 {
+		return tokenAxis{1, t.Ne[1] / tokens} // the heads are folded in
+	}
+	return axis
+}
+
+// each calls f for every column of a tensor of shape ne, token by token. Head
+// counts the columns of one token. With no token dimension, token is -1.
+func (a tokenAxis) each(ne [4]int, f func(token, head, i1, i2, i3 int)) {
+	tokens, inner := 1, ne
+	if a.dim != 0 {
+		tokens, inner[a.dim] = ne[a.dim]/a.per, a.per
+	}
+	for token := range tokens {
+		var base [4]int
+		base[a.dim] = token * a.per
+		if a.dim == 0 {
+			token = -1
+		}
+		head := 0
+		for i3 := range inner[3] {
+			for i2 := range inner[2] {
+				for i1 := range inner[1] {
+					f(token, head, base[1]+i1, base[2]+i2, base[3]+i3)
+					head++
+				}
+			}
+		}
+	}
+}
+
+// tokenAxis returns the token dimension of a product's result, which is also
+// that of its activation.
+func (n *Node) tokenAxis() tokenAxis {
+	tokens := len(n.graph.Batch.Tokens)
+	switch {
+	case !n.IsRouted():
+		return findTokenAxis(n.Src[1], tokens, n.Site.Weight == "" || n.Src[0].Ne[2] > 1)
+	case n.Ne[2] == tokens:
+		return tokenAxis{2, 1}
+	}
+	return tokenAxis{}
+}
+
+// Experts returns a routed product's expert for each column of its result: a
+// token's slots, then the next token's. Slot s reads the token's activation
+// column s modulo Ne[1].
+func (n *Node) Experts() ([]int32, error) {
+	ids, count := n.Src[2], n.Src[0].Ne[2]
+	var staging []byte
+	data := ggml.Elements[int32](ids.Bytes(0, ids.Size(), &staging))
+	experts := make([]int32, 0, ids.Ne[0]*ids.Ne[1])
+	for token := range ids.Ne[1] {
+		for slot := range ids.Ne[0] {
+			id := data[(token*ids.Nb[1]+slot*ids.Nb[0])/4]
+			if id < 0 || int(id) >= count {
+				return nil, fmt.Errorf("the engine routed a token of %s to expert %d of %d", n.Label(), id, count)
+			}
+			experts = append(experts, id)
+		}
+	}
+	return experts, nil
+}

@@ -1,0 +1,149 @@
+// Package hook is ggml's eval callback. It names the sites of each graph,
+// stops the engine at the nodes that its observers want, and reduces their
+// tensors where they lie. The [Recorder] is the observer that turns those into
+// a profile's columns.
+//
+// The package knows nothing of how the engine is driven. Whoever does that
+// loads it with [ggml.Load], installs a [Hook] as its callback, and puts Begin
+// and End around each graph.
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/hook/internal/scratch"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A Batch says which tokens a graph works on.
+type Batch struct {
+	Phase  profile.Phase
+	Prompt int32
+	Chunk  int32
+	// Position is that of the first token. The others follow on.
+	Position int32
+	Tokens   []int32
+	// Skip counts leading tokens that are only context, and are not recorded.
+	Skip int
+}
+
+// An Observer follows the graphs that the engine runs.
+type Observer interface {
+	// Begin is shown a graph before any of it has run. It says which nodes it
+	// wants with [Node.Watch].
+	Begin(*Graph) error
+	// End is called when the whole graph has run.
+	End(*Graph) error
+}
+
+// Options are the settings of a Hook.
+type Options struct {
+	Threads int // for work on the host
+	// HostOnly copies tensors from their devices, and runs nothing there.
+	HostOnly bool
+}
+
+// A Hook is the [ggml.Callback] of one engine context. It is not safe for
+// concurrent use.
+type Hook struct {
+	pads    scratch.Pads
+	reducer *reduce.Reducer
+
+	batch     Batch
+	observers []Observer
+	graph     *Graph
+	next      int // the first node that the engine has not asked about
+	err       error
+}
+
+// New returns a hook that watches nothing until Begin.
+func New(o Options) *Hook {
+	h := &Hook{pads: scratch.Pads{Threads: o.Threads}}
+	if o.HostOnly {
+		h.reducer = reduce.New(o.Threads, nil)
+	} else {
+		h.reducer = reduce.New(o.Threads, &h.pads)
+	}
+	return h
+}
+
+// Close frees what the hook holds on devices.
+func (h *Hook) Close() { h.pads.Close() }
+
+// Begin says that the engine is about to run one graph for the batch. The
+// observers are shown each node in the order that they stand here.
+func (h *Hook) Begin(batch Batch, observers ...Observer) {
+	h.batch, h.observers, h.graph, h.next, h.err = batch, observers, nil, 0, nil
+}
+
+// End says that the graph has run, and returns the first error met during it.
+// The callback cannot cancel a graph, so after an error it only stops watching.
+func (h *Hook) End() error {
+	observers := h.observers
+	h.observers = nil
+	switch {
+	case h.err != nil || len(observers) == 0:
+		return h.err
+	case h.graph == nil:
+		return fmt.Errorf("%w: it ran a batch without calling the eval callback", ggml.ErrUnsupported)
+	}
+	for _, n := range h.graph.Nodes {
+		if len(n.watchers) > 0 {
+			return fmt.Errorf("%w: it did not show %s to the eval callback", ggml.ErrUnsupported, n.Label())
+		}
+	}
+	var errs []error
+	for _, o := range observers {
+		errs = append(errs, o.End(h.graph))
+	}
+	return errors.Join(errs...)
+}
+
+// Wants implements [ggml.Callback].
+func (h *Hook) Wants(t *ggml.Tensor) bool {
+	if h.err != nil || len(h.observers) == 0 {
+		return false
+	}
+	if h.graph == nil {
+		if h.err = h.open(t); h.err != nil {
+			return false
+		}
+	}
+	ahead := slices.IndexFunc(h.graph.Nodes[h.next:], func(n *Node) bool { return n.Tensor == t })
+	if ahead < 0 {
+		h.err = fmt.Errorf("%w: it ran more than one graph for a batch of %d tokens", ggml.ErrUnsupported, len(h.batch.Tokens))
+		return false
+	}
+	h.next += ahead + 1
+	return len(h.graph.Nodes[h.next-1].watchers) > 0
+}
+
+func (h *Hook) open(first *ggml.Tensor) error {
+	graph, ok := ggml.GraphOf(first)
+	if !ok {
+		return fmt.Errorf("%w: its nodes are not stored with their graph", ggml.ErrUnsupported)
+	}
+	h.graph = newGraph(h, h.batch, graph.Nodes())
+	for _, o := range h.observers {
+		if err := o.Begin(h.graph); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Computed implements [ggml.Callback].
+func (h *Hook) Computed(*ggml.Tensor) {
+	n := h.graph.Nodes[h.next-1]
+	h.reducer.Run(n.jobs...)
+	for _, watch := range n.watchers {
+		if h.err == nil {
+			h.err = watch()
+		}
+	}
+	n.watchers, n.jobs = nil, nil
+}

@@ -1,0 +1,66 @@
+// Package child runs tasks in a copy of the current program.
+//
+// ggml aborts on what it dislikes, and a driver can crash. In a child that
+// costs neither what the task has already sent nor a clear message.
+package child
+
+import (
+	"encoding/gob"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+)
+
+// taskVariable names the task in a child's environment.
+const taskVariable = "RANGEPROF_CHILD"
+
+// The descriptors that a child inherits. Its request comes on standard input,
+// and standard output and error are left to the engine's log.
+const (
+	outputDescriptor = 3
+	errorDescriptor  = 4
+)
+
+// A Task is a function that can run in a child.
+type Task[Request any] struct{ name string }
+
+var tasks = map[string]func(*gob.Decoder, io.Writer) error{}
+
+// Register makes a task of f. Call it while packages are initialized, so that
+// parent and child agree. The request travels by encoding/gob.
+func Register[Request any](name string, f func(Request, io.Writer) error) Task[Request] {
+	tasks[name] = func(in *gob.Decoder, out io.Writer) error {
+		var request Request
+		if err := in.Decode(&request); err != nil {
+			return err
+		}
+		go exitWithParent()
+		return f(request, out)
+	}
+	return Task[Request]{name}
+}
+
+// Serve runs the task and exits, if this process is a child. A program that
+// runs tasks calls it first thing.
+func Serve() {
+	task := tasks[os.Getenv(taskVariable)]
+	if task == nil {
+		return
+	}
+	_ = os.Unsetenv(taskVariable)
+	syscall.CloseOnExec(outputDescriptor)
+	syscall.CloseOnExec(errorDescriptor)
+	if err := task(gob.NewDecoder(os.Stdin), os.NewFile(outputDescriptor, "output")); err != nil {
+		fmt.Fprint(os.NewFile(errorDescriptor, "error"), err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// exitWithParent waits for standard input to close, which it does however the
+// parent ends.
+func exitWithParent() {
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	os.Exit(1)
+}

@@ -1,0 +1,111 @@
+package child
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// A Failure is a child that did not finish its task.
+type Failure struct {
+	Cause string
+	// Log is the end of the engine's log, if the engine had a part in it.
+	Log []string
+}
+
+func (f *Failure) Error() string { return f.Cause }
+
+const (
+	tailBytes = 64 << 10
+	tailLines = 10
+)
+
+// A tail keeps the end of what is written to it.
+type tail struct {
+	data   []byte
+	copyTo io.Writer
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	if t.data = append(t.data, p...); len(t.data) > 2*tailBytes {
+		t.data = slices.Delete(t.data, 0, len(t.data)-tailBytes)
+	}
+	if t.copyTo != nil {
+		_, _ = t.copyTo.Write(p) // a closed stderr must not end the run
+	}
+	return len(p), nil
+}
+
+func (t *tail) String() string { return string(t.data) }
+
+var (
+	// crash matches where Go's runtime takes over from the engine's log.
+	crash = regexp.MustCompile(`(?m)^(SIG[A-Z]+: .*|fatal error: .*|panic: .*)`)
+	// abortReason matches what ggml_abort and an uncaught exception print.
+	abortReason = regexp.MustCompile(`(?m)[\w.-]+\.(?:c|cpp|cu|cuh|h|m):\d+: .*|what\(\): .*`)
+	// refusals match how libllama logs why it returns an error, the likeliest
+	// to be the root cause first.
+	refusals = []*regexp.Regexp{
+		regexp.MustCompile(`(?m)(?:error loading model|failed to initialize the context|failed to apply lora adapter): (.*)`),
+		regexp.MustCompile(`(?m)^llama_init_from_model: (.*(?:requires|not|cannot).*)`),
+		regexp.MustCompile(`(?m)^\w+: (.*(?:failed to allocate|could not reserve).*)`),
+	}
+)
+
+// engineFailed is in the message of ggml.ErrFailed, whose reason is in the log.
+const engineFailed = "llama.cpp failed"
+
+// explain makes one message of a child's own, its exit status and its log.
+func explain(message string, exit error, log string) *Failure {
+	if message != "" && !strings.Contains(message, engineFailed) {
+		return &Failure{Cause: message}
+	}
+	how := describeExit(exit)
+	if at := crash.FindStringIndex(log); at != nil {
+		log, how = log[:at[0]], log[at[0]:at[1]]
+	}
+	lines := strings.FieldsFunc(log, func(r rune) bool { return r == '\n' })
+	f := &Failure{Cause: message, Log: lines[max(0, len(lines)-tailLines):]}
+	if message != "" {
+		f.Cause += refusal(log)
+		return f
+	}
+	f.Cause = fmt.Sprintf("the engine crashed (%s)", how)
+	if reasons := abortReason.FindAllString(strings.Join(f.Log, "\n"), -1); reasons != nil {
+		f.Cause = "the engine aborted: " + reasons[len(reasons)-1]
+	}
+	return f
+}
+
+func refusal(log string) string {
+	for _, pattern := range refusals {
+		if all := pattern.FindAllStringSubmatch(log, -1); all != nil {
+			reason := all[len(all)-1][1]
+			switch {
+			case strings.Contains(reason, "allocate"):
+				reason += "; lower -ngl, -c or -ub"
+			case strings.Contains(reason, "unknown"):
+				reason += "; name a llama.cpp that runs this model with --llama"
+			}
+			return ": " + reason
+		}
+	}
+	return ""
+}
+
+func describeExit(exit error) string {
+	if exit == nil {
+		return "it ended without a word"
+	}
+	if e, ok := errors.AsType[*exec.ExitError](exit); ok {
+		if status, ok := e.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
+			return "it was killed, perhaps for lack of memory"
+		}
+	}
+	return exit.Error()
+}

@@ -1,0 +1,87 @@
+package child
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+)
+
+// ErrInterrupted is the error of a task whose context was cancelled.
+var ErrInterrupted = errors.New("interrupted")
+
+// Options set up a child.
+type Options struct {
+	Log io.Writer // if set, gets the engine's log as it is written
+	Env []string  // NAME=VALUE settings besides the parent's own
+}
+
+// Run runs the task in a child, and gives what it writes to receive. The child
+// is gone when Run returns. If the child is killed, receive still gets all that
+// it wrote. A child that fails gives a *Failure.
+func (t Task[Request]) Run(ctx context.Context, request Request, o Options, receive func(io.Reader) error) error {
+	p, err := start(ctx, t.name, o)
+	if err != nil {
+		if ctx.Err() != nil {
+			return ErrInterrupted
+		}
+		return fmt.Errorf("cannot start the engine's process: %w", err)
+	}
+	defer p.output.Close()
+	defer p.message.Close()
+	// If this fails the child has died, and how it died says more.
+	go func() { _ = gob.NewEncoder(p.input).Encode(request) }()
+
+	err = receive(p.output)
+	cut := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if err != nil && !cut {
+		_ = p.Process.Kill()
+	}
+	message, _ := io.ReadAll(p.message)
+	exit := p.Wait()
+	switch {
+	case !cut && (err != nil || len(message) == 0):
+		return err // with all of the output in hand, a crash on the way out is no loss
+	case ctx.Err() != nil:
+		return ErrInterrupted
+	}
+	return explain(string(message), exit, p.log.String())
+}
+
+type process struct {
+	*exec.Cmd
+	input           io.Writer
+	output, message *os.File
+	log             tail
+}
+
+func start(ctx context.Context, task string, o Options) (*process, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	p := &process{Cmd: exec.CommandContext(ctx, self), log: tail{copyTo: o.Log}}
+	// On an abort, ggml would start a debugger and Go would list its goroutines.
+	p.Env = append(append(os.Environ(), "GGML_NO_BACKTRACE=1", "GOTRACEBACK=none", taskVariable+"="+task), o.Env...)
+	p.Stdout, p.Stderr, p.WaitDelay = &p.log, &p.log, time.Second
+	// Ctrl-C is for the parent, which decides what is saved.
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	for _, reader := range []**os.File{&p.output, &p.message} {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return nil, err
+		}
+		defer w.Close()
+		*reader, p.ExtraFiles = r, append(p.ExtraFiles, w)
+	}
+	widen(p.output)
+	if p.input, err = p.StdinPipe(); err != nil {
+		return nil, err
+	}
+	return p, p.Start()
+}

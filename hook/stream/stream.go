@@ -1,0 +1,77 @@
+// Package stream carries a recording from the engine's process to the one that
+// saves it.
+//
+// It is a series of frames: a tag, a length and a body. Each block is written
+// as soon as it is read, so a crash loses none. Both ends are the same program
+// on the same machine, so the format is private and has no version.
+package stream
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+const (
+	tagUpdate = 'u' // an Update, as JSON
+	tagBlock  = 'b' // a blockHeader, then its slices
+
+	// maxFrame is far above the largest block: the activation of attention with
+	// 128 heads, on a batch of 65536 tokens, takes 200 MB.
+	maxFrame = 1 << 30
+)
+
+// An Update changes the run's facts. It has only the parts that changed.
+type Update struct {
+	Setup    *Setup         `json:",omitempty"`
+	Progress *Progress      `json:",omitempty"`
+	Coverage *hook.Coverage `json:",omitempty"`
+	// Last ends the stream.
+	Last bool `json:",omitempty"`
+}
+
+// Setup is what is known once the model is loaded.
+type Setup struct {
+	Settings     profile.Settings
+	Devices      []profile.Device
+	PromptTokens []int
+	LoadSeconds  float64
+}
+
+// Progress says how far the run has come.
+type Progress struct {
+	Tokens, TokensPlanned     int64
+	ChunksDone, ChunksPlanned int
+	Seconds                   float64
+}
+
+func (u Update) apply(run *profile.Run) {
+	if s := u.Setup; s != nil {
+		s.Settings.Flags = run.Settings.Flags
+		run.Settings, run.Engine.Devices, run.LoadSeconds = s.Settings, s.Devices, s.LoadSeconds
+		run.Prompts = slices.Clone(run.Prompts)
+		for i := range min(len(run.Prompts), len(s.PromptTokens)) {
+			run.Prompts[i].Tokens = s.PromptTokens[i]
+		}
+	}
+	if p := u.Progress; p != nil {
+		run.Tokens, run.TokensPlanned, run.Seconds = p.Tokens, p.TokensPlanned, p.Seconds
+		run.ChunksDone, run.ChunksPlanned = p.ChunksDone, p.ChunksPlanned
+	}
+	if u.Coverage != nil {
+		u.Coverage.Apply(run)
+	}
+}
+
+// blockHeader has a block's scalars, and the lengths of its slices.
+type blockHeader struct {
+	Site, Kind, Phase, Prompt, Chunk int32
+	Len                              int32
+	Has                              [5]bool // each of intSlices
+	_                                [3]byte
+}
+
+func intSlices(b *profile.Block) [5]*[]int32 {
+	return [5]*[]int32{&b.Position, &b.Token, &b.Expert, &b.Head, &b.Nonfinite}
+}
