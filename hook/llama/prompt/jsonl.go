@@ -107,10 +107,15 @@ func chat(turns []turn) (Prompt, error) {
 	return p, nil
 }
 
+// Chat templates compare roles exactly, and take "User" for some other speaker.
+var roleName = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
+
 func (t turn) message() (Message, error) {
 	switch {
 	case t.Role == "":
 		return Message{}, errors.New(`no "role"; add one, such as "user"`)
+	case !roleName.MatchString(t.Role):
+		return Message{}, fmt.Errorf(`the role %q is not a lower-case word, such as "user"`, t.Role)
 	case len(t.ToolCalls) > 0 || t.FunctionCall != nil:
 		return Message{}, unsupported("a tool call")
 	case t.Reasoning != "":
@@ -149,7 +154,7 @@ func unsupported(what string) error {
 func (p Prompt) suspect() bool {
 	const marks = "\x00\uFFFD"
 	return strings.ContainsAny(p.Text, marks) || slices.ContainsFunc(p.Messages, func(m Message) bool {
-		return strings.ContainsAny(m.Role+m.Content, marks)
+		return strings.ContainsAny(m.Content, marks)
 	})
 }
 

@@ -168,6 +168,7 @@ func TestBadRecords(t *testing.T) {
 		`{"messages":[{"content":""}]}`: `message 1: no "role"`,
 		`{"tools": [{}], "messages": [{"role": "user", "content": "a"}]}`: `"tools"`,
 		chat(`"content": "\u0000"`):                                       `\u0000`,
+		`{"messages":[{"role":"User"}]}`:                                  "lower-case",
 		chat(`"content": ""`):                                             "every message is empty",
 		chat(`"content": null`):                                           `"content" must be`,
 		chat(`"content": [{"type": "image_url"}]`):                        "image_url",
