@@ -13,16 +13,18 @@ import (
 // A Plant makes one tensor reach a chosen magnitude wherever one token stands,
 // in any prompt. These can be planted:
 //
-//	Input      at any product; below 1 only at ffn_down
+//	Input      at any product
 //	Output     at any product but the router
 //	BlockSum   at ffn_down and attn_output, from 32 equal values
 //	Query, Key, Value, Score, ValueSum
 //	           at a layer's attention, whose Site is written blk.N.attn
 //	NormInput  at attn_norm, ffn_norm and output_norm
 //
-// The magnitude is met to 0.1%, or as far as the weights' type rounds. What
-// follows from it by arithmetic is large too: a large input is a large block
-// sum, and a large result of ffn_down stays in the residual stream.
+// The magnitude is met to 0.1%, or as far as the weights' type rounds. It must
+// stand out from ordinary values, except that an input of ffn_down can be of any
+// size, tiny too. What follows from it by arithmetic is large as well: a large
+// input is a large block sum, and a large result of ffn_down stays in the
+// residual stream.
 //
 // Each plant needs a token of its own, and a layer's attention takes one plant.
 type Plant struct {
@@ -38,6 +40,9 @@ type Plant struct {
 
 const (
 	sumBlock = 32 // elements in a block sum
+
+	// ordinaryPeak is above every value, scores included, that is not planted.
+	ordinaryPeak = 64
 
 	// carrier is an unremarkable activation from which a weight that fits f16
 	// makes any result.
@@ -96,6 +101,9 @@ func (p planter) clashes(other planter) bool {
 }
 
 func (p planter) plant() error {
+	if least := p.leastMagnitude(); p.Magnitude < least {
+		return fmt.Errorf("a magnitude below %g would not stand out there", least)
+	}
 	p.flagToken()
 	switch p.Kind {
 	case profile.Input:
@@ -111,6 +119,16 @@ func (p planter) plant() error {
 		return errUnplantable
 	}
 	return p.attention()
+}
+
+func (p planter) leastMagnitude() float64 {
+	switch {
+	case p.Kind == profile.Input && p.role == "ffn_down":
+		return 0
+	case p.Kind == profile.NormInput:
+		return flagValue
+	}
+	return ordinaryPeak
 }
 
 func (p planter) flagToken() {
@@ -135,8 +153,6 @@ func (p planter) input() error {
 	var norm string
 	var readers []matrix
 	switch {
-	case p.Magnitude < 1 && p.role != "ffn_down":
-		return errors.New("a magnitude below 1 can only be planted at ffn_down")
 	case slices.Contains([]string{"attn_q", "attn_k", "attn_v"}, p.role):
 		norm, readers = "attn_norm", []matrix{p.at(p.layer, "attn_q"), p.at(p.layer, "attn_k"), p.at(p.layer, "attn_v")}
 	case slices.Contains([]string{"ffn_gate", "ffn_up", "ffn_gate_inp"}, p.role):
@@ -247,9 +263,8 @@ func (p planter) feed(count int, value float64) (product matrix, fed []int, err 
 
 func (p planter) feedNeurons(count int, value float64) (fed []int) {
 	gate, up := p.ffn("ffn_gate"), p.ffn("ffn_up")
-	// Below this the other neurons could outdo the plant, so their gates are
-	// shut to where SiLU, about g·e^-g at -g, leaves an eighth of the value.
-	const ordinaryPeak = 32
+	// The other neurons would outdo a small plant, so their gates are shut
+	// to where SiLU, about g·e^-g at -g, leaves an eighth of the value.
 	if value < ordinaryPeak {
 		depth := max(0, -math.Log(value))
 		shut := depth + math.Log(8*(depth+6))

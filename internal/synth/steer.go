@@ -4,6 +4,10 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/x448/float16"
+
+	"github.com/rangeprof/rangeprof/internal/gguf"
 )
 
 // Experts and plants are steered through the first channels of the residual
@@ -53,6 +57,11 @@ func (n network) steer() error {
 			return fmt.Errorf("planting %s at %s: %w", plant.Kind, plant.Site, err)
 		}
 		done = append(done, p)
+	}
+	for _, t := range n.tensors() {
+		if largest := peak(n.matrices[t.Name].values); t.Type == gguf.F16 && float16.Fromfloat32(largest).IsInf(0) {
+			return fmt.Errorf("the plants need a weight of %g in %s, which f16 cannot hold", largest, t.Name)
+		}
 	}
 	return nil
 }
