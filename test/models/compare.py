@@ -1,0 +1,44 @@
+"""Compare every column of a profile, taken with --keep-tokens, with PyTorch."""
+
+import argparse
+import math
+import sys
+from pathlib import Path
+
+import pyarrow.ipc
+
+import reference
+from agreement import Column, Limits, judge
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("profile", type=Path)
+    parser.add_argument("--model", type=Path, required=True, help="the folder from Hugging Face")
+    parser.add_argument("--weights", type=Path, help="a GGUF file whose weights PyTorch uses instead")
+    parser.add_argument("--prompt", type=Path, required=True)
+    parser.add_argument("--median", type=float, required=True, help="limit of each role's median error")
+    parser.add_argument("--worst", type=float, required=True, help="limit of any column's error")
+    args = parser.parse_args()
+
+    table = pyarrow.ipc.open_file(args.profile).read_all()
+    rows = [row for row in table.to_pylist() if row["kind"] in reference.KINDS]
+
+    # The tokens do not come from the profile, so that one which it dropped is missed.
+    tokens = reference.tokenize(args.model, args.prompt.read_text(encoding="utf-8").removesuffix("\n"))
+    if odd := {(row["position"], row["token"]) for row in rows} ^ set(enumerate(tokens)):
+        sys.exit(f"the profile's tokens are not the prompt's {len(tokens)}: {len(odd)} differ")
+    print(f"{len(tokens)} tokens, {len(rows)} columns")
+
+    # A profile keeps NaN and inf out of max_abs, and counts them beside it.
+    got = [
+        Column(row["kind"], row["site"], row["position"], math.nan if row["nonfinite"] else row["max_abs"])
+        for row in rows
+    ]
+    want = reference.measure(args.model, args.weights, tokens)
+    if problems := judge(got, want, Limits(args.median, args.worst)):
+        sys.exit("\n".join(problems))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+//go:build models
+
+// Package models holds rangeprof's columns on real weights against PyTorch's.
+// It needs micromamba, mamba or conda, and the network. What it downloads and
+// converts stays in rangeprof's cache folder.
+package models
+
+import (
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/internal/testenv"
+)
+
+const prompt = "prompt.txt"
+
+// A variant is one quantization of a model, with the relative error allowed in
+// max_abs: for the median column of each role, and for any column.
+type variant struct {
+	quantization  string
+	median, worst float64
+}
+
+// Another model is a row here, and its family a row in reference.py.
+//
+// The quantized variants can meet the limits of F32 because the pinned engine
+// gives products of 32 columns or more to BLAS, which keeps activations in f32.
+// What error remains comes from attention's f16 cache.
+var models = map[string][]variant{
+	"HuggingFaceTB/SmolLM2-135M-Instruct": {
+		{"F32", 0.001, 0.01},
+		{"Q8_0", 0.001, 0.01},
+		{"Q4_K_M", 0.001, 0.01},
+	},
+}
+
+func TestColumnsAgreeWithPyTorch(t *testing.T) {
+	w := newWorkshop(t)
+	rangeprof := filepath.Join(t.TempDir(), "rangeprof")
+	run(t, "go", "build", "-o", rangeprof, "github.com/rangeprof/rangeprof/cmd/rangeprof")
+	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
+
+	for repo, variants := range models {
+		folder, f32 := w.convert(t, repo)
+		for _, v := range variants {
+			t.Run(filepath.Base(repo)+"/"+v.quantization, func(t *testing.T) {
+				gguf, profile := f32, filepath.Join(t.TempDir(), "profile.arrow")
+				compare := []string{
+					"compare.py", profile, "--model", folder, "--prompt", prompt,
+					"--median", fmt.Sprint(v.median), "--worst", fmt.Sprint(v.worst),
+				}
+				// F32 is held to the published weights. A quantized model is another
+				// model, so PyTorch gets its weights too.
+				if v.quantization != "F32" {
+					gguf = quantize(t, f32, v.quantization)
+					compare = append(compare, "--weights", gguf)
+				}
+				t.Log("\n" + run(t, rangeprof, gguf, "--prompt", prompt, "--keep-tokens", "--device", "none", "-o", profile))
+				t.Log("\n" + w.python(t, compare...))
+			})
+		}
+	}
+}
+
+func TestTheComparisonCanFail(t *testing.T) {
+	newWorkshop(t).python(t, "-m", "unittest", "--buffer", "test_agreement")
+}
+
+func TestThePythonIsTypedAndTidy(t *testing.T) {
+	w := newWorkshop(t)
+	w.python(t, "-m", "ruff", "check", ".")
+	w.python(t, "-m", "ruff", "format", "--diff", ".")
+	w.python(t, "-m", "mypy", ".")
+}
