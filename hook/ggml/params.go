@@ -41,7 +41,7 @@ func findContextLayout(defaults *blob, flashIsEnum bool) (contextLayout, error) 
 	// The RoPE scaling, pooling, attention and flash attention enums all start
 	// unspecified, and the RoPE frequency after them at 0.
 	enums := find(ints, -1, -1, -1, -1, 0)
-	if enums < l.threads {
+	if enums < l.threads || ints[enums-1] == -1 {
 		return l, unsupported("flash_attn_type cannot be found in llama_context_params")
 	}
 	l.flashEnum = enums + 3

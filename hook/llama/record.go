@@ -1,6 +1,7 @@
 package llama
 
 import (
+	"context"
 	"io"
 	"time"
 
@@ -25,8 +26,46 @@ type Job struct {
 	NoText     bool
 }
 
-// Recording is the task that runs a job. Its output is for [stream.Receive].
-var Recording = child.Register("record", record)
+// Record runs the job in a child process, and seals what it reads into w. Run
+// has the facts that need no engine. Progress, if set, is told each change to
+// them.
+func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run)) error {
+	run.Kinds = []profile.Kind{profile.Input}
+	run.Prompts = make([]profile.Prompt, len(job.Prompts))
+	for i, p := range job.Prompts {
+		run.Prompts[i].SHA256 = p.SHA256()
+		if !job.NoText {
+			run.Prompts[i].Name = p.Name
+		}
+	}
+	sealed := false
+	err := recordTask.Run(ctx, job, o, func(r io.Reader) error {
+		if err := stream.Receive(r, &run, watched{w, progress}); err != nil {
+			return err
+		}
+		sealed = true // while the child is still giving back its memory
+		return w.Seal()
+	})
+	if sealed {
+		return err
+	}
+	return stream.Finish(w, run, err)
+}
+
+// watched is a writer whose updates are also shown to a function.
+type watched struct {
+	*profile.Writer
+	progress func(profile.Run)
+}
+
+func (w watched) Update(run profile.Run) error {
+	if w.progress != nil {
+		w.progress(run)
+	}
+	return w.Writer.Update(run)
+}
+
+var recordTask = child.Register("record", record)
 
 func record(job Job, out io.Writer) error {
 	began := time.Now()

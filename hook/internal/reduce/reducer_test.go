@@ -1,0 +1,157 @@
+package reduce
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/x448/float16"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/scratch"
+	"github.com/rangeprof/rangeprof/internal/testenv/loaded"
+)
+
+// A shape is a tensor to test on. Strides and offset are in elements.
+type shape struct {
+	name       string
+	typ        ggml.Type
+	ne, stride [4]int
+	offset     int
+}
+
+func dense(name string, typ ggml.Type, ne ...int) shape {
+	s, stride := shape{name: name, typ: typ, ne: [4]int{1, 1, 1, 1}}, 1
+	copy(s.ne[:], ne)
+	for d := range 4 {
+		s.stride[d], stride = stride, stride*s.ne[d]
+	}
+	return s
+}
+
+var shapes = []shape{
+	dense("one element", ggml.F32, 1),
+	dense("one block", ggml.F32, 32, 40),
+	dense("ragged", ggml.F32, 203, 37),
+	dense("three pooling steps", ggml.F32, 50257, 9),
+	dense("four dimensions", ggml.F32, 64, 5, 3, 2),
+	dense("f16", ggml.F16, 96, 33),
+	dense("more than the scratch memory", ggml.F32, 40000, 430),
+	{"permuted", ggml.F32, [4]int{64, 11, 4, 1}, [4]int{1, 256, 64, 2816}, 0},
+	{"a part of each column", ggml.F32, [4]int{64, 4, 11, 1}, [4]int{1, 64, 768, 8448}, 256},
+	{"misaligned", ggml.F32, [4]int{64, 20, 1, 1}, [4]int{1, 64, 1280, 1280}, 3},
+	{"transposed", ggml.F32, [4]int{40, 24, 1, 1}, [4]int{24, 1, 960, 960}, 0},
+}
+
+// place puts a tensor on the device, and returns its columns in logical order.
+func (s shape) place(t *testing.T, d ggml.Device, fill func(x []float32)) (*ggml.Tensor, [][]float32) {
+	t.Helper()
+	b := ggml.NewBuilder(4)
+	t.Cleanup(b.Close)
+	tensor, size := b.Leaf(s.typ, s.ne[:]...), s.typ.Bytes(1)
+	for dim, stride := range s.stride {
+		tensor.Nb[dim] = stride * size
+	}
+	buffer, err := d.Alloc(s.offset*size + tensor.Size())
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(buffer.Close)
+	buffer.Place(tensor, buffer.Base()+uintptr(s.offset*size))
+
+	data := make([]byte, tensor.Size())
+	var columns [][]float32
+	for c := range tensor.Columns() {
+		x := make([]float32, s.ne[0])
+		fill(x)
+		start := c%s.ne[1]*s.stride[1] + c/s.ne[1]%s.ne[2]*s.stride[2] + c/s.ne[1]/s.ne[2]*s.stride[3]
+		for i, v := range x {
+			if at := start + i*s.stride[0]; s.typ == ggml.F16 {
+				half := float16.Fromfloat32(v)
+				ggml.Elements[uint16](data)[at], x[i] = half.Bits(), half.Float32()
+			} else {
+				ggml.Elements[float32](data)[at] = v
+			}
+		}
+		columns = append(columns, x)
+	}
+	tensor.Write(0, data)
+	return tensor, columns
+}
+
+func checkJob(t *testing.T, j *Job, columns [][]float32) {
+	t.Helper()
+	ne := j.Tensor.Ne
+	for c, x := range columns {
+		i, want := j.Index(c%ne[1], c/ne[1]%ne[2], c/ne[1]/ne[2]), wanted(x)
+		if got := (column{j.MaxAbs[i], j.RMS[i], j.Nonfinite[i]}); !same(got, want) {
+			t.Fatalf("column %d: got %+v, want %+v", c, got, want)
+		}
+		if sums := wantedSums(x); j.WithSums && (j.Sums.Nonfinite[i] != sums.nonfinite ||
+			!about(j.Sums.MaxAbs[i], sums.maxAbs, want.maxAbs) || !about(j.Sums.RMS[i], sums.rms, want.maxAbs)) {
+			t.Fatalf("column %d: sums reach %g with rms %g, want %+v", c, j.Sums.MaxAbs[i], j.Sums.RMS[i], sums)
+		}
+	}
+}
+
+func newPads(t *testing.T) *scratch.Pads {
+	pads := &scratch.Pads{Threads: 2}
+	t.Cleanup(pads.Close)
+	return pads
+}
+
+// One table of cases holds for every way of reducing.
+func TestEveryPlaceGivesTheDefinition(t *testing.T) {
+	gpu, pads := loaded.GPU(t), newPads(t)
+	for _, s := range shapes {
+		t.Run(s.name, func(t *testing.T) {
+			for _, way := range []struct {
+				device ggml.Device
+				pads   *scratch.Pads
+			}{{ggml.CPU(), pads}, {gpu, nil}, {gpu, pads}} {
+				random := rand.New(rand.NewPCG(5, 6))
+				tensor, columns := s.place(t, way.device, func(x []float32) { hardColumn(random, x) })
+				r, with, without := New(3, way.pads), NewJob(tensor), NewJob(tensor)
+				with.WithSums = true
+				r.Run(with, without)
+				checkJob(t, with, columns)
+				checkJob(t, without, columns)
+				if onDevice := way.device == gpu && way.pads != nil; onDevice != (r.Counts.Host == 0) || r.Counts.Distrusted != nil {
+					t.Errorf("on %s, reduced as %+v", way.device.Name(), r.Counts)
+				}
+			}
+		})
+	}
+}
+
+func TestFaultyDeviceIsCaught(t *testing.T) {
+	gpu, pads := loaded.GPU(t), newPads(t)
+	random := rand.New(rand.NewPCG(7, 8))
+	tensor, columns := dense("", ggml.F32, 256, 100).place(t, gpu, func(x []float32) {
+		for i := range x {
+			x[i] = float32(random.NormFloat64())
+		}
+	})
+	for name, fault := range map[string]func(answer){
+		"every maximum is slightly low": func(a answer) {
+			for i := range a.values.maxAbs {
+				a.values.maxAbs[i] *= 0.999999
+			}
+		},
+		"one maximum is lost":    func(a answer) { a.values.maxAbs[41] = 1e-3 },
+		"one maximum is made up": func(a answer) { a.values.maxAbs[41] = 9 },
+	} {
+		for _, late := range []bool{false, true} {
+			r, j := New(1, pads), NewJob(tensor)
+			if late {
+				r.Run(j)
+			}
+			r.tamper = fault
+			r.Run(j)
+			checkJob(t, j, columns)
+			if !slices.Equal(r.Counts.Distrusted, []string{gpu.Name()}) || r.Suspect != late {
+				t.Errorf("%s: %+v, and earlier answers suspect: %v", name, r.Counts, r.Suspect)
+			}
+		}
+	}
+}

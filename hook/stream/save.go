@@ -1,0 +1,38 @@
+package stream
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// Finish ends the profile of a run that ended with the error stopped, which is
+// nil if it ran to its end. What an unfinished run has read is sealed as a
+// partial profile, and the error that Finish returns then says so.
+func Finish(w *profile.Writer, run profile.Run, stopped error) error {
+	if stopped == nil {
+		return w.Seal()
+	}
+	if len(run.Sites) == 0 {
+		w.Discard()
+		return stopped
+	}
+	// The details are for the user's terminal. They can name folders and hosts.
+	run.Stopped, _, _ = strings.Cut(stopped.Error(), ":")
+	if strings.ContainsAny(run.Stopped, `/\`) {
+		run.Stopped = "it met an error"
+	}
+	if err := w.Update(run); err != nil {
+		w.Discard() // this keeps the spool, which err names
+		if strings.Contains(stopped.Error(), err.Error()) {
+			return stopped
+		}
+		return errors.Join(stopped, err)
+	}
+	if err := w.Seal(); err != nil {
+		return fmt.Errorf("%w; %w", stopped, err)
+	}
+	return fmt.Errorf("%w; the columns of %d of %d tokens are saved in %s, as a partial profile", stopped, run.Tokens, run.TokensPlanned, w.Path())
+}
