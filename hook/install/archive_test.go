@@ -39,9 +39,9 @@ func tarball(t *testing.T, members ...string) []byte {
 	return out.Bytes()
 }
 
-// release publishes archive on loopback, serves sent in its place, and counts
+// publish lists archive on loopback, serves sent in its place, and counts
 // the downloads.
-func release(t *testing.T, archive, sent []byte, digest string) *atomic.Int32 {
+func publish(t *testing.T, archive, sent []byte, digest string) *atomic.Int32 {
 	t.Helper()
 	var downloads atomic.Int32
 	mux := http.NewServeMux()
@@ -64,7 +64,7 @@ func digestOf(archive []byte) string { return fmt.Sprintf(`"sha256:%x"`, sha256.
 func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
 	cache := bare(t)
 	archive := tarball(t, "libllama.so -> libllama.so.0", "libllama.so.0", "libggml-cpu-x64.so", "llama-cli")
-	downloads := release(t, archive, archive, digestOf(archive))
+	downloads := publish(t, archive, archive, digestOf(archive))
 	var runs sync.WaitGroup
 	var logs [4]strings.Builder
 	var progress atomic.Int64
@@ -98,7 +98,7 @@ func TestBadArchiveLeavesNothing(t *testing.T) {
 	refused := func(want string, archive, sent []byte, digest string) {
 		t.Helper()
 		cache := bare(t)
-		release(t, archive, sent, digest)
+		publish(t, archive, sent, digest)
 		_, err := Find(t.Context(), Options{})
 		wantText(t, err, want)
 		if left, _ := filepath.Glob(cache + "/*"); len(left) != 1 || filepath.Ext(left[0]) != ".lock" {
@@ -127,10 +127,10 @@ func TestChooseAsset(t *testing.T) {
 		{Name: "llama-b9222-bin-ubuntu-arm64.tar.gz"}, {Name: "llama-b9222-bin-macos-arm64.tar.gz"},
 	}
 	for platform, want := range map[string]int{"linux/amd64": 1, "linux/arm64": 2, "darwin/arm64": 3} {
-		if got, err := chooseAsset(assets, 9222, platform); err != nil || got != assets[want] {
+		if got, err := chooseAsset(assets, archiveNames(9222, platform)); err != nil || got != assets[want] {
 			t.Errorf("%s: got %v, %v", platform, got, err)
 		}
 	}
-	_, err := chooseAsset(assets, 9222, "freebsd/amd64")
-	wantText(t, err, "freebsd/amd64")
+	_, err := chooseAsset(assets, archiveNames(9222, "freebsd/amd64"))
+	wantText(t, err, "no download for")
 }

@@ -2,7 +2,6 @@ package install
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -51,7 +50,10 @@ func condaOnPath() string {
 func fromConda(ctx context.Context, o Options, specs []string, dir, home string) error {
 	conda := condaOnPath()
 	if conda == "" {
-		return errors.New("none of micromamba, mamba and conda is on PATH; install micromamba")
+		var err error
+		if conda, err = ownMicromamba(ctx, o); err != nil {
+			return fmt.Errorf("none of micromamba, mamba and conda is on PATH: %w", err)
+		}
 	}
 	fmt.Fprintf(o.log(), "Downloading %s and what it needs from conda-forge, with %s, into %s\n",
 		strings.Join(specs, " "), filepath.Base(conda), home)

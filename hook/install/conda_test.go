@@ -3,6 +3,9 @@ package install
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -43,13 +46,29 @@ mkdir -p "$5/lib" && echo "$@" >"$5/lib/libllama.so"
 `+script))
 }
 
+func TestMicromambaIsFetchedWhenOnlyCondaWillDo(t *testing.T) {
+	bare(t)
+	const program = "#!/bin/sh\nPATH=/usr/bin:/bin\nmkdir -p \"$5/lib\" && touch \"$5/lib/libllama.so\"\n"
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/asset" {
+			fmt.Fprint(w, program)
+			return
+		}
+		fmt.Fprintf(w, `{"assets": [{"name": "micromamba-%s", "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`,
+			condaPlatforms[platform], len(program), digestOf([]byte(program)), r.Host)
+	}))
+	defer server.Close()
+	t.Setenv("RANGEPROF_RELEASE_API", server.URL)
+	var log strings.Builder
+	_, err := Install(t.Context(), Options{Log: &log, CondaOnly: true}, Pinned)
+	must(t, err)
+	wantText(t, log.String(), "Downloading micromamba-", "from conda-forge, with micromamba")
+}
+
 func TestCondaFailure(t *testing.T) {
 	cache := bare(t)
-	_, err := Install(t.Context(), Options{CondaOnly: true}, Pinned)
-	wantText(t, err, "install micromamba")
-
 	fakeConda(t, "echo No space left on device >&2; exit 1")
-	_, err = Find(t.Context(), Options{})
+	_, err := Find(t.Context(), Options{})
 	wantText(t, err, "conda failed", "No space left on device")
 
 	fakeConda(t, "exec sleep 60")

@@ -31,7 +31,7 @@ type Options struct {
 	Log     io.Writer // is told what is downloaded and where
 	// Progress, if set, follows the download of a release archive, in bytes.
 	Progress func(file string, done, total int64)
-	// CondaOnly makes a missing conda an error, not a reason to use the release archive.
+	// CondaOnly downloads micromamba if there is no conda, rather than the release archive.
 	CondaOnly bool
 }
 
