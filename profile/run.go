@@ -1,5 +1,7 @@
 package profile
 
+import "time"
+
 // Format is the version of the profile format that this package writes.
 const Format = 1
 
@@ -27,8 +29,9 @@ type Run struct {
 	Excerpts []Excerpt `json:"excerpts,omitempty"`
 
 	Reduction   Reduction `json:"reduction"`
-	LoadSeconds float64   `json:"load_seconds"` // until the first token
-	Seconds     float64   `json:"seconds"`      // from the first token to the last
+	Started     time.Time `json:"started,omitzero"` // at the first token
+	LoadSeconds float64   `json:"load_seconds"`     // until the first token
+	Seconds     float64   `json:"seconds"`          // from the first token to the last
 }
 
 // Model identifies the weights.
@@ -103,6 +106,9 @@ type Site struct {
 	// reader holds the file to it.
 	Columns map[Kind]int64 `json:"columns,omitempty"`
 }
+
+// HasWeight reports whether the site's product has a weight.
+func (s *Site) HasWeight() bool { return s.WeightType != "" }
 
 // A Gap is something that the run should have read and could not. A profile
 // with a gap never passes a gate on that kind.

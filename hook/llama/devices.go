@@ -73,6 +73,6 @@ var listDevices = child.Register("devices", func(e Engine, out io.Writer) error 
 
 // Devices loads the engine in a child process, and lists its devices.
 func (e Engine) Devices(ctx context.Context, o child.Options) (devices []Device, err error) {
-	err = listDevices.Run(ctx, e, o, func(r io.Reader) error { return json.NewDecoder(r).Decode(&devices) })
+	err = listDevices.Run(ctx, e, e.Child(o), func(r io.Reader) error { return json.NewDecoder(r).Decode(&devices) })
 	return devices, err
 }

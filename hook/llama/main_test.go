@@ -54,7 +54,7 @@ func (g target) job(t *testing.T, spec synth.Spec, texts ...string) llama.Job {
 	}
 	e := testenv.Engine(t, g.build)
 	job := llama.Job{KeepTokens: true, Options: llama.Options{
-		Engine: llama.Engine{Library: e.Library, Plugins: e.PluginDirs()},
+		Engine: llama.EngineOf(e),
 		Model:  spec.Files(path)[0], GPULayers: llama.AllLayers, Devices: []string{"none"},
 	}}
 	if g.vulkan {

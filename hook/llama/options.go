@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/hook/llama/child"
 )
 
 // The defaults and limits of Options, in tokens or threads.
@@ -34,7 +36,19 @@ const AllLayers = 999
 type Engine struct {
 	Library string   // the path of libllama
 	Plugins []string // the folders where its backends may be
+	Env     []string // NAME=VALUE settings that a process needs to load it
 	Servers []string // RPC servers, as host:port
+}
+
+// EngineOf returns the engine that was found.
+func EngineOf(e install.Engine) Engine {
+	return Engine{Library: e.Library, Plugins: e.PluginDirs(), Env: e.Env()}
+}
+
+// Child returns o with the settings that the engine needs.
+func (e Engine) Child(o child.Options) child.Options {
+	o.Env = slices.Concat(e.Env, o.Env)
+	return o
 }
 
 // Options are the model and the engine's flags. Zero means the default, except

@@ -39,7 +39,7 @@ func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o 
 		}
 	}
 	sealed := false
-	err := recordTask.Run(ctx, job, o, func(r io.Reader) error {
+	err := recordTask.Run(ctx, job, job.Child(o), func(r io.Reader) error {
 		if err := stream.Receive(r, &run, watched{w, progress}); err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func record(job Job, out io.Writer) error {
 	}
 	r := recording{Session: s, hook: h, sender: sender, recorder: hook.NewRecorder(sender, options)}
 	setup := s.setup()
-	setup.LoadSeconds = time.Since(began).Seconds()
+	setup.Started, setup.LoadSeconds = time.Now().UTC(), time.Since(began).Seconds()
 	if err := sender.Send(stream.Update{Setup: &setup}); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ package stream
 
 import (
 	"slices"
+	"time"
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/profile"
@@ -37,6 +38,7 @@ type Setup struct {
 	Devices      []profile.Device
 	PromptTokens []int
 	LoadSeconds  float64
+	Started      time.Time
 }
 
 // Progress says how far the run has come.
@@ -49,7 +51,7 @@ type Progress struct {
 func (u Update) apply(run *profile.Run) {
 	if s := u.Setup; s != nil {
 		s.Settings.Flags = run.Settings.Flags
-		run.Settings, run.Engine.Devices, run.LoadSeconds = s.Settings, s.Devices, s.LoadSeconds
+		run.Settings, run.Engine.Devices, run.LoadSeconds, run.Started = s.Settings, s.Devices, s.LoadSeconds, s.Started
 		run.Prompts = slices.Clone(run.Prompts)
 		for i := range min(len(run.Prompts), len(s.PromptTokens)) {
 			run.Prompts[i].Tokens = s.PromptTokens[i]

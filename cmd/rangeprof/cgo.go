@@ -1,0 +1,17 @@
+//go:build cgo
+
+package main
+
+import (
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/hook/llama/child"
+)
+
+// addEngineCommands adds what needs an engine. If this process was started to
+// be that engine, it does not return.
+func addEngineCommands(root *cli.Command) {
+	child.Serve()
+	describeRun(root)
+	root.Commands = append(root.Commands, demoCommand(), engineCommand())
+}

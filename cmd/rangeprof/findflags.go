@@ -1,0 +1,66 @@
+//go:build cgo
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+const engineCategory = "Engine, as in llama.cpp"
+
+// findFlags returns the flags of a command that loads an engine.
+func findFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "llama", Local: true, Usage: "use the llama.cpp in `DIR`: a prefix, a build folder or its libraries' folder"},
+		&cli.BoolFlag{Name: "offline", Local: true, Usage: "download nothing"},
+		&cli.BoolFlag{Name: "verbose", Local: true, Usage: "show the engine's log"},
+		&cli.StringSliceFlag{Name: "rpc", Local: true, Category: engineCategory, Usage: "also use the RPC `SERVERS`, as host:port,..."},
+	}
+}
+
+func installOptions(cmd *cli.Command) install.Options {
+	return install.Options{Dir: cmd.String("llama"), Offline: cmd.Bool("offline"), Log: cmd.Root().ErrWriter, Progress: downloadProgress()}
+}
+
+func findEngine(ctx context.Context, cmd *cli.Command) (install.Engine, error) {
+	if cmd.IsSet("llama") && cmd.String("llama") == "" { // as from an unset shell variable
+		return install.Engine{}, errors.New("--llama is empty; name a folder, or leave the flag out")
+	}
+	return install.Find(ctx, installOptions(cmd))
+}
+
+func childOptions(cmd *cli.Command) child.Options {
+	if cmd.Bool("verbose") {
+		return child.Options{Log: cmd.Root().ErrWriter}
+	}
+	return child.Options{}
+}
+
+// withLog shows the end of the engine's log if the engine failed, and returns err.
+func withLog(cmd *cli.Command, err error) error {
+	if f, ok := errors.AsType[*child.Failure](err); ok && !cmd.Bool("verbose") {
+		for _, line := range f.Log {
+			fmt.Fprintln(cmd.Root().ErrWriter, "  llama.cpp:", reports.Printable(line))
+		}
+	}
+	return err
+}
+
+// listFlag returns the items of a flag that can be repeated or hold commas.
+func listFlag(cmd *cli.Command, name string) (items []string) {
+	for _, value := range cmd.StringSlice(name) {
+		for item := range strings.SplitSeq(value, ",") {
+			items = append(items, strings.TrimSpace(item))
+		}
+	}
+	return items
+}

@@ -1,0 +1,58 @@
+//go:build cgo
+
+package main
+
+import (
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+// A bar shows progress on a terminal, and nothing elsewhere. It appears at its
+// first step and leaves no trace.
+type bar struct {
+	title  string
+	option progressbar.Option
+	shown  *progressbar.ProgressBar
+}
+
+// tokenBar returns a bar that counts tokens.
+func tokenBar() *bar { return &bar{title: "tokens", option: progressbar.OptionShowCount()} }
+
+// set ignores errors, since a terminal that has gone must not end the work.
+func (b *bar) set(done, total int64) {
+	if total <= 0 || b.shown == nil && !term.IsTerminal(int(os.Stderr.Fd())) {
+		return
+	}
+	if b.shown == nil {
+		b.shown = progressbar.NewOptions64(total, b.option,
+			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(reports.Printable(b.title)),
+			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(),
+			progressbar.OptionSetRenderBlankState(true), progressbar.OptionSetWidth(30))
+	}
+	if total != b.shown.GetMax64() {
+		b.shown.ChangeMax64(total)
+	}
+	_ = b.shown.Set64(done)
+}
+
+func (b *bar) clear() {
+	if b.shown != nil {
+		_ = b.shown.Clear()
+	}
+}
+
+// downloadProgress shows a bar for each file.
+func downloadProgress() func(file string, done, total int64) {
+	b := &bar{}
+	return func(file string, done, total int64) {
+		if file != b.title {
+			b = &bar{title: file, option: progressbar.OptionShowBytes(true)}
+		}
+		b.set(done, total)
+	}
+}

@@ -1,0 +1,113 @@
+//go:build cgo
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/synth"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// provenance returns the facts of a run that need no engine loaded. They get
+// posted in public, so they leave out folders, hosts and credentials.
+func (w workload) provenance(cmd *cli.Command) (profile.Run, error) {
+	m := w.model
+	fingerprint, err := m.Fingerprint()
+	engine, engineErr := describeEngine(w.engine)
+	synthetic, _ := m.Bool(synth.MarkerKey)
+	run := profile.Run{
+		Version: version(), Engine: engine, Settings: profile.Settings{Flags: publicFlags(cmd)},
+		Model: profile.Model{
+			Name: withoutFolder(m.Name), File: filepath.Base(m.Files[0]), Architecture: m.Architecture,
+			Quantization: m.Quantization, Fingerprint: fingerprint, Layers: m.Layers, Synthetic: synthetic,
+		},
+	}
+	if cmd.IsSet("hf") {
+		run.Model.File = cmd.String("hf")
+	}
+	return run, errors.Join(err, engineErr)
+}
+
+// folder matches the folders of a path. Some converters name a model after the
+// path that they read it from; owner/name, with one slash, is no path.
+var folder = regexp.MustCompile(`^([/~.]|[A-Za-z]:|.*\\|.*/.*/)`)
+
+func withoutFolder(name string) string {
+	if trimmed := strings.TrimRight(name, `/\`); folder.MatchString(name) {
+		return trimmed[strings.LastIndexAny(trimmed, `/\`)+1:]
+	}
+	return name
+}
+
+func describeEngine(e install.Engine) (profile.Engine, error) {
+	hash, err := e.Hash()
+	return profile.Engine{Build: e.Build, Commit: e.Commit, Hash: hash, Env: publicSettings(os.Environ())}, err
+}
+
+var (
+	// plainValue matches numbers, lists of them and single words.
+	plainValue    = regexp.MustCompile(`^(-?\d+(\.\d+)?(,\d+)*|[A-Za-z][\w-]{0,15}|)$`)
+	sensitiveName = regexp.MustCompile(`TOKEN|KEY|SECRET|PASS|AUTH|HOSTNAME|HOST$|SERVER|URL|ENDPOINT|ADDR|USER|PATH|DIR$`)
+)
+
+// publicSettings returns the GGML_* variables, less any value that might name a
+// folder, a host or a credential.
+func publicSettings(environment []string) map[string]string {
+	settings := map[string]string{}
+	for _, setting := range environment {
+		if name, value, _ := strings.Cut(setting, "="); strings.HasPrefix(name, "GGML_") {
+			if !plainValue.MatchString(value) || sensitiveName.MatchString(name) {
+				value = "(hidden)"
+			}
+			settings[name] = value
+		}
+	}
+	return settings
+}
+
+// publicFlags returns the flags that were given and that bear on what is recorded.
+func publicFlags(cmd *cli.Command) (args []string) {
+	for _, flag := range slices.Concat(engineFlags(), recordFlags()) {
+		name := flag.Names()[0]
+		if !cmd.IsSet(name) || slices.Contains([]string{"llama", "offline", "verbose", "o"}, name) {
+			continue
+		}
+		spelled := "-" + name
+		if len(name) > 3 || name == "rpc" {
+			spelled = "-" + spelled
+		}
+		switch value := cmd.Value(name).(type) {
+		case bool:
+			if value {
+				args = append(args, spelled)
+			}
+		case []string:
+			for _, item := range value {
+				args = append(args, spelled, publicItem(name, item))
+			}
+		default:
+			args = append(args, spelled, fmt.Sprint(value))
+		}
+	}
+	return args
+}
+
+// rpcHost matches the host in the name of an older build's RPC device.
+var rpcHost = regexp.MustCompile(`\[.*?\]`)
+
+func publicItem(flag, item string) string {
+	if flag == "rpc" {
+		return "HOST:PORT"
+	}
+	return rpcHost.ReplaceAllString(filepath.Base(item), "")
+}

@@ -1,0 +1,86 @@
+//go:build cgo
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/hook/llama"
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+// describeRun makes the root command the one that profiles a model.
+func describeRun(root *cli.Command) {
+	root.UsageText = "rangeprof MODEL.gguf --prompt FILE [options]\nrangeprof COMMAND [options]"
+	root.Description = `Runs the model in your llama.cpp, saves the largest magnitude of every activation column
+as an Arrow file, and prints their range against f16's window. Exits 1 if a gate fails or
+the run meets NaN or inf, and 2 if it cannot judge.
+
+Example:
+   rangeprof model.gguf --prompt chat.txt --prescale 2^-6`
+	root.Flags = slices.Concat(inputFlags(), recordFlags(), reportFlags(), engineFlags())
+	root.Action = func(ctx context.Context, cmd *cli.Command) error {
+		return profileModel(ctx, cmd, modeRun, func() (workload, error) { return readWorkload(ctx, cmd) })
+	}
+}
+
+// recordFlags returns the flags that say what is recorded, and where.
+func recordFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "o", Aliases: []string{"output"}, Local: true, OnlyOnce: true, Usage: "save the profile as `FILE` (default: a new name in this folder)"},
+		&cli.StringFlag{Name: "reduce", Value: "device", Local: true, Usage: "reduce a GPU's columns on the `device` or on the host"},
+		&cli.BoolFlag{Name: "no-text", Local: true, Usage: "keep no text of the prompt, not even the tokens at the peaks"},
+		&cli.BoolFlag{Name: "keep-tokens", Local: true, Usage: "keep every token's id, from which the prompt can be read"},
+	}
+}
+
+func parseRecordFlags(cmd *cli.Command) (llama.Job, error) {
+	job := llama.Job{HostOnly: cmd.String("reduce") == "host", NoText: cmd.Bool("no-text"), KeepTokens: cmd.Bool("keep-tokens")}
+	if !job.HostOnly && cmd.String("reduce") != "device" {
+		return job, fmt.Errorf("--reduce %s: give device or host", cmd.String("reduce"))
+	}
+	if job.NoText && job.KeepTokens {
+		return job, errors.New("--keep-tokens stores the whole prompt, which --no-text forbids; give one of them")
+	}
+	return job, nil
+}
+
+// profileModel records a workload, and reports from the file that it saved.
+func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load func() (workload, error)) error {
+	report, err := parseReportFlags(cmd)
+	if err != nil {
+		return err
+	}
+	job, err := parseRecordFlags(cmd)
+	if err != nil {
+		return err
+	}
+	w, err := load()
+	if err != nil {
+		return err
+	}
+	job.Options, job.Prompts = w.options, w.prompts
+	run, err := w.provenance(cmd)
+	if err != nil {
+		return err
+	}
+	inputs := slices.Concat(w.model.Files, w.options.Adapters, cmd.StringSlice("prompt"), []string{w.engine.Library})
+	out, err := createProfile(cmd, run, w.model.Files[0], inputs)
+	if err != nil {
+		return err
+	}
+	progress := tokenBar()
+	err = llama.Record(ctx, job, run, out, childOptions(cmd), func(run profile.Run) { progress.set(run.Tokens, run.TokensPlanned) })
+	progress.clear()
+	if err != nil {
+		return withLog(cmd, err)
+	}
+	fmt.Fprintln(cmd.Root().ErrWriter, "Saved", reports.Printable(out.Path()))
+	return report.print(ctx, cmd, mode, out.Path())
+}

@@ -1,0 +1,137 @@
+//go:build linux && cgo
+
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rangeprof/rangeprof/hook/llama"
+	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/hook/llama/prompt"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// benchRun measures the main job.
+func benchRun(ctx context.Context, b *bench) error {
+	for _, shape := range b.shapes {
+		w, err := b.workload(shape)
+		if err != nil {
+			return err
+		}
+		contestants := []contestant{b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof")}
+		results, err := b.race(ctx, contestants)
+		if err != nil {
+			return err
+		}
+		if err := printTable(shape, contestants, results, 0, 1); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type timing struct {
+	Tokens     int
+	Load, Work time.Duration
+}
+
+// noHookTask is inference with no callback, and with logits for every token.
+var noHookTask = child.Register("no-hook", func(job llama.Job, out io.Writer) error {
+	began := time.Now()
+	s, err := llama.Open(job.Options, job.Prompts)
+	if err != nil {
+		return err
+	}
+	if err := s.Start(nil); err != nil {
+		return err
+	}
+	t := timing{Load: time.Since(began)}
+	for _, c := range s.Chunks {
+		if err := s.Run(c, llama.Pass{Logits: true}); err != nil {
+			return err
+		}
+		t.Tokens += c.Len()
+	}
+	t.Work = time.Since(began) - t.Load
+	return json.NewEncoder(out).Encode(t)
+})
+
+func (b *bench) noHook(w workload) contestant {
+	job := llama.Job{Prompts: []prompt.Prompt{{Text: w.text}}, Options: llama.Options{
+		Engine: b.engine, Model: w.model, Devices: []string{b.device}, GPULayers: llama.AllLayers,
+		Context: b.context, Ubatch: b.ubatch, Threads: b.threads,
+	}}
+	return contestant{"no hook", func(ctx context.Context) (result, error) {
+		var t timing
+		err := noHookTask.Run(ctx, job, b.engine.Child(child.Options{}), func(r io.Reader) error { return json.NewDecoder(r).Decode(&t) })
+		return result{tokens: t.Tokens, load: t.Load, work: t.Work}, err
+	}}
+}
+
+// rangeprof runs the real command. Its work ends when the profile gets its name.
+func (b *bench) rangeprof(w workload, name string, flags ...string) contestant {
+	out := filepath.Join(b.scratch, "out.arrow")
+	args := append(append(b.engineFlags(w), "--llama", b.install.Dir, "-o", out), flags...)
+	return contestant{name, func(ctx context.Context) (result, error) {
+		began := time.Now()
+		if output, err := exec.CommandContext(ctx, b.binary, args...).CombinedOutput(); err != nil {
+			return result{}, fmt.Errorf("%w\n%s", err, output)
+		}
+		var stat unix.Stat_t
+		if err := unix.Stat(out, &stat); err != nil {
+			return result{}, err
+		}
+		p, err := profile.Open(out)
+		if err != nil {
+			return result{}, err
+		}
+		defer p.Close()
+		return result{tokens: int(p.Run.Tokens), load: p.Run.Started.Sub(began), work: time.Unix(stat.Ctim.Unix()).Sub(p.Run.Started)}, nil
+	}}
+}
+
+// imatrixStart matches the line that llama-imatrix logs before its first token.
+var imatrixStart = regexp.MustCompile(`computing over (\d+) chunks`)
+
+func (b *bench) imatrix(w workload) contestant {
+	args := append(b.engineFlags(w), "--no-ppl", "-lv", "3", "-o", filepath.Join(b.scratch, "imatrix.gguf"))
+	return contestant{"llama-imatrix", func(ctx context.Context) (r result, err error) {
+		program, err := b.program("llama-imatrix")
+		if err != nil {
+			return r, err
+		}
+		cmd := exec.CommandContext(ctx, program, args...)
+		log, err := cmd.StderrPipe()
+		if err != nil {
+			return r, err
+		}
+		began, last := time.Now(), ""
+		if err := cmd.Start(); err != nil {
+			return r, err
+		}
+		for lines := bufio.NewScanner(log); lines.Scan(); {
+			last = lines.Text()
+			if match := imatrixStart.FindStringSubmatch(last); match != nil {
+				chunks, _ := strconv.Atoi(match[1])
+				r.tokens, r.load = chunks*b.context, time.Since(began)
+			}
+		}
+		if err := cmd.Wait(); err != nil || r.tokens == 0 {
+			return r, errors.Join(err, errors.New("its log ends with: "+last))
+		}
+		r.work = time.Since(began) - r.load
+		return r, nil
+	}}
+}
