@@ -1,8 +1,9 @@
 // Command fetch installs what the tests need, so that no test waits for a download.
 //
-//	fetch            both engines and lavapipe
+//	fetch            both engines, lavapipe and Python
 //	fetch BUILD      that llama.cpp build (a number, pinned or old); prints its prefix
 //	fetch lavapipe   lavapipe; prints its settings, one NAME=VALUE a line
+//	fetch python     Python with pyarrow, polars, numpy, mypy and ruff; prints its path
 package main
 
 import (
@@ -18,7 +19,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/testenv"
 )
 
-var errUsage = errors.New("usage: fetch [BUILD | pinned | old | lavapipe]")
+var errUsage = errors.New("usage: fetch [BUILD | pinned | old | lavapipe | python]")
 
 func main() {
 	if err := run(os.Args[1:]); err != nil {
@@ -32,7 +33,7 @@ func run(args []string) error {
 	defer stop()
 	switch len(args) {
 	case 0:
-		for _, what := range []string{"pinned", "old", "lavapipe"} {
+		for _, what := range []string{"pinned", "old", "lavapipe", "python"} {
 			if _, err := fetch(ctx, what); err != nil {
 				return err
 			}
@@ -49,6 +50,9 @@ func run(args []string) error {
 }
 
 func fetch(ctx context.Context, what string) (string, error) {
+	if what == "python" {
+		return testenv.FetchPython(ctx)
+	}
 	if what == "lavapipe" {
 		env, err := testenv.FetchLavapipe(ctx)
 		return strings.Join(env, "\n"), err

@@ -1,0 +1,36 @@
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+FETCH := go run ./internal/testenv/fetch
+# go test, failing also if a test was skipped.
+TEST := go run ./internal/testenv/strict
+
+.PHONY: build test test-builds test-gpu test-models bench lint
+
+build:
+	go build -o build/ ./cmd/rangeprof
+
+test:
+	$(FETCH)
+	$(TEST) ./...
+
+# Every llama.cpp that conda-forge has. It installs some gigabytes.
+test-builds:
+	$(TEST) -tags builds -timeout 60m -run EveryBuild ./hook/llama
+
+# The device tests on this machine's GPU, in place of lavapipe.
+test-gpu:
+	$(FETCH)
+	$(TEST) -tags gpu ./...
+
+# Real weights from Hugging Face, against PyTorch.
+test-models:
+	go test -tags models -timeout 60m -count 1 -v ./test/models
+
+# For example: make bench BENCH='-shapes 0.6B -rounds 5'
+bench: build
+	go run ./internal/bench $(BENCH)
+
+lint:
+	go vet -tags builds,models ./...
+	go run $(GOLANGCI_LINT) run
+	python=$$($(FETCH) python) && cd test && \
+		"$$python" -m ruff check . && "$$python" -m ruff format --diff . && "$$python" -m mypy .

@@ -1,0 +1,87 @@
+// Package interop checks that other people's tools read a real run's profile.
+package interop
+
+import (
+	"encoding/json"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/internal/synth"
+	"github.com/rangeprof/rangeprof/internal/testenv"
+)
+
+// run decodes a command's output, which is JSON, into result if there is one.
+func run(t *testing.T, result any, name string, args ...string) {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), name, args...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err == nil && result != nil {
+		err = json.Unmarshal(out, result)
+	}
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, &stderr)
+	}
+}
+
+func TestNumpyGetsTheSameFigures(t *testing.T) {
+	python, err := testenv.FetchPython(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	dir := t.TempDir()
+	model, profile, rangeprof := filepath.Join(dir, "moe.gguf"), filepath.Join(dir, "moe.arrow"), filepath.Join(dir, "rangeprof")
+	if err := synth.MoE().Write(model); err != nil {
+		t.Fatal(err)
+	}
+	run(t, nil, "go", "build", "-o", rangeprof, "github.com/rangeprof/rangeprof/cmd/rangeprof")
+
+	var report struct {
+		Rows []struct {
+			Kind                   string
+			Roles                  []string
+			Columns                int
+			Min, P1, P50, P99, Max float32
+		}
+	}
+	run(t, &report, rangeprof, model, "-p", strings.Repeat(synth.DemoPrompt, 50), "-c", "300", "-o", profile,
+		"--llama", testenv.Engine(t, testenv.Pinned).Dir, "--device", "none", "--format", "json")
+	var theirs struct {
+		Format int
+		Types  map[string]string
+		Roles  map[string]struct {
+			Columns int
+			Figures [5]float32
+		}
+	}
+	run(t, &theirs, python, "-s", "figures.py", profile)
+
+	for _, row := range report.Rows {
+		if row.Kind != "input" {
+			continue
+		}
+		for _, role := range row.Roles {
+			if got := theirs.Roles[role]; got.Columns != row.Columns || got.Figures != [5]float32{row.Min, row.P1, row.P50, row.P99, row.Max} {
+				t.Errorf("%s: numpy gets %v, and the report has %v", role, got, row)
+			}
+			delete(theirs.Roles, role)
+		}
+	}
+	if len(report.Rows) == 0 || len(theirs.Roles) > 0 || theirs.Format != 1 {
+		t.Errorf("format %d, with %d rows in the report, which lacks %v", theirs.Format, len(report.Rows), theirs.Roles)
+	}
+	for prefix, names := range map[string]string{
+		"dictionary<values=string": "kind site role phase",
+		"int32":                    "layer expert head prompt chunk position token nonfinite",
+		"float":                    "max_abs rms",
+	} {
+		for name := range strings.FieldsSeq(names) {
+			if !strings.HasPrefix(theirs.Types[name], prefix) {
+				t.Errorf("%s is %q, want %s", name, theirs.Types[name], prefix)
+			}
+		}
+	}
+}
