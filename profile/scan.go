@@ -42,10 +42,12 @@ type pass struct {
 	verify  bool    // check checksums and values, which one pass has to do
 	workers int     // 0 for p.workers(); with 1, rows come in the file's order
 	only    func(batch int) bool
-	// visit is shown rows from..to of a page, which are all of one series. Each
-	// worker sees its rows in the file's order.
-	visit func(worker int, pg *page, s series, from, to int) error
+	visit   visitor
 }
+
+// A visitor is shown rows from..to of a page, which are all of one series.
+// Each worker sees its rows in the file's order.
+type visitor func(worker int, pg *page, s series, from, to int) error
 
 func (p *Profile) workers() int {
 	return max(1, min(runtime.GOMAXPROCS(0), maxWorkers, len(p.batches), rowsInHand/max(1, p.largest)))

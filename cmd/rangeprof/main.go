@@ -1,0 +1,115 @@
+// Rangeprof records the range of the activations that a model feeds to
+// llama.cpp's matrix products, and holds it to f16's window.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+// The exit statuses besides 0.
+const (
+	exitFailed   = 1 // a gate failed, or the run met NaN or inf
+	exitUnjudged = 2 // any other error
+)
+
+// A failure is an error about the columns, as opposed to one that kept
+// rangeprof from judging them.
+type failure string
+
+func (f failure) Error() string { return string(f) }
+
+func main() { os.Exit(exitStatus(execute(os.Args))) }
+
+// exitStatus prints err, and is the one place that picks the status.
+func exitStatus(err error) int {
+	if err == nil {
+		return 0
+	}
+	lines := strings.Split(err.Error(), "\n")
+	for i := range lines {
+		lines[i] = reports.Printable(lines[i])
+	}
+	fmt.Fprintln(os.Stderr, "rangeprof:", strings.Join(lines, "\n"))
+	if _, ok := errors.AsType[failure](err); ok {
+		return exitFailed
+	}
+	return exitUnjudged
+}
+
+func execute(args []string) error {
+	root := &cli.Command{
+		Name:    "rangeprof",
+		Usage:   "find out whether a model's activations fit f16",
+		Version: version(),
+		// A file's name may hold a comma.
+		DisableSliceFlagSeparator: true,
+		Commands:                  []*cli.Command{reportCommand(), checkCommand()},
+		OnUsageError: func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
+			return usageError(cmd, err)
+		},
+		// The library would otherwise exit by itself, with statuses of its own.
+		ExitErrHandler: func(context.Context, *cli.Command, error) {},
+	}
+	addEngineCommands(root)
+	return root.Run(interruptible(), args)
+}
+
+// usageError points from a mistake on the command line to the help.
+func usageError(cmd *cli.Command, err error) error {
+	return fmt.Errorf("%w; see %s --help", err, cmd.FullName())
+}
+
+// windDown is how long signals stay caught after the first. timeout(1) and a
+// closing terminal each send two at once, and the second must not cut short
+// the saving of the profile. A later one ends a process that is stuck.
+const windDown = 5 * time.Second
+
+// interruptible returns a context that ends when the process is told to.
+func interruptible() context.Context {
+	// With SIGPIPE caught, a write to a closed pipe is an error like any other.
+	// Ignoring it would do too, but child processes would inherit that.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
+	context.AfterFunc(ctx, func() { time.AfterFunc(windDown, stop) })
+	return ctx
+}
+
+// version returns what --version prints and profiles record.
+func version() string {
+	info, _ := debug.ReadBuildInfo()
+	return versionOf(info)
+}
+
+func versionOf(info *debug.BuildInfo) string {
+	const commitDigits = 12 // as in Go's pseudo-versions
+	v := "devel"
+	if info == nil {
+		return v
+	}
+	if info.Main.Version != "" && info.Main.Version != "(devel)" {
+		v = info.Main.Version
+	}
+	for _, s := range info.Settings {
+		if commit := s.Value[:min(len(s.Value), commitDigits)]; s.Key == "vcs.revision" && !strings.Contains(v, commit) {
+			v += " (" + commit + ")"
+		}
+	}
+	return v
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// writeSamples saves a profile of two columns for each way that a gate can go.
+func writeSamples(dir string) error {
+	for name, s := range map[string]struct {
+		maxAbs    float32
+		nonfinite int32
+		stopped   string
+	}{
+		"healthy":      {maxAbs: 30},
+		"high":         {maxAbs: 91000},
+		"low":          {maxAbs: 0.001},
+		"nan":          {maxAbs: 30, nonfinite: 5},
+		"partial":      {maxAbs: 30, stopped: "interrupted"},
+		"partial-high": {maxAbs: 91000, stopped: "interrupted"},
+	} {
+		w, err := profile.Create(filepath.Join(dir, name+".arrow"), profile.Run{
+			Model: profile.Model{Name: name}, Tokens: 2, Stopped: s.stopped,
+			Sites: []profile.Site{{Name: "blk.0.ffn_down", Role: "ffn_down", WeightType: "f16"}},
+		})
+		if err != nil {
+			return err
+		}
+		err = w.Append(&profile.Block{
+			Kind: profile.Input, Phase: profile.PhasePrompt, Position: []int32{0, 1},
+			MaxAbs: []float32{1, s.maxAbs}, RMS: []float32{1, 1}, Nonfinite: []int32{0, s.nonfinite},
+		})
+		if err := errors.Join(err, w.Seal()); err != nil {
+			return err
+		}
+	}
+	whole, err := os.ReadFile(filepath.Join(dir, "healthy.arrow"))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "cut.arrow"), whole[:len(whole)/2], 0o666)
+}
+
+func TestReportAndCheck(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:   "testdata/report",
+		Setup: func(env *testscript.Env) error { return writeSamples(env.WorkDir) },
+		Cmds:  map[string]func(*testscript.TestScript, bool, []string){"exits": scriptExits},
+	})
+}
+
+// runMode gives a root the report flags, as the run command has them, and
+// returns the exit status that its outcome stands for.
+func runMode(t *testing.T, args ...string) int {
+	root := &cli.Command{
+		Name: "rangeprof", Flags: reportFlags(), Writer: io.Discard, Commands: []*cli.Command{checkCommand()},
+		Action: func(ctx context.Context, cmd *cli.Command) error { return printArguments(ctx, cmd, modeRun) },
+	}
+	return exitStatus(root.Run(t.Context(), append([]string{"rangeprof"}, args...)))
+}
+
+func TestARunGatesOnlyWhenAsked(t *testing.T) {
+	t.Chdir(t.TempDir())
+	if err := writeSamples("."); err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		want int
+		args []string
+	}{
+		{0, []string{"high.arrow"}},
+		{1, []string{"high.arrow", "--prescale", "1"}},
+		{0, []string{"high.arrow", "--prescale", "2^-6"}},
+		{1, []string{"nan.arrow"}},
+		{2, []string{"partial.arrow"}},
+		{2, []string{"partial-high.arrow"}},
+		{1, []string{"partial-high.arrow", "--prescale", "1"}},
+		// A flag before the command's name is not lost.
+		{1, []string{"--prescale", "2^-6", "check", "low.arrow"}},
+		{2, []string{"--prescale", "2^-6", "check", "low.arrow", "--prescale", "1"}},
+	} {
+		if got := runMode(t, c.args...); got != c.want {
+			t.Errorf("%v: status %d, want %d", c.args, got, c.want)
+		}
+	}
+}

@@ -1,0 +1,239 @@
+package profile
+
+import (
+	"context"
+	"slices"
+)
+
+// Ranges is what a profile's columns come to.
+type Ranges struct {
+	Run     Run
+	Windows []Window
+	Rows    []Row
+	// Activations are those of all the Rows, in graph order.
+	Activations []*Activation
+}
+
+// Counts are numbers of columns.
+type Counts struct {
+	Columns   int64
+	Zero      int64 // of exact zeros
+	Nonfinite int64 // with any NaN or inf
+	// Below and Above have an element for each of Ranges.Windows.
+	Below, Above []int64
+}
+
+// A Row is the activations of one kind that the same roles read.
+type Row struct {
+	Kind  Kind
+	Roles []string
+	Counts
+	// Smallest and Largest are nil, and the percentiles 0, if every column is
+	// zero or has no finite value.
+	Smallest, Largest *Column
+	P1, P50, P99      float32
+}
+
+// An Activation is the columns of one kind at a site, and at the sites that
+// read the same ones.
+type Activation struct {
+	Kind Kind
+	// Sites starts with the first that has a weight, if any has.
+	Sites []*Site
+	Counts
+	Smallest, Largest, FirstNonfinite *Column // nil if there is none
+}
+
+// A Column is one row of a profile.
+type Column struct {
+	Site             *Site
+	Prompt, Position int32
+	Expert, Head     int32
+	MaxAbs, RMS      float32
+	Nonfinite        int32
+}
+
+// Measure checks every row and works out the Ranges, counting the columns
+// outside each of windows. Its memory does not grow with the number of rows.
+func (p *Profile) Measure(ctx context.Context, windows ...Window) (*Ranges, error) {
+	r, err := p.measure(ctx, windows)
+	if err != nil {
+		return nil, p.explain(err)
+	}
+	return r, nil
+}
+
+func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error) {
+	// The first pass can start on the percentiles by taking the sites' word
+	// for what they share. They start over in the rare case that it was wrong.
+	g := p.group(p.activations(nil))
+	ranks := newSelection(len(g.rows), p.workers())
+	tallies, err := p.tally(ctx, windows, g.feed(ranks))
+	if err != nil {
+		return nil, err
+	}
+	ranks.advance()
+	if proved := p.activations(tallies); len(proved) != len(g.activations) {
+		g = p.group(proved)
+		ranks = newSelection(len(g.rows), p.workers())
+	}
+	for ; !ranks.done(); ranks.advance() {
+		if _, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs}, workers: ranks.workers, visit: g.feed(ranks)}); err != nil {
+			return nil, err
+		}
+	}
+
+	r := &Ranges{Run: p.Run, Windows: windows, Rows: g.rows}
+	wanted := wantedColumns{}
+	for _, set := range g.activations {
+		r.Activations = append(r.Activations, p.activation(set, &tallies[set[0]], wanted))
+	}
+	if err := p.fetch(ctx, wanted); err != nil {
+		return nil, err
+	}
+	for i, a := range r.Activations {
+		r.Rows[g.rowOf[g.activations[i][0]]].add(a)
+	}
+	for i := range r.Rows {
+		if row := &r.Rows[i]; row.Largest != nil {
+			row.P1, row.P50, row.P99 = ranks.result(i, 0), ranks.result(i, 1), ranks.result(i, 2)
+		}
+	}
+	sortRows(r.Rows, p.Run.Sites)
+	return r, nil
+}
+
+// feed returns a visitor that shows ranks the columns that are counted.
+func (g grouping) feed(ranks *selection) visitor {
+	return func(worker int, pg *page, s series, from, to int) error {
+		if row := g.rowOf[s]; row != None {
+			ranks.add(worker, row, pg.maxAbs[from:to])
+		}
+		return nil
+	}
+}
+
+// tally makes the pass that checks the file, and lets also see it too.
+func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]tally, error) {
+	// Most kinds are absent at most sites, so a worker's tallies are made on demand.
+	partial := make([][]*tally, p.workers())
+	for i := range partial {
+		partial[i] = make([]*tally, p.seriesCount())
+	}
+	counts, err := p.sweep(ctx, pass{
+		fields:  []field{fieldMaxAbs, fieldNonfinite},
+		verify:  true,
+		workers: len(partial),
+		visit: func(worker int, pg *page, s series, from, to int) error {
+			if partial[worker][s] == nil {
+				partial[worker][s] = &tally{outside: make([]int64, 2*len(windows))}
+			}
+			partial[worker][s].add(pg, from, to, windows)
+			return also(worker, pg, s, from, to)
+		},
+	})
+	if err != nil {
+		return nil, err
+	}
+	tallies := make([]tally, p.seriesCount())
+	for _, worker := range partial {
+		for s, t := range worker {
+			switch {
+			case t == nil:
+			case tallies[s].outside == nil:
+				tallies[s] = *t
+			default:
+				tallies[s].merge(t)
+			}
+		}
+	}
+	return tallies, p.checkCounts(counts)
+}
+
+func (p *Profile) activation(set []series, t *tally, wanted wantedColumns) *Activation {
+	a := &Activation{Kind: set[0].kind()}
+	for _, s := range set {
+		a.Sites = append(a.Sites, &p.Run.Sites[s.site()])
+	}
+	if i := slices.IndexFunc(a.Sites, (*Site).HasWeight); i > 0 {
+		a.Sites[0], a.Sites[i] = a.Sites[i], a.Sites[0]
+	}
+	site := a.Sites[0]
+	a.Counts = Counts{Columns: site.Columns[a.Kind], Zero: t.zero, Nonfinite: t.nonfinite}
+	for pair := range slices.Chunk(t.outside, 2) {
+		a.Below, a.Above = append(a.Below, pair[0]), append(a.Above, pair[1])
+	}
+	a.Smallest, a.Largest, a.FirstNonfinite = wanted.add(site, t.smallest), wanted.add(site, t.largest), wanted.add(site, t.firstNonfinite)
+	return a
+}
+
+func (r *Row) add(a *Activation) {
+	r.Counts.add(a.Counts)
+	r.Smallest, r.Largest = smaller(r.Smallest, a.Smallest), larger(r.Largest, a.Largest)
+}
+
+func (c *Counts) add(o Counts) {
+	if c.Below == nil {
+		c.Below, c.Above = make([]int64, len(o.Below)), make([]int64, len(o.Above))
+	}
+	c.Columns += o.Columns
+	c.Zero += o.Zero
+	c.Nonfinite += o.Nonfinite
+	addTo(c.Below, o.Below)
+	addTo(c.Above, o.Above)
+}
+
+// smaller and larger pass over nil, and prefer a to its equal.
+func smaller(a, b *Column) *Column {
+	if a == nil || b != nil && b.MaxAbs < a.MaxAbs {
+		return b
+	}
+	return a
+}
+
+func larger(a, b *Column) *Column {
+	if a == nil || b != nil && b.MaxAbs > a.MaxAbs {
+		return b
+	}
+	return a
+}
+
+// wantedColumns lists, by record batch, the Columns that fetch is to fill in.
+// The passes over every row are spared the fields that say where a column is.
+type wantedColumns map[int][]wantedColumn
+
+type wantedColumn struct {
+	row    int
+	column *Column
+}
+
+func (w wantedColumns) add(site *Site, m mark) *Column {
+	if !m.set {
+		return nil
+	}
+	c := &Column{Site: site}
+	w[m.batch] = append(w[m.batch], wantedColumn{m.row, c})
+	return c
+}
+
+func (p *Profile) fetch(ctx context.Context, wanted wantedColumns) error {
+	_, err := p.sweep(ctx, pass{
+		fields: []field{fieldPrompt, fieldPosition, fieldExpert, fieldHead, fieldMaxAbs, fieldRMS, fieldNonfinite},
+		only:   func(batch int) bool { return wanted[batch] != nil },
+		visit: func(_ int, pg *page, _ series, from, _ int) error {
+			if from > 0 {
+				return nil // the page's first visit does it all
+			}
+			for _, w := range wanted[pg.batch] {
+				if w.row >= len(pg.maxAbs) {
+					return damaged("it changed while it was read")
+				}
+				c, at := w.column, func(f field) int32 { return pg.ints[f][w.row] }
+				c.Prompt, c.Position, c.Expert, c.Head = at(fieldPrompt), at(fieldPosition), at(fieldExpert), at(fieldHead)
+				c.MaxAbs, c.RMS, c.Nonfinite = pg.maxAbs[w.row], pg.rms[w.row], at(fieldNonfinite)
+			}
+			return nil
+		},
+	})
+	return err
+}

@@ -1,0 +1,87 @@
+package profile
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// activations sorts the series that have rows into the sets that are counted
+// once, in graph order. A series joins the one that its site names in Shares
+// only if it has the same columns, so a column is never hidden behind another:
+// by their number, and once there are tallies, by their values too.
+func (p *Profile) activations(tallies []tally) [][]series {
+	type identity struct {
+		origin  string
+		kind    Kind
+		columns int64
+		digest  uint64
+	}
+	origins := map[string]string{}
+	index := map[identity]int{}
+	var sets [][]series
+	for i := range p.Run.Sites {
+		site := &p.Run.Sites[i]
+		origins[site.Name] = site.Name
+		if origin, ok := origins[site.Shares]; ok {
+			origins[site.Name] = origin
+		}
+		for k, kind := range Kinds {
+			s, id := seriesOf(i, k), identity{origin: site.Name, kind: kind, columns: site.Columns[kind]}
+			if id.columns == 0 {
+				continue
+			}
+			if kind == Input || kind == BlockSum { // the kinds that are of the activation
+				id.origin = origins[site.Name]
+			}
+			if tallies != nil {
+				id.digest = tallies[s].digest
+			}
+			if _, ok := index[id]; !ok {
+				index[id], sets = len(sets), append(sets, nil)
+			}
+			sets[index[id]] = append(sets[index[id]], s)
+		}
+	}
+	return sets
+}
+
+// A grouping puts activations in rows: one for each kind and set of roles.
+type grouping struct {
+	activations [][]series
+	rows        []Row
+	// rowOf gives the row of each activation's first series, and None for the
+	// series that are not counted.
+	rowOf []int
+}
+
+func (p *Profile) group(activations [][]series) grouping {
+	g := grouping{activations: activations, rowOf: slices.Repeat([]int{None}, p.seriesCount())}
+	index := map[string]int{}
+	for _, set := range activations {
+		var roles []string
+		for _, s := range set {
+			if role := p.Run.Sites[s.site()].Role; !slices.Contains(roles, role) {
+				roles = append(roles, role)
+			}
+		}
+		key := fmt.Sprintf("%s %q", set[0].kind(), slices.Sorted(slices.Values(roles)))
+		if _, ok := index[key]; !ok {
+			index[key], g.rows = len(g.rows), append(g.rows, Row{Kind: set[0].kind(), Roles: roles})
+		}
+		g.rowOf[set[0]] = index[key]
+	}
+	return g
+}
+
+// sortRows orders rows by kind, then by where their first role first appears,
+// which keeps a role's rows together when it shares in only some layers.
+func sortRows(rows []Row, sites []Site) {
+	roles := numbering{}
+	for i := range sites {
+		roles.number(sites[i].Role)
+	}
+	slices.SortStableFunc(rows, func(a, b Row) int {
+		return cmp.Or(slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind), int(roles[a.Roles[0]]-roles[b.Roles[0]]))
+	})
+}

@@ -1,0 +1,96 @@
+package profile
+
+import "math"
+
+// magnitudeBits is how many bits a float32 has besides its sign. As integers,
+// they sort just as the magnitudes do.
+const magnitudeBits = 31
+
+func magnitude(v float32) uint32 { return math.Float32bits(v) & (1<<magnitudeBits - 1) }
+
+// A mark is a row that is worth coming back to. Of two, the one with the
+// smaller key is kept, and of equals the earlier in the file.
+type mark struct {
+	set        bool
+	key        int64
+	batch, row int
+}
+
+func (m *mark) offer(o mark) {
+	if o.set && (!m.set || o.key < m.key || o.key == m.key && o.batch < m.batch) {
+		*m = o
+	}
+}
+
+// A tally is what one pass learns of a series.
+type tally struct {
+	zero, nonfinite int64
+	outside         []int64 // for each window, columns below and above
+	// digest is the same for two series with the same values, in any order.
+	digest                            uint64
+	smallest, largest, firstNonfinite mark
+}
+
+// add counts rows from..to of a page.
+func (t *tally) add(pg *page, from, to int, windows []Window) {
+	values := pg.maxAbs[from:to]
+	low, high := uint32(math.MaxUint32), uint32(0)
+	var lowAt, highAt, zeros int
+	var digest uint64
+	for i, v := range values {
+		m := magnitude(v)
+		if m == 0 {
+			zeros++
+			continue
+		}
+		digest += uint64(m) * uint64(m)
+		if m < low {
+			low, lowAt = m, i
+		}
+		if m > high {
+			high, highAt = m, i
+		}
+	}
+	t.digest += digest
+	t.zero += int64(zeros)
+	t.addNonfinite(pg, from, to)
+	if high == 0 {
+		return
+	}
+	t.smallest.offer(mark{true, int64(low), pg.batch, from + lowAt})
+	t.largest.offer(mark{true, -int64(high), pg.batch, from + highAt})
+	for i, w := range windows {
+		if w.Side(float64(values[lowAt])) == 0 && w.Side(float64(values[highAt])) == 0 {
+			continue
+		}
+		for _, v := range values {
+			if side := w.Side(float64(v)); side != 0 && v != 0 {
+				t.outside[2*i+max(side, 0)]++
+			}
+		}
+	}
+}
+
+func (t *tally) addNonfinite(pg *page, from, to int) {
+	for i, n := range pg.ints[fieldNonfinite][from:to] {
+		if n == 0 {
+			continue
+		}
+		t.nonfinite++
+		t.digest++
+		t.firstNonfinite.offer(mark{true, 0, pg.batch, from + i})
+		if pg.maxAbs[from+i] == 0 {
+			t.zero-- // it may have no finite value at all, and is not exact
+		}
+	}
+}
+
+func (t *tally) merge(o *tally) {
+	t.zero += o.zero
+	t.nonfinite += o.nonfinite
+	t.digest += o.digest
+	addTo(t.outside, o.outside)
+	t.smallest.offer(o.smallest)
+	t.largest.offer(o.largest)
+	t.firstNonfinite.offer(o.firstNonfinite)
+}

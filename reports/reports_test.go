@@ -1,0 +1,282 @@
+package reports
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"pgregory.net/rapid"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+const sampleTokens = 20
+
+// A sample is a small run with made-up columns, for a test to alter and save.
+type sample struct {
+	run    profile.Run
+	blocks map[string]*profile.Block // by site
+}
+
+func newSample(layers int) *sample {
+	s := &sample{blocks: map[string]*profile.Block{}, run: profile.Run{
+		Version: "v1.0.0", Kinds: []profile.Kind{profile.Input},
+		Model: profile.Model{
+			Name: "example-0.6B", File: "example-0.6B-Q4_K_M.gguf", Architecture: "qwen3", Quantization: "Q4_K_M",
+			Fingerprint: strings.Repeat("5e", 32), Layers: layers,
+		},
+		Engine: profile.Engine{
+			Build: "b9222", Commit: "1a2b3c4", Hash: strings.Repeat("c0", 32), Env: map[string]string{"GGML_VK_DISABLE_COOPMAT": "1"},
+			Devices: []profile.Device{{Name: "Vulkan0", Description: "Example GPU"}},
+		},
+		Settings: profile.Settings{
+			Context: 4096, Batch: 2048, Ubatch: 2048, Threads: 8, FlashAttention: "auto", CacheTypeK: "f16", CacheTypeV: "f16",
+			Flags: []string{"-t", "8"},
+		},
+		Prompts: []profile.Prompt{{Name: "story.txt", SHA256: strings.Repeat("9f", 32), Tokens: sampleTokens}},
+		Tokens:  sampleTokens, TokensPlanned: sampleTokens, ChunksDone: 1, ChunksPlanned: 1,
+		Excerpts:  []profile.Excerpt{{Position: 14, Text: " the"}},
+		Reduction: profile.Reduction{Device: 260, Checked: 16}, LoadSeconds: 0.8, Seconds: 0.05,
+	}}
+	for layer := range layers {
+		q, gate := s.add(layer, "attn_q", "", 1.25), fmt.Sprintf("blk.%d.ffn_gate", layer)
+		s.add(layer, "attn_k", q, 1.25)
+		s.add(layer, "attn_v", q, 1.25)
+		s.add(layer, "attn_output", "", 0.25)
+		s.add(layer, "ffn_gate", "", 1.125)
+		s.add(layer, "ffn_up", gate, 1.125)
+		s.add(layer, "ffn_down", "", 0.03125)
+	}
+	s.add(profile.None, "output", "", 3)
+	return s
+}
+
+// add adds a site whose columns rise from least, faster in later layers.
+func (s *sample) add(layer int, role, shares string, least float32) string {
+	site := profile.Site{Name: role, Role: role, Layer: int32(layer), WeightType: "q4_K", Shares: shares, Products: map[string]int64{"Vulkan0": 1}}
+	if layer != profile.None {
+		site.Name = fmt.Sprintf("blk.%d.%s", layer, role)
+	}
+	b := &profile.Block{Site: len(s.run.Sites), Kind: profile.Input, Phase: profile.PhasePrompt, Nonfinite: make([]int32, sampleTokens)}
+	for i := range sampleTokens {
+		v := least * float32(1+i*(layer+2))
+		b.Position, b.MaxAbs, b.RMS = append(b.Position, int32(i)), append(b.MaxAbs, v), append(b.RMS, v/8)
+	}
+	s.run.Sites, s.blocks[site.Name] = append(s.run.Sites, site), b
+	return site.Name
+}
+
+func (s *sample) plant(site string, position int, v float32) *sample {
+	s.blocks[site].MaxAbs[position], s.blocks[site].RMS[position] = v, v/8
+	return s
+}
+
+func (s *sample) save(t *testing.T, name string) string {
+	t.Helper()
+	w, err := profile.Create(filepath.Join(t.TempDir(), name), s.run)
+	check(t, err)
+	for _, site := range s.run.Sites {
+		check(t, w.Append(s.blocks[site.Name]))
+	}
+	check(t, w.Seal())
+	return w.Path()
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func render(t *testing.T, format Format, gate *profile.Window, paths ...string) string {
+	t.Helper()
+	s, err := Summarize(t.Context(), paths, gate)
+	check(t, err)
+	var b strings.Builder
+	check(t, format.Write(&b, s))
+	return b.String()
+}
+
+// troubled has experts, products with no weight, zeros, NaN and gaps.
+func troubled() *sample {
+	s := newSample(6)
+	s.run.Model.Synthetic, s.run.Stopped, s.run.TokensPlanned, s.run.ChunksPlanned = true, "interrupted", 64, 2
+	s.run.Prompts = append(s.run.Prompts, profile.Prompt{Name: "code.txt", SHA256: strings.Repeat("11", 32)})
+	s.run.Gaps = []profile.Gap{{Site: "blk.0.ssm_out", Kind: profile.Input, Reason: "its activation is q8_0"}}
+	for layer := range 6 {
+		s.add(layer, "kqv", "", 0.001)
+		s.run.Sites[len(s.run.Sites)-1].WeightType = ""
+		s.blocks[fmt.Sprintf("blk.%d.attn_output", layer)].Nonfinite[9] = int32(layer)
+	}
+	s.add(0, "ssm_alpha_projection", "blk.0.attn_q", 1.25)
+	s.blocks[s.add(1, "ffn_down_exps", "", 2)].Expert = make([]int32, sampleTokens)
+	return s.plant("blk.1.ffn_down_exps", 14, 5e6).plant("blk.0.ffn_down", 3, 0).plant("blk.2.ffn_down", 5, 2e-4).plant("output", 2, 3e6)
+}
+
+func TestGoldenFiles(t *testing.T) {
+	overflow := newSample(3).plant("blk.2.ffn_down", 14, 91161).save(t, "overflow.arrow")
+	healthy := newSample(2).plant("blk.1.ffn_down", 14, 3644).save(t, "healthy.arrow")
+	empty := &sample{run: profile.Run{Model: profile.Model{Name: "nothing"}}}
+	for _, c := range []struct {
+		name  string
+		gate  *profile.Window
+		paths []string
+	}{
+		{"overflow", nil, []string{overflow}},
+		{"two", new(profile.Prescaled(-3)), []string{healthy, overflow}},
+		{"troubled", new(profile.Prescaled(-6)), []string{troubled().save(t, "troubled.arrow")}},
+		{"empty", &profile.Window{Low: 0, High: 100}, []string{empty.save(t, "empty.arrow")}},
+	} {
+		for _, f := range formats {
+			got, golden := render(t, f.render, c.gate, c.paths...), filepath.Join("testdata", c.name+"."+f.name)
+			if *update {
+				check(t, os.WriteFile(golden, []byte(got), 0o666))
+			}
+			want, err := os.ReadFile(golden)
+			check(t, err)
+			if got != string(want) {
+				t.Errorf("%s differs; go test -update rewrites it. Got:\n%s", golden, got)
+			}
+			for line := range strings.Lines(got) {
+				if f.name == "text" && utf8.RuneCountInString(line) > textWidth+2 { // only the widest table may stray
+					t.Errorf("%s is too wide: %s", golden, line)
+				}
+			}
+		}
+	}
+}
+
+func TestJSONKeepsItsContract(t *testing.T) {
+	path := newSample(1).plant("blk.0.ffn_down", 14, 91161).save(t, "p.arrow")
+	var got struct {
+		Verdict              string
+		Window               map[string]any
+		Runs, Rows, Findings []map[string]any
+	}
+	check(t, json.Unmarshal([]byte(render(t, JSON, new(profile.Prescaled(0)), path)), &got))
+	if got.Verdict != "fail" || len(got.Rows) != 5 || len(got.Findings) != 1 {
+		t.Fatalf("got %+v, want a failure with 5 rows and 1 finding", got)
+	}
+	// The 20 maxima are (1 + 2i)/32 but for i = 14, so the tenth is 19/32.
+	for want, object := range map[string]map[string]any{
+		`{"prescale": 1, "low": 6.103515625e-5, "high": 65504}`:     got.Window,
+		`{"model": "example-0.6B", "tokens": 20, "complete": true}`: got.Runs[0],
+		`{"model": "example-0.6B", "kind": "input", "roles": ["ffn_down"], "columns": 20, "zero": 0, "nonfinite": 0,
+		  "below": 0, "above": 1, "min": 0.03125, "p1": 0.03125, "p50": 0.59375, "p99": 91161, "max": 91161}`: got.Rows[3],
+		`{"problem": "above", "kind": "input", "site": "blk.0.ffn_down", "expert": null,
+		  "prompt": 0, "position": 14, "value": 91161}`: got.Findings[0],
+	} {
+		var keys map[string]any
+		check(t, json.Unmarshal([]byte(want), &keys))
+		for key, value := range keys {
+			if have, ok := object[key]; !ok || fmt.Sprint(have) != fmt.Sprint(value) {
+				t.Errorf("%s is %v, want %v", key, have, value)
+			}
+		}
+	}
+}
+
+func TestHostileNamesStayText(t *testing.T) {
+	const hostile = "a|b`c``<script>@name\x1b[2J\u009b\u202e\n# z"
+	s := newSample(1)
+	s.plant(s.add(0, hostile, "", 1), 14, 1e5)
+	r := &s.run
+	for _, text := range []*string{
+		&r.Version, &r.Stopped, &r.Model.Name, &r.Model.File, &r.Model.Architecture, &r.Model.Quantization, &r.Model.Fingerprint,
+		&r.Engine.Build, &r.Engine.Commit, &r.Engine.Hash, &r.Engine.Devices[0].Description, &r.Settings.Flags[0],
+		&r.Settings.CacheTypeK, &r.Prompts[0].Name, &r.Prompts[0].SHA256, &r.Excerpts[0].Text,
+	} {
+		*text = hostile
+	}
+	r.Engine.Env[hostile], r.Sites[0].Products[hostile], r.Reduction.Distrusted = hostile, 1, []string{hostile}
+	r.Gaps = []profile.Gap{{Site: hostile, Kind: profile.Input, Reason: hostile}}
+	path, gate := s.save(t, "@name.arrow"), new(profile.Prescaled(0))
+
+	for _, f := range formats {
+		if got := render(t, f.render, gate, path); strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, "\n# z") {
+			t.Errorf("%s lets a control character through:\n%s", f.name, got)
+		}
+	}
+	var decoded struct{ Runs []struct{ Model string } }
+	check(t, json.Unmarshal([]byte(render(t, JSON, gate, path)), &decoded))
+	if decoded.Runs[0].Model != hostile {
+		t.Errorf("JSON gives the model as %q", decoded.Runs[0].Model)
+	}
+
+	cells := 0
+	for line := range strings.Lines(render(t, Markdown, gate, path)) {
+		if regexp.MustCompile("<script|@name|a.?\\|b|`").MatchString(outsideCodeSpans(line)) {
+			t.Errorf("Markdown has a name outside a code span: %s", line)
+		}
+		pipes := strings.Count(strings.ReplaceAll(line, `\|`, ""), "|")
+		if !strings.HasPrefix(line, "|") {
+			cells = 0
+		} else if cells == 0 {
+			cells = pipes
+		} else if pipes != cells {
+			t.Errorf("a name has split a cell: %s", line)
+		}
+	}
+}
+
+// outsideCodeSpans follows CommonMark: a span ends at the next run of just as
+// many backticks as began it.
+func outsideCodeSpans(line string) (outside string) {
+	fence, inside := "", ""
+	for _, piece := range regexp.MustCompile("`+|[^`]+").FindAllString(line, -1) {
+		switch {
+		case piece == fence:
+			fence, inside = "", ""
+		case fence != "":
+			inside += piece
+		case piece[0] == '`':
+			fence = piece
+		default:
+			outside += piece
+		}
+	}
+	return outside + fence + inside
+}
+
+func TestFigures(t *testing.T) {
+	windows := []profile.Window{profile.Prescaled(0), profile.Prescaled(-6)}
+	for v, want := range map[float32]string{
+		0.0244: "0.0244", 0.33: "0.330", 26: "26.0", 207.4: "207", 999.9: "1000", 91161: "91161", 5e6: "5.00e6", 2e-4: "2.00e-4",
+		65504: "65504", 65504.004: "65504.004", 4192256: "4.19e6", 4192256.25: "4.1923e6", 0x1p-14: "6.104e-5", 0.003906: "0.003906",
+	} {
+		if got := figure(v, windows); got != want {
+			t.Errorf("figure(%v) = %s, want %s", v, got, want)
+		}
+	}
+}
+
+func TestFiguresStayOnTheirSideOfAnEdge(t *testing.T) {
+	check(t, flag.Set("rapid.seed", "1"))
+	rapid.Check(t, func(t *rapid.T) {
+		w := profile.Prescaled(rapid.IntRange(-20, 20).Draw(t, "exponent"))
+		edge := rapid.SampledFrom([]float64{w.Low, w.High}).Draw(t, "edge")
+		v := math.Float32frombits(math.Float32bits(float32(edge)) + uint32(rapid.Int32Range(-1e5, 1e5).Draw(t, "steps")))
+		shown, err := strconv.ParseFloat(figure(v, []profile.Window{w}), 64)
+		if err != nil || (shown < w.Low) != (float64(v) < w.Low) || (shown > w.High) != (float64(v) > w.High) {
+			t.Fatalf("%v is shown as %v beside the edge %v (%v)", v, shown, edge, err)
+		}
+	})
+}
+
+func TestACloseFindingMakesItsEdgeExact(t *testing.T) {
+	got := render(t, Text, new(profile.Prescaled(-6)), newSample(1).plant("output", 0, 0.003903).save(t, "p.arrow"))
+	if !strings.Contains(got, "[0.00390625, 4.19e6]") {
+		t.Errorf("0.00390 would seem to be inside [3.9e-3, 4.19e6]:\n%s", got)
+	}
+}
