@@ -58,7 +58,8 @@ func (g *Graph) weightName(t *ggml.Tensor) (string, bool) {
 	}
 	name, _ := uncopiedName(t)
 	name, _, _ = strings.Cut(name, " (") // a copy of a view, such as "(reshaped)"
-	return name, strings.Contains(name, ".weight") || t.Buffer.HoldsWeights()
+	// Late builds keep the cache's rotation matrices among the weights.
+	return name, strings.Contains(name, ".weight") || t.Buffer.HoldsWeights() && !strings.HasPrefix(name, "cache_")
 }
 
 func nameSites(g *Graph) {

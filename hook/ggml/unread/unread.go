@@ -38,7 +38,7 @@ func SkipLogits(skip bool) { skipping.Store(skip) }
 func Skipped() int64 { return skipped.Load() }
 
 //export ggml_backend_tensor_get_async
-func ggml_backend_tensor_get_async(backend, tensor, data unsafe.Pointer, offset, size C.size_t) { //nolint:revive // The name is ggml's.
+func ggml_backend_tensor_get_async(backend, tensor, data unsafe.Pointer, offset, size C.size_t) {
 	if skipping.Load() && (*ggml.Tensor)(tensor).Name() == "result_output" {
 		skipped.Add(int64(size))
 		return
