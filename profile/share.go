@@ -65,6 +65,7 @@ func (p *Profile) group(activations [][]series) grouping {
 				roles = append(roles, role)
 			}
 		}
+		slices.Sort(roles[1:]) // builds differ in whether attn_k or attn_v comes first
 		key := fmt.Sprintf("%s %q", set[0].kind(), slices.Sorted(slices.Values(roles)))
 		if _, ok := index[key]; !ok {
 			index[key], g.rows = len(g.rows), append(g.rows, Row{Kind: set[0].kind(), Roles: roles})

@@ -1,15 +1,22 @@
 package profile
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
+	"golang.org/x/sync/errgroup"
 )
 
 func must[T any](v T, err error) T {
@@ -175,5 +182,143 @@ func TestProfileOfNothing(t *testing.T) {
 	_, rows, err := scanRows(t, path)
 	if err != nil || len(rows) > 0 || len(arrowRows(t, path)) > 0 {
 		t.Errorf("got %d rows and error %v, want neither", len(rows), err)
+	}
+}
+
+func TestBadBlocksAndFactsAreRefused(t *testing.T) {
+	run := testRun(2)
+	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), run))
+	short, unknown := inputs(0, 1, 2), inputs(0, 1)
+	short.Expert, unknown.Kind = []int32{1}, "weight"
+	twice := testRun(4)
+	twice.Sites[3].Name = twice.Sites[0].Name
+	for name, err := range map[string]error{
+		"NaN":           w.Append(inputs(0, float32(math.NaN()))),
+		"inf":           w.Append(inputs(0, float32(math.Inf(1)))),
+		"negative":      w.Append(inputs(0, -1)),
+		"unknown site":  w.Append(inputs(2, 1)),
+		"unknown kind":  w.Append(unknown),
+		"uneven slices": w.Append(short),
+		"fewer sites":   w.Update(testRun(1)),
+		"repeated name": w.Update(twice),
+	} {
+		if err == nil {
+			t.Errorf("%s was accepted", name)
+		}
+	}
+	// None of that may spoil the profile.
+	ok(t, w.Update(testRun(4)))
+	ok(t, w.Append(inputs(3, 7)))
+	ok(t, w.Seal())
+	if got, want := arrowRows(t, w.Path()), rowsOf(testRun(4), inputs(3, 7)); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if w.Append(inputs(0, 1)) == nil {
+		t.Error("a block was accepted after Seal")
+	}
+}
+
+func wantFile(t *testing.T, path, content string) {
+	t.Helper()
+	if got := must(os.ReadFile(path)); !strings.HasPrefix(string(got), content) {
+		t.Errorf("%s starts with %.8q, want %q", path, got, content)
+	}
+}
+
+func TestNothingIsReplacedUnasked(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, "p.arrow")
+	late := must(Create(path, Run{}))
+	ok(t, os.WriteFile(path, []byte("mine"), 0o666))
+	if err := late.Seal(); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("Seal over a file gave %v", err)
+	}
+	if _, err := Create(path, Run{}); !errors.Is(err, fs.ErrExist) {
+		t.Errorf("Create over a file gave %v", err)
+	}
+	if _, err := Create(dir, Run{}, Replace); err == nil {
+		t.Error("Create would replace a folder")
+	}
+	must(Create(path, Run{}, Replace)).Discard()
+	w := must(Create(path, Run{}, Replace))
+	wantFile(t, path, "mine")
+	ok(t, w.Seal())
+	wantFile(t, path, "ARROW1")
+	if left := must(filepath.Glob(filepath.Join(dir, "*"))); !slices.Equal(left, []string{path, path + ".spool"}) {
+		t.Errorf("the folder holds %v, want the profile and the spool that could not be sealed", left)
+	}
+}
+
+func TestRunsThatStartTogetherGetFreshNames(t *testing.T) {
+	const runs = 12
+	dir := t.TempDir()
+	path := filepath.Join(dir, "p.arrow")
+	ok(t, os.WriteFile(path, []byte("mine"), 0o666))
+	var group errgroup.Group
+	for i := range runs {
+		group.Go(func() error {
+			w := must(Create(path, Run{Tokens: int64(i)}, FreshName))
+			name := w.Path()
+			if err := w.Seal(); err != nil {
+				return err
+			}
+			run, _, err := scanRows(t, name)
+			if err == nil && run.Tokens != int64(i) {
+				err = fmt.Errorf("%s holds run %d, want %d", name, run.Tokens, i)
+			}
+			return err
+		})
+	}
+	ok(t, group.Wait())
+
+	overtaken := must(Create(path, Run{}, FreshName))
+	taken := overtaken.Path()
+	ok(t, os.WriteFile(taken, []byte("mine"), 0o666))
+	ok(t, overtaken.Seal())
+	wantFile(t, path, "mine")
+	wantFile(t, taken, "mine")
+	wantFile(t, overtaken.Path(), "ARROW1")
+	if left := must(os.ReadDir(dir)); len(left) != runs+3 {
+		t.Errorf("the folder holds %d files, want %d", len(left), runs+3)
+	}
+}
+
+// appendRows appends about the given rows as a GPU run does: 2048 tokens at a site.
+func appendRows(b *testing.B, w *Writer, sites, rows int) {
+	const width = 2048
+	r := rand.New(rand.NewPCG(1, 2))
+	values := noise(r, 1<<20)
+	block := inputs(0, values[:width]...)
+	for i := range rows / width {
+		from := r.IntN(len(values) - 2*width)
+		block.Site, block.Chunk = i%sites, int32(i/sites)
+		block.MaxAbs, block.RMS = values[from:][:width], values[from+width:][:width]
+		ok(b, w.Append(block))
+	}
+}
+
+const benchRows = 12 << 20
+
+func BenchmarkWriteAndSeal(b *testing.B) {
+	var sealing time.Duration
+	for b.Loop() {
+		w := must(Create(filepath.Join(b.TempDir(), "p.arrow"), testRun(253)))
+		appendRows(b, w, 253, benchRows)
+		start := time.Now()
+		ok(b, w.Seal())
+		sealing += time.Since(start)
+	}
+	b.ReportMetric(float64(b.N)*benchRows/b.Elapsed().Seconds(), "rows/s")
+	b.ReportMetric(sealing.Seconds()/float64(b.N), "s/seal")
+}
+
+func BenchmarkUpdate(b *testing.B) {
+	run := testRun(3000)
+	run.Prompts = make([]Prompt, 100_000)
+	w := must(Create(filepath.Join(b.TempDir(), "p.arrow"), run))
+	defer w.Discard()
+	for b.Loop() {
+		run.Tokens++
+		ok(b, w.Update(run))
 	}
 }

@@ -149,11 +149,21 @@ func TestGoldenFiles(t *testing.T) {
 				t.Errorf("%s differs; go test -update rewrites it. Got:\n%s", golden, got)
 			}
 			for line := range strings.Lines(got) {
-				if f.name == "text" && utf8.RuneCountInString(line) > textWidth+2 { // only the widest table may stray
+				if f.name == "text" && utf8.RuneCountInString(strings.TrimSuffix(line, "\n")) > textWidth {
 					t.Errorf("%s is too wide: %s", golden, line)
 				}
 			}
 		}
+	}
+}
+
+func TestTheManualShowsARealReport(t *testing.T) {
+	manual, err := os.ReadFile("../docs/reports.md")
+	check(t, err)
+	golden, err := os.ReadFile("testdata/overflow.text")
+	check(t, err)
+	if top := strings.Join(strings.Split(string(golden), "\n\n")[:3], "\n\n"); !strings.Contains(string(manual), top) {
+		t.Errorf("docs/reports.md should show:\n%s", top)
 	}
 }
 
@@ -220,11 +230,12 @@ func TestHostileNamesStayText(t *testing.T) {
 			t.Errorf("Markdown has a name outside a code span: %s", line)
 		}
 		pipes := strings.Count(strings.ReplaceAll(line, `\|`, ""), "|")
-		if !strings.HasPrefix(line, "|") {
+		switch {
+		case !strings.HasPrefix(line, "|"):
 			cells = 0
-		} else if cells == 0 {
+		case cells == 0:
 			cells = pipes
-		} else if pipes != cells {
+		case pipes != cells:
 			t.Errorf("a name has split a cell: %s", line)
 		}
 	}

@@ -35,14 +35,11 @@ func Text(s *Summary) ([]byte, error) {
 
 func textRun(d *document, w wording) {
 	d.add(fill(w.title(), " ·", textWidth), wrap(w.warnings()...))
-	d.add(textTable(d, w.inputTable(
-		func(roles []string) string { return fill(roles, " /", rolesWidth) },
-		func(figure string, fails bool) string {
-			if fails {
-				return figure + " !"
-			}
-			return figure + "  "
-		})))
+	inputs := textInputs(d, w, rolesWidth)
+	if over := strings.Index(inputs, "\n") - textWidth; over > 0 { // the header is ASCII, and about the longest line
+		inputs = textInputs(d, w, rolesWidth-over-len(gutter))
+	}
+	d.add(inputs)
 	d.add(textTable(d, textVerdicts(w)), wrap(w.prescales()...))
 
 	findings, details, rest := w.findings()
@@ -54,6 +51,17 @@ func textRun(d *document, w wording) {
 		provenance.rows, entries = append(provenance.rows, []string{e.label, ""}), append(entries, []statement{e.phrases})
 	}
 	d.add(textTable(d, fillLastColumn(provenance, entries)))
+}
+
+func textInputs(d *document, w wording, labelWidth int) string {
+	return textTable(d, w.inputTable(
+		func(roles []string) string { return fill(roles, " /", labelWidth) },
+		func(figure string, fails bool) string {
+			if fails {
+				return figure + " !"
+			}
+			return figure + "  "
+		}))
 }
 
 func textVerdicts(w wording) (t table) {

@@ -132,7 +132,7 @@ func (d *Decoder) Verify() (err error) {
 // Floats decodes a Float32 column, into dst if it fits. A null becomes NaN.
 func (d *Decoder) Floats(f *Field, dst []float32) (_ []float32, err error) {
 	defer catchBounds(&err, "a record batch")
-	raw, err := d.buffer(f.buffer+1, arrow.GetBytes(dst[:cap(dst)]), 4*d.rows, bufferSlack)
+	raw, err := d.buffer(f.buffer+1, arrow.GetBytes(dst[:cap(dst)]), 4*d.rows)
 	if err != nil {
 		return nil, err
 	}
@@ -144,14 +144,14 @@ func (d *Decoder) Floats(f *Field, dst []float32) (_ []float32, err error) {
 func (d *Decoder) Ints(f *Field, dst []int32) (_ []int32, err error) {
 	defer catchBounds(&err, "a record batch")
 	if f.width == 4 {
-		raw, err := d.buffer(f.buffer+1, arrow.GetBytes(dst[:cap(dst)]), 4*d.rows, bufferSlack)
+		raw, err := d.buffer(f.buffer+1, arrow.GetBytes(dst[:cap(dst)]), 4*d.rows)
 		if err != nil {
 			return nil, err
 		}
 		dst = arrow.GetData[int32](raw)[:d.rows]
 		return dst, fillNulls(d, f, dst, Null)
 	}
-	if d.plain, err = d.buffer(f.buffer+1, d.plain, f.width*d.rows, bufferSlack); err != nil {
+	if d.plain, err = d.buffer(f.buffer+1, d.plain, f.width*d.rows); err != nil {
 		return nil, err
 	}
 	dst = resize(dst, d.rows)
@@ -174,7 +174,7 @@ func fillNulls[T any](d *Decoder, f *Field, values []T, null T) (err error) {
 	if int64At(d.nodes, 2*f.node+1) == 0 {
 		return nil
 	}
-	if d.plain, err = d.buffer(f.buffer, d.plain, (d.rows+7)/8, bufferSlack); err != nil {
+	if d.plain, err = d.buffer(f.buffer, d.plain, (d.rows+7)/8); err != nil {
 		return err
 	}
 	for i := range values {
@@ -186,10 +186,10 @@ func fillNulls[T any](d *Decoder, f *Field, values []T, null T) (err error) {
 }
 
 // buffer decompresses buffer i, into dst if it fits. It must have at least
-// need bytes, and at most slack more.
-func (d *Decoder) buffer(i int, dst []byte, need, slack int) ([]byte, error) {
+// need bytes, and at most bufferSlack more.
+func (d *Decoder) buffer(i int, dst []byte, need int) ([]byte, error) {
 	offset, length, body := int64At(d.buffers, 2*i), int64At(d.buffers, 2*i+1), d.message.body
-	limit := int64(need + slack)
+	limit := int64(need + bufferSlack)
 	// Neither codec grows its input by more than a small part.
 	if offset < 0 || length < 0 || length > body.Length-offset || length > 2*limit {
 		return nil, damaged("a buffer lies outside its record batch, or is too long for it")
@@ -277,7 +277,7 @@ func (d *Decoder) strings(f *Field, room int) (int, error) {
 	if d.rows == 0 {
 		return room, nil
 	}
-	offsets, err := d.buffer(1, nil, (d.rows+1)*f.offsetWidth, bufferSlack)
+	offsets, err := d.buffer(1, nil, (d.rows+1)*f.offsetWidth)
 	if err != nil {
 		return 0, err
 	}
@@ -285,7 +285,7 @@ func (d *Decoder) strings(f *Field, room int) (int, error) {
 	if room -= size + stringHeader*d.rows; room < 0 {
 		return 0, damaged("its dictionaries take more than %d MiB", maxDictionaries>>20)
 	}
-	raw, err := d.buffer(2, nil, size, bufferSlack)
+	raw, err := d.buffer(2, nil, size)
 	if err != nil {
 		return 0, err
 	}

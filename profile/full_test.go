@@ -1,0 +1,57 @@
+//go:build unix
+
+package profile
+
+import (
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// limitFiles makes writes past size fail, as on a full disk.
+func limitFiles(t *testing.T, size uint64) {
+	var limit syscall.Rlimit
+	ok(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
+	t.Cleanup(func() { ok(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)) })
+	ok(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: size, Max: limit.Max}))
+}
+
+// wantStranded checks that err names a spool, which alone is left and has rows.
+func wantStranded(t *testing.T, w *Writer, err error) {
+	t.Helper()
+	w.Discard()
+	spool := w.Path() + ".spool"
+	if !errors.Is(err, syscall.EFBIG) || !strings.Contains(err.Error(), spool) {
+		t.Fatalf("got %v, want the cause and the spool's name", err)
+	}
+	if left := must(os.ReadDir(filepath.Dir(spool))); len(left) != 1 {
+		t.Errorf("the folder holds %v, want the spool alone", left)
+	}
+	if _, rows, err := scanRows(t, spool); err != nil || len(rows) == 0 {
+		t.Errorf("the spool gave %d rows and error %v", len(rows), err)
+	}
+}
+
+func TestDiskFillsDuringTheRun(t *testing.T) {
+	limitFiles(t, 1<<20)
+	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), testRun(1)))
+	block := inputs(0, noise(rand.New(rand.NewPCG(1, 2)), batchRows)...)
+	var err error
+	for i := 0; i < 100 && err == nil; i++ {
+		err = w.Append(block)
+	}
+	wantStranded(t, w, err)
+}
+
+func TestDiskFillsWhileSealing(t *testing.T) {
+	limitFiles(t, 1<<20)
+	run := testRun(1)
+	run.Model.Name = strings.Repeat("x", 1<<20) // compressed in the spool, but not in the profile
+	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), run))
+	ok(t, w.Append(inputs(0, 1)))
+	wantStranded(t, w, w.Seal())
+}
