@@ -45,6 +45,9 @@ type Block struct {
 	Phase  Phase
 	Prompt int32
 	Chunk  int32 // counted within the prompt
+	// Bound says that MaxAbs is an upper bound, and RMS 0, since the tensor never
+	// existed. Only Score and ValueSum have bounds, and only below half of 65504.
+	Bound bool
 
 	Position  []int32 // None for a column that belongs to no single token
 	Token     []int32

@@ -27,6 +27,11 @@ type Run struct {
 	Sites    []Site    `json:"sites"` // in the order first seen, which is graph order
 	Gaps     []Gap     `json:"gaps,omitempty"`
 	Excerpts []Excerpt `json:"excerpts,omitempty"`
+	Faults   []Fault   `json:"faults,omitempty"`  // in the order that they happened
+	Control  *Control  `json:"control,omitempty"` // nil unless one was asked for
+	// Unused lists the model's matrices that no graph read, such as those of a
+	// draft head. No verdict covers them.
+	Unused []string `json:"unused,omitempty"`
 
 	Reduction   Reduction `json:"reduction"`
 	Started     time.Time `json:"started,omitzero"` // at the first token
