@@ -11,7 +11,7 @@ import (
 const batchRows = 1 << 16
 
 // blockFields have one value for a whole Block.
-var blockFields = [...]field{fieldKind, fieldSite, fieldRole, fieldPhase, fieldLayer, fieldPrompt, fieldChunk}
+var blockFields = [...]field{fieldKind, fieldSite, fieldRole, fieldPhase, fieldLayer, fieldPrompt, fieldChunk, fieldBound}
 
 // A stretch is consecutive rows that agree in the blockFields.
 type stretch struct {
@@ -87,7 +87,11 @@ func (c *compressor) compress(b *batch) {
 			for i := range b.stretches {
 				c.scratch = appendRepeated(c.scratch, b.stretches[i].values[at], b.stretches[i].rows)
 			}
-			c.encoder.Ints(c.scratch)
+			if f == fieldBound {
+				c.encoder.Bools(c.scratch)
+			} else {
+				c.encoder.Ints(c.scratch)
+			}
 		}
 	}
 	b.encoded = c.encoder.Finish(b.encoded[:0])

@@ -111,6 +111,8 @@ func (p *Profile) load(decoder *arrowfile.Decoder, pg *page, ps pass) error {
 			pg.maxAbs, err = decoder.Floats(&p.fields[f], pg.maxAbs)
 		case fieldRMS:
 			pg.rms, err = decoder.Floats(&p.fields[f], pg.rms)
+		case fieldBound:
+			pg.ints[f], err = decoder.Bools(&p.fields[f], pg.ints[f])
 		default:
 			pg.ints[f], err = decoder.Ints(&p.fields[f], pg.ints[f])
 		}
@@ -204,13 +206,13 @@ func (p *Profile) Scan(ctx context.Context, visit func(*Block) error) error {
 	counts, err := p.sweep(ctx, pass{
 		fields: []field{
 			fieldPhase, fieldExpert, fieldHead, fieldPrompt, fieldChunk,
-			fieldPosition, fieldToken, fieldMaxAbs, fieldRMS, fieldNonfinite,
+			fieldPosition, fieldToken, fieldMaxAbs, fieldRMS, fieldNonfinite, fieldBound,
 		},
 		verify:  true,
 		workers: 1,
 		visit: func(_ int, pg *page, s series, from, limit int) error {
 			for to := 0; from < limit && stopped == nil; from = to {
-				to = pg.agree(from, limit, fieldChunk, fieldPrompt, fieldPhase)
+				to = pg.agree(from, limit, fieldChunk, fieldPrompt, fieldPhase, fieldBound)
 				phase, err := p.lookup(pg, fieldPhase, from)
 				if err != nil {
 					return err
@@ -235,7 +237,7 @@ func (p *Profile) Scan(ctx context.Context, visit func(*Block) error) error {
 func (pg *page) block(s series, phase Phase, from, to int) *Block {
 	b := &Block{
 		Site: s.site(), Kind: s.kind(), Phase: phase,
-		Prompt: pg.ints[fieldPrompt][from], Chunk: pg.ints[fieldChunk][from],
+		Prompt: pg.ints[fieldPrompt][from], Chunk: pg.ints[fieldChunk][from], Bound: pg.ints[fieldBound][from] != 0,
 		MaxAbs: pg.maxAbs[from:to:to], RMS: pg.rms[from:to:to],
 	}
 	for f, values := range b.ints() {

@@ -35,6 +35,7 @@ const (
 	fieldMaxAbs
 	fieldRMS
 	fieldNonfinite
+	fieldBound
 	fieldCount
 )
 
@@ -56,6 +57,7 @@ var schema = [fieldCount]struct {
 	fieldMaxAbs:    {"max_abs", arrowfile.Float32},
 	fieldRMS:       {"rms", arrowfile.Float32},
 	fieldNonfinite: {"nonfinite", arrowfile.Int32},
+	fieldBound:     {"bound", arrowfile.Bool},
 }
 
 // dictionaries returns the strings of each dictionary field. They only grow
@@ -108,6 +110,8 @@ func template(run Run) (arrow.Record, error) {
 		switch f.typ {
 		case arrowfile.Float32:
 			a = array.NewFloat32Builder(memory.DefaultAllocator).NewArray()
+		case arrowfile.Bool:
+			a = array.NewBooleanBuilder(memory.DefaultAllocator).NewArray()
 		case arrowfile.Dictionary:
 			names := array.NewStringBuilder(memory.DefaultAllocator)
 			names.AppendValues(values[i], nil)
@@ -124,6 +128,9 @@ func template(run Run) (arrow.Record, error) {
 func findFields(have []arrowfile.Field) (found [fieldCount]arrowfile.Field, err error) {
 	for i, want := range schema {
 		at := slices.IndexFunc(have, func(f arrowfile.Field) bool { return f.Name == want.name })
+		if at < 0 && field(i) == fieldBound {
+			continue // a writer that has no bounds may leave it out
+		}
 		if at < 0 {
 			return found, fmt.Errorf("its Arrow column %s is missing; use the file as rangeprof wrote it", want.name)
 		}

@@ -171,7 +171,11 @@ func (w *Writer) Append(b *Block) error {
 		return fmt.Errorf("cannot write %s: at %s, %w", w.place.path, w.run.Sites[b.Site].Name, err)
 	}
 	site := w.sites[b.Site]
-	s := stretch{values: [...]int32{int32(kind), int32(b.Site), site.role, int32(phase), site.layer, b.Prompt, b.Chunk}}
+	var bound int32
+	if b.Bound {
+		bound = 1
+	}
+	s := stretch{values: [...]int32{int32(kind), int32(b.Site), site.role, int32(phase), site.layer, b.Prompt, b.Chunk, bound}}
 	for from := 0; from < b.Len(); from += s.rows {
 		if w.pending == nil {
 			w.pending = <-w.spooler.idle

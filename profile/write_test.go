@@ -76,6 +76,7 @@ type fileRow struct {
 	layer, expert, head, prompt, chunk, position, token int32
 	maxAbs, rms                                         float32
 	nonfinite                                           int32
+	bound                                               bool
 }
 
 func rowsOf(run Run, blocks ...*Block) (rows []fileRow) {
@@ -91,7 +92,7 @@ func rowsOf(run Run, blocks ...*Block) (rows []fileRow) {
 			rows = append(rows, fileRow{
 				string(b.Kind), site.Name, site.Role, string(b.Phase),
 				site.Layer, at(b.Expert), at(b.Head), b.Prompt, b.Chunk, b.Position[i], at(b.Token),
-				b.MaxAbs[i], b.RMS[i], b.Nonfinite[i],
+				b.MaxAbs[i], b.RMS[i], b.Nonfinite[i], b.Bound,
 			})
 		}
 	}
@@ -134,6 +135,7 @@ func arrowRows(t *testing.T, path string) (rows []fileRow) {
 			rows = append(rows, fileRow{
 				text(0), text(1), text(2), text(3),
 				num(4), num(5), num(6), num(7), num(8), num(9), num(10), float(11), float(12), num(13),
+				rec.Column(14).(*array.Boolean).Value(i),
 			})
 		}
 	}
@@ -150,7 +152,9 @@ func mixed(long int) (Run, []*Block) {
 	routed.Position[1], routed.Nonfinite[1] = None, 64
 	output := inputs(1, 8)
 	output.Kind = Output
-	return run, []*Block{inputs(0, 1, 2), routed, output, inputs(3, noise(rand.New(rand.NewPCG(1, 2)), long)...), inputs(2), inputs(0, 5)}
+	bounded, exact := inputs(2, 100, 200, 300), inputs(2, 40000)
+	bounded.Kind, bounded.Bound, exact.Kind = Score, true, Score
+	return run, []*Block{inputs(0, 1, 2), routed, output, bounded, exact, inputs(3, noise(rand.New(rand.NewPCG(1, 2)), long)...), inputs(2), inputs(0, 5)}
 }
 
 func TestRowsComeBackAsWritten(t *testing.T) {

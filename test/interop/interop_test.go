@@ -75,6 +75,7 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 	}
 	for prefix, names := range map[string]string{
 		"dictionary<values=string": "kind site role phase",
+		"bool":                     "bound",
 		"int32":                    "layer expert head prompt chunk position token nonfinite",
 		"float":                    "max_abs rms",
 	} {

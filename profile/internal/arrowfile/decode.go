@@ -161,6 +161,23 @@ func (d *Decoder) Ints(f *Field, dst []int32) (_ []int32, err error) {
 	return dst, fillNulls(d, f, dst, Null)
 }
 
+// Bools decodes a Bool column as 0 and 1, into dst if it fits. A null becomes 0,
+// as does every row of a Field that the file lacks.
+func (d *Decoder) Bools(f *Field, dst []int32) (_ []int32, err error) {
+	defer catchBounds(&err, "a record batch")
+	dst = resize(dst, d.rows)
+	if clear(dst); f.Type != Bool {
+		return dst, nil
+	}
+	if d.plain, err = d.buffer(f.buffer+1, d.plain, (d.rows+7)/8); err != nil {
+		return nil, err
+	}
+	for i := range dst {
+		dst[i] = int32(d.plain[i/8] >> (i % 8) & 1)
+	}
+	return dst, fillNulls(d, f, dst, 0)
+}
+
 func unsignedAt(b []byte, i, width int) uint64 {
 	var raw [8]byte
 	copy(raw[:], b[i*width:(i+1)*width])

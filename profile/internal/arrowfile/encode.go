@@ -70,6 +70,17 @@ func (e *Encoder) Ints(values []int32) {
 	e.column(len(values), nulls, arrow.GetBytes(values))
 }
 
+// Bools adds a bool column, which is true where a value is not 0.
+func (e *Encoder) Bools(values []int32) {
+	bits := make([]byte, bitutil.BytesForBits(int64(len(values))))
+	for i, v := range values {
+		if v != 0 {
+			bitutil.SetBit(bits, i)
+		}
+	}
+	e.column(len(values), 0, bits)
+}
+
 func (e *Encoder) column(rows, nulls int, data []byte) {
 	e.nodes = append(e.nodes, [2]int64{int64(rows), int64(nulls)})
 	if nulls > 0 {

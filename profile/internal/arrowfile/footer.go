@@ -33,10 +33,11 @@ const (
 	Int32           // or uint32, as long as the values fit
 	Float32         // single precision
 	Dictionary      // of strings
+	Bool
 )
 
 func (t Type) String() string {
-	return [...]string{"another type", "int32", "float32", "a dictionary of strings"}[t]
+	return [...]string{"another type", "int32", "float32", "a dictionary of strings", "bool"}[t]
 }
 
 // A Field describes one column.
@@ -155,6 +156,8 @@ const (
 	tagNull, tagInt, tagFloat, tagBinary, tagUtf8, tagInterval = 1, 2, 3, 4, 5, 11
 	tagFixedBinary, tagDuration, tagLargeBinary, tagLargeUtf8  = 15, 18, 19, 20
 
+	tagBool = 6
+
 	singlePrecision = 1
 	maxNameLength   = 256
 )
@@ -180,6 +183,8 @@ func readField(t table) (Field, int) {
 		f.Type = Int32
 	case tag == tagFloat && t.child(fieldType).number(floatPrecision, 2) == singlePrecision:
 		f.Type = Float32
+	case tag == tagBool:
+		f.Type = Bool
 	case tag == tagNull:
 		return f, 0
 	case tag == tagBinary, tag == tagUtf8, tag == tagLargeBinary, tag == tagLargeUtf8:
