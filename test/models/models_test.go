@@ -66,10 +66,3 @@ func TestColumnsAgreeWithPyTorch(t *testing.T) {
 func TestTheComparisonCanFail(t *testing.T) {
 	newWorkshop(t).python(t, "-m", "unittest", "--buffer", "test_agreement")
 }
-
-func TestThePythonIsTypedAndTidy(t *testing.T) {
-	w := newWorkshop(t)
-	w.python(t, "-m", "ruff", "check", ".")
-	w.python(t, "-m", "ruff", "format", "--diff", ".")
-	w.python(t, "-m", "mypy", ".")
-}

@@ -39,8 +39,6 @@ func newWorkshop(t *testing.T) workshop {
 		t.Fatal(err)
 	}
 	t.Setenv("HF_HUB_CACHE", filepath.Join(w.dir, "hub"))
-	t.Setenv("MYPY_CACHE_DIR", filepath.Join(w.dir, "mypy"))
-	t.Setenv("RUFF_NO_CACHE", "true")
 	t.Setenv("PYTHONDONTWRITEBYTECODE", "1")
 	t.Setenv("PYTHONNOUSERSITE", "1")
 	w.python(t, "-m", "pip", "install", "--quiet", "--requirement", "requirements.txt")
