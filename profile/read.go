@@ -99,7 +99,7 @@ func (p *Profile) openSealed(size int64) error {
 	if err != nil {
 		return err
 	}
-	if p.fields, err = findFields(fields); err != nil {
+	if p.fields, err = findFields(fields, p.Run.Sites); err != nil {
 		return err
 	}
 	p.batches = footer.Batches

@@ -125,11 +125,13 @@ func template(run Run) (arrow.Record, error) {
 }
 
 // findFields picks the format's fields from a file's, whatever their order.
-func findFields(have []arrowfile.Field) (found [fieldCount]arrowfile.Field, err error) {
+// Only a file with a kind that can be a bound has to say which rows are.
+func findFields(have []arrowfile.Field, sites []Site) (found [fieldCount]arrowfile.Field, err error) {
+	needsBound := slices.ContainsFunc(sites, func(s Site) bool { return s.Columns[Score]+s.Columns[ValueSum] > 0 })
 	for i, want := range schema {
 		at := slices.IndexFunc(have, func(f arrowfile.Field) bool { return f.Name == want.name })
-		if at < 0 && field(i) == fieldBound {
-			continue // a writer that has no bounds may leave it out
+		if at < 0 && field(i) == fieldBound && !needsBound {
+			continue
 		}
 		if at < 0 {
 			return found, fmt.Errorf("its Arrow column %s is missing; use the file as rangeprof wrote it", want.name)

@@ -33,6 +33,7 @@ func TestASpoolCutAtAnyByteIsAPartialProfile(t *testing.T) {
 				idle()
 			}
 		}
+		idle()
 		now.Prompts[1].Tokens = 99
 		ok(t, w.Update(now))
 		idle()
