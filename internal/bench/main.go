@@ -29,7 +29,10 @@ import (
 // suites are what can be measured, by the name that the command line uses.
 var suites = map[string]func(context.Context, *bench) error{"run": benchRun}
 
-var shapes = map[string]func() synth.Spec{"tiny": synth.Dense, "0.6B": synth.Bench06B, "4B": synth.Bench4B}
+var shapes = map[string]func() synth.Spec{
+	"tiny": synth.Dense, "0.6B": synth.Bench06B, "4B": synth.Bench4B,
+	"experts": synth.BenchMoE, "30B-A3B": synth.Bench30B, "hybrid": synth.BenchHybrid,
+}
 
 // A bench is the setting that every contestant shares.
 type bench struct {
@@ -58,7 +61,7 @@ func run() (err error) {
 	flag.StringVar(&b.binary, "rangeprof", "build/rangeprof", "the binary to measure")
 	dir := flag.String("llama", "", "the llama.cpp to use, with its programs")
 	flag.StringVar(&b.device, "device", "", "a GPU, or none (default: the first GPU, if there is one)")
-	shapeList := flag.String("shapes", "0.6B,4B", "of tiny, 0.6B and 4B")
+	shapeList := flag.String("shapes", "0.6B,4B", "of "+strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
 	flag.IntVar(&b.tokens, "tokens", 0, "the prompt's length (default: 16384 on a GPU, 1024 on the CPU)")
 	flag.IntVar(&b.context, "c", 0, "the context (default: half the prompt, and at most 4096)")
 	flag.IntVar(&b.ubatch, "ub", 0, "the batch (default: 2048 on a GPU, 512 on the CPU)")

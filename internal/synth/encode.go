@@ -133,20 +133,20 @@ func appendQ4KScales(p []byte, stepUnit, dropUnit float32, steps, drops [q4kGrou
 
 // writeRandomBlocks writes a matrix a row at a time, as Q4_K blocks of random
 // levels. The scales give weights the mean and deviation that draw does.
-func (s Spec) writeRandomBlocks(t gguf.Tensor, w io.Writer) error {
+func (s Spec) writeRandomBlocks(t tensor, w io.Writer) error {
 	if t.Type != gguf.Q4_K {
 		_, err := w.Write(encode(t.Type, s.draw(t).values))
 		return err
 	}
 	const levelMean, levelVariance = 7.5, (16*16 - 1) / 12.0 // uniform over 0 to 15
-	step := float32(1 / math.Sqrt(levelVariance*float64(t.Shape[0])))
+	step := float32(t.deviation / math.Sqrt(levelVariance))
 	ones := [q4kGroups]byte{1, 1, 1, 1, 1, 1, 1, 1}
 	scales := appendQ4KScales(nil, step, levelMean*step, ones, ones)
 
 	elements, size := t.Type.Block()
 	random := s.random(t.Name)
 	var row []byte
-	for range t.Shape[1] {
+	for range t.elements() / t.Shape[0] {
 		row = row[:0]
 		for range t.Shape[0] / elements {
 			row = append(row, scales...)

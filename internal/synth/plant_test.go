@@ -175,12 +175,14 @@ func TestImpossibleSpecsAreRefused(t *testing.T) {
 	}
 	down := planted(synth.Dense(), profile.Input, "blk.0.ffn_down", 1e5)
 	for want, s := range map[string]synth.Spec{
-		"no architecture":      changed(synth.Dense(), func(s *synth.Spec) { s.Architecture = "mamba" }),
+		"no architecture":      changed(synth.Dense(), func(s *synth.Spec) { s.Architecture = "rwkv6" }),
 		"blocks of 32":         changed(synth.Ragged(), func(s *synth.Spec) { s.Type = gguf.Q8_0 }),
 		"written as q6_K":      changed(synth.Dense(), func(s *synth.Spec) { s.Type = 14 }),
 		"9 of 8 experts":       changed(synth.MoE(), func(s *synth.Spec) { s.ExpertsUsed = 9 }),
 		"at least 512":         changed(synth.Dense(), func(s *synth.Spec) { s.Vocabulary = 300 }),
-		"without experts":      planted(synth.Bench4B(), profile.Input, "blk.0.ffn_down", 1e5),
+		"without plants":       planted(synth.Bench4B(), profile.Input, "blk.0.ffn_down", 1e5),
+		"takes no plants":      planted(synth.Hybrid(), profile.Input, "blk.0.ffn_down", 1e5),
+		"add up to its width":  synth.Encoder().WithType(gguf.Q4_K),
 		"no weight":            planted(synth.Dense(), profile.Input, "blk.3.ffn_down", 1e5),
 		"cannot be planted":    planted(synth.Dense(), profile.Score, "blk.0.ffn_down", 1e5),
 		"f16 cannot hold":      planted(synth.Dense().WithType(gguf.F16), profile.NormInput, "blk.0.attn_norm", 1e5),

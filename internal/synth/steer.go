@@ -30,7 +30,7 @@ const (
 // It is still far from f16's limit.
 const flagValue = 8192
 
-func (s Spec) steered() bool { return s.Experts > 0 || len(s.Plants) > 0 }
+func (s Spec) steered() bool { return s.Experts > 0 && !s.RandomBlocks || len(s.Plants) > 0 }
 
 // normedFlag is a flag as the products behind a norm read it.
 func (s Spec) normedFlag() float64 { return math.Sqrt(float64(s.Width)) }
@@ -58,7 +58,7 @@ func (n network) steer() error {
 		}
 		done = append(done, p)
 	}
-	for _, t := range n.tensors() {
+	for _, t := range n.allTensors() {
 		if largest := peak(n.matrices[t.Name].values); t.Type == gguf.F16 && float16.Fromfloat32(largest).IsInf(0) {
 			return fmt.Errorf("the plants need a weight of %g in %s, which f16 cannot hold", largest, t.Name)
 		}
@@ -72,7 +72,7 @@ func (n network) reserveControlChannels() {
 		row[plainChannel] = 1
 	}
 	for l := range n.Layers {
-		for _, writer := range append(n.experts(l, "ffn_down"), n.at(l, "attn_output")) {
+		for _, writer := range append(n.experts(l, "ffn_down"), n.at(l, "attn_output"), n.at(l, "ffn_down_shexp")) {
 			clear(writer.values[:controlChannels*writer.width])
 		}
 		for c := range controlChannels {

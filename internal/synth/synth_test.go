@@ -96,7 +96,9 @@ func TestActivationsAreOrdinary(t *testing.T) {
 	bench := synth.Bench4B()
 	bench.Layers, bench.Width, bench.FeedForward, bench.Heads, bench.KVHeads = 4, 256, 512, 2, 1
 	bench.Vocabulary = synth.MinVocabulary
-	for _, s := range []synth.Spec{synth.Dense(), synth.MoE(), synth.Ragged(), bench} {
+	experts := bench
+	experts.Architecture, experts.Layers, experts.Experts, experts.ExpertsUsed = synth.Qwen3MoE, 1, 4, 2
+	for _, s := range []synth.Spec{synth.Dense(), synth.MoE(), synth.Ragged(), synth.SharedExpert(), synth.Adapted(), bench, experts} {
 		pass := forward(t, s, synth.DemoPrompt)
 		for _, site := range pass.Sites {
 			for _, c := range pass.Products[site] {

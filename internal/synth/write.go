@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
@@ -31,11 +32,12 @@ func (s Spec) Write(path string) error {
 	if err != nil {
 		return err
 	}
-	tensors, files := s.tensors(), s.Files(path)
+	l, files := s.layout(), s.Files(path)
+	tensors := l.tensors
 	for i, file := range files {
 		var metadata []gguf.Entry
 		if i == 0 {
-			metadata = append(s.metadata(), s.tokenizerMetadata()...)
+			metadata = slices.Concat(s.identity(), l.settings, s.tokenizerMetadata())
 		}
 		if len(files) > 1 {
 			metadata = append(metadata,
@@ -44,9 +46,23 @@ func (s Spec) Write(path string) error {
 				gguf.Entry{Key: gguf.KeySplitTensors, Value: int32(len(tensors))})
 		}
 		share := tensors[i*len(tensors)/len(files) : (i+1)*len(tensors)/len(files)]
-		if err := writeWhole(file, func(w io.Writer) error { return gguf.Write(w, metadata, share, data) }); err != nil {
-			return fmt.Errorf("writing the synthetic model %s: %w", file, err)
+		if err := writeFile(file, metadata, share, data); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func writeFile(path string, metadata []gguf.Entry, tensors []tensor, data func(tensor, io.Writer) error) error {
+	list, byName := make([]gguf.Tensor, len(tensors)), map[string]tensor{}
+	for i, t := range tensors {
+		list[i], byName[t.Name] = t.Tensor, t
+	}
+	err := writeWhole(path, func(w io.Writer) error {
+		return gguf.Write(w, metadata, list, func(t gguf.Tensor, w io.Writer) error { return data(byName[t.Name], w) })
+	})
+	if err != nil {
+		return fmt.Errorf("writing the synthetic model %s: %w", path, err)
 	}
 	return nil
 }
@@ -63,32 +79,11 @@ func writeWhole(path string, write func(io.Writer) error) error {
 	return os.Rename(f.Name(), path)
 }
 
-func (s Spec) metadata() []gguf.Entry {
-	prefix := string(s.Architecture) + "."
-	entries := []gguf.Entry{
+func (s Spec) identity() []gguf.Entry {
+	return []gguf.Entry{
 		{Key: "general.architecture", Value: string(s.Architecture)},
 		{Key: "general.name", Value: s.Name},
 		{Key: "general.file_type", Value: encodings[s.Type].fileType},
 		{Key: MarkerKey, Value: true},
-		{Key: prefix + "rope.freq_base", Value: float32(RopeBase)},
-		{Key: prefix + "attention.layer_norm_rms_epsilon", Value: float32(NormEpsilon)},
 	}
-	count := func(key string, n int) {
-		entries = append(entries, gguf.Entry{Key: prefix + key, Value: uint32(n)})
-	}
-	count("block_count", s.Layers)
-	count("context_length", s.TrainedContext)
-	count("embedding_length", s.Width)
-	count("feed_forward_length", s.FeedForward)
-	count("attention.head_count", s.Heads)
-	count("attention.head_count_kv", s.KVHeads)
-	count("attention.key_length", s.HeadSize)
-	count("attention.value_length", s.HeadSize)
-	count("rope.dimension_count", s.HeadSize)
-	if s.Experts > 0 {
-		count("expert_count", s.Experts)
-		count("expert_used_count", s.ExpertsUsed)
-		count("expert_feed_forward_length", s.FeedForward)
-	}
-	return entries
 }

@@ -63,8 +63,12 @@ func BlockSums(v []float64) []float64 {
 	return sums
 }
 
-// Forward runs the model on one chunk of tokens, at positions from 0.
+// Forward runs the model on one chunk of tokens, at positions from 0, with its
+// adapter if it has one.
 func Forward(spec synth.Spec, tokens []int32) (*Pass, error) {
+	if !slices.Contains([]synth.Architecture{synth.Llama, synth.Qwen3, synth.Qwen3MoE, synth.Qwen2MoE}, spec.Architecture) {
+		return nil, fmt.Errorf("the oracle cannot run %s", spec.Architecture)
+	}
 	stored, err := spec.Weights()
 	if err != nil {
 		return nil, err
@@ -106,8 +110,17 @@ type model struct {
 	position int
 }
 
+// product multiplies by a site's weights, and adds what an adapter makes of x.
 func (m *model) product(site string, expert int, x []float64) []float64 {
-	w := m.weights[site+".weight"]
+	y := m.multiply(site, m.weights[site+".weight"], expert, x)
+	if a := m.weights[site+".weight.lora_a"]; a != nil {
+		narrow := m.multiply(site+".lora_a", a, expert, x)
+		y = addScaled(y, synth.AdapterScale, m.multiply(site+".lora_b", m.weights[site+".weight.lora_b"], expert, narrow))
+	}
+	return y
+}
+
+func (m *model) multiply(site string, w []float64, expert int, x []float64) []float64 {
 	if expert != notRouted {
 		size := len(w) / m.Experts
 		w = w[expert*size:][:size]
@@ -141,7 +154,7 @@ func (m *model) attend(layer int, block string, x []float64) []float64 {
 	q := m.product(block+"attn_q", notRouted, x)
 	k := m.product(block+"attn_k", notRouted, x)
 	v := m.product(block+"attn_v", notRouted, x)
-	if m.Architecture != synth.Llama {
+	if m.weights[block+"attn_q_norm.weight"] != nil {
 		q, k = m.norm(block+"attn_q_norm", q), m.norm(block+"attn_k_norm", k)
 	}
 	m.Attention[layer] = append(m.Attention[layer],
@@ -199,14 +212,28 @@ func (m *model) feedForward(block string, x []float64) []float64 {
 	}
 	slices.SortStableFunc(ranked, func(a, b int) int { return cmp.Compare(logits[b], logits[a]) })
 
-	// A softmax over all experts, normalized again over those used, is a softmax
-	// over those used.
 	total, sum := 0.0, make([]float64, len(x))
-	for _, e := range ranked[:m.ExpertsUsed] {
+	for place, e := range ranked {
 		weight := math.Exp(logits[e] - logits[ranked[0]])
-		total, sum = total+weight, addScaled(sum, weight, m.swiGLU(block, "_exps", e, x))
+		if place < m.ExpertsUsed {
+			sum = addScaled(sum, weight, m.swiGLU(block, "_exps", e, x))
+		}
+		// Qwen3 takes its softmax over the experts that it uses, and Qwen2 over all.
+		if place < m.ExpertsUsed || m.Architecture == synth.Qwen2MoE {
+			total += weight
+		}
 	}
-	return addScaled(make([]float64, len(x)), 1/total, sum)
+	return addScaled(m.sharedExpert(block, x), 1/total, sum)
+}
+
+// sharedExpert returns zeros if the model has none.
+func (m *model) sharedExpert(block string, x []float64) []float64 {
+	zeros := make([]float64, len(x))
+	if m.Architecture != synth.Qwen2MoE {
+		return zeros
+	}
+	logit := m.product(block+"ffn_gate_inp_shexp", notRouted, x)[0]
+	return addScaled(zeros, 1/(1+math.Exp(-logit)), m.swiGLU(block, "_shexp", notRouted, x))
 }
 
 func (m *model) swiGLU(block, suffix string, expert int, x []float64) []float64 {

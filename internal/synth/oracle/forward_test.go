@@ -62,3 +62,9 @@ func TestATokenOutsideTheVocabularyIsRefused(t *testing.T) {
 		t.Error("no error")
 	}
 }
+
+func TestAnArchitectureThatItCannotRunIsRefused(t *testing.T) {
+	if _, err := oracle.Forward(synth.Recurrent(), []int32{synth.BOS}); err == nil {
+		t.Error("no error")
+	}
+}

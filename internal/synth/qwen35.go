@@ -1,0 +1,56 @@
+package synth
+
+// Hybrid returns a tiny model with three gated delta nets, then attention.
+func Hybrid() Spec {
+	s := Dense()
+	s.Name, s.Seed, s.Architecture = "synthetic-hybrid", 8, Qwen35
+	s.Layers, s.StateSize, s.StateHeads = attentionInterval, 32, 7
+	return s
+}
+
+// BenchHybrid returns a model with the shape of Qwen3.5-2B. It is 1.1 GB.
+func BenchHybrid() Spec {
+	s := Bench06B()
+	s.Name, s.Architecture, s.Vocabulary = "synthetic-hybrid-2B", Qwen35, 248320
+	s.Layers, s.Width, s.FeedForward, s.Heads, s.KVHeads, s.HeadSize = 24, 2048, 6144, 8, 2, 256
+	s.StateSize, s.StateHeads = 128, 16
+	return s
+}
+
+// attentionInterval is the number of layers that have one with attention.
+const attentionInterval = 4
+
+func (l *layout) qwen35() {
+	// A quarter of each head is turned. Its pairs go to three axes of position.
+	turned := l.HeadSize / 4
+	third := int32(turned / 2 / 3)
+	l.rope(turned)
+	l.set("rope.dimension_sections", []int32{int32(turned/2) - 2*third, third, third, 0})
+	l.count("full_attention_interval", attentionInterval)
+	l.count("ssm.group_count", l.StateHeads)
+	l.stateSpace(l.StateHeads*l.StateSize, l.StateHeads)
+	for layer, block := range l.blocks() {
+		l.norm(block+"attn_norm", l.Width)
+		if (layer+1)%attentionInterval == 0 {
+			l.attention(block+"attn", "_output", 2*l.allHeads()) // each query has a gate beside it
+			l.headNorms(block)
+		} else {
+			l.deltaNet(block)
+		}
+		l.norm(block+"post_attention_norm", l.Width)
+		l.denseFeedForward(block)
+	}
+	l.head("output_norm")
+}
+
+func (l *layout) deltaNet(block string) {
+	inner := l.StateHeads * l.StateSize
+	l.matrix(block+"attn_qkv", l.Width, 3*inner)
+	l.matrix(block+"attn_gate", l.Width, inner)
+	l.convolution(block, 3*inner)
+	l.matrix(block+"ssm_beta", l.Width, l.StateHeads)
+	l.matrix(block+"ssm_alpha", l.Width, l.StateHeads)
+	l.decay(block, l.StateHeads)
+	l.norm(block+"ssm_norm", l.StateSize)
+	l.matrix(block+"ssm_out", inner, l.Width)
+}

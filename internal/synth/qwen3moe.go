@@ -1,0 +1,41 @@
+package synth
+
+import "github.com/rangeprof/rangeprof/internal/gguf"
+
+// MoE returns a tiny mixture of experts. A token's experts in a layer depend on
+// that token alone, by a margin that no rounding closes.
+func MoE() Spec {
+	s := Dense()
+	s.Name, s.Seed, s.Architecture = "synthetic-moe", 2, Qwen3MoE
+	s.Layers, s.FeedForward, s.Experts, s.ExpertsUsed = 2, 96, 8, 2
+	return s
+}
+
+// Bench30B returns a model with the shape of Qwen3-30B-A3B. It is 17 GB.
+func Bench30B() Spec {
+	s := Bench06B()
+	s.Name, s.Architecture, s.TiedHead = "synthetic-30B-A3B", Qwen3MoE, false
+	s.Layers, s.Width, s.FeedForward, s.Heads, s.KVHeads = 48, 2048, 768, 32, 4
+	s.Experts, s.ExpertsUsed = 128, 8
+	return s
+}
+
+// BenchMoE returns Bench30B with four of its layers. It is 1.8 GB.
+func BenchMoE() Spec {
+	s := Bench30B()
+	s.Name, s.Layers = "synthetic-128-experts", 4
+	return s
+}
+
+func (l *layout) qwen3MoE() { l.mixture(l.headNorms) }
+
+// mixture lays out a decoder with experts, and the given part, in each layer.
+func (l *layout) mixture(part func(block string)) {
+	l.count("expert_count", l.Experts)
+	l.count("expert_used_count", l.ExpertsUsed)
+	l.count("expert_feed_forward_length", l.FeedForward)
+	l.decoder(part, func(block string) {
+		l.product(block+"ffn_gate_inp.weight", gguf.F32, l.Width, l.Experts)
+		l.gatedFeedForward(block, "_exps", l.Experts)
+	})
+}
