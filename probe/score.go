@@ -1,0 +1,75 @@
+package probe
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// DefaultLimit is the NMSE that ggml's test-backend-ops allows a product.
+const DefaultLimit = 5e-4
+
+// An Outcome says what became of a product.
+type Outcome string
+
+// The outcomes, as reports spell them.
+const (
+	Holds       Outcome = "holds"
+	Wrong       Outcome = "wrong"   // finite, and past the limit
+	Clamped     Outcome = "clamped" // wrong, and the same for any larger input; only a search can tell
+	NaN         Outcome = "NaN"
+	Inf         Outcome = "inf" // and no NaN
+	Unsupported Outcome = "unsupported"
+	Failed      Outcome = "failed" // the device gave an error, or crashed
+)
+
+// Ran reports whether there was a result to judge.
+func (o Outcome) Ran() bool { return o != Unsupported && o != Failed }
+
+// A Score is how one result compares with the exact one.
+type Score struct {
+	Outcome Outcome
+	NMSE    float64 // means something only if Measured
+	Cause   string  // why it Failed
+	// AgainstCPU has, in a sweep, the NMSE against ggml's CPU backend: one value,
+	// or none unless both results are finite.
+	AgainstCPU []float64
+}
+
+// Measured reports whether the result was finite, so that it has an NMSE.
+func (s Score) Measured() bool { return s.Outcome == Holds || s.Outcome == Wrong }
+
+// ScoreOf returns the score of a product that gave an error.
+func ScoreOf(err error) Score {
+	if errors.Is(err, ErrUnsupported) {
+		return Score{Outcome: Unsupported}
+	}
+	return Score{Outcome: Failed, Cause: err.Error()}
+}
+
+// Judge holds a result to a limit on its NMSE.
+func Judge[T float32 | float64](got []float32, want []T, limit float64) Score {
+	switch {
+	case len(got) != len(want) || len(got) == 0:
+		return ScoreOf(fmt.Errorf("the result has %d values where %d are due", len(got), len(want)))
+	case slices.ContainsFunc(got, func(v float32) bool { return math.IsNaN(float64(v)) }):
+		return Score{Outcome: NaN}
+	case slices.ContainsFunc(got, func(v float32) bool { return math.IsInf(float64(v), 0) }):
+		return Score{Outcome: Inf}
+	}
+	var noise, signal float64
+	for i, w := range want {
+		d := float64(got[i]) - float64(w)
+		noise += d * d
+		signal += float64(w) * float64(w)
+	}
+	s := Score{Outcome: Wrong}
+	if noise != 0 { // zeros that match are exact
+		s.NMSE = noise / signal
+	}
+	if s.NMSE <= limit {
+		s.Outcome = Holds
+	}
+	return s
+}

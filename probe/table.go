@@ -1,0 +1,117 @@
+package probe
+
+import (
+	"fmt"
+	"iter"
+	"path/filepath"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A Contestant names a multiplier.
+type Contestant struct {
+	Name        string // one of the engine's devices, or how our kernel narrows
+	Description string // the hardware
+	CPU         bool   // it is ggml's CPU backend
+	WebGPU      bool   // it is our kernel
+}
+
+// A Table has a result for each item on each contestant.
+type Table[Item, Result any] struct {
+	Contestants []Contestant
+	Items       []Item
+	Results     [][]Result // by item, then by contestant
+}
+
+// Of yields one contestant's results.
+func (t *Table[Item, Result]) Of(contestant int) iter.Seq2[Item, Result] {
+	return func(yield func(Item, Result) bool) {
+		for i, item := range t.Items {
+			if !yield(item, t.Results[i][contestant]) {
+				return
+			}
+		}
+	}
+}
+
+// A tally counts results towards a verdict.
+type tally struct {
+	ran, bad, failed int
+	idle             []string // the contestants that ran nothing
+}
+
+func count[Item, Result any](t *Table[Item, Result], judge func(Item, Result) (_ Outcome, good bool)) (c tally) {
+	for i, who := range t.Contestants {
+		before := c.ran + c.failed
+		for item, result := range t.Of(i) {
+			switch outcome, good := judge(item, result); {
+			case outcome == Failed:
+				c.failed++
+			case outcome.Ran():
+				if c.ran++; !good {
+					c.bad++
+				}
+			}
+		}
+		if c.ran+c.failed == before {
+			c.idle = append(c.idle, who.Name)
+		}
+	}
+	return c
+}
+
+// verdict fails on any bad result, and otherwise passes only if every
+// contestant ran something and nothing crashed.
+func (c tally) verdict(noun, bad string) (profile.Verdict, string) {
+	switch {
+	case c.bad > 0:
+		return profile.Fail, fmt.Sprintf("%d of %d %s %s", c.bad, c.ran, noun, bad)
+	case c.failed > 0:
+		return profile.Unjudged, fmt.Sprintf("%d of %d %s could not be run; --verbose shows the log", c.failed, c.failed+c.ran, noun)
+	case c.ran == 0:
+		return profile.Unjudged, fmt.Sprintf("nothing was probed, since none of these %s is supported", noun)
+	case c.idle != nil:
+		return profile.Unjudged, fmt.Sprintf("nothing was probed on %s, which supports none of these %s", c.idle[0], noun)
+	}
+	return profile.Pass, ""
+}
+
+// JudgeWindows holds every kernel that ran to a window. With none to expect,
+// only a kernel that is right at no magnitude fails. Unless the verdict is
+// Pass, the reason says why.
+func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window) (_ profile.Verdict, reason string) {
+	if expect == nil {
+		return count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, w.Outcome == Holds }).
+			verdict("kernels", "hold at no magnitude")
+	}
+	onlyAttention := slices.ContainsFunc(t.Items, func(k Kernel) bool { return k.Op.IsProduct() })
+	c := count(t, func(k Kernel, w Window) (Outcome, bool) {
+		onlyAttention = onlyAttention && (!k.Op.IsProduct() || !w.Outcome.Ran() || w.Covers(*expect))
+		return w.Outcome, w.Covers(*expect)
+	})
+	bad := "do not cover the window of " + expect.Name()
+	if onlyAttention {
+		bad += "; all are attention's, which --ops dense,routed leaves out"
+	}
+	return c.verdict("kernels", bad)
+}
+
+// JudgeSweep says only whether a sweep ran: it is meant to cross the edges.
+func JudgeSweep(t *Table[Case, Score]) (_ profile.Verdict, reason string) {
+	c := count(t, func(_ Case, s Score) (Outcome, bool) { return s.Outcome, true })
+	c.idle = nil // the engine has types that our kernel lacks
+	return c.verdict("products", "")
+}
+
+// JudgeReplays fails if a saved product is past its limit anywhere.
+func JudgeReplays(t *Table[Replay, Score]) (_ profile.Verdict, reason string) {
+	verdict, reason := count(t, func(_ Replay, s Score) (Outcome, bool) { return s.Outcome, s.Outcome == Holds }).
+		verdict("products", "are wrong or not finite")
+	for i, scores := range t.Results {
+		if verdict == profile.Pass && !slices.ContainsFunc(scores, func(s Score) bool { return s.Outcome.Ran() }) {
+			return profile.Unjudged, fmt.Sprintf("no device supports the product in %s", filepath.Base(t.Items[i].Path))
+		}
+	}
+	return verdict, reason
+}
