@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"context"
 	"slices"
 )
@@ -19,6 +20,8 @@ type Counts struct {
 	Columns   int64
 	Zero      int64 // of exact zeros
 	Nonfinite int64 // with any NaN or inf
+	Clamped   int64 // outputs of exactly 65504
+	Bounds    int64 // whose maximum is only an upper bound
 	// Below and Above have an element for each of Ranges.Windows.
 	Below, Above []int64
 }
@@ -27,6 +30,9 @@ type Counts struct {
 type Row struct {
 	Kind  Kind
 	Roles []string
+	// Group is what the columns of a row from Regroup have in common, such as a
+	// layer's number. It is empty for those that have no such thing.
+	Group string
 	Counts
 	// Smallest and Largest are nil, and the percentiles 0, if every column is
 	// zero or has no finite value.
@@ -41,7 +47,12 @@ type Activation struct {
 	// Sites starts with the first that has a weight, if any has.
 	Sites []*Site
 	Counts
-	Smallest, Largest, FirstNonfinite *Column // nil if there is none
+	Smallest, Largest, FirstNonfinite, FirstClamped *Column // nil if there is none
+
+	first            *Site // of Sites, in the graph
+	series           []series
+	experts, reached int
+	costliest        []*Column // below each window; see price
 }
 
 // A Column is one row of a profile.
@@ -51,6 +62,14 @@ type Column struct {
 	Expert, Head     int32
 	MaxAbs, RMS      float32
 	Nonfinite        int32
+	Bound            bool // MaxAbs is only an upper bound
+}
+
+// at returns c as a column of another site that reads the same activation.
+func (c *Column) at(s *Site) *Column {
+	moved := *c
+	moved.Site = s
+	return &moved
 }
 
 // Measure checks every row and works out the Ranges, counting the columns
@@ -86,7 +105,7 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 	r := &Ranges{Run: p.Run, Windows: windows, Rows: g.rows}
 	wanted := wantedColumns{}
 	for _, set := range g.activations {
-		r.Activations = append(r.Activations, p.activation(set, &tallies[set[0]], wanted))
+		r.Activations = append(r.Activations, p.activation(set, tallies, wanted))
 	}
 	if err := p.fetch(ctx, wanted); err != nil {
 		return nil, err
@@ -95,12 +114,31 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 		r.Rows[g.rowOf[g.activations[i][0]]].add(a)
 	}
 	for i := range r.Rows {
-		if row := &r.Rows[i]; row.Largest != nil {
-			row.P1, row.P50, row.P99 = ranks.result(i, 0), ranks.result(i, 1), ranks.result(i, 2)
-		}
+		r.Rows[i].setPercentiles(ranks, i)
 	}
 	sortRows(r.Rows, p.Run.Sites)
 	return r, nil
+}
+
+func (r *Row) setPercentiles(ranks *selection, group int) {
+	if r.Largest != nil {
+		r.P1, r.P50, r.P99 = ranks.result(group, 0), ranks.result(group, 1), ranks.result(group, 2)
+	}
+}
+
+// Experts counts the experts of every layer, and those that some token reached.
+func (r *Ranges) Experts() (reached, all int) {
+	layers := map[int32][2]int{}
+	for _, a := range r.Activations {
+		// Of a layer's routed products, the one that saw the fewest counts.
+		if seen, ok := layers[a.first.Layer]; a.Kind == Input && a.experts > 0 && (!ok || a.reached < seen[0]) {
+			layers[a.first.Layer] = [2]int{a.reached, a.experts}
+		}
+	}
+	for _, layer := range layers {
+		reached, all = reached+layer[0], all+layer[1]
+	}
+	return reached, all
 }
 
 // feed returns a visitor that shows ranks the columns that are counted.
@@ -120,15 +158,22 @@ func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]
 	for i := range partial {
 		partial[i] = make([]*tally, p.seriesCount())
 	}
+	fields := p.tallied()
+	if slices.ContainsFunc(p.Run.Sites, func(s Site) bool { return s.Experts > 0 }) {
+		fields = append(fields, fieldExpert)
+	}
 	counts, err := p.sweep(ctx, pass{
-		fields:  []field{fieldMaxAbs, fieldNonfinite},
+		fields:  fields,
 		verify:  true,
 		workers: len(partial),
 		visit: func(worker int, pg *page, s series, from, to int) error {
 			if partial[worker][s] == nil {
-				partial[worker][s] = &tally{outside: make([]int64, 2*len(windows))}
+				partial[worker][s] = new(newTally(windows))
 			}
-			partial[worker][s].add(pg, from, to, windows)
+			partial[worker][s].add(pg, s.kind(), from, to, windows)
+			if experts := p.Run.Sites[s.site()].Experts; experts > 0 {
+				partial[worker][s].addExperts(pg.ints[fieldExpert][from:to], experts)
+			}
 			return also(worker, pg, s, from, to)
 		},
 	})
@@ -150,19 +195,20 @@ func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]
 	return tallies, p.checkCounts(counts)
 }
 
-func (p *Profile) activation(set []series, t *tally, wanted wantedColumns) *Activation {
-	a := &Activation{Kind: set[0].kind()}
+func (p *Profile) activation(set []series, tallies []tally, wanted wantedColumns) *Activation {
+	t := &tallies[set[0]]
+	a := &Activation{Kind: set[0].kind(), Counts: t.counts(), first: &p.Run.Sites[set[0].site()], series: set}
 	for _, s := range set {
-		a.Sites = append(a.Sites, &p.Run.Sites[s.site()])
+		site := &p.Run.Sites[s.site()]
+		if a.Sites = append(a.Sites, site); site.Experts > 0 {
+			a.experts, a.reached = site.Experts, tallies[s].reached()
+		}
 	}
 	if i := slices.IndexFunc(a.Sites, (*Site).HasWeight); i > 0 {
 		a.Sites[0], a.Sites[i] = a.Sites[i], a.Sites[0]
 	}
 	site := a.Sites[0]
-	a.Counts = Counts{Columns: site.Columns[a.Kind], Zero: t.zero, Nonfinite: t.nonfinite}
-	for pair := range slices.Chunk(t.outside, 2) {
-		a.Below, a.Above = append(a.Below, pair[0]), append(a.Above, pair[1])
-	}
+	a.FirstClamped = wanted.add(site, t.firstClamped)
 	a.Smallest, a.Largest, a.FirstNonfinite = wanted.add(site, t.smallest), wanted.add(site, t.largest), wanted.add(site, t.firstNonfinite)
 	return a
 }
@@ -178,6 +224,8 @@ func (c *Counts) add(o Counts) {
 	}
 	c.Columns += o.Columns
 	c.Zero += o.Zero
+	c.Clamped += o.Clamped
+	c.Bounds += o.Bounds
 	c.Nonfinite += o.Nonfinite
 	addTo(c.Below, o.Below)
 	addTo(c.Above, o.Above)
@@ -207,6 +255,7 @@ type wantedColumn struct {
 	column *Column
 }
 
+// add takes a nil site for the one that the row names.
 func (w wantedColumns) add(site *Site, m mark) *Column {
 	if !m.set {
 		return nil
@@ -218,7 +267,7 @@ func (w wantedColumns) add(site *Site, m mark) *Column {
 
 func (p *Profile) fetch(ctx context.Context, wanted wantedColumns) error {
 	_, err := p.sweep(ctx, pass{
-		fields: []field{fieldPrompt, fieldPosition, fieldExpert, fieldHead, fieldMaxAbs, fieldRMS, fieldNonfinite},
+		fields: []field{fieldPrompt, fieldPosition, fieldExpert, fieldHead, fieldMaxAbs, fieldRMS, fieldNonfinite, fieldBound},
 		only:   func(batch int) bool { return wanted[batch] != nil },
 		visit: func(_ int, pg *page, _ series, from, _ int) error {
 			if from > 0 {
@@ -231,6 +280,11 @@ func (p *Profile) fetch(ctx context.Context, wanted wantedColumns) error {
 				c, at := w.column, func(f field) int32 { return pg.ints[f][w.row] }
 				c.Prompt, c.Position, c.Expert, c.Head = at(fieldPrompt), at(fieldPosition), at(fieldExpert), at(fieldHead)
 				c.MaxAbs, c.RMS, c.Nonfinite = pg.maxAbs[w.row], pg.rms[w.row], at(fieldNonfinite)
+				site, err := p.lookup(pg, fieldSite, w.row)
+				if err != nil {
+					return err
+				}
+				c.Site, c.Bound = cmp.Or(c.Site, &p.Run.Sites[site]), at(fieldBound) != 0
 			}
 			return nil
 		},

@@ -124,7 +124,7 @@ func TestSharedActivationsAreCountedOnce(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s %v %d %v", row.Kind, row.Roles, row.Columns, row.P99))
 	}
 	want := []string{
-		"input [q k v] 4 4", "input [q k] 2 6", "input [q] 2 2", "input [k] 2 91000", "input [v] 2 8", "input [router] 1 9", "input [gate up] 2 9",
+		"input [k q v] 4 4", "input [k q] 2 6", "input [q] 2 2", "input [k] 2 91000", "input [v] 2 8", "input [router] 1 9", "input [gate up] 2 9",
 		"output [q] 4 1", "output [k] 4 1", "output [v] 3 1", "output [router] 1 1", "output [gate] 1 1", "output [up] 1 1",
 	}
 	if !slices.Equal(got, want) {

@@ -127,10 +127,9 @@ func template(run Run) (arrow.Record, error) {
 // findFields picks the format's fields from a file's, whatever their order.
 // Only a file with a kind that can be a bound has to say which rows are.
 func findFields(have []arrowfile.Field, sites []Site) (found [fieldCount]arrowfile.Field, err error) {
-	needsBound := slices.ContainsFunc(sites, func(s Site) bool { return s.Columns[Score]+s.Columns[ValueSum] > 0 })
 	for i, want := range schema {
 		at := slices.IndexFunc(have, func(f arrowfile.Field) bool { return f.Name == want.name })
-		if at < 0 && field(i) == fieldBound && !needsBound {
+		if at < 0 && field(i) == fieldBound && !hasBounds(sites) {
 			continue
 		}
 		if at < 0 {
@@ -141,6 +140,10 @@ func findFields(have []arrowfile.Field, sites []Site) (found [fieldCount]arrowfi
 		}
 	}
 	return found, nil
+}
+
+func hasBounds(sites []Site) bool {
+	return slices.ContainsFunc(sites, func(s Site) bool { return s.Columns[Score] != 0 || s.Columns[ValueSum] != 0 })
 }
 
 // decodeRun reads the schema's metadata.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 )
 
 // activations sorts the series that have rows into the sets that are counted
@@ -26,8 +27,8 @@ func (p *Profile) activations(tallies []tally) [][]series {
 		if origin, ok := origins[site.Shares]; ok {
 			origins[site.Name] = origin
 		}
-		for k, kind := range Kinds {
-			s, id := seriesOf(i, k), identity{origin: site.Name, kind: kind, columns: site.Columns[kind]}
+		for _, kind := range graphOrder {
+			s, id := seriesOf(i, slices.Index(Kinds, kind)), identity{origin: site.Name, kind: kind, columns: site.Columns[kind]}
 			if id.columns == 0 {
 				continue
 			}
@@ -65,7 +66,7 @@ func (p *Profile) group(activations [][]series) grouping {
 				roles = append(roles, role)
 			}
 		}
-		slices.Sort(roles[1:]) // builds differ in whether attn_k or attn_v comes first
+		slices.SortFunc(roles, compareRoles)
 		key := fmt.Sprintf("%s %q", set[0].kind(), slices.Sorted(slices.Values(roles)))
 		if _, ok := index[key]; !ok {
 			index[key], g.rows = len(g.rows), append(g.rows, Row{Kind: set[0].kind(), Roles: roles})
@@ -75,6 +76,18 @@ func (p *Profile) group(activations [][]series) grouping {
 	return g
 }
 
+// compareRoles is the alphabet's order, but for Q before K and V. Graph order
+// would differ from one build to the next.
+func compareRoles(a, b string) int {
+	spell := func(role string) string {
+		if stem, ok := strings.CutSuffix(role, "_q"); ok {
+			return stem + "_"
+		}
+		return role
+	}
+	return strings.Compare(spell(a), spell(b))
+}
+
 // sortRows orders rows by kind, then by where their first role first appears,
 // which keeps a role's rows together when it shares in only some layers.
 func sortRows(rows []Row, sites []Site) {
@@ -82,7 +95,10 @@ func sortRows(rows []Row, sites []Site) {
 	for i := range sites {
 		roles.number(sites[i].Role)
 	}
+	first := func(r Row) int32 {
+		return roles[slices.MinFunc(r.Roles, func(a, b string) int { return int(roles[a] - roles[b]) })]
+	}
 	slices.SortStableFunc(rows, func(a, b Row) int {
-		return cmp.Or(slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind), int(roles[a.Roles[0]]-roles[b.Roles[0]]))
+		return cmp.Or(slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind), int(first(a)-first(b)))
 	})
 }

@@ -1,6 +1,9 @@
 package profile
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // magnitudeBits is how many bits a float32 has besides its sign. As integers,
 // they sort just as the magnitudes do.
@@ -24,15 +27,35 @@ func (m *mark) offer(o mark) {
 
 // A tally is what one pass learns of a series.
 type tally struct {
-	zero, nonfinite int64
-	outside         []int64 // for each window, columns below and above
+	columns, zero, nonfinite, clamped, bounds int64
+	outside                                   []int64 // for each window, columns below and above
 	// digest is the same for two series with the same values, in any order.
-	digest                            uint64
-	smallest, largest, firstNonfinite mark
+	digest                                          uint64
+	smallest, largest, firstNonfinite, firstClamped mark
+	experts                                         []bool // which were reached, at a site that has any
+}
+
+func newTally(windows []Window) tally { return tally{outside: make([]int64, 2*len(windows))} }
+
+func (t *tally) counts() Counts {
+	c := Counts{Columns: t.columns, Zero: t.zero, Nonfinite: t.nonfinite, Clamped: t.clamped, Bounds: t.bounds}
+	for pair := range slices.Chunk(t.outside, 2) {
+		c.Below, c.Above = append(c.Below, pair[0]), append(c.Above, pair[1])
+	}
+	return c
+}
+
+// tallied returns the fields that a tally needs of this profile.
+func (p *Profile) tallied() []field {
+	fields := []field{fieldMaxAbs, fieldNonfinite}
+	if hasBounds(p.Run.Sites) {
+		fields = append(fields, fieldBound)
+	}
+	return fields
 }
 
 // add counts rows from..to of a page.
-func (t *tally) add(pg *page, from, to int, windows []Window) {
+func (t *tally) add(pg *page, kind Kind, from, to int, windows []Window) {
 	values := pg.maxAbs[from:to]
 	low, high := uint32(math.MaxUint32), uint32(0)
 	var lowAt, highAt, zeros int
@@ -52,8 +75,17 @@ func (t *tally) add(pg *page, from, to int, windows []Window) {
 		}
 	}
 	t.digest += digest
+	t.columns += int64(len(values))
 	t.zero += int64(zeros)
 	t.addNonfinite(pg, from, to)
+	if bounds := pg.ints[fieldBound]; bounds != nil && (kind == Score || kind == ValueSum) {
+		for _, bound := range bounds[from:to] {
+			t.bounds += int64(bound)
+		}
+	}
+	if kind == Output && high >= magnitude(f16High) {
+		t.addClamped(pg, from, to)
+	}
 	if high == 0 {
 		return
 	}
@@ -85,7 +117,46 @@ func (t *tally) addNonfinite(pg *page, from, to int) {
 	}
 }
 
+func (t *tally) addClamped(pg *page, from, to int) {
+	for i, v := range pg.maxAbs[from:to] {
+		if v == f16High {
+			t.clamped++
+			t.firstClamped.offer(mark{true, 0, pg.batch, from + i})
+		}
+	}
+}
+
+// maxExperts keeps damaged metadata from costing memory. llama.cpp allows far fewer.
+const maxExperts = 1 << 14
+
+func (t *tally) addExperts(ids []int32, experts int) {
+	if t.experts == nil {
+		t.experts = make([]bool, min(experts, maxExperts))
+	}
+	for _, id := range ids {
+		if uint32(id) < uint32(len(t.experts)) {
+			t.experts[id] = true
+		}
+	}
+}
+
+func (t *tally) reached() (n int) {
+	for _, reached := range t.experts {
+		if reached {
+			n++
+		}
+	}
+	return n
+}
+
 func (t *tally) merge(o *tally) {
+	t.columns += o.columns
+	t.clamped += o.clamped
+	t.bounds += o.bounds
+	for i, reached := range o.experts {
+		t.experts[i] = t.experts[i] || reached
+	}
+	t.firstClamped.offer(o.firstClamped)
 	t.zero += o.zero
 	t.nonfinite += o.nonfinite
 	t.digest += o.digest

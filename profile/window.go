@@ -1,9 +1,12 @@
 package profile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -23,23 +26,39 @@ const (
 type Window struct {
 	Prescale  float64 // 0 for a window that was stated by its edges
 	Low, High float64
+	DType     string // what is narrowed to; empty for f16
 }
+
+// dtypes are the magnitudes that each type holds, from its smallest normal one.
+// Q8_0 keeps each block's maximum, over 127, as an f16.
+var dtypes = map[string][2]float64{
+	"f16": {f16Low, f16High}, "bf16": {0x1p-126, 0x1.fep127}, "q8_0": {127 * f16Low, q8High},
+}
+
+// DTypes lists what a window can be the window of.
+func DTypes() []string { return slices.Sorted(maps.Keys(dtypes)) }
 
 // Prescaled returns the window of f16 for values that are first multiplied by
 // 2^exponent. Prescaled(0) is plain f16.
-func Prescaled(exponent int) Window {
-	return Window{Prescale: math.Ldexp(1, exponent), Low: math.Ldexp(f16Low, -exponent), High: math.Ldexp(f16High, -exponent)}
+func Prescaled(exponent int) Window { return windowOf("", exponent) }
+
+func windowOf(dtype string, exponent int) Window {
+	edges := dtypes[cmp.Or(dtype, "f16")]
+	if dtype == "f16" {
+		dtype = ""
+	}
+	return Window{Prescale: math.Ldexp(1, exponent), Low: math.Ldexp(edges[0], -exponent), High: math.Ldexp(edges[1], -exponent), DType: dtype}
 }
 
-// Name returns "f16", a prescale such as "2^-6", or "window".
+// Name returns a type such as "f16", a prescale such as "2^-6", both, or "window".
 func (w Window) Name() string {
 	switch w.Prescale {
 	case 0:
 		return "window"
 	case 1:
-		return "f16"
+		return cmp.Or(w.DType, "f16")
 	}
-	return fmt.Sprintf("2^%d", math.Ilogb(w.Prescale))
+	return strings.TrimSpace(fmt.Sprintf("%s 2^%d", w.DType, math.Ilogb(w.Prescale)))
 }
 
 // Side returns -1 for a magnitude below the window, +1 above it, and 0 inside.
@@ -54,28 +73,58 @@ func (w Window) Side(v float64) int {
 	return +1
 }
 
-// NMSE predicts the error that narrowing gives a column below the window.
-// There f16 has even steps, so rounding adds noise of variance step²/12. It is
-// at most 1, which is a column rounded to zeros.
+// NMSE predicts the error that narrowing gives a column that is not above the
+// window, from 4.3e-8 to 1, which is a column rounded to zeros.
+//
+// Below its smallest normal value f16 has even steps. Rounding elements with a
+// Laplace distribution to those costs exactly 1 - t/sinh(t). That is the usual
+// (step²/12) / rms² while they are larger than the step, and it fits real
+// activations also where most of them round to zero.
 func (w Window) NMSE(rms float32) float64 {
-	ratio := w.Low / f16Steps / float64(rms)
-	if nmse := ratio * ratio / 12; nmse < 1 {
+	// floor is the cost of an 11-bit significand, with magnitudes spread evenly on
+	// a log scale: 2^-20/12 · 3/(8 ln 2).
+	const floor = 0x1p-20 / 12 * 3 / (8 * math.Ln2)
+	t := w.Low / f16Steps / (math.Sqrt2 * float64(rms))
+	switch nmse := floor + 1 - t/math.Sinh(t); {
+	case t == 0:
+		return floor
+	case nmse < 1:
 		return nmse
 	}
-	return 1
+	return 1 // also for a NaN
+}
+
+// pricedBy returns what NMSE takes for a column. In Q8_0 it is the scale that
+// rounds, and that follows the maximum.
+func (w Window) pricedBy(maxAbs, rms float32) float32 {
+	if w.DType == "q8_0" {
+		return maxAbs
+	}
+	return rms
 }
 
 // ParsePrescale reads a power of two, written as 2^-6, 1/64 or 0.015625.
 func ParsePrescale(text string) (Window, error) {
 	v, ok := parseMagnitude(text)
-	if fraction, _ := math.Frexp(v); !ok || fraction != 0.5 {
-		return Window{}, errors.New("a prescale must be a power of two, written as 2^-6, 1/64 or 0.015625")
+	if !ok {
+		v = 0
+	}
+	exponent, err := prescaleExponent(v)
+	if err != nil {
+		return Window{}, err
+	}
+	return Prescaled(exponent), nil
+}
+
+func prescaleExponent(v float64) (int, error) {
+	if fraction, _ := math.Frexp(v); fraction != 0.5 {
+		return 0, errors.New("a prescale must be a power of two, written as 2^-6, 1/64 or 0.015625")
 	}
 	exponent := math.Ilogb(v)
 	if exponent < -maxExponent || exponent > maxExponent {
-		return Window{}, fmt.Errorf("a prescale must be from 2^-%d to 2^%[1]d", maxExponent)
+		return 0, fmt.Errorf("a prescale must be from 2^-%d to 2^%[1]d", maxExponent)
 	}
-	return Prescaled(exponent), nil
+	return exponent, nil
 }
 
 // ParseWindow reads LOW,HIGH. Each may be written in the ways of a prescale.

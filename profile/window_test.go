@@ -10,7 +10,7 @@ import (
 
 func TestParsePrescale(t *testing.T) {
 	for _, text := range []string{"2^-6", "1/64", "0.015625", " 1 / 64 ", "1.5625e-2", "0x1p-6"} {
-		if w, err := ParsePrescale(text); err != nil || w != (Window{0.015625, 0.00390625, 4192256}) {
+		if w, err := ParsePrescale(text); err != nil || w != (Window{Prescale: 0.015625, Low: 0.00390625, High: 4192256}) {
 			t.Errorf("%q gave %v and %v", text, w, err)
 		}
 	}
@@ -22,7 +22,7 @@ func TestParsePrescale(t *testing.T) {
 }
 
 func TestParseWindow(t *testing.T) {
-	for text, want := range map[string]Window{"2^-8, 4192256": {0, 0.00390625, 4192256}, "0,1e3": {0, 0, 1000}} {
+	for text, want := range map[string]Window{"2^-8, 4192256": {Low: 0.00390625, High: 4192256}, "0,1e3": {High: 1000}} {
 		if w, err := ParseWindow(text); err != nil || w != want {
 			t.Errorf("%q gave %v and %v", text, w, err)
 		}

@@ -172,8 +172,10 @@ func (d *Decoder) Bools(f *Field, dst []int32) (_ []int32, err error) {
 	if d.plain, err = d.buffer(f.buffer+1, d.plain, (d.rows+7)/8); err != nil {
 		return nil, err
 	}
-	for i := range dst {
-		dst[i] = int32(d.plain[i/8] >> (i % 8) & 1)
+	for at, set := range d.plain {
+		for i := 8 * at; set != 0 && i < d.rows; i, set = i+1, set>>1 {
+			dst[i] = int32(set & 1)
+		}
 	}
 	return dst, fillNulls(d, f, dst, 0)
 }

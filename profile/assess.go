@@ -1,0 +1,160 @@
+package profile
+
+import (
+	"context"
+	"fmt"
+	"slices"
+)
+
+// controlTolerance is the largest Control.Worst that passes. Fused and unfused
+// kernels round differently, which moves logits by far less.
+const controlTolerance = 0.05
+
+// Fails reports whether the run without the hook went wrong.
+func (c *Control) Fails() bool {
+	return c != nil && (c.Nonfinite > 0 || !(c.Worst <= controlTolerance))
+}
+
+// An Assessment is a profile held to a Policy.
+type Assessment struct {
+	*Ranges
+	// Findings are of every kind. The run's first fault is first, and the rest are
+	// in graph order.
+	Findings []Finding
+	// Gated are the kinds that the policy holds at some site, or would if they had
+	// been recorded.
+	Gated []Kind
+	// Unmet says how the run misses the policy's coverage or engine.
+	Unmet []string
+	// Shortfalls are the reasons why the run cannot pass, though it may not fail.
+	Shortfalls []string
+}
+
+// Assess measures a profile and holds it to a valid policy. The Ranges' Windows
+// start with shown.
+func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (*Assessment, error) {
+	ranges, err := p.Measure(ctx, policy.windows(shown, &p.Run)...)
+	if err != nil {
+		return nil, err
+	}
+	if policy.Below.NMSE != nil || slices.ContainsFunc(policy.Overrides, func(o Override) bool { return o.Below.NMSE != nil }) {
+		if err := p.price(ctx, ranges); err != nil {
+			return nil, p.explain(err)
+		}
+	}
+	a := &Assessment{Ranges: ranges, Gated: policy.gatedIn(&p.Run)}
+	a.Shortfalls = p.Run.Shortfalls(a.Gated...)
+	for _, activation := range ranges.Activations {
+		holds := func(s *Site) []Hold { return policy.holds(s, activation.Kind) }
+		a.Findings = append(a.Findings, ranges.findings(activation, holds)...)
+		a.doubt(activation, holds(activation.Sites[0])[0])
+	}
+	a.Findings = withFaults(a.Findings, &a.Run, policy.AllowRepaired)
+	a.Unmet = slices.Concat(policy.Coverage.unmet(ranges), policy.Engine.unmet(&p.Run))
+	return a, nil
+}
+
+// doubt notes a bound that is past an edge: the columns may be on either side.
+func (a *Assessment) doubt(activation *Activation, h Hold) {
+	if c := activation.Largest; h.Gates && c != nil && c.Bound && float64(c.MaxAbs) > h.inner().High {
+		reason := fmt.Sprintf("%s is known only by a bound, which is past the gate's edge; profile with -fa off", activation.Kind)
+		if !slices.Contains(a.Shortfalls, reason) {
+			a.Shortfalls = append(a.Shortfalls, reason)
+		}
+	}
+}
+
+// gatedIn leaves out of gatedKinds what the backend narrows at none of a run's
+// products. A run that did not record attention has no site to ask about.
+func (p *Policy) gatedIn(run *Run) []Kind {
+	backend, _ := FindBackend(p.Backend)
+	return slices.DeleteFunc(p.gatedKinds(), func(k Kind) bool {
+		return (k == Output || k == BlockSum) && !p.names(k) &&
+			!slices.ContainsFunc(run.Sites, func(s Site) bool { return s.Columns[Input] > 0 && backend.narrowest(&s, k) != nil })
+	})
+}
+
+// Failures returns the findings that fail the run. With no gate, only damage does.
+func (a *Assessment) Failures(gated bool) []Finding {
+	return slices.DeleteFunc(slices.Clone(a.Findings), func(f Finding) bool { return !f.Gates || !gated && !f.Damage() })
+}
+
+// Verdict is the answer of the gate, or of a run that has none.
+func (a *Assessment) Verdict(gated bool) Verdict {
+	switch {
+	case len(a.Failures(gated))+len(a.Unmet) > 0 || a.Run.Control.Fails():
+		return Fail
+	case len(a.Shortfalls) > 0:
+		return Unjudged
+	}
+	return Pass
+}
+
+func (c Coverage) unmet(r *Ranges) (reasons []string) {
+	if r.Run.Tokens < c.Tokens {
+		reasons = append(reasons, fmt.Sprintf("it covers %d tokens, and the policy asks for %d", r.Run.Tokens, c.Tokens))
+	}
+	if reached, all := r.Experts(); all > 0 && float64(reached)/float64(all) < c.Experts {
+		reasons = append(reasons, fmt.Sprintf("it reaches %d of %d experts, and the policy asks for a share of %v", reached, all, c.Experts))
+	}
+	return reasons
+}
+
+// unmet asks that the device ran most of the products, since one that is merely
+// present proves nothing, and a few products on the CPU are normal.
+func (o Origin) unmet(run *Run) (reasons []string) {
+	if e := run.Engine; o.Build != "" && (e.Build == "" || !matches(o.Build, e.Build)) && (e.Commit == "" || !matches(o.Build, e.Commit)) {
+		reasons = append(reasons, fmt.Sprintf("it comes from the build %q, and the policy asks for %q", e.Build, o.Build))
+	}
+	var matching, all int64
+	for i := range run.Sites {
+		for name, n := range run.Sites[i].Products {
+			described := func(d Device) bool { return d.Name == name && matches(o.Device, d.Description) }
+			if all += n; matches(o.Device, name) || slices.ContainsFunc(run.Engine.Devices, described) {
+				matching += n
+			}
+		}
+	}
+	if o.Device != "" && 2*matching <= all {
+		reasons = append(reasons, fmt.Sprintf("%d of its %d products ran on the device %q, and the policy asks for most", matching, all, o.Device))
+	}
+	return reasons
+}
+
+// price finds each input's costliest column below each window. It need not be
+// the one with the smallest maximum, so it takes a pass over rms.
+func (p *Profile) price(ctx context.Context, r *Ranges) error {
+	marks := map[series][]mark{}
+	for _, a := range r.Activations {
+		if a.Kind == Input && slices.Max(a.Below) > 0 {
+			marks[a.series[0]] = make([]mark, len(r.Windows))
+		}
+	}
+	if len(marks) == 0 {
+		return nil
+	}
+	_, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs, fieldRMS}, workers: 1, visit: func(_ int, pg *page, s series, from, to int) error {
+		for i := range marks[s] {
+			for row, w := from, r.Windows[i]; row < to; row++ {
+				if v := pg.maxAbs[row]; v != 0 && float64(v) < w.Low {
+					key := int64(-1) // a NaN costs the most
+					if size := w.pricedBy(v, pg.rms[row]); size >= 0 {
+						key = int64(magnitude(size))
+					}
+					marks[s][i].offer(mark{true, key, pg.batch, row})
+				}
+			}
+		}
+		return nil
+	}})
+	if err != nil {
+		return err
+	}
+	wanted := wantedColumns{}
+	for _, a := range r.Activations {
+		for _, m := range marks[a.series[0]] {
+			a.costliest = append(a.costliest, wanted.add(a.Sites[0], m))
+		}
+	}
+	return p.fetch(ctx, wanted)
+}

@@ -1,0 +1,182 @@
+package profile
+
+import (
+	"cmp"
+	"slices"
+)
+
+// A Problem is what a finding is about.
+type Problem string
+
+// The problems, as reports spell them.
+const (
+	Above     Problem = "above"
+	Below     Problem = "below"
+	Nonfinite Problem = "nonfinite"
+	Clamped   Problem = "clamped" // a result of exactly 65504
+	Near      Problem = "near"    // inside the window, within nearFactor of an edge
+)
+
+const nearFactor = 2
+
+// A Finding is the worst column of an activation for one problem, or for
+// Nonfinite and Clamped the first.
+type Finding struct {
+	Problem Problem
+	Kind    Kind // empty for a fault that is no overflow
+	*Column
+	// Either Activation and Hold are set, or Fault.
+	Activation *Activation
+	Hold       Hold
+	Fault      *Fault
+
+	Columns int64   // how many have the problem; 0 for Near
+	Edge    float64 // the edge that is passed or near, margin included; else 0
+	NMSE    float64 // predicted, for a Below that is outside the window itself
+	Gates   bool    // whether it fails a gate
+}
+
+// Damage reports whether the engine went wrong, as opposed to a backend that might.
+func (f *Finding) Damage() bool { return f.Problem == Nonfinite || f.Problem == Clamped }
+
+// damage returns an activation's NaN, inf and clamps, which fail any gate.
+func (a *Activation) damage() (list []Finding) {
+	if a.Nonfinite > 0 {
+		list = append(list, Finding{Problem: Nonfinite, Kind: a.Kind, Activation: a, Column: a.FirstNonfinite, Columns: a.Nonfinite, Gates: true})
+	}
+	if a.Clamped > 0 {
+		list = append(list, Finding{Problem: Clamped, Kind: a.Kind, Activation: a, Column: a.FirstClamped, Columns: a.Clamped, Gates: true})
+	}
+	return list
+}
+
+// top returns the finding at h's upper edge, whose Problem is empty if there is
+// none. A bound proves nothing large.
+func (r *Ranges) top(a *Activation, h Hold) Finding {
+	f := Finding{Kind: a.Kind, Activation: a, Hold: h, Column: a.Largest}
+	if a.Largest == nil || a.Largest.Bound || a.Clamped > 0 && a.Largest.MaxAbs == f16High {
+		return f
+	}
+	switch above, largest := a.Above[slices.Index(r.Windows, h.inner())], float64(a.Largest.MaxAbs); {
+	case above > 0:
+		f.Problem, f.Columns, f.Edge, f.Gates = Above, above, h.inner().High, h.Gates
+	case largest*nearFactor >= h.Window.High && h.Window.Side(largest) == 0:
+		f.Problem, f.Edge = Near, h.Window.High
+	}
+	return f
+}
+
+// bottom is top for the lower edge, which only inputs have.
+func (r *Ranges) bottom(a *Activation, h Hold) Finding {
+	f := Finding{Kind: a.Kind, Activation: a, Hold: h, Column: a.Smallest}
+	if a.Smallest == nil || a.Kind != Input {
+		return f
+	}
+	inner := slices.Index(r.Windows, h.inner())
+	switch below, smallest := a.Below[inner], float64(a.Smallest.MaxAbs); {
+	case below > 0:
+		f.Problem, f.Columns, f.Edge = Below, below, h.inner().Low
+		if h.Below.NMSE != nil {
+			f.Column = a.costliest[inner]
+		}
+		nmse := h.Window.NMSE(h.Window.pricedBy(f.MaxAbs, f.RMS))
+		if h.Below.NMSE != nil || smallest < h.Window.Low {
+			f.NMSE = nmse
+		}
+		f.Gates = h.Gates && h.Lower && !h.Below.allows(float64(below)/float64(a.Columns), nmse)
+	case h.Lower && smallest <= h.Window.Low*nearFactor && h.Window.Side(smallest) == 0:
+		f.Problem, f.Edge = Near, h.Window.Low
+	}
+	return f
+}
+
+func (a Allowance) allows(share, nmse float64) bool {
+	return a != Allowance{} && (a.Share == nil || share <= *a.Share) && (a.NMSE == nil || nmse <= *a.NMSE)
+}
+
+// findings returns an activation's findings. The sites that share it may be
+// held to different things, and at each edge the gravest stands for them all.
+func (r *Ranges) findings(a *Activation, holds func(*Site) []Hold) []Finding {
+	list := a.damage()
+	for _, edge := range []func(*Activation, Hold) Finding{r.top, r.bottom} {
+		var gravest Finding
+		for _, s := range a.Sites {
+			for _, h := range holds(s) {
+				if f := edge(a, h); f.gravity() > gravest.gravity() {
+					f.Column = f.at(s)
+					gravest = f
+				}
+			}
+		}
+		if gravest.Problem != "" {
+			list = append(list, gravest)
+		}
+	}
+	return list
+}
+
+func (f *Finding) gravity() int {
+	switch {
+	case f.Gates:
+		return 3
+	case f.Problem == "":
+		return 0
+	case f.Problem == Near:
+		return 1
+	}
+	return 2
+}
+
+// graphOrder is the order in which a site's tensors are made.
+var graphOrder = []Kind{NormInput, Input, BlockSum, Output, Query, Key, Value, Score, ValueSum}
+
+// withFaults puts a run's faults among findings that are in graph order. The
+// first fault stands first, and the others ahead of their site's findings. A
+// fault takes the place of the damage that it left in its own site's output.
+func withFaults(findings []Finding, run *Run, allowRepaired bool) []Finding {
+	order := map[string]int{}
+	for i := range run.Sites {
+		order[run.Sites[i].Name] = i
+	}
+	type placed struct {
+		at int
+		Finding
+	}
+	type damage struct {
+		site    string
+		problem Problem
+	}
+	var all []placed
+	explained, at := map[damage]bool{}, -1
+	for i := range run.Faults {
+		f := run.Faults[i].finding()
+		f.Gates = !allowRepaired || !f.Fault.Repaired
+		explained[damage{f.Site.Name, f.Problem}] = f.Gates
+		if site, known := order[f.Site.Name]; known && i > 0 { // any other node follows the fault before it
+			at = site
+		}
+		all = append(all, placed{at, f})
+	}
+	for _, f := range findings {
+		if f.Kind != Output || !explained[damage{f.Site.Name, f.Problem}] {
+			all = append(all, placed{order[f.Activation.first.Name], f})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Compare(a.at, b.at) })
+	findings = findings[:0]
+	for _, p := range all {
+		findings = append(findings, p.Finding)
+	}
+	return findings
+}
+
+func (f *Fault) finding() Finding {
+	problem := Nonfinite
+	if f.Clamped {
+		problem = Clamped
+	}
+	return Finding{Problem: problem, Kind: f.Kind, Fault: f, Columns: f.Columns, Column: &Column{
+		Site:   &Site{Name: f.Site, Layer: f.Layer, Op: f.Op},
+		Prompt: f.Prompt, Position: f.Position, Expert: f.Expert, Head: None, MaxAbs: f.Value,
+	}}
+}

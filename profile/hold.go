@@ -1,0 +1,97 @@
+package profile
+
+import (
+	"cmp"
+	"slices"
+)
+
+// A Hold is what the columns of one kind at one site are held to.
+type Hold struct {
+	Window Window
+	// Top and Bottom are the margins, at least 1.
+	Top, Bottom float64
+	// Lower says that the lower edge counts. Only inputs of products with a
+	// weight are held to it: a softmax row is small by nature.
+	Lower bool
+	Below Allowance
+	Gates bool
+	// Narrowing is set if the Window is a backend's.
+	Narrowing *Narrowing
+}
+
+func plainHold(w Window, s *Site, kind Kind) Hold {
+	return Hold{Window: w, Top: 1, Bottom: 1, Lower: kind == Input && s.HasWeight(), Gates: true}
+}
+
+// inner returns the window less its margins.
+func (h Hold) inner() Window {
+	w := h.Window
+	w.Low, w.High = w.Low*h.Bottom, w.High/h.Top
+	return w
+}
+
+// WindowOf returns the window that the policy holds a kind to, overrides and
+// backend aside. A prescale and Q8_0 are ways to narrow an input, so the other
+// kinds stay with plain f16, unless everything is bf16.
+func (p *Policy) WindowOf(kind Kind) Window { return p.limitsOf(kind).InputWindow() }
+
+func (p *Policy) limitsOf(kind Kind) Limits {
+	if kind == Input {
+		return p.Limits
+	}
+	l := Limits{Margin: Margin{Top: p.Margin.Top}}
+	if p.DType == "bf16" {
+		l.DType = p.DType
+	}
+	return l
+}
+
+// holds returns what a site's columns of a kind are held to. One that does not
+// gate still gives findings.
+func (p *Policy) holds(s *Site, kind Kind) []Hold {
+	l := p.limitsOf(kind)
+	for i := range p.Overrides {
+		if o := &p.Overrides[i]; o.applies(s, kind) {
+			l = l.with(o.Limits)
+		}
+	}
+	shown := plainHold(l.InputWindow(), s, kind)
+	h := shown
+	shown.Gates = false
+	h.Top, h.Bottom, h.Below = *cmp.Or(l.Margin.Top, &h.Top), *cmp.Or(l.Margin.Bottom, &h.Bottom), l.Below
+	if p.names(kind) || kind == Input && (p.Backend == "" || l.statesWindow()) {
+		return []Hold{h}
+	}
+	backend, _ := FindBackend(p.Backend) // with none, nothing is narrowed
+	if h.Narrowing = backend.narrowest(s, kind); h.Narrowing == nil {
+		return []Hold{shown}
+	}
+	if !l.statesWindow() {
+		// The lower edge stays f16's even for Q8_0, whose error there has grown
+		// to about the usual limit of 5e-4.
+		h.Window.High = h.Narrowing.Limit
+	}
+	return []Hold{h, shown}
+}
+
+// windows adds to a list those that the policy needs counted in a run.
+func (p *Policy) windows(list []Window, run *Run) []Window {
+	list = slices.Clone(list)
+	add := func(w Window) {
+		if !slices.Contains(list, w) {
+			list = append(list, w)
+		}
+	}
+	for _, kind := range Kinds {
+		add(p.WindowOf(kind))
+		for i := range run.Sites {
+			if s := &run.Sites[i]; s.Columns[kind] > 0 {
+				for _, h := range p.holds(s, kind) {
+					add(h.Window)
+					add(h.inner())
+				}
+			}
+		}
+	}
+	return list
+}

@@ -1,0 +1,235 @@
+package profile
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"slices"
+	"strings"
+)
+
+// A Policy is what a gate asks of a profile. The zero Policy holds every input
+// column to plain f16.
+type Policy struct {
+	// Kinds join Input in the gate. AllKinds stands for every one.
+	Kinds []Kind `toml:"kinds,omitempty"`
+	// Backend adds what that backend narrows, and unless a window is stated,
+	// holds inputs only where it narrows them.
+	Backend string `toml:"backend,omitempty"`
+	// AllowRepaired excuses the faults that were repaired.
+	AllowRepaired bool `toml:"allow_repaired,omitempty"`
+	Limits
+	Coverage Coverage `toml:"coverage,omitempty"`
+	Engine   Origin   `toml:"engine,omitempty"`
+	// Overrides apply in order, so a later one prevails.
+	Overrides []Override `toml:"override,omitempty"`
+}
+
+// AllKinds, among a Policy's Kinds, stands for every kind.
+const AllKinds Kind = "all"
+
+// Limits are what a site's columns are held to. What is not set is inherited.
+type Limits struct {
+	// DType and Prescale make a window, or else Window states its two edges.
+	DType    string      `toml:"dtype,omitempty"`
+	Prescale *Magnitude  `toml:"prescale,omitempty"`
+	Window   []Magnitude `toml:"window,omitempty"`
+	Margin   Margin      `toml:"margin,omitempty"`
+	Below    Allowance   `toml:"below,omitempty"`
+}
+
+// A Margin is the room required at each edge, as a factor of at least 1.
+type Margin struct {
+	Top    *float64 `toml:"top,omitempty"`
+	Bottom *float64 `toml:"bottom,omitempty"`
+}
+
+// An Allowance lets columns be below the lower edge, if all that it sets holds.
+type Allowance struct {
+	Share *float64 `toml:"share,omitempty"` // of a site's columns, from 0 to 1
+	NMSE  *float64 `toml:"nmse,omitempty"`  // the most that any of them may cost
+}
+
+// Coverage is the least that a run must have seen.
+type Coverage struct {
+	Tokens  int64   `toml:"tokens,omitempty"`
+	Experts float64 `toml:"experts,omitempty"` // the share reached, from 0 to 1
+}
+
+// An Origin is patterns for the engine that a profile must come from.
+type Origin struct {
+	Build  string `toml:"build,omitempty"`
+	Device string `toml:"device,omitempty"` // a name or a description
+}
+
+// An Override changes the Limits of the sites that match all of its patterns,
+// which are path.Match's.
+type Override struct {
+	Role       string `toml:"role,omitempty"`
+	Site       string `toml:"site,omitempty"`
+	Op         string `toml:"op,omitempty"`
+	WeightType string `toml:"weight_type,omitempty"`
+	// Kind is Input if it is empty.
+	Kind Kind `toml:"kind,omitempty"`
+	Limits
+}
+
+// LimitsOf returns the Limits that state a window.
+func LimitsOf(w Window) Limits {
+	if w.Prescale == 0 {
+		return Limits{Window: []Magnitude{Magnitude(w.Low), Magnitude(w.High)}}
+	}
+	return Limits{DType: w.DType, Prescale: new(Magnitude(w.Prescale))}
+}
+
+func (l Limits) statesWindow() bool { return l.DType != "" || l.Prescale != nil || l.Window != nil }
+
+// InputWindow returns the window that valid Limits state.
+func (l Limits) InputWindow() Window {
+	if l.Window != nil {
+		return Window{Low: float64(l.Window[0]), High: float64(l.Window[1])}
+	}
+	return windowOf(l.DType, math.Ilogb(float64(*cmp.Or(l.Prescale, new(Magnitude(1))))))
+}
+
+// with returns l as o changes it.
+func (l Limits) with(o Limits) Limits {
+	if o.statesWindow() {
+		l.Window = o.Window
+	}
+	l.DType, l.Prescale = cmp.Or(o.DType, l.DType), cmp.Or(o.Prescale, l.Prescale)
+	l.Margin = Margin{cmp.Or(o.Margin.Top, l.Margin.Top), cmp.Or(o.Margin.Bottom, l.Margin.Bottom)}
+	l.Below = Allowance{cmp.Or(o.Below.Share, l.Below.Share), cmp.Or(o.Below.NMSE, l.Below.NMSE)}
+	return l
+}
+
+// matches pays no heed to case: ggml writes q4_K, and file names Q4_K.
+func matches(pattern, name string) bool {
+	matched, _ := path.Match(strings.ToLower(pattern), strings.ReplaceAll(strings.ToLower(name), "/", " ")) // Validate has tried the pattern
+	return matched || pattern == "" || strings.EqualFold(pattern, name)
+}
+
+func (o *Override) applies(s *Site, kind Kind) bool {
+	return kind == cmp.Or(o.Kind, Input) && matches(o.Role, s.Role) && matches(o.Site, s.Name) &&
+		matches(o.Op, s.Op) && matches(o.WeightType, s.WeightType)
+}
+
+// CheckOverrides refuses an override that applies to no column of any of the
+// runs, since that is most likely a misspelling.
+func (p *Policy) CheckOverrides(runs ...*Run) error {
+	for i, o := range p.Overrides {
+		kind := cmp.Or(o.Kind, Input)
+		if !slices.ContainsFunc(runs, func(r *Run) bool {
+			return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Columns[kind] > 0 && o.applies(&s, kind) })
+		}) {
+			return fmt.Errorf("override %d of the policy (%s) matches no site with %s columns; rangeprof report --by site lists the sites",
+				i+1, strings.Join(o.patterns(), ", "), kind)
+		}
+	}
+	return nil
+}
+
+func (o *Override) patterns() (list []string) {
+	for _, p := range [][2]string{{"role", o.Role}, {"site", o.Site}, {"op", o.Op}, {"weight_type", o.WeightType}} {
+		if p[1] != "" {
+			list = append(list, fmt.Sprintf("%s = %q", p[0], p[1]))
+		}
+	}
+	return list
+}
+
+// Validate refuses a policy that is unclear, or that could not mean what it says.
+func (p *Policy) Validate() error {
+	err := cmp.Or(p.validate(), checkPatterns(p.Engine.Build, p.Engine.Device),
+		within("coverage.experts", &p.Coverage.Experts, 0, 1), within("coverage.tokens", new(float64(p.Coverage.Tokens)), 0, math.MaxFloat64))
+	for _, kind := range p.Kinds {
+		if kind != AllKinds {
+			err = cmp.Or(err, checkKind(kind))
+		}
+	}
+	if _, unknown := FindBackend(p.Backend); p.Backend != "" {
+		err = cmp.Or(err, unknown)
+	}
+	for i := range p.Overrides {
+		if wrong := p.validateOverride(&p.Overrides[i]); wrong != nil {
+			return cmp.Or(err, fmt.Errorf("override %d: %w", i+1, wrong))
+		}
+	}
+	return err
+}
+
+func (p *Policy) validateOverride(o *Override) error {
+	kind := cmp.Or(o.Kind, Input)
+	if err := cmp.Or(checkKind(kind), o.validate(), checkPatterns(o.Role, o.Site, o.Op, o.WeightType)); err != nil {
+		return err
+	}
+	switch {
+	case o.Kind == "" && o.patterns() == nil:
+		return errors.New("it needs a role, site, op, weight_type or kind to match")
+	case !o.statesWindow() && o.Margin == Margin{} && o.Below == Allowance{}:
+		return errors.New("it changes nothing; give it a prescale, window, dtype, margin or below")
+	case kind != Input && (o.Margin.Bottom != nil || o.Below != Allowance{}):
+		return fmt.Errorf("%s has no lower edge", kind)
+	case !slices.Contains(p.gatedKinds(), kind):
+		return fmt.Errorf("the gate does not hold %s; add it to kinds", kind)
+	}
+	return nil
+}
+
+func (l Limits) validate() error {
+	switch {
+	case l.Window != nil && (l.Prescale != nil || l.DType != ""):
+		return errors.New("a gate has one window; state its edges, or a prescale and dtype, not both")
+	case l.Window != nil && (len(l.Window) != 2 || l.Window[0] >= l.Window[1]):
+		return errors.New("window must be [LOW, HIGH], with LOW less than HIGH")
+	case l.DType != "" && !slices.Contains(DTypes(), l.DType):
+		return fmt.Errorf("%q is no dtype; they are %s", l.DType, strings.Join(DTypes(), ", "))
+	case l.Prescale != nil:
+		if _, err := prescaleExponent(float64(*l.Prescale)); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(within("margin.top", l.Margin.Top, 1, math.MaxFloat64), within("margin.bottom", l.Margin.Bottom, 1, math.MaxFloat64),
+		within("below.share", l.Below.Share, 0, 1), within("below.nmse", l.Below.NMSE, 0, 1))
+}
+
+func within(key string, v *float64, least, most float64) error {
+	switch {
+	case v == nil || *v >= least && *v <= most:
+		return nil
+	case most == math.MaxFloat64:
+		return fmt.Errorf("%s is %v, and must be a finite number of at least %v", key, *v, least)
+	}
+	return fmt.Errorf("%s is %v, and must be from %v to %v", key, *v, least, most)
+}
+
+func checkKind(kind Kind) error {
+	if !slices.Contains(Kinds, kind) {
+		return fmt.Errorf("%q is no kind; they are %s", kind, strings.Trim(fmt.Sprint(Kinds), "[]"))
+	}
+	return nil
+}
+
+func checkPatterns(patterns ...string) error {
+	for _, pattern := range patterns {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return fmt.Errorf("%q: %w", pattern, err)
+		}
+	}
+	return nil
+}
+
+// names reports whether the policy asks for a kind at every site.
+func (p *Policy) names(kind Kind) bool {
+	return slices.Contains(p.Kinds, kind) || slices.Contains(p.Kinds, AllKinds)
+}
+
+// gatedKinds lists the kinds that the policy can hold at some site.
+func (p *Policy) gatedKinds() []Kind {
+	backend, _ := FindBackend(p.Backend)
+	return slices.DeleteFunc(slices.Clone(Kinds), func(k Kind) bool {
+		return k != Input && !p.names(k) && !slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return n.Kind == k })
+	})
+}

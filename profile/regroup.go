@@ -1,0 +1,141 @@
+package profile
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A By is something other than roles that columns can be put in rows by.
+type By string
+
+// The ways to regroup, as flags spell them.
+const (
+	ByLayer      By = "layer"
+	BySite       By = "site"
+	ByExpert     By = "expert"
+	ByPrompt     By = "prompt"
+	ByOp         By = "op"
+	ByWeightType By = "weight-type"
+)
+
+// Bys lists them all.
+var Bys = []By{ByLayer, BySite, ByExpert, ByPrompt, ByOp, ByWeightType}
+
+// maxRows is the most rows that Regroup makes, which bounds its memory.
+const maxRows = 1 << 16
+
+// A rowKey identifies a row: by a site's name, op or weight type, or by a number.
+type rowKey struct {
+	kind   Kind
+	name   string
+	number int32
+}
+
+func (b By) keyOf(s *Site, kind Kind) rowKey {
+	k := rowKey{kind: kind, number: None, name: map[By]string{BySite: s.Name, ByOp: s.Op, ByWeightType: s.WeightType}[b]}
+	if b == ByLayer {
+		k.number = s.Layer
+	}
+	return k
+}
+
+// A regrouping says which row each column is counted in.
+type regrouping struct {
+	keys   map[series]rowKey // of the series that are counted
+	fields []field           // the one that gives a key its number, if any
+}
+
+// pass returns a pass that shows visit the stretches of each row.
+func (g regrouping) pass(visit func(k rowKey, pg *page, s series, from, to int) error, fields ...field) pass {
+	return pass{fields: append(fields, g.fields...), workers: 1, visit: func(_ int, pg *page, s series, from, limit int) (err error) {
+		k, counted := g.keys[s]
+		for to := limit; counted && from < limit && err == nil; from = to {
+			if g.fields != nil {
+				k.number, to = pg.ints[g.fields[0]][from], pg.agree(from, limit, g.fields...)
+			}
+			err = visit(k, pg, s, from, to)
+		}
+		return err
+	}}
+}
+
+// Regroup returns the columns that r measured in other rows. An activation is
+// counted once in each row that has a site that reads it.
+func (p *Profile) Regroup(ctx context.Context, r *Ranges, by By) ([]Row, error) {
+	g := regrouping{keys: map[series]rowKey{}, fields: map[By][]field{ByExpert: {fieldExpert}, ByPrompt: {fieldPrompt}}[by]}
+	for _, a := range r.Activations {
+		seen := map[rowKey]bool{}
+		for _, s := range a.series {
+			if k := by.keyOf(&p.Run.Sites[s.site()], a.Kind); !seen[k] {
+				seen[k], g.keys[s] = true, k
+			}
+		}
+	}
+	rows, err := p.regroup(ctx, g, r.Windows)
+	if err != nil {
+		return nil, p.explain(err)
+	}
+	return rows, nil
+}
+
+type rowTally struct {
+	tally
+	first series
+	roles []string
+}
+
+func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) ([]Row, error) {
+	tallies := map[rowKey]*rowTally{}
+	if _, err := p.sweep(ctx, g.pass(func(k rowKey, pg *page, s series, from, to int) error {
+		t := tallies[k]
+		if t == nil {
+			if len(tallies) == maxRows {
+				return fmt.Errorf("that would make more than %d rows; group its columns with polars instead", maxRows)
+			}
+			t = &rowTally{tally: newTally(windows), first: s}
+			tallies[k] = t
+		}
+		if role := p.Run.Sites[s.site()].Role; !slices.Contains(t.roles, role) {
+			t.roles = append(t.roles, role)
+		}
+		t.add(pg, s.kind(), from, to, windows)
+		return nil
+	}, p.tallied()...)); err != nil {
+		return nil, err
+	}
+
+	keys := slices.SortedFunc(maps.Keys(tallies), func(a, b rowKey) int {
+		// As unsigned, None comes last.
+		return cmp.Or(slices.Index(Kinds, a.kind)-slices.Index(Kinds, b.kind), cmp.Compare(uint32(a.number), uint32(b.number)),
+			cmp.Compare(tallies[a].first, tallies[b].first), strings.Compare(a.name, b.name))
+	})
+	index := map[rowKey]int{}
+	for i, k := range keys {
+		index[k] = i
+	}
+	ranks := newSelection(len(keys), 1)
+	for ; !ranks.done(); ranks.advance() {
+		if _, err := p.sweep(ctx, g.pass(func(k rowKey, pg *page, _ series, from, to int) error {
+			ranks.add(0, index[k], pg.maxAbs[from:to])
+			return nil
+		}, fieldMaxAbs)); err != nil {
+			return nil, err
+		}
+	}
+
+	rows, wanted := make([]Row, len(keys)), wantedColumns{}
+	for i, k := range keys {
+		t := tallies[k]
+		rows[i] = Row{Kind: k.kind, Roles: t.roles, Group: k.name, Counts: t.counts(), Smallest: wanted.add(nil, t.smallest), Largest: wanted.add(nil, t.largest)}
+		if k.number != None {
+			rows[i].Group = strconv.Itoa(int(k.number))
+		}
+		rows[i].setPercentiles(ranks, i)
+	}
+	return rows, p.fetch(ctx, wanted)
+}
