@@ -1,0 +1,5 @@
+//go:build gpu
+
+package adapter
+
+const software = false
