@@ -23,6 +23,9 @@ type Run struct {
 	ChunksPlanned int   `json:"chunks_planned"`
 	// Stopped says why the run ended early. It is empty if it did not.
 	Stopped string `json:"stopped,omitempty"`
+	// Shards lists the shares of the corpus that the run has, if it lacks others.
+	// The tokens and chunks above are then those of these shares alone.
+	Shards []Shard `json:"shards,omitempty"`
 
 	Sites    []Site    `json:"sites"` // in the order first seen, which is graph order
 	Gaps     []Gap     `json:"gaps,omitempty"`

@@ -1,0 +1,178 @@
+package profile
+
+import (
+	"context"
+	"math"
+	"slices"
+)
+
+// A Diff is what moved between two profiles.
+type Diff struct {
+	Old, New *Ranges
+	DiffOptions
+	// Unlike says why the columns are not those of the same tokens. It is empty if
+	// they are.
+	Unlike string
+	// Changes has every activation that both have, moved or not, in the new
+	// profile's graph order.
+	Changes []*Change
+	// OnlyOld and OnlyNew are what the other profile lacks.
+	OnlyOld, OnlyNew []SiteKind
+}
+
+// DiffOptions say what is compared.
+type DiffOptions struct {
+	Kinds []Kind // every kind, if it is empty
+	// Extremes compares only each site's smallest and largest column. [Compare]
+	// sets it when the tokens differ.
+	Extremes bool
+	// Ratio is how far a column may move before it counts in Change.Beyond.
+	Ratio float64
+}
+
+// A SiteKind is the columns of one kind at one site.
+type SiteKind struct {
+	Site *Site
+	Kind Kind
+}
+
+// A Change is how the columns of one kind at a site moved.
+type Change struct {
+	SiteKind // of the new profile; the sites that read the same columns are not listed
+	// Ratio is the largest factor, at least 1, between two columns that were
+	// compared. It is infinite if only one of them is zero.
+	Ratio float64
+	// Old and New are those two. They are nil if nothing differs.
+	Old, New *Column
+	// Compared counts pairs of finite columns. Differing counts those whose max_abs
+	// is not the same, and Beyond those past DiffOptions.Ratio.
+	Compared, Differing, Beyond int64
+	// Unpaired counts the columns of each profile, old and new, that the other
+	// has no column for, as where a token went to another expert.
+	Unpaired [2]int64
+	// Mixed counts the pairs of a bound and a measured value.
+	Mixed int64
+	// Nonfinite counts the columns of each profile that have NaN or inf.
+	Nonfinite [2]int64
+}
+
+// Compare finds what moved from one profile to another.
+func Compare(ctx context.Context, before, after *Profile, o DiffOptions) (*Diff, error) {
+	d := &Diff{DiffOptions: o, Unlike: unlike(&before.Run, &after.Run)}
+	d.Extremes = d.Extremes || d.Unlike != ""
+	var err error
+	if d.Old, err = before.Measure(ctx); err != nil {
+		return nil, err
+	}
+	if d.New, err = after.Measure(ctx); err != nil {
+		return nil, err
+	}
+	d.match()
+	if d.Extremes {
+		return d, nil
+	}
+	return d, d.pairColumns(ctx, before, after)
+}
+
+// unlike says why two runs did not read the same tokens in the same contexts.
+func unlike(a, b *Run) string {
+	uncut := func(r *Run) bool { return len(r.Shards) == 0 && r.ChunksPlanned == len(r.Prompts) }
+	switch {
+	case len(a.Prompts) == 0 || len(b.Prompts) == 0:
+		return "a profile does not say what its prompts were"
+	case !samePrompts(a, b):
+		return "the prompts differ"
+	case !slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.Tokens == y.Tokens }):
+		return "the prompts were tokenized differently"
+	case a.Settings.Context != b.Settings.Context && (!uncut(a) || !uncut(b)):
+		return "the prompts were cut into different chunks"
+	}
+	return ""
+}
+
+func samePrompts(a, b *Run) bool {
+	return slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.SHA256 == y.SHA256 })
+}
+
+// Compares reports whether the diff covers a kind.
+func (o DiffOptions) Compares(kind Kind) bool {
+	return len(o.Kinds) == 0 || slices.Contains(o.Kinds, kind)
+}
+
+// A seriesName is a SiteKind that means the same in any profile.
+type seriesName struct {
+	site string
+	kind Kind
+}
+
+func (s SiteKind) name() seriesName { return seriesName{s.Site.Name, s.Kind} }
+
+// compared lists the series that the diff covers in graph order, and gives each
+// one's activation.
+func (o DiffOptions) compared(r *Ranges) (list []SiteKind, activations map[seriesName]*Activation) {
+	activations = map[seriesName]*Activation{}
+	for _, a := range r.Activations {
+		for _, site := range a.Sites {
+			if s := (SiteKind{site, a.Kind}); o.Compares(a.Kind) {
+				list, activations[s.name()] = append(list, s), a
+			}
+		}
+	}
+	return list, activations
+}
+
+// match pairs the sites by name.
+func (d *Diff) match() {
+	oldList, before := d.compared(d.Old)
+	newList, after := d.compared(d.New)
+	d.OnlyOld = slices.DeleteFunc(oldList, func(s SiteKind) bool { return after[s.name()] != nil })
+	seen := map[[2]*Activation]bool{}
+	for _, s := range newList {
+		a, b := before[s.name()], after[s.name()]
+		if a == nil {
+			d.OnlyNew = append(d.OnlyNew, s)
+		}
+		if a == nil || seen[[2]*Activation{a, b}] {
+			continue
+		}
+		seen[[2]*Activation{a, b}] = true
+		c := &Change{SiteKind: s, Ratio: 1, Nonfinite: [2]int64{a.Nonfinite, b.Nonfinite}}
+		if d.Extremes {
+			c.compareExtremes(a.Largest, b.Largest, d.Ratio)
+			if s.Kind == Input && s.Site.HasWeight() { // nothing else has a lower edge
+				c.compareExtremes(a.Smallest, b.Smallest, d.Ratio)
+			}
+		}
+		d.Changes = append(d.Changes, c)
+	}
+}
+
+// compareExtremes takes nil for a site that has only zeros.
+func (c *Change) compareExtremes(a, b *Column, limit float64) {
+	zeros := &Column{Site: c.Site, Position: None, Expert: None, Head: None}
+	if a == nil {
+		a = zeros
+	}
+	if b == nil {
+		b = zeros
+	}
+	if a.Bound != b.Bound {
+		c.Mixed++
+	} else if c.count(a.MaxAbs, b.MaxAbs, limit) {
+		c.Old, c.New = a, b
+	}
+}
+
+// count counts a pair of magnitudes, and reports whether it is the worst so far.
+func (c *Change) count(a, b float32, limit float64) bool {
+	if c.Compared++; a == b {
+		return false
+	}
+	ratio := float64(max(a, b)) / math.Abs(float64(min(a, b)))
+	if c.Differing++; ratio > limit {
+		c.Beyond++
+	}
+	worst := ratio > c.Ratio
+	c.Ratio = max(c.Ratio, ratio)
+	return worst
+}

@@ -1,0 +1,210 @@
+package profile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// A Merger joins the shards of one run into the profile that a single run would
+// have given. It holds one of their files open at a time.
+type Merger struct {
+	// Run is the facts of the result. Its Shards is empty if none is missing.
+	Run Run
+
+	pieces []piece // in the order of their chunks
+	sites  map[string]int
+	// peaks has the token at which each role was largest, by kind and role.
+	peaks map[[2]string]peak
+}
+
+// A piece is one shard, and the file that holds it, perhaps among others.
+type piece struct {
+	Shard
+	path string
+}
+
+type peak struct {
+	value            float32
+	prompt, position int32
+}
+
+// everything is the shard of a profile that is no shard.
+var everything = Shard{Index: 1, Of: 1, First: ChunkID{None, None}, Last: ChunkID{math.MaxInt32, math.MaxInt32}}
+
+// NewMerger reads the facts of the profiles at paths. It refuses a repeated
+// shard, and profiles that are not of one model, corpus, chunking and engine.
+func NewMerger(paths []string) (*Merger, error) {
+	m := &Merger{sites: map[string]int{}, peaks: map[[2]string]peak{}}
+	if err := m.findPieces(paths); err != nil {
+		return nil, err
+	}
+	// Facts are added in the order of the shards, which is that of a single run.
+	added := map[string]bool{}
+	for _, p := range m.pieces {
+		if added[p.path] {
+			continue
+		}
+		run, err := readFacts(p.path)
+		if err != nil {
+			return nil, err
+		}
+		if len(added) == 0 {
+			m.Run = blankFacts(run)
+		}
+		if err := m.addFacts(run, p.Shard); err != nil {
+			return nil, fmt.Errorf("cannot merge %s with %s: %w", p.path, m.pieces[0].path, err)
+		}
+		added[p.path] = true
+	}
+	if len(m.pieces) < m.pieces[0].Of {
+		for _, p := range m.pieces {
+			m.Run.Shards = append(m.Run.Shards, p.Shard)
+		}
+	}
+	return m, nil
+}
+
+func readFacts(path string) (Run, error) {
+	p, err := Open(path)
+	if err != nil {
+		return Run{}, err
+	}
+	return p.Run, p.Close()
+}
+
+func (m *Merger) findPieces(paths []string) error {
+	if len(paths) == 0 {
+		return errors.New("there is no profile to merge")
+	}
+	var first Run
+	for i, path := range paths {
+		run, err := readFacts(path)
+		if err != nil {
+			return err
+		}
+		if i == 0 {
+			first = run
+		}
+		if err := sameRun(&first, &run); err != nil {
+			return fmt.Errorf("cannot merge %s with %s: %w; merge joins the shards of one run, and report takes any profiles together", path, paths[0], err)
+		}
+		if err := run.checkShards(); err != nil {
+			return fmt.Errorf("cannot merge %s: %w; profile it again", path, err)
+		}
+		for _, s := range run.shards() {
+			m.pieces = append(m.pieces, piece{s, path})
+		}
+	}
+	slices.SortStableFunc(m.pieces, func(a, b piece) int { return cmp.Compare(a.Index, b.Index) })
+	for i, p := range m.pieces[1:] {
+		switch before := m.pieces[i]; {
+		case p.Of == 1:
+			return fmt.Errorf("cannot merge %s with %s: each is the whole run, so every column would count twice; split a run with --shard I/N", p.path, before.path)
+		case p.Index == before.Index:
+			return fmt.Errorf("cannot merge %s with %s: both hold shard %s; name each shard once", p.path, before.path, p.Shard)
+		case p.First.compare(before.Last) <= 0:
+			return fmt.Errorf("cannot merge %s with %s: shards %s and %s have chunks in common; profile them again", p.path, before.path, p.Shard, before.Shard)
+		}
+	}
+	return nil
+}
+
+func (r *Run) shards() []Shard {
+	if len(r.Shards) == 0 {
+		return []Shard{everything}
+	}
+	return r.Shards
+}
+
+// checkShards holds a run to the shards that it claims to be.
+func (r *Run) checkShards() error {
+	chunks := 0
+	for _, s := range r.Shards {
+		if s.Index < 1 || s.Index > s.Of || s.Of != r.Shards[0].Of || s.Plan != r.Shards[0].Plan {
+			return fmt.Errorf("its shard %s is not valid", s)
+		}
+		chunks += s.Chunks
+	}
+	// A run that stopped at once may not have planned any.
+	if len(r.Shards) > 0 && r.ChunksPlanned != chunks && r.Stopped == "" {
+		return fmt.Errorf("it planned %d chunks where its shards have %d", r.ChunksPlanned, chunks)
+	}
+	return nil
+}
+
+// Write copies every column to w and seals it.
+func (m *Merger) Write(ctx context.Context, w *Writer) error {
+	if err := w.Update(m.Run); err != nil {
+		return err
+	}
+	for pieces := m.pieces; len(pieces) > 0; {
+		n := 1
+		for n < len(pieces) && pieces[n].path == pieces[0].path {
+			n++
+		}
+		if err := m.copy(ctx, w, pieces[0].path, pieces[0].First, pieces[n-1].Last); err != nil {
+			return err
+		}
+		pieces = pieces[n:]
+	}
+	m.Run.Excerpts = m.peakExcerpts()
+	if err := w.Update(m.Run); err != nil {
+		return err
+	}
+	return w.Seal()
+}
+
+// copy copies the columns of a file's chunks from first to last.
+func (m *Merger) copy(ctx context.Context, w *Writer, path string, first, last ChunkID) error {
+	p, err := Open(path)
+	if err != nil {
+		return err
+	}
+	defer p.Close()
+	return p.Scan(ctx, func(b *Block) error {
+		id, site := b.chunkID(), &p.Run.Sites[b.Site]
+		within := func(s Shard) bool { return id.compare(s.First) >= 0 && id.compare(s.Last) <= 0 }
+		index, known := m.sites[site.Name]
+		switch {
+		case !known:
+			return fmt.Errorf("cannot merge %s: it changed while it was read", path)
+		case !slices.ContainsFunc(p.Run.shards(), within):
+			return fmt.Errorf("cannot merge %s: it has chunk %d of prompt %d, which is another shard's; profile it again", path, id.Chunk, id.Prompt)
+		case !within(Shard{First: first, Last: last}):
+			return nil
+		}
+		m.notePeak(site.Role, b)
+		b.Site = index
+		return w.Append(b)
+	})
+}
+
+func (m *Merger) notePeak(role string, b *Block) {
+	key := [2]string{string(b.Kind), role}
+	best := m.peaks[key]
+	for i, v := range b.MaxAbs {
+		if v > best.value && b.Position[i] != None {
+			best = peak{v, b.Prompt, b.Position[i]}
+		}
+	}
+	m.peaks[key] = best
+}
+
+// peakExcerpts drops the tokens that were a peak only within their shard. A
+// thousand shards would otherwise give away a good part of the corpus.
+func (m *Merger) peakExcerpts() []Excerpt {
+	wanted := map[[2]int32]bool{}
+	for _, p := range m.peaks {
+		if p.value > 0 {
+			wanted[[2]int32{p.prompt, p.position}] = true
+		}
+	}
+	for _, f := range m.Run.Faults {
+		wanted[[2]int32{f.Prompt, f.Position}] = true
+	}
+	return slices.DeleteFunc(slices.Clone(m.Run.Excerpts), func(e Excerpt) bool { return !wanted[[2]int32{e.Prompt, e.Position}] })
+}

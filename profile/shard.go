@@ -1,0 +1,99 @@
+package profile
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Shard is one of the shares into which a corpus is split. Each is a run of
+// consecutive chunks, so the shards in order are the rows of a single run.
+type Shard struct {
+	Index int `json:"index"` // from 1
+	Of    int `json:"of"`
+	// First and Last are the shard's own chunks, and Chunks is how many it has.
+	First  ChunkID `json:"first"`
+	Last   ChunkID `json:"last"`
+	Chunks int     `json:"chunks"`
+	// Plan is a SHA-256 over the place and length of every chunk of the corpus.
+	Plan string `json:"plan"`
+}
+
+// A ChunkID names a chunk of a run.
+type ChunkID struct {
+	Prompt int32 `json:"prompt"`
+	Chunk  int32 `json:"chunk"` // counted within the prompt
+}
+
+func (c ChunkID) compare(o ChunkID) int {
+	return cmp.Or(cmp.Compare(c.Prompt, o.Prompt), cmp.Compare(c.Chunk, o.Chunk))
+}
+
+func (b *Block) chunkID() ChunkID { return ChunkID{b.Prompt, b.Chunk} }
+
+// A PlannedChunk is a chunk with the number of tokens that are due in it.
+type PlannedChunk struct {
+	ChunkID
+	Tokens int
+}
+
+// ParseShard reads I/N. [Shard.Take] fills in the rest.
+func ParseShard(text string) (Shard, error) {
+	indexText, ofText, _ := strings.Cut(text, "/")
+	index, indexErr := strconv.Atoi(strings.TrimSpace(indexText))
+	of, ofErr := strconv.Atoi(strings.TrimSpace(ofText))
+	if indexErr != nil || ofErr != nil || index < 1 || index > of {
+		return Shard{}, errors.New("a shard is I/N, with I from 1 to N, such as 2/8")
+	}
+	return Shard{Index: index, Of: of}, nil
+}
+
+// String returns I/N.
+func (s Shard) String() string { return fmt.Sprintf("%d/%d", s.Index, s.Of) }
+
+// Take picks the shard's share, corpus[from:to], of all the chunks of a run,
+// and notes it in s. The shares have about equal numbers of tokens.
+func (s *Shard) Take(corpus []PlannedChunk) (from, to int, err error) {
+	if s.Of > len(corpus) {
+		return 0, 0, fmt.Errorf("%d shards need as many chunks, and the prompts make %d; use fewer shards, or a smaller -c", s.Of, len(corpus))
+	}
+	plan := sha256.New()
+	var total, taken int64
+	for _, c := range corpus {
+		fmt.Fprintln(plan, c.Prompt, c.Chunk, c.Tokens)
+		total += int64(c.Tokens)
+	}
+	for index := 1; index <= s.Index; index++ {
+		// A chunk goes to the shard that its middle falls in, as far as that
+		// leaves no shard empty.
+		end := total * int64(index) / int64(s.Of)
+		for from = to; to < len(corpus)-(s.Of-index) && (to == from || taken+int64(corpus[to].Tokens)/2 <= end); to++ {
+			taken += int64(corpus[to].Tokens)
+		}
+	}
+	s.First, s.Last, s.Chunks, s.Plan = corpus[from].ChunkID, corpus[to-1].ChunkID, to-from, fmt.Sprintf("%x", plan.Sum(nil))
+	return from, to, nil
+}
+
+// missingShards says which shards the run lacks, if it is only some of them.
+func (r *Run) missingShards() (reasons []string) {
+	const maxNamed = 8
+	if len(r.Shards) == 0 || len(r.Shards) == 1 && r.Shards[0].Of == 1 {
+		return nil
+	}
+	of := r.Shards[0].Of
+	var missing []string
+	for index := 1; index <= of && len(missing) <= maxNamed; index++ {
+		if !slices.ContainsFunc(r.Shards, func(s Shard) bool { return s.Index == index }) {
+			missing = append(missing, strconv.Itoa(index))
+		}
+	}
+	if len(missing) > maxNamed {
+		missing[maxNamed] = "…"
+	}
+	return []string{fmt.Sprintf("it has %d of %d shards, and lacks %s", len(r.Shards), of, strings.Join(missing, ", "))}
+}
