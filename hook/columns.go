@@ -31,35 +31,34 @@ func findTokenAxis(t *ggml.Tensor, tokens int, batched bool) tokenAxis {
 	return axis
 }
 
-// each calls f for every column of a tensor of shape ne, token by token. Head
-// counts the columns of one token. With no token dimension, token is -1.
-func (a tokenAxis) each(ne [4]int, f func(token, head, i1, i2, i3 int)) {
-	tokens, inner := 1, ne
-	if a.dim != 0 {
-		tokens, inner[a.dim] = ne[a.dim]/a.per, a.per
+// token returns the token of a column, or -1.
+func (a tokenAxis) token(column [4]int) int {
+	if a.dim == 0 {
+		return -1
 	}
-	for token := range tokens {
-		var base [4]int
-		base[a.dim] = token * a.per
-		if a.dim == 0 {
-			token = -1
-		}
-		head := 0
-		for i3 := range inner[3] {
-			for i2 := range inner[2] {
-				for i1 := range inner[1] {
-					f(token, head, base[1]+i1, base[2]+i2, base[3]+i3)
-					head++
-				}
-			}
-		}
-	}
+	return column[a.dim] / a.per
+}
+
+// indexOf returns where a tensor's i'th column is in each dimension.
+func indexOf(i int, ne [4]int) [4]int {
+	return [4]int{0, i % ne[1], i / ne[1] % ne[2], i / ne[1] / ne[2]}
+}
+
+// offsetOf returns where a column of t starts, in bytes.
+func offsetOf(t *ggml.Tensor, column [4]int) int {
+	return column[1]*t.Nb[1] + column[2]*t.Nb[2] + column[3]*t.Nb[3]
+}
+
+// readColumn returns a column of a tensor of floats.
+func readColumn(t *ggml.Tensor, column [4]int) []float32 {
+	values, _ := matrixOf(t, nil, column).Floats(column[1], 1) // only a file can fail
+	return values
 }
 
 // tokenAxis returns the token dimension of a product's result, which is also
 // that of its activation.
 func (n *Node) tokenAxis() tokenAxis {
-	tokens := len(n.graph.Batch.Tokens)
+	tokens := len(n.Batch().Tokens)
 	switch {
 	case !n.IsRouted():
 		return findTokenAxis(n.Src[1], tokens, n.Site.Weight == "" || n.Src[0].Ne[2] > 1)

@@ -1,10 +1,14 @@
 package hook
 
 import (
+	"cmp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // A Graph is what the engine computes for one batch.
@@ -21,11 +25,18 @@ type Graph struct {
 // operation ran in place, which a product never does.
 type Node struct {
 	*ggml.Tensor
-	// Site is set for a product that runs.
+	// Site is set for a product, for attention and for a norm of whole tokens.
 	Site *Site
+	// Attention is set for flash attention, and for the softmax of the other kind.
+	Attention *Attention
 
-	graph    *Graph
-	index    int
+	graph   *Graph
+	index   int
+	readers []*Node     // the nodes that have this one as a source
+	first   *Node       // of a product: the graph's first that reads the same activation
+	inputs  *reduce.Job // of such a first product: that activation
+
+	stale    bool // the result has been replaced since the jobs were done
 	watchers []func() error
 	jobs     []*reduce.Job
 }
@@ -37,8 +48,55 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 		nodes[i] = Node{Tensor: t, graph: g, index: i}
 		g.Nodes[i], g.byTensor[t] = &nodes[i], &nodes[i]
 	}
+	// An activation is what products have in common when they read the same columns.
+	type activation struct{ tensor, experts *ggml.Tensor }
+	firsts := map[activation]*Node{}
+	for _, n := range g.Nodes {
+		if !n.Runs() {
+			continue
+		}
+		for i := range n.Src {
+			if source := g.byTensor[n.Source(i)]; source != nil {
+				source.readers = append(source.readers, n)
+			}
+		}
+		if n.IsProduct() {
+			key := activation{n.Source(1), n.Source(2)}
+			firsts[key] = cmp.Or(firsts[key], n)
+			n.first = firsts[key]
+		}
+	}
 	nameSites(g)
 	return g
+}
+
+// reader returns the first node that reads n's result with one of these
+// operations, or nil.
+func (n *Node) reader(ops ...string) *Node {
+	if i := slices.IndexFunc(n.readers, func(r *Node) bool { return slices.Contains(ops, r.Op()) }); i >= 0 {
+		return n.readers[i]
+	}
+	return nil
+}
+
+// Batch returns the tokens that the node works on. That is the graph's batch,
+// except for the products that make cross-attention's K and V.
+func (n *Node) Batch() *Batch {
+	b := &n.graph.Batch
+	if b.Encoded != nil && n.Site != nil && (strings.Contains(n.Site.Role, "cross_attn_k") || strings.Contains(n.Site.Role, "cross_attn_v")) {
+		return b.Encoded
+	}
+	return b
+}
+
+// producer returns the node that computes t's values, or nil if t is an input.
+// They are sure to be there when it has run, and no later: an operation that
+// runs in place overwrites its source.
+func (g *Graph) producer(t *ggml.Tensor) *Node {
+	if n := g.byTensor[g.root(t)]; n != nil && n.Runs() {
+		return n
+	}
+	return nil
 }
 
 // Watch stops the engine after the node has run, and calls f.
@@ -48,12 +106,25 @@ func (n *Node) Watch(f func() error) { n.watchers = append(n.watchers, f) }
 // All of a node's jobs share one trip to the device.
 func (n *Node) measure(t *ggml.Tensor) *reduce.Job {
 	for _, j := range n.jobs {
-		if j.Tensor == t {
+		if j.Tensor == t && j.Mask == nil {
 			return j
 		}
 	}
 	n.jobs = append(n.jobs, reduce.NewJob(t))
 	return n.jobs[len(n.jobs)-1]
+}
+
+// measureInput is measure for a product's activation. The job is done when the
+// first product that reads it has run.
+func (n *Node) measureInput() *reduce.Job {
+	n.first.inputs = n.first.measure(n.first.Src[1])
+	return n.first.inputs
+}
+
+// runJobs does the node's jobs, or does them again.
+func (n *Node) runJobs() {
+	n.graph.hook.reducer.Run(n.jobs...)
+	n.stale = false
 }
 
 // IsProduct reports whether the node is a MUL_MAT or a MUL_MAT_ID that runs.
@@ -67,7 +138,24 @@ func (n *Node) Label() string {
 	if n.Site != nil {
 		return n.Site.Name
 	}
-	return n.Name()
+	if name := n.Name(); !madeUpName.MatchString(name) {
+		return name
+	}
+	return strings.ToLower(n.Describe())
+}
+
+// layer returns the layer of the node's site or name, or else of the last site
+// before it.
+func (n *Node) layer() int32 {
+	if layer, err := strconv.Atoi(strings.TrimLeft(layerSuffix.FindString(n.Name()), "-_l")); n.Site == nil && err == nil {
+		return int32(layer)
+	}
+	for _, earlier := range slices.Backward(n.graph.Nodes[:n.index+1]) {
+		if earlier.Site != nil {
+			return earlier.Site.Layer
+		}
+	}
+	return profile.None
 }
 
 // Device returns the public name of the device that holds the node's result.

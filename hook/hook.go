@@ -29,6 +29,16 @@ type Batch struct {
 	Tokens   []int32
 	// Skip counts leading tokens that are only context, and are not recorded.
 	Skip int
+	// Encoded is the encoder's batch, for a graph of an encoder-decoder's decoder.
+	Encoded *Batch
+}
+
+// position returns the position of the batch's i'th token, or None for -1.
+func (b *Batch) position(i int) int32 {
+	if i < 0 {
+		return profile.None
+	}
+	return b.Position + int32(i)
 }
 
 // An Observer follows the graphs that the engine runs.
@@ -139,8 +149,11 @@ func (h *Hook) open(first *ggml.Tensor) error {
 // Computed implements [ggml.Callback].
 func (h *Hook) Computed(*ggml.Tensor) {
 	n := h.graph.Nodes[h.next-1]
-	h.reducer.Run(n.jobs...)
+	n.runJobs()
 	for _, watch := range n.watchers {
+		if n.stale {
+			n.runJobs()
+		}
 		if h.err == nil {
 			h.err = watch()
 		}

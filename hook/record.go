@@ -2,95 +2,155 @@ package hook
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// A Sink takes what a Recorder sees. It keeps nothing that it is given.
+// A Sink takes what a Recorder sees, one call at a time. It keeps nothing that
+// it is given.
 type Sink interface {
-	// Cover is called before any block names a new site.
+	// Cover is called before any block names a new site, and when a fault is found.
 	Cover(Coverage) error
 	Append(*profile.Block) error
 }
 
 // RecorderOptions say what a Recorder keeps.
 type RecorderOptions struct {
+	// Kinds are recorded besides input, which always is.
+	Kinds      []profile.Kind
 	KeepTokens bool
 	// Text gives a token's text for excerpts. With nil there are none.
 	Text func(token int32) string
+	// Files let the cause of a fault be worked out, and Repair puts it right.
+	Files  Files
+	Repair bool
 }
 
-// A Recorder is the observer that records columns.
+// A Recorder is the observer that records columns, and the faults of the engine.
 type Recorder struct {
 	options RecorderOptions
-	sink    Sink
 	ledger  ledger
-	rows    rows
+	guard   guard
+	out     output
+	keys    map[string]*keyNorms // by site
+	traced  bool
 }
 
 // NewRecorder returns a recorder that writes to sink.
 func NewRecorder(sink Sink, o RecorderOptions) *Recorder {
-	return &Recorder{options: o, sink: sink, ledger: newLedger()}
+	r := &Recorder{options: o, ledger: newLedger(), out: newOutput(sink, o.KeepTokens), keys: map[string]*keyNorms{}}
+	r.guard = newGuard(o, r.records(profile.Output), func() error { return sink.Cover(r.Coverage()) })
+	return r
 }
 
-// Coverage returns what has been seen so far. It is valid until the next graph.
-func (r *Recorder) Coverage() Coverage { return r.ledger.coverage(r.options.Text) }
+func (r *Recorder) records(kind profile.Kind) bool { return slices.Contains(r.options.Kinds, kind) }
 
-// An activation is what products have in common when they read the same columns.
-type activation struct{ tensor, experts *ggml.Tensor }
+// Coverage returns what has been seen so far. It is valid until the next graph.
+func (r *Recorder) Coverage() Coverage {
+	_ = r.out.wait() // End reports it
+	c := r.ledger.Coverage
+	c.Faults, c.Excerpts = r.guard.faults, r.out.excerpts(r.options.Text, r.guard.tokens)
+	return c
+}
+
+// Read reports whether any graph so far has read the weight.
+func (r *Recorder) Read(weight string) bool { return r.ledger.weights[weight] }
 
 // Begin implements [Observer].
 func (r *Recorder) Begin(g *Graph) error {
+	// The guard watches first, so that what is recorded is what it has repaired.
+	if err := r.guard.Begin(g); err != nil {
+		return err
+	}
 	known := r.ledger.size()
-	firstReader := map[activation]*Node{}
 	for _, n := range g.Nodes {
-		if !n.IsProduct() {
+		switch {
+		case n.IsProduct():
+			r.watchProduct(n)
+		case n.Attention != nil:
+			r.watchAttention(n.Attention)
+		case n.Site != nil && r.records(profile.NormInput):
+			r.watchNorm(n)
+		default:
 			r.noteForeignProduct(n)
-			continue
 		}
-		key := activation{n.Source(1), n.Source(2)}
-		if firstReader[key] == nil {
-			firstReader[key] = n
-		}
-		r.watchInput(n, firstReader[key])
 	}
 	if r.ledger.size() == known {
 		return nil
 	}
-	return r.sink.Cover(r.Coverage())
+	r.ledger.noteWeights(g)
+	return r.out.sink.Cover(r.Coverage())
 }
 
 // End implements [Observer].
 func (r *Recorder) End(g *Graph) error {
 	r.ledger.count(g)
-	return nil
+	return r.out.wait()
 }
 
-// watchInput records n's activation when first, which has the same one, runs.
-// So the engine stops once for an activation, however many products read it.
-func (r *Recorder) watchInput(n, first *Node) {
-	site, axis, tokens := r.ledger.product(n, first), n.tokenAxis(), len(n.graph.Batch.Tokens)
-	if t := n.Src[1].Type; !t.IsFloat() {
-		r.ledger.gap(n.Site.Name, profile.Input, "its activation is "+t.String())
-		return
-	}
-	if columns := n.Src[1].Columns(); n.Site.Weight != "" && columns < tokens {
-		r.ledger.gap(n.Site.Name, profile.Input, "the engine computes it for only some of the tokens")
-	}
-	job := first.measure(first.Src[1])
-	first.Watch(func() error {
-		var experts []int32
-		if first.IsRouted() {
-			var err error
-			if experts, err = first.Experts(); err != nil {
-				return err
+// watchProduct records n's activation when the first product that has the same
+// one runs, so that it is reduced once however many read it.
+func (r *Recorder) watchProduct(n *Node) {
+	site, axis := r.ledger.site(n), n.tokenAxis()
+	gap := func(reason string) {
+		for _, kind := range []profile.Kind{profile.Input, profile.BlockSum, profile.Output} {
+			if kind == profile.Input || r.records(kind) {
+				r.ledger.gap(n.Site.Name, kind, reason)
 			}
 		}
-		return r.emit(n.graph, site, profile.Input, tap{job, &job.Stats, axis, experts})
+	}
+	if t := n.Src[1].Type; !t.IsFloat() {
+		gap("its activation is " + t.String())
+		return
+	}
+	if n.Site.Weight != "" && n.Src[1].Columns() < len(n.Batch().Tokens) {
+		gap("the engine computes it for only some of the tokens")
+	}
+	input := n.measureInput()
+	input.WithSums = r.records(profile.BlockSum)
+	r.record(n.first, n, site, profile.Input, input, axis)
+	if input.WithSums {
+		r.record(n.first, n, site, profile.BlockSum, input, axis)
+	}
+	// Attention's scores are a kind of their own, which leaves out masked ones.
+	if softmax := n.softmax(); r.records(profile.Output) && (softmax == nil || softmax.Attention == nil) {
+		r.record(n, n, site, profile.Output, n.measure(n.Tensor), axis)
+	}
+}
+
+// record emits the rows of a job that is done at the node stop. They are about
+// the node of, which gives them their tokens.
+func (r *Recorder) record(stop, of *Node, site siteRef, kind profile.Kind, job *reduce.Job, axis tokenAxis) {
+	stop.Watch(func() (err error) {
+		t := newTap(of.Batch(), axis, job)
+		if kind == profile.BlockSum {
+			t.stats = &job.Sums
+		}
+		if stop.IsRouted() && (kind == profile.Input || kind == profile.BlockSum || kind == profile.Output) {
+			experts, err := stop.Experts()
+			if err != nil {
+				return err
+			}
+			t = t.routed(experts)
+		}
+		return r.out.emit(site, kind, t)
 	})
+}
+
+// watchNorm reads a norm's input where it is made, since the norm may run in place.
+func (r *Recorder) watchNorm(n *Node) {
+	site, x := r.ledger.site(n), n.Source(0)
+	stop := n.graph.producer(x)
+	if stop == nil {
+		if stop, x = n, n.Src[0]; x.Data == n.Data {
+			r.ledger.gap(n.Site.Name, profile.NormInput, "the norm overwrites its input, which no node computes")
+			return
+		}
+	}
+	r.record(stop, n, site, profile.NormInput, stop.measure(x), findTokenAxis(x, len(n.Batch().Tokens), false))
 }
 
 // noteForeignProduct makes a gap of a node that multiplies by a weight in a way
@@ -107,22 +167,4 @@ func (r *Recorder) noteForeignProduct(n *Node) {
 	if foreign {
 		r.ledger.gap("", profile.Input, fmt.Sprintf("the engine's %s operation multiplies by weights, and rangeprof cannot read it", op))
 	}
-}
-
-// A tap is a measured tensor, with what it takes to label its columns.
-type tap struct {
-	job     *reduce.Job
-	stats   *reduce.Stats
-	axis    tokenAxis
-	experts []int32 // of a routed product
-}
-
-func (r *Recorder) emit(g *Graph, site int, kind profile.Kind, t tap) error {
-	block := r.rows.fill(g.Batch, t, r.options.KeepTokens)
-	if block.Len() == 0 {
-		return nil
-	}
-	block.Site, block.Kind = site, kind
-	r.ledger.notePeak(block, g.Batch)
-	return r.sink.Append(block)
 }

@@ -1,56 +1,139 @@
 package hook
 
-import "github.com/rangeprof/rangeprof/profile"
+import (
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A tap is a measured tensor, with what it takes to label its columns.
+type tap struct {
+	batch *Batch
+	axis  tokenAxis
+	ne    [4]int
+	steps [4]int // how far apart in stats two neighbours in each dimension are
+	stats *reduce.Stats
+	// experts is set for a routed product: one for each slot of each token.
+	experts []int32
+	// bounds, if set, says which of stats are only upper bounds.
+	bounds []bool
+}
+
+func newTap(batch *Batch, axis tokenAxis, j *reduce.Job) tap {
+	return tap{batch: batch, axis: axis, ne: j.Tensor.Ne, steps: [4]int{0, j.Index(1, 0, 0), j.Index(0, 1, 0), j.Index(0, 0, 1)}, stats: &j.Stats}
+}
+
+// routed gives the tap a column for each of a token's experts. They may all
+// read the one that is stored.
+func (t tap) routed(experts []int32) tap {
+	if experts != nil {
+		if t.ne[1] == 1 {
+			t.steps[1] = 0
+		}
+		t.experts, t.ne[1] = experts, len(experts)/t.ne[2]
+	}
+	return t
+}
+
+// layout returns how many tokens the tap has, how far apart they are in stats,
+// and where the columns of the first one are. With no token dimension, all the
+// columns are taken for one token's.
+func (t tap) layout() (tokens, step int, columns []int) {
+	inner := t.ne
+	if tokens = 1; t.axis.dim != 0 {
+		tokens, step, inner[t.axis.dim] = t.ne[t.axis.dim]/t.axis.per, t.steps[t.axis.dim]*t.axis.per, t.axis.per
+	}
+	columns = make([]int, inner[1]*inner[2]*inner[3])
+	for i := range columns {
+		index := indexOf(i, inner)
+		columns[i] = index[1]*t.steps[1] + index[2]*t.steps[2] + index[3]*t.steps[3]
+	}
+	return tokens, step, columns
+}
 
 // rows builds blocks, each in the memory of the last.
 type rows struct {
-	all   profile.Block // with every optional slice filled in
-	block profile.Block
+	keepTokens bool
+	built      [2]profile.Block // measured rows, and bounds
 }
 
-// fill returns a block with a row for each column of the tap.
-func (r *rows) fill(batch Batch, t tap, keepTokens bool) *profile.Block {
-	b := &r.all
-	*b = profile.Block{
-		Phase: batch.Phase, Prompt: batch.Prompt, Chunk: batch.Chunk,
-		Position: b.Position[:0], Token: b.Token[:0], Expert: b.Expert[:0], Head: b.Head[:0],
-		MaxAbs: b.MaxAbs[:0], RMS: b.RMS[:0], Nonfinite: b.Nonfinite[:0],
+// fill returns the tap's rows as two blocks, measured ones and bounds. There is
+// a row for each column if every is set, and else one for each token's worst.
+func (r *rows) fill(t tap, every bool) *[2]profile.Block {
+	for i := range r.built {
+		b := &r.built[i]
+		*b = profile.Block{
+			Phase: t.batch.Phase, Prompt: t.batch.Prompt, Chunk: t.batch.Chunk, Bound: i == 1,
+			Position: b.Position[:0], Token: b.Token[:0], Expert: b.Expert[:0], Head: b.Head[:0],
+			MaxAbs: b.MaxAbs[:0], RMS: b.RMS[:0], Nonfinite: b.Nonfinite[:0],
+		}
 	}
-	ne := t.job.Tensor.Ne
-	stored := ne[1]
-	if t.experts != nil {
-		ne[1] = len(t.experts) / ne[2] // slots can share one stored column
-	}
-	hasHeads := t.experts == nil && t.axis.dim != 0 && ne[1]*ne[2]*ne[3] > len(batch.Tokens)
-	t.axis.each(ne, func(token, head, i1, i2, i3 int) {
-		position, id := int32(profile.None), int32(profile.None)
-		if token >= 0 {
-			if token < batch.Skip {
-				return
+	tokens, step, columns := t.layout()
+	for token := range tokens {
+		switch {
+		case t.axis.dim != 0 && token < t.batch.Skip:
+		case every:
+			for c, at := range columns {
+				r.add(t, token, c, len(columns), token*step+at, token*step+at)
 			}
-			position, id = batch.Position+int32(token), batch.Tokens[token]
+		default:
+			c, largest := worst(t.stats, token*step, columns)
+			r.add(t, token, c, len(columns), token*step+columns[c], largest)
 		}
-		if t.experts != nil {
-			b.Expert = append(b.Expert, t.experts[i2*ne[1]+i1])
-			i1 %= stored
+	}
+	return &r.built
+}
+
+// worst returns the column with the most NaN and inf, or if none has any the
+// largest. It also gives where in stats the largest is.
+func worst(s *reduce.Stats, base int, columns []int) (column, largest int) {
+	var magnitude float32
+	var nonfinite int32
+	largest, broken := base+columns[0], -1
+	for c, at := range columns {
+		if v := s.MaxAbs[base+at]; v > magnitude {
+			column, largest, magnitude = c, base+at, v
 		}
-		if hasHeads {
-			b.Head = append(b.Head, int32(head))
+		if n := s.Nonfinite[base+at]; n > nonfinite {
+			broken, nonfinite = c, n
 		}
-		if keepTokens {
-			b.Token = append(b.Token, id)
-		}
-		i := t.job.Index(i1, i2, i3)
-		b.Position = append(b.Position, position)
-		b.MaxAbs = append(b.MaxAbs, t.stats.MaxAbs[i])
-		b.RMS = append(b.RMS, t.stats.RMS[i])
-		b.Nonfinite = append(b.Nonfinite, t.stats.Nonfinite[i])
-	})
-	r.block = *b
-	for _, optional := range []*[]int32{&r.block.Token, &r.block.Expert, &r.block.Head} {
+	}
+	if broken >= 0 {
+		column = broken
+	}
+	return column, largest
+}
+
+// add adds a row for the c'th of a token's n columns, which is at i in stats.
+// Its magnitudes are those at largest.
+func (r *rows) add(t tap, token, c, n, i, largest int) {
+	b := &r.built[0]
+	if t.bounds != nil && t.bounds[largest] && t.stats.Nonfinite[i] == 0 {
+		b = &r.built[1]
+	}
+	position, id := int32(profile.None), int32(profile.None)
+	if t.axis.dim != 0 {
+		position, id = t.batch.position(token), t.batch.Tokens[token]
+	}
+	if t.experts != nil {
+		b.Expert = append(b.Expert, t.experts[token*n+c])
+	} else if n > 1 && t.axis.dim != 0 {
+		b.Head = append(b.Head, int32(c))
+	}
+	if r.keepTokens {
+		b.Token = append(b.Token, id)
+	}
+	b.Position = append(b.Position, position)
+	b.MaxAbs = append(b.MaxAbs, t.stats.MaxAbs[largest])
+	b.RMS = append(b.RMS, t.stats.RMS[largest])
+	b.Nonfinite = append(b.Nonfinite, t.stats.Nonfinite[i])
+}
+
+// trimmed returns b with nil for the optional slices that it does not use.
+func trimmed(b profile.Block) *profile.Block {
+	for _, optional := range []*[]int32{&b.Token, &b.Expert, &b.Head} {
 		if len(*optional) == 0 {
 			*optional = nil
 		}
 	}
-	return &r.block
+	return &b
 }

@@ -59,26 +59,61 @@ func (g *Graph) weightName(t *ggml.Tensor) (string, bool) {
 	name, _ := uncopiedName(t)
 	name, _, _ = strings.Cut(name, " (") // a copy of a view, such as "(reshaped)"
 	// Late builds keep the cache's rotation matrices among the weights.
-	return name, strings.Contains(name, ".weight") || t.Buffer.HoldsWeights() && !strings.HasPrefix(name, "cache_")
+	if strings.Contains(name, ".weight") || t.Buffer.HoldsWeights() && !strings.HasPrefix(name, "cache_") {
+		return name, true
+	}
+	return "", false
+}
+
+func (g *Graph) isWeight(t *ggml.Tensor) bool {
+	_, ok := g.weightName(t)
+	return ok
 }
 
 func nameSites(g *Graph) {
-	at, taken := place{layer: profile.None}, map[string]int{}
+	// What has no weight belongs to the layer of the last thing that had one.
+	at, last, taken := place{layer: profile.None}, "", map[string]int{}
+	weightless := func(role string) *Site {
+		name := at.site(role).Name
+		if taken[name]++; taken[name] > 1 {
+			role += "_" + strconv.Itoa(taken[name])
+		}
+		return at.site(role)
+	}
 	for _, n := range g.Nodes {
-		if !n.IsProduct() {
-			continue
-		}
-		if weight, ok := g.weightName(n.Source(0)); ok {
-			n.Site, at = weightSite(weight)
-			continue
-		}
-		// A product with no weight belongs to the layer of the last one with one.
-		role := weightlessRole(n)
-		n.Site = at.site(role)
-		if taken[n.Site.Name]++; taken[n.Site.Name] > 1 {
-			n.Site = at.site(role + "_" + strconv.Itoa(taken[n.Site.Name]))
+		switch n.Attention = findAttention(n); {
+		case n.Attention != nil && strings.Contains(last, "cross_attn"):
+			n.Site = weightless("cross_attn")
+		case n.Attention != nil:
+			n.Site = weightless("attn")
+		case n.IsProduct():
+			if weight, ok := g.weightName(n.Source(0)); ok {
+				n.Site, at = weightSite(weight)
+				last = weight
+			} else {
+				n.Site = weightless(weightlessRole(n))
+			}
+		case n.isTokenNorm():
+			if weight, ok := n.normWeight(); ok {
+				n.Site, _ = weightSite(weight)
+			} else {
+				n.Site = weightless("norm")
+			}
 		}
 	}
+}
+
+// isTokenNorm reports whether the node normalizes one column for each token, as
+// a norm of the residual stream does and a norm of each head does not.
+func (n *Node) isTokenNorm() bool {
+	return (n.Op() == "RMS_NORM" || n.Op() == "NORM") && n.Runs() && n.Columns() == len(n.Batch().Tokens)
+}
+
+func (n *Node) normWeight() (string, bool) {
+	if scaled := n.reader("MUL"); scaled != nil {
+		return n.graph.weightName(scaled.Source(1))
+	}
+	return "", false
 }
 
 var (
@@ -107,27 +142,20 @@ func weightlessRole(n *Node) string {
 	return "product"
 }
 
-// softmax returns the softmax that a product's result reaches through nothing
-// but scaling, capping and a bias, or nil.
-func (n *Node) softmax() *Node {
-	const furthest = 40 // nodes; backends that reorder them move one by up to 20
-	value := n.Tensor
-	for _, next := range n.graph.Nodes[n.index+1 : min(n.index+furthest, len(n.graph.Nodes))] {
-		if next.Source(0) != value {
-			continue
-		}
-		switch next.Op() {
-		case "SOFT_MAX":
-			return next
-		case "SCALE", "UNARY", "ADD":
-			value = next.Tensor
-		}
-	}
-	return nil
-}
+// precisions are the values of ggml_prec that rule out an f16 accumulator.
+var precisions = map[int32]string{10: "f32", 15: "bf16"}
 
-// precision returns what a product asks of its accumulator, or "" for nothing.
-// The values are ggml_prec's; f32 was 1 before it was 10.
+// precision returns what a product or attention asks of its accumulator, or ""
+// for nothing.
 func (n *Node) precision() string {
-	return map[int32]string{1: "f32", 10: "f32", 15: "bf16"}[n.Param(0)]
+	switch a := n.Attention; {
+	case n.IsProduct():
+		return precisions[n.Param(0)]
+	case a == nil:
+		return ""
+	case a.IsFlash():
+		return precisions[n.Param(3)]
+	default:
+		return a.scores.precision()
+	}
 }

@@ -79,13 +79,10 @@ func publicSettings(environment []string) map[string]string {
 func publicFlags(cmd *cli.Command) (args []string) {
 	for _, flag := range slices.Concat(engineFlags(), recordFlags()) {
 		name := flag.Names()[0]
-		if !cmd.IsSet(name) || slices.Contains([]string{"llama", "offline", "verbose", "o"}, name) {
+		if !cmd.IsSet(name) || slices.Contains([]string{"llama", "offline", "verbose", "o", "shard"}, name) {
 			continue
 		}
-		spelled := "-" + name
-		if len(name) > 3 || name == "rpc" {
-			spelled = "-" + spelled
-		}
+		spelled := spell(name)
 		switch value := cmd.Value(name).(type) {
 		case bool:
 			if value {

@@ -35,6 +35,10 @@ func recordFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "o", Aliases: []string{"output"}, Local: true, OnlyOnce: true, Usage: "save the profile as `FILE` (default: a new name in this folder)"},
 		&cli.StringFlag{Name: "reduce", Value: "device", Local: true, Usage: "reduce a GPU's columns on the `device` or on the host"},
+		&cli.StringSliceFlag{Name: "kinds", Local: true, Usage: "record only the `KINDS` listed, such as input,output (default: all)"},
+		&cli.StringFlag{Name: "shard", Local: true, OnlyOnce: true, Usage: "run only share `I/N` of the chunks, for merge to join"},
+		&cli.BoolFlag{Name: "no-repair", Local: true, Usage: "leave the engine's overflows as they are, and show the damage"},
+		&cli.BoolFlag{Name: "control", Local: true, Usage: "repeat the run with no hook, and report any difference in the logits"},
 		&cli.BoolFlag{Name: "no-text", Local: true, Usage: "keep no text of the prompt, not even the tokens at the peaks"},
 		&cli.BoolFlag{Name: "keep-tokens", Local: true, Usage: "keep every token's id, from which the prompt can be read"},
 	}
@@ -47,6 +51,22 @@ func parseRecordFlags(cmd *cli.Command) (llama.Job, error) {
 	}
 	if job.NoText && job.KeepTokens {
 		return job, errors.New("--keep-tokens stores the whole prompt, which --no-text forbids; give one of them")
+	}
+	job.NoRepair, job.Control, job.Kinds = cmd.Bool("no-repair"), cmd.Bool("control"), profile.Kinds
+	if cmd.IsSet("shard") {
+		shard, err := profile.ParseShard(cmd.String("shard"))
+		if err != nil {
+			return job, fmt.Errorf("--shard %s: %w", cmd.String("shard"), err)
+		}
+		job.Shard = &shard
+	}
+	if names := listFlag(cmd, "kinds"); len(names) > 0 && !slices.Contains(names, "all") {
+		job.Kinds = nil
+		for _, name := range names {
+			if job.Kinds = append(job.Kinds, profile.Kind(name)); !slices.Contains(profile.Kinds, profile.Kind(name)) {
+				return job, fmt.Errorf("--kinds %s: give all, or some of %v", name, profile.Kinds)
+			}
+		}
 	}
 	return job, nil
 }

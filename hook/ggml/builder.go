@@ -59,6 +59,45 @@ func (b *Builder) MulMat(weight, activation *Tensor) *Tensor {
 	return c.mulMat.call(b.context, weight.word(), activation.word()).tensor()
 }
 
+// precisionF32 is GGML_PREC_F32.
+const precisionF32 = 10
+
+// MulMatF32 is MulMat, and asks for an f32 accumulator and result.
+func (b *Builder) MulMatF32(weight, activation *Tensor) *Tensor {
+	t := b.MulMat(weight, activation)
+	t.params[0] = precisionF32 // the function that sets it has been renamed
+	return t
+}
+
+// Gather returns the columns of t that ids names, as f32.
+func (b *Builder) Gather(t, ids *Tensor) *Tensor {
+	return c.getRows.call(b.context, t.word(), ids.word()).tensor()
+}
+
+// Scale returns t times a factor.
+func (b *Builder) Scale(t *Tensor, factor float32) *Tensor {
+	return c.scale.callFloats(factor, 0, b.context, t.word()).tensor()
+}
+
+// Exp returns e to the power of each element.
+func (b *Builder) Exp(t *Tensor) *Tensor { return c.exp.call(b.context, t.word()).tensor() }
+
+// Tanh returns the hyperbolic tangent of each element.
+func (b *Builder) Tanh(t *Tensor) *Tensor { return c.tanh.call(b.context, t.word()).tensor() }
+
+// Mul returns the product of t and u, element by element.
+func (b *Builder) Mul(t, u *Tensor) *Tensor {
+	return c.mul.call(b.context, t.word(), u.word()).tensor()
+}
+
+// SoftMax returns the softmax of each column of t*scale + mask. A sink, one
+// more logit that takes its share and is dropped, may be nil, as may the mask.
+func (b *Builder) SoftMax(t, mask, sink *Tensor, scale float32) *Tensor {
+	result := c.softMax.callFloats(scale, 0, b.context, t.word(), mask.word()).tensor()
+	result.Src[2] = sink // as ggml_soft_max_add_sinks, which older builds lack
+	return result
+}
+
 // Max returns the largest of each run of n elements in each column. It may
 // step over a NaN.
 func (b *Builder) Max(t *Tensor, n int) *Tensor { return b.pool(t, 0, n) }

@@ -40,6 +40,12 @@ var c struct {
 	cast      function `c:"ggml_cast"`
 	mulMat    function `c:"ggml_mul_mat"`
 	transpose function `c:"ggml_transpose"`
+	getRows   function `c:"ggml_get_rows"`
+	scale     function `c:"ggml_scale"`
+	exp       function `c:"ggml_exp"`
+	tanh      function `c:"ggml_tanh"`
+	mul       function `c:"ggml_mul"`
+	softMax   function `c:"ggml_soft_max_ext"`
 
 	bufferIsHost function `c:"ggml_backend_buffer_is_host"`
 	bufferType   function `c:"ggml_backend_buffer_get_type"`

@@ -53,7 +53,12 @@ func (s *Session) Run(c Chunk, p Pass) error {
 
 // generate feeds the likeliest token back, until there are n or the text ends.
 func (s *Session) generate(n int, batch hook.Batch, p Pass) error {
+	encoded := batch
 	for i := range n {
+		if s.Model.HasEncoder() {
+			// Every step computes cross-attention's K and V again. Once is enough to record.
+			batch.Encoded, encoded.Skip = new(encoded), len(encoded.Tokens)
+		}
 		token, err := s.Model.DecoderStart(), error(nil)
 		if i > 0 || !s.Model.HasEncoder() {
 			if token, err = greedy(s.Logits(len(batch.Tokens) - 1)); err != nil || token < 0 || s.Model.Vocabulary().Ends(token) {

@@ -53,7 +53,7 @@ func (g target) job(t *testing.T, spec synth.Spec, texts ...string) llama.Job {
 		t.Fatal(err)
 	}
 	e := testenv.Engine(t, g.build)
-	job := llama.Job{KeepTokens: true, Options: llama.Options{
+	job := llama.Job{KeepTokens: true, Kinds: profile.Kinds, Options: llama.Options{
 		Engine: llama.EngineOf(e),
 		Model:  spec.Files(path)[0], GPULayers: llama.AllLayers, Devices: []string{"none"},
 	}}
@@ -98,6 +98,7 @@ type row struct {
 	prompt, chunk, position, token, expert, head int32
 	maxAbs, rms                                  float32
 	nonfinite                                    int32
+	bound                                        bool
 }
 
 type series struct {
@@ -141,7 +142,7 @@ func read(t *testing.T, path string) result {
 		for i := range b.Len() {
 			r.rows[key] = append(r.rows[key], row{
 				b.Phase, b.Prompt, b.Chunk, b.Position[i], optional(b.Token, i), optional(b.Expert, i), optional(b.Head, i),
-				b.MaxAbs[i], b.RMS[i], b.Nonfinite[i],
+				b.MaxAbs[i], b.RMS[i], b.Nonfinite[i], b.Bound,
 			})
 		}
 		return nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 
+	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/llama/prompt"
 	"github.com/rangeprof/rangeprof/internal/gguf"
@@ -21,7 +22,9 @@ const decoderTokens = 64
 
 // A Session is a loaded model, with prompts that are ready to run.
 type Session struct {
-	Files    *gguf.Model
+	Files *gguf.Model
+	// Weights are Files, and the files of the adapters.
+	Weights  hook.Files
 	Model    ggml.Model
 	GPUs     []ggml.Device
 	Settings profile.Settings
@@ -74,12 +77,17 @@ func (s *Session) loadModel() (err error) {
 	if s.Model, err = ggml.LoadModel(s.Files.Files[0], placement); err != nil {
 		return fmt.Errorf("%s: %w", o.Model, err)
 	}
+	s.Weights = hook.Files{s.Files}
 	for _, path := range o.Adapters {
+		file, err := gguf.Open(path)
+		if err != nil {
+			return err
+		}
 		adapter, err := s.Model.LoadAdapter(path)
 		if err != nil {
 			return err
 		}
-		s.adapters = append(s.adapters, adapter)
+		s.adapters, s.Weights = append(s.adapters, adapter), append(s.Weights, file)
 	}
 	return nil
 }

@@ -86,7 +86,7 @@ func decodeBlock(body []byte, sites int) (*profile.Block, error) {
 		part, body = body[:4*h.Len], body[4*h.Len:]
 		return part
 	}
-	b := &profile.Block{Site: int(h.Site), Kind: profile.Kinds[h.Kind], Phase: profile.Phases[h.Phase], Prompt: h.Prompt, Chunk: h.Chunk}
+	b := &profile.Block{Site: int(h.Site), Kind: profile.Kinds[h.Kind], Phase: profile.Phases[h.Phase], Prompt: h.Prompt, Chunk: h.Chunk, Bound: h.Bound}
 	b.MaxAbs, b.RMS = ggml.Elements[float32](next()), ggml.Elements[float32](next())
 	for i, values := range intSlices(b) {
 		if h.Has[i] {

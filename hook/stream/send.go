@@ -36,7 +36,7 @@ func (s *Sender) Cover(c hook.Coverage) error { return s.Send(Update{Coverage: &
 func (s *Sender) Append(b *profile.Block) error {
 	header := blockHeader{
 		Site: int32(b.Site), Kind: int32(slices.Index(profile.Kinds, b.Kind)), Phase: int32(slices.Index(profile.Phases, b.Phase)),
-		Prompt: b.Prompt, Chunk: b.Chunk, Len: int32(b.Len()),
+		Prompt: b.Prompt, Chunk: b.Chunk, Len: int32(b.Len()), Bound: b.Bound,
 	}
 	parts := append(make([][]byte, 1, 8), ggml.Raw(b.MaxAbs), ggml.Raw(b.RMS))
 	for i, values := range intSlices(b) {

@@ -25,9 +25,11 @@ const (
 
 // An Update changes the run's facts. It has only the parts that changed.
 type Update struct {
-	Setup    *Setup         `json:",omitempty"`
-	Progress *Progress      `json:",omitempty"`
-	Coverage *hook.Coverage `json:",omitempty"`
+	Setup    *Setup           `json:",omitempty"`
+	Progress *Progress        `json:",omitempty"`
+	Coverage *hook.Coverage   `json:",omitempty"`
+	Control  *profile.Control `json:",omitempty"`
+	Unused   []string         `json:",omitempty"`
 	// Last ends the stream.
 	Last bool `json:",omitempty"`
 }
@@ -37,6 +39,7 @@ type Setup struct {
 	Settings     profile.Settings
 	Devices      []profile.Device
 	PromptTokens []int
+	Shards       []profile.Shard
 	LoadSeconds  float64
 	Started      time.Time
 }
@@ -52,7 +55,7 @@ func (u Update) apply(run *profile.Run) {
 	if s := u.Setup; s != nil {
 		s.Settings.Flags = run.Settings.Flags
 		run.Settings, run.Engine.Devices, run.LoadSeconds, run.Started = s.Settings, s.Devices, s.LoadSeconds, s.Started
-		run.Prompts = slices.Clone(run.Prompts)
+		run.Prompts, run.Shards = slices.Clone(run.Prompts), s.Shards
 		for i := range min(len(run.Prompts), len(s.PromptTokens)) {
 			run.Prompts[i].Tokens = s.PromptTokens[i]
 		}
@@ -64,6 +67,9 @@ func (u Update) apply(run *profile.Run) {
 	if u.Coverage != nil {
 		u.Coverage.Apply(run)
 	}
+	if u.Last {
+		run.Control, run.Unused = u.Control, u.Unused
+	}
 }
 
 // blockHeader has a block's scalars, and the lengths of its slices.
@@ -71,7 +77,8 @@ type blockHeader struct {
 	Site, Kind, Phase, Prompt, Chunk int32
 	Len                              int32
 	Has                              [5]bool // each of intSlices
-	_                                [3]byte
+	Bound                            bool
+	_                                [2]byte
 }
 
 func intSlices(b *profile.Block) [5]*[]int32 {

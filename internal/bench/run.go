@@ -30,7 +30,7 @@ func benchRun(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		contestants := []contestant{b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof")}
+		contestants := []contestant{b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof"), b.rangeprof(w, "--kinds input", "--kinds", "input")}
 		results, err := b.race(ctx, contestants)
 		if err != nil {
 			return err

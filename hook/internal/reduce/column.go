@@ -21,7 +21,20 @@ const signBit = 1 << 31
 // or false if those are not to be relied on. A NaN in either is not.
 func plain(maxAbs, squares float32, n int) (column, bool) {
 	ok := maxAbs >= plainLow && maxAbs <= plainHigh && squares <= math.MaxFloat32
-	return column{maxAbs: maxAbs, rms: float32(math.Sqrt(float64(squares) / float64(n)))}, ok
+	return column{maxAbs: maxAbs, rms: float32(math.Sqrt(float64(squares / float32(n))))}, ok
+}
+
+// Column reduces one column on the host.
+func Column(x []float32) (maxAbs, rms float32, nonfinite int32) {
+	c := summarize(x)
+	return c.maxAbs, c.rms, c.nonfinite
+}
+
+// LargestBlockSum returns the largest magnitude among x's block sums.
+func LargestBlockSum(x []float32) float32 {
+	sums := make([]float32, ceilDiv(len(x), BlockLen))
+	blockSums(sums, x)
+	return summarize(sums).maxAbs
 }
 
 func summarize(x []float32) column {

@@ -59,8 +59,11 @@ func (d *device) reduce(jobs []*Job, found func(answer)) (refused []*Job, err er
 	d.pad.Reset()
 	for _, j := range jobs {
 		inner, step := j.slicing()
-		for first := 0; first < j.Tensor.Columns(); first += inner * step {
-			n := min(step, (j.Tensor.Columns()-first)/inner)
+		for first, n := 0, 0; first < j.Tensor.Columns(); first += inner * n {
+			n = min(step, (j.Tensor.Columns()-first)/inner)
+			if tokens := j.Tensor.Ne[1]; j.Mask != nil { // each head starts the mask again
+				n = min(n, tokens-first%tokens)
+			}
 			if !d.pad.HasRoom(tensorsPerSlice, 4*4*inner*n) {
 				if err := flush(); err != nil {
 					return nil, err
@@ -103,6 +106,9 @@ func (j *Job) slicing() (inner, step int) {
 	if j.Tensor.Ne[0]%BlockLen != 0 {
 		copies++
 	}
+	if j.Mask != nil {
+		copies++
+	}
 	// The pooled tensors and their padding take less than a quarter of a copy.
 	perColumn := (4*copies + 1) * (roundUp(j.Tensor.Ne[0], BlockLen) + BlockLen)
 	return inner, max(1, min(scratch.WorkBytes/perColumn, scratch.ResultBytes/32)/inner)
@@ -118,17 +124,28 @@ func (d *device) addSlice(j *Job, first, n int) ([]*ggml.Tensor, error) {
 	if !j.isPlain() || !scratch.Aligned(t, j.offset(first)) {
 		x = s.Work(s.Cast(x, ggml.F32))
 	}
+	if m := j.Mask; m != nil {
+		x = AddMasking(s, x, s.Work(s.Cast(s.Alias(m, j.maskOffset(first), ne, m.Nb), ggml.F32)))
+	}
 	x = padToBlocks(s, x)
-	results := addSummary(s, x)
+	results := AddSummary(s, x)
 	if j.WithSums {
-		results = append(results, addSummary(s, s.Work(s.Mean(x, BlockLen)))...)
+		results = append(results, AddSummary(s, s.Work(s.Mean(x, BlockLen)))...)
 	}
 	return results, s.Commit()
 }
 
-// addSummary adds the nodes for the maxima and sums of squares of x's columns.
+// AddMasking adds the nodes that zero x where mask is -inf. They overwrite mask,
+// which is f32 in work memory. A hidden inf or NaN comes out as NaN.
+func AddMasking(s *scratch.Step, x, mask *ggml.Tensor) *ggml.Tensor {
+	// ALiBi's finite penalties, scaled to nothing, give 1 as a plain 0 does.
+	visible := s.InPlace(s.Exp(s.InPlace(s.Scale(mask, 1e-20))))
+	return s.InPlace(s.Mul(visible, x))
+}
+
+// AddSummary adds the nodes for the maxima and sums of squares of x's columns.
 // Pooling steps over NaN, but the sum does not.
-func addSummary(s *scratch.Step, x *ggml.Tensor) []*ggml.Tensor {
+func AddSummary(s *scratch.Step, x *ggml.Tensor) []*ggml.Tensor {
 	magnitudes := s.Work(s.Abs(x))
 	m := magnitudes
 	for m.Ne[0] > widestPool || m.Ne[0] > BlockLen && m.Ne[0]%BlockLen == 0 {

@@ -1,6 +1,7 @@
 package reduce
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,12 +25,15 @@ type host struct {
 
 // worker is one thread's scratch memory.
 type worker struct {
-	packed       []byte
-	values, sums []float32
+	packed              []byte
+	values, sums, shown []float32
 }
 
 // reduce fills in the job's columns from first up to end.
 func (h *host) reduce(j *Job, first, end int) {
+	if j.Mask != nil && j.mask == nil {
+		j.mask = j.Mask.Bytes(0, j.Mask.Size(), new([]byte))
+	}
 	for first < end {
 		start, next := j.offset(first), end
 		size := func() int { return j.offset(next-1) + j.columnSize() - start }
@@ -37,17 +41,19 @@ func (h *host) reduce(j *Job, first, end int) {
 			next = first + (next-first)/2
 		}
 		data := j.Tensor.Bytes(start, size(), &h.staging)
-		h.spread(first, next, max(1, pieceBytes/j.columnSize()), func(w *worker, i int) {
-			w.reduce(j, i, data[j.offset(i)-start:])
+		h.spread(first, next, max(1, pieceBytes/j.columnSize()), func(w *worker, from, to int) {
+			for i := from; i < to; i++ {
+				w.reduce(j, i, data[j.offset(i)-start:])
+			}
 		})
 		first = next
 	}
 }
 
-// spread calls do for each index, in pieces shared out among the workers. The
+// spread calls do for pieces of a range, shared out among the workers. The
 // caller works too and waits only for pieces that were taken, so it loses
 // nothing when the engine's idle threads, which spin, keep the others off a core.
-func (h *host) spread(first, end, piece int, do func(*worker, int)) {
+func (h *host) spread(first, end, piece int, do func(w *worker, from, to int)) {
 	pieces := ceilDiv(end-first, piece)
 	var taken, joined atomic.Int64
 	var done sync.WaitGroup
@@ -58,9 +64,7 @@ func (h *host) spread(first, end, piece int, do func(*worker, int)) {
 			if w == nil {
 				w = &h.workers[joined.Add(1)-1]
 			}
-			for i := first + p*piece; i < min(end, first+(p+1)*piece); i++ {
-				do(w, i)
-			}
+			do(w, first+p*piece, min(end, first+(p+1)*piece))
 			done.Done()
 		}
 	}
@@ -73,6 +77,9 @@ func (h *host) spread(first, end, piece int, do func(*worker, int)) {
 
 func (w *worker) reduce(j *Job, i int, data []byte) {
 	x := w.floats(j.Tensor, data)
+	if j.Mask != nil {
+		x = w.visible(x, j.Mask.Type, j.mask[j.maskOffset(i):])
+	}
 	j.set(i, summarize(x))
 	if j.WithSums {
 		n := ceilDiv(len(x), BlockLen)
@@ -98,4 +105,16 @@ func (w *worker) floats(t *ggml.Tensor, data []byte) []float32 {
 	w.values = slices.Grow(w.values[:0], n)[:n]
 	t.Type.Decode(w.values, data)
 	return w.values
+}
+
+// visible returns x with zeros where the mask is -inf.
+func (w *worker) visible(x []float32, t ggml.Type, mask []byte) []float32 {
+	w.shown = slices.Grow(w.shown[:0], len(x))[:len(x)]
+	t.Decode(w.shown, mask)
+	for i, m := range w.shown {
+		if w.shown[i] = 0; m >= -math.MaxFloat32 {
+			w.shown[i] = x[i]
+		}
+	}
+	return w.shown
 }

@@ -24,7 +24,8 @@ type Stats struct {
 	Nonfinite []int32
 }
 
-func (s *Stats) resize(n int) {
+// Resize makes room for n columns.
+func (s *Stats) Resize(n int) {
 	s.MaxAbs = slices.Grow(s.MaxAbs[:0], n)[:n]
 	s.RMS = slices.Grow(s.RMS[:0], n)[:n]
 	s.Nonfinite = slices.Grow(s.Nonfinite[:0], n)[:n]
@@ -39,6 +40,9 @@ type Job struct {
 	Tensor *ggml.Tensor
 	// WithSums asks for Sums as well.
 	WithSums bool
+	// Mask, if set, is attention's mask for a tensor of scores, which must be
+	// contiguous. Elements that it hides with -inf count as zeros.
+	Mask *ggml.Tensor
 
 	Stats
 	// Sums describes the signed sums of each BlockLen elements of a column. A
@@ -49,6 +53,7 @@ type Job struct {
 	// permuted tensor costs no more than a plain one. These are the three
 	// outer dimensions in that order, merged where they join up.
 	ne, nb [3]int
+	mask   []byte // Mask's data, once the host has needed it
 	steps  [4]int // how far apart in Stats two neighbours in each dimension are
 }
 
@@ -71,6 +76,12 @@ func NewJob(t *ggml.Tensor) *Job {
 		}
 	}
 	return j
+}
+
+// maskOffset returns where the mask of the column at index i starts, in bytes.
+func (j *Job) maskOffset(i int) int {
+	ne, m := j.Tensor.Ne, j.Mask
+	return i%ne[1]*m.Nb[1] + i/ne[1]%ne[2]%m.Ne[2]*m.Nb[2] + i/ne[1]/ne[2]%m.Ne[3]*m.Nb[3]
 }
 
 // Index returns where in Stats the tensor's column (i1, i2, i3) is.

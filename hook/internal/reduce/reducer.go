@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/scratch"
@@ -55,11 +56,11 @@ func New(threads int, pads *scratch.Pads) *Reducer {
 func (r *Reducer) Run(jobs ...*Job) {
 	byDevice := map[ggml.Device][]*Job{}
 	for _, j := range jobs {
-		j.resize(j.Tensor.Columns())
+		j.Resize(j.Tensor.Columns())
 		if j.WithSums {
-			j.Sums.resize(j.Tensor.Columns())
+			j.Sums.Resize(j.Tensor.Columns())
 		}
-		if buffer := j.Tensor.Buffer; r.pads != nil && !buffer.IsHost() {
+		if buffer := j.Tensor.Buffer; r.PadFor(buffer) != nil {
 			byDevice[buffer.Device()] = append(byDevice[buffer.Device()], j)
 		} else {
 			r.onHost(j)
@@ -70,6 +71,23 @@ func (r *Reducer) Run(jobs ...*Job) {
 			r.onHost(j)
 		}
 	}
+}
+
+// PadFor returns the pad of the GPU that owns a buffer, or nil if work on its
+// tensors is for the host.
+func (r *Reducer) PadFor(b ggml.Buffer) *scratch.Pad {
+	if r.pads == nil || b.IsHost() {
+		return nil
+	}
+	if t := r.devices[b.Device()]; t != nil && t.broken {
+		return nil
+	}
+	return r.pads.On(b.Device())
+}
+
+// Spread calls do for pieces of the range from 0 to n, on the reducer's threads.
+func (r *Reducer) Spread(n, piece int, do func(from, to int)) {
+	r.host.spread(0, n, piece, func(_ *worker, from, to int) { do(from, to) })
 }
 
 func (r *Reducer) onHost(j *Job) {
@@ -83,9 +101,6 @@ func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
 		r.devices[d] = &trust{}
 	}
 	t, pad := r.devices[d], r.pads.On(d)
-	if t.broken || pad == nil {
-		return jobs
-	}
 	refused, err := (&device{pad}).reduce(jobs, func(a answer) {
 		if r.tamper != nil {
 			r.tamper(a)
@@ -118,36 +133,41 @@ func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
 // every maximum fits its sum of squares, which is a check of all columns that
 // costs no read.
 func (r *Reducer) accept(a answer) bool {
+	const doubtful, piece = -1, 8 << 10 // a mark in Nonfinite; columns for one thread
 	j, n, width := a.job, len(a.values.maxAbs), a.job.Tensor.Ne[0]
-	consistent, doubtful := true, 0 // doubtful: the length of the run that ends at i
-	for i := range n + 1 {
-		if i < n {
+	var inconsistent atomic.Bool
+	root := float32(math.Sqrt(float64(width)))
+	r.Spread(n, piece, func(from, to int) {
+		for i := from; i < to; i++ {
 			c, ok := plain(a.values.maxAbs[i], a.values.squares[i], width)
-			j.set(a.first+i, c)
-			consistent = consistent && (!ok || c.fits(width))
-			if j.WithSums {
-				sums, sumsOK := plain(BlockLen*a.means.maxAbs[i], BlockLen*BlockLen*a.means.squares[i], ceilDiv(width, BlockLen))
+			if ok && (c.rms > c.maxAbs*(1+slack) || c.maxAbs > c.rms*root*(1+slack)) {
+				inconsistent.Store(true)
+			}
+			if j.WithSums && ok {
+				var sums column
+				sums, ok = plain(BlockLen*a.means.maxAbs[i], BlockLen*BlockLen*a.means.squares[i], ceilDiv(width, BlockLen))
 				j.Sums.set(a.first+i, sums)
-				ok = ok && sumsOK
 			}
 			if !ok {
-				doubtful++
-				continue
+				c.nonfinite = doubtful
 			}
+			j.set(a.first+i, c)
 		}
-		r.host.reduce(j, a.first+i-doubtful, a.first+i)
-		doubtful = 0
+	})
+	for i, end := a.first, a.first+n; i < end; i++ {
+		from := i
+		for i < end && j.Nonfinite[i] == doubtful {
+			i++
+		}
+		if i > from {
+			r.host.reduce(j, from, i)
+		}
 	}
-	return consistent
+	return !inconsistent.Load()
 }
 
 // slack covers the difference that the order of an f32 summation makes.
 const slack = 1e-2
-
-// fits reports whether n values can have this maximum and this rms.
-func (c column) fits(n int) bool {
-	return c.rms <= c.maxAbs*(1+slack) && c.maxAbs <= c.rms*float32(math.Sqrt(float64(n)))*(1+slack)
-}
 
 // check repeats the answer's largest column and a random one on the host.
 func (r *Reducer) check(a answer) bool {

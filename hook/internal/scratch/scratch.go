@@ -97,10 +97,10 @@ func (p *Pad) HasRoom(tensors, resultBytes int) bool {
 
 // Compute runs the graph and reads its results.
 func (p *Pad) Compute() error {
-	if p.used == 0 {
+	if len(p.graph.Nodes()) == 0 {
 		return nil
 	}
-	if err := p.backend.Compute(p.graph); err != nil {
+	if err := p.backend.Compute(p.graph); err != nil || p.used == 0 {
 		return err
 	}
 	all := p.builder.Leaf(ggml.F32, p.used/4)

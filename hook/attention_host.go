@@ -1,0 +1,194 @@
+package hook
+
+import (
+	"math"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+)
+
+// An Attended is one head of one token of flash attention, computed again.
+type Attended struct {
+	Column int // counted through the node's result
+	// Query, Key and Value are the largest finite magnitudes that it took in, and
+	// Finite says that there were no others. K and V count as a whole.
+	Query, Key, Value float32
+	Finite            bool
+	// Score and ScoreRMS describe Q·K where the mask lets it through.
+	Score, ScoreRMS float32
+	// Share is the largest of the softmax's weights. The sum over V gives that
+	// cell a weight of 1, so it is the result divided by Share.
+	Share  float32
+	Result []float32 // nil unless it was asked for
+}
+
+// Redo computes columns of flash attention's result again in f32, from Q, K and
+// V as the engine has them, and shows each to f. Without results it stops at
+// the softmax, and does not read V.
+func (a *Attention) Redo(columns []int, results bool, f func(Attended) error) error {
+	h := hostAttention{flash: a.flash(), node: a.node, results: results, reads: map[*ggml.Tensor]readFunc{}}
+	groups := map[[4]int][]int{}
+	for _, c := range columns {
+		index := indexOf(c, a.node.Ne)
+		plane := [4]int{2: h.kvHead(index[1]), 3: index[3]}
+		groups[plane] = append(groups[plane], c)
+	}
+	for i := range h.k.Ne[2] * h.q.Ne[3] {
+		plane := [4]int{2: i % h.k.Ne[2], 3: i / h.k.Ne[2]}
+		if len(groups[plane]) > 0 {
+			if err := h.redoHead(plane, groups[plane], f); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+type hostAttention struct {
+	flash
+	node    *Node
+	results bool
+	reads   map[*ggml.Tensor]readFunc
+}
+
+func (h *hostAttention) matrix(t *ggml.Tensor, column [4]int) Matrix {
+	if h.reads[t] == nil {
+		h.reads[t] = copyOf(t)
+	}
+	return matrixOf(t, h.reads[t], [4]int{2: column[2] % t.Ne[2], 3: column[3] % t.Ne[3]})
+}
+
+func (h *hostAttention) column(t *ggml.Tensor, column [4]int) []float32 {
+	values, _ := h.matrix(t, column).Floats(column[1], 1) // Q, the mask and the sinks are floats in memory
+	return values
+}
+
+// head returns one KV head of K or V, a row for each entry of the mask.
+func (h *hostAttention) head(t *ggml.Tensor, plane [4]int) ([]float32, error) {
+	stream := plane[3]
+	plane[3] /= h.q.Ne[3] / t.Ne[3]
+	m := h.matrix(t, plane)
+	values, err := m.Floats(0, m.Rows)
+	if err != nil || h.cells == nil {
+		return values, err
+	}
+	var picked []float32
+	for _, cell := range ggml.Elements[int32](h.cells.Bytes(stream*h.cells.Nb[1], 4*h.cells.Ne[0], new([]byte))) {
+		picked = append(picked, values[max(0, int(cell))*m.Width:][:m.Width]...) // the mask hides padding, which is -1
+	}
+	return picked, nil
+}
+
+func (h *hostAttention) redoHead(plane [4]int, columns []int, f func(Attended) error) error {
+	k, err := h.head(h.k, plane)
+	var v []float32
+	if err == nil && h.results {
+		v, err = h.head(h.v, plane)
+	}
+	if err != nil {
+		return err
+	}
+	var common Attended
+	var badKeys, badValues int32
+	common.Key, _, badKeys = reduce.Column(k)
+	common.Value, _, badValues = reduce.Column(v)
+	common.Finite = badKeys+badValues == 0
+	keys := floatMatrix(k, h.k.Ne[0])
+	values := floatMatrix(transposed(v, h.v.Ne[0]), keys.Rows)
+	for part := range slices.Chunk(columns, max(1, redoValues/2/keys.Rows)) {
+		attended, err := h.attend(part, common, keys, values)
+		for i := 0; i < len(attended) && err == nil; i++ {
+			err = f(attended[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (h *hostAttention) attend(columns []int, common Attended, keys, values Matrix) ([]Attended, error) {
+	hook := h.node.graph.hook
+	attended, masks := make([]Attended, len(columns)), make([][]float32, len(columns))
+	var queries, sinks []float32
+	for i, c := range columns {
+		index := indexOf(c, h.node.Ne)
+		index[1], index[2] = index[2], index[1] // Q has tokens before heads
+		q := h.column(h.q, index)
+		largest, _, bad := reduce.Column(q)
+		attended[i], queries = common, append(queries, q...)
+		attended[i].Column, attended[i].Query, attended[i].Finite = c, largest, common.Finite && bad == 0
+		if h.mask != nil {
+			masks[i] = h.column(h.mask, index)
+		}
+	}
+	if h.sinks != nil {
+		sinks = h.column(h.sinks, [4]int{})
+	}
+	weights, err := hook.F32().Multiply(keys, queries)
+	if err != nil {
+		return nil, err
+	}
+	hook.reducer.Spread(len(columns), 8, func(from, to int) {
+		for i := from; i < to; i++ {
+			h.softmax(&attended[i], weights[i*keys.Rows:][:keys.Rows], masks[i], sinks)
+		}
+	})
+	if !h.results {
+		return attended, nil
+	}
+	results, err := hook.F32().Multiply(values, weights)
+	for i := 0; i < len(attended) && err == nil; i++ {
+		attended[i].Result = results[i*values.Rows:][:values.Rows]
+	}
+	return attended, err
+}
+
+// negligible is how far below the largest logit a weight is nothing in f32.
+const negligible = -30
+
+// softmax turns a column's scores into its weights, and describes both in a.
+func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
+	head := a.Column % h.node.Ne[1]
+	hidden := func(i int) bool { return mask != nil && mask[i] < -math.MaxFloat32 }
+	for i := range scores {
+		if hidden(i) {
+			scores[i] = 0
+		}
+	}
+	a.Score, a.ScoreRMS, _ = reduce.Column(scores)
+
+	slope, largest := h.slope(head), float32(-math.MaxFloat32)
+	for i := range scores {
+		if scores[i] *= h.scale; h.softcap != 0 {
+			scores[i] = h.softcap * float32(math.Tanh(float64(scores[i]/h.softcap)))
+		}
+		if mask != nil {
+			scores[i] += slope * mask[i]
+		}
+		largest = max(largest, scores[i])
+	}
+	var sum float64
+	for i, logit := range scores {
+		if scores[i] = 0; !(logit-largest < negligible) {
+			scores[i] = float32(math.Exp(float64(logit - largest)))
+			sum += float64(scores[i])
+		}
+	}
+	if sinks != nil {
+		sum += math.Exp(float64(sinks[head] - largest))
+	}
+	a.Share = float32(1 / max(sum, 1)) // the sum is 0 if the mask hides everything
+	for i := range scores {
+		scores[i] *= a.Share
+	}
+}
+
+func transposed(rows []float32, width int) []float32 {
+	columns, height := make([]float32, len(rows)), len(rows)/width
+	for i, v := range rows {
+		columns[i%width*height+i/width] = v
+	}
+	return columns
+}

@@ -1,0 +1,145 @@
+package hook
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// smallestOverflow is the least activation that any backend cannot narrow: 32
+// of them make a block sum that f16 cannot hold.
+const smallestOverflow = limit / reduce.BlockLen
+
+// namedFaults is how many faults have their token's text kept.
+const namedFaults = 3
+
+// A guard is the observer that catches the engine going wrong at a product or
+// at flash attention, and repairs it. After an overflow everything is noise,
+// just when the true range is wanted.
+type guard struct {
+	files  Files
+	repair bool
+	// always checks every result. Otherwise only those of large activations are
+	// checked, which needs no more stops than recording inputs does.
+	always bool
+	found  func() error // is called when there is a new fault
+
+	faults  []profile.Fault
+	tokens  []excerpt
+	weights map[string]bool // whether each holds NaN or inf, once that is known
+}
+
+func newGuard(o RecorderOptions, always bool, found func() error) guard {
+	return guard{files: o.Files, repair: o.Repair, always: always, found: found, weights: map[string]bool{}}
+}
+
+// Begin implements [Observer].
+func (g *guard) Begin(graph *Graph) error {
+	for _, n := range graph.Nodes {
+		switch {
+		case n.IsProduct() && n.Src[1].Type.IsFloat():
+			g.watchProduct(n)
+		case g.always && n.Attention != nil && n.Attention.IsFlash():
+			results := n.measure(n.Tensor)
+			n.Watch(func() error { return g.checkAttention(n, results) })
+		}
+	}
+	// What goes bad after an encoder's last product would otherwise go unseen.
+	if last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor); g.always && last != nil && !last.IsProduct() && last.Type.IsFloat() {
+		results := last.measure(last.Tensor)
+		last.Watch(func() error {
+			return g.checkFinite(last, results, findTokenAxis(last.Tensor, len(last.Batch().Tokens), false))
+		})
+	}
+	return nil
+}
+
+// End implements [Observer].
+func (*guard) End(*Graph) error { return nil }
+
+func (g *guard) watchProduct(n *Node) {
+	inputs := n.measureInput()
+	if n == n.first {
+		n.Watch(func() error { return g.checkFinite(n, inputs, n.tokenAxis()) })
+	}
+	check := func() error { return g.checkProduct(n, inputs, n.measure(n.Tensor)) }
+	if g.always {
+		n.measure(n.Tensor)
+		n.Watch(check)
+		return
+	}
+	n.first.Watch(func() error {
+		if slices.Max(inputs.MaxAbs) <= smallestOverflow {
+			return nil
+		}
+		if n.measure(n.Tensor); n != n.first {
+			n.watchers = slices.Insert(n.watchers, 0, check)
+			return nil
+		}
+		n.runJobs()
+		return check()
+	})
+}
+
+func (g *guard) checkFinite(n *Node, j *reduce.Job, axis tokenAxis) error {
+	if slices.Max(j.Nonfinite) == 0 {
+		return nil
+	}
+	column, count := firstNonfinite(j, axis)
+	return g.noteDamage(n, axis.token(column), count)
+}
+
+// noteDamage notes that NaN or inf has reached a node, unless a fault explains
+// that. Something between the nodes that are watched made it, and only a [Trace]
+// can tell what.
+func (g *guard) noteDamage(n *Node, token int, columns int64) error {
+	if slices.ContainsFunc(g.faults, func(f profile.Fault) bool { return !f.Repaired && !f.Clamped }) {
+		return nil
+	}
+	fault := newFault(n, token)
+	fault.Cause, fault.Columns = profile.CauseUnknown, columns
+	return g.note(n, fault)
+}
+
+// firstNonfinite returns the column of the earliest token that has NaN or inf,
+// and how many columns do.
+func firstNonfinite(j *reduce.Job, axis tokenAxis) (first [4]int, count int64) {
+	for i := range j.Tensor.Columns() {
+		if c := indexOf(i, j.Tensor.Ne); j.Nonfinite[j.Index(c[1], c[2], c[3])] > 0 {
+			if count++; count == 1 || axis.token(c) < axis.token(first) {
+				first = c
+			}
+		}
+	}
+	return first, count
+}
+
+func newFault(n *Node, token int) profile.Fault {
+	b := n.Batch()
+	if token >= 0 && token < b.Skip && b.Encoded == nil && b.Phase == profile.PhasePrompt { // the BOS before a later chunk
+		token = -1
+	}
+	return profile.Fault{
+		Site: n.Label(), Layer: n.layer(), Op: n.Describe(), Device: n.Device(),
+		Phase: b.Phase, Prompt: b.Prompt, Position: b.position(token), Expert: profile.None, Columns: 1,
+	}
+}
+
+// note adds a fault, or counts it with the one that its site already has.
+func (g *guard) note(n *Node, f profile.Fault) error {
+	for i := range g.faults {
+		if known := &g.faults[i]; known.Site == f.Site && known.Cause == f.Cause && known.Kind == f.Kind && known.Clamped == f.Clamped {
+			known.Columns, known.Repaired = known.Columns+f.Columns, known.Repaired && f.Repaired
+			return nil
+		}
+	}
+	g.faults = append(g.faults, f)
+	if b := n.Batch(); len(g.tokens) < namedFaults && f.Position != profile.None {
+		g.tokens = append(g.tokens, excerpt{prompt: f.Prompt, position: f.Position, token: b.Tokens[f.Position-b.Position]})
+	}
+	if g.found == nil {
+		return nil
+	}
+	return g.found()
+}

@@ -1,0 +1,120 @@
+package hook
+
+import (
+	"fmt"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+)
+
+// Files are the GGUF files of a model and its adapters. Weights are read from
+// them, because the engine may have repacked its own copy, and reading that
+// back crashes it.
+type Files []*gguf.Model
+
+// A Matrix is one two-dimensional part of a tensor: a weight, one expert of a
+// stack, or one head of K.
+type Matrix struct {
+	// Name tells a weight's matrix from all others. It is empty for a matrix whose
+	// values change between graphs.
+	Name        string
+	Type        ggml.Type
+	Width, Rows int
+
+	read           readFunc
+	offset, stride int // of rows, in bytes
+	step           int // between a row's elements, if they are not consecutive
+}
+
+// A readFunc returns bytes of a tensor, which are valid until its next call.
+type readFunc func(offset, size int) ([]byte, error)
+
+// matrixOf returns the matrix of t that a column lies in. With a nil read it
+// reads t where it lies.
+func matrixOf(t *ggml.Tensor, read readFunc, column [4]int) Matrix {
+	if read == nil {
+		var staging []byte
+		read = func(offset, size int) ([]byte, error) { return t.Bytes(offset, size, &staging), nil }
+	}
+	column[1] = 0
+	m := Matrix{Type: t.Type, Width: t.Ne[0], Rows: t.Ne[1], read: read, offset: offsetOf(t, column), stride: t.Nb[1]}
+	if t.Type.IsFloat() && t.Nb[0] != t.Type.Bytes(1) {
+		m.step = t.Nb[0]
+	}
+	return m
+}
+
+// copyOf returns a readFunc that copies all of t from its device, once. Where
+// heads are interleaved, reading each one's matrix would copy all of t each time.
+func copyOf(t *ggml.Tensor) readFunc {
+	var data []byte
+	return func(offset, size int) ([]byte, error) {
+		if data == nil {
+			data = t.Bytes(0, t.Size(), new([]byte))
+		}
+		return data[offset:][:size], nil
+	}
+}
+
+// reader returns how to read t, which is a node's source and may be a weight or
+// a view of one. The name is the weight's, if it is read from a file. A weight
+// that no file has cannot be read.
+func (f Files) reader(t *ggml.Tensor) (read readFunc, name string, ok bool) {
+	root := t
+	if t.ViewSrc != nil {
+		root = t.ViewSrc
+	}
+	name, _ = uncopiedName(root)
+	for _, file := range f {
+		if stored, ok := file.Tensor(name); ok && root.Op() == "NONE" && ggml.Type(stored.Type) == t.Type {
+			var buffer []byte
+			return func(offset, size int) ([]byte, error) {
+				buffer = append(buffer[:0], make([]byte, size)...)
+				return buffer, file.ReadTensorAt(name, buffer, int64(t.Data-root.Data)+int64(offset))
+			}, name, true
+		}
+	}
+	return nil, "", !t.Buffer.HoldsWeights() || t.Type == ggml.F32 // f32 is never repacked
+}
+
+// Raw returns n rows from first, one after the other, as they are stored. They
+// are valid until the next read of the tensor.
+func (m Matrix) Raw(first, n int) ([]byte, error) {
+	rowSize := m.Type.Bytes(m.Width)
+	span, unit, units := rowSize, rowSize, 1 // a row is units pieces of unit bytes
+	if m.step != 0 {
+		unit, units = m.Type.Bytes(1), m.Width
+		span = (m.Width-1)*m.step + unit
+	}
+	data, err := m.read(m.offset+first*m.stride, (n-1)*m.stride+span)
+	if err != nil || m.step == 0 && (n == 1 || m.stride == rowSize) {
+		return data, err
+	}
+	packed := make([]byte, 0, n*rowSize)
+	for row := range n {
+		for i := range units {
+			packed = append(packed, data[row*m.stride+i*m.step:][:unit]...)
+		}
+	}
+	return packed, nil
+}
+
+// Floats returns n rows from first, dequantized by ggml.
+func (m Matrix) Floats(first, n int) ([]float32, error) {
+	if !m.Type.Decodes() {
+		return nil, fmt.Errorf("the engine cannot dequantize %s", m.Type)
+	}
+	raw, err := m.Raw(first, n)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]float32, n*m.Width)
+	m.Type.Decode(values, raw)
+	return values, nil
+}
+
+// floatMatrix returns a matrix of rows that are in Go's memory.
+func floatMatrix(values []float32, width int) Matrix {
+	read := func(offset, size int) ([]byte, error) { return ggml.Raw(values)[offset:][:size], nil }
+	return Matrix{Type: ggml.F32, Width: width, Rows: len(values) / width, read: read, stride: 4 * width}
+}

@@ -1,0 +1,107 @@
+package hook
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// overlapTokens is the batch from which rows are built while the engine goes
+// on. For a smaller one, handing the work over would cost more than doing it.
+const overlapTokens = 64
+
+// An output turns taps into blocks for a sink, in the order given.
+type output struct {
+	sink  Sink
+	rows  rows
+	peaks map[peakKey]excerpt
+	busy  chan struct{} // closed when the last tap is done; nil if it is known to be
+	err   error
+}
+
+// Tokens are kept for the peak of each input role, and of each other kind.
+type peakKey struct {
+	kind profile.Kind
+	role string
+}
+
+// An excerpt is a token that a report may want to name.
+type excerpt struct {
+	prompt, position, token int32
+	value                   float32
+}
+
+func newOutput(sink Sink, keepTokens bool) output {
+	return output{sink: sink, rows: rows{keepTokens: keepTokens}, peaks: map[peakKey]excerpt{}}
+}
+
+// emit sends a tap's rows, perhaps later. Its stats must not change.
+func (o *output) emit(site siteRef, kind profile.Kind, t tap) error {
+	if len(t.batch.Tokens) < overlapTokens {
+		if o.wait() == nil {
+			o.send(site, kind, t)
+		}
+		return o.err
+	}
+	before, done := o.busy, make(chan struct{})
+	o.busy = done
+	go func() {
+		defer close(done)
+		if before != nil {
+			<-before
+		}
+		o.send(site, kind, t)
+	}()
+	return nil
+}
+
+// wait returns when all rows are sent, with the sink's first error.
+func (o *output) wait() error {
+	if o.busy != nil {
+		<-o.busy
+		o.busy = nil
+	}
+	return o.err
+}
+
+func (o *output) send(site siteRef, kind profile.Kind, t tap) {
+	for _, b := range o.rows.fill(t, kind == profile.Input) {
+		if b.Len() > 0 && o.err == nil {
+			b.Site, b.Kind = site.index, kind
+			o.notePeak(site, &b, t.batch)
+			o.err = o.sink.Append(trimmed(b))
+		}
+	}
+}
+
+func (o *output) notePeak(site siteRef, b *profile.Block, batch *Batch) {
+	key := peakKey{kind: b.Kind}
+	if b.Kind == profile.Input {
+		key.role = site.role
+	}
+	best := o.peaks[key]
+	for i, value := range b.MaxAbs {
+		if value > best.value && b.Position[i] != profile.None && !b.Bound {
+			best = excerpt{b.Prompt, b.Position[i], batch.Tokens[b.Position[i]-batch.Position], value}
+		}
+	}
+	if best.value > 0 {
+		o.peaks[key] = best
+	}
+}
+
+// excerpts returns the text of the tokens at the peaks, and of some more.
+func (o *output) excerpts(text func(int32) string, more []excerpt) (all []profile.Excerpt) {
+	if text == nil {
+		return nil
+	}
+	for _, e := range slices.AppendSeq(slices.Clone(more), maps.Values(o.peaks)) {
+		all = append(all, profile.Excerpt{Prompt: e.prompt, Position: e.position, Text: text(e.token)})
+	}
+	slices.SortFunc(all, func(a, b profile.Excerpt) int {
+		return cmp.Or(cmp.Compare(a.Prompt, b.Prompt), cmp.Compare(a.Position, b.Position), cmp.Compare(a.Text, b.Text))
+	})
+	return slices.Compact(all)
+}

@@ -1,0 +1,244 @@
+package hook
+
+import (
+	"math"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A Trace is the observer that finds the node where NaN or inf is made. It
+// stops at every node, which is slow, so it is for a replay.
+//
+// The first node with a non-finite result need not be the one: a mask is full
+// of -inf, and a graph may compute values that it throws away. So each bad
+// tensor is given an origin, which is its first bad source's or else its own,
+// and the answer is the origin of the first one that is put to use.
+type Trace struct {
+	guard   guard
+	jobs    map[*ggml.Tensor]*reduce.Job
+	origins map[*ggml.Tensor]*origin // by root; a cache's lasts from graph to graph
+	answer  *origin
+}
+
+// An origin is a fault, with the token that it is about. That of a mask has none.
+type origin struct {
+	fault  *profile.Fault
+	tokens []excerpt
+}
+
+// Trace returns an observer for a replay of the chunk that has just run, if
+// that had NaN or inf of unknown origin, and otherwise nil. Pass it to Explain
+// afterwards.
+func (r *Recorder) Trace() *Trace {
+	if r.traced || r.unexplained() < 0 {
+		return nil
+	}
+	r.traced = true
+	replica := newGuard(r.options, r.guard.always, nil)
+	return &Trace{guard: replica, origins: map[*ggml.Tensor]*origin{}}
+}
+
+func (r *Recorder) unexplained() int {
+	return slices.IndexFunc(r.guard.faults, func(f profile.Fault) bool { return f.Cause == profile.CauseUnknown })
+}
+
+// Explain puts what the trace found in the place of the unexplained fault.
+func (r *Recorder) Explain(t *Trace) {
+	if t.answer != nil {
+		r.guard.faults[r.unexplained()] = *t.answer.fault
+		r.guard.tokens = append(r.guard.tokens, t.answer.tokens...)
+	}
+}
+
+// Begin implements [Observer].
+func (t *Trace) Begin(g *Graph) error {
+	if t.answer != nil {
+		return nil
+	}
+	if err := t.guard.Begin(g); err != nil { // to make the same repairs as the run did
+		return err
+	}
+	t.jobs = map[*ggml.Tensor]*reduce.Job{}
+	for _, n := range g.Nodes {
+		delete(t.origins, n.Tensor) // the last graph's node at this address
+		written := n.Tensor
+		if n.Op() == "SET_ROWS" && n.ViewSrc != nil {
+			written = n.ViewSrc // a view of it can have columns of one element
+		}
+		if n.Runs() && !n.IsView() && written.Type.IsFloat() {
+			job := n.measure(written)
+			n.Watch(func() error { return t.inspect(n, job) })
+		}
+	}
+	return nil
+}
+
+// End implements [Observer].
+func (t *Trace) End(g *Graph) error {
+	t.use(t.origins[g.root(g.Nodes[len(g.Nodes)-1].Tensor)])
+	return nil
+}
+
+func (t *Trace) use(o *origin) {
+	if t.answer == nil && o != nil && o.fault != nil {
+		t.answer = o
+	}
+}
+
+func (t *Trace) inspect(n *Node, job *reduce.Job) (err error) {
+	t.jobs[n.Tensor] = job
+	inherited, masked := t.inherited(n)
+	if n.Site != nil {
+		t.use(inherited)
+	}
+	o := inherited
+	switch {
+	case t.answer != nil || slices.Max(job.Nonfinite) == 0:
+		o = nil
+	case o == nil && masked && onlyHides(job):
+		o = &origin{}
+	case o == nil:
+		o, err = t.blame(n, job)
+	}
+	t.origins[n.Tensor] = o
+	if n.ViewSrc != nil && o != nil { // it wrote into a cache
+		t.origins[n.ViewSrc] = o
+	}
+	return err
+}
+
+// inherited returns the origin of the node's first bad source, and whether the
+// node makes or reads something that can be a mask.
+func (t *Trace) inherited(n *Node) (o *origin, masked bool) {
+	masked = n.Op() == "FILL"
+	for i, source := range n.Src {
+		if source == nil {
+			continue
+		}
+		root := n.graph.root(n.Source(i))
+		if o := t.origins[root]; o != nil && o.fault != nil {
+			return o, false
+		}
+		masked = masked || t.origins[root] != nil || root.Op() == "NONE" && !n.graph.isWeight(root) && n.ViewSrc != root
+	}
+	return nil, masked
+}
+
+// onlyHides reports whether all of a tensor's non-finite values are -inf.
+func onlyHides(j *reduce.Job) bool {
+	for i := range j.Tensor.Columns() {
+		if c := indexOf(i, j.Tensor.Ne); j.Nonfinite[j.Index(c[1], c[2], c[3])] > 0 &&
+			!(slices.Max(readColumn(j.Tensor, c)) <= math.MaxFloat32) {
+			return false
+		}
+	}
+	return true
+}
+
+// blame describes a node that made NaN or inf of finite activations.
+func (t *Trace) blame(n *Node, job *reduce.Job) (*origin, error) {
+	judge := newGuard(RecorderOptions{Files: t.guard.files}, true, nil)
+	var err error
+	switch {
+	case n.IsProduct() && n.Src[1].Type.IsFloat():
+		err = judge.checkProduct(n, n.first.inputs, job)
+	case n.Attention != nil && n.Attention.IsFlash():
+		err = judge.checkAttention(n, job)
+	default:
+		var f profile.Fault
+		if f, err = t.describe(n, job); err == nil {
+			err = judge.note(n, f)
+		}
+	}
+	if len(judge.faults) == 0 {
+		return nil, err
+	}
+	return &origin{&judge.faults[0], judge.tokens}, err
+}
+
+// unsafeOps can make NaN or inf of ordinary values, in any precision.
+var unsafeOps = []string{"DIV", "LOG", "SQRT", "EXP", "EXPM1", "SOFT_MAX", "NORM", "RMS_NORM", "L2_NORM", "SSM_SCAN", "SOLVE_TRI", "GATED_DELTA_NET"}
+
+// describe makes the fault of a node that is neither a product nor attention.
+func (t *Trace) describe(n *Node, job *reduce.Job) (profile.Fault, error) {
+	axis := findTokenAxis(job.Tensor, len(n.Batch().Tokens), n.Attention != nil)
+	column, count := firstNonfinite(job, axis)
+	token := axis.token(column)
+	cached, kind := n.caches()
+	if n.ViewSrc != nil || cached != nil { // its columns are a cache's, so go by what went in
+		token = -1
+	}
+	largest, token := t.largestInput(n, token)
+	f := newFault(n, token)
+	f.Columns, f.InputsFinite, f.InputMax = count, true, largest
+	for i, source := range n.Src {
+		if source != nil && n.graph.isWeight(n.Source(i)) {
+			if weight, broken, err := t.guard.brokenSource(n, i); broken || err != nil {
+				f.Cause, f.Weight = profile.CauseWeights, weight
+				return f, err
+			}
+		}
+	}
+	// Past this, the product of three values can leave f32.
+	const huge = 1e12
+	switch {
+	case n.Type != ggml.F16 && (largest > huge || slices.Contains(unsafeOps, n.Describe())):
+		f.Cause = profile.CauseArithmetic
+	case largest > limit:
+		f.Cause, f.Kind, f.Value = profile.CauseOverflow, kind, largest
+	default:
+		f.Cause = profile.CauseKernel
+	}
+	if cached != nil {
+		f.Site, f.Layer, f.Columns = cached.Site.Name, cached.Site.Layer, 1
+	}
+	return f, nil
+}
+
+// caches returns the attention whose K or V the node casts, and which it is.
+func (n *Node) caches() (*Node, profile.Kind) {
+	for _, later := range n.graph.Nodes[n.index:] {
+		if later.Attention == nil {
+			continue
+		}
+		key, value := later.Attention.operands()
+		for kind, o := range map[profile.Kind]operand{profile.Key: key, profile.Value: value} {
+			if _, writer := o.fresh(); writer == n || n.graph.root(o.reader.Source(o.source)) == n.Tensor {
+				return later, kind
+			}
+		}
+		break
+	}
+	return nil, profile.Input
+}
+
+// largestInput returns the largest magnitude that the node read for a token. For
+// token -1 it finds the first token with one past f16's end, or else the largest.
+func (t *Trace) largestInput(n *Node, token int) (largest float32, at int) {
+	at = token
+	for i, source := range n.Src {
+		if source == nil || n.graph.root(n.Source(i)) == n.Tensor {
+			continue
+		}
+		job := t.jobs[n.graph.root(n.Source(i))]
+		if job == nil {
+			continue
+		}
+		axis := findTokenAxis(job.Tensor, len(n.Batch().Tokens), false)
+		for c := range job.Tensor.Columns() {
+			index := indexOf(c, job.Tensor.Ne)
+			v, owner := job.MaxAbs[job.Index(index[1], index[2], index[3])], axis.token(index)
+			switch {
+			case v <= largest:
+			case token < 0 && (largest <= limit || owner == at):
+				largest, at = v, owner
+			case token >= 0 && (owner == token || owner < 0):
+				largest = v
+			}
+		}
+	}
+	return largest, at
+}
