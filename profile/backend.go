@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -156,7 +157,7 @@ func (n *Narrowing) Applies(s *Site) bool {
 	}
 	is := func(name string) bool { return strings.EqualFold(name, weight) }
 	escapes := n.UnlessF32 && (s.Precision == "f32" || s.Precision == "bf16")
-	return !escapes && (n.Op == "" || n.Op == s.Op) && (n.Weights == nil || slices.ContainsFunc(n.Weights, is)) && !slices.ContainsFunc(n.Except, is)
+	return !escapes && (n.Op == "" || n.Op == cmp.Or(s.Op, "MUL_MAT")) && (n.Weights == nil || slices.ContainsFunc(n.Weights, is)) && !slices.ContainsFunc(n.Except, is)
 }
 
 // narrowest returns the narrowing of a site's tensor with the lowest limit, or nil.

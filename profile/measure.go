@@ -38,6 +38,8 @@ type Row struct {
 	// zero or has no finite value.
 	Smallest, Largest *Column
 	P1, P50, P99      float32
+
+	activations []*Activation
 }
 
 // An Activation is the columns of one kind at a site, and at the sites that
@@ -215,8 +217,12 @@ func (p *Profile) activation(set []series, tallies []tally, wanted wantedColumns
 
 func (r *Row) add(a *Activation) {
 	r.Counts.add(a.Counts)
+	r.activations = append(r.activations, a)
 	r.Smallest, r.Largest = smaller(r.Smallest, a.Smallest), larger(r.Largest, a.Largest)
 }
+
+// Has reports whether a row that Measure made counts an activation.
+func (r *Row) Has(a *Activation) bool { return slices.Contains(r.activations, a) }
 
 func (c *Counts) add(o Counts) {
 	if c.Below == nil {

@@ -25,7 +25,8 @@ func Printable(text string) string {
 		}
 		text = text[size:]
 	}
-	return b.String()
+	// GitHub's runner obeys ##[command] anywhere in a line of its log.
+	return strings.ReplaceAll(b.String(), "##[", `##\x5b`)
 }
 
 func clip(text string, limit int) string {
@@ -40,8 +41,11 @@ func plain(text string) string { return clip(Printable(text), maxText) }
 
 // code is the style of Markdown. Only in a code span does GitHub leave alone
 // all of markup, HTML, links, @names and #numbers.
-func code(text string) string {
-	if text = plain(text); text == "" {
+func code(text string) string { return span(plain(text)) }
+
+// span puts text that is already printable in a code span.
+func span(text string) string {
+	if text == "" {
 		return ""
 	}
 	fence := "`"

@@ -36,6 +36,12 @@ func rounded(v float64, digits int) string {
 	return strconv.FormatFloat(v, 'f', max(0, digits-1-exponent), 64)
 }
 
+// outward rounds a positive bound one way only, so that it stays true.
+func outward(v float64, digits int, round func(float64) float64) string {
+	step := math.Pow(10, math.Floor(math.Log10(v))-float64(digits-1))
+	return rounded(round(v/step)*step, digits)
+}
+
 // scientific writes v as 6.1e-5. With 0 digits it takes as many as v needs.
 func scientific(v float64, digits int) (text string, exponent int) {
 	mantissa, power, _ := strings.Cut(strconv.FormatFloat(v, 'e', digits-1, 64), "e")

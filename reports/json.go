@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 	"unicode/utf16"
 
 	"github.com/rangeprof/rangeprof/profile"
@@ -14,17 +15,20 @@ import (
 // edge gets the answer that the gate got.
 type (
 	jsonReport struct {
-		Verdict  *string       `json:"verdict"`
-		Reason   string        `json:"reason,omitempty"`
-		Window   jsonWindow    `json:"window"`
-		Runs     []jsonRun     `json:"runs"`
-		Rows     []jsonRow     `json:"rows"`
-		Findings []jsonFinding `json:"findings"`
+		Verdict     *string          `json:"verdict"`
+		Reason      string           `json:"reason,omitempty"`
+		Window      jsonWindow       `json:"window"`
+		Runs        []jsonRun        `json:"runs"`
+		Rows        []jsonRow        `json:"rows"`
+		Findings    []jsonFinding    `json:"findings"`
+		Predictions []jsonPrediction `json:"predictions"`
+		Warning     string           `json:"warning,omitempty"`
 	}
 	jsonWindow struct {
 		Prescale *float64 `json:"prescale"`
 		Low      float64  `json:"low"`
 		High     float64  `json:"high"`
+		DType    string   `json:"dtype,omitempty"`
 	}
 	jsonRun struct {
 		Model         string            `json:"model"`
@@ -43,6 +47,13 @@ type (
 		Sites         int               `json:"sites"`
 		Products      map[string]int64  `json:"products"`
 		Gaps          []profile.Gap     `json:"gaps"`
+		Kinds         []profile.Kind    `json:"kinds"`
+		Gated         []profile.Kind    `json:"gated"`
+		Unmet         []string          `json:"unmet,omitempty"`
+		Experts       int               `json:"experts"`
+		Unreached     int               `json:"experts_unreached"`
+		Unused        []string          `json:"unused,omitempty"`
+		Control       *profile.Control  `json:"control,omitempty"`
 		Reduction     profile.Reduction `json:"reduction"`
 		Version       string            `json:"version"`
 		Weights       profile.Model     `json:"weights"`
@@ -67,6 +78,10 @@ type (
 		Model     string       `json:"model"`
 		Kind      profile.Kind `json:"kind"`
 		Roles     []string     `json:"roles"`
+		By        profile.By   `json:"by,omitempty"`
+		Group     *string      `json:"group,omitempty"`
+		Bounds    int64        `json:"bounds,omitempty"`
+		Clamped   int64        `json:"clamped,omitempty"`
 		Columns   int64        `json:"columns"`
 		Zero      int64        `json:"zero"`
 		Nonfinite int64        `json:"nonfinite"`
@@ -85,11 +100,13 @@ type (
 		Prompt   int32   `json:"prompt"`
 		Position *int32  `json:"position"`
 		Text     *string `json:"text,omitempty"`
+		Head     *int32  `json:"head,omitempty"`
+		Bound    bool    `json:"bound,omitempty"`
 	}
 	jsonFinding struct {
 		Run     int             `json:"run"`
 		Problem profile.Problem `json:"problem"`
-		Kind    profile.Kind    `json:"kind"`
+		Kind    *profile.Kind   `json:"kind"`
 		*jsonColumn
 		Value      float64  `json:"value"`
 		Edge       float64  `json:"edge,omitempty"`
@@ -97,12 +114,34 @@ type (
 		NMSE       float64  `json:"nmse,omitempty"`
 		Gates      bool     `json:"gates"`
 		SharedWith []string `json:"shared_with,omitempty"`
+		*jsonFault
+	}
+	jsonFault struct {
+		Op           string        `json:"op"`
+		Device       string        `json:"device"`
+		Layer        *int32        `json:"layer"`
+		Cause        profile.Cause `json:"cause"`
+		InputsFinite bool          `json:"inputs_finite"`
+		InputMax     float64       `json:"input_max"`
+		Weight       string        `json:"weight,omitempty"`
+		Repaired     bool          `json:"repaired"`
+	}
+	jsonPrediction struct {
+		Run     int          `json:"run"`
+		Backend string       `json:"backend"`
+		Kind    profile.Kind `json:"kind"`
+		*jsonColumn
+		Value  float64 `json:"value"`
+		Limit  float64 `json:"limit"`
+		When   string  `json:"when"`
+		Tested bool    `json:"tested"`
 	}
 )
 
 // JSON renders a summary for programs. It leaves out no finding.
 func JSON(s *Summary) ([]byte, error) {
 	report := jsonReport{Window: windowJSON(s.Windows[s.Main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{}}
+	report.Predictions, report.Warning = []jsonPrediction{}, s.mixedBuilds(plain)
 	verdict, reason := s.Outcome()
 	if report.Reason = reason; s.Gated {
 		report.Verdict = verdictJSON(verdict)
@@ -110,11 +149,18 @@ func JSON(s *Summary) ([]byte, error) {
 	for i := range s.Runs {
 		run := &s.Runs[i]
 		report.Runs = append(report.Runs, run.json())
-		for _, row := range run.inputs() {
-			report.Rows = append(report.Rows, run.rowJSON(i, row, s.Main))
+		for _, row := range run.Grouped {
+			report.Rows = append(report.Rows, s.wording(i, plain).rowJSON(i, row))
 		}
-		for _, f := range run.Judgements[s.Main].Findings {
+		for _, f := range run.Findings {
 			report.Findings = append(report.Findings, run.findingJSON(i, f))
+		}
+		for _, b := range profile.Backends {
+			for _, p := range run.Predict(b) {
+				report.Predictions = append(report.Predictions, jsonPrediction{
+					i, b.Flags[0], p.Kind, run.columnJSON(p.Column), float64(p.MaxAbs), p.Limit, conditions(p.Narrowing), b.Tested && p.Only == "",
+				})
+			}
 		}
 	}
 	text, err := json.MarshalIndent(report, "", "  ")
@@ -134,7 +180,7 @@ func verdictJSON(v profile.Verdict) *string {
 }
 
 func windowJSON(w profile.Window) jsonWindow {
-	return jsonWindow{unless(w.Prescale == 0, w.Prescale), w.Low, w.High}
+	return jsonWindow{unless(w.Prescale == 0, w.Prescale), w.Low, w.High, w.DType}
 }
 
 func (r *Run) json() jsonRun {
@@ -147,7 +193,10 @@ func (r *Run) json() jsonRun {
 		Products: map[string]int64{}, Gaps: append([]profile.Gap{}, f.Gaps...), Reduction: f.Reduction,
 		Version: f.Version, Weights: f.Model, Engine: f.Engine, Settings: f.Settings,
 		LoadSeconds: f.LoadSeconds, Seconds: f.Seconds,
+		Kinds: append([]profile.Kind{}, f.Kinds...), Gated: r.Gated, Unmet: r.Unmet, Unused: f.Unused, Control: f.Control,
 	}
+	reached, experts := r.Experts()
+	out.Experts, out.Unreached = experts, experts-reached
 	for _, d := range productsByDevice(f) {
 		out.Products[d.name] = d.products
 	}
@@ -157,19 +206,20 @@ func (r *Run) json() jsonRun {
 	j := r.Judgements[0]
 	least, most := j.Prescales()
 	prescale := func(exponent float64) *float64 { return unless(math.IsInf(exponent, 0), math.Exp2(exponent)) }
-	out.Prescales = unless(least > most || j.Nonfinite > 0 || !out.Complete, jsonPrescales{prescale(least), prescale(most)})
+	out.Prescales = unless(least > most || j.Nonfinite > 0 || !out.Complete || f.Spoiled(), jsonPrescales{prescale(least), prescale(most)})
 	return out
 }
 
-func (r *Run) rowJSON(run int, row profile.Row, window int) jsonRow {
+func (w wording) rowJSON(run int, row profile.Row) jsonRow {
 	out := jsonRow{
-		Run: run, Model: r.Run.Model.Name, Kind: row.Kind, Roles: row.Roles,
-		Columns: row.Columns, Zero: row.Zero, Nonfinite: row.Nonfinite, Below: row.Below[window], Above: row.Above[window],
+		Run: run, Model: w.facts().Model.Name, Kind: row.Kind, Roles: row.Roles, By: w.summary.By, Group: unless(w.summary.By == "", row.Group),
+		Columns: row.Columns, Zero: row.Zero, Nonfinite: row.Nonfinite, Bounds: row.Bounds, Clamped: row.Clamped,
 	}
+	out.Below, out.Above = w.outside(row)
 	if row.Largest != nil {
 		out.Min, out.Max = new(float64(row.Smallest.MaxAbs)), new(float64(row.Largest.MaxAbs))
 		out.P1, out.P50, out.P99 = new(float64(row.P1)), new(float64(row.P50)), new(float64(row.P99))
-		out.Where = r.columnJSON(row.Largest)
+		out.Where = w.columnJSON(row.Largest)
 	}
 	return out
 }
@@ -179,16 +229,26 @@ func (r *Run) columnJSON(c *profile.Column) *jsonColumn {
 	return &jsonColumn{
 		Site: c.Site.Name, Expert: unless(c.Expert == profile.None, c.Expert), Prompt: c.Prompt,
 		Position: unless(c.Position == profile.None, c.Position), Text: unless(!kept, text),
+		Head: unless(c.Head == profile.None, c.Head), Bound: c.Bound,
 	}
 }
 
 func (r *Run) findingJSON(run int, f profile.Finding) jsonFinding {
 	out := jsonFinding{
-		Run: run, Problem: f.Problem, Kind: f.Activation.Kind, jsonColumn: r.columnJSON(f.Column),
+		Run: run, Problem: f.Problem, Kind: unless(f.Kind == "", f.Kind), jsonColumn: r.columnJSON(f.Column),
 		Value: float64(f.MaxAbs), Edge: f.Edge, Columns: f.Columns, NMSE: f.NMSE, Gates: f.Gates,
 	}
-	for _, site := range f.Activation.Sites[1:] {
-		out.SharedWith = append(out.SharedWith, site.Name)
+	if fault := f.Fault; fault != nil {
+		out.jsonFault = &jsonFault{
+			fault.Op, fault.Device, unless(fault.Layer == profile.None, fault.Layer), fault.Cause,
+			fault.InputsFinite, float64(fault.InputMax), fault.Weight, fault.Repaired,
+		}
+		return out
+	}
+	for _, site := range f.Activation.Sites {
+		if site != f.Site {
+			out.SharedWith = append(out.SharedWith, site.Name)
+		}
 	}
 	return out
 }
@@ -196,7 +256,7 @@ func (r *Run) findingJSON(run int, f profile.Finding) jsonFinding {
 // escapeInvisible escapes the controls that encoding/json lets through, such as
 // U+009B, which starts a terminal's commands. They occur only within strings.
 func escapeInvisible(text []byte) (out []byte) {
-	for _, r := range string(text) {
+	for _, r := range strings.ReplaceAll(string(text), "##[", `##\u005b`) { // see Printable
 		if r == '\n' || strconv.IsGraphic(r) {
 			out = append(out, string(r)...)
 			continue

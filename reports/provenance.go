@@ -26,6 +26,7 @@ func (w wording) provenance() []entry {
 	f := w.facts()
 	entries := []entry{
 		{"covered", w.covered()},
+		{"not recorded", w.unrecorded()},
 		{"products", w.products()},
 		{"reduced", w.reduced()},
 		{"prompts", w.prompts()},
@@ -60,10 +61,11 @@ func (w wording) covered() []string {
 	for _, row := range w.inputs() {
 		columns += row.Columns
 	}
-	return []string{
+	reached, experts := w.Experts()
+	return present(
 		partOf(f.Tokens, f.TokensPlanned, "token"), count(len(f.Prompts), "prompt"),
 		partOf(f.ChunksDone, f.ChunksPlanned, "chunk"), count(len(f.Sites), "site"), count(columns, "column"),
-	}
+		nonzero(experts, partOf(reached, experts, "expert")))
 }
 
 func partOf[N int | int64](done, planned N, noun string) string {

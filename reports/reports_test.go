@@ -2,12 +2,14 @@ package reports
 
 import (
 	"encoding/json"
+	"encoding/xml"
 	"flag"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -25,7 +27,8 @@ const sampleTokens = 20
 // A sample is a small run with made-up columns, for a test to alter and save.
 type sample struct {
 	run    profile.Run
-	blocks map[string]*profile.Block // by site
+	blocks map[string]*profile.Block // of inputs, by site
+	others []*profile.Block
 }
 
 func newSample(layers int) *sample {
@@ -86,7 +89,12 @@ func (s *sample) save(t *testing.T, name string) string {
 	w, err := profile.Create(filepath.Join(t.TempDir(), name), s.run)
 	check(t, err)
 	for _, site := range s.run.Sites {
-		check(t, w.Append(s.blocks[site.Name]))
+		if b := s.blocks[site.Name]; b != nil {
+			check(t, w.Append(b))
+		}
+	}
+	for _, b := range s.others {
+		check(t, w.Append(b))
 	}
 	check(t, w.Seal())
 	return w.Path()
@@ -101,7 +109,16 @@ func check(t *testing.T, err error) {
 
 func render(t *testing.T, format Format, gate *profile.Window, paths ...string) string {
 	t.Helper()
-	s, err := Summarize(t.Context(), paths, gate)
+	var o Options
+	if gate != nil {
+		o = Options{Policy: profile.Policy{Limits: profile.LimitsOf(*gate)}, Gated: true}
+	}
+	return renderWith(t, format, o, paths...)
+}
+
+func renderWith(t *testing.T, format Format, o Options, paths ...string) string {
+	t.Helper()
+	s, err := Summarize(t.Context(), paths, o)
 	check(t, err)
 	var b strings.Builder
 	check(t, format.Write(&b, s))
@@ -124,6 +141,47 @@ func troubled() *sample {
 	return s.plant("blk.1.ffn_down_exps", 14, 5e6).plant("blk.0.ffn_down", 3, 0).plant("blk.2.ffn_down", 5, 2e-4).plant("output", 2, 3e6)
 }
 
+// record adds columns of another kind, which rise to peak at token 14.
+func (s *sample) record(site string, kind profile.Kind, peak float32) *profile.Block {
+	at := slices.IndexFunc(s.run.Sites, func(known profile.Site) bool { return known.Name == site })
+	if at < 0 {
+		at = len(s.run.Sites)
+		s.run.Sites = append(s.run.Sites, profile.Site{Name: site, Role: strings.TrimPrefix(site, "blk.1."), Layer: 1, Precision: "f32"})
+	}
+	b := &profile.Block{Site: at, Kind: kind, Phase: profile.PhasePrompt, RMS: make([]float32, 15), Nonfinite: make([]int32, 15)}
+	for i := range 15 {
+		b.Position, b.MaxAbs = append(b.Position, int32(i)), append(b.MaxAbs, peak/float32(15-i))
+	}
+	s.others = append(s.others, b)
+	return b
+}
+
+// faulty has every kind, a repaired overflow, a control run and idle experts.
+func faulty() *sample {
+	s := newSample(2).plant("blk.1.ffn_down", 14, 91161)
+	s.blocks[s.add(1, "ffn_down_exps", "", 2)].Expert = slices.Repeat([]int32{0, 5}, sampleTokens/2)
+	for i := range s.run.Sites {
+		s.run.Sites[i].Op = "MUL_MAT"
+	}
+	routed := &s.run.Sites[len(s.run.Sites)-1]
+	routed.Op, routed.Experts = "MUL_MAT_ID", 8
+	s.run.Kinds, s.run.Unused = profile.Kinds, []string{"blk.2.nextn.eh_proj", "blk.2.nextn.head"}
+	s.record("blk.1.ffn_down", profile.Output, 68706)
+	s.record("blk.1.ffn_down", profile.BlockSum, 91200)
+	for i, kind := range []profile.Kind{profile.Query, profile.Key, profile.Value} {
+		s.record("blk.1.attn", kind, float32(30+i))
+	}
+	s.record("blk.1.attn", profile.Score, 1200).Bound = true
+	s.record("blk.1.attn", profile.ValueSum, 640).Bound = true
+	s.record("blk.1.ffn_norm", profile.NormInput, 40000)
+	s.run.Faults = []profile.Fault{{
+		Site: "blk.1.ffn_down", Layer: 1, Op: "MUL_MAT", Device: "Vulkan0", Clamped: true, Position: 14, Expert: profile.None, Columns: 1,
+		Cause: profile.CauseOverflow, Kind: profile.Input, Value: 91161, InputsFinite: true, InputMax: 91161, Repaired: true,
+	}}
+	s.run.Control = &profile.Control{Tokens: 20, Differing: 6, Changed: 1, Worst: 0.012, Position: 14}
+	return s
+}
+
 func TestGoldenFiles(t *testing.T) {
 	overflow := newSample(3).plant("blk.2.ffn_down", 14, 91161).save(t, "overflow.arrow")
 	healthy := newSample(2).plant("blk.1.ffn_down", 14, 3644).save(t, "healthy.arrow")
@@ -136,6 +194,7 @@ func TestGoldenFiles(t *testing.T) {
 		{"overflow", nil, []string{overflow}},
 		{"two", new(profile.Prescaled(-3)), []string{healthy, overflow}},
 		{"troubled", new(profile.Prescaled(-6)), []string{troubled().save(t, "troubled.arrow")}},
+		{"faulty", new(profile.Prescaled(-6)), []string{faulty().save(t, "faulty.arrow")}},
 		{"empty", &profile.Window{Low: 0, High: 100}, []string{empty.save(t, "empty.arrow")}},
 	} {
 		for _, f := range formats {
@@ -198,7 +257,7 @@ func TestJSONKeepsItsContract(t *testing.T) {
 }
 
 func TestHostileNamesStayText(t *testing.T) {
-	const hostile = "a|b`c``<script>@name\x1b[2J\u009b\u202e\n# z"
+	const hostile = "a|b`c``<script>@name\x1b[2J\u009b\u202e\n# z ##[error]=1+1 %0A"
 	s := newSample(1)
 	s.plant(s.add(0, hostile, "", 1), 14, 1e5)
 	r := &s.run
@@ -211,12 +270,37 @@ func TestHostileNamesStayText(t *testing.T) {
 	}
 	r.Engine.Env[hostile], r.Sites[0].Products[hostile], r.Reduction.Distrusted = hostile, 1, []string{hostile}
 	r.Gaps = []profile.Gap{{Site: hostile, Kind: profile.Input, Reason: hostile}}
+	r.Unused, r.Kinds = []string{hostile}, profile.Kinds
+	r.Gaps = append(r.Gaps, profile.Gap{Kind: profile.Score, Reason: hostile})
+	r.Faults = []profile.Fault{
+		{Site: hostile, Op: hostile, Device: hostile, Cause: profile.CauseWeights, Weight: hostile},
+		{Site: hostile, Kind: hostile, Cause: hostile},
+	}
+	s.record(hostile, profile.Score, 1e5)
 	path, gate := s.save(t, "@name.arrow"), new(profile.Prescaled(0))
 
 	for _, f := range formats {
-		if got := render(t, f.render, gate, path); strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, "\n# z") {
+		if got := render(t, f.render, gate, path); strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, "\n# z") || strings.Contains(got, "##[") {
 			t.Errorf("%s lets a control character through:\n%s", f.name, got)
 		}
+	}
+	var junit struct {
+		Suite struct {
+			Name string `xml:"name,attr"`
+		} `xml:"testsuite"`
+	}
+	check(t, xml.Unmarshal([]byte(render(t, JUnit, gate, path)), &junit))
+	if junit.Suite.Name != Printable(hostile) {
+		t.Errorf("JUnit gives the model as %q", junit.Suite.Name)
+	}
+	for line := range strings.Lines(render(t, Annotations, gate, path)) {
+		if !strings.HasPrefix(line, "::error title=rangeprof::@name.arrow ") || strings.Contains(line, "%0A") || strings.Contains(line, "\x1b") {
+			t.Errorf("a name has changed an annotation: %s", line)
+		}
+	}
+	r.Model.Name = " ::error::forged"
+	if got := render(t, Text, gate, s.save(t, "p.arrow")); regexp.MustCompile(`(?m)^\s*::`).MatchString(got) {
+		t.Errorf("a name has made a workflow command:\n%s", got)
 	}
 	var decoded struct{ Runs []struct{ Model string } }
 	check(t, json.Unmarshal([]byte(render(t, JSON, gate, path)), &decoded))
@@ -225,7 +309,7 @@ func TestHostileNamesStayText(t *testing.T) {
 	}
 
 	cells := 0
-	for line := range strings.Lines(render(t, Markdown, gate, path)) {
+	for line := range strings.Lines(render(t, Markdown, gate, path) + renderWith(t, Markdown, Options{ShowAll: true, By: profile.BySite}, path)) {
 		if regexp.MustCompile("<script|@name|a.?\\|b|`").MatchString(outsideCodeSpans(line)) {
 			t.Errorf("Markdown has a name outside a code span: %s", line)
 		}

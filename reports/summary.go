@@ -6,6 +6,7 @@
 package reports
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -19,58 +20,100 @@ import (
 // usualExponent is the prescale that patches most often propose, 2^-6.
 const usualExponent = -6
 
+// Options say what a report holds profiles to, and what it shows.
+type Options struct {
+	// Policy is what findings refer to. It gives a verdict only if Gated.
+	Policy profile.Policy
+	Gated  bool
+	// ShowAll gives every kind a table, and By, if set, regroups the tables.
+	ShowAll bool
+	By      profile.By
+	// Flags are the arguments that ask for all this, for a report to quote.
+	Flags []string
+}
+
 // A Summary is everything that a report says.
 type Summary struct {
-	// Windows are plain f16, 2^-6, and the gate's if it is another.
+	Options
+	// Windows are plain f16, 2^-6, and the policy's if it is another.
 	Windows []profile.Window
-	// Main is the window that findings refer to: the gate's, or else f16.
-	Main  int
-	Gated bool
-	Runs  []Run
+	// Main is the policy's window for inputs.
+	Main int
+	Runs []Run
 }
 
 // A Run is the summary of one profile.
 type Run struct {
 	File string // its base name, since reports get posted
-	*profile.Ranges
-	Judgements []profile.Judgement // of the inputs, one for each window
-	Shortfalls []string
+	// Label is the model's name, with the file's if another run has that name too.
+	Label string
+	*profile.Assessment
+	Judgements []profile.Judgement // of the inputs, one for each of the Summary's windows
+	// Grouped are the Rows as Options.By has them, and Tables those of the kinds shown.
+	Grouped, Tables []profile.Row
 }
 
-// Summarize reads the profiles at paths. The gate may be nil.
-func Summarize(ctx context.Context, paths []string, gate *profile.Window) (*Summary, error) {
-	s := &Summary{Windows: []profile.Window{profile.Prescaled(0), profile.Prescaled(usualExponent)}, Gated: gate != nil}
-	if gate != nil {
-		if !slices.Contains(s.Windows, *gate) {
-			s.Windows = append(s.Windows, *gate)
-		}
-		s.Main = slices.Index(s.Windows, *gate)
+// Summarize reads the profiles at paths.
+func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error) {
+	if err := o.Policy.Validate(); err != nil {
+		return nil, err
 	}
+	s := &Summary{Options: o, Windows: []profile.Window{profile.Prescaled(0), profile.Prescaled(usualExponent)}}
+	gate := o.Policy.InputWindow()
+	if !slices.Contains(s.Windows, gate) {
+		s.Windows = append(s.Windows, gate)
+	}
+	s.Main = slices.Index(s.Windows, gate)
+	var facts []*profile.Run
+	namesakes := map[string]int{}
 	for _, path := range paths {
-		run, err := summarize(ctx, path, s.Windows)
+		run, err := s.summarize(ctx, path)
 		if err != nil {
 			return nil, err
 		}
-		s.Runs = append(s.Runs, run)
+		s.Runs, facts = append(s.Runs, run), append(facts, &run.Run)
+		namesakes[run.Label]++
+	}
+	for i := range s.Runs {
+		if r := &s.Runs[i]; namesakes[r.Label] > 1 {
+			r.Label = r.File + ": " + r.Label
+		}
+	}
+	if err := o.Policy.CheckOverrides(facts...); err != nil {
+		return nil, err
 	}
 	return s, nil
 }
 
-func summarize(ctx context.Context, path string, windows []profile.Window) (Run, error) {
+func (s *Summary) summarize(ctx context.Context, path string) (run Run, err error) {
 	p, err := profile.Open(path)
 	if err != nil {
-		return Run{}, err
+		return run, err
 	}
 	defer p.Close()
-	ranges, err := p.Measure(ctx, windows...)
-	if err != nil {
-		return Run{}, err
+	if run.Assessment, err = p.Assess(ctx, &s.Policy, s.Windows...); err != nil {
+		return run, err
 	}
-	run := Run{File: filepath.Base(path), Ranges: ranges, Shortfalls: p.Run.Shortfalls(profile.Input)}
-	for i := range windows {
-		run.Judgements = append(run.Judgements, ranges.Judge(profile.Input, i))
+	run.File, run.Grouped = filepath.Base(path), run.Rows
+	run.Label = run.model()
+	for i := range s.Windows {
+		run.Judgements = append(run.Judgements, run.Judge(profile.Input, i))
 	}
-	return run, nil
+	if s.By != "" {
+		run.Grouped, err = p.Regroup(ctx, run.Ranges, s.By)
+	}
+	run.Tables = slices.DeleteFunc(slices.Clone(run.Grouped), func(row profile.Row) bool { return !s.ShowAll && row.Kind != profile.Input })
+	return run, err
+}
+
+// model names the run's model, and its quantization.
+func (r *Run) model() string {
+	m := r.Run.Model
+	name := cmp.Or(m.Name, m.File, r.File)
+	if !strings.Contains(name, m.Quantization) {
+		name += " " + m.Quantization
+	}
+	return name
 }
 
 // inputs returns the rows of the input table.
@@ -88,17 +131,27 @@ func (r *Run) excerpt(c *profile.Column) (string, bool) {
 	return "", false
 }
 
-// Outcome returns the verdict on all the runs, and unless that is Pass, a line
-// that says why. With no gate, only NaN and inf fail.
-func (s *Summary) Outcome() (profile.Verdict, string) { return s.outcome(plain) }
-
-func (s *Summary) outcome(st style) (verdict profile.Verdict, reason string) {
+// mixedBuilds warns that the runs are not all from one engine, if so.
+func (s *Summary) mixedBuilds(quote style) string {
+	var builds []string
 	for i := range s.Runs {
-		if v, why := s.wording(i, st).outcome(); v > verdict {
-			verdict, reason = v, why
+		e := s.Runs[i].Run.Engine
+		if name := strings.Join(present(e.Build, short(e.Commit), nonzero(len(e.Hash), "libraries "+short(e.Hash))), " "); !slices.Contains(builds, name) {
+			if builds = append(builds, name); len(builds) > maxNamed {
+				break
+			}
 		}
 	}
-	return verdict, reason
+	if len(builds) < 2 {
+		return ""
+	}
+	for i, name := range builds {
+		builds[i] = quote(cmp.Or(name, "unknown"))
+	}
+	if len(builds) > maxNamed {
+		builds[maxNamed] = "and more"
+	}
+	return "Warning: these profiles come from different builds of llama.cpp: " + strings.Join(builds, ", ") + "."
 }
 
 // A Format renders a Summary.
@@ -107,7 +160,7 @@ type Format func(*Summary) ([]byte, error)
 var formats = []struct {
 	name   string
 	render Format
-}{{"text", Text}, {"md", Markdown}, {"json", JSON}}
+}{{"text", Text}, {"md", Markdown}, {"json", JSON}, {"junit", JUnit}}
 
 // FormatNames lists what ParseFormat takes. The first is the default.
 func FormatNames() (names []string) {

@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -67,5 +68,8 @@ func (d *document) table(t table, options ...tablewriter.Option) string {
 }
 
 func (d *document) bytes() ([]byte, error) {
-	return []byte(strings.Join(d.paragraphs, "\n\n") + "\n"), d.err
+	return workflowCommand.ReplaceAll([]byte(strings.Join(d.paragraphs, "\n\n")+"\n"), []byte(`$1\x3a:`)), d.err
 }
+
+// workflowCommand matches the start of a line that GitHub's runner would obey.
+var workflowCommand = regexp.MustCompile(`(?m)^(\pZ*)::`)

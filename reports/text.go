@@ -8,6 +8,8 @@ import (
 	"github.com/olekukonko/tablewriter"
 	"github.com/olekukonko/tablewriter/renderer"
 	"github.com/olekukonko/tablewriter/tw"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // Widths in characters.
@@ -26,6 +28,7 @@ func Text(s *Summary) ([]byte, error) {
 		}
 		textRun(&d, s.wording(i, plain))
 	}
+	d.add(wrap(s.mixedBuilds(plain)))
 	if s.Gated {
 		word, reason := s.gateLine(plain)
 		d.add(wrap(word + ": " + reason))
@@ -35,12 +38,17 @@ func Text(s *Summary) ([]byte, error) {
 
 func textRun(d *document, w wording) {
 	d.add(fill(w.title(), " ·", textWidth), wrap(w.warnings()...))
-	inputs := textInputs(d, w, rolesWidth)
-	if over := strings.Index(inputs, "\n") - textWidth; over > 0 { // the header is ASCII, and about the longest line
-		inputs = textInputs(d, w, rolesWidth-over-len(gutter))
-	}
-	d.add(inputs)
+	d.add(wrap(w.firstFault()...))
+	d.add(textRanges(d, w, profile.Input))
 	d.add(textTable(d, textVerdicts(w)), wrap(w.prescales()...))
+	d.add(textTable(d, fillLastColumn(w.kinds())))
+	if predictions := w.predictions(); predictions != nil {
+		d.add(predictionHeading, wrap(predictions...))
+	}
+	d.add(wrap(present(append(w.unseen(), w.control())...)...))
+	for _, kind := range profile.Kinds[1:] {
+		d.add(textRanges(d, w, kind))
+	}
 
 	findings, details, rest := w.findings()
 	d.add(textTable(d, fillLastColumn(findings, details)), rest)
@@ -53,8 +61,16 @@ func textRun(d *document, w wording) {
 	d.add(textTable(d, fillLastColumn(provenance, entries)))
 }
 
-func textInputs(d *document, w wording, labelWidth int) string {
-	return textTable(d, w.inputTable(
+func textRanges(d *document, w wording, kind profile.Kind) string {
+	text := textRangesWithin(d, w, kind, rolesWidth)
+	if over := strings.Index(text, "\n") - textWidth; over > 0 { // the header is ASCII, and about the longest line
+		return textRangesWithin(d, w, kind, rolesWidth-over-len(gutter))
+	}
+	return text
+}
+
+func textRangesWithin(d *document, w wording, kind profile.Kind, labelWidth int) string {
+	return textTable(d, w.rangeTable(kind,
 		func(roles []string) string { return fill(roles, " /", labelWidth) },
 		func(figure string, fails bool) string {
 			if fails {
@@ -140,7 +156,10 @@ var wordPattern = regexp.MustCompile(`("(\\.|[^"\\]){0,100}"|\S)+`)
 func wrap(sentences ...string) string {
 	lines := make([]string, len(sentences))
 	for i, s := range sentences {
-		lines[i] = fill(wordPattern.FindAllString(s, -1), "", textWidth)
+		lines[i] = Wrap(s, textWidth)
 	}
 	return strings.Join(lines, "\n")
 }
+
+// Wrap breaks text between words, into lines of at most width characters.
+func Wrap(text string, width int) string { return fill(wordPattern.FindAllString(text, -1), "", width) }

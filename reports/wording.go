@@ -14,6 +14,8 @@ import (
 const (
 	maxFindings = 10 // that a report for people lists
 	maxExcerpt  = 24 // characters
+
+	predictionHeading = "Predicted to break:"
 )
 
 // A wording puts one run into the words that text and Markdown share. The
@@ -26,9 +28,32 @@ type wording struct {
 
 func (s *Summary) wording(run int, st style) wording { return wording{&s.Runs[run], s, st} }
 
-func (w wording) facts() *profile.Run            { return &w.Ranges.Run }
-func (w wording) main() profile.Judgement        { return w.Judgements[w.summary.Main] }
-func (w wording) value(c *profile.Column) string { return figure(c.MaxAbs, w.Windows) }
+func (w wording) facts() *profile.Run     { return &w.Ranges.Run }
+func (w wording) main() profile.Judgement { return w.Judgements[w.summary.Main] }
+
+// value writes a column's maximum, and marks one that is only a bound.
+func (w wording) value(c *profile.Column) string { return w.bounded(c.MaxAbs, c.Bound) }
+
+func (w wording) bounded(v float32, bound bool) string {
+	if bound {
+		return "≤" + outward(float64(v), 3, math.Ceil)
+	}
+	return figure(v, w.Windows)
+}
+
+// windowOf returns the index of the window that a kind is held to.
+func (w wording) windowOf(kind profile.Kind) int {
+	return slices.Index(w.Windows, w.summary.Policy.WindowOf(kind))
+}
+
+// outside counts a row's columns past each edge. Only inputs have a lower one.
+func (w wording) outside(r profile.Row) (below, above int64) {
+	window := w.windowOf(r.Kind)
+	if r.Kind == profile.Input {
+		below = r.Below[window]
+	}
+	return below, r.Above[window]
+}
 
 // present drops the empty strings.
 func present(parts ...string) []string {
@@ -43,17 +68,15 @@ func (w wording) labelled(label, value string) string {
 	return label + " " + w.quote(value)
 }
 
+func (w wording) name() string { return w.quote(w.Label) }
+
 func (w wording) title() []string {
 	f := w.facts()
-	name := cmp.Or(f.Model.Name, f.Model.File, w.File)
-	if !strings.Contains(name, f.Model.Quantization) {
-		name += " " + f.Model.Quantization
-	}
 	var devices []string
 	for _, d := range productsByDevice(f) {
 		devices = append(devices, w.quote(d.name))
 	}
-	return present(w.quote(name), count(f.Tokens, "token"), w.labelled("llama.cpp", f.Engine.Build), strings.Join(devices, ", "))
+	return present(w.name(), count(f.Tokens, "token"), w.labelled("llama.cpp", f.Engine.Build), strings.Join(devices, ", "))
 }
 
 // warnings are what a reader must know before the figures.
@@ -67,12 +90,41 @@ func (w wording) warnings() (lines []string) {
 	return lines
 }
 
-// inputTable has the caller's label for a row's roles, and its mark on figures.
-func (w wording) inputTable(label func(roles []string) string, mark func(figure string, fails bool) string) table {
-	rows := w.inputs()
-	t := table{header: []string{"input", "columns"}}
+// heading is what a table calls its first column.
+func (s *Summary) heading(kind profile.Kind) string {
+	return string(kind) + nonzero(len(s.By), " by "+string(s.By))
+}
+
+// labels are a row's roles, or else what it was regrouped by.
+func (w wording) labels(r profile.Row) (labels []string) {
+	if w.summary.By != "" {
+		return []string{cmp.Or(w.quote(r.Group), "none")}
+	}
+	for _, role := range r.Roles {
+		labels = append(labels, w.quote(role))
+	}
+	return labels
+}
+
+// spread writes a row's min, percentiles and max. One bound among its columns
+// makes a bound of every figure but an exact maximum.
+func (w wording) spread(r profile.Row) (figures []string) {
+	if r.Largest == nil {
+		return slices.Repeat([]string{"-"}, 5)
+	}
+	for _, v := range []float32{r.Smallest.MaxAbs, r.P1, r.P50, r.P99} {
+		figures = append(figures, w.bounded(v, r.Bounds > 0))
+	}
+	return append(figures, w.value(r.Largest))
+}
+
+// rangeTable is a kind's table, with the caller's layout of a row's labels, and
+// its mark on figures.
+func (w wording) rangeTable(kind profile.Kind, label func([]string) string, mark func(figure string, fails bool) string) table {
+	rows := slices.DeleteFunc(slices.Clone(w.Tables), func(r profile.Row) bool { return r.Kind != kind })
+	t := table{header: []string{w.summary.heading(kind), "columns"}}
 	anyZero := slices.ContainsFunc(rows, func(r profile.Row) bool { return r.Zero > 0 })
-	anyNonfinite := w.main().Nonfinite > 0
+	anyNonfinite := slices.ContainsFunc(rows, func(r profile.Row) bool { return r.Nonfinite > 0 })
 	optional := func(zero, nonfinite string) (cells []string) {
 		if anyZero {
 			cells = append(cells, zero)
@@ -88,21 +140,20 @@ func (w wording) inputTable(label func(roles []string) string, mark func(figure 
 		t.figures = append(t.figures, i > 0 && i < len(t.header)-1)
 	}
 	for _, r := range rows {
-		var roles []string
-		for _, role := range r.Roles {
-			roles = append(roles, w.quote(role))
-		}
-		spread := []string{mark("-", false), "-", "-", "-", mark("-", false), ""}
+		spread, where := w.spread(r), ""
+		below, above := w.outside(r)
+		spread[0], spread[4] = mark(spread[0], below > 0 && r.Smallest.Site.HasWeight()), mark(spread[4], above+r.Clamped > 0)
 		if r.Largest != nil {
-			spread = []string{
-				mark(w.value(r.Smallest), r.Below[w.summary.Main] > 0 && r.Smallest.Site.HasWeight()),
-				figure(r.P1, w.Windows), figure(r.P50, w.Windows), figure(r.P99, w.Windows),
-				mark(w.value(r.Largest), r.Above[w.summary.Main] > 0),
-				w.quote(strings.TrimSuffix(strings.TrimSuffix(r.Largest.Site.Name, r.Largest.Site.Role), ".")),
+			// Name what the row's label does not.
+			site := r.Largest.Site
+			layer := strings.TrimSuffix(strings.TrimSuffix(site.Name, site.Role), ".")
+			where = w.quote(cmp.Or(map[profile.By]string{profile.ByLayer: site.Role}[w.summary.By], site.Name))
+			if w.summary.By == "" || w.summary.By == profile.BySite {
+				where = w.quote(layer)
 			}
 		}
-		t.rows = append(t.rows, slices.Concat([]string{label(roles), fmt.Sprint(r.Columns)},
-			optional(fmt.Sprint(r.Zero), mark(fmt.Sprint(r.Nonfinite), r.Nonfinite > 0)), spread))
+		t.rows = append(t.rows, slices.Concat([]string{label(w.labels(r)), fmt.Sprint(r.Columns)},
+			optional(fmt.Sprint(r.Zero), mark(fmt.Sprint(r.Nonfinite), r.Nonfinite > 0)), spread, []string{where}))
 	}
 	return t
 }
@@ -165,7 +216,7 @@ func (w wording) verdict(j profile.Judgement) (string, []statement) {
 	}
 	statements := w.failures(j)
 	// NaN and inf hide how large a column was, so then no room can be claimed.
-	if len(room) > 0 && j.Nonfinite == 0 {
+	if len(room) > 0 && j.Nonfinite == 0 && !w.facts().Spoiled() {
 		room[0] = strings.Replace(room[0], " at", " of room at", 1)
 		statements = append(statements, room)
 	}
@@ -191,7 +242,9 @@ func (w wording) prescales() (sentences []string) {
 	switch {
 	case j.Nonfinite > 0:
 		subject = "every finite value, but NaN and inf hide the true range"
-	case len(w.Shortfalls) > 0:
+	case w.facts().Spoiled():
+		subject = "every column as it was read, but the fault hides the true range"
+	case len(w.facts().Shortfalls(profile.Input)) > 0:
 		subject = "every column that was read"
 	}
 	switch least, most := j.Prescales(); {
@@ -211,24 +264,36 @@ func (w wording) prescales() (sentences []string) {
 }
 
 // findings lists the first findings in graph order, with the phrases that
-// describe each, and says what it left out. Those that fail a gate get the
-// places first.
+// describe each, and says what it left out. Faults get the places first, then
+// what is outside its window, and last the NaN and inf that follow from those.
 func (w wording) findings() (t table, details [][]statement, rest string) {
-	all := w.main().Findings
-	gating := 0
-	for _, f := range all {
-		if f.Gates {
-			gating++
+	const ranks = 4
+	firstDamage := slices.IndexFunc(w.Findings, func(f profile.Finding) bool { return f.Damage() })
+	var byRank [ranks][]int
+	for i, f := range w.Findings {
+		rank := 3
+		switch {
+		case f.Fault != nil || i == firstDamage:
+			rank = 0
+		case f.Damage():
+			rank = 2
+		case f.Gates || f.Problem == profile.Above:
+			rank = 1
 		}
+		byRank[rank] = append(byRank[rank], i)
 	}
-	places := map[bool]int{true: maxFindings, false: min(maxFindings-gating, maxFindings/2)}
+	half := func(list []int) []int { return list[:min(len(list), maxFindings/2)] }
+	chosen := slices.Concat(half(byRank[0]), byRank[1], half(byRank[2]), half(byRank[3]))
 	t.header = []string{"at " + w.main().Window.Name(), "site", "finding"}
-	for _, f := range all {
-		if places[f.Gates]--; places[f.Gates] >= 0 {
-			t.rows, details = append(t.rows, []string{string(f.Problem), w.quote(f.Site.Name), ""}), append(details, []statement{w.describe(f)})
+	for _, i := range slices.Sorted(slices.Values(chosen[:min(len(chosen), maxFindings)])) {
+		f := w.Findings[i]
+		phrases := w.describe(f)
+		if f.Kind != "" && f.Kind != profile.Input {
+			phrases[0] = w.quote(string(f.Kind)) + ": " + phrases[0]
 		}
+		t.rows, details = append(t.rows, []string{string(f.Problem), w.quote(f.Site.Name), ""}), append(details, []statement{phrases})
 	}
-	if left := len(all) - len(t.rows); left > 0 {
+	if left := len(w.Findings) - len(t.rows); left > 0 {
 		rest = fmt.Sprintf("And %d more; --format json lists them all.", left)
 	}
 	return t, details, rest
@@ -237,51 +302,29 @@ func (w wording) findings() (t table, details [][]statement, rest string) {
 func (w wording) describe(f profile.Finding) statement {
 	phrases := append([]string{w.value(f.Column)}, w.token(f.Column)...)
 	switch {
-	case f.Problem == profile.Nonfinite:
-		phrases[0] = count(int(f.Nonfinite), "element")
+	case f.Fault != nil:
+		return w.describeFault(f)
+	case f.Damage():
+		if f.Problem == profile.Nonfinite {
+			phrases[0] = count(int(f.Nonfinite), "element")
+		}
 		return present(append(phrases, nonzero(f.Columns-1, "first of "+count(f.Columns, "column")))...)
-	case f.Problem == profile.Near && f.Edge == w.main().Window.High:
+	case f.Problem == profile.Near && f.Edge == f.Hold.Window.High:
 		return append(phrases, times(f.Edge/float64(f.MaxAbs))+" of room at the top")
 	case f.Problem == profile.Near:
 		return append(phrases, times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
 	}
-	phrases = present(append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, "column")), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))...)
-	if !f.Gates {
+	phrases = append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, "column")), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))
+	if f.Hold.Window != w.main().Window && f.Hold.Narrowing == nil {
+		phrases = append(phrases, "held to "+windowName(f.Hold.Window))
+	}
+	phrases = append(phrases, limitsMissed(f)...)
+	switch {
+	case f.Gates:
+	case f.Hold.Gates && f.Hold.Lower:
+		phrases = append(phrases, "allowed")
+	case w.summary.Gated || f.Problem == profile.Below:
 		phrases = append(phrases, "not gated")
 	}
-	return phrases
-}
-
-func (w wording) outcome() (profile.Verdict, string) {
-	j, file := w.main(), w.quote(w.File)
-	switch {
-	case j.Verdict == profile.Fail && w.summary.Gated:
-		return profile.Fail, fmt.Sprintf("%s fails at %s: %s", file, gateName(j), w.failures(j)[0])
-	case j.Nonfinite > 0:
-		failures := w.failures(j)
-		return profile.Fail, fmt.Sprintf("%s has %s", file, failures[len(failures)-1])
-	case len(w.Shortfalls) > 0:
-		return profile.Unjudged, fmt.Sprintf("%s is incomplete, so it cannot pass: %s", file, w.quote(w.Shortfalls[0]))
-	}
-	return profile.Pass, ""
-}
-
-func gateName(j profile.Judgement) string {
-	if j.Window.Prescale == 0 {
-		return edges(j)
-	}
-	return j.Window.Name()
-}
-
-// gateLine is the answer of a gated report.
-func (s *Summary) gateLine(st style) (word, reason string) {
-	verdict, reason := s.outcome(st)
-	if verdict == profile.Pass {
-		reason = "every input column"
-		if len(s.Runs) > 1 {
-			reason += " of " + count(len(s.Runs), "profile")
-		}
-		reason += " holds at " + gateName(profile.Judgement{Window: s.Windows[s.Main]})
-	}
-	return [...]string{profile.Pass: "PASS", profile.Unjudged: "NO VERDICT", profile.Fail: "FAIL"}[verdict], reason
+	return present(phrases...)
 }

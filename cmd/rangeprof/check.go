@@ -2,21 +2,54 @@ package main
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/reports"
 )
 
 func checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "check",
-		Usage:     "hold saved profiles to a window, by default plain f16",
+		Usage:     "hold saved profiles to plain f16, a window, a backend or a policy",
 		ArgsUsage: "PROFILE...",
 		Description: `Exits 0 if every input column is inside the window, 1 if one is outside it or has NaN
 or inf, and 2 if it cannot judge. An incomplete profile can fail, but cannot pass.
+Under GitHub Actions it adds annotations and a step summary.
 
 Example:
-   rangeprof check qwen.arrow gemma.arrow --prescale 2^-6`,
+   rangeprof check qwen.arrow gemma.arrow --prescale 2^-6
+   rangeprof check *.arrow --policy rangeprof.toml --format junit`,
 		Flags:  reportFlags(),
 		Action: func(ctx context.Context, cmd *cli.Command) error { return printArguments(ctx, cmd, modeCheck) },
 	}
+}
+
+// tellGitHub adds annotations and a step summary under GitHub Actions. The
+// runner reads commands from stderr too, which leaves stdout to the report.
+// Neither is worth changing the verdict for.
+func tellGitHub(cmd *cli.Command, s *reports.Summary) {
+	if os.Getenv("GITHUB_ACTIONS") != "true" {
+		return
+	}
+	stderr := cmd.Root().ErrWriter
+	if err := errors.Join(reports.Format(reports.Annotations).Write(stderr, s), appendStepSummary(s)); err != nil {
+		fmt.Fprintln(stderr, "rangeprof: no step summary:", reports.Printable(err.Error()))
+	}
+}
+
+func appendStepSummary(s *reports.Summary) error {
+	path := os.Getenv("GITHUB_STEP_SUMMARY")
+	if path == "" {
+		return nil
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(f) // to end whatever the step wrote before
+	return errors.Join(err, reports.Format(reports.Markdown).Write(f, s), f.Close())
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -20,7 +21,7 @@ import (
 
 // The exit statuses besides 0.
 const (
-	exitFailed   = 1 // a gate failed, or the run met NaN or inf
+	exitFailed   = 1 // a gate failed, or the run met NaN, inf or a clamp
 	exitUnjudged = 2 // any other error
 )
 
@@ -49,6 +50,7 @@ func exitStatus(err error) int {
 }
 
 func execute(args []string) error {
+	cli.FlagStringer = flagHelp
 	root := &cli.Command{
 		Name:    "rangeprof",
 		Usage:   "find out whether a model's activations fit f16",
@@ -63,7 +65,38 @@ func execute(args []string) error {
 		ExitErrHandler: func(context.Context, *cli.Command, error) {},
 	}
 	addEngineCommands(root)
-	return root.Run(interruptible(), args)
+	return root.Run(interruptible(), commandFirst(root, args))
+}
+
+// commandFirst moves the names of a command, and of its subcommand, ahead of any
+// flags before them. The root would otherwise keep those flags for itself.
+func commandFirst(root *cli.Command, args []string) []string {
+	names, rest := []string{args[0]}, slices.Clone(args[1:])
+	for cmd, i := root, 0; i < len(rest) && rest[i] != "--"; {
+		if sub := cmd.Command(rest[i]); sub != nil {
+			cmd, names, rest = sub, append(names, rest[i]), slices.Delete(rest, i, i+1)
+			continue
+		}
+		flag := strings.TrimLeft(rest[i], "-")
+		if flag == rest[i] {
+			break // an argument
+		}
+		if i++; takesValue(cmd, flag) {
+			i++
+		}
+	}
+	return append(names, rest...)
+}
+
+// takesValue reports whether the next argument is the value of a flag, as cmd or
+// a command under it defines that. NAME=VALUE is no flag's name.
+func takesValue(cmd *cli.Command, name string) bool {
+	for _, f := range cmd.Flags {
+		if doc, ok := f.(cli.DocGenerationFlag); ok && slices.Contains(f.Names(), name) {
+			return doc.TakesValue()
+		}
+	}
+	return slices.ContainsFunc(cmd.Commands, func(sub *cli.Command) bool { return takesValue(sub, name) })
 }
 
 // usageError points from a mistake on the command line to the help.

@@ -65,7 +65,7 @@ func runMode(t *testing.T, args ...string) int {
 		Name: "rangeprof", Flags: reportFlags(), Writer: io.Discard, Commands: []*cli.Command{checkCommand()},
 		Action: func(ctx context.Context, cmd *cli.Command) error { return printArguments(ctx, cmd, modeRun) },
 	}
-	return exitStatus(root.Run(t.Context(), append([]string{"rangeprof"}, args...)))
+	return exitStatus(root.Run(t.Context(), commandFirst(root, append([]string{"rangeprof"}, args...))))
 }
 
 func TestARunGatesOnlyWhenAsked(t *testing.T) {

@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,57 +18,106 @@ import (
 // reportFlags returns the flags of a command that prints a report.
 func reportFlags() []cli.Flag {
 	names := reports.FormatNames()
+	gate := func(name, usage string) cli.Flag {
+		return &cli.StringFlag{Name: name, Usage: usage, Local: true, OnlyOnce: true, Category: gateCategory}
+	}
 	return []cli.Flag{
 		&cli.StringFlag{Name: "format", Value: names[0], Local: true, Usage: "print the report as `FORMAT`: " + strings.Join(names, ", ")},
-		&cli.StringFlag{Name: "prescale", Local: true, OnlyOnce: true, Usage: "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"},
-		&cli.StringFlag{Name: "window", Local: true, OnlyOnce: true, Usage: "gate on the window `LOW,HIGH`"},
+		&cli.StringFlag{Name: "show", Value: string(profile.Input), Local: true, Usage: "give a table to `KINDS`: input, or all"},
+		&cli.StringFlag{Name: "by", Local: true, Usage: "regroup the tables by `KEY`: " + listed(profile.Bys)},
+		gate("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
+		gate("window", "gate on the window `LOW,HIGH`"),
+		gate("dtype", "hold inputs to the window of `TYPE`: "+listed(profile.DTypes())+" (default: f16)"),
+		gate("gate", "gate on these `KINDS` too, such as output,score, or on all"),
+		gate("backend", "gate on what the backend `NAME` narrows: "+listed(profile.BackendFlags())),
+		gate("policy", "gate on the TOML policy in `FILE`"),
+		&cli.BoolFlag{Name: "allow-repaired", Local: true, Category: gateCategory, Usage: "excuse the engine's overflows that were repaired"},
 	}
+}
+
+const gateCategory = "Gate"
+
+func listed[S ~string](words []S) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(words), "[]"), " ", ", ")
 }
 
 // reportOptions are the values of reportFlags.
 type reportOptions struct {
 	format reports.Format
-	gate   *profile.Window // nil if none was asked for
+	reports.Options
 }
 
 // parseReportFlags checks reportFlags, which is best done before any work.
-func parseReportFlags(cmd *cli.Command) (reportOptions, error) {
-	o := reportOptions{format: reports.Text}
-	var err error
-	for _, name := range flagValues(cmd, "format") {
-		if o.format, err = reports.ParseFormat(name); err != nil {
-			return o, fmt.Errorf("--format %q: %w", name, err)
+func parseReportFlags(cmd *cli.Command) (o reportOptions, err error) {
+	if o.format, err = reports.ParseFormat(cmd.String("format")); err != nil {
+		return o, fmt.Errorf("--format %q: %w", cmd.String("format"), err)
+	}
+	if o.ShowAll = cmd.String("show") == "all"; !o.ShowAll && cmd.String("show") != string(profile.Input) {
+		return o, fmt.Errorf("--show %q: give input or all", cmd.String("show"))
+	}
+	if o.By = profile.By(cmd.String("by")); cmd.IsSet("by") && !slices.Contains(profile.Bys, o.By) {
+		return o, fmt.Errorf("--by %q: give one of %s", o.By, listed(profile.Bys))
+	}
+	if o.Policy, err = parsePolicy(cmd); err != nil {
+		return o, err
+	}
+	o.Gated = slices.ContainsFunc([]string{"prescale", "window", "policy", "gate", "backend"}, cmd.IsSet)
+	for _, name := range slices.Concat(policyFlags, []string{"policy", "show", "by"}) {
+		if value := cmd.String(name); name == "policy" && cmd.IsSet(name) {
+			o.Flags = append(o.Flags, "--"+name, filepath.Base(value))
+		} else if cmd.IsSet(name) {
+			o.Flags = append(o.Flags, "--"+name, value)
 		}
 	}
-	for _, flag := range []struct {
-		name  string
-		parse func(string) (profile.Window, error)
-	}{{"prescale", profile.ParsePrescale}, {"window", profile.ParseWindow}} {
-		for _, text := range flagValues(cmd, flag.name) {
-			window, err := flag.parse(text)
-			if err != nil {
-				return o, fmt.Errorf("--%s %q: %w", flag.name, text, err)
-			}
-			if o.gate != nil {
-				return o, errors.New("a gate has one window; give --prescale or --window, once")
-			}
-			o.gate = &window
-		}
+	if cmd.Bool("allow-repaired") {
+		o.Policy.AllowRepaired, o.Flags = true, append(o.Flags, "--allow-repaired")
 	}
 	return o, nil
 }
 
-// flagValues returns what was given for a flag, before the command's name and
-// after it. The root has these flags too, and would silently keep the former.
-func flagValues(cmd *cli.Command, name string) (values []string) {
-	for _, c := range slices.Backward(cmd.Lineage()) {
-		for _, f := range c.Flags {
-			if f.Names()[0] == name && f.IsSet() {
-				values = append(values, c.String(name))
-			}
+// policyFlags each say a part of what a policy's file does.
+var policyFlags = []string{"prescale", "window", "dtype", "gate", "backend"}
+
+func parsePolicy(cmd *cli.Command) (p profile.Policy, err error) {
+	for _, name := range policyFlags {
+		if !cmd.IsSet(name) {
+			continue
+		}
+		if cmd.IsSet("policy") {
+			return p, fmt.Errorf("--policy states the whole gate; put --%s in it, or leave it out", name)
+		}
+		if err := cmp.Or(setPolicy(&p, name, cmd.String(name)), p.Validate()); err != nil {
+			return p, fmt.Errorf("--%s %q: %w", name, cmd.String(name), err)
 		}
 	}
-	return values
+	if cmd.IsSet("policy") {
+		return profile.ReadPolicy(cmd.String("policy"))
+	}
+	return p, nil
+}
+
+func setPolicy(p *profile.Policy, flag, value string) (err error) {
+	var w profile.Window
+	switch flag {
+	case "prescale":
+		w, err = profile.ParsePrescale(value)
+		p.Prescale = profile.LimitsOf(w).Prescale
+	case "window":
+		w, err = profile.ParseWindow(value)
+		p.Window = profile.LimitsOf(w).Window
+	case "dtype":
+		p.DType = strings.ToLower(value)
+	case "backend":
+		p.Backend = value
+	case "gate":
+		for kind := range strings.SplitSeq(value, ",") {
+			p.Kinds = append(p.Kinds, profile.Kind(strings.TrimSpace(kind)))
+		}
+	}
+	if value == "" { // as from an unset shell variable
+		return cmp.Or(err, errors.New("it is empty"))
+	}
+	return err
 }
 
 // A reportMode says what a report means for the exit status.
@@ -74,22 +125,23 @@ type reportMode int
 
 const (
 	modeReport reportMode = iota // nothing
-	modeRun                      // a gate if one was asked for; NaN, inf and a partial profile always count
+	modeRun                      // a gate if one was asked for; NaN, inf, a clamp and a partial profile always count
 	modeCheck                    // always a gate, by default plain f16
 )
 
 // print writes the report of saved profiles to cmd's stdout, and returns the
 // error that carries the exit status. It stops when ctx ends.
 func (o reportOptions) print(ctx context.Context, cmd *cli.Command, mode reportMode, paths ...string) error {
-	if mode == modeCheck && o.gate == nil {
-		o.gate = new(profile.Prescaled(0))
-	}
-	summary, err := reports.Summarize(ctx, paths, o.gate)
+	o.Gated = o.Gated || mode == modeCheck
+	summary, err := reports.Summarize(ctx, paths, o.Options)
 	if err != nil {
 		return err
 	}
 	if err := o.format.Write(cmd.Root().Writer, summary); err != nil {
 		return err
+	}
+	if mode != modeReport && o.Gated {
+		tellGitHub(cmd, summary)
 	}
 	switch verdict, reason := summary.Outcome(); {
 	case mode == modeReport || verdict == profile.Pass:

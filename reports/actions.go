@@ -1,0 +1,45 @@
+package reports
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+)
+
+// maxAnnotations is how many errors GitHub shows for one step.
+const maxAnnotations = 10
+
+// Annotations renders what keeps a summary from passing as the workflow
+// commands of GitHub Actions. The profiles take turns, so that one model's
+// failures do not crowd out another's.
+func Annotations(s *Summary) ([]byte, error) {
+	var turns [maxAnnotations][]string
+	total := 0
+	for i := range s.Runs {
+		w := s.wording(i, plain)
+		var lines []string
+		for _, why := range w.reasons() {
+			lines = append(lines, why.text)
+		}
+		for _, shortfall := range w.Shortfalls {
+			lines = append(lines, w.incomplete(shortfall))
+		}
+		for turn, line := range lines[:min(len(lines), maxAnnotations)] {
+			turns[turn] = append(turns[turn], line)
+		}
+		total += len(lines)
+	}
+	var b bytes.Buffer
+	shown := 0
+	for _, lines := range turns {
+		for _, line := range lines[:min(len(lines), maxAnnotations-shown)] {
+			// The runner undoes %XX. The plain style has left no line break to escape.
+			fmt.Fprintln(&b, "::error title=rangeprof::"+strings.ReplaceAll(line, "%", "%25"))
+			shown++
+		}
+	}
+	if total > shown {
+		fmt.Fprintf(&b, "::notice title=rangeprof::And %d more; --format json lists them all.\n", total-shown)
+	}
+	return b.Bytes(), nil
+}

@@ -1,0 +1,79 @@
+package reports
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// repeat returns the command that would take the profile again. Capitals stand
+// for what a profile does not keep.
+func (r *Run) repeat() string {
+	f := &r.Run
+	var settings []string
+	for _, name := range slices.Sorted(maps.Keys(f.Engine.Env)) {
+		settings = append(settings, shellWord(name)+"="+shellWord(f.Engine.Env[name]))
+	}
+	args := []string{"-m", f.Model.File}
+	switch {
+	case f.Model.File == "":
+		args[1] = "MODEL"
+	case strings.Contains(f.Model.File, "/"): // a file's name has lost its folder
+		args[0] = "-hf"
+	}
+	var prompts []string
+	for _, p := range f.Prompts {
+		if !slices.Contains(prompts, p.Name) && len(prompts) <= maxNamed {
+			prompts = append(prompts, p.Name)
+		}
+	}
+	if len(prompts) > maxNamed {
+		prompts = []string{"FOLDER"}
+	}
+	for _, name := range prompts {
+		if name == "" {
+			args = append(args, "-p", "TEXT")
+		} else {
+			args = append(args, "--prompt", name)
+		}
+	}
+	return strings.Join(append(settings, command(slices.Concat(args, f.Settings.Flags, []string{"-o", r.File})...)), " ")
+}
+
+// repeat returns the command that prints this report again.
+func (s *Summary) repeat() string {
+	args := []string{"report"}
+	for i := range s.Runs {
+		file := s.Runs[i].File
+		if strings.HasPrefix(file, "-") {
+			file = "./" + file
+		}
+		args = append(args, file)
+	}
+	if len(s.Runs) > maxListed {
+		args = []string{"report", "PROFILES"}
+	}
+	return command(slices.Concat(args, s.Flags, []string{"--format", "md"})...)
+}
+
+// maxListed is how many profiles a command names.
+const maxListed = 50
+
+func command(args ...string) string {
+	line := "rangeprof"
+	for _, arg := range args {
+		line += " " + shellWord(arg)
+	}
+	return line
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:,+-][\w./:,+^=-]*$`)
+
+// shellWord quotes text for a POSIX shell, if it needs that.
+func shellWord(text string) string {
+	if text = plain(text); plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}

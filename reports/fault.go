@@ -1,0 +1,104 @@
+package reports
+
+import (
+	"fmt"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// firstFault answers "where did my first NaN come from?", a sentence a line.
+func (w wording) firstFault() []string {
+	if len(w.facts().Faults) == 0 {
+		return nil
+	}
+	finding := w.Findings[0]
+	f := finding.Fault
+	heading := "First NaN or inf"
+	if f.Clamped {
+		heading = "First result clamped at 65504"
+	}
+	node := w.quote(f.Site)
+	if f.Op != "" {
+		node += " (" + w.quote(f.Op) + nonzero(len(f.Device), " on "+w.quote(f.Device)) + ")"
+	}
+	place := statement{node}
+	if f.Layer != profile.None {
+		place = append(place, fmt.Sprint("layer ", f.Layer))
+	}
+	place = present(append(append(place, w.token(finding.Column)...), nonzero(max(0, f.Columns-1), "first of "+count(f.Columns, "column")))...)
+	inputs := "Its inputs already had NaN or inf."
+	if f.InputsFinite {
+		inputs = fmt.Sprintf("Its inputs were finite, up to %s.", figure(f.InputMax, w.Windows))
+	}
+	return []string{fmt.Sprintf("%s: %s.", heading, place), inputs + " Likely cause: " + w.cause(f) + ".", sequel(f)}
+}
+
+func (w wording) cause(f *profile.Fault) string {
+	switch f.Cause {
+	case profile.CauseOverflow:
+		return fmt.Sprintf("its %s reaches %s, more than the backend narrows it to", w.quote(string(f.Kind)), figure(f.Value, w.Windows))
+	case profile.CauseWeights:
+		return "the model's file has NaN or inf in " + w.quote(f.Weight)
+	case profile.CauseArithmetic:
+		return "the arithmetic itself, which gives NaN or inf in f32 too"
+	case profile.CauseKernel:
+		return "the backend's kernel, since everything fits f16 and f32 gives a finite result"
+	}
+	return "not known"
+}
+
+// sequel says what became of a fault, and what to do about it.
+func sequel(f *profile.Fault) string {
+	const spoiled = "It was not repaired, so what comes after it is noise."
+	switch {
+	case f.Repaired:
+		return "It was repaired: recomputed in f32 and put back, so that later figures are true."
+	case f.Cause == profile.CauseOverflow && (f.Kind == profile.Key || f.Kind == profile.Value):
+		return spoiled + " The f16 cache holds inf; run again with -fa off -ctk f32 -ctv f32."
+	case f.Cause == profile.CauseWeights:
+		return spoiled + " Download or convert the model afresh."
+	}
+	return spoiled
+}
+
+// describeFault is the short form, for a list.
+func (w wording) describeFault(f profile.Finding) statement {
+	cause := "cause: " + w.quote(string(f.Fault.Cause))
+	if f.Fault.Cause == profile.CauseOverflow {
+		cause = "overflow at " + w.value(f.Column)
+	}
+	repaired := "not repaired"
+	if f.Fault.Repaired {
+		repaired = "repaired"
+	}
+	return append(append(statement{cause}, w.token(f.Column)...), present(nonzero(max(0, f.Columns-1), "first of "+count(f.Columns, "column")), repaired)...)
+}
+
+// control says how the run without the hook went, if there was one.
+func (w wording) control() string {
+	c := w.facts().Control
+	if c == nil {
+		return ""
+	}
+	at := statement(w.token(&profile.Column{Prompt: c.Prompt, Position: c.Position, Expert: profile.None}))
+	switch {
+	case c.Nonfinite > 0:
+		return fmt.Sprintf("Only without the hook, the logits of %d of %s have NaN or inf, from %s: %s.",
+			c.Nonfinite, count(c.Tokens, "token"), at, w.hiddenBy())
+	case c.Differing == 0 && !c.Fails():
+		return fmt.Sprintf("Without the hook, the logits of %s are the same.", count(c.Tokens, "token"))
+	}
+	sentence := fmt.Sprintf("Without the hook, the logits of %d of %s differ, by up to %s%% at %s, and %d have another likeliest token",
+		c.Differing, count(c.Tokens, "token"), rounded(100*float64(c.Worst), 3), at, c.Changed)
+	if c.Fails() {
+		sentence += ": " + w.hiddenBy()
+	}
+	return sentence + "."
+}
+
+func (w wording) hiddenBy() string {
+	if len(w.facts().Faults) > 0 {
+		return "that run had no repair"
+	}
+	return "a fused kernel is suspect"
+}

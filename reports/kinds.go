@@ -1,0 +1,69 @@
+package reports
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// kinds has a line for each kind besides input: its peak, and the room above
+// that. The last column is left for the details.
+func (w wording) kinds() (t table, details [][]statement) {
+	t = table{header: []string{"kind", "peak", "room", "where"}, figures: []bool{false, true, true}}
+	for _, kind := range profile.Kinds[1:] {
+		j := w.Judge(kind, w.windowOf(kind))
+		peak, room, statements := "-", "-", []statement(nil)
+		if c := j.Largest; c != nil {
+			peak, room, statements = w.value(c), roomAbove(j), []statement{w.where(c)}
+			statements[0] = present(append(statements[0], map[bool]string{true: "an upper bound"}[c.Bound],
+				nonzero(j.Above, count(j.Above, "column")+" above "+rounded(j.Window.High, 3)), nonzero(j.Clamped, count(j.Clamped, "column")+" clamped"))...)
+		}
+		if j.Nonfinite > 0 {
+			statements = append(statements, statement{count(j.Nonfinite, "column") + " with NaN or inf"})
+		}
+		if gaps := w.facts().GapsIn(kind); len(gaps) > 0 && slices.Contains(w.facts().Kinds, kind) {
+			statements = append(statements, statement{"incomplete: " + w.quote(gaps[0])})
+		}
+		if statements != nil {
+			t.rows, details = append(t.rows, []string{string(kind), peak, room, ""}), append(details, statements)
+		}
+	}
+	return t, details
+}
+
+func roomAbove(j profile.Judgement) string {
+	switch room := j.Window.High / float64(j.Largest.MaxAbs); {
+	case j.Above+j.Clamped > 0:
+		return "none"
+	case j.Nonfinite > 0: // which hide how large a column was
+		return "-"
+	case j.Largest.Bound:
+		return "≥" + outward(room, 2, math.Floor) + "x"
+	default:
+		return times(room)
+	}
+}
+
+// unseen says what of the model no verdict covers.
+func (w wording) unseen() (sentences []string) {
+	if reached, all := w.Experts(); reached < all {
+		sentences = append(sentences, fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.", all-reached, all))
+	}
+	if unused := w.facts().Unused; len(unused) > 0 {
+		sentences = append(sentences, fmt.Sprintf("Never read: %s%s. No verdict covers what no graph read.",
+			w.quote(unused[0]), nonzero(len(unused)-1, " and "+count(len(unused)-1, "more tensor"))))
+	}
+	return sentences
+}
+
+// unrecorded lists the kinds that the run left out.
+func (r *Run) unrecorded() (kinds []string) {
+	for _, kind := range profile.Kinds[1:] {
+		if !slices.Contains(r.Run.Kinds, kind) {
+			kinds = append(kinds, string(kind))
+		}
+	}
+	return kinds
+}

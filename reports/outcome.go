@@ -1,0 +1,131 @@
+package reports
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// Outcome returns the verdict on all the runs, and unless that is Pass, a line
+// that says why. With no gate, only NaN, inf, a clamp and the control run fail.
+func (s *Summary) Outcome() (profile.Verdict, string) { return s.outcome(plain) }
+
+func (s *Summary) outcome(st style) (verdict profile.Verdict, reason string) {
+	for i := range s.Runs {
+		w := s.wording(i, st)
+		switch v := w.Verdict(s.Gated); {
+		case v <= verdict:
+		case v == profile.Fail:
+			verdict, reason = v, w.reasons()[0].text
+		default:
+			verdict, reason = v, w.incomplete(w.Shortfalls[0])
+		}
+	}
+	return verdict, reason
+}
+
+// A reason is one way in which a run fails.
+type reason struct {
+	text    string
+	finding *profile.Finding // nil for the control run, coverage and the engine
+}
+
+func (w wording) reasons() (list []reason) {
+	file := w.quote(w.File)
+	for _, f := range w.Failures(w.summary.Gated) {
+		list = append(list, reason{file + " " + w.failure(f), &f})
+	}
+	if w.facts().Control.Fails() {
+		list = append(list, reason{text: file + " fails its control run. " + strings.TrimSuffix(w.control(), ".")})
+	}
+	for _, unmet := range w.Unmet {
+		list = append(list, reason{text: file + " fails the policy: " + w.quote(unmet)})
+	}
+	return list
+}
+
+func (w wording) incomplete(shortfall string) string {
+	return fmt.Sprintf("%s is incomplete, so it cannot pass: %s", w.quote(w.File), w.quote(shortfall))
+}
+
+func (w wording) failure(f profile.Finding) string {
+	columns := count(f.Columns, "column")
+	if f.Kind != profile.Input {
+		columns = count(f.Columns, string(f.Kind)+" column")
+	}
+	damage := map[profile.Problem]string{profile.Nonfinite: "NaN or inf", profile.Clamped: "a result clamped at 65504"}[f.Problem]
+	switch {
+	case f.Fault != nil:
+		return fmt.Sprintf("met %s at %s: %s", damage, w.quote(f.Site.Name), w.describeFault(f))
+	case f.Damage():
+		return fmt.Sprintf("has %s with %s, from %s", columns, damage, w.where(f.Column))
+	}
+	gate := "at " + windowName(f.Hold.Window)
+	if f.Hold.Narrowing != nil {
+		gate = "on " + w.summary.backend()
+	}
+	return fmt.Sprintf("fails %s: %s %s: %s", gate, columns, f.Problem,
+		statement(present(append(append(w.where(f.Column), w.value(f.Column)), limitsMissed(f)...)...)))
+}
+
+// limitsMissed explains a finding whose edge is not simply its window's.
+func limitsMissed(f profile.Finding) (phrases []string) {
+	h := f.Hold
+	if margin := map[profile.Problem]float64{profile.Above: h.Top, profile.Below: h.Bottom}[f.Problem]; margin > 1 {
+		phrases = append(phrases, fmt.Sprintf("a margin of %sx puts the edge at %s", exact(margin), exact(f.Edge)))
+	}
+	if f.Problem == profile.Below && f.Gates && h.Below != (profile.Allowance{}) {
+		phrases = append(phrases, "more than the policy allows")
+	}
+	if h.Narrowing != nil {
+		phrases = append(phrases, "narrowed "+conditions(h.Narrowing))
+	}
+	return phrases
+}
+
+func windowName(w profile.Window) string {
+	if w.Prescale == 0 {
+		return edges(profile.Judgement{Window: w})
+	}
+	return w.Name()
+}
+
+func (s *Summary) backend() string {
+	b, _ := profile.FindBackend(s.Policy.Backend) // Summarize has validated it
+	return b.Name
+}
+
+// gateLine is the answer of a gated report.
+func (s *Summary) gateLine(st style) (word, reason string) {
+	verdict, reason := s.outcome(st)
+	if verdict == profile.Pass {
+		reason = s.passed()
+	}
+	return [...]string{profile.Pass: "PASS", profile.Unjudged: "NO VERDICT", profile.Fail: "FAIL"}[verdict], reason
+}
+
+// passed says what a pass proves, and no more.
+func (s *Summary) passed() string {
+	p, kinds := &s.Policy, "input"
+	for _, kind := range s.Runs[0].Gated[1:] {
+		kinds += ", " + string(kind)
+	}
+	of := nonzero(len(s.Runs)-1, " of "+count(len(s.Runs), "profile"))
+	claim := fmt.Sprintf("every %s column%s holds at %s", kinds, of, windowName(s.Windows[s.Main]))
+	switch {
+	case p.Overrides != nil || p.Below != profile.Allowance{}:
+		claim = fmt.Sprintf("the columns%s meet the policy", of)
+	case p.Backend != "" && reflect.DeepEqual(p.Limits, profile.Limits{Margin: p.Margin}):
+		claim = fmt.Sprintf("every column%s that %s narrows holds", of, s.backend())
+	case p.Backend != "":
+		claim = fmt.Sprintf("every input column%s holds at %s, as does what else %s narrows", of, windowName(s.Windows[s.Main]), s.backend())
+	}
+	var faults, unreached int
+	for i := range s.Runs {
+		reached, all := s.Runs[i].Experts()
+		faults, unreached = faults+len(s.Runs[i].Run.Faults), unreached+all-reached
+	}
+	return claim + nonzero(faults, "; "+count(faults, "repaired fault")+" allowed") + nonzero(unreached, "; "+count(unreached, "expert")+" never reached")
+}

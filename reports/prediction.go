@@ -1,0 +1,46 @@
+package reports
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// predictions has a sentence for each backend that would break, at the first
+// place where it would. With none, it is empty.
+func (w wording) predictions() (sentences []string) {
+	var spared []string
+	for _, b := range profile.Backends {
+		all := w.Predict(b)
+		if len(all) == 0 {
+			spared = append(spared, b.Name)
+			continue
+		}
+		// A path that every GPU takes matters more than an earlier one that few do.
+		first := all[max(0, slices.IndexFunc(all, func(p profile.Prediction) bool { return p.Only == "" }))]
+		others := len(slices.CompactFunc(all, func(a, b profile.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind })) - 1
+		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), nonzero(others, "; "+count(others, "more tensor")+" too")))
+	}
+	if sentences != nil && spared != nil {
+		sentences = append(sentences, strings.Join(spared, ", ")+": nothing that was measured passes a limit.")
+	}
+	return sentences
+}
+
+func (w wording) prediction(p profile.Prediction) string {
+	return fmt.Sprintf("%s's %s passes %s %s", w.quote(p.Site.Name), p.What, exact(p.Limit), conditions(p.Narrowing))
+}
+
+// conditions says when a backend takes a path.
+func conditions(n *profile.Narrowing) string {
+	widths := "at any batch width"
+	switch least, most := n.Widths[0], n.Widths[1]; {
+	case least > 0:
+		widths = fmt.Sprintf("in batches of %d tokens or more", least)
+	case most > 0:
+		widths = fmt.Sprintf("in batches of up to %d tokens", most)
+	}
+	return statement(present(widths, n.Only, n.With, map[bool]string{true: "in " + profile.TestedBuild + " but not " + profile.SourceCommit}[n.Gone])).String()
+}
