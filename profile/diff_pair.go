@@ -103,7 +103,7 @@ func (p *Profile) sendCells(ctx context.Context, queues map[seriesName]*queue, o
 	at := everything.First
 	err := p.Scan(ctx, func(b *Block) error {
 		if b.chunkID().compare(at) < 0 {
-			return fmt.Errorf("cannot pair the columns of %s: its rows were put in another order; use the file as rangeprof wrote it, or give --extremes", p.path)
+			return p.reordered()
 		}
 		at = b.chunkID()
 		if q := queues[seriesName{p.Run.Sites[b.Site].Name, b.Kind}]; q != nil {
@@ -118,6 +118,11 @@ func (p *Profile) sendCells(ctx context.Context, queues map[seriesName]*queue, o
 		return err
 	}
 	return send()
+}
+
+// reordered is the error of a reader that needs the chunks in their order.
+func (p *Profile) reordered() error {
+	return fmt.Errorf("the rows of %s were put in another order; use the file as rangeprof wrote it", p.path)
 }
 
 func appendCells(cells []cell, b *Block) []cell {

@@ -1,0 +1,108 @@
+package profile
+
+import (
+	"context"
+	"slices"
+)
+
+// A Survey is what it takes to price every prescale at once.
+type Survey struct {
+	*Ranges
+	Spreads []Spread // one for each of Ranges.Rows
+	// Faintest is the input column of a product with a weight that has the least
+	// rms, and so the worst predicted NMSE at any prescale. It may be nil.
+	Faintest *Column
+}
+
+// A Spread is the distribution of a row.
+type Spread struct {
+	Histogram
+	Lower bool // whether the row is held to the lower edge
+}
+
+// heldLow reports whether an activation is held to the lower edge.
+func (a *Activation) heldLow() bool { return plainHold(Window{}, a.Sites[0], a.Kind).Lower }
+
+// Survey adds to what r measured, in one more pass.
+func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {
+	s := &Survey{Ranges: r, Spreads: make([]Spread, len(r.Rows))}
+	rowOf := slices.Repeat([]int{None}, p.seriesCount())
+	var sets [][]series
+	for _, a := range r.Activations {
+		sets = append(sets, a.series)
+	}
+	g := p.group(sets)
+	for _, a := range r.Activations {
+		row := g.rows[g.rowOf[a.series[0]]]
+		i := slices.IndexFunc(r.Rows, func(o Row) bool { return o.Kind == row.Kind && slices.Equal(o.Roles, row.Roles) })
+		rowOf[a.series[0]], s.Spreads[i].Lower = i, s.Spreads[i].Lower || a.heldLow()
+	}
+
+	counts, faintest := make([][]Histogram, p.workers()), make([]mark, p.workers())
+	for worker := range counts {
+		counts[worker] = make([]Histogram, len(r.Rows))
+	}
+	_, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs, fieldRMS}, workers: len(counts), visit: func(worker int, pg *page, at series, from, to int) error {
+		if row := rowOf[at]; row != None {
+			counts[worker][row].add(pg.maxAbs[from:to])
+			if s.Spreads[row].Lower {
+				faintest[worker].offer(leastRMS(pg, from, to))
+			}
+		}
+		return nil
+	}})
+	if err != nil {
+		return nil, p.explain(err)
+	}
+	for worker := range counts {
+		faintest[0].offer(faintest[worker])
+		for row := range s.Spreads {
+			addTo(s.Spreads[row].Histogram[:], counts[worker][row][:])
+		}
+	}
+	wanted := wantedColumns{}
+	s.Faintest = wanted.add(nil, faintest[0])
+	if err := p.fetch(ctx, wanted); err != nil {
+		return nil, p.explain(err)
+	}
+	return s, nil
+}
+
+// leastRMS passes over columns of zeros, which are exact.
+func leastRMS(pg *page, from, to int) (least mark) {
+	for i := from; i < to; i++ {
+		if key := int64(magnitude(pg.rms[i])); (key < least.key || !least.set) && pg.maxAbs[i] != 0 {
+			least = mark{true, key, pg.batch, i}
+		}
+	}
+	return least
+}
+
+// A Cost is what a prescale does to the input columns.
+type Cost struct {
+	Window       Window
+	Below, Above int64 // that fail a gate
+	// NMSE is predicted for the worst column that is not above the window. It is 0
+	// if no product has a weight.
+	NMSE float64
+}
+
+// CostOf prices Prescaled(exponent) over all the surveys.
+func CostOf(exponent int, surveys ...*Survey) Cost {
+	c := Cost{Window: Prescaled(exponent)}
+	for _, s := range surveys {
+		for i, row := range s.Rows {
+			if row.Kind != Input {
+				continue
+			}
+			below, above := s.Spreads[i].Outside(exponent)
+			if c.Above += above; s.Spreads[i].Lower {
+				c.Below += below
+			}
+		}
+		if s.Faintest != nil {
+			c.NMSE = max(c.NMSE, c.Window.NMSE(s.Faintest.RMS))
+		}
+	}
+	return c
+}
