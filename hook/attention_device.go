@@ -71,7 +71,8 @@ func (d *deviceScores) add(columns []int) {
 	}
 	tokens := s.Result(s.Leaf(ggml.I32, len(columns)))
 	mask := s.Work(s.Gather(plane(d.mask, 0), tokens))
-	scores := s.Work(s.MulMatF32(plane(d.k, d.kvHead(head)), s.Work(s.Gather(plane(d.q, head), tokens))))
+	scores := s.Work(s.MulMat(plane(d.k, d.kvHead(head)), s.Work(s.Gather(plane(d.q, head), tokens))))
+	scores.AccumulateInF32()
 	bias := s.Work(s.Scale(mask, d.slope(head)))
 	p := pendingScores{columns: columns, tokens: tokens, scores: reduce.AddSummary(s, reduce.AddMasking(s, scores, mask))}
 

@@ -59,16 +59,6 @@ func (b *Builder) MulMat(weight, activation *Tensor) *Tensor {
 	return c.mulMat.call(b.context, weight.word(), activation.word()).tensor()
 }
 
-// precisionF32 is GGML_PREC_F32.
-const precisionF32 = 10
-
-// MulMatF32 is MulMat, and asks for an f32 accumulator and result.
-func (b *Builder) MulMatF32(weight, activation *Tensor) *Tensor {
-	t := b.MulMat(weight, activation)
-	t.params[0] = precisionF32 // the function that sets it has been renamed
-	return t
-}
-
 // Gather returns the columns of t that ids names, as f32.
 func (b *Builder) Gather(t, ids *Tensor) *Tensor {
 	return c.getRows.call(b.context, t.word(), ids.word()).tensor()

@@ -59,6 +59,9 @@ func (t *Tensor) Param(i int) int32 { return t.params[i] }
 // FloatParam returns the operation's i'th parameter, where that is a float.
 func (t *Tensor) FloatParam(i int) float32 { return math.Float32frombits(uint32(t.params[i])) }
 
+// SetFloatParam sets the operation's i'th parameter.
+func (t *Tensor) SetFloatParam(i int, v float32) { t.params[i] = int32(math.Float32bits(v)) }
+
 // Empty reports whether the tensor has no elements.
 func (t *Tensor) Empty() bool { return slices.Contains(t.Ne[:], 0) }
 

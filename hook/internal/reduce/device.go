@@ -138,8 +138,9 @@ func (d *device) addSlice(j *Job, first, n int) ([]*ggml.Tensor, error) {
 // AddMasking adds the nodes that zero x where mask is -inf. They overwrite mask,
 // which is f32 in work memory. A hidden inf or NaN comes out as NaN.
 func AddMasking(s *scratch.Step, x, mask *ggml.Tensor) *ggml.Tensor {
-	// ALiBi's finite penalties, scaled to nothing, give 1 as a plain 0 does.
-	visible := s.InPlace(s.Exp(s.InPlace(s.Scale(mask, 1e-20))))
+	// ALiBi's finite penalties must underflow to 0, which takes two steps. A
+	// device's exp of any other number need not be exactly 1.
+	visible := s.InPlace(s.Exp(s.InPlace(s.Scale(s.InPlace(s.Scale(mask, 1e-30)), 1e-30))))
 	return s.InPlace(s.Mul(visible, x))
 }
 

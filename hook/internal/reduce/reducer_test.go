@@ -1,6 +1,7 @@
 package reduce
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -151,6 +152,36 @@ func TestFaultyDeviceIsCaught(t *testing.T) {
 			checkJob(t, j, columns)
 			if !slices.Equal(r.Counts.Distrusted, []string{gpu.Name()}) || r.Suspect != late {
 				t.Errorf("%s: %+v, and earlier answers suspect: %v", name, r.Counts, r.Suspect)
+			}
+		}
+	}
+}
+
+func TestMaskedScoresLeaveOutWhatIsHidden(t *testing.T) {
+	const cells, tokens, heads = 96, 21, 3
+	gpu, pads := loaded.GPU(t), newPads(t)
+	for _, d := range []ggml.Device{ggml.CPU(), gpu} {
+		for _, maskType := range []ggml.Type{ggml.F32, ggml.F16} {
+			random := rand.New(rand.NewPCG(9, 10))
+			scores, columns := dense("", ggml.F32, cells, tokens, heads).place(t, d, func(x []float32) { hardColumn(random, x) })
+			mask, rows := dense("", maskType, cells, tokens+11).place(t, d, func(x []float32) { // padded, as in older builds
+				for i := range x {
+					x[i] = []float32{0, -300, float32(math.Inf(-1))}[random.IntN(3)]
+				}
+			})
+			for c, x := range columns {
+				for i, m := range rows[c%tokens] {
+					if math.IsInf(float64(m), -1) {
+						x[i] = 0
+					}
+				}
+			}
+			r, j := New(2, pads), NewJob(scores)
+			j.Mask = mask
+			r.Run(j)
+			checkJob(t, j, columns)
+			if (d == gpu) != (r.Counts.Host == 0) {
+				t.Errorf("on %s, reduced as %+v", d.Name(), r.Counts)
 			}
 		}
 	}

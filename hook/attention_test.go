@@ -1,0 +1,135 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/x448/float16"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/testenv/loaded"
+)
+
+// The heads are no power of two, which gives ALiBi its second series of slopes.
+const headSize, heads, kvHeads, tokens, cells = 64, 6, 2, 9, 256
+
+// An attentionCase is a FLASH_ATTN_EXT that has run, with its operands' values.
+type attentionCase struct {
+	node           *Node
+	q, k, v, sinks []float32
+}
+
+func runAttention(t *testing.T, d ggml.Device, alibi, softcap float32, withSinks bool) attentionCase {
+	t.Helper()
+	backend, err := d.Open(1)
+	if err = errors.Join(err, ggml.LoadStandalone()); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(backend.Close)
+	b := ggml.NewBuilder(16)
+	t.Cleanup(b.Close)
+	graph := b.Reset()
+	q, mask, sinks := b.Leaf(ggml.F32, headSize, tokens, heads), b.Leaf(ggml.F16, cells, 64), b.Leaf(ggml.F32, heads)
+	k, v := b.Leaf(ggml.F16, headSize, cells, kvHeads), b.Leaf(ggml.F16, headSize, cells, kvHeads)
+	result := b.FlashAttention(q, k, v, mask, 0.125)
+	result.AccumulateInF32()
+	result.SetFloatParam(1, alibi)
+	if result.SetFloatParam(2, softcap); withSinks {
+		result.Src[4] = sinks
+	}
+	graph.Add(result)
+	buffer, err := b.Alloc(backend)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(buffer.Close)
+
+	random := rand.New(rand.NewPCG(1, 2))
+	normal := func(int) float32 { return float32(2 * random.NormFloat64()) }
+	c := attentionCase{q: fill(q, normal), k: fill(k, normal), v: fill(v, normal), sinks: fill(sinks, func(head int) float32 { return float32(3 * head) })}
+	fill(mask, func(i int) float32 {
+		if distance := 40 + i/cells - i%cells; distance >= 0 {
+			return -min(alibi, 1) * float32(distance)
+		}
+		return float32(math.Inf(-1))
+	})
+	if err := backend.Compute(graph); err != nil {
+		t.Fatal(err)
+	}
+	h := New(Options{Threads: 2})
+	t.Cleanup(h.Close)
+	c.node = newGraph(h, Batch{Tokens: make([]int32, tokens)}, graph.Nodes()).Nodes[0]
+	return c
+}
+
+// fill writes values that f16 holds exactly, and returns them.
+func fill(t *ggml.Tensor, value func(i int) float32) []float32 {
+	values, halves := make([]float32, t.Columns()*t.Ne[0]), make([]uint16, t.Columns()*t.Ne[0])
+	for i := range values {
+		half := float16.Fromfloat32(value(i))
+		values[i], halves[i] = half.Float32(), half.Bits()
+	}
+	t.Write(0, map[ggml.Type][]byte{ggml.F32: ggml.Raw(values), ggml.F16: ggml.Raw(halves)}[t.Type])
+	return values
+}
+
+// largestScore is the test's own Q·K over the cells that a column's token sees.
+func (c attentionCase) largestScore(column int) (largest float64) {
+	head, token := column%heads, column/heads
+	for cell := range 41 + token {
+		var score float64
+		for i := range headSize {
+			score += float64(c.q[(head*tokens+token)*headSize+i]) * float64(c.k[(head/(heads/kvHeads)*cells+cell)*headSize+i])
+		}
+		largest = max(largest, math.Abs(score))
+	}
+	return largest
+}
+
+func agree(a, b, tolerance float64) bool { return math.Abs(a-b) <= tolerance }
+
+func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
+	gpu := loaded.GPU(t)
+	columns := make([]int, heads*tokens)
+	for i := range columns {
+		columns[i] = i
+	}
+	for _, variant := range []struct {
+		alibi, softcap float32
+		sinks          bool
+	}{{}, {alibi: 8}, {softcap: 5}, {sinks: true}} {
+		t.Run(fmt.Sprintf("%+v", variant), func(t *testing.T) {
+			// The CPU's own flash attention is the independent answer for the result.
+			cpu, shares := runAttention(t, ggml.CPU(), variant.alibi, variant.softcap, variant.sinks), map[int]float64{}
+			err := cpu.node.Attention.Redo(columns, true, func(a Attended) error {
+				shares[a.Column] = float64(a.Share)
+				same := func(a, b float32) bool { return agree(float64(a), float64(b), 0.03) }
+				if want := cpu.node.Result(a.Column); !slices.EqualFunc(a.Result, want, same) || !agree(float64(a.Score), cpu.largestScore(a.Column), 1e-3) {
+					return fmt.Errorf("got %+v, want score %g and %v", a, cpu.largestScore(a.Column), want)
+				}
+				return nil
+			})
+			if err != nil || len(shares) != len(columns) {
+				t.Fatalf("%d columns: %v", len(shares), err)
+			}
+
+			device, onDevice := runAttention(t, gpu, variant.alibi, variant.softcap, variant.sinks), 0
+			err = device.node.Attention.score(columns[5:], func(a Attended) error {
+				if a.Query == 0 { // the host would have filled it in
+					onDevice++
+				}
+				if !agree(float64(a.Score), device.largestScore(a.Column), 0.1) || !agree(float64(a.Share)/shares[a.Column], 1, 0.01) {
+					return fmt.Errorf("got %+v, want score %g and share %g", a, device.largestScore(a.Column), shares[a.Column])
+				}
+				return nil
+			})
+			if err != nil || onDevice != len(columns[5:]) {
+				t.Errorf("%d columns on the device: %v", onDevice, err)
+			}
+		})
+	}
+}
