@@ -175,13 +175,13 @@ type Replay struct {
 	Limit      float64
 }
 
-// ReplayOf checks a saved product. A limit of 0 leaves it its own.
-func ReplayOf(path string, limit float64) (Replay, error) {
+// ReplayOf checks a saved product, and describes it.
+func ReplayOf(path string) (Replay, error) {
 	s, err := ReadSaved(path)
 	if err != nil {
 		return Replay{}, err
 	}
-	r := Replay{Kernel: s.Kernel(), Path: path, Site: s.Site, Limit: cmp.Or(limit, s.Limit, DefaultLimit)}
+	r := Replay{Kernel: s.Kernel(), Path: path, Site: s.Site, Limit: cmp.Or(s.Limit, DefaultLimit)}
 	for _, v := range s.Activation {
 		if m := math.Abs(float64(v)); m <= math.MaxFloat32 {
 			r.MaxAbs = max(r.MaxAbs, m)

@@ -1,16 +1,16 @@
 package probe
 
 import (
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// Reach bounds the search of a product: from 2^-Reach to 2^Reach.
-const Reach = 48
-
 const (
+	// reach bounds the search of a product: from 2^-reach to 2^reach.
+	reach = 48
 	// stride is how many powers of two lie between the magnitudes that are tried
 	// first. f16's window spans 30, so no prescale can fall between them.
 	stride = 8
@@ -48,6 +48,15 @@ func (w Window) Covers(want profile.Window) bool {
 	return w.Outcome == Holds && w.Floor.At <= want.Low && w.Ceiling.At >= want.High
 }
 
+// ParseExpected reads a prescale whose window a search can reach.
+func ParseExpected(prescale string) (*profile.Window, error) {
+	w, err := profile.ParsePrescale(prescale)
+	if err == nil && (w.Low < power(-reach).magnitude() || w.High > power(reach).magnitude()) {
+		err = fmt.Errorf("its window lies outside the search, which goes from 2^-%d to 2^%[1]d", reach)
+	}
+	return &w, err
+}
+
 // Search makes the trial that finds a kernel's window.
 func (s *Source) Search(k Kernel) (Trial[Window], error) {
 	if !k.Op.IsProduct() {
@@ -74,7 +83,7 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 		small, large := scaled(m, full, fullExact), scaled(m, &single, singleExact)
 		w, start := se.floor(small)
 		if w.Outcome == Holds {
-			se.ceiling(&w, large, start, power(Reach))
+			se.ceiling(&w, large, start, power(reach))
 		}
 		return se.result(w)
 	}, nil
@@ -144,7 +153,7 @@ func (s *search) floor(e experiment) (w Window, start level) {
 	scores := map[level]Score{}
 	w.Score, _ = s.try(e, 0)
 	scores[0] = w.Score
-	for distance := stride; distance <= Reach; distance += stride {
+	for distance := stride; distance <= reach; distance += stride {
 		for _, l := range []level{power(-distance), power(distance)} {
 			score, _ := s.try(e, l)
 			if scores[l] = score; score.Outcome == Holds && (w.Outcome != Holds || w.NMSE > tolerance(score)) {
@@ -155,7 +164,7 @@ func (s *search) floor(e experiment) (w Window, start level) {
 	if w.Outcome != Holds {
 		return w, 0
 	}
-	last, found := walk(start, power(-Reach), octave, func(l level) bool {
+	last, found := walk(start, power(-reach), octave, func(l level) bool {
 		score, known := scores[l]
 		if !known {
 			score, _ = s.try(e, l)

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -101,17 +102,23 @@ func Extremes(ctx context.Context, path string) ([]Activation, error) {
 
 // Cases crosses kernels with activations. A measured column keeps its own
 // length, on which its rms depends, rounded up to whole blocks.
-func Cases(kernels []Kernel, activations []Activation) (cases []Case) {
+func Cases(kernels []Kernel, activations []Activation) (cases []Case, err error) {
 	for _, k := range kernels {
+		if !k.Op.IsProduct() {
+			return nil, errors.New("--ops: a sweep has dense and routed products; probe backend has attention")
+		}
 		for _, a := range activations {
 			c := Case{k, a}
 			if block, _ := k.Type.Block(); a.Pattern == Measured {
 				c.K = (a.Length + int(block) - 1) / int(block) * int(block)
 			}
+			if err := c.Validate(); err != nil {
+				return nil, err
+			}
 			cases = append(cases, c)
 		}
 	}
-	return cases
+	return cases, nil
 }
 
 // fill makes up one column of a token.

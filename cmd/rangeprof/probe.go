@@ -9,7 +9,7 @@ func probeCommand() *cli.Command {
 		Name:  "probe",
 		Usage: "test kernels at each edge of f16, with no model",
 		Commands: []*cli.Command{
-			// Each has a file of its own.
+			probeBackendCommand(), probeSweepCommand(), probeReplayCommand(),
 		},
 	}
 }

@@ -1,0 +1,61 @@
+//go:build cgo
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/probe/devices"
+)
+
+var backendDefaults = kernelDefaults{ops: "dense,routed,attention", types: "all", tokens: "1,8,22,512", k: "512", rows: "128"}
+
+func probeBackendCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "backend",
+		Usage: "find the floor and the ceiling of each kernel of your ggml backend",
+		Description: `Runs products and attention at many magnitudes, and judges them against exact arithmetic.
+Exits 1 if a kernel holds at no magnitude or does not cover the expected window, and 2 if
+the engine crashes or nothing could be probed.
+
+Example:
+   rangeprof probe backend --llama build --device Vulkan0 --ops dense,routed --expect-prescale 2^-6`,
+		Flags: slices.Concat([]cli.Flag{
+			&cli.StringFlag{Name: "expect-prescale", Local: true, OnlyOnce: true, Usage: "fail unless every kernel covers the window of f16 at `FACTOR`"},
+			listOf("webgpu", "probe our WebGPU kernel in place of the engine, at each of `LIST`: "+narrowingUsage),
+		}, backendDefaults.flags(), probeFlags("every GPU, or else the CPU")),
+		Action: probeBackend,
+	}
+}
+
+func probeBackend(ctx context.Context, cmd *cli.Command) error {
+	if cmd.Args().Present() {
+		return usageError(cmd, errors.New("probe backend takes no arguments; join the items of a list with commas"))
+	}
+	p, err := newProber(cmd, "webgpu", "")
+	if err != nil {
+		return err
+	}
+	if text := cmd.String("expect-prescale"); cmd.IsSet("expect-prescale") {
+		if p.report.Expect, err = probe.ParseExpected(text); err != nil {
+			return fmt.Errorf("--expect-prescale %q: %w", text, err)
+		}
+	}
+	kernels, err := backendDefaults.kernels(cmd)
+	if err != nil {
+		return err
+	}
+	if err := p.engineUnlessWebGPU(ctx); err != nil {
+		return err
+	}
+	if p.report.Windows, err = runProbe(ctx, p, devices.Search, kernels); err != nil {
+		return err
+	}
+	return p.print()
+}

@@ -1,0 +1,293 @@
+package reports
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A Probe is what a probe of kernels found. It has one of the three tables.
+type Probe struct {
+	Windows *probe.Table[probe.Kernel, probe.Window]
+	Sweep   *probe.Table[probe.Case, probe.Score]
+	Replays *probe.Table[probe.Replay, probe.Score]
+
+	Expect  *profile.Window // what the windows are held to, if anything
+	Limit   float64         // the NMSE past which a result is wrong; a replay has its own
+	Engine  *profile.Engine // nil if none took part
+	Version string
+}
+
+// ProbeFormats lists what [Probe.Render] takes. The first is the default.
+var ProbeFormats = []string{"text", "md", "json"}
+
+// Outcome returns the verdict, and unless that is Pass, a line that says why.
+func (p *Probe) Outcome() (profile.Verdict, string) {
+	switch {
+	case p.Windows != nil:
+		return probe.JudgeWindows(p.Windows, p.Expect)
+	case p.Sweep != nil:
+		return probe.JudgeSweep(p.Sweep)
+	}
+	return probe.JudgeReplays(p.Replays)
+}
+
+func (p *Probe) gated() bool { return p.Expect != nil || p.Replays != nil }
+
+func (p *Probe) contestants() []probe.Contestant {
+	switch {
+	case p.Windows != nil:
+		return p.Windows.Contestants
+	case p.Sweep != nil:
+		return p.Sweep.Contestants
+	}
+	return p.Replays.Contestants
+}
+
+// Render writes the report in one of ProbeFormats.
+func (p *Probe) Render(format string) ([]byte, error) {
+	w := probeWording{Probe: p, quote: plain}
+	layOut, sentences := textTable, wrap
+	switch format {
+	case "json":
+		return p.json()
+	case "md":
+		w.quote, layOut = code, markdownTable
+		sentences = func(s ...string) string { return strings.Join(s, " ") }
+	}
+	var t table
+	var legend string
+	switch {
+	case p.Windows != nil:
+		t, legend = w.windows()
+	case p.Sweep != nil:
+		t, legend = w.sweep()
+	default:
+		t, legend = w.replays()
+	}
+	var d document
+	d.add(w.who()...)
+	d.add(layOut(&d, t))
+	d.add(sentences(append([]string{legend}, w.causes...)...))
+	d.add(sentences(w.provenance()))
+	if verdict, reason := p.Outcome(); verdict != profile.Pass {
+		d.add(sentences(map[profile.Verdict]string{profile.Fail: "FAIL: ", profile.Unjudged: "NO VERDICT: "}[verdict] + w.quote(reason)))
+	} else if p.Expect != nil {
+		d.add(sentences(fmt.Sprintf("PASS: every kernel that ran covers the window of %s.", p.Expect.Name())))
+	} else if p.gated() {
+		d.add("PASS: every product that ran is within its limit.")
+	}
+	return d.bytes()
+}
+
+type probeWording struct {
+	*Probe
+	quote  style
+	causes []string // of the failures that were shown
+}
+
+// who lists the contestants, with our kernel's narrowings on one line.
+func (w *probeWording) who() (lines []string) {
+	var narrowings []string
+	var adapter string
+	for _, c := range w.contestants() {
+		if c.WebGPU {
+			narrowings, adapter = append(narrowings, w.quote(c.Name)), c.Description
+		} else {
+			lines = append(lines, fmt.Sprintf("- %s: ggml on %s", w.quote(c.Name), w.quote(c.Description)))
+		}
+	}
+	if narrowings != nil {
+		lines = append(lines, fmt.Sprintf("- %s: our WebGPU kernel on %s", strings.Join(narrowings, ", "), w.quote(adapter)))
+	}
+	return lines
+}
+
+func (w *probeWording) provenance() string {
+	phrases := []string{"rangeprof " + w.quote(w.Version)}
+	if e := w.Engine; e != nil {
+		phrases = append(phrases, strings.TrimSpace("llama.cpp "+w.quote(e.Build)), "libraries "+w.quote(short(e.Hash)))
+		for _, name := range slices.Sorted(maps.Keys(e.Env)) {
+			phrases = append(phrases, w.quote(name+"="+e.Env[name]))
+		}
+	}
+	return strings.Join(phrases, " · ")
+}
+
+// cell writes a score, and keeps the cause of a failure for the legend.
+func (w *probeWording) cell(s probe.Score, limit float64) string {
+	if cause := "Failed: " + w.quote(s.Cause); s.Outcome == probe.Failed && !slices.Contains(w.causes, cause) {
+		w.causes = append(w.causes, cause)
+	}
+	switch s.Outcome {
+	case probe.Holds:
+		return nmseFigure(s.NMSE, limit)
+	case probe.Wrong:
+		return nmseFigure(s.NMSE, limit) + " wrong"
+	}
+	return string(s.Outcome)
+}
+
+// nmseFigure writes an NMSE with two digits, or as many as keep it on its side of the limit.
+func nmseFigure(nmse, limit float64) string {
+	if nmse == 0 || !(nmse <= math.MaxFloat64) {
+		return fmt.Sprint(nmse)
+	}
+	for digits := 2; ; digits++ {
+		text, _ := scientific(nmse, digits)
+		if shown, _ := strconv.ParseFloat(text, 64); (shown <= limit) == (nmse <= limit) || digits == exactDigits {
+			return text
+		}
+	}
+}
+
+// windows has a row for the kernels that came out alike.
+func (w *probeWording) windows() (t table, legend string) {
+	t.header = []string{"device", "op", "types", "tokens", "floor", "ceiling", "above it", "as in"}
+	if w.Expect != nil {
+		t.header = append(t.header, w.Expect.Name())
+	}
+	const opColumn, typesColumn, tokensColumn = 1, 2, 3
+	var shape string
+	for i, who := range w.Windows.Contestants {
+		for k, window := range w.Windows.Of(i) {
+			t.rows = append(t.rows, append([]string{w.quote(who.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}, w.window(k, window)...))
+			if k.Op.IsProduct() {
+				shape = fmt.Sprintf(" Weights are %d rows of %d.", k.Rows, k.K)
+			}
+		}
+	}
+	for _, column := range []int{tokensColumn, typesColumn, opColumn} {
+		t.rows = joinRows(t.rows, column)
+	}
+	t.rows = splitRows(t.rows, typesColumn)
+	return t, fmt.Sprintf("Below its floor a kernel loses precision. Above its ceiling its NMSE against exact arithmetic "+
+		"passes %s (wrong, clamped) or it is not finite.%s", exact(w.Limit), shape)
+}
+
+func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
+	floor, ceiling, above, like := "", "", string(window.Above), ""
+	if window.Outcome == probe.Holds {
+		floor, ceiling = "none", "none"
+		if window.Floor.Found {
+			floor, _ = scientific(window.Floor.At, 2)
+		} else if !k.Op.IsProduct() {
+			floor = "-"
+		}
+		if window.Ceiling.Found {
+			windows := []profile.Window{profile.Prescaled(0)}
+			if w.Expect != nil {
+				windows = append(windows, *w.Expect)
+			}
+			ceiling = figure(float32(window.Ceiling.At), windows)
+		}
+		if f16 := profile.Prescaled(math.Ilogb(profile.Prescaled(0).High / window.Ceiling.At)); f16.High == window.Ceiling.At {
+			like = f16.Name()
+		}
+	} else if above = w.cell(window.Score, w.Limit); window.Outcome.Ran() {
+		above = "always " + string(window.Outcome)
+	}
+	cells := []string{floor, ceiling, above, like}
+	switch {
+	case w.Expect == nil:
+		return cells
+	case !window.Outcome.Ran():
+		return append(cells, "not probed")
+	case window.Covers(*w.Expect):
+		return append(cells, "holds")
+	}
+	return append(cells, "FAILS")
+}
+
+// joinRows makes one row of those that differ only in a column.
+func joinRows(rows [][]string, column int) (joined [][]string) {
+	for _, row := range rows {
+		i := slices.IndexFunc(joined, func(other []string) bool {
+			return slices.Equal(row[:column], other[:column]) && slices.Equal(row[column+1:], other[column+1:])
+		})
+		if i < 0 {
+			joined = append(joined, row)
+		} else {
+			joined[i][column] += " " + row[column]
+		}
+	}
+	return joined
+}
+
+// splitRows repeats a row whose list in a column is too long for one line.
+func splitRows(rows [][]string, column int) (split [][]string) {
+	const width = 24
+	for _, row := range rows {
+		for line := range strings.SplitSeq(fill(strings.Fields(row[column]), "", width), "\n") {
+			split = append(split, slices.Replace(slices.Clone(row), column, column+1, line))
+		}
+	}
+	return split
+}
+
+func (w *probeWording) sweep() (t table, legend string) {
+	contestants := w.Sweep.Contestants
+	t.header = []string{"op", "type", "k", "tokens", "activation"}
+	var compared []int
+	for i, c := range contestants {
+		if t.header = append(t.header, w.quote(c.Name)); c.WebGPU && contestants[0].CPU {
+			compared = append(compared, i)
+		}
+	}
+	for _, i := range compared {
+		t.header = append(t.header, w.quote(contestants[i].Name)+" vs CPU")
+	}
+	for i, c := range w.Sweep.Items {
+		row := []string{string(c.Op), c.Type.String(), strconv.Itoa(c.K), strconv.Itoa(c.Tokens), w.activation(c.Activation)}
+		for _, s := range w.Sweep.Results[i] {
+			row = append(row, w.cell(s, w.Limit))
+		}
+		for _, j := range compared {
+			cell := "-"
+			for _, nmse := range w.Sweep.Results[i][j].AgainstCPU {
+				cell = nmseFigure(nmse, w.Limit)
+			}
+			row = append(row, cell)
+		}
+		t.rows = append(t.rows, row)
+	}
+	legend = fmt.Sprintf("NMSE against exact arithmetic, over %d rows of weights. Past %s it is wrong.", w.Sweep.Items[0].Rows, exact(w.Limit))
+	if compared != nil {
+		legend += ` A column "vs CPU" includes the CPU's own error.`
+	}
+	return t, legend
+}
+
+func (w *probeWording) activation(a probe.Activation) string {
+	if a.Pattern == probe.Measured {
+		return fmt.Sprintf("%s %s: %s, rms %s", w.quote(a.Model), w.quote(a.Site),
+			figure(float32(a.Magnitude), []profile.Window{profile.Prescaled(0), profile.Prescaled(usualExponent)}), rounded(a.RMS, 2))
+	}
+	magnitude, _ := scientific(a.Magnitude, 0)
+	return fmt.Sprintf("%s %s", a.Pattern, strings.TrimSuffix(magnitude, "e0"))
+}
+
+func (w *probeWording) replays() (t table, legend string) {
+	t.header = []string{"file", "site", "op", "type", "k", "rows", "tokens", "max_abs", "limit"}
+	for _, c := range w.Replays.Contestants {
+		t.header = append(t.header, w.quote(c.Name))
+	}
+	for i, r := range w.Replays.Items {
+		row := []string{
+			w.quote(filepath.Base(r.Path)), w.quote(r.Site), string(r.Op), r.Type.String(), strconv.Itoa(r.K), strconv.Itoa(r.Rows),
+			strconv.Itoa(r.Tokens), figure(float32(r.MaxAbs), []profile.Window{profile.Prescaled(0)}), nmseFigure(r.Limit, math.Inf(1)),
+		}
+		for _, s := range w.Replays.Results[i] {
+			row = append(row, w.cell(s, r.Limit))
+		}
+		t.rows = append(t.rows, row)
+	}
+	return t, "NMSE against the result that each file expects."
+}

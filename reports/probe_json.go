@@ -1,0 +1,118 @@
+package reports
+
+import (
+	"encoding/json"
+	"math"
+	"path/filepath"
+
+	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+type (
+	jsonProbe struct {
+		Verdict *string          `json:"verdict"`
+		Reason  string           `json:"reason,omitempty"`
+		Window  *jsonWindow      `json:"window"`
+		Version string           `json:"version"`
+		Engine  *profile.Engine  `json:"engine"`
+		Devices []jsonContestant `json:"devices"`
+		Rows    []any            `json:"rows"`
+	}
+	jsonContestant struct {
+		Name        string `json:"name"`
+		Description string `json:"description"`
+		CPU         bool   `json:"cpu"`
+		WebGPU      bool   `json:"webgpu"`
+	}
+	// jsonTrial is what every kind of row starts with.
+	jsonTrial struct {
+		Device  string        `json:"device"`
+		Op      probe.Op      `json:"op"`
+		Type    string        `json:"type"`
+		Tokens  int           `json:"tokens"`
+		K       int           `json:"k,omitempty"`
+		Rows    int           `json:"rows,omitempty"`
+		Outcome probe.Outcome `json:"outcome"`
+		NMSE    *float64      `json:"nmse"`
+		Limit   float64       `json:"max_nmse"`
+		Cause   string        `json:"cause,omitempty"`
+	}
+	jsonSearched struct {
+		jsonTrial
+		Floor   *float64       `json:"floor"`
+		Ceiling *float64       `json:"ceiling"`
+		Above   *probe.Outcome `json:"above"`
+		Covers  *bool          `json:"covers"`
+	}
+	jsonSwept struct {
+		jsonTrial
+		Pattern    probe.Pattern `json:"pattern"`
+		Magnitude  float64       `json:"magnitude"`
+		RMS        float64       `json:"rms,omitempty"`
+		Model      string        `json:"model,omitempty"`
+		Site       string        `json:"site,omitempty"`
+		AgainstCPU *float64      `json:"nmse_against_cpu"`
+	}
+	jsonReplayed struct {
+		jsonTrial
+		File   string  `json:"file"`
+		Site   string  `json:"site"`
+		MaxAbs float64 `json:"max_abs"`
+	}
+)
+
+func (p *Probe) json() ([]byte, error) {
+	verdict, reason := p.Outcome()
+	report := jsonProbe{Reason: reason, Version: p.Version, Engine: p.Engine}
+	if p.gated() || verdict == profile.Fail {
+		report.Verdict = verdictJSON(verdict)
+	}
+	if p.Expect != nil {
+		report.Window = new(windowJSON(*p.Expect))
+	}
+	for i, who := range p.contestants() {
+		report.Devices = append(report.Devices, jsonContestant(who))
+		report.Rows = append(report.Rows, p.jsonRows(i, who.Name)...)
+	}
+	text, err := json.MarshalIndent(report, "", "  ")
+	return append(escapeInvisible(text), '\n'), err
+}
+
+func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
+	// JSON has no inf, which is the NMSE of anything against zeros.
+	finite := func(nmse float64) *float64 { return unless(!(nmse <= math.MaxFloat64), nmse) }
+	trial := func(k probe.Kernel, s probe.Score, limit float64) jsonTrial {
+		t := jsonTrial{device, k.Op, k.Type.String(), k.Tokens, k.K, k.Rows, s.Outcome, nil, limit, s.Cause}
+		if s.Measured() {
+			t.NMSE = finite(s.NMSE)
+		}
+		return t
+	}
+	switch {
+	case p.Windows != nil:
+		for k, w := range p.Windows.Of(contestant) {
+			row := jsonSearched{
+				trial(k, w.Score, p.Limit), unless(!w.Floor.Found, w.Floor.At), unless(!w.Ceiling.Found, w.Ceiling.At),
+				unless(w.Above == "", w.Above), nil,
+			}
+			if p.Expect != nil && w.Outcome.Ran() {
+				row.Covers = new(w.Covers(*p.Expect))
+			}
+			rows = append(rows, row)
+		}
+	case p.Sweep != nil:
+		for c, s := range p.Sweep.Of(contestant) {
+			row := jsonSwept{trial(c.Kernel, s, p.Limit), c.Pattern, c.Magnitude, c.RMS, c.Model, c.Site, nil}
+			for _, nmse := range s.AgainstCPU {
+				row.AgainstCPU = finite(nmse)
+			}
+			rows = append(rows, row)
+		}
+	default:
+		for r, s := range p.Replays.Of(contestant) {
+			rows = append(rows, jsonReplayed{trial(r.Kernel, s, r.Limit), filepath.Base(r.Path), r.Site, r.MaxAbs})
+		}
+	}
+	return rows
+}
