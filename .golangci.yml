@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [models, gpu, builds]
+  build-tags: [models, gpu, builds, browser]
   allow-parallel-runners: true
 linters:
   default: standard

@@ -3,7 +3,7 @@ FETCH := go run ./internal/testenv/fetch
 # go test, failing also if a test was skipped.
 TEST := go run ./internal/testenv/strict
 
-.PHONY: build test test-builds test-gpu test-models bench lint
+.PHONY: build test test-browser test-builds test-gpu test-models bench lint
 
 build:
 	go build -o build/ ./cmd/rangeprof
@@ -11,6 +11,10 @@ build:
 test:
 	$(FETCH)
 	$(TEST) ./...
+
+# The HTML pages in headless Chromium, which must be on PATH. Such a test has Browser in its name.
+test-browser:
+	$(TEST) -tags browser -run Browser ./...
 
 # Every llama.cpp that conda-forge has. It installs some gigabytes.
 test-builds:
@@ -30,7 +34,7 @@ bench: build
 	go run ./internal/bench $(BENCH)
 
 lint:
-	go vet -tags builds,models ./...
+	go vet -tags browser,builds,models ./...
 	go run $(GOLANGCI_LINT) run
 	python=$$($(FETCH) python) && cd test && \
 		"$$python" -m ruff check . && "$$python" -m ruff format --diff . && "$$python" -m mypy .
