@@ -99,6 +99,22 @@ func (g *Graph) producer(t *ggml.Tensor) *Node {
 	return nil
 }
 
+// cheapestStop is like producer, but prefers a product that runs while t still
+// has a reader to come, as the residual stream does. The engine stops there anyway.
+func (g *Graph) cheapestStop(t *ggml.Tensor) *Node {
+	made := g.producer(t)
+	if made == nil || made.IsProduct() || len(made.readers) == 0 || slices.ContainsFunc(made.readers, func(r *Node) bool { return r.ViewSrc != nil }) {
+		return made // a reader that is a view of it may write to it
+	}
+	// A reader on another backend has a copy, and does not keep t alive.
+	if last := made.readers[len(made.readers)-1]; slices.Contains(last.Src[:], made.Tensor) {
+		if i := slices.IndexFunc(g.Nodes[made.index:last.index], (*Node).IsProduct); i >= 0 {
+			return g.Nodes[made.index+i]
+		}
+	}
+	return made
+}
+
 // Watch stops the engine after the node has run, and calls f.
 func (n *Node) Watch(f func() error) { n.watchers = append(n.watchers, f) }
 

@@ -140,10 +140,10 @@ func (r *Recorder) record(stop, of *Node, site siteRef, kind profile.Kind, job *
 	})
 }
 
-// watchNorm reads a norm's input where it is made, since the norm may run in place.
+// watchNorm reads a norm's input at another node, since the norm may run in place.
 func (r *Recorder) watchNorm(n *Node) {
 	site, x := r.ledger.site(n), n.Source(0)
-	stop := n.graph.producer(x)
+	stop := n.graph.cheapestStop(x)
 	if stop == nil {
 		if stop, x = n, n.Src[0]; x.Data == n.Data {
 			r.ledger.gap(n.Site.Name, profile.NormInput, "the norm overwrites its input, which no node computes")
