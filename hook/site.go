@@ -71,9 +71,14 @@ func (g *Graph) isWeight(t *ggml.Tensor) bool {
 }
 
 func nameSites(g *Graph) {
-	// What has no weight belongs to the layer of the last thing that had one.
-	at, last, taken := place{layer: profile.None}, "", map[string]int{}
-	weightless := func(role string) *Site {
+	// What has no weight belongs to the layer of the weight that it follows from,
+	// or failing that to the layer of the last product with one.
+	last, taken := place{layer: profile.None}, map[string]int{}
+	weightless := func(n *Node, role string) *Site {
+		at := last
+		if weight := n.weightUpstream(); weight != "" {
+			_, at = weightSite(weight)
+		}
 		name := at.site(role).Name
 		if taken[name]++; taken[name] > 1 {
 			role += "_" + strconv.Itoa(taken[name])
@@ -82,25 +87,41 @@ func nameSites(g *Graph) {
 	}
 	for _, n := range g.Nodes {
 		switch n.Attention = findAttention(n); {
-		case n.Attention != nil && strings.Contains(last, "cross_attn"):
-			n.Site = weightless("cross_attn")
+		case n.Attention != nil && strings.Contains(n.weightUpstream(), "cross_attn"):
+			n.Site = weightless(n, "cross_attn")
 		case n.Attention != nil:
-			n.Site = weightless("attn")
+			n.Site = weightless(n, "attn")
 		case n.IsProduct():
 			if weight, ok := g.weightName(n.Source(0)); ok {
-				n.Site, at = weightSite(weight)
-				last = weight
+				n.Site, last = weightSite(weight)
 			} else {
-				n.Site = weightless(weightlessRole(n))
+				n.Site = weightless(n, weightlessRole(n))
 			}
 		case n.isTokenNorm():
 			if weight, ok := n.normWeight(); ok {
 				n.Site, _ = weightSite(weight)
 			} else {
-				n.Site = weightless("norm")
+				n.Site = weightless(n, "norm")
 			}
 		}
 	}
+}
+
+// weightUpstream returns the last weight that the node's activation, or its Q,
+// went through, or "". The order of the nodes cannot tell: Vulkan moves up those
+// that wait for nothing, such as the K and V of a later cross-attention.
+func (n *Node) weightUpstream() string {
+	for n != nil && (n.Site == nil || n.Site.Weight == "") {
+		source := 0
+		if n.IsProduct() {
+			source = 1
+		}
+		n = n.graph.byTensor[n.Source(source)]
+	}
+	if n == nil {
+		return ""
+	}
+	return n.Site.Weight
 }
 
 // isTokenNorm reports whether the node normalizes one column for each token, as
