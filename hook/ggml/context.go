@@ -123,19 +123,34 @@ func (ctx *Context) Forget() {
 
 // Decode runs tokens as the next batch, with logits for every one of them.
 // Without that, the last layer and the head would see only the last token.
-func (ctx *Context) Decode(tokens []int32) error { return ctx.run(llama.decode, tokens) }
+func (ctx *Context) Decode(tokens []int32) error { return ctx.DecodeFrom(tokens, 0) }
+
+// DecodeFrom is Decode with logits only for the tokens from first on.
+func (ctx *Context) DecodeFrom(tokens []int32, first int) error {
+	return ctx.run(llama.decode, tokens, first)
+}
 
 // Encode runs tokens through the model's encoder.
-func (ctx *Context) Encode(tokens []int32) error { return ctx.run(llama.encode, tokens) }
+func (ctx *Context) Encode(tokens []int32) error { return ctx.run(llama.encode, tokens, 0) }
 
-func (ctx *Context) run(f function, tokens []int32) error {
+func (ctx *Context) run(f function, tokens []int32, firstOutput int) error {
 	outputs := slices.Repeat([]int8{1}, len(tokens))
+	clear(outputs[:min(firstOutput, len(tokens))])
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
-	pinner.Pin(&tokens[0])
-	pinner.Pin(&outputs[0])
+	pin := func(p unsafe.Pointer) uint64 {
+		pinner.Pin(p)
+		return uint64(uintptr(p))
+	}
 	// struct llama_batch: n_tokens, token, embd, pos, n_seq_id, seq_id, logits.
-	batch := blob{0: uint64(len(tokens)), 1: uint64(uintptr(unsafe.Pointer(&tokens[0]))), 6: uint64(uintptr(unsafe.Pointer(&outputs[0])))}
+	batch := blob{0: uint64(len(tokens)), 1: pin(unsafe.Pointer(&tokens[0])), 6: pin(unsafe.Pointer(&outputs[0]))}
+	// Sequence 0 is the default, but b7700's encoder crashes unless it is named,
+	// and b5649's decoder refuses it without positions.
+	if f == llama.encode || !ctx.Remembers() {
+		counts := slices.Repeat([]int32{1}, len(tokens))
+		sequences := slices.Repeat([]uint64{pin(unsafe.Pointer(new(int32)))}, len(tokens))
+		batch[4], batch[5] = pin(unsafe.Pointer(&counts[0])), pin(unsafe.Pointer(&sequences[0]))
+	}
 	if status := f.callWordStruct(ctx.address, &batch).int(); status != 0 {
 		return fmt.Errorf("%w to run a batch of %d tokens (status %d)", ErrFailed, len(tokens), status)
 	}
