@@ -183,8 +183,8 @@ func ReplayOf(path string) (Replay, error) {
 	}
 	r := Replay{Kernel: s.Kernel(), Path: path, Site: s.Site, Limit: cmp.Or(s.Limit, DefaultLimit)}
 	for _, v := range s.Activation {
-		if m := math.Abs(float64(v)); m <= math.MaxFloat32 {
-			r.MaxAbs = max(r.MaxAbs, m)
+		if finite(v) {
+			r.MaxAbs = max(r.MaxAbs, math.Abs(float64(v)))
 		}
 	}
 	return r, nil

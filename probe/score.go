@@ -13,13 +13,12 @@ const DefaultLimit = 5e-4
 // An Outcome says what became of a product.
 type Outcome string
 
-// The outcomes, as reports spell them.
+// The outcomes, as JSON spells them.
 const (
 	Holds       Outcome = "holds"
-	Wrong       Outcome = "wrong"   // finite, and past the limit
-	Clamped     Outcome = "clamped" // wrong, and the same for any larger input; only a search can tell
-	NaN         Outcome = "NaN"
-	Inf         Outcome = "inf" // and no NaN
+	Wrong       Outcome = "wrong"     // finite, and past the limit
+	Clamped     Outcome = "clamped"   // wrong, and the same for any larger input; only a search can tell
+	Nonfinite   Outcome = "nonfinite" // NaN or inf; which of them depends only on the weights
 	Unsupported Outcome = "unsupported"
 	Failed      Outcome = "failed" // the device gave an error, or crashed
 )
@@ -53,10 +52,8 @@ func Judge[T float32 | float64](got []float32, want []T, limit float64) Score {
 	switch {
 	case len(got) != len(want) || len(got) == 0:
 		return ScoreOf(fmt.Errorf("the result has %d values where %d are due", len(got), len(want)))
-	case slices.ContainsFunc(got, func(v float32) bool { return math.IsNaN(float64(v)) }):
-		return Score{Outcome: NaN}
-	case slices.ContainsFunc(got, func(v float32) bool { return math.IsInf(float64(v), 0) }):
-		return Score{Outcome: Inf}
+	case slices.ContainsFunc(got, func(v float32) bool { return !finite(v) }):
+		return Score{Outcome: Nonfinite}
 	}
 	var noise, signal float64
 	for i, w := range want {
@@ -73,3 +70,5 @@ func Judge[T float32 | float64](got []float32, want []T, limit float64) Score {
 	}
 	return s
 }
+
+func finite(v float32) bool { return math.Abs(float64(v)) <= math.MaxFloat32 }

@@ -1,6 +1,7 @@
 package probe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,25 +78,21 @@ func Extremes(ctx context.Context, path string) ([]Activation, error) {
 	}
 	var columns []*profile.Column
 	for _, a := range ranges.Activations {
-		if site := a.Sites[0]; a.Kind == profile.Input && site.HasWeight() && len(site.Shape) > 0 && a.Largest != nil {
+		if site := a.Sites[0]; a.Kind == profile.Input && site.HasWeight() && a.Largest != nil {
 			columns = append(columns, a.Smallest, a.Largest)
 		}
 	}
 	if columns == nil {
 		return nil, fmt.Errorf("%s has no finite input column of a weight to copy; name another profile", path)
 	}
-	low, high := columns[0], columns[0]
-	for _, c := range columns {
-		if c.MaxAbs < low.MaxAbs {
-			low = c
-		}
-		if c.MaxAbs > high.MaxAbs {
-			high = c
-		}
-	}
+	bySize := func(a, b *profile.Column) int { return cmp.Compare(a.MaxAbs, b.MaxAbs) }
 	var list []Activation
-	for _, c := range []*profile.Column{low, high} {
-		list = append(list, Activation{Measured, float64(c.MaxAbs), float64(c.RMS), p.Run.Model.Name, c.Site.Name, int(c.Site.Shape[0])})
+	for _, c := range []*profile.Column{slices.MinFunc(columns, bySize), slices.MaxFunc(columns, bySize)} {
+		a := Activation{Pattern: Measured, Magnitude: float64(c.MaxAbs), RMS: float64(c.RMS), Model: p.Run.Model.Name, Site: c.Site.Name}
+		if len(c.Site.Shape) > 0 {
+			a.Length = int(c.Site.Shape[0])
+		}
+		list = append(list, a)
 	}
 	return list, nil
 }
@@ -109,7 +106,7 @@ func Cases(kernels []Kernel, activations []Activation) (cases []Case, err error)
 		}
 		for _, a := range activations {
 			c := Case{k, a}
-			if block, _ := k.Type.Block(); a.Pattern == Measured {
+			if block, _ := k.Type.Block(); a.Length > 0 {
 				c.K = (a.Length + int(block) - 1) / int(block) * int(block)
 			}
 			if err := c.Validate(); err != nil {

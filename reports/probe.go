@@ -132,7 +132,14 @@ func (w *probeWording) cell(s probe.Score, limit float64) string {
 	case probe.Wrong:
 		return nmseFigure(s.NMSE, limit) + " wrong"
 	}
-	return string(s.Outcome)
+	return outcomeWord(s.Outcome)
+}
+
+func outcomeWord(o probe.Outcome) string {
+	if o == probe.Nonfinite {
+		return "NaN/inf"
+	}
+	return string(o)
 }
 
 // nmseFigure writes an NMSE with two digits, or as many as keep it on its side of the limit.
@@ -173,13 +180,16 @@ func (w *probeWording) windows() (t table, legend string) {
 }
 
 func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
-	floor, ceiling, above, like := "", "", string(window.Above), ""
+	floor, ceiling, above, like := "", "", outcomeWord(window.Above), ""
 	if window.Outcome == probe.Holds {
 		floor, ceiling = "none", "none"
-		if window.Floor.Found {
-			floor, _ = scientific(window.Floor.At, 2)
-		} else if !k.Op.IsProduct() {
+		switch {
+		case !k.Op.IsProduct():
 			floor = "-"
+		case window.Floor.Found && window.Floor.At < 0.1:
+			floor, _ = scientific(window.Floor.At, 2) // as the edges of a window are written
+		case window.Floor.Found:
+			floor = rounded(window.Floor.At, 2)
 		}
 		if window.Ceiling.Found {
 			windows := []profile.Window{profile.Prescaled(0)}
@@ -192,7 +202,7 @@ func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
 			like = f16.Name()
 		}
 	} else if above = w.cell(window.Score, w.Limit); window.Outcome.Ran() {
-		above = "always " + string(window.Outcome)
+		above = "always " + outcomeWord(window.Outcome)
 	}
 	cells := []string{floor, ceiling, above, like}
 	switch {
