@@ -1,5 +1,6 @@
 """Judge a profile's column maxima against a reference's."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,6 +18,10 @@ class Column(NamedTuple):
     @property
     def place(self) -> tuple[str, str, int]:
         return self.kind, self.site, self.position
+
+    @property
+    def role(self) -> str:
+        return re.sub(r"blk\.\d+\.", "", self.site)
 
 
 @dataclass(frozen=True)
@@ -38,16 +43,16 @@ def judge(got: Iterable[Column], want: Iterable[Column], limits: Limits) -> list
 
     by_role: dict[str, list[tuple[Column, Column]]] = defaultdict(list)
     for pair in zip(got, want, strict=True):
-        by_role[f"{pair[0].kind} {pair[0].site.rpartition('.')[2]}"].append(pair)
+        by_role[f"{pair[0].kind} {pair[0].role}"].append(pair)
 
     problems = []
-    print(f"{'':20}{'columns':>8}{'median':>10}{'p99':>10}{'worst':>10}")
+    print(f"{'':32}{'columns':>8}{'median':>10}{'p99':>10}{'worst':>10}")
     for role, pairs in by_role.items():
         ours, theirs = np.array([(a.max_abs, b.max_abs) for a, b in pairs]).T
         with np.errstate(invalid="ignore"):
             errors = np.abs(ours - theirs) / np.maximum(theirs, np.finfo(np.float32).tiny)
             median, p99, worst = np.quantile(errors, [0.5, 0.99, 1], method="inverted_cdf")
-        print(f"{role:20}{len(pairs):8}{median:10.4%}{p99:10.4%}{worst:10.4%}")
+        print(f"{role:32}{len(pairs):8}{median:10.4%}{p99:10.4%}{worst:10.4%}")
         # Written so that NaN, which numpy carries into every quantile, fails.
         if not (median <= limits.median and worst <= limits.worst):
             a, b = pairs[int(np.argmax(errors))]

@@ -1,6 +1,7 @@
 """Compare every column of a profile, taken with --keep-tokens, with PyTorch."""
 
 import argparse
+import json
 import math
 import sys
 from pathlib import Path
@@ -17,17 +18,22 @@ def main() -> None:
     parser.add_argument("--model", type=Path, required=True, help="the folder from Hugging Face")
     parser.add_argument("--weights", type=Path, help="a GGUF file whose weights PyTorch uses instead")
     parser.add_argument("--prompt", type=Path, required=True)
+    parser.add_argument("--generate", type=int, default=0, help="the most tokens that a decoder runs")
     parser.add_argument("--median", type=float, required=True, help="limit of each role's median error")
     parser.add_argument("--worst", type=float, required=True, help="limit of any column's error")
     args = parser.parse_args()
 
     table = pyarrow.ipc.open_file(args.profile).read_all()
-    rows = [row for row in table.to_pylist() if row["kind"] in reference.KINDS]
+    # PyTorch has no module for a product without a weight, such as attention's.
+    sites = json.loads(table.schema.metadata[b"rangeprof"])["sites"]
+    weightless = {site["name"] for site in sites if site["op"] == "MUL_MAT" and not site.get("weight_type")}
+    rows = [r for r in table.to_pylist() if r["kind"] in reference.KINDS and r["site"] not in weightless]
 
     # The tokens do not come from the profile, so that one which it dropped is missed.
-    tokens = reference.tokenize(args.model, args.prompt.read_text(encoding="utf-8").removesuffix("\n"))
-    if odd := {(row["position"], row["token"]) for row in rows} ^ set(enumerate(tokens)):
-        sys.exit(f"the profile's tokens are not the prompt's {len(tokens)}: {len(odd)} differ")
+    text = args.prompt.read_text(encoding="utf-8").removesuffix("\n")
+    tokens, want = reference.measure(args.model, args.weights, text, args.generate)
+    if odd := {(row["position"], row["token"], row["phase"]) for row in rows} ^ set(tokens):
+        sys.exit(f"the profile's tokens are not PyTorch's {len(tokens)}, from {min(odd)} on")
     print(f"{len(tokens)} tokens, {len(rows)} columns")
 
     # A profile keeps NaN and inf out of max_abs, and counts them beside it.
@@ -35,7 +41,6 @@ def main() -> None:
         Column(row["kind"], row["site"], row["position"], math.nan if row["nonfinite"] else row["max_abs"])
         for row in rows
     ]
-    want = reference.measure(args.model, args.weights, tokens)
     if problems := judge(got, want, Limits(args.median, args.worst)):
         sys.exit("\n".join(problems))
 

@@ -13,7 +13,13 @@ import (
 	"github.com/rangeprof/rangeprof/internal/testenv"
 )
 
-const prompt = "prompt.txt"
+// A model has the prompt that it is given, and the most tokens that its decoder
+// runs if it is an encoder-decoder.
+type model struct {
+	repo, prompt string
+	generate     int
+	variants     []variant
+}
 
 // A variant is one quantization of a model, with the relative error allowed in
 // max_abs: for the median column of each role, and for any column.
@@ -26,13 +32,12 @@ type variant struct {
 //
 // The quantized variants can meet the limits of F32 because the pinned engine
 // gives products of 32 columns or more to BLAS, which keeps activations in f32.
-// What error remains comes from attention's f16 cache.
-var models = map[string][]variant{
-	"HuggingFaceTB/SmolLM2-135M-Instruct": {
-		{"F32", 0.001, 0.01},
-		{"Q8_0", 0.001, 0.01},
-		{"Q4_K_M", 0.001, 0.01},
-	},
+// What error remains comes mostly from attention's K and V, which are f16.
+var models = []model{
+	{"HuggingFaceTB/SmolLM2-135M-Instruct", "prompt.txt", 0, []variant{{"F32", 0.001, 0.01}, {"Q8_0", 0.001, 0.01}, {"Q4_K_M", 0.001, 0.01}}},
+	{"sentence-transformers/all-MiniLM-L6-v2", "prompt.txt", 0, []variant{{"F32", 0.001, 0.01}}},
+	{"google/flan-t5-small", "translate.txt", 32, []variant{{"F32", 0.002, 0.01}}},
+	{"google/flan-t5-base", "translate.txt", 32, []variant{{"F32", 0.002, 0.01}}},
 }
 
 func TestColumnsAgreeWithPyTorch(t *testing.T) {
@@ -41,13 +46,14 @@ func TestColumnsAgreeWithPyTorch(t *testing.T) {
 	run(t, "go", "build", "-o", rangeprof, "github.com/rangeprof/rangeprof/cmd/rangeprof")
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 
-	for repo, variants := range models {
-		folder, f32 := w.convert(t, repo)
-		for _, v := range variants {
-			t.Run(filepath.Base(repo)+"/"+v.quantization, func(t *testing.T) {
+	for _, m := range models {
+		folder, f32 := w.convert(t, m.repo)
+		generate := fmt.Sprint(m.generate)
+		for _, v := range m.variants {
+			t.Run(filepath.Base(m.repo)+"/"+v.quantization, func(t *testing.T) {
 				gguf, profile := f32, filepath.Join(t.TempDir(), "profile.arrow")
 				compare := []string{
-					"compare.py", profile, "--model", folder, "--prompt", prompt,
+					"compare.py", profile, "--model", folder, "--prompt", m.prompt, "--generate", generate,
 					"--median", fmt.Sprint(v.median), "--worst", fmt.Sprint(v.worst),
 				}
 				// F32 is held to the published weights. A quantized model is another
@@ -56,7 +62,7 @@ func TestColumnsAgreeWithPyTorch(t *testing.T) {
 					gguf = quantize(t, f32, v.quantization)
 					compare = append(compare, "--weights", gguf)
 				}
-				t.Log("\n" + run(t, rangeprof, gguf, "--prompt", prompt, "--keep-tokens", "--device", "none", "-o", profile))
+				t.Log("\n" + run(t, rangeprof, gguf, "--prompt", m.prompt, "-n", generate, "--keep-tokens", "--device", "none", "-o", profile))
 				t.Log("\n" + w.python(t, compare...))
 			})
 		}
