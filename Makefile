@@ -1,9 +1,10 @@
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+ACTIONLINT := github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
 FETCH := go run ./internal/testenv/fetch
 # go test, failing also if a test was skipped.
 TEST := go run ./internal/testenv/strict
 
-.PHONY: build test test-browser test-builds test-gpu test-models bench lint
+.PHONY: build test test-browser test-builds test-faults fuzz test-gpu test-models bench lint
 
 build:
 	go build -o build/ ./cmd/rangeprof
@@ -25,6 +26,16 @@ test-gpu:
 	$(FETCH)
 	$(TEST) -tags gpu ./...
 
+# Kills, full disks and the like, at random moments.
+test-faults:
+	$(TEST) -timeout 60m -count 1 ./test/faults -trials 1000
+
+# What a fuzzer finds goes into test/fuzz/testdata, where make test runs it.
+FUZZTIME := 1m
+fuzz:
+	for f in $$(go test -list Fuzz ./test/fuzz | grep ^Fuzz); do \
+		go test -run '^$$' -fuzz "^$$f$$" -fuzztime $(FUZZTIME) ./test/fuzz || exit; done
+
 # Real weights from Hugging Face, against PyTorch.
 test-models:
 	go test -tags models -timeout 60m -count 1 -v ./test/models
@@ -36,5 +47,6 @@ bench: build
 lint:
 	go vet -tags browser,builds,models ./...
 	go run $(GOLANGCI_LINT) run
+	go run $(ACTIONLINT) .github/workflows/*.yml examples/*.yml
 	python=$$($(FETCH) python) && cd test && \
 		"$$python" -m ruff check . && "$$python" -m ruff format --diff . && "$$python" -m mypy .

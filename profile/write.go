@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -86,6 +87,18 @@ func (w *Writer) Path() string {
 		return w.place.path
 	}
 	return w.place.asked
+}
+
+// Spare keeps Seal from replacing a file after all. If there is one at the
+// path, the profile takes a fresh name after NAME-partial.arrow.
+func (w *Writer) Spare() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.place.option == Replace && exists(w.place.path) {
+		ext := filepath.Ext(w.place.path)
+		path := strings.TrimSuffix(w.place.path, ext) + "-partial" + ext
+		w.place = place{asked: path, path: path, option: FreshName}
+	}
 }
 
 // Update replaces the run's facts. Sites may only grow, and their names must

@@ -12,14 +12,14 @@ import (
 	"github.com/rangeprof/rangeprof/internal/testenv"
 )
 
-// run decodes a command's output, which is JSON, into result if there is one.
+// run decodes a command's output, which is JSON, into result.
 func run(t *testing.T, result any, name string, args ...string) {
 	t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), name, args...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
-	if err == nil && result != nil {
+	if err == nil {
 		err = json.Unmarshal(out, result)
 	}
 	if err != nil {
@@ -33,11 +33,10 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir := t.TempDir()
-	model, profile, rangeprof := filepath.Join(dir, "moe.gguf"), filepath.Join(dir, "moe.arrow"), filepath.Join(dir, "rangeprof")
+	model, profile, rangeprof := filepath.Join(dir, "moe.gguf"), filepath.Join(dir, "moe.arrow"), testenv.Binary(t)
 	if err := synth.MoE().Write(model); err != nil {
 		t.Fatal(err)
 	}
-	run(t, nil, "go", "build", "-o", rangeprof, "github.com/rangeprof/rangeprof/cmd/rangeprof")
 
 	var report struct {
 		Rows []struct {

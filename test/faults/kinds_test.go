@@ -1,0 +1,146 @@
+//go:build linux && cgo
+
+package faults
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+var faults = map[string]func(trial){
+	"kill the engine": func(t trial) {
+		t.disturb(func(*exec.Cmd) {
+			for _, pid := range t.processes("RANGEPROF_CHILD=") {
+				_ = syscall.Kill(pid, t.oneOf(syscall.SIGKILL, syscall.SIGABRT, syscall.SIGSEGV, syscall.SIGTERM))
+			}
+		})
+	},
+	"kill rangeprof": func(t trial) {
+		t.disturb(func(cmd *exec.Cmd) {
+			_ = cmd.Process.Signal(t.oneOf(syscall.SIGKILL, syscall.SIGKILL, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP))
+		})
+	},
+	"make the folder read-only": func(t trial) {
+		defer func() { _ = os.Chmod(t.dir, 0o777) }()
+		t.disturb(func(*exec.Cmd) { _ = os.Chmod(t.dir, 0o555) })
+	},
+	"fill the disk":   fillDisk,
+	"close the pipe":  closePipe,
+	"cut a download":  cutDownload,
+	"start many runs": startMany,
+}
+
+func (t trial) oneOf(signals ...syscall.Signal) syscall.Signal {
+	return signals[t.random.IntN(len(signals))]
+}
+
+// disturb does something to a run at a random moment, perhaps just after its end.
+// Every other run is told to replace out.arrow.
+func (t trial) disturb(do func(*exec.Cmd)) {
+	cmd, output := t.command(t.model), "dense-2.arrow"
+	if t.random.IntN(2) == 0 {
+		cmd, output = t.command(t.model, "-o", "out.arrow"), "out.arrow"
+	}
+	if os.Geteuid() == 0 { // in a namespace of its own, root is held to a folder's mode
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
+	}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(time.Duration(1.1 * t.random.Float64() * float64(t.duration)))
+	do(cmd)
+	_ = cmd.Wait()
+	t.ended(cmd, output)
+}
+
+// fillDisk stands a limit on the size of files in for a full disk.
+func fillDisk(t trial) {
+	cmd := t.command(t.model, "-o", "out.arrow")
+	limit := fmt.Sprintf(`ulimit -f %d && exec "$@"`, t.random.IntN(len(t.earlier)/512+20))
+	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", limit, "sh"}, cmd.Args...)
+	_ = cmd.Run()
+	t.ended(cmd, "out.arrow")
+}
+
+func closePipe(t trial) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.Close()
+	r.Close()
+	cmd := t.command(t.model, "--verbose")
+	if cmd.Stdout = w; t.random.IntN(2) == 0 {
+		cmd.Stderr = w
+	}
+	_ = cmd.Run()
+	if status := cmd.ProcessState.ExitCode(); status != 2 || t.rows(filepath.Join(t.dir, "dense-2.arrow")) != t.columns {
+		t.Errorf("exit status %d, or the profile is not whole", status)
+	}
+}
+
+// cutDownload serves the model on loopback, cut short the first time.
+func cutDownload(t trial) {
+	model, err := os.ReadFile(t.model)
+	if err != nil {
+		t.Fatal(err)
+	}
+	commit, cut := strings.Repeat("a", 40), t.random.IntN(len(model))
+	var whole atomic.Bool
+	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case strings.HasSuffix(r.URL.Path, "/refs"):
+			fmt.Fprintf(w, `{"branches": [{"name": "main", "targetCommit": %q}]}`, commit)
+		case strings.Contains(r.URL.Path, "/tree/"):
+			fmt.Fprintf(w, `[{"type": "file", "path": "m-F32.gguf", "size": %d, "oid": %q, "lfs": {"oid": "%x"}}]`, len(model), commit, sha256.Sum256(model))
+		case whole.Load():
+			_, _ = w.Write(model)
+		default:
+			_, _ = w.Write(model[:cut])
+		}
+	}))
+	defer hub.Close()
+	cache := t.TempDir()
+	for _, want := range []int{2, 0} {
+		cmd := t.command("-hf", "owner/model", "-o", "out.arrow")
+		cmd.Env = append(cmd.Env, "MODEL_ENDPOINT="+hub.URL, "LLAMA_CACHE="+cache, "HF_TOKEN=")
+		if _ = cmd.Run(); cmd.ProcessState.ExitCode() != want {
+			t.Errorf("exit status %d, want %d:\n%s", cmd.ProcessState.ExitCode(), want, cmd.Stderr)
+		}
+		t.ended(cmd, "out.arrow")
+		whole.Store(true)
+	}
+}
+
+func startMany(t trial) {
+	var runs []*exec.Cmd
+	for i := range 6 {
+		cmd := t.command(t.model)
+		if i < 2 {
+			cmd = t.command(t.model, "-o", "out.arrow")
+		}
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		runs = append(runs, cmd)
+	}
+	for _, cmd := range runs {
+		if err := cmd.Wait(); err != nil {
+			t.Errorf("%v\n%s", err, cmd.Stderr)
+		}
+	}
+	for n := 2; n <= 5; n++ {
+		if name := fmt.Sprintf("dense-%d.arrow", n); t.rows(filepath.Join(t.dir, name)) != t.columns {
+			t.Errorf("%s is not whole", name)
+		}
+	}
+}

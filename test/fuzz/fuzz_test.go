@@ -1,0 +1,209 @@
+// Package fuzz feeds damaged input to each of rangeprof's parsers. go test runs
+// the seeds and what fuzzing has found; make fuzz looks for more.
+package fuzz
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/rangeprof/rangeprof/hook/llama/prompt"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+// budget is the most that a small input, however damaged, may make a parser allocate.
+const budget = 256 << 20
+
+// frugally runs f, which must not panic or pass the budget.
+func frugally(t *testing.T, f func()) {
+	t.Helper()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > budget {
+		t.Errorf("allocated %d MiB", (after.TotalAlloc-before.TotalAlloc)>>20)
+	}
+}
+
+func save(t *testing.T, name string, data []byte) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, data, 0o666); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func load(f *testing.F, path string) []byte {
+	f.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		f.Fatal(err)
+	}
+	return data
+}
+
+const savedProfile = "../../profile/testdata/format-1.arrow"
+
+// render prints a profile in every format, and returns the gate's verdict.
+func render(t *testing.T, path string, policy profile.Policy) (verdict profile.Verdict, read bool) {
+	t.Helper()
+	summary, err := reports.Summarize(t.Context(), []string{path}, reports.Options{Policy: policy, Gated: true, ShowAll: true})
+	if err != nil {
+		return verdict, false
+	}
+	for _, name := range reports.FormatNames() {
+		format, _ := reports.ParseFormat(name)
+		var out bytes.Buffer
+		if err := format.Write(&out, summary); err == nil && name == "json" && !json.Valid(out.Bytes()) {
+			t.Errorf("the JSON is not valid:\n%s", &out)
+		}
+		if bytes.IndexByte(out.Bytes(), 0x1b) >= 0 {
+			t.Errorf("%s has an escape code", name)
+		}
+	}
+	verdict, _ = summary.Outcome()
+	return verdict, true
+}
+
+func FuzzProfile(f *testing.F) {
+	f.Add(load(f, savedProfile))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		frugally(t, func() { render(t, save(t, "p.arrow", data), profile.Policy{}) })
+	})
+}
+
+// FuzzFacts damages a profile's JSON, and keeps the rest of the file sound.
+func FuzzFacts(f *testing.F) {
+	saved, err := profile.Open(savedProfile)
+	if err != nil {
+		f.Fatal(err)
+	}
+	defer saved.Close()
+	seed, _ := json.Marshal(saved.Run)
+	f.Add(seed, float32(7e4))
+	f.Add([]byte(`{"kinds":["input"],"tokens":2,"tokens_planned":2,"chunks_done":1,"chunks_planned":1,"model":{"layers":1},`+
+		`"sites":[{"name":"a","role":"a","layer":0,"op":"MUL_MAT_ID","weight_type":"f16","shape":[32,32],"experts":2,"shares":""}]}`), float32(1))
+	f.Fuzz(func(t *testing.T, facts []byte, magnitude float32) {
+		var run profile.Run
+		if json.Unmarshal(facts, &run) != nil {
+			return
+		}
+		w, err := profile.Create(filepath.Join(t.TempDir(), "p.arrow"), run)
+		if err != nil {
+			return
+		}
+		defer w.Discard()
+		for site := range run.Sites {
+			for _, kind := range run.Kinds {
+				_ = w.Append(&profile.Block{ // one that is refused is left out
+					Site: site, Kind: kind, Phase: profile.PhasePrompt, Position: []int32{0, 1}, Expert: []int32{0, 1},
+					MaxAbs: []float32{1, magnitude}, RMS: []float32{1, magnitude}, Nonfinite: []int32{0, 0},
+				})
+			}
+		}
+		if w.Seal() != nil {
+			return
+		}
+		frugally(t, func() {
+			if verdict, read := render(t, w.Path(), profile.Policy{}); read && verdict == profile.Pass &&
+				(run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Faults) > 0 || len(run.Sites) == 0 || magnitude > 65504 && magnitude <= math.MaxFloat32) {
+				t.Error("it passes")
+			}
+		})
+	})
+}
+
+func FuzzPolicy(f *testing.F) {
+	f.Add(load(f, "../../profile/testdata/format-1.toml"))
+	f.Add([]byte("format = 1\nprescale = \"2^-6\"\n"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		frugally(t, func() {
+			policy, err := profile.ReadPolicy(save(t, "p.toml", data))
+			if err != nil {
+				return
+			}
+			again := filepath.Join(t.TempDir(), "again.toml")
+			if err = policy.Write(again); err == nil {
+				_, err = profile.ReadPolicy(again)
+			}
+			if err != nil {
+				t.Errorf("it does not survive being saved: %v", err)
+			}
+			render(t, savedProfile, policy)
+		})
+	})
+}
+
+func FuzzWindow(f *testing.F) {
+	for _, seed := range []string{"2^-6", "1/64", "0.015625", "3.9e-3,4.19e6"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		if w, err := profile.ParsePrescale(text); err == nil {
+			if fraction, _ := math.Frexp(w.High / 65504); fraction != 0.5 || w.High/w.Low != 65504*16384 {
+				t.Errorf("the prescale gives %+v", w)
+			}
+		}
+		if w, err := profile.ParseWindow(text); err == nil && !(0 <= w.Low && w.Low <= w.High && w.High <= math.MaxFloat64) {
+			t.Errorf("the window is %+v", w)
+		}
+	})
+}
+
+func FuzzPrompt(f *testing.F) {
+	f.Add([]byte("\ufeffsome text\r\n"), false)
+	f.Add([]byte("\xff\xfeh\x00i\x00"), false)
+	f.Add([]byte(`{"text": "a"}`+"\n"+`{"messages": [{"role": "user", "content": [{"type": "text", "text": "b"}]}]}`), true)
+	f.Fuzz(func(t *testing.T, data []byte, lines bool) {
+		frugally(t, func() {
+			prompts, err := prompt.Read([]string{save(t, map[bool]string{false: "p.txt", true: "p.jsonl"}[lines], data)}, nil)
+			if (err == nil) != (len(prompts) > 0) {
+				t.Errorf("%d prompts, and %v", len(prompts), err)
+			}
+			for _, p := range prompts {
+				text := p.Text
+				for _, m := range p.Messages {
+					text += m.Role + m.Content
+				}
+				if text == "" || !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+					t.Errorf("a prompt is %+v", p)
+				}
+			}
+		})
+	})
+}
+
+func FuzzGGUF(f *testing.F) {
+	var seed bytes.Buffer
+	metadata := []gguf.Entry{
+		{Key: "general.architecture", Value: "llama"}, {Key: "llama.block_count", Value: uint32(2)}, {Key: "general.alignment", Value: uint32(32)},
+		{Key: "tokenizer.ggml.tokens", Value: []string{"a", "b"}}, {Key: "tokenizer.ggml.scores", Value: []float32{1, 2}},
+	}
+	tensors := []gguf.Tensor{{Name: "a.weight", Type: gguf.F32, Shape: []int64{4, 2}}, {Name: "b.weight", Type: gguf.F16, Shape: []int64{16}}}
+	if err := gguf.Write(&seed, metadata, tensors, func(_ gguf.Tensor, w io.Writer) error {
+		_, err := w.Write(make([]byte, 32))
+		return err
+	}); err != nil {
+		f.Fatal(err)
+	}
+	f.Add(seed.Bytes())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		frugally(t, func() {
+			if m, err := gguf.Open(save(t, "m.gguf", data)); err == nil {
+				if _, err := m.Fingerprint(); err != nil {
+					t.Errorf("it opens, but its tensors cannot be read: %v", err)
+				}
+			}
+		})
+	})
+}
