@@ -59,7 +59,7 @@ func (p *Profile) layers(r *Ranges) ([]Layer, grouping) {
 // Layers returns what r measured by layer, in the model's order.
 func (p *Profile) Layers(ctx context.Context, r *Ranges) ([]Layer, error) {
 	layers, g := p.layers(r)
-	ranks := newSelection(len(layers), p.workers())
+	ranks := p.newSelection(len(layers), p.workers())
 	for ; !ranks.done(); ranks.advance() {
 		if _, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs}, workers: ranks.workers, visit: g.feed(ranks)}); err != nil {
 			return nil, p.explain(err)

@@ -88,15 +88,15 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 	// The first pass can start on the percentiles by taking the sites' word
 	// for what they share. They start over in the rare case that it was wrong.
 	g := p.group(p.activations(nil))
-	ranks := newSelection(len(g.rows), p.workers())
+	ranks := p.newSelection(len(g.rows), p.workers())
 	tallies, err := p.tally(ctx, windows, g.feed(ranks))
 	if err != nil {
 		return nil, err
 	}
 	ranks.advance()
-	if proved := p.activations(tallies); len(proved) != len(g.activations) {
+	if proved := p.activations(tallies); !slices.EqualFunc(proved, g.activations, slices.Equal) {
 		g = p.group(proved)
-		ranks = newSelection(len(g.rows), p.workers())
+		ranks = p.newSelection(len(g.rows), p.workers())
 	}
 	for ; !ranks.done(); ranks.advance() {
 		if _, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs}, workers: ranks.workers, visit: g.feed(ranks)}); err != nil {
@@ -274,6 +274,7 @@ func (w wantedColumns) add(site *Site, m mark) *Column {
 func (p *Profile) fetch(ctx context.Context, wanted wantedColumns) error {
 	_, err := p.sweep(ctx, pass{
 		fields: []field{fieldPrompt, fieldPosition, fieldExpert, fieldHead, fieldMaxAbs, fieldRMS, fieldNonfinite, fieldBound},
+		warmup: true, // so that every page has a visit from its first row
 		only:   func(batch int) bool { return wanted[batch] != nil },
 		visit: func(_ int, pg *page, _ series, from, _ int) error {
 			if from > 0 {

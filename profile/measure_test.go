@@ -49,6 +49,14 @@ func TestFiguresAgreeWithASort(t *testing.T) {
 	})
 }
 
+// Over fewRows, passes take wider digits.
+func TestFiguresOfAMillionColumns(t *testing.T) {
+	values := noise(rand.New(rand.NewPCG(5, 6)), fewRows+1)
+	if got, want := figuresOf(must(measureFile(t, save(t, testRun(1), inputs(0, values...)))).Rows[0]), bySorting(values); got != want {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
 // With many roles a pass takes fewer bits, and with many batches several workers count.
 func TestFiguresOfALargeProfile(t *testing.T) {
 	const roles = 300

@@ -13,6 +13,8 @@ const (
 	histogramBins = 8 << 20
 	// maxDigit settles a float in two passes, with histograms that fit a core's cache.
 	maxDigit = 16
+	// With under fewRows, clearing those histograms costs more than a third pass.
+	fewRows, fewRowsDigit = 1 << 20, 11
 )
 
 // A selection finds the percentiles of each of some groups of magnitudes by
@@ -22,6 +24,7 @@ const (
 type selection struct {
 	targets [][len(percentiles)]target // by group
 	workers int
+	widest  uint // the most bits that a pass takes
 	unknown uint // how many low bits of each target are still to be found
 	digit   uint // how many of them this pass finds
 	each    int  // histograms that a group has in this pass
@@ -34,8 +37,11 @@ type target struct {
 	rank   int64  // from 1, among the values with that prefix
 }
 
-func newSelection(groups, workers int) *selection {
-	s := &selection{targets: make([][len(percentiles)]target, groups), workers: workers, unknown: magnitudeBits}
+func (p *Profile) newSelection(groups, workers int) *selection {
+	s := &selection{targets: make([][len(percentiles)]target, groups), workers: workers, unknown: magnitudeBits, widest: maxDigit}
+	if len(p.batches)*p.largest < fewRows {
+		s.widest = fewRowsDigit
+	}
 	s.plan(1) // nothing tells a group's targets apart yet
 	return s
 }
@@ -43,7 +49,7 @@ func newSelection(groups, workers int) *selection {
 func (s *selection) plan(each int) {
 	histograms := s.workers * len(s.targets) * each
 	fit := bits.Len(uint(histogramBins/max(1, histograms))) - 1
-	s.digit = min(uint(max(1, fit)), maxDigit, s.unknown)
+	s.digit = min(uint(max(1, fit)), s.widest, s.unknown)
 	s.each, s.counts = each, make([][]int64, histograms)
 }
 
@@ -62,11 +68,25 @@ func (s *selection) histogram(worker, group, t int) []int64 {
 func (s *selection) add(worker, group int, values []float32) {
 	// Masking the shifts spares the loop a check on each.
 	known, next, mask := s.unknown&31, (s.unknown-s.digit)&31, uint32(1)<<s.digit-1
-	for t := range s.each {
-		prefix, counts := s.targets[group][t].prefix, s.histogram(worker, group, t)
+	if s.each == 1 {
+		counts := s.histogram(worker, group, 0)
 		for _, v := range values {
-			if m := magnitude(v); m>>known == prefix && m != 0 {
+			if m := magnitude(v); m != 0 {
 				counts[m>>next&mask]++
+			}
+		}
+		return
+	}
+	// Few values agree with any target, so one loop passes over most at once.
+	targets := s.targets[group]
+	a, b, c := targets[0].prefix, targets[1].prefix, targets[2].prefix
+	for _, v := range values {
+		m := magnitude(v)
+		if prefix := m >> known; (prefix == a || prefix == b || prefix == c) && m != 0 {
+			for t := range targets {
+				if targets[t].prefix == prefix {
+					s.histogram(worker, group, t)[m>>next&mask]++
+				}
 			}
 		}
 	}

@@ -27,7 +27,7 @@ type Policy struct {
 	Overrides []Override `toml:"override,omitempty"`
 }
 
-// AllKinds, among a Policy's Kinds, stands for every kind.
+// AllKinds stands for every kind, among a Policy's Kinds.
 const AllKinds Kind = "all"
 
 // Limits are what a site's columns are held to. What is not set is inherited.
@@ -182,8 +182,8 @@ func (l Limits) validate() error {
 	switch {
 	case l.Window != nil && (l.Prescale != nil || l.DType != ""):
 		return errors.New("a gate has one window; state its edges, or a prescale and dtype, not both")
-	case l.Window != nil && (len(l.Window) != 2 || l.Window[0] >= l.Window[1]):
-		return errors.New("window must be [LOW, HIGH], with LOW less than HIGH")
+	case l.Window != nil && (len(l.Window) != 2 || !(0 <= l.Window[0] && l.Window[0] < l.Window[1] && l.Window[1] <= math.MaxFloat64)):
+		return errors.New("window must be [LOW, HIGH], two finite magnitudes with LOW the less")
 	case l.DType != "" && !slices.Contains(DTypes(), l.DType):
 		return fmt.Errorf("%q is no dtype; they are %s", l.DType, strings.Join(DTypes(), ", "))
 	case l.Prescale != nil:

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -63,6 +64,8 @@ func readPolicy(path string) (Policy, error) {
 	return file.Policy, file.Validate()
 }
 
+var bareMagnitude = regexp.MustCompile(`[=,[]\s*\d+[\^/]`)
+
 // locate gives a TOML error its line.
 func locate(err error, text string) error {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
@@ -73,7 +76,11 @@ func locate(err error, text string) error {
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
 		lines := strings.Split(text, "\n")
-		return fmt.Errorf("line %d, %.80q: %s", line, strings.TrimSpace(lines[min(line, len(lines))-1]), strings.TrimPrefix(bad.Error(), "toml: "))
+		source, problem := strings.TrimSpace(lines[min(line, len(lines))-1]), strings.TrimPrefix(bad.Error(), "toml: ")
+		if bareMagnitude.MatchString(source) {
+			problem = `a power or a fraction needs quotes, as in "2^-6"`
+		}
+		return fmt.Errorf("line %d, %.80q: %s", line, source, problem)
 	}
 	return err
 }

@@ -118,7 +118,7 @@ func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) (
 	for i, k := range keys {
 		index[k] = i
 	}
-	ranks := newSelection(len(keys), 1)
+	ranks := p.newSelection(len(keys), 1)
 	for ; !ranks.done(); ranks.advance() {
 		if _, err := p.sweep(ctx, g.pass(func(k rowKey, pg *page, _ series, from, to int) error {
 			ranks.add(0, index[k], pg.maxAbs[from:to])

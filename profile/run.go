@@ -36,10 +36,31 @@ type Run struct {
 	// draft head. No verdict covers them.
 	Unused []string `json:"unused,omitempty"`
 
+	// Program is set if the columns were read in another program.
+	Program *Program `json:"program,omitempty"`
+	// Uncomputed counts, by site, the tokens that such a program did not compute
+	// it for, as llama.cpp does not its last FFN for a token without logits.
+	Uncomputed map[string]int64 `json:"uncomputed,omitempty"`
+	// WarmupTokens counts those of warm-up batches. They are not among Tokens, and
+	// only Scan shows their columns.
+	WarmupTokens int64 `json:"warmup_tokens,omitempty"`
+
 	Reduction   Reduction `json:"reduction"`
 	Started     time.Time `json:"started,omitzero"` // at the first token
 	LoadSeconds float64   `json:"load_seconds"`     // until the first token
 	Seconds     float64   `json:"seconds"`          // from the first token to the last
+}
+
+// A Program is one that rangeprof was attached to. Its arguments are not kept,
+// since they can hold a prompt or a key. Its batches are the run's chunks.
+type Program struct {
+	Name string `json:"name"` // without its folder
+	// Status says how it ended, such as "exit status 0". It is empty until then.
+	Status   string `json:"status,omitempty"`
+	Every    int    `json:"every"`    // one batch in this many was watched
+	Contexts int    `json:"contexts"` // ggml schedulers, in all of its processes
+	// Models are the files of its models besides the run's own, without folders.
+	Models []string `json:"models,omitempty"`
 }
 
 // Model identifies the weights.

@@ -41,6 +41,7 @@ type pass struct {
 	fields  []field // what to decode besides kind and site
 	verify  bool    // check checksums and values, which one pass has to do
 	workers int     // 0 for p.workers(); with 1, rows come in the file's order
+	warmup  bool    // visit the rows of warm-up batches too
 	only    func(batch int) bool
 	visit   visitor
 }
@@ -57,6 +58,10 @@ func (p *Profile) workers() int {
 func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 	if ps.workers == 0 {
 		ps.workers = p.workers()
+	}
+	// A spool's count can lag behind its rows, but it names a program from the start.
+	if ps.warmup = ps.warmup || p.Run.Program == nil && p.Run.WarmupTokens == 0; !ps.warmup {
+		ps.fields = append(slices.Clip(ps.fields), fieldPhase)
 	}
 	counts := make([][]int64, ps.workers)
 	var next atomic.Int64
@@ -132,6 +137,15 @@ func (p *Profile) load(decoder *arrowfile.Decoder, pg *page, ps pass) error {
 func (p *Profile) split(pg *page, ps pass, worker int, counts []int64) error {
 	for from, to := 0, 0; from < len(pg.ints[fieldSite]); from = to {
 		to = pg.agree(from, len(pg.ints[fieldSite]), fieldSite, fieldKind)
+		hidden := false
+		if !ps.warmup {
+			to = pg.agree(from, to, fieldPhase)
+			phase, err := p.lookup(pg, fieldPhase, from)
+			if err != nil {
+				return err
+			}
+			hidden = Phases[phase] == PhaseWarmup
+		}
 		site, err := p.lookup(pg, fieldSite, from)
 		if err != nil {
 			return err
@@ -142,7 +156,7 @@ func (p *Profile) split(pg *page, ps pass, worker int, counts []int64) error {
 		}
 		s := seriesOf(site, kind)
 		counts[s] += int64(to - from)
-		if ps.visit == nil {
+		if ps.visit == nil || hidden {
 			continue
 		}
 		if err := ps.visit(worker, pg, s, from, to); err != nil {
@@ -209,6 +223,7 @@ func (p *Profile) Scan(ctx context.Context, visit func(*Block) error) error {
 			fieldPosition, fieldToken, fieldMaxAbs, fieldRMS, fieldNonfinite, fieldBound,
 		},
 		verify:  true,
+		warmup:  true,
 		workers: 1,
 		visit: func(_ int, pg *page, s series, from, limit int) error {
 			for to := 0; from < limit && stopped == nil; from = to {

@@ -27,7 +27,7 @@ import (
 )
 
 // suites are what can be measured, by the name that the command line uses.
-var suites = map[string]func(context.Context, *bench) error{"run": benchRun}
+var suites = map[string]func(context.Context, *bench) error{"report": benchReport, "run": benchRun}
 
 var shapes = map[string]func() synth.Spec{
 	"tiny": synth.Dense, "0.6B": synth.Bench06B, "4B": synth.Bench4B,
@@ -43,7 +43,7 @@ type bench struct {
 	scratch string // a folder that is deleted afterwards
 
 	shapes                                   []string
-	tokens, context, ubatch, threads, rounds int
+	tokens, context, ubatch, threads, rounds, rows int
 }
 
 func main() {
@@ -67,6 +67,7 @@ func run() (err error) {
 	flag.IntVar(&b.ubatch, "ub", 0, "the batch (default: 2048 on a GPU, 512 on the CPU)")
 	flag.IntVar(&b.threads, "t", runtime.GOMAXPROCS(0), "threads")
 	flag.IntVar(&b.rounds, "rounds", 3, "how often each contestant runs; its best time counts")
+	flag.IntVar(&b.rows, "rows", 100_000_000, "the size of the large profile that is reported")
 	flag.Parse()
 	b.shapes = strings.Split(*shapeList, ",")
 	if err := b.setUp(ctx, *dir); err != nil {
