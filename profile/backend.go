@@ -51,7 +51,9 @@ const (
 	// they sum over V: FATTN_KQ_MAX_OFFSET in the CUDA and Vulkan sources.
 	shiftedHigh = 8 * f16High
 
-	flash = "with flash attention"
+	flash   = "with flash attention"
+	noFlash = "without flash attention"
+	noBLAS  = "unless BLAS takes it (32 tokens or more)"
 )
 
 var (
@@ -78,7 +80,8 @@ var Backends = []Backend{
 			Weights: []string{"q1_0", "q2_0", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4", "nvfp4"},
 		},
 		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: []string{"q4_1", "q5_1"}, With: noBLAS},
-		{Kind: Query, What: "query", Limit: f16High, Widths: [2]int{0, 63}, Gone: true},
+		{Kind: Query, What: "query", Limit: f16High, Widths: [2]int{0, 63}, With: flash, Gone: true},
+		{Kind: Query, What: "query", Limit: f16High, With: noFlash + ", " + noBLAS, Gone: true},
 		{Kind: ValueSum, What: "sum over V", Limit: f16High, Widths: [2]int{0, 63}, With: flash, Gone: true},
 	}, cache...)},
 
@@ -102,8 +105,9 @@ var Backends = []Backend{
 		{Kind: Input, What: "input", Limit: f16High, Except: []string{"bf16"}, Widths: [2]int{9, 0}},
 		{Kind: Output, What: "accumulator", Limit: f16High, Except: []string{"f32", "bf16"}, UnlessF32: true, Widths: [2]int{9, 0}},
 		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: append([]string{"q2_0", "iq1_s"}, withOffset...), Only: "on GPUs with integer dot products"},
-		{Kind: Query, What: "query", Limit: f16High, Widths: [2]int{9, 0}, With: "without flash attention"},
+		{Kind: Query, What: "query", Limit: f16High, With: noFlash},
 		{Kind: Score, What: "score", Limit: f16High, UnlessF32: true},
+		{Kind: ValueSum, What: "sum over V", Limit: f16High, With: flash, Gone: true},
 		{Kind: ValueSum, What: "sum over V", Limit: shiftedHigh, With: flash},
 	}, cache...)},
 
@@ -124,8 +128,6 @@ var Backends = []Backend{
 		{Kind: ValueSum, What: "sum over V", Limit: f16High, Only: "on GPUs with subgroup matrices", With: flash},
 	}, cache...)},
 }
-
-const noBLAS = "unless BLAS takes it (32 tokens or more)"
 
 // BackendFlags lists the names that FindBackend takes.
 func BackendFlags() (names []string) {
