@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -43,11 +44,32 @@ func writeSamples(dir string) error {
 			return err
 		}
 	}
+	if err := writeEveryKind(filepath.Join(dir, "kinds.arrow")); err != nil {
+		return err
+	}
 	whole, err := os.ReadFile(filepath.Join(dir, "healthy.arrow"))
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, "cut.arrow"), whole[:len(whole)/2], 0o666)
+}
+
+// writeEveryKind saves a run whose output overflowed, and was repaired.
+func writeEveryKind(path string) error {
+	w, err := profile.Create(path, profile.Run{
+		Kinds: profile.Kinds, Tokens: 1, Engine: profile.Engine{Build: "b9222"},
+		Sites:  []profile.Site{{Name: "blk.9.ffn_down", Role: "ffn_down", Layer: 9, Op: "MUL_MAT", WeightType: "q8_0"}},
+		Faults: []profile.Fault{{Site: "blk.9.ffn_down", Clamped: true, Cause: profile.CauseOverflow, Kind: profile.Output, Value: 68706, Repaired: true}},
+	})
+	if err != nil {
+		return err
+	}
+	for kind, v := range map[profile.Kind]float32{profile.Input: 30, profile.Output: 68706} {
+		err = errors.Join(err, w.Append(&profile.Block{
+			Kind: kind, Phase: profile.PhasePrompt, Position: []int32{0}, MaxAbs: []float32{v}, RMS: []float32{1}, Nonfinite: []int32{0},
+		}))
+	}
+	return errors.Join(err, w.Seal())
 }
 
 func TestReportAndCheck(t *testing.T) {
@@ -81,6 +103,11 @@ func TestARunGatesOnlyWhenAsked(t *testing.T) {
 		{1, []string{"high.arrow", "--prescale", "1"}},
 		{0, []string{"high.arrow", "--prescale", "2^-6"}},
 		{1, []string{"nan.arrow"}},
+		{1, []string{"kinds.arrow"}},
+		{0, []string{"kinds.arrow", "--allow-repaired"}},
+		{1, []string{"kinds.arrow", "--allow-repaired", "--gate", "output"}},
+		{1, []string{"kinds.arrow", "--allow-repaired", "--backend", "vulkan"}},
+		{0, []string{"low.arrow", "--dtype", "q8_0"}},
 		{2, []string{"partial.arrow"}},
 		{2, []string{"partial-high.arrow"}},
 		{1, []string{"partial-high.arrow", "--prescale", "1"}},
@@ -90,6 +117,27 @@ func TestARunGatesOnlyWhenAsked(t *testing.T) {
 	} {
 		if got := runMode(t, c.args...); got != c.want {
 			t.Errorf("%v: status %d, want %d", c.args, got, c.want)
+		}
+	}
+}
+
+func TestFlagsMayStandBeforeACommand(t *testing.T) {
+	root := &cli.Command{Flags: reportFlags(), Commands: []*cli.Command{
+		checkCommand(),
+		{Name: "probe", Commands: []*cli.Command{{Name: "sweep", Flags: []cli.Flag{&cli.StringFlag{Name: "k"}}}}},
+	}}
+	for given, want := range map[string]string{
+		"--format json check a":          "check --format json a",
+		"--allow-repaired check a":       "check --allow-repaired a",
+		"--by=op --policy check check a": "check --by=op --policy check a",
+		"-k 4 probe -k 8 sweep":          "probe sweep -k 4 -k 8",
+		"--policy check":                 "--policy check",
+		"model.gguf check":               "model.gguf check",
+		"-- check":                       "-- check",
+		"check probe":                    "check probe",
+	} {
+		if got := strings.Join(commandFirst(root, strings.Fields("rangeprof "+given))[1:], " "); got != want {
+			t.Errorf("%q became %q, want %q", given, got, want)
 		}
 	}
 }

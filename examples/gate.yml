@@ -1,0 +1,42 @@
+# For a llama.cpp repository: profile a model on each commit's own build, and
+# hold it to the policy. Set the variable RANGEPROF_REPOSITORY to your clone of rangeprof.
+name: f16 range
+on: [pull_request]
+permissions:
+  contents: read
+jobs:
+  range:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # llama.cpp counts commits for its build number
+      - uses: actions/checkout@v4
+        with:
+          repository: ${{ vars.RANGEPROF_REPOSITORY }}
+          path: .rangeprof
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: .rangeprof/go.mod
+          cache-dependency-path: .rangeprof/go.sum
+      - name: Build
+        run: |
+          go install -C .rangeprof ./cmd/rangeprof
+          cmake -B build -DBUILD_SHARED_LIBS=ON
+          cmake --build build --parallel --target llama
+      - name: Probe the kernels
+        # A profile stays green if the prescale is reverted; this does not. Name your
+        # backend's device and every type that it prescales. Stock ggml's CPU passes for these two.
+        run: rangeprof probe backend --llama build --device CPU --ops dense,routed --types q8_0,q4_K --expect-prescale 2^-6
+      - name: Profile
+        # Status 1 is NaN or inf, which the next step reports in full.
+        run: rangeprof -hf ggml-org/Qwen3-0.6B-GGUF:Q8_0 --prompt README.md --llama build -o qwen.arrow || test $? -eq 1
+      - uses: ./.rangeprof
+        with:
+          profiles: "*.arrow"
+          policy: .github/rangeprof.toml
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: profiles
+          path: "*.arrow"
