@@ -18,6 +18,8 @@ const (
 	FlashOn   Flash = 1
 )
 
+const poolingRank = 4 // LLAMA_POOLING_TYPE_RANK
+
 // ContextOptions size a context and hook it.
 type ContextOptions struct {
 	Len          int // in tokens
@@ -25,8 +27,10 @@ type ContextOptions struct {
 	Threads      int
 	Flash        Flash
 	TypeK, TypeV Type
-	Adapters     []Adapter
-	Callback     Callback // nil for no hook
+	// Embeddings runs the model's pooling, and Rank makes that a reranker's.
+	Embeddings, Rank bool
+	Adapters         []Adapter
+	Callback         Callback // nil for no hook
 }
 
 // A Context is a llama_context with one sequence.
@@ -50,12 +54,18 @@ func (m Model) NewContext(o ContextOptions) (*Context, error) {
 	} else if o.Flash == FlashOn {
 		params.bytes()[at.flashBool()] = 1
 	}
+	if o.Rank { // pooling_type is the second of the enums that start unspecified
+		ints[slices.Index(ints, -1)+1] = poolingRank
+	}
 	if o.Callback != nil {
 		params[at.callback], params[at.callback+1] = evalAddress(), uint64(ctx.callback)
 	}
 	if ctx.address = uintptr(llama.contextNew.callWordStruct(uintptr(m), params)); ctx.address == 0 {
 		ctx.callback.Delete()
 		return nil, fmt.Errorf("%w to make a context of %d tokens", ErrFailed, o.Len)
+	}
+	if o.Embeddings {
+		llama.setEmbeddings.call(ctx.address, flag(true))
 	}
 	err := ctx.prove(o)
 	if err == nil {
@@ -76,6 +86,9 @@ func (ctx *Context) prove(o ContextOptions) error {
 	}
 	if n := get(llama.ubatch); n != o.Batch {
 		return unsupported("asked for batches of %d tokens, it took %d", o.Batch, n)
+	}
+	if o.Rank && get(llama.pooling) != poolingRank {
+		return unsupported("pooling_type is not where it seemed in llama_context_params")
 	}
 	if n, batch := get(llama.threads), get(llama.batchThreads); n != o.Threads || batch != o.Threads {
 		return unsupported("asked for %d threads, it took %d and %d", o.Threads, n, batch)

@@ -37,6 +37,8 @@ var llama struct {
 	ubatch          function `c:"llama_n_ubatch"`
 	threads         function `c:"llama_n_threads"`
 	batchThreads    function `c:"llama_n_threads_batch"`
+	pooling         function `c:"llama_pooling_type"`
+	setEmbeddings   function `c:"llama_set_embeddings"`
 	memory          function `c:"llama_get_memory"`
 	memoryClear     function `c:"llama_memory_clear"`
 	encode          function `c:"llama_encode"`

@@ -298,18 +298,34 @@ func TestALongContextWithAQuantizedCache(t *testing.T) {
 func checkRotations(t *testing.T, r result, attention []oracle.Attention) {
 	t.Helper()
 	for name, heads := range map[string]func(oracle.Attention) [][]float64{
-		"Q": func(a oracle.Attention) [][]float64 { return a.Query },
-		"K": func(a oracle.Attention) [][]float64 { return a.Key },
-		"V": func(a oracle.Attention) [][]float64 { return a.Value },
+		"q": func(a oracle.Attention) [][]float64 { return a.Query },
+		"k": func(a oracle.Attention) [][]float64 { return a.Key },
+		"v": func(a oracle.Attention) [][]float64 { return a.Value },
 	} {
 		if !slices.ContainsFunc(r.Sites, func(s profile.Site) bool {
 			rows := r.inputs(s.Name)
-			return s.Layer == 0 && strings.HasPrefix(s.Role, "rotation") && len(rows) == len(attention)*len(heads(attention[0])) &&
+			return s.Layer == 0 && s.Role == name+"_rotation" && len(rows) == len(attention)*len(heads(attention[0])) &&
 				!slices.ContainsFunc(rows, func(got row) bool {
 					return !within(got.maxAbs, oracle.MaxAbs(heads(attention[got.position])[got.head]), tolerance)
 				})
 		}) {
 			t.Errorf("no rotation of the first layer has %s, head by head", name)
+		}
+	}
+}
+
+func TestARerankersHeadIsSeen(t *testing.T) {
+	spec := synth.Encoder()
+	spec.Classifier = true
+	for _, g := range targets {
+		r := g.record(t, g.job(t, spec, text, "Another."))
+		for _, site := range []string{"cls", "cls.output"} {
+			if rows := r.inputs(site); len(rows) != 2 || rows[1].prompt != 1 || rows[1].position != profile.None || !(rows[1].maxAbs > 0) {
+				t.Errorf("%s: %s has %+v", g, site, rows)
+			}
+		}
+		if len(r.Gaps)+len(r.Unused) > 0 {
+			t.Errorf("%s: gaps %v, unused %v", g, r.Gaps, r.Unused)
 		}
 	}
 }

@@ -10,6 +10,7 @@ func TestEveryBuild(t *testing.T) {
 		g := target{build: build}
 		t.Run(g.String(), func(t *testing.T) { knownActivations(t, g) })
 		t.Run(g.String()+"-t5", func(t *testing.T) { encoderDecoder.check(t, g) })
+		t.Run(g.String()+"-bert", func(t *testing.T) { encoder.check(t, g) })
 	}
 	g := target{build: 8224, vulkan: true}
 	t.Run(g.String(), func(t *testing.T) { knownActivations(t, g) })

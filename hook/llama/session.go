@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
@@ -145,6 +146,10 @@ func (s *Session) Start(callback ggml.Callback) (err error) {
 	if o.Flash == ggml.FlashAuto && !o.TypeV.IsFloat() {
 		o.Flash = ggml.FlashOn // a quantized V needs it, and older builds have no auto
 	}
+	for _, t := range s.Files.Tensors {
+		o.Embeddings, o.Rank = o.Embeddings || hook.FollowsPooling(t.Name), o.Rank || strings.HasPrefix(t.Name, "cls.")
+	}
+	o.Embeddings = o.Embeddings || s.bidirectional() && !s.Model.HasEncoder()
 	for _, c := range s.Chunks {
 		o.Len = max(o.Len, len(c.Lead)+c.Len())
 	}

@@ -35,4 +35,10 @@ func (l *layout) bert() {
 		l.matrix(block+"ffn_down", l.FeedForward, l.Width)
 		layerNorm(block + "layer_output_norm")
 	}
+	if l.Classifier {
+		l.matrix("cls", l.Width, l.Width)
+		l.bias("cls", l.Width)
+		l.matrix("cls.output", l.Width, 1)
+		l.bias("cls.output", 1)
+	}
 }
