@@ -4,10 +4,13 @@ FETCH := go run ./internal/testenv/fetch
 # go test, failing also if a test was skipped.
 TEST := go run ./internal/testenv/strict
 
-.PHONY: build test test-browser test-builds test-faults fuzz test-gpu test-models bench lint
+.PHONY: build dist test test-browser test-builds test-faults fuzz test-gpu test-models bench lint
 
 build:
 	go build -o build/ ./cmd/rangeprof
+
+dist: build
+	packaging/dist
 
 test:
 	$(FETCH)

@@ -50,14 +50,20 @@ func exitStatus(err error) int {
 }
 
 func execute(args []string) error {
+	root := rootCommand()
+	return root.Run(interruptible(), commandFirst(root, args))
+}
+
+func rootCommand() *cli.Command {
 	cli.FlagStringer = flagHelp
 	root := &cli.Command{
-		Name:    "rangeprof",
-		Usage:   "find out whether a model's activations fit f16",
-		Version: version(),
+		Name:                  "rangeprof",
+		Usage:                 "find out whether a model's activations fit f16",
+		Version:               version(),
+		EnableShellCompletion: true,
 		// A file's name may hold a comma.
 		DisableSliceFlagSeparator: true,
-		Commands:                  []*cli.Command{reportCommand(), checkCommand()},
+		Commands:                  []*cli.Command{reportCommand(), checkCommand(), prescaleCommand(), diffCommand(), mergeCommand()},
 		OnUsageError: func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
 			return usageError(cmd, err)
 		},
@@ -65,7 +71,7 @@ func execute(args []string) error {
 		ExitErrHandler: func(context.Context, *cli.Command, error) {},
 	}
 	addEngineCommands(root)
-	return root.Run(interruptible(), commandFirst(root, args))
+	return root
 }
 
 // commandFirst moves the names of a command, and of its subcommand, ahead of any
