@@ -11,6 +11,7 @@ import (
 // A Heat is the extremes of each of a profile's [Layer]s over stretches of
 // tokens. The prompts stand one after another.
 type Heat struct {
+	Layers []Layer // without their percentiles
 	Stride int64   // tokens in a stretch
 	Starts []Token // the first of each
 	// Largest and Smallest have a cell for each layer and stretch, by layer. A cell
@@ -28,7 +29,7 @@ func (p *Profile) Heat(ctx context.Context, r *Ranges, stretches int) (*Heat, er
 	if err != nil {
 		return nil, p.explain(err)
 	}
-	h := &Heat{Stride: max(1, (line.tokens+int64(stretches)-1)/int64(stretches))}
+	h := &Heat{Layers: layers, Stride: max(1, (line.tokens+int64(stretches)-1)/int64(stretches))}
 	for at := int64(0); at < line.tokens; at += h.Stride {
 		h.Starts = append(h.Starts, line.token(at))
 	}

@@ -136,6 +136,15 @@ func (r *Run) checkShards() error {
 	return nil
 }
 
+// Lacks reports whether path is a profile with a shard that the result will not
+// have. A shell turns "-o shard-*.arrow" into a request to overwrite one.
+func (m *Merger) Lacks(path string) bool {
+	run, err := readFacts(path)
+	return err == nil && slices.ContainsFunc(run.Shards, func(s Shard) bool {
+		return !slices.ContainsFunc(m.pieces, func(p piece) bool { return p.Shard == s })
+	})
+}
+
 // Write copies every column to w and seals it.
 func (m *Merger) Write(ctx context.Context, w *Writer) error {
 	if err := w.Update(m.Run); err != nil {

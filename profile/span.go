@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// MaxExponent bounds the exponent of a prescale, on either side of 0.
+const MaxExponent = maxExponent
+
 // A Span is the extremes of some input columns, among those that are held to
 // each edge. Either is nil if there are none.
 type Span struct{ Smallest, Largest *Column }
@@ -63,6 +66,14 @@ type NamedSpan struct {
 	Span
 }
 
+// SpanOf returns the span of all the input columns of some runs.
+func SpanOf(runs ...*Ranges) (all Span) {
+	for _, s := range Spans(runs, func(*Site) string { return "all" }) {
+		all = s.Span
+	}
+	return all
+}
+
 // Spans returns the span of the input columns for each name that a site is
 // given, in graph order. Sites that are named "" are left out.
 func Spans(runs []*Ranges, name func(*Site) string) (spans []NamedSpan) {
@@ -95,7 +106,7 @@ func (p *Profile) WidestTensor(ctx context.Context) (widest Span, err error) {
 	tensors := slices.Repeat([]tensor{{chunk: everything.First}}, len(p.Run.Sites))
 	err = p.Scan(ctx, func(b *Block) error {
 		t, site := &tensors[b.Site], &p.Run.Sites[b.Site]
-		if b.Kind != Input || !site.HasWeight() {
+		if b.Kind != Input || !site.HasWeight() || b.Phase == PhaseWarmup {
 			return nil
 		}
 		if order := b.chunkID().compare(t.chunk); order < 0 {

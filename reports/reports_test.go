@@ -198,6 +198,9 @@ func TestGoldenFiles(t *testing.T) {
 		{"empty", &profile.Window{Low: 0, High: 100}, []string{empty.save(t, "empty.arrow")}},
 	} {
 		for _, f := range formats {
+			if f.name == "html" { // which is mostly script and style, and is tested in a browser
+				continue
+			}
 			got, golden := render(t, f.render, c.gate, c.paths...), filepath.Join("testdata", c.name+"."+f.name)
 			if *update {
 				check(t, os.WriteFile(golden, []byte(got), 0o666))

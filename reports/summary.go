@@ -51,6 +51,8 @@ type Run struct {
 	Judgements []profile.Judgement // of the inputs, one for each of the Summary's windows
 	// Grouped are the Rows as Options.By has them, and Tables those of the kinds shown.
 	Grouped, Tables []profile.Row
+
+	reopen reopener
 }
 
 // Summarize reads the profiles at paths.
@@ -95,7 +97,7 @@ func (s *Summary) summarize(ctx context.Context, path string) (run Run, err erro
 		return run, err
 	}
 	run.File, run.Grouped = filepath.Base(path), run.Rows
-	run.Label = run.model()
+	run.Label, run.reopen = run.model(), newReopener(ctx, path, p.Run)
 	for i := range s.Windows {
 		run.Judgements = append(run.Judgements, run.Judge(profile.Input, i))
 	}
@@ -160,7 +162,7 @@ type Format func(*Summary) ([]byte, error)
 var formats = []struct {
 	name   string
 	render Format
-}{{"text", Text}, {"md", Markdown}, {"json", JSON}, {"junit", JUnit}}
+}{{"text", Text}, {"md", Markdown}, {"json", JSON}, {"csv", CSV}, {"html", HTML}, {"svg", SVG}, {"junit", JUnit}}
 
 // FormatNames lists what ParseFormat takes. The first is the default.
 func FormatNames() (names []string) {

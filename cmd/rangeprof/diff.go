@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+func diffCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "diff",
+		Usage:     "show what moved between two saved profiles",
+		ArgsUsage: "OLD NEW",
+		Description: `On the same tokens it compares column by column, and names the first site that differs.
+With --max-ratio it exits 1 if a column moved further or has NaN or inf, and 2 if
+anything could not be compared.
+
+Example:
+   rangeprof diff cpu.arrow vulkan.arrow --max-ratio 1.5`,
+		Flags: []cli.Flag{
+			answerFormatFlag(),
+			&cli.StringFlag{Name: "max-ratio", OnlyOnce: true, Usage: "gate: no column may grow or shrink by more than `FACTOR`"},
+			&cli.StringSliceFlag{Name: "kinds", Usage: "compare only these `KINDS`, such as input,output"},
+			&cli.BoolFlag{Name: "extremes", Usage: "compare only each site's smallest and largest column"},
+			&cli.BoolFlag{Name: "allow-repaired", Usage: "excuse the new engine's overflows that were repaired"},
+		},
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			o, err := parseDiffFlags(cmd)
+			if err != nil {
+				return err
+			}
+			if cmd.NArg() != 2 {
+				return usageError(cmd, errors.New("name two profiles, the old and the new"))
+			}
+			diff, err := reports.Compare(ctx, cmd.Args().Get(0), cmd.Args().Get(1), o)
+			if err != nil {
+				return err
+			}
+			return printAnswer(cmd, diff)
+		},
+	}
+}
+
+func parseDiffFlags(cmd *cli.Command) (o reports.DiffOptions, err error) {
+	o.Extremes, o.AllowRepaired = cmd.Bool("extremes"), cmd.Bool("allow-repaired")
+	if text := cmd.String("max-ratio"); cmd.IsSet("max-ratio") {
+		// Reports write a ratio as 1.5x.
+		if o.Ratio, err = strconv.ParseFloat(strings.TrimSuffix(text, "x"), 64); err != nil || !(o.Ratio >= 1) || math.IsInf(o.Ratio, 0) {
+			return o, fmt.Errorf("--max-ratio %q: give a factor of at least 1, such as 1.5", text)
+		}
+	}
+	for _, list := range cmd.StringSlice("kinds") {
+		for name := range strings.SplitSeq(list, ",") {
+			kind := profile.Kind(strings.TrimSpace(name))
+			if !slices.Contains(profile.Kinds, kind) {
+				return o, fmt.Errorf("--kinds %q: the kinds are %s", list, listed(profile.Kinds))
+			}
+			o.Kinds = append(o.Kinds, kind)
+		}
+	}
+	return o, nil
+}

@@ -1,0 +1,112 @@
+package reports
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/x448/float16"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A testMagnitude is a column maximum that a patch's tests should use.
+type testMagnitude struct {
+	value float32
+	what  string
+}
+
+// tested returns the window that test cases are for: plain f16 if none was chosen.
+func (a *Advice) tested() profile.Window { return *cmp.Or(a.chosen, new(profile.Prescaled(0))) }
+
+// magnitudes lists the measured extremes, and both sides of each edge of the
+// prescale and of plain f16, in rising order.
+func (a *Advice) magnitudes() (list []testMagnitude) {
+	// f16Overflow is halfway from 65504 to the next step, and so rounds to inf.
+	const f16Overflow = 65520
+	list = append(list, testMagnitude{a.span.Largest.MaxAbs, "largest measured"})
+	if a.span.Smallest != nil {
+		list = append(list, testMagnitude{a.span.Smallest.MaxAbs, "smallest measured"})
+	}
+	for _, w := range slices.Compact([]profile.Window{a.tested(), profile.Prescaled(0)}) {
+		low, high, name := float32(w.Low), float32(w.High), w.Name()
+		list = append(list,
+			testMagnitude{math.Nextafter32(low, 0), "just below " + name}, testMagnitude{low, "low edge of " + name},
+			testMagnitude{high, "high edge of " + name}, testMagnitude{math.Nextafter32(high, float32(math.Inf(1))), "just above " + name},
+			testMagnitude{float32(f16Overflow / w.Prescale), "first inf at " + name})
+	}
+	slices.SortStableFunc(list, func(x, y testMagnitude) int { return cmp.Compare(x.value, y.value) })
+	return slices.DeleteFunc(list, func(m testMagnitude) bool { return m.value > math.MaxFloat32 })
+}
+
+// narrowed returns what is left of v once it is scaled, rounded to f16 and scaled back.
+func narrowed(v float32, w profile.Window) float64 {
+	return float64(float16.Fromfloat32(v*float32(w.Prescale)).Float32()) / w.Prescale
+}
+
+func sideName(w profile.Window, v float32) string {
+	return [...]string{"below", "inside", "above"}[w.Side(float64(v))+1]
+}
+
+// A testShape is the products that have one op, weight type and shape.
+type testShape struct {
+	profile.Span
+	site   *profile.Site // of the largest
+	widths [2]int
+}
+
+// shapes lists the shapes of the products with a weight, by their largest input.
+func (a *Advice) shapes() (list []testShape) {
+	key := func(s *profile.Site) string {
+		return nonzero(len(s.WeightType), fmt.Sprintf("%q %q %v", s.Op, s.WeightType, s.Shape))
+	}
+	var ranges []*profile.Ranges
+	widths := map[string][2]int{}
+	for i := range a.summary.Runs {
+		r := a.summary.Runs[i].Ranges
+		ranges = append(ranges, r)
+		for _, s := range r.Run.Sites {
+			known := widths[key(&s)]
+			widths[key(&s)] = [2]int{min(cmp.Or(known[0], s.Widths[0]), s.Widths[0]), max(known[1], s.Widths[1])}
+		}
+	}
+	for _, s := range profile.Spans(ranges, key) {
+		if s.Largest != nil {
+			list = append(list, testShape{s.Span, s.Largest.Site, widths[s.Name]})
+		}
+	}
+	slices.SortStableFunc(list, func(x, y testShape) int { return cmp.Compare(y.Largest.MaxAbs, x.Largest.MaxAbs) })
+	return list
+}
+
+// dimensions returns the length of an activation column, and the weight's rows.
+func (s testShape) dimensions() (k, m int64) {
+	shape := append(slices.Clone(s.site.Shape), 0, 0)
+	return shape[0], shape[1]
+}
+
+func (a *Advice) layTestCases(l *layout) {
+	w := a.tested()
+	t := newTable(">max_abs", "as f32", "what it is", "at "+w.Name(), ">narrows to")
+	for _, m := range a.magnitudes() {
+		v, after := float64(m.value), "inf"
+		if n := narrowed(m.value, w); !math.IsInf(n, 0) {
+			after = exact(n)
+		}
+		t.add(exact(v), strconv.FormatFloat(v, 'x', -1, 32), m.what, sideName(w, m.value), after)
+	}
+	l.show(t, len(t.rows))
+
+	t = newTable("op", "weight", ">k", ">m", ">experts", ">n", ">smallest", ">largest", "largest at")
+	for _, s := range a.shapes() {
+		k, m := s.dimensions()
+		n := fmt.Sprint(s.widths[0]) + nonzero(s.widths[1]-s.widths[0], fmt.Sprint(" to ", s.widths[1]))
+		t.add(l.quote(s.site.Op), l.quote(s.site.WeightType), fmt.Sprint(k), fmt.Sprint(m), cmp.Or(nonzero(s.site.Experts, fmt.Sprint(s.site.Experts)), "-"),
+			n, a.value(s.Smallest), a.value(s.Largest), l.quote(s.site.Name))
+	}
+	l.show(t, maxAdviceRows)
+	l.say("Give each magnitude to some columns of each shape, with both signs. k is a column's length, m the weight's rows, and n the tokens in a batch. " +
+		"Backends change kernels with n, so try 1, 8, 9 and 32 too.")
+}

@@ -1,0 +1,115 @@
+package reports
+
+import (
+	"math"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+type (
+	jsonAdvice struct {
+		Recommended *jsonWindow     `json:"recommended"`
+		Reason      string          `json:"reason"`
+		Scaling     *string         `json:"scaling"`
+		Caveats     []string        `json:"caveats"`
+		Smallest    *jsonExtreme    `json:"smallest"`
+		Largest     *jsonExtreme    `json:"largest"`
+		Prescales   []jsonCost      `json:"prescales"`
+		Roles       []jsonFactor    `json:"roles,omitempty"`
+		Sites       []jsonFactor    `json:"sites,omitempty"`
+		Magnitudes  []jsonMagnitude `json:"magnitudes,omitempty"`
+		Shapes      []jsonShape     `json:"shapes,omitempty"`
+		Runs        []jsonRun       `json:"runs"`
+	}
+	jsonExtreme struct {
+		Run int `json:"run"`
+		*jsonColumn
+		Value float64 `json:"value"`
+	}
+	jsonCost struct {
+		jsonWindow
+		Above      int64    `json:"above"`
+		Below      int64    `json:"below"`
+		RoomTop    *float64 `json:"room_top"`
+		RoomBottom *float64 `json:"room_bottom"`
+		NMSE       *float64 `json:"nmse"`
+	}
+	jsonFactor struct {
+		Name     string   `json:"name"`
+		Min      *float64 `json:"min"`
+		Max      *float64 `json:"max"`
+		Prescale *float64 `json:"prescale"`
+	}
+	jsonMagnitude struct {
+		Value    float64  `json:"value"`
+		What     string   `json:"what"`
+		Side     string   `json:"side"`
+		Narrowed *float64 `json:"narrowed"`
+	}
+	jsonShape struct {
+		Op         string   `json:"op"`
+		WeightType string   `json:"weight_type"`
+		K          int64    `json:"k"`
+		M          int64    `json:"m"`
+		Experts    int      `json:"experts"`
+		Widths     [2]int   `json:"widths"`
+		Min        *float64 `json:"min"`
+		Max        *float64 `json:"max"`
+	}
+)
+
+// finite returns nil for an infinity, which JSON cannot write.
+func finite(v float64) *float64 { return unless(math.IsInf(v, 0), v) }
+
+func magnitudeJSON(c *profile.Column) *float64 {
+	if c == nil {
+		return nil
+	}
+	return new(float64(c.MaxAbs))
+}
+
+func (a *Advice) json() any {
+	verdict, _ := a.summary.Outcome()
+	out := jsonAdvice{
+		Reason: a.recommendation(&layout{quote: plain})[0], Scaling: unless(verdict != profile.Pass, a.scaling()),
+		Caveats: append([]string{}, a.caveats(plain)...), Smallest: a.extremeJSON(a.span.Smallest), Largest: a.extremeJSON(a.span.Largest),
+		Roles: factorsJSON(a.roles), Sites: factorsJSON(a.sites),
+	}
+	if w := a.recommended(); w != nil {
+		out.Recommended = new(windowJSON(*w))
+	}
+	for _, c := range a.costs {
+		top, bottom := a.span.Room(c.Window)
+		out.Prescales = append(out.Prescales, jsonCost{windowJSON(c.Window), c.Above, c.Below, finite(top), finite(bottom), unless(c.Above > 0 || c.NMSE == 0, c.NMSE)})
+	}
+	for i := range a.summary.Runs {
+		out.Runs = append(out.Runs, a.summary.Runs[i].json())
+	}
+	if !a.TestCases {
+		return out
+	}
+	for _, m := range a.magnitudes() {
+		out.Magnitudes = append(out.Magnitudes, jsonMagnitude{float64(m.value), m.what, sideName(a.tested(), m.value), finite(narrowed(m.value, a.tested()))})
+	}
+	for _, s := range a.shapes() {
+		k, m := s.dimensions()
+		out.Shapes = append(out.Shapes, jsonShape{s.site.Op, s.site.WeightType, k, m, s.site.Experts, s.widths, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest)})
+	}
+	return out
+}
+
+func (a *Advice) extremeJSON(c *profile.Column) *jsonExtreme {
+	if c == nil {
+		return nil
+	}
+	run := a.runOf(c)
+	return &jsonExtreme{run, a.summary.Runs[run].columnJSON(c), float64(c.MaxAbs)}
+}
+
+func factorsJSON(spans []profile.NamedSpan) (list []jsonFactor) {
+	for _, s := range spans {
+		w, holds := s.Best()
+		list = append(list, jsonFactor{s.Name, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest), unless(!holds, w.Prescale)})
+	}
+	return list
+}

@@ -1,0 +1,275 @@
+package reports
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// maxAdviceRows keeps each table of advice to a size that can be pasted.
+const maxAdviceRows = 60
+
+func (a *Advice) lay(l *layout) {
+	l.say(a.recommendation(l)...)
+	l.say(a.caveats(l.quote)...)
+	if a.TestCases {
+		a.layTestCases(l)
+		return
+	}
+	if a.span.Largest == nil {
+		return
+	}
+	l.show(a.costTable(l), len(a.costs))
+	l.say(a.extremes(l.quote)...)
+	a.layFactors(l)
+	l.show(a.runTable(l.quote), maxAdviceRows)
+}
+
+// value stays on its side of every edge that was priced.
+func (a *Advice) value(c *profile.Column) string {
+	if c == nil {
+		return "-"
+	}
+	var windows []profile.Window
+	for _, cost := range a.costs {
+		windows = append(windows, cost.Window)
+	}
+	return figure(c.MaxAbs, windows)
+}
+
+func (a *Advice) where(c *profile.Column, quote style) string {
+	w := a.summary.wording(a.runOf(c), quote)
+	return w.where(c).String() + nonzero(len(a.summary.Runs)-1, " of "+w.name())
+}
+
+func (a *Advice) recommendation(l *layout) []string {
+	verdict, reason := a.summary.outcome(l.quote)
+	of := nonzero(len(a.summary.Runs)-1, " of "+count(len(a.summary.Runs), "profile"))
+	switch {
+	case verdict == profile.Fail:
+		return []string{l.strong("No recommendation") + ": " + reason + ".", "That hides the true range. The figures are those of the finite values."}
+	case verdict == profile.Unjudged:
+		return []string{l.strong("No recommendation") + ": " + reason + ".", "The figures are those of the columns that were read."}
+	case a.span.Largest == nil:
+		return []string{l.strong("No recommendation") + ": every input column is zero."}
+	case a.best == nil:
+		return []string{
+			fmt.Sprintf("%s every input column%s: they run from %s to %s.", l.strong("No single prescale holds"), of, a.value(a.span.Smallest), a.value(a.span.Largest)),
+			a.alternative(), a.asked(),
+		}
+	}
+	why := "leaves the most room at its tighter edge"
+	if a.span.Smallest == nil {
+		why = "no product has a weight, so none is held to the lower edge"
+	}
+	return []string{
+		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.", l.strong("Use "+a.best.Name()), of, why, a.room(*a.best)),
+		a.limits(), a.asked(),
+	}
+}
+
+func (a *Advice) room(w profile.Window) string {
+	top, bottom := a.span.Room(w)
+	if a.span.Smallest == nil {
+		return times(top) + " at the top"
+	}
+	return fmt.Sprintf("%s at the top, %s at the bottom", times(top), times(bottom))
+}
+
+// limits says how far one can go from the best prescale, and what breaks there.
+func (a *Advice) limits() string {
+	least, most := a.span.Prescales()
+	var breaks []string
+	for _, exponent := range []int{most + 1, least - 1} {
+		if c, priced := a.cost(exponent); priced {
+			breaks = append(breaks, fmt.Sprintf("%s leaves %s", c.Window.Name(), outsideCount(c)))
+		}
+	}
+	return fmt.Sprintf("What holds is %s%s.", holding(a.span), nonzero(len(breaks), "; "+strings.Join(breaks, ", and ")))
+}
+
+// holding names the prescales that hold a span.
+func holding(s profile.Span) string {
+	switch least, most := s.Prescales(); {
+	case least > most:
+		return "none"
+	case s.Largest == nil:
+		return "any"
+	case s.Smallest == nil:
+		return fmt.Sprintf("up to 2^%d", most)
+	case least == most:
+		return fmt.Sprintf("2^%d alone", most)
+	default:
+		return fmt.Sprintf("2^%d to 2^%d", most, least)
+	}
+}
+
+// asked says how the prescale that was asked for fares, if it is not the best.
+func (a *Advice) asked() string {
+	if a.chosen == nil || a.best != nil && *a.chosen == *a.best {
+		return ""
+	}
+	if c, _ := a.cost(math.Ilogb(a.chosen.Prescale)); c.Above+c.Below > 0 {
+		return fmt.Sprintf("%s, which was asked for, leaves %s.", a.chosen.Name(), outsideCount(c))
+	}
+	return fmt.Sprintf("%s, which was asked for, holds with %s.", a.chosen.Name(), a.room(*a.chosen))
+}
+
+// The ways to scale, from the simplest. Each holds where an earlier one does.
+const (
+	perProfile = "single"
+	perRole    = "role"
+	perSite    = "site"
+	perTensor  = "tensor"
+	perColumn  = "column"
+)
+
+// scaling returns the simplest way to scale that holds.
+func (a *Advice) scaling() string {
+	switch {
+	case a.roles == nil:
+		return perProfile
+	case a.sites == nil:
+		return perRole
+	case !slices.ContainsFunc(a.sites, unheld):
+		return perSite
+	case a.tensorScaleHolds():
+		return perTensor
+	}
+	return perColumn
+}
+
+func (a *Advice) alternative() string {
+	return map[string]string{
+		perRole:   "A factor for each role does.",
+		perSite:   "A factor for each role does not either, but one for each site does.",
+		perTensor: "No fixed factor for each role or site does either. A scale taken from each tensor's maximum does.",
+		perColumn: "No fixed factor for each role or site does either, and a scale taken from each tensor's maximum may not. One from each column's maximum does.",
+	}[a.scaling()]
+}
+
+// caveats say what the advice does not cover.
+func (a *Advice) caveats(quote style) (sentences []string) {
+	const most = 10
+	for i := range a.summary.Runs {
+		w := a.summary.wording(i, quote)
+		notes := slices.Concat(w.warnings(), w.unseen())
+		var past []string
+		for _, kind := range profile.Kinds[1:] {
+			if j := w.Judge(kind, 0); j.Above > 0 && !j.Largest.Bound {
+				past = append(past, fmt.Sprintf("%s (%s)", kind, w.value(j.Largest)))
+			}
+		}
+		if past != nil {
+			notes = append(notes, "This prices inputs alone, and 65504 is also passed by "+strings.Join(past, ", ")+"; see rangeprof report.")
+		}
+		if faults := w.facts().Faults; len(faults) > 0 && !w.facts().Spoiled() {
+			notes = append(notes, "The engine itself overflowed, first at "+quote(faults[0].Site)+". That was repaired, so the figures are true, but a gate fails on it.")
+		}
+		for _, note := range notes {
+			sentences = append(sentences, nonzero(len(a.summary.Runs)-1, quote(w.File)+": ")+note)
+		}
+	}
+	if left := len(sentences) - most; left > 0 {
+		sentences = append(sentences[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", left))
+	}
+	return present(append(sentences, a.summary.mixedBuilds(quote))...)
+}
+
+// recommended returns the best prescale if the profiles can vouch for it.
+func (a *Advice) recommended() *profile.Window {
+	if verdict, _ := a.summary.Outcome(); verdict != profile.Pass {
+		return nil
+	}
+	return a.best
+}
+
+func (a *Advice) costTable(l *layout) table {
+	t := newTable("prescale", ">low edge", ">high edge", ">above", ">below", ">top room", ">bottom room", ">worst NMSE", "")
+	recommended := a.recommended()
+	for _, c := range a.costs {
+		top, bottom := a.span.Room(c.Window)
+		nmse, note := "-", ""
+		switch {
+		case c.Above > 0:
+			nmse = "overflow"
+		case c.NMSE > 0:
+			nmse, _ = scientific(c.NMSE, 2)
+		}
+		switch {
+		case recommended != nil && c.Window == *recommended:
+			note = l.strong("recommended")
+		case a.chosen != a.best && c.Window == *a.chosen:
+			note = "asked for"
+		}
+		t.add(c.Window.Name(), edgeFigure(c.Window.Low, a.span), edgeFigure(c.Window.High, a.span),
+			fmt.Sprint(c.Above), fmt.Sprint(c.Below), roomFigure(top), roomFigure(bottom), nmse, note)
+	}
+	return t
+}
+
+// edgeFigure rounds an edge, unless an extreme is so close that it could then
+// seem to be on the other side.
+func edgeFigure(edge float64, s profile.Span) string {
+	const tooClose = 0.01 // three digits are off by no more than half of this part
+	for _, c := range []*profile.Column{s.Smallest, s.Largest} {
+		if c != nil && math.Abs(float64(c.MaxAbs)/edge-1) < tooClose {
+			return exact(edge)
+		}
+	}
+	return rounded(edge, 3)
+}
+
+func roomFigure(room float64) string {
+	switch {
+	case room < 1:
+		return "none"
+	case math.IsInf(room, 0):
+		return "-"
+	}
+	return times(room)
+}
+
+func (a *Advice) extremes(quote style) []string {
+	sentences := []string{fmt.Sprintf("The largest is %s, at %s.", a.value(a.span.Largest), a.where(a.span.Largest, quote))}
+	if c := a.span.Smallest; c != nil {
+		sentences = append(sentences, fmt.Sprintf("The smallest is %s, at %s.", a.value(c), a.where(c, quote)),
+			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.", rounded(float64(a.faintest.RMS), 3), a.where(a.faintest, quote)))
+	}
+	return sentences
+}
+
+func (a *Advice) layFactors(l *layout) {
+	// What no prescale holds comes first, so that it is never left out.
+	sites := slices.Clone(a.sites)
+	slices.SortStableFunc(sites, func(x, y profile.NamedSpan) int { return cmp.Compare(y.Ratio(), x.Ratio()) })
+	for i, spans := range [][]profile.NamedSpan{a.roles, sites} {
+		t := newTable([]string{"role", "site"}[i], ">smallest", ">largest", "what holds", "use")
+		for _, s := range spans {
+			w, holds := s.Best()
+			t.add(l.quote(s.Name), a.value(s.Smallest), a.value(s.Largest), holding(s.Span), map[bool]string{true: w.Name(), false: "-"}[holds])
+		}
+		l.show(t, maxAdviceRows)
+	}
+	if t := a.tensor; t.Largest != nil {
+		l.say(fmt.Sprintf("The widest tensor, taking a chunk for one batch, runs from %s to %s, at %s.", a.value(t.Smallest), a.value(t.Largest), a.where(t.Largest, l.quote)))
+	}
+}
+
+func (a *Advice) runTable(quote style) table {
+	t := newTable("model", ">tokens", "llama.cpp", ">smallest", ">largest", "what holds")
+	for i := range a.summary.Runs {
+		r := &a.summary.Runs[i]
+		span := profile.SpanOf(r.Ranges)
+		holds := holding(span)
+		if r.Verdict(false) != profile.Pass {
+			holds = "unproven"
+		}
+		t.add(quote(r.Label), fmt.Sprint(r.Run.Tokens), quote(cmp.Or(r.Run.Engine.Build, short(r.Run.Engine.Hash))), a.value(span.Smallest), a.value(span.Largest), holds)
+	}
+	return t
+}

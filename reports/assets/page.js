@@ -1,0 +1,72 @@
+// The slider and the sorting of tables. Every count and verdict comes with the
+// page, for each stop of the slider; this only puts them in their places.
+
+const live = JSON.parse(document.getElementById("live").textContent);
+const slider = document.getElementById("prescale");
+
+const sections = [...document.querySelectorAll("section")].map((element, i) => ({
+  element,
+  run: live.runs[i],
+  rows: [...element.querySelectorAll(".inputs tbody tr")], // in the order of run.outside, however they are sorted
+  heat: heatMap(element.querySelector(".heat"), live.runs[i].heat),
+}));
+
+function showStop() {
+  const at = Number(slider.value);
+  const stop = live.stops[at];
+  slider.setAttribute("aria-valuetext", stop.name);
+  document.getElementById("stop").textContent = stop.name;
+  document.getElementById("edges").textContent = stop.edges;
+  document.getElementById("summary").textContent = stop.summary;
+  for (const { element, run, rows, heat } of sections) {
+    element.querySelector(".verdict").textContent = run.verdicts[at];
+    element.querySelector(".window").textContent = stop.name;
+    const band = element.querySelector(".band.live");
+    band.setAttribute("y", stop.band[0]);
+    band.setAttribute("height", stop.band[1]);
+    for (const tip of element.querySelectorAll(".tip.live")) {
+      const value = Number(tip.dataset.value);
+      tip.classList.toggle("out", tip.classList.contains("top") ? value > stop.high : value < stop.low);
+    }
+    rows.forEach((row, i) => showCounts(row, run.outside[at][i], stop));
+    heat?.show(stop);
+  }
+}
+
+function showCounts(row, counts, stop) {
+  const strip = row.querySelector(".band");
+  strip.setAttribute("x", stop.strip[0]);
+  strip.setAttribute("width", stop.strip[1]);
+  row.querySelectorAll(".below, .above").forEach((cell, side) => {
+    cell.textContent = counts[side];
+    cell.classList.toggle("out", counts[side] > 0 && !cell.classList.contains("free"));
+  });
+}
+
+function sortBy(header) {
+  const figures = header.classList.contains("figure");
+  const was = header.getAttribute("aria-sort");
+  const descending = was ? was === "ascending" : figures;
+  for (const other of header.parentElement.cells) other.removeAttribute("aria-sort");
+  header.setAttribute("aria-sort", descending ? "descending" : "ascending");
+
+  const text = (row) => row.cells[header.cellIndex].textContent;
+  const number = (row) => parseFloat(text(row).replace("≤", "")) || 0;
+  const collator = new Intl.Collator("en", { numeric: true });
+  const order = (a, b) => (figures ? number(a) - number(b) : collator.compare(text(a), text(b)));
+  const body = header.closest("table").tBodies[0];
+  body.append(...[...body.rows].sort((a, b) => (descending ? order(b, a) : order(a, b))));
+}
+
+for (const header of document.querySelectorAll("th:not(.fixed)")) {
+  const button = document.createElement("button");
+  button.append(...header.childNodes);
+  button.addEventListener("click", () => sortBy(header));
+  header.append(button);
+}
+
+slider.max = live.stops.length - 1;
+slider.value = live.start;
+slider.addEventListener("input", showStop);
+document.getElementById("controls").hidden = false;
+showStop();

@@ -1,0 +1,214 @@
+package reports
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// heatStretches is the most columns of a heat map: about two pixels each.
+const heatStretches = 400
+
+// A webPage is everything that the HTML shows. All that the slider changes is
+// worked out here, for each of its stops, so that the page cannot disagree with
+// the gate.
+type webPage struct {
+	Title, Gate, Builds string
+	Sections            []section
+	Ticks               []label // of the histograms' axis
+	Live                live
+}
+
+// live is what the page's script reads.
+type live struct {
+	Start int       `json:"start"`
+	Stops []stop    `json:"stops"`
+	Runs  []liveRun `json:"runs"`
+}
+
+// A stop is one position of the slider.
+type stop struct {
+	Name    string  `json:"name"`
+	Low     float64 `json:"low"`
+	High    float64 `json:"high"`
+	Edges   string  `json:"edges"`
+	Summary string  `json:"summary"`
+	// Band is the window's y and height in a plot, and Strip its x and width in a histogram.
+	Band  [2]float64 `json:"band"`
+	Strip [2]float64 `json:"strip"`
+}
+
+type liveRun struct {
+	Verdicts []string     `json:"verdicts"` // by stop
+	Outside  [][][2]int64 `json:"outside"`  // by stop and input row: below and above
+	Heat     heatMap      `json:"heat"`
+}
+
+type heatMap struct {
+	Layers   []string   `json:"layers"`
+	Starts   [][2]int32 `json:"starts"`
+	Stride   int64      `json:"stride"`
+	Prompts  int        `json:"prompts"`
+	Largest  []byte     `json:"largest"` // little-endian float32, which JSON writes in base64
+	Smallest []byte     `json:"smallest"`
+}
+
+// A section is one run.
+type section struct {
+	Name, Facts, Verdict string
+	Alarms, Notes        []string
+	Plot                 *plot
+	Inputs, Others       []webRow
+	Findings, Sites      webTable
+	Rest                 string
+	Provenance           [][2]string
+}
+
+// HTML renders a summary as one page that needs no network.
+func HTML(s *Summary) ([]byte, error) {
+	page := webPage{Title: "Activation ranges of " + count(len(s.Runs), "profile"), Builds: s.mixedBuilds(plain)}
+	if len(s.Runs) == 1 {
+		page.Title = "Activation ranges of " + plain(s.Runs[0].Label)
+	}
+	if s.Gated {
+		word, reason := s.gateLine(plain)
+		page.Gate = word + ": " + reason
+	}
+	var surveys []*profile.Survey
+	var ranges []*profile.Ranges
+	for i := range s.Runs {
+		survey, err := s.Runs[i].survey()
+		if err != nil {
+			return nil, err
+		}
+		surveys, ranges = append(surveys, survey), append(ranges, survey.Ranges)
+	}
+	// A window that is no prescale of f16 has no stop, and the slider starts at f16.
+	a, span, start := s.axis(), profile.SpanOf(ranges...), s.Windows[s.Main]
+	if start.Prescale == 0 || start.DType != "" {
+		start = profile.Prescaled(0)
+	}
+	stops := exponents(span, &start)
+	page.Live.Start, page.Ticks = slices.Index(stops, math.Ilogb(start.Prescale)), a.histogramTicks()
+	for _, exponent := range stops {
+		page.Live.Stops = append(page.Live.Stops, a.stop(s, profile.CostOf(exponent, surveys...), span))
+	}
+	for i, survey := range surveys {
+		if err := page.addRun(s.wording(i, plain).exactAt(stops), a, survey, stops); err != nil {
+			return nil, err
+		}
+	}
+	return execute("page", page)
+}
+
+// exactAt returns a wording whose figures stay on their side of those prescales' edges too.
+func (w wording) exactAt(exponents []int) wording {
+	run, assessment, ranges := *w.Run, *w.Assessment, *w.Ranges
+	ranges.Windows = slices.Clone(ranges.Windows)
+	for _, exponent := range exponents {
+		ranges.Windows = append(ranges.Windows, profile.Prescaled(exponent))
+	}
+	w.Run, run.Assessment, assessment.Ranges = &run, &assessment, &ranges
+	return w
+}
+
+func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
+	w := c.Window
+	summary := fmt.Sprintf("%s above, %d below", count(c.Above, "input column"), c.Below)
+	switch verdict := slices.MaxFunc(s.Runs, func(x, y Run) int { return int(x.Verdict(false) - y.Verdict(false)) }).Verdict(false); {
+	case verdict == profile.Fail:
+		summary += ", but see the failure below"
+	case verdict == profile.Unjudged:
+		summary += ", of those that were read"
+	case c.Above == 0 && c.NMSE > 0:
+		nmse, _ := scientific(c.NMSE, 2)
+		summary += ", worst NMSE " + nmse
+	}
+	f := a.frame(0, 0, w)
+	return stop{
+		Name: w.Name(), Low: w.Low, High: w.High, Edges: fmt.Sprintf("[%s, %s]", edgeFigure(w.Low, span), edgeFigure(w.High, span)),
+		Summary: summary, Band: [2]float64{f.BandTop, f.BandHeight}, Strip: a.strip(w),
+	}
+}
+
+// judgeAt is Judge for a prescale that was not measured, from its cost.
+func (w wording) judgeAt(c profile.Cost) profile.Judgement {
+	j := w.Judgements[0]
+	j.Window, j.Below, j.Above, j.Verdict, j.Findings = c.Window, c.Below, c.Above, profile.Pass, nil
+	for _, extreme := range []*profile.Column{j.Smallest, j.Largest} {
+		if extreme != nil { // edges writes an edge in full if one of these is close to it
+			j.Findings = append(j.Findings, profile.Finding{Column: extreme})
+		}
+	}
+	switch {
+	case j.Below+j.Above+j.Nonfinite > 0:
+		j.Verdict = profile.Fail
+	case len(w.facts().Shortfalls(profile.Input)) > 0 || w.facts().Spoiled():
+		j.Verdict = profile.Unjudged
+	}
+	return j
+}
+
+func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []int) (err error) {
+	title := w.title()
+	sec := section{
+		Name: title[0], Facts: strings.Join(title[1:], " · "), Verdict: w.verdictLine(w.main()), Alarms: w.alarms(),
+		Notes: slices.Concat(w.prescales(), w.predictions()), Sites: w.siteTable(),
+	}
+	if sec.Plot, err = w.plot(a); err != nil {
+		return err
+	}
+	var run liveRun
+	if run.Heat, err = w.heatMap(); err != nil {
+		return err
+	}
+	for _, exponent := range stops {
+		var outside [][2]int64
+		for i := range w.inputs() { // which come first among the rows
+			below, above := survey.Spreads[i].Outside(exponent)
+			outside = append(outside, [2]int64{below, above})
+		}
+		run.Verdicts, run.Outside = append(run.Verdicts, w.verdictLine(w.judgeAt(profile.CostOf(exponent, survey)))), append(run.Outside, outside)
+	}
+	for i, r := range w.Rows {
+		if row := w.webRow(a, r, &survey.Spreads[i]); r.Kind == profile.Input {
+			sec.Inputs = append(sec.Inputs, row)
+		} else {
+			sec.Others = append(sec.Others, row)
+		}
+	}
+	findings, details, rest := w.findings()
+	sec.Findings, sec.Rest = newWebTable(joinLastColumn(findings, details)), rest
+	for _, e := range w.provenance() {
+		sec.Provenance = append(sec.Provenance, [2]string{e.label, statement(e.phrases).String()})
+	}
+	sec.Provenance = append(sec.Provenance, [2]string{"to repeat", w.repeat()})
+	page.Sections, page.Live.Runs = append(page.Sections, sec), append(page.Live.Runs, run)
+	return nil
+}
+
+func (w wording) heatMap() (m heatMap, err error) {
+	var heat *profile.Heat
+	if err := w.reopen(func(ctx context.Context, p *profile.Profile) (err error) {
+		heat, err = p.Heat(ctx, w.Ranges, heatStretches)
+		return err
+	}); err != nil {
+		return m, err
+	}
+	m = heatMap{Layers: []string{}, Starts: [][2]int32{}, Stride: heat.Stride, Prompts: len(w.facts().Prompts)}
+	for _, l := range heat.Layers {
+		m.Layers = append(m.Layers, layerName(l))
+	}
+	for _, t := range heat.Starts {
+		m.Starts = append(m.Starts, [2]int32{t.Prompt, t.Position})
+	}
+	if m.Largest, err = binary.Append([]byte{}, binary.LittleEndian, heat.Largest); err == nil {
+		m.Smallest, err = binary.Append([]byte{}, binary.LittleEndian, heat.Smallest)
+	}
+	return m, err
+}

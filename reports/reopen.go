@@ -1,0 +1,36 @@
+package reports
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A reopener reads a run's profile again. Only pictures and advice need more
+// passes than a summary makes, so only they pay for them.
+type reopener func(read func(context.Context, *profile.Profile) error) error
+
+func newReopener(ctx context.Context, path string, facts profile.Run) reopener {
+	return func(read func(context.Context, *profile.Profile) error) error {
+		p, err := profile.Open(path)
+		if err != nil {
+			return err
+		}
+		defer p.Close()
+		if !reflect.DeepEqual(p.Run, facts) {
+			return fmt.Errorf("%s changed while it was read; wait for its run to end", path)
+		}
+		p.Run = facts // so that new columns point at the same sites as earlier ones
+		return read(ctx, p)
+	}
+}
+
+func (r *Run) survey() (s *profile.Survey, err error) {
+	err = r.reopen(func(ctx context.Context, p *profile.Profile) error {
+		s, err = p.Survey(ctx, r.Ranges)
+		return err
+	})
+	return s, err
+}

@@ -1,0 +1,96 @@
+package reports
+
+import (
+	"bytes"
+	"embed"
+	"html/template"
+	"strings"
+	"sync"
+)
+
+//go:embed assets
+var assets embed.FS
+
+// templates are parsed on first use, which spares the other formats the time.
+// html/template escapes every name for the place where it stands.
+var templates = sync.OnceValue(func() *template.Template {
+	asset := func(name string) (string, error) {
+		text, err := assets.ReadFile("assets/" + name)
+		return strings.TrimSpace(string(text)), err
+	}
+	return template.Must(template.New("").Funcs(template.FuncMap{
+		"style":  func(name string) (template.CSS, error) { text, err := asset(name); return template.CSS(text), err },
+		"script": func(name string) (template.JS, error) { text, err := asset(name); return template.JS(text), err },
+	}).ParseFS(assets, "assets/*.tmpl"))
+})
+
+func execute(name string, data any) ([]byte, error) {
+	var b bytes.Buffer
+	err := templates().ExecuteTemplate(&b, name, data)
+	return append(bytes.TrimSpace(b.Bytes()), '\n'), err
+}
+
+// Sizes of a picture's text.
+const (
+	lineHeight   = 19  // pixels
+	captionWidth = 135 // characters that fit plotWidth at 13 pixels
+	titleWidth   = 105 // and at 15 in bold
+	margin       = 14  // pixels
+)
+
+// A picture is the plots of all runs, one under another, each with its caption.
+type picture struct {
+	Width, Height int
+	Label         string
+	Lines         []captionLine
+	Plots         []placedPlot
+	LegendY       int
+}
+
+type captionLine struct {
+	Y           int
+	Class, Text string
+}
+
+type placedPlot struct {
+	Y int
+	*plot
+}
+
+// SVG renders the range of each layer's inputs, on a log axis, over the window.
+func SVG(s *Summary) ([]byte, error) {
+	p := &picture{Width: plotWidth, Height: margin, Label: "The range of activations by layer"}
+	if s.Gated {
+		word, reason := s.gateLine(plain)
+		p.caption("title", titleWidth, word+": "+reason)
+	}
+	p.caption("warning", captionWidth, s.mixedBuilds(plain))
+	axis := s.axis()
+	for i := range s.Runs {
+		w := s.wording(i, plain)
+		plot, err := w.plot(axis)
+		if err != nil {
+			return nil, err
+		}
+		if len(p.Lines) > 0 {
+			p.Height += margin
+		}
+		p.caption("title", titleWidth, strings.Join(w.title(), " · "))
+		p.caption("warning", captionWidth, w.alarms()...)
+		for _, j := range w.Judgements {
+			p.caption("", captionWidth, w.verdictLine(j))
+		}
+		p.Plots, p.Height = append(p.Plots, placedPlot{p.Height, plot}), p.Height+plotHeight
+	}
+	p.LegendY, p.Height = p.Height, p.Height+legendHeight
+	return execute("picture", p)
+}
+
+func (p *picture) caption(class string, width int, sentences ...string) {
+	for _, sentence := range present(sentences...) {
+		for line := range strings.SplitSeq(Wrap(sentence, width), "\n") {
+			p.Height += lineHeight
+			p.Lines = append(p.Lines, captionLine{p.Height, class, clip(line, width)})
+		}
+	}
+}
