@@ -27,7 +27,16 @@ type Attended struct {
 // V as the engine has them, and shows each to f. Without results it stops at
 // the softmax, and does not read V.
 func (a *Attention) Redo(columns []int, results bool, f func(Attended) error) error {
-	h := hostAttention{flash: a.flash(), node: a.node, results: results, reads: map[*ggml.Tensor]readFunc{}}
+	return a.redo(columns, hostAttention{results: results}, f)
+}
+
+// RedoWith is Redo with results, in which alter first changes each column of Q.
+func (a *Attention) RedoWith(columns []int, alter func(query []float32), f func(Attended) error) error {
+	return a.redo(columns, hostAttention{results: true, alter: alter}, f)
+}
+
+func (a *Attention) redo(columns []int, h hostAttention, f func(Attended) error) error {
+	h.flash, h.node, h.reads = a.flash(), a.node, map[*ggml.Tensor]readFunc{}
 	groups := map[[4]int][]int{}
 	for _, c := range columns {
 		index := indexOf(c, a.node.Ne)
@@ -49,6 +58,7 @@ type hostAttention struct {
 	flash
 	node    *Node
 	results bool
+	alter   func(query []float32) // may be nil
 	reads   map[*ggml.Tensor]readFunc
 }
 
@@ -117,6 +127,9 @@ func (h *hostAttention) attend(columns []int, common Attended, keys, values Matr
 		index[1], index[2] = index[2], index[1] // Q has tokens before heads
 		q := h.column(h.q, index)
 		largest, _, bad := reduce.Column(q)
+		if h.alter != nil {
+			h.alter(q)
+		}
 		attended[i], queries = common, append(queries, q...)
 		attended[i].Column, attended[i].Query, attended[i].Finite = c, largest, common.Finite && bad == 0
 		if h.mask != nil {

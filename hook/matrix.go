@@ -68,9 +68,10 @@ func (f Files) reader(t *ggml.Tensor) (read readFunc, name string, ok bool) {
 	for _, file := range f {
 		if stored, ok := file.Tensor(name); ok && root.Op() == "NONE" && ggml.Type(stored.Type) == t.Type {
 			var buffer []byte
+			start := int64(t.Data - root.Data) // a view lasts only as long as its graph
 			return func(offset, size int) ([]byte, error) {
 				buffer = append(buffer[:0], make([]byte, size)...)
-				return buffer, file.ReadTensorAt(name, buffer, int64(t.Data-root.Data)+int64(offset))
+				return buffer, file.ReadTensorAt(name, buffer, start+int64(offset))
 			}, name, true
 		}
 	}

@@ -18,6 +18,8 @@ type Pass struct {
 	Observers []hook.Observer
 	// Logits says that After reads them. Otherwise they may stay on the device.
 	Logits bool
+	// SpareLead computes no logits for the tokens of a chunk's lead.
+	SpareLead bool
 	// After, if set, is called when a batch has run.
 	After func(hook.Batch) error
 }
@@ -31,20 +33,16 @@ func (s *Session) Run(c Chunk, p Pass) error {
 	s.context.Forget()
 	tokens := slices.Concat(c.Lead, c.Tokens)
 	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index}
-	run := s.context.Decode
 	if s.bidirectional() {
 		batch.Phase = profile.PhaseEncoder
 	} else if !s.context.Remembers() && len(tokens) > s.Settings.Ubatch {
 		return fmt.Errorf("this model has no cache, so a chunk must run as one batch; give -ub %d", len(tokens))
 	}
-	if s.Model.HasEncoder() {
-		run = s.context.Encode
-	}
 	for at := 0; at < len(tokens); at += len(batch.Tokens) {
 		batch.Tokens = tokens[at:min(len(tokens), at+s.Settings.Ubatch)]
 		batch.Position, batch.Skip = c.Position+int32(at-len(c.Lead)), max(0, len(c.Lead)-at)
 		last := at+len(batch.Tokens) == len(tokens)
-		if err := p.step(batch, run, last && c.Generate > 0); err != nil {
+		if err := s.step(batch, p, last && c.Generate > 0); err != nil {
 			return err
 		}
 	}
@@ -67,7 +65,7 @@ func (s *Session) generate(n int, batch hook.Batch, p Pass) error {
 		}
 		batch.Position += int32(len(batch.Tokens))
 		batch.Phase, batch.Tokens, batch.Skip = profile.PhaseGenerated, []int32{token}, 0
-		if err := p.step(batch, s.context.Decode, true); err != nil {
+		if err := s.step(batch, p, true); err != nil {
 			return err
 		}
 	}
@@ -83,12 +81,20 @@ func greedy(logits []float32) (int32, error) {
 	return int32(slices.Index(logits, slices.Max(logits))), nil
 }
 
-func (p Pass) step(batch hook.Batch, run func([]int32) error, needLogits bool) error {
+func (s *Session) step(batch hook.Batch, p Pass, needLogits bool) error {
 	unread.SkipLogits(!needLogits && !p.Logits)
 	if p.Hook != nil {
 		p.Hook.Begin(batch, p.Observers...)
 	}
-	err := run(batch.Tokens)
+	var err error
+	switch {
+	case batch.Phase == profile.PhaseEncoder && s.Model.HasEncoder():
+		err = s.context.Encode(batch.Tokens)
+	case p.SpareLead:
+		err = s.context.DecodeFrom(batch.Tokens, batch.Skip)
+	default:
+		err = s.context.Decode(batch.Tokens)
+	}
 	if p.Hook != nil && err == nil {
 		err = p.Hook.End()
 	}

@@ -58,6 +58,9 @@ func Serve() {
 	os.Exit(0)
 }
 
+// File returns, in a child, the i'th of its Options.Files. Call it once for each.
+func File(i int) *os.File { return os.NewFile(uintptr(errorDescriptor+1+i), "shared") }
+
 // exitWithParent waits for standard input to close, which it does however the
 // parent ends.
 func exitWithParent() {

@@ -19,6 +19,8 @@ var ErrInterrupted = errors.New("interrupted")
 type Options struct {
 	Log io.Writer // if set, gets the engine's log as it is written
 	Env []string  // NAME=VALUE settings besides the parent's own
+	// Files are shared with the child, where [File] returns them.
+	Files []*os.File
 }
 
 // Run runs the task in a child, and gives what it writes to receive. The child
@@ -79,6 +81,7 @@ func start(ctx context.Context, task string, o Options) (*process, error) {
 		defer w.Close()
 		*reader, p.ExtraFiles = r, append(p.ExtraFiles, w)
 	}
+	p.ExtraFiles = append(p.ExtraFiles, o.Files...)
 	widen(p.output)
 	if p.input, err = p.StdinPipe(); err != nil {
 		return nil, err

@@ -1,0 +1,173 @@
+package hook
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+)
+
+// A Product is the operands of a MUL_MAT or a MUL_MAT_ID, each read in one
+// transfer. One whose matrices have names stays valid after its graph.
+type Product struct {
+	// Matrices are the weight, or its experts, or the heads of K or V.
+	Matrices []Matrix
+	// Uses has, for each column of the result, the index of its matrix.
+	Uses []int32
+	// Input is the activation's columns. Each run of Shared of them makes Slots
+	// columns of the result, and slot s reads the run's column s modulo Shared.
+	Input         []float32
+	Slots, Shared int
+}
+
+// Product reads the node's operands. It reuses input's memory if there is enough.
+func (n *Node) Product(files Files, input []float32) (*Product, error) {
+	stack := n.Src[0]
+	read, name, ok := files.reader(stack)
+	if !ok || !stack.Type.Decodes() || !n.Src[1].Type.IsFloat() || n.Type != ggml.F32 {
+		return nil, ErrUnreadable
+	}
+	if read == nil {
+		read = copyOf(stack)
+	}
+	p := &Product{Input: Values(n.Src[1], input), Uses: make([]int32, n.Columns()), Slots: 1, Shared: 1}
+	if n.IsRouted() {
+		p.Slots, p.Shared = n.Ne[1], n.Src[1].Ne[1]
+	}
+	for i := range stack.Ne[2] * stack.Ne[3] {
+		m := matrixOf(stack, read, indexOf(i*stack.Ne[1], stack.Ne))
+		if name != "" {
+			m.Name = fmt.Sprintf("%s+%d", stack.Name(), m.offset)
+		}
+		p.Matrices = append(p.Matrices, m)
+	}
+	groups, _, err := n.groupByMatrix(Indices(len(p.Uses)))
+	for plane, columns := range groups {
+		for _, c := range columns {
+			p.Uses[c] = int32(plane[3]*stack.Ne[2] + plane[2])
+		}
+	}
+	return p, err
+}
+
+// Indices returns the numbers from 0 to n-1.
+func Indices(n int) []int {
+	all := make([]int, n)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+// Rows returns how many values a column of the result has.
+func (p *Product) Rows() int { return p.Matrices[0].Rows }
+
+// Width returns how many values a column of the activation has.
+func (p *Product) Width() int { return p.Matrices[0].Width }
+
+// Source returns the activation that a column of the result is made of.
+func (p *Product) Source(column int) []float32 {
+	return p.Input[(column/p.Slots*p.Shared+column%p.Slots%p.Shared)*p.Width():][:p.Width()]
+}
+
+// Select returns the product that has only these columns of the result, each
+// with a copy of its activation.
+func (p *Product) Select(columns []int) *Product {
+	part := &Product{Matrices: p.Matrices, Slots: 1, Shared: 1, Input: make([]float32, 0, len(columns)*p.Width())}
+	for _, c := range columns {
+		part.Uses, part.Input = append(part.Uses, p.Uses[c]), append(part.Input, p.Source(c)...)
+	}
+	return part
+}
+
+// Multiply returns the whole result.
+func (p *Product) Multiply(by Multiplier) ([]float32, error) {
+	if len(p.Matrices) == 1 && p.Slots == p.Shared {
+		return by.Multiply(p.Matrices[0], p.Input)
+	}
+	groups := make([][]int, len(p.Matrices))
+	for c, m := range p.Uses {
+		groups[m] = append(groups[m], c)
+	}
+	rows := p.Rows()
+	result := make([]float32, len(p.Uses)*rows)
+	for m, columns := range groups {
+		if len(columns) == 0 {
+			continue
+		}
+		part, err := by.Multiply(p.Matrices[m], p.Select(columns).Input)
+		if err != nil {
+			return nil, err
+		}
+		for i, c := range columns {
+			copy(result[c*rows:], part[i*rows:][:rows])
+		}
+	}
+	return result, nil
+}
+
+// isPacked reports whether t's columns follow one another with no gaps.
+func isPacked(t *ggml.Tensor) bool {
+	size := t.Type.Bytes(t.Ne[0])
+	for d := 1; d < 4; d++ {
+		if t.Ne[d] > 1 && t.Nb[d] != size {
+			return false
+		}
+		size *= t.Ne[d]
+	}
+	return t.Size() == size
+}
+
+// Values copies all columns of a tensor of floats, in one transfer. It reuses
+// dst's memory if there is enough.
+func Values(t *ggml.Tensor, dst []float32) []float32 {
+	dst = slices.Grow(dst[:0], t.Ne[0]*t.Columns())[:t.Ne[0]*t.Columns()]
+	if t.Type == ggml.F32 && isPacked(t) {
+		staging := ggml.Raw(dst)
+		if data := t.Bytes(0, t.Size(), &staging); t.Buffer.IsHost() {
+			copy(staging, data)
+		}
+		return dst
+	}
+	read := copyOf(t)
+	for first := 0; first < t.Columns(); first += t.Ne[1] {
+		values, _ := matrixOf(t, read, indexOf(first, t.Ne)).Floats(0, t.Ne[1]) // only a file can fail
+		copy(dst[first*t.Ne[0]:], values)
+	}
+	return dst
+}
+
+// ReplaceAll is Replace for every column at once.
+func (n *Node) ReplaceAll(values []float32) {
+	if isPacked(n.Tensor) {
+		n.Replace(0, values)
+		return
+	}
+	for c := range n.Columns() {
+		n.Replace(c, values[c*n.Ne[0]:][:n.Ne[0]])
+	}
+}
+
+// Positions returns, for each column of the result of a product or of flash
+// attention, its token's position in the prompt, or profile.None.
+func (n *Node) Positions() []int32 {
+	axis := findTokenAxis(n.Tensor, n.Batch(), false)
+	if n.IsProduct() {
+		axis = n.tokenAxis()
+	}
+	positions := make([]int32, n.Columns())
+	for c := range positions {
+		positions[c] = n.Batch().position(axis.token(indexOf(c, n.Ne)))
+	}
+	return positions
+}
+
+// AsksForF32 reports whether the node asks for an f32 accumulator.
+func (n *Node) AsksForF32() bool { return n.precision() == "f32" }
+
+// Magnitude describes values as a profile's row does.
+func Magnitude(values []float32) (maxAbs, rms float32, nonfinite int32) { return reduce.Column(values) }
+
+// WasClamped reports whether a kernel has cut some element of a result at f16's end.
+func WasClamped(got, want []float32) bool { return wasClamped(got, want) }
