@@ -1,0 +1,146 @@
+//go:build cgo
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/hook/llama"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/proof"
+	"github.com/rangeprof/rangeprof/proof/run"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+// sideFlags make B other than A.
+var sideFlags = []string{"b-llama", "b-env", "b-device", "b-model"}
+
+func compareCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "compare",
+		Usage:     "hold the logits of another build, setting, device or model against this one's",
+		ArgsUsage: "MODEL.gguf",
+		Description: `Runs A, the base, and B, which is A but for the --b flags, in step and with no hook. Unless
+-n says otherwise, they generate 32 tokens after each prompt. Exits 1 on NaN or inf, or
+past the limit.
+
+Example:
+   rangeprof compare model.gguf --prompt chat.txt --llama master/build --b-llama patch/build`,
+		Flags: proofFlags(
+			&cli.StringFlag{Name: "b-llama", Local: true, OnlyOnce: true, Usage: "give B the llama.cpp in `DIR`"},
+			listOf("b-env", "set `NAME=VALUE` for B alone"),
+			listOf("b-device", "give B the GPUs in `LIST`, or none for the CPU alone"),
+			&cli.StringFlag{Name: "b-model", Local: true, OnlyOnce: true, Usage: "give B the model in `FILE`, which has the same tokenizer"},
+			maxKLFlag(),
+			&cli.BoolFlag{Name: "identical", Local: true, Usage: "fail unless the logits are bit-identical"},
+			&cli.BoolFlag{Name: "second-half", Local: true, Usage: "score the positions that llama-perplexity does, and generate nothing"},
+		),
+		Action: compareModel,
+	}
+}
+
+func compareModel(ctx context.Context, cmd *cli.Command) error {
+	if err := errors.Join(checkProofFlags(cmd), checkSideFlags(cmd)); err != nil {
+		return err
+	}
+	a, err := readWorkload(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	if !cmd.IsSet("n") && !cmd.Bool("second-half") {
+		a.options.Generate = run.GreedyTokens(a.options.Context, a.model)
+	}
+	b, err := a.sideB(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	job := run.Comparison{
+		BEnv: cmd.StringSlice("b-env"), MaxKL: cmd.Float("max-kl"),
+		Exact: cmd.Bool("identical"), SecondHalf: cmd.Bool("second-half"), NoText: cmd.Bool("no-text"),
+	}
+	var errA, errB error
+	job.A, errA = a.forProof(cmd)
+	job.B, errB = b.forProof(cmd)
+	if err := errors.Join(errA, errB); err != nil {
+		return err
+	}
+	describeB(cmd, &job)
+	return prove(cmd, reports.Compared, func(o run.Options) (*proof.Comparison, error) { return run.Compare(ctx, job, o) })
+}
+
+func checkSideFlags(cmd *cli.Command) error {
+	if !slices.ContainsFunc(sideFlags, cmd.IsSet) {
+		return usageError(cmd, errors.New("say what B is, with --b-llama, --b-env, --b-device or --b-model"))
+	}
+	for _, name := range []string{"b-llama", "b-model"} {
+		if cmd.IsSet(name) && cmd.String(name) == "" { // as from an unset shell variable
+			return fmt.Errorf("--%s is empty; name a path, or leave the flag out", name)
+		}
+	}
+	for _, setting := range cmd.StringSlice("b-env") {
+		if strings.Index(setting, "=") < 1 {
+			return fmt.Errorf("--b-env %q: give NAME=VALUE", setting)
+		}
+	}
+	if cmd.Bool("second-half") && cmd.Int("n") != 0 {
+		return errors.New("--second-half scores only the prompt, so it cannot go with -n")
+	}
+	return nil
+}
+
+// sideB returns the workload as sideFlags change it.
+func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err error) {
+	b = w
+	if cmd.IsSet("b-llama") {
+		o := installOptions(cmd)
+		o.Dir = cmd.String("b-llama")
+		if b.engine, err = install.Find(ctx, o); err != nil {
+			return b, fmt.Errorf("B: %w", err)
+		}
+		b.options.Engine = llama.EngineOf(b.engine)
+		b.options.Servers = w.options.Servers
+	}
+	if cmd.IsSet("b-model") {
+		if b.model, err = gguf.Open(cmd.String("b-model")); err != nil {
+			return b, fmt.Errorf("B: %w", err)
+		}
+		b.options.Model = b.model.Files[0]
+	}
+	if cmd.IsSet("b-device") {
+		b.options.Devices = listFlag(cmd, "b-device")
+	}
+	return b, b.options.Validate()
+}
+
+// describeB says in the job what makes B another, fit to be posted in public.
+func describeB(cmd *cli.Command, job *run.Comparison) {
+	facts := &job.B.Facts
+	if cmd.IsSet("b-llama") {
+		job.Changes = append(job.Changes, "--b-llama", "DIR")
+	}
+	maps.Copy(facts.Engine.Env, publicSettings(job.BEnv))
+	for _, setting := range job.BEnv {
+		name, _, _ := strings.Cut(setting, "=")
+		value, public := facts.Engine.Env[name]
+		if !public {
+			value = "(hidden)"
+		}
+		job.Changes = append(job.Changes, "--b-env", name+"="+value)
+	}
+	for _, device := range listFlag(cmd, "b-device") {
+		job.Changes = append(job.Changes, "--b-device", publicItem("device", device))
+	}
+	if cmd.IsSet("b-model") {
+		facts.Model.File = filepath.Base(job.B.Model)
+		job.Changes = append(job.Changes, "--b-model", facts.Model.File)
+	}
+}

@@ -1,0 +1,92 @@
+//go:build cgo
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/proof"
+	"github.com/rangeprof/rangeprof/proof/run"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+// proofFlags returns the flags of simulate, verify and compare, around their own.
+func proofFlags(own ...cli.Flag) []cli.Flag {
+	return slices.Concat(inputFlags(), own, []cli.Flag{
+		&cli.StringFlag{Name: "format", Value: reports.ProofFormats[0], Local: true, Usage: "print the report as `FORMAT`: " + strings.Join(reports.ProofFormats, ", ")},
+		&cli.BoolFlag{Name: "no-text", Local: true, Usage: "show no token's text, and no prompt's name"},
+	}, engineFlags())
+}
+
+func maxKLFlag() cli.Flag {
+	return &cli.FloatFlag{Name: "max-kl", Value: proof.DefaultKL, Local: true, OnlyOnce: true, Usage: "fail past a mean KL divergence of `LIMIT`"}
+}
+
+func maxNMSEFlag() cli.Flag {
+	return &cli.FloatFlag{Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true, Usage: "fail a site past an NMSE of `LIMIT`"}
+}
+
+// checkProofFlags finds the mistakes in the format and the limits.
+func checkProofFlags(cmd *cli.Command) error {
+	if format := cmd.String("format"); !slices.Contains(reports.ProofFormats, format) {
+		return fmt.Errorf("--format %q: the formats of %s are %s", format, cmd.Name, strings.Join(reports.ProofFormats, ", "))
+	}
+	for _, name := range []string{"max-kl", "max-nmse"} {
+		if limit := cmd.Float(name); cmd.IsSet(name) && !(limit > 0 && limit <= math.MaxFloat64) {
+			return fmt.Errorf("--%s %g: give a finite number above 0", name, limit)
+		}
+	}
+	return nil
+}
+
+// forProof returns the workload with the facts that need no engine loaded.
+func (w workload) forProof(cmd *cli.Command) (run.Workload, error) {
+	facts, err := w.provenance(cmd)
+	result := run.Workload{Options: w.options, Prompts: w.prompts, Facts: proof.Facts{
+		Version: facts.Version, Model: facts.Model, Engine: facts.Engine, Settings: facts.Settings,
+	}}
+	for _, p := range w.prompts {
+		if cmd.Bool("no-text") {
+			p.Name = ""
+		}
+		result.Facts.Prompts = append(result.Facts.Prompts, profile.Prompt{Name: p.Name, SHA256: p.SHA256()})
+	}
+	return result, err
+}
+
+// prove runs a proof, prints its report, and returns the error that carries the
+// exit status. A run that was cut short is reported only if it had already failed.
+func prove[Result any](cmd *cli.Command, report func(*Result) *reports.Proof, do func(run.Options) (*Result, error)) error {
+	progress := tokenBar()
+	result, stopped := do(run.Options{Options: childOptions(cmd), Progress: progress.set})
+	progress.clear()
+	if stopped = withLog(cmd, stopped); result == nil {
+		return stopped
+	}
+	p := report(result)
+	verdict, reason := p.Outcome()
+	if stopped != nil && verdict != profile.Fail {
+		return stopped
+	}
+	text, err := p.Render(cmd.String("format"))
+	if err == nil {
+		_, err = cmd.Root().Writer.Write(text)
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot write the report: %w", err)
+	case verdict == profile.Fail:
+		return errors.Join(failure(reason), stopped)
+	case verdict == profile.Unjudged:
+		return errors.New(reason)
+	}
+	return nil
+}

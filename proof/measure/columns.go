@@ -1,0 +1,37 @@
+package measure
+
+import "math"
+
+// An Error is a sum of squared differences, with the sum of the squares of the
+// reference. Either is NaN or inf if one of its values is.
+type Error struct{ Noise, Signal float64 }
+
+// Add takes in another column's error.
+func (e *Error) Add(other Error) { e.Noise, e.Signal = e.Noise+other.Noise, e.Signal+other.Signal }
+
+// NMSE returns the normalized mean squared error. Zeros that match are exact.
+func (e Error) NMSE() Figure {
+	if e.Noise == 0 {
+		return 0
+	}
+	return Figure(e.Noise / e.Signal)
+}
+
+// Finite reports whether every value on both sides was.
+func (e Error) Finite() bool { return e.Noise <= math.MaxFloat64 }
+
+// Columns returns the error of each column of rows values.
+func Columns(got, want []float32, rows, threads int) []Error {
+	errors := make([]Error, len(want)/rows)
+	Spread(threads, len(errors), rows, func(c int) {
+		var noise, signal float64
+		column := got[c*rows:][:rows]
+		for i, w := range want[c*rows:][:rows] {
+			d := float64(column[i]) - float64(w)
+			noise += d * d
+			signal += float64(w) * float64(w)
+		}
+		errors[c] = Error{noise, signal}
+	})
+	return errors
+}

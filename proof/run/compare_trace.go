@@ -1,0 +1,81 @@
+//go:build cgo
+
+package run
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/proof"
+	"github.com/rangeprof/rangeprof/proof/measure"
+)
+
+// glance is how many tokens are replayed first where the models are two. Other
+// weights show at any width, unlike other kernels.
+const glance = 4
+
+// replay finds the first node that differs. The run itself had no hook, which
+// would have changed both its logits and its speed.
+func (l *leader) replay() (*proof.Trace, error) {
+	hooked := startOrder{Width: l.session.Settings.Ubatch, Hooked: true}
+	if err := l.start(hooked); err != nil {
+		return nil, err
+	}
+	if _, err := l.ask(order{Start: &hooked}); err != nil {
+		return nil, err
+	}
+	if l.job.A.Facts.Model.Fingerprint != l.b.Model.Fingerprint {
+		short := l.history[0]
+		short.Batch.Tokens = short.Batch.Tokens[:min(glance, len(short.Batch.Tokens))]
+		if t, err := l.traceBatch(short); err != nil || t.Node != "" {
+			return t, err
+		}
+	}
+	// A batch before the last may differ too, if it had no logits to show it.
+	var t *proof.Trace
+	for _, o := range l.history {
+		var err error
+		if t, err = l.traceBatch(o); err != nil || t.Node != "" {
+			return t, err
+		}
+	}
+	return t, nil
+}
+
+func (l *leader) traceBatch(o runOrder) (*proof.Trace, error) {
+	o.Digest = true
+	a, err := l.run(o)
+	if err != nil {
+		return nil, err
+	}
+	b, err := l.ask(order{Run: &o})
+	t := firstDifference(a.Digests, b.Digests)
+	t.Place, t.Tokens = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}, len(o.Batch.Tokens)
+	return t, err
+}
+
+// firstDifference pairs nodes by key, since two builds need not have the same
+// graph. Nodes that share a key may come in any order, and pair only if both
+// graphs have as many.
+func firstDifference(a, b []hook.Digest) *proof.Trace {
+	counts, partners := map[string]int{}, map[string][]hook.Digest{}
+	for _, d := range a {
+		counts[d.Key]++
+	}
+	for _, d := range b {
+		partners[d.Key] = append(partners[d.Key], d)
+	}
+	t := &proof.Trace{}
+	for _, d := range a {
+		switch others := partners[d.Key]; {
+		case slices.ContainsFunc(others, func(o hook.Digest) bool { return o.Hash == d.Hash }):
+			t.Same++
+		case len(others) != counts[d.Key]:
+			t.Unmatched++
+		default:
+			t.Node, t.Op, t.Layer, t.Devices = d.Label, d.Op, d.Layer, [2]string{d.Device, others[0].Device}
+			return t
+		}
+	}
+	return t
+}

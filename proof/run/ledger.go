@@ -1,0 +1,132 @@
+//go:build cgo
+
+package run
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/proof"
+	"github.com/rangeprof/rangeprof/proof/measure"
+)
+
+// A ledger has an account for each site, in graph order.
+type ledger struct {
+	accounts []*account
+	byName   map[string]*account
+}
+
+type account struct {
+	proof.Site
+	role  string
+	total measure.Error
+}
+
+// open returns the node's account. Opening one as its graph begins makes sure that
+// a site that is then never checked shows as missed.
+func (l *ledger) open(n *hook.Node) *account {
+	if a := l.byName[n.Site.Name]; a != nil {
+		return a
+	}
+	operand := n.Src[0]
+	if !n.IsProduct() {
+		operand = n.Src[1] // K
+	}
+	a := &account{role: n.Site.Role, Site: proof.Site{
+		Name: n.Site.Name, Op: n.Op(), Type: operand.Type.String(), Shape: shapeOf(operand), Device: n.Device(),
+	}}
+	if l.byName == nil {
+		l.byName = map[string]*account{}
+	}
+	l.accounts, l.byName[a.Name] = append(l.accounts, a), a
+	return a
+}
+
+func shapeOf(t *ggml.Tensor) []int {
+	dims := len(t.Ne)
+	for dims > 2 && t.Ne[dims-1] == 1 {
+		dims--
+	}
+	return slices.Clone(t.Ne[:dims])
+}
+
+func (l *ledger) sites() []proof.Site {
+	sites := make([]proof.Site, len(l.accounts))
+	for i, a := range l.accounts {
+		sites[i] = a.Site
+		sites[i].Overall = a.total.NMSE()
+	}
+	return sites
+}
+
+// excuse turns the error of a product that cannot be read into a gap.
+func (a *account) excuse(err error) error {
+	if !errors.Is(err, hook.ErrUnreadable) {
+		return err
+	}
+	a.Gap = "its operands are in none of the model's files, or of a type that the engine cannot dequantize"
+	return nil
+}
+
+// add takes in judged columns, and returns the worst. It has that one described.
+func (a *account) add(errs []measure.Error, columns []proof.Column, describe func(int, *proof.Column)) (worst int) {
+	for i, c := range columns {
+		if a.total.Add(errs[i]); c.Outcome != proof.Holds {
+			a.Failed++
+		}
+		if c.Compare(columns[worst]) > 0 {
+			worst = i
+		}
+	}
+	if a.Checked == 0 || columns[worst].Compare(a.Worst) > 0 {
+		a.Worst = columns[worst]
+		describe(worst, &a.Worst)
+	}
+	a.Checked += int64(len(columns))
+	return worst
+}
+
+func judgeAll(errs []measure.Error, limit float64) []proof.Column {
+	columns := make([]proof.Column, len(errs))
+	for i, e := range errs {
+		columns[i] = proof.Judge(e, limit)
+	}
+	return columns
+}
+
+// fewRows is the length of a result below which its column can be all but zero by
+// chance, as a gate of one row often is.
+const fewRows = 32
+
+// productErrors returns the error of each column of a product's result. A short
+// column is measured against no less than unrelated weights and activations of
+// the same size would give, or its NMSE would be luck.
+func productErrors(p *hook.Product, got, want []float32, threads int) ([]measure.Error, error) {
+	errs := measure.Columns(got, want, p.Rows(), threads)
+	if p.Rows() >= fewRows {
+		return errs, nil
+	}
+	sizes := make([]float64, len(p.Matrices))
+	for i, m := range p.Matrices {
+		values, err := m.Floats(0, m.Rows)
+		if err != nil {
+			return nil, err
+		}
+		_, rms, _ := hook.Magnitude(values)
+		sizes[i] = float64(rms)
+	}
+	for c := range errs {
+		_, rms, _ := hook.Magnitude(p.Source(c))
+		term := sizes[p.Uses[c]] * float64(rms)
+		errs[c].Signal = max(errs[c].Signal, term*term*float64(p.Width()*p.Rows()))
+	}
+	return errs, nil
+}
+
+// describeProduct puts the magnitudes of a product's column in c.
+func describeProduct(c *proof.Column, p *hook.Product, want []float32, column int) {
+	c.MaxAbs, c.RMS, _ = hook.Magnitude(p.Source(column))
+	c.ResultMaxAbs, _, _ = hook.Magnitude(want[column*p.Rows():][:p.Rows()])
+}

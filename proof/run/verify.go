@@ -1,0 +1,129 @@
+//go:build cgo
+
+package run
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/hook/llama"
+	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/proof"
+)
+
+// A Verification is a request to check a backend's nodes against the reference.
+type Verification struct {
+	Workload
+	Batches []int // the prompts are run once at each of these widths
+	MaxNMSE float64
+	// CaseDir, unless it is empty, is the folder for failing products.
+	CaseDir string
+}
+
+// Verify checks every product and flash attention on the inputs that it had.
+func Verify(ctx context.Context, job Verification, o Options) (*proof.Verification, error) {
+	if job.CaseDir != "" {
+		if err := os.MkdirAll(job.CaseDir, 0o777); err != nil {
+			return nil, fmt.Errorf("--save-case: %w", err)
+		}
+	}
+	return receive[proof.Verification](ctx, verifyTask, job, o.forEngine(job.Engine), o.Progress)
+}
+
+var verifyTask = child.Register("verify", verify)
+
+// A verifier is the observer of one pass after another.
+type verifier struct {
+	Verification
+	session  *llama.Session
+	hook     *hook.Hook
+	reporter *reporter[proof.Verification]
+
+	done    []proof.Pass
+	pass    proof.Pass // the present one, less its sites
+	sites   ledger
+	backlog backlog
+	cases   casebook
+}
+
+func verify(job Verification, out io.Writer) (err error) {
+	v := &verifier{Verification: job, cases: casebook{dir: job.CaseDir}}
+	if v.session, err = v.open(); err != nil {
+		return err
+	}
+	v.hook = hook.New(hook.Options{Threads: v.session.Settings.Threads, HostOnly: true})
+	// The widest is the quickest, so a run that is cut short has seen the most.
+	batches := slices.Sorted(slices.Values(job.Batches))
+	if slices.Reverse(batches); v.session.IsEncoder() {
+		batches = batches[:1]
+	}
+	v.reporter = newReporter(out, int64(len(batches))*plannedTokens(v.session), v.snapshot)
+	for _, batch := range batches {
+		if err := v.runPass(batch); err != nil {
+			return fmt.Errorf("at batch size %d: %w", batch, err)
+		}
+	}
+	return v.reporter.finish()
+}
+
+func (v *verifier) runPass(batch int) error {
+	s := v.session.Fork(batch)
+	if err := s.Start(v.hook); err != nil {
+		return err
+	}
+	defer s.Close()
+	if v.pass, v.sites = (proof.Pass{Batch: batch}), (ledger{}); s.IsEncoder() {
+		v.pass.Batch = s.Settings.Ubatch
+	}
+	for _, c := range s.Chunks {
+		err := s.Run(c, llama.Pass{Hook: v.hook, Observers: []hook.Observer{v}, After: func(b hook.Batch) error {
+			v.pass.Widest = max(v.pass.Widest, len(b.Tokens))
+			return v.reporter.advance(len(b.Tokens))
+		}})
+		if err != nil {
+			return err
+		}
+	}
+	if err := v.clearBacklog(); err != nil {
+		return err
+	}
+	v.pass.Sites = v.sites.sites()
+	v.done, v.pass = append(v.done, v.pass), proof.Pass{}
+	return nil
+}
+
+// Begin implements [hook.Observer].
+func (v *verifier) Begin(g *hook.Graph) error {
+	for _, n := range g.Nodes {
+		switch {
+		case n.IsProduct():
+			a := v.sites.open(n)
+			n.Watch(func() error { return a.excuse(v.takeProduct(n, a)) })
+		case n.Attention != nil && n.Attention.IsFlash():
+			a := v.sites.open(n)
+			n.Watch(func() error { return v.checkAttention(n, a) })
+		}
+	}
+	return nil
+}
+
+// End implements [hook.Observer].
+func (v *verifier) End(*hook.Graph) error {
+	if v.backlog.values < backlogValues {
+		return nil
+	}
+	return v.clearBacklog()
+}
+
+func (v *verifier) snapshot() *proof.Verification {
+	result := &proof.Verification{Run: v.reporter.stamp(v.facts(v.session)), MaxNMSE: v.MaxNMSE, Passes: slices.Clone(v.done), Cases: v.cases.list}
+	if present := v.pass; present.Batch != 0 {
+		present.Sites = v.sites.sites()
+		result.Passes = append(result.Passes, present)
+	}
+	return result
+}
