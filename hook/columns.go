@@ -10,23 +10,34 @@ import (
 type tokenAxis struct {
 	dim int // 0 if the columns do not belong to single tokens
 	per int // consecutive indices of dim that each token has
+	// inner is 0, or else the length of dim, after which the tokens go on in the
+	// next index of dim+outer. That is how a batch is split among sequences.
+	inner, outer int
 }
 
 // findTokenAxis tells the token dimension by its length. Where two have that
 // length it takes the outer one in memory, as llama.cpp lays activations out,
 // unless batched says that the tensor has a matrix for each head.
-func findTokenAxis(t *ggml.Tensor, tokens int, batched bool) tokenAxis {
-	if batched && t.Ne[1] == tokens {
-		return tokenAxis{1, 1}
+func findTokenAxis(t *ggml.Tensor, b *Batch, batched bool) tokenAxis {
+	tokens := len(b.Tokens)
+	switch split := b.streams > 1 && t.Ne[3] == b.streams; {
+	case batched && t.Ne[1] == tokens:
+		return tokenAxis{dim: 1, per: 1}
+	case split && batched && t.Ne[1]*t.Ne[3] == tokens:
+		return tokenAxis{1, 1, t.Ne[1], 2}
+	case split && t.Ne[2]*t.Ne[3] == tokens:
+		return tokenAxis{2, 1, t.Ne[2], 1}
+	case b.inferred && !batched && t.Ne[1]*t.Ne[2] == tokens && t.Ne[3] == 1: // as a recurrent layer has them
+		return tokenAxis{1, 1, t.Ne[1], 1}
 	}
 	var axis tokenAxis
 	for d := 1; d < 4; d++ {
 		if t.Ne[d] == tokens && (axis.dim == 0 || t.Nb[d] > t.Nb[axis.dim]) {
-			axis = tokenAxis{d, 1}
+			axis = tokenAxis{dim: d, per: 1}
 		}
 	}
 	if axis.dim == 0 && t.Columns() == t.Ne[1] && t.Ne[1]%tokens == 0 {
-		return tokenAxis{1, t.Ne[1] / tokens} // the heads are folded in
+		return tokenAxis{dim: 1, per: t.Ne[1] / tokens} // the heads are folded in
 	}
 	return axis
 }
@@ -36,7 +47,7 @@ func (a tokenAxis) token(column [4]int) int {
 	if a.dim == 0 {
 		return -1
 	}
-	return column[a.dim] / a.per
+	return column[a.dim]/a.per + column[a.dim+a.outer]*a.inner
 }
 
 // indexOf returns where a tensor's i'th column is in each dimension.
@@ -58,12 +69,12 @@ func readColumn(t *ggml.Tensor, column [4]int) []float32 {
 // tokenAxis returns the token dimension of a product's result, which is also
 // that of its activation.
 func (n *Node) tokenAxis() tokenAxis {
-	tokens := len(n.Batch().Tokens)
 	switch {
+	case n.weightSource() == 1:
 	case !n.IsRouted():
-		return findTokenAxis(n.Src[1], tokens, n.Site.Weight == "" || n.Src[0].Ne[2] > 1)
-	case n.Ne[2] == tokens:
-		return tokenAxis{2, 1}
+		return findTokenAxis(n.Src[1], n.Batch(), n.Site.Weight == "" || n.Src[0].Ne[2] > 1)
+	case n.Ne[2] == len(n.Batch().Tokens):
+		return tokenAxis{dim: 2, per: 1}
 	}
 	return tokenAxis{}
 }

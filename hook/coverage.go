@@ -15,11 +15,15 @@ type Coverage struct {
 	Excerpts  []profile.Excerpt
 	Faults    []profile.Fault
 	Reduction profile.Reduction
+
+	Uncomputed   map[string]int64
+	WarmupTokens int64
 }
 
 // Apply puts the coverage into a run's facts.
 func (c Coverage) Apply(run *profile.Run) {
 	run.Sites, run.Gaps, run.Excerpts, run.Faults, run.Reduction = c.Sites, c.Gaps, c.Excerpts, c.Faults, c.Reduction
+	run.Uncomputed, run.WarmupTokens = c.Uncomputed, c.WarmupTokens
 }
 
 // A ledger keeps the sites and gaps of a run up to date.
@@ -55,7 +59,7 @@ func describe(n *Node) profile.Site {
 	if !n.IsProduct() {
 		return s
 	}
-	weight := n.Src[0]
+	weight := n.Src[n.weightSource()]
 	if n.Site.Weight != "" {
 		s.WeightType = weight.Type.String()
 		for d, length := range weight.Ne {
@@ -91,9 +95,33 @@ func (l *ledger) noteWeights(g *Graph) {
 	}
 }
 
+// countUncomputed counts the tokens that a program left out of a product.
+func (l *ledger) countUncomputed(n *Node) {
+	g := n.graph
+	if !g.Batch.inferred || n.part == nil && !n.Empty() || n.Op() != "MUL_MAT" && !n.IsRouted() {
+		return
+	}
+	left := len(g.Batch.Tokens)
+	if !n.Empty() {
+		left -= len(n.part.Tokens)
+	}
+	if weight, ok := g.weightName(n.Source(0)); ok && left > 0 && !madeUpName.MatchString(weight) {
+		if l.Uncomputed == nil {
+			l.Uncomputed = map[string]int64{}
+		}
+		site, _ := weightSite(weight)
+		l.Uncomputed[site.Name] += int64(left)
+	}
+}
+
 // count adds a graph that has run.
 func (l *ledger) count(g *Graph) {
+	if g.Batch.Phase == profile.PhaseWarmup {
+		l.WarmupTokens += int64(len(g.Batch.Tokens))
+		return
+	}
 	for _, n := range g.Nodes {
+		l.countUncomputed(n)
 		if n.Site == nil {
 			continue
 		}

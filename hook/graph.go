@@ -18,6 +18,9 @@ type Graph struct {
 
 	hook     *Hook
 	byTensor map[*ggml.Tensor]*Node
+	whole    ggml.Graph // set if the batch is inferred
+
+	weightNames map[*ggml.Tensor]string // for the weights that have none
 }
 
 // A Node is one operation of a graph. Its tensors hold their values only while
@@ -32,6 +35,7 @@ type Node struct {
 
 	graph   *Graph
 	index   int
+	part    *Batch      // if set, the only tokens of the graph's batch that it works on
 	readers []*Node     // the nodes that have this one as a source
 	first   *Node       // of a product: the graph's first that reads the same activation
 	inputs  *reduce.Job // of such a first product: that activation
@@ -62,11 +66,19 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 		}
 		if n.IsProduct() {
 			key := activation{n.Source(1), n.Source(2)}
+			if n.weightSource() == 1 {
+				key.experts = n.Tensor // a convolution's patches are its own
+			}
 			firsts[key] = cmp.Or(firsts[key], n)
 			n.first = firsts[key]
 		}
 	}
-	nameSites(g)
+	if g.whole = h.whole; g.whole != 0 {
+		g.inferBatch(h.label)
+	}
+	if nameSites(g); g.nameWeights() {
+		nameSites(g)
+	}
 	return g
 }
 
@@ -80,9 +92,10 @@ func (n *Node) reader(ops ...string) *Node {
 }
 
 // Batch returns the tokens that the node works on. That is the graph's batch,
-// except for the products that make cross-attention's K and V.
+// except for the products that make cross-attention's K and V, and where a
+// program has dropped the tokens whose logits it does not want.
 func (n *Node) Batch() *Batch {
-	b := &n.graph.Batch
+	b := cmp.Or(n.part, &n.graph.Batch)
 	if b.Encoded != nil && n.Site != nil && (strings.Contains(n.Site.Role, "cross_attn_k") || strings.Contains(n.Site.Role, "cross_attn_v")) {
 		return b.Encoded
 	}
@@ -145,6 +158,15 @@ func (n *Node) runJobs() {
 
 // IsProduct reports whether the node is a MUL_MAT or a MUL_MAT_ID that runs.
 func (n *Node) IsProduct() bool { return (n.Op() == "MUL_MAT" || n.IsRouted()) && n.Runs() }
+
+// weightSource returns which of a product's sources is its weight, or would be.
+// That is the first, except in a convolution, which multiplies patches by it.
+func (n *Node) weightSource() int {
+	if n.graph.root(n.Source(0)).Op() != "NONE" && n.graph.isWeight(n.Source(1)) {
+		return 1
+	}
+	return 0
+}
 
 // IsRouted reports whether the node is a MUL_MAT_ID.
 func (n *Node) IsRouted() bool { return n.Op() == "MUL_MAT_ID" }

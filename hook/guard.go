@@ -36,6 +36,9 @@ func newGuard(o RecorderOptions, always bool, found func() error) guard {
 
 // Begin implements [Observer].
 func (g *guard) Begin(graph *Graph) error {
+	if graph.Batch.Phase == profile.PhaseWarmup { // its tokens are made up
+		return nil
+	}
 	for _, n := range graph.Nodes {
 		switch {
 		case n.IsProduct() && n.Src[1].Type.IsFloat():
@@ -45,11 +48,15 @@ func (g *guard) Begin(graph *Graph) error {
 			n.Watch(func() error { return g.checkAttention(n, results) })
 		}
 	}
+	// A program's own graph may go on to sample, which makes -inf on purpose.
+	if graph.Batch.inferred && graph.Batch.Phase != profile.PhaseEncoder {
+		return nil
+	}
 	// What goes bad after an encoder's last product would otherwise go unseen.
 	if last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor); g.always && last != nil && !last.IsProduct() && last.Type.IsFloat() {
 		results := last.measure(last.Tensor)
 		last.Watch(func() error {
-			return g.checkFinite(last, results, findTokenAxis(last.Tensor, len(last.Batch().Tokens), false))
+			return g.checkFinite(last, results, findTokenAxis(last.Tensor, last.Batch(), false))
 		})
 	}
 	return nil
@@ -136,7 +143,7 @@ func (g *guard) note(n *Node, f profile.Fault) error {
 	}
 	g.faults = append(g.faults, f)
 	if b := n.Batch(); len(g.tokens) < namedFaults && f.Position != profile.None {
-		g.tokens = append(g.tokens, excerpt{prompt: f.Prompt, position: f.Position, token: b.Tokens[f.Position-b.Position]})
+		g.tokens = append(g.tokens, excerpt{prompt: f.Prompt, position: f.Position, token: b.tokenAt(f.Position)})
 	}
 	if g.found == nil {
 		return nil

@@ -31,12 +31,39 @@ type Batch struct {
 	Skip int
 	// Encoded is the encoder's batch, for a graph of an encoder-decoder's decoder.
 	Encoded *Batch
+	// Positions, if set, has each token's position, or None where that is not
+	// known. It is for a batch of several sequences, and overrides Position.
+	Positions []int32
+
+	inferred bool // it was worked out from the graph, and Tokens may be None
+	ofTokens bool // of such a batch: the graph looks tokens up, or has attention
+	streams  int  // of such a batch: how many caches attention splits it among
+}
+
+// Len returns how many tokens the batch has. That is 0 for a graph that works
+// on something else, such as a convolution or a shift of the cache.
+func (b *Batch) Len() int {
+	if b.inferred && !b.ofTokens {
+		return 0
+	}
+	return len(b.Tokens)
+}
+
+// tokenAt returns the token at a position, or None if that does not tell.
+func (b *Batch) tokenAt(position int32) int32 {
+	if b.Positions != nil {
+		return profile.None
+	}
+	return b.Tokens[position-b.Position]
 }
 
 // position returns the position of the batch's i'th token, or None for -1.
 func (b *Batch) position(i int) int32 {
 	if i < 0 {
 		return profile.None
+	}
+	if b.Positions != nil {
+		return b.Positions[i]
 	}
 	return b.Position + int32(i)
 }
@@ -65,6 +92,8 @@ type Hook struct {
 
 	batch     Batch
 	observers []Observer
+	whole     ggml.Graph // with label, what BeginGraph was given
+	label     func(*Batch)
 	graph     *Graph
 	next      int // the first node that the engine has not asked about
 	err       error
@@ -88,6 +117,16 @@ func (h *Hook) Close() { h.pads.Close() }
 // observers are shown each node in the order that they stand here.
 func (h *Hook) Begin(batch Batch, observers ...Observer) {
 	h.batch, h.observers, h.graph, h.next, h.err = batch, observers, nil, 0, nil
+	h.whole, h.label = 0, nil
+}
+
+// BeginGraph is Begin for a driver that has the graph, and does not know what it
+// is for. The batch is worked out from the graph's inputs. Label, if set, may
+// change its phase. It must give a context's graphs consecutive Chunks, counting
+// those that are not watched, since they too change the cache.
+func (h *Hook) BeginGraph(graph ggml.Graph, label func(*Batch), observers ...Observer) {
+	h.Begin(Batch{}, observers...)
+	h.whole, h.label = graph, label
 }
 
 // End says that the graph has run, and returns the first error met during it.
@@ -133,7 +172,10 @@ func (h *Hook) Wants(t *ggml.Tensor) bool {
 }
 
 func (h *Hook) open(first *ggml.Tensor) error {
-	graph, ok := ggml.GraphOf(first)
+	graph, ok := h.whole, true
+	if graph == 0 {
+		graph, ok = ggml.GraphOf(first)
+	}
 	if !ok {
 		return fmt.Errorf("%w: its nodes are not stored with their graph", ggml.ErrUnsupported)
 	}

@@ -84,7 +84,7 @@ func (o *output) notePeak(site siteRef, b *profile.Block, batch *Batch) {
 	best := o.peaks[key]
 	for i, value := range b.MaxAbs {
 		if value > best.value && b.Position[i] != profile.None && !b.Bound {
-			best = excerpt{b.Prompt, b.Position[i], batch.Tokens[b.Position[i]-batch.Position], value}
+			best = excerpt{b.Prompt, b.Position[i], batch.tokenAt(b.Position[i]), value}
 		}
 	}
 	if best.value > 0 {

@@ -36,6 +36,7 @@ type Recorder struct {
 	guard   guard
 	out     output
 	keys    map[string]*keyNorms // by site
+	cache   cacheWatch
 	traced  bool
 }
 
@@ -102,14 +103,20 @@ func (r *Recorder) watchProduct(n *Node) {
 			}
 		}
 	}
-	if t := n.Src[1].Type; !t.IsFloat() {
+	if t := n.Src[1-n.weightSource()].Type; !t.IsFloat() {
 		gap("its activation is " + t.String())
 		return
 	}
-	if n.Site.Weight != "" && n.Src[1].Columns() < len(n.Batch().Tokens) {
-		gap("the engine computes it for only some of the tokens")
+	var input *reduce.Job
+	if n.weightSource() == 1 {
+		input = n.measure(n.Src[0])
+	} else {
+		input = n.measureInput()
+		// Only a driver that chose the batch can have asked for all of it.
+		if b := n.Batch(); n.Site.Weight != "" && !FollowsPooling(n.Site.Weight) && !b.inferred && n.Src[1].Columns() < len(b.Tokens) {
+			gap("the engine computes it for only some of the tokens")
+		}
 	}
-	input := n.measureInput()
 	input.WithSums = r.records(profile.BlockSum)
 	r.record(n.first, n, site, profile.Input, input, axis)
 	if input.WithSums {
@@ -150,7 +157,7 @@ func (r *Recorder) watchNorm(n *Node) {
 			return
 		}
 	}
-	r.record(stop, n, site, profile.NormInput, stop.measure(x), findTokenAxis(x, len(n.Batch().Tokens), false))
+	r.record(stop, n, site, profile.NormInput, stop.measure(x), findTokenAxis(x, n.Batch(), false))
 }
 
 // noteForeignProduct makes a gap of a node that multiplies by a weight in a way

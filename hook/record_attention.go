@@ -28,7 +28,7 @@ func (r *Recorder) watchAttention(a *Attention) {
 		stop, q = a.scores, a.scores.Src[1]
 	}
 	// Q, K and V are measured even if not recorded, since the bounds need them.
-	axis, queries := findTokenAxis(q, len(a.node.Batch().Tokens), true), stop.measure(q)
+	axis, queries := findTokenAxis(q, a.node.Batch(), true), stop.measure(q)
 	if r.records(profile.Query) {
 		r.record(stop, a.node, site, profile.Query, queries, axis)
 	}
@@ -46,7 +46,12 @@ func (r *Recorder) watchAttention(a *Attention) {
 	case !r.records(profile.Score) && !r.records(profile.ValueSum):
 	case a.IsFlash():
 		results := a.node.measure(a.node.Tensor)
-		a.node.Watch(func() error { return r.recordFlash(a, site, axis, queries, results, seen) })
+		a.node.Watch(func() error {
+			if a.node.Batch().inferred {
+				r.cache.refresh(a, seen)
+			}
+			return r.recordFlash(a, site, axis, queries, results, seen)
+		})
 	default:
 		r.watchProducts(a, site, axis)
 	}
@@ -72,7 +77,7 @@ func (r *Recorder) watchOperand(o operand, site siteRef, kind profile.Kind, see 
 		return nil
 	})
 	if r.records(kind) {
-		r.record(stop, stop, site, kind, job, findTokenAxis(t, len(stop.Batch().Tokens), false))
+		r.record(stop, stop, site, kind, job, findTokenAxis(t, stop.Batch(), false))
 	}
 	return true
 }
@@ -126,12 +131,14 @@ func setValueSum(sums *reduce.Stats, i int, results *reduce.Job, share float32) 
 type keyNorms struct {
 	prompt, chunk          int32
 	keys                   []float32 // the longest key of each KV head
+	cached                 []float32 // the same, as a cacheWatch has read them
 	value                  float32   // the largest magnitude in V
 	keysKnown, valuesKnown bool
 }
 
 func (k *keyNorms) begin(b *Batch) {
-	if b.Prompt != k.prompt || b.Chunk != k.chunk {
+	// Only the driver's own chunks are known to start from an empty cache.
+	if !b.inferred && (b.Prompt != k.prompt || b.Chunk != k.chunk) {
 		*k = keyNorms{prompt: b.Prompt, chunk: b.Chunk}
 	}
 }
@@ -160,13 +167,17 @@ func (k *keyNorms) longest(head int, cache *ggml.Tensor) float32 {
 	if !cache.Type.IsFloat() {
 		rounding = 1.5 // q4_0 can move an element by 1/8 of its block's largest
 	}
+	var cached float32
+	if head < len(k.cached) {
+		cached = k.cached[head]
+	}
 	switch {
 	case !k.keysKnown:
 		return math.MaxFloat32
 	case len(k.keys) != cache.Ne[2]:
-		return rounding * slices.Max(k.keys)
+		return rounding * max(cached, slices.Max(k.keys))
 	}
-	return rounding * k.keys[head]
+	return rounding * max(cached, k.keys[head])
 }
 
 // recordFlash records bounds on what flash attention never stores, and computes

@@ -186,7 +186,7 @@ func hasNonfinite(t *ggml.Tensor, read readFunc) (bool, error) {
 }
 
 func (g *guard) checkAttention(n *Node, results *reduce.Job) error {
-	axis := findTokenAxis(n.Tensor, len(n.Batch().Tokens), false)
+	axis := findTokenAxis(n.Tensor, n.Batch(), false)
 	v := verdict{guard: g, node: n, results: results}
 	var damaged []int
 	err := n.Attention.Redo(suspects(results), true, func(a Attended) error {

@@ -42,6 +42,9 @@ func (t tap) layout() (tokens, step int, columns []int) {
 	if tokens = 1; t.axis.dim != 0 {
 		tokens, step, inner[t.axis.dim] = t.ne[t.axis.dim]/t.axis.per, t.steps[t.axis.dim]*t.axis.per, t.axis.per
 	}
+	if outer := t.axis.dim + t.axis.outer; t.axis.inner != 0 {
+		tokens, inner[outer] = tokens*t.ne[outer], 1
+	}
 	columns = make([]int, inner[1]*inner[2]*inner[3])
 	for i := range columns {
 		index := indexOf(i, inner)
@@ -69,15 +72,19 @@ func (r *rows) fill(t tap, every bool) *[2]profile.Block {
 	}
 	tokens, step, columns := t.layout()
 	for token := range tokens {
+		base := token * step
+		if a := t.axis; a.inner != 0 {
+			base = token%a.inner*step + token/a.inner*t.steps[a.dim+a.outer]
+		}
 		switch {
 		case t.axis.dim != 0 && token < t.batch.Skip:
 		case every:
 			for c, at := range columns {
-				r.add(t, token, c, len(columns), token*step+at, token*step+at)
+				r.add(t, token, c, len(columns), base+at, base+at)
 			}
 		default:
-			c, largest := worst(t.stats, token*step, columns)
-			r.add(t, token, c, len(columns), token*step+columns[c], largest)
+			c, largest := worst(t.stats, base, columns)
+			r.add(t, token, c, len(columns), base+columns[c], largest)
 		}
 	}
 	return &r.built

@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
 	"strings"
@@ -50,17 +51,25 @@ func weightSite(weight string) (*Site, place) {
 	return site, at
 }
 
+// FollowsPooling reports whether a weight belongs to a classifier or a projection
+// that reads one column for the whole sequence. It runs only with embeddings on.
+func FollowsPooling(weight string) bool {
+	return strings.HasPrefix(weight, "cls.") || strings.HasPrefix(weight, "dense_")
+}
+
 // weightName returns the name of the weight that t is, or is a view of.
 func (g *Graph) weightName(t *ggml.Tensor) (string, bool) {
 	t = g.root(t)
 	if t.Op() != "NONE" {
 		return "", false
 	}
-	name, _ := uncopiedName(t)
-	name, _, _ = strings.Cut(name, " (") // a copy of a view, such as "(reshaped)"
+	if name, given := g.weightNames[t]; given {
+		return name, true
+	}
+	name, _, _ := strings.Cut(nameOf(t), " (") // a copy of a view, such as "(reshaped)"
 	// Late builds keep the cache's rotation matrices among the weights.
 	if strings.Contains(name, ".weight") || t.Buffer.HoldsWeights() && !strings.HasPrefix(name, "cache_") {
-		return name, true
+		return cmp.Or(name, "leaf_0"), true
 	}
 	return "", false
 }
@@ -92,13 +101,13 @@ func nameSites(g *Graph) {
 		case n.Attention != nil:
 			n.Site = weightless(n, "attn")
 		case n.IsProduct():
-			if weight, ok := g.weightName(n.Source(0)); ok {
+			if weight, ok := g.weightName(n.Source(n.weightSource())); ok {
 				n.Site, last = weightSite(weight)
 			} else {
 				n.Site = weightless(n, weightlessRole(n))
 			}
 		case n.isTokenNorm():
-			if weight, ok := n.normWeight(); ok {
+			if weight, ok := n.normWeight(); ok && !madeUpName.MatchString(weight) {
 				n.Site, _ = weightSite(weight)
 			} else {
 				n.Site = weightless(n, "norm")
@@ -155,12 +164,27 @@ func weightlessRole(n *Node) string {
 		return "kq"
 	}
 	if left, _ := uncopiedName(g.root(n.Source(0))); strings.Contains(left, "_rot") {
-		return "rotation"
+		return n.rotates() + "_rotation"
 	}
 	if name := n.Name(); !madeUpName.MatchString(name) {
 		return layerSuffix.ReplaceAllString(name, "")
 	}
 	return "product"
+}
+
+// rotates says what a Hadamard product rotates, by where its result goes.
+func (n *Node) rotates() string {
+	for r := n; r != nil; r = r.reader("VIEW", "RESHAPE", "PERMUTE", "CONT", "PAD") {
+		if writer := r.reader("SET_ROWS"); writer != nil && writer.ViewSrc != nil && strings.Contains(writer.ViewSrc.Name(), "v_l") {
+			return "v"
+		} else if writer != nil {
+			return "k"
+		}
+		if next := r.reader("FLASH_ATTN_EXT", "MUL_MAT"); next != nil && (!next.IsProduct() || next.softmax() != nil) {
+			return "q"
+		}
+	}
+	return "kqv"
 }
 
 // precisions are the values of ggml_prec that rule out an f16 accumulator.

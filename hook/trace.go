@@ -164,7 +164,7 @@ var unsafeOps = []string{"DIV", "LOG", "SQRT", "EXP", "EXPM1", "SOFT_MAX", "NORM
 
 // describe makes the fault of a node that is neither a product nor attention.
 func (t *Trace) describe(n *Node, job *reduce.Job) (profile.Fault, error) {
-	axis := findTokenAxis(job.Tensor, len(n.Batch().Tokens), n.Attention != nil)
+	axis := findTokenAxis(job.Tensor, n.Batch(), n.Attention != nil)
 	column, count := firstNonfinite(job, axis)
 	token := axis.token(column)
 	cached, kind := n.caches()
@@ -227,7 +227,7 @@ func (t *Trace) largestInput(n *Node, token int) (largest float32, at int) {
 		if job == nil {
 			continue
 		}
-		axis := findTokenAxis(job.Tensor, len(n.Batch().Tokens), false)
+		axis := findTokenAxis(job.Tensor, n.Batch(), false)
 		for c := range job.Tensor.Columns() {
 			index := indexOf(c, job.Tensor.Ne)
 			v, owner := job.MaxAbs[job.Index(index[1], index[2], index[3])], axis.token(index)

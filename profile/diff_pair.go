@@ -106,7 +106,7 @@ func (p *Profile) sendCells(ctx context.Context, queues map[seriesName]*queue, o
 			return p.reordered()
 		}
 		at = b.chunkID()
-		if q := queues[seriesName{p.Run.Sites[b.Site].Name, b.Kind}]; q != nil {
+		if q := queues[seriesName{p.Run.Sites[b.Site].Name, b.Kind}]; q != nil && b.Phase != PhaseWarmup {
 			next.cells, next.runs = appendCells(next.cells, b), append(next.runs, parcelRun{q, b.Len()})
 		}
 		if len(next.cells) < parcelCells {

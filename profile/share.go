@@ -29,6 +29,9 @@ func (p *Profile) activations(tallies []tally) [][]series {
 		}
 		for _, kind := range graphOrder {
 			s, id := seriesOf(i, slices.Index(Kinds, kind)), identity{origin: site.Name, kind: kind, columns: site.Columns[kind]}
+			if tallies != nil {
+				id.columns = tallies[s].columns // which leaves out those of warm-up batches
+			}
 			if id.columns == 0 {
 				continue
 			}

@@ -1,6 +1,7 @@
 package ggml
 
 import (
+	"cmp"
 	"slices"
 	"unsafe"
 )
@@ -13,6 +14,14 @@ type Graph uintptr
 func (g Graph) Nodes() []*Tensor {
 	return unsafe.Slice((**Tensor)(c.graphNodes.call(uintptr(g)).pointer()), c.graphLen.call(uintptr(g)).int())
 }
+
+// Find returns the graph's first leaf or node with that name, or nil.
+func (g Graph) Find(name string) *Tensor {
+	return c.graphFind.call(uintptr(g), uintptr(cString(name))).tensor()
+}
+
+// CompareMade orders two tensors of one context by when they were made.
+func CompareMade(a, b *Tensor) int { return cmp.Compare(a.word(), b.word()) }
 
 // Add appends t to the graph, after whatever it needs that is not there yet.
 func (g Graph) Add(t *Tensor) { c.expand.call(uintptr(g), t.word()) }

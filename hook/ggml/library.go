@@ -31,6 +31,7 @@ var c struct {
 	expand         function `c:"ggml_build_forward_expand"`
 	graphLen       function `c:"ggml_graph_n_nodes"`
 	graphNodes     function `c:"ggml_graph_nodes"`
+	graphFind      function `c:"ggml_graph_get_tensor"`
 
 	abs       function `c:"ggml_abs"`
 	sqr       function `c:"ggml_sqr"`

@@ -1,0 +1,180 @@
+package hook
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// inferBatch works out the batch from the graph's inputs, before any node runs.
+// A wrong guess mislabels columns, and loses none.
+func (g *Graph) inferBatch(label func(*Batch)) {
+	b := &g.Batch
+	tokens, positions := g.lookups()
+	if !slices.ContainsFunc(g.Nodes, func(n *Node) bool { return g.weighedColumns(n) == len(tokens) }) {
+		tokens = nil
+	}
+	*b = Batch{Phase: profile.PhasePrompt, Tokens: tokens, inferred: true, streams: 1}
+	b.ofTokens = tokens != nil
+	caches := false
+	for _, n := range g.Nodes {
+		switch columns := g.weighedColumns(n); {
+		case b.Tokens == nil && columns > 0:
+			b.Tokens = unknown(columns)
+		case !n.Runs():
+		case n.Op() == "ROPE" && positions == nil:
+			positions = g.input(n, 1)
+		case n.Op() == "FLASH_ATTN_EXT" || n.Op() == "SOFT_MAX":
+			b.ofTokens, b.streams = true, max(b.streams, n.Ne[3])
+		case n.ViewSrc != nil && !n.IsView() && n.ViewSrc.Op() == "NONE":
+			caches = true
+		}
+	}
+	if b.Tokens == nil {
+		b.Tokens, b.ofTokens = unknown(1), false
+	}
+	if !caches || tokens == nil && positions == nil {
+		b.Phase = profile.PhaseEncoder
+	}
+	switch {
+	case len(positions) >= len(b.Tokens): // an image's further sections follow
+		b.Positions = positions[:len(b.Tokens)]
+	case b.Phase == profile.PhaseEncoder:
+		b.Positions = make([]int32, len(b.Tokens))
+		for i := range b.Positions {
+			b.Positions[i] = int32(i)
+		}
+	default:
+		b.Positions = unknown(len(b.Tokens))
+	}
+
+	selections := g.selections()
+	if b.Phase == profile.PhasePrompt && len(selections) == 0 && b.looksGenerated() {
+		b.Phase = profile.PhaseGenerated
+	}
+	if label != nil {
+		label(b)
+	}
+	g.inferEncoded()
+	g.narrow(selections)
+}
+
+func unknown(n int) []int32 { return slices.Repeat([]int32{profile.None}, n) }
+
+// weighedColumns returns how many columns a product with a weight multiplies,
+// and -1 for any other node.
+func (g *Graph) weighedColumns(n *Node) int {
+	if n.Op() != "MUL_MAT" || !n.Runs() || !g.isWeight(n.Source(0)) {
+		return -1
+	}
+	return n.Src[1].Columns()
+}
+
+// input returns the node's i'th source if that is a list of integers that the
+// program has filled in, and else nil.
+func (g *Graph) input(n *Node, i int) []int32 {
+	t := n.Source(i)
+	if t == nil || t.Type != ggml.I32 || t.Columns() != 1 || t.Nb[0] != 4 || g.root(t).Op() != "NONE" {
+		return nil
+	}
+	// The scheduler fills its copy only when that backend's turn comes.
+	if name, copied := uncopiedName(t); copied {
+		if original := g.whole.Find(name); original != nil && original.Type == t.Type && original.Ne == t.Ne {
+			t = original
+		} else {
+			return nil
+		}
+	}
+	if t.Empty() || t.Buffer == 0 {
+		return nil
+	}
+	return slices.Clone(ggml.Elements[int32](t.Bytes(0, t.Size(), new([]byte))))
+}
+
+// lookups returns the rows that the graph takes from its tables of tokens and of
+// positions. Either is nil if there is no such table.
+func (g *Graph) lookups() (tokens, positions []int32) {
+	for _, n := range g.Nodes {
+		if n.Op() != "GET_ROWS" || !n.Runs() {
+			continue
+		}
+		switch table, ok := g.weightName(n.Source(0)); {
+		case !ok:
+		case positions == nil && strings.Contains(table+n.Src[1].Name(), "pos"):
+			positions = g.input(n, 1)
+		case tokens == nil:
+			tokens = g.input(n, 1)
+		}
+	}
+	return tokens, positions
+}
+
+// looksGenerated reports whether the batch seems to have one token of each
+// sequence. A prompt's tokens follow on, and those of different sequences seldom do.
+func (b *Batch) looksGenerated() bool {
+	following := 0
+	for i := 1; i < len(b.Positions); i++ {
+		if b.Positions[i] == b.Positions[i-1]+1 || b.Positions[i] == profile.None {
+			following++
+		}
+	}
+	return 2*following < len(b.Positions) && !slices.Contains(b.Positions, 0)
+}
+
+// selections finds the nodes that keep only some of the batch's tokens, as
+// llama.cpp does before its last layer's FFN, and which tokens they keep.
+func (g *Graph) selections() map[*Node][]int32 {
+	found, tokens := map[*Node][]int32{}, len(g.Batch.Tokens)
+	for _, n := range g.Nodes {
+		if n.Op() != "GET_ROWS" || n.Src[0].Ne[1] != tokens || n.Src[0].Columns() != tokens || g.producer(n.Source(0)) == nil {
+			continue
+		}
+		kept := g.input(n, 1)
+		all := len(kept) == tokens && slices.IsSorted(kept)
+		if n.Empty() || kept != nil && !all && slices.Min(kept) >= 0 && int(slices.Max(kept)) < tokens {
+			found[n] = kept
+		}
+	}
+	return found
+}
+
+// narrow gives each selection, and all that follows from it, a batch of the
+// tokens that it keeps.
+func (g *Graph) narrow(selections map[*Node][]int32) {
+	for n, kept := range selections {
+		part := g.Batch
+		part.Tokens, part.Positions = nil, nil
+		for _, i := range kept {
+			part.Tokens, part.Positions = append(part.Tokens, g.Batch.Tokens[i]), append(part.Positions, g.Batch.Positions[i])
+		}
+		var spread func(*Node)
+		spread = func(n *Node) {
+			if n.part == nil {
+				n.part = &part
+				for _, reader := range n.readers {
+					spread(reader)
+				}
+			}
+		}
+		spread(n)
+	}
+}
+
+// inferEncoded finds the encoder's batch in a graph of an encoder-decoder's decoder.
+func (g *Graph) inferEncoded() {
+	for _, n := range g.Nodes {
+		if n.Op() != "MUL_MAT" || !n.Runs() || g.root(n.Source(1)).Op() != "NONE" {
+			continue
+		}
+		if weight, _ := g.weightName(n.Source(0)); strings.Contains(weight, "cross_attn_k") {
+			encoded := Batch{Phase: profile.PhaseEncoder, Prompt: g.Batch.Prompt, Chunk: g.Batch.Chunk, Tokens: unknown(n.Src[1].Columns()), inferred: true}
+			if g.Batch.Phase == profile.PhaseWarmup {
+				encoded.Phase = profile.PhaseWarmup
+			}
+			g.Batch.Encoded = &encoded
+			return
+		}
+	}
+}
