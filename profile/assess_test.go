@@ -187,3 +187,13 @@ func TestACauseStandsBeforeItsEffects(t *testing.T) {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
 }
+
+func TestNoiseAfterAFaultPredictsNothing(t *testing.T) {
+	for repaired, want := range map[bool]int{true: 2, false: 1} {
+		run := testRun(4)
+		run.Faults = []Fault{{Site: "blk.0.ffn_down", Repaired: repaired}}
+		if got := assess(t, save(t, run, inputs(1, 9e4), inputs(2, 9e4)), Policy{}).Predict(must(FindBackend("metal"))); len(got) != want {
+			t.Errorf("repaired %v: got %d predictions, want %d", repaired, len(got), want)
+		}
+	}
+}

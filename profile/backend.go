@@ -180,9 +180,16 @@ type Prediction struct {
 }
 
 // Predict lists, in graph order, what would pass b's limits. A tensor has one
-// Prediction for each path that would break.
+// Prediction for each path that would break. Nothing is predicted past the layer
+// of a fault that was not repaired, since that was measured on noise.
 func (r *Ranges) Predict(b Backend) (list []Prediction) {
-	for _, a := range r.Activations {
+	sound := r.Activations
+	if i := slices.IndexFunc(r.Run.Faults, func(f Fault) bool { return !f.Repaired }); i >= 0 {
+		for len(sound) > 0 && sound[len(sound)-1].first.Layer != r.Run.Faults[i].Layer {
+			sound = sound[:len(sound)-1]
+		}
+	}
+	for _, a := range sound {
 		for i := range b.Narrowings {
 			n := &b.Narrowings[i]
 			if n.Kind != a.Kind || a.Largest == nil || a.Largest.Bound || float64(a.Largest.MaxAbs) <= n.Limit {

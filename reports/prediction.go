@@ -23,7 +23,7 @@ func (w wording) predictions() (sentences []string) {
 		others := len(slices.CompactFunc(all, func(a, b profile.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind })) - 1
 		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), nonzero(others, "; "+count(others, "more tensor")+" too")))
 	}
-	if sentences != nil && spared != nil {
+	if sentences != nil && spared != nil && !w.facts().Spoiled() {
 		sentences = append(sentences, strings.Join(spared, ", ")+": nothing that was measured passes a limit.")
 	}
 	return sentences

@@ -42,7 +42,7 @@ type bench struct {
 	device  string // a GPU's name, or none
 	scratch string // a folder that is deleted afterwards
 
-	shapes                                   []string
+	shapes                                         []string
 	tokens, context, ubatch, threads, rounds, rows int
 }
 
