@@ -25,9 +25,6 @@ type Probe struct {
 	Version string
 }
 
-// ProbeFormats lists what [Probe.Render] takes. The first is the default.
-var ProbeFormats = []string{"text", "md", "json"}
-
 // Outcome returns the verdict, and unless that is Pass, a line that says why.
 func (p *Probe) Outcome() (profile.Verdict, string) {
 	switch {
@@ -51,17 +48,11 @@ func (p *Probe) contestants() []probe.Contestant {
 	return p.Replays.Contestants
 }
 
-// Render writes the report in one of ProbeFormats.
-func (p *Probe) Render(format string) ([]byte, error) {
-	w := probeWording{Probe: p, quote: plain}
-	layOut, sentences := textTable, wrap
-	switch format {
-	case "json":
-		return p.json()
-	case "md":
-		w.quote, layOut = code, markdownTable
-		sentences = func(s ...string) string { return strings.Join(s, " ") }
-	}
+// Render writes the report in one of AnswerFormats.
+func (p *Probe) Render(format string) ([]byte, error) { return renderAnswer(p, format) }
+
+func (p *Probe) lay(l *layout) {
+	w := probeWording{Probe: p, quote: l.quote}
 	var t table
 	var legend string
 	switch {
@@ -72,19 +63,20 @@ func (p *Probe) Render(format string) ([]byte, error) {
 	default:
 		t, legend = w.replays()
 	}
-	var d document
-	d.add(w.who()...)
-	d.add(layOut(&d, t))
-	d.add(sentences(append([]string{legend}, w.causes...)...))
-	d.add(sentences(w.provenance()))
-	if verdict, reason := p.Outcome(); verdict != profile.Pass {
-		d.add(sentences(map[profile.Verdict]string{profile.Fail: "FAIL: ", profile.Unjudged: "NO VERDICT: "}[verdict] + w.quote(reason)))
-	} else if p.Expect != nil {
-		d.add(sentences(fmt.Sprintf("PASS: every kernel that ran covers the window of %s.", p.Expect.Name())))
-	} else if p.gated() {
-		d.add("PASS: every product that ran is within its limit.")
+	l.add(w.who()...)
+	l.show(t, len(t.rows))
+	l.say(append([]string{legend}, w.causes...)...)
+	l.say(w.provenance())
+	switch verdict, reason := p.Outcome(); {
+	case verdict == profile.Fail:
+		l.say(l.strong("FAIL") + ": " + l.quote(reason))
+	case verdict == profile.Unjudged:
+		l.say(l.strong("NO VERDICT") + ": " + l.quote(reason))
+	case p.Expect != nil:
+		l.say(l.strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name())
+	case p.gated():
+		l.say(l.strong("PASS") + ": every product that ran is within its limit")
 	}
-	return d.bytes()
 }
 
 type probeWording struct {

@@ -1,7 +1,6 @@
 package reports
 
 import (
-	"encoding/json"
 	"math"
 	"path/filepath"
 
@@ -62,7 +61,7 @@ type (
 	}
 )
 
-func (p *Probe) json() ([]byte, error) {
+func (p *Probe) json() any {
 	verdict, reason := p.Outcome()
 	report := jsonProbe{Reason: reason, Version: p.Version, Engine: p.Engine}
 	if p.gated() || verdict == profile.Fail {
@@ -75,8 +74,7 @@ func (p *Probe) json() ([]byte, error) {
 		report.Devices = append(report.Devices, jsonContestant(who))
 		report.Rows = append(report.Rows, p.jsonRows(i, who.Name)...)
 	}
-	text, err := json.MarshalIndent(report, "", "  ")
-	return append(escapeInvisible(text), '\n'), err
+	return report
 }
 
 func (p *Probe) jsonRows(contestant int, device string) (rows []any) {

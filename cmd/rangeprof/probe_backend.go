@@ -14,7 +14,8 @@ import (
 	"github.com/rangeprof/rangeprof/probe/devices"
 )
 
-var backendDefaults = kernelDefaults{ops: "dense,routed,attention", types: "all", tokens: "1,8,22,512", k: "512", rows: "128"}
+// 115 tokens end inside a large tile, as most prompts do and none of the others.
+var backendDefaults = kernelDefaults{ops: "dense,routed,attention", types: "all", tokens: "1,8,22,115,512", k: "512", rows: "128"}
 
 func probeBackendCommand() *cli.Command {
 	return &cli.Command{
@@ -57,5 +58,5 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 	if p.report.Windows, err = runProbe(ctx, p, devices.Search, kernels); err != nil {
 		return err
 	}
-	return p.print()
+	return printAnswer(cmd, &p.report)
 }

@@ -28,17 +28,13 @@ func listOf(name, usage string) cli.Flag {
 	return &cli.StringSliceFlag{Name: name, Usage: usage, Local: true}
 }
 
-func probeFormatFlag() cli.Flag {
-	return &cli.StringFlag{Name: "format", Value: reports.ProbeFormats[0], Local: true, Usage: "print the result as `FORMAT`: " + strings.Join(reports.ProbeFormats, ", ")}
-}
-
 func adapterFlag() cli.Flag {
 	return &cli.StringFlag{Name: "adapter", Local: true, Usage: "use the WebGPU adapter with `TEXT` in its name (default: the fastest)"}
 }
 
 // probeFlags returns the flags that backend, sweep and replay share.
 func probeFlags(defaultDevices string) []cli.Flag {
-	return append(findFlags(), probeFormatFlag(), adapterFlag(),
+	return append(findFlags(), answerFormatFlag(), adapterFlag(),
 		&cli.FloatFlag{Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true, Usage: "call a result wrong past an NMSE of `LIMIT`"},
 		&cli.StringSliceFlag{Name: "device", Aliases: []string{"dev"}, Local: true, Category: engineCategory, Usage: "probe the devices in `LIST`; none is the CPU (default: " + defaultDevices + ")"},
 		&cli.IntFlag{Name: "t", Aliases: []string{"threads"}, Local: true, Category: engineCategory, HideDefault: true, Usage: "use `N` threads (default: every core)"},
@@ -48,7 +44,6 @@ func probeFlags(defaultDevices string) []cli.Flag {
 // A prober holds the values of probeFlags, and the report that they lead to.
 type prober struct {
 	cmd    *cli.Command
-	format string
 	setup  devices.Setup
 	report reports.Probe
 }
@@ -56,11 +51,8 @@ type prober struct {
 // newProber reads the flags that cmd has of probeFlags, and from the flag named
 // narrowings how to run our kernel.
 func newProber(cmd *cli.Command, narrowings, fallback string) (p *prober, err error) {
-	p = &prober{cmd: cmd, format: cmd.String("format"), setup: devices.Setup{Adapter: cmd.String("adapter"), Limit: probe.DefaultLimit}}
+	p = &prober{cmd: cmd, setup: devices.Setup{Adapter: cmd.String("adapter"), Limit: probe.DefaultLimit}}
 	p.setup.Devices, p.setup.Threads = listFlag(cmd, "device"), cmd.Int("t")
-	if !slices.Contains(reports.ProbeFormats, p.format) {
-		return nil, fmt.Errorf("--format %q: the formats of probe are %s", p.format, strings.Join(reports.ProbeFormats, ", "))
-	}
 	if cmd.IsSet("max-nmse") {
 		if p.setup.Limit = cmd.Float("max-nmse"); !(p.setup.Limit > 0 && p.setup.Limit < 1) {
 			return nil, fmt.Errorf("--max-nmse %g: give a number between 0 and 1, which is the NMSE of a result of zeros", p.setup.Limit)
@@ -195,27 +187,4 @@ func runProbe[Item, Result any](ctx context.Context, p *prober, kind devices.Pro
 		}
 	}
 	return table, nil
-}
-
-// print writes the report, and returns the error that carries the exit status.
-func (p *prober) print() error {
-	text, err := p.report.Render(p.format)
-	if err == nil {
-		_, err = p.cmd.Root().Writer.Write(text)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the report: %w", err)
-	}
-	return p.status()
-}
-
-func (p *prober) status() error {
-	switch verdict, reason := p.report.Outcome(); verdict {
-	case profile.Pass:
-		return nil
-	case profile.Fail:
-		return failure(reason)
-	default:
-		return errors.New(reason)
-	}
 }
