@@ -6,8 +6,13 @@ TEST := go run ./internal/testenv/strict
 
 .PHONY: build dist test test-browser test-builds test-faults fuzz test-gpu test-models bench lint
 
+# attach loads its library and shim from beside the binary, if they are no older.
 build:
 	go build -o build/ ./cmd/rangeprof
+ifeq ($(shell go env GOOS CGO_ENABLED),linux 1)
+	go build -buildmode=c-shared -o build/librangeprof.so ./cmd/librangeprof && rm -f build/librangeprof.h
+	$(CC) -O2 -shared -fPIC -pthread -o build/librangeprof-shim.so cmd/librangeprof/shim/shim.c -ldl
+endif
 
 dist: build
 	packaging/dist
@@ -22,7 +27,7 @@ test-browser:
 
 # Every llama.cpp that conda-forge has. It installs some gigabytes.
 test-builds:
-	$(TEST) -tags builds -timeout 60m -run EveryBuild ./hook/llama
+	$(TEST) -tags builds -timeout 60m -run EveryBuild ./hook/llama ./hook/attach
 
 # The device tests on this machine's GPU, in place of lavapipe.
 test-gpu:

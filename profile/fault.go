@@ -33,6 +33,11 @@ type Fault struct {
 	Repaired bool `json:"repaired"`
 }
 
+// Repeats reports whether the fault is counted with another, as one of its columns.
+func (f Fault) Repeats(o Fault) bool {
+	return f.Site == o.Site && f.Cause == o.Cause && f.Kind == o.Kind && f.Clamped == o.Clamped
+}
+
 // A Cause is the likely reason for a fault.
 type Cause string
 

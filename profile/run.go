@@ -56,9 +56,9 @@ type Run struct {
 type Program struct {
 	Name string `json:"name"` // without its folder
 	// Status says how it ended, such as "exit status 0". It is empty until then.
-	Status   string `json:"status,omitempty"`
-	Every    int    `json:"every"`    // one batch in this many was watched
-	Contexts int    `json:"contexts"` // ggml schedulers, in all of its processes
+	Status    string `json:"status,omitempty"`
+	Every     int    `json:"every"`     // one batch in this many was watched
+	Processes int    `json:"processes"` // how many ran a graph
 	// Models are the files of its models besides the run's own, without folders.
 	Models []string `json:"models,omitempty"`
 }

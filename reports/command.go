@@ -15,6 +15,9 @@ func (r *Run) repeat() string {
 	for _, name := range slices.Sorted(maps.Keys(f.Engine.Env)) {
 		settings = append(settings, shellWord(name)+"="+shellWord(f.Engine.Env[name]))
 	}
+	if f.Program != nil {
+		return strings.Join(append(settings, r.repeatAttached()), " ")
+	}
 	args := []string{"-m", f.Model.File}
 	switch {
 	case f.Model.File == "":

@@ -53,6 +53,9 @@ type (
 		Experts       int               `json:"experts"`
 		Unreached     int               `json:"experts_unreached"`
 		Unused        []string          `json:"unused,omitempty"`
+		Program       *profile.Program  `json:"program,omitempty"`
+		Uncomputed    map[string]int64  `json:"uncomputed,omitempty"`
+		WarmupTokens  int64             `json:"warmup_tokens,omitempty"`
 		Control       *profile.Control  `json:"control,omitempty"`
 		Reduction     profile.Reduction `json:"reduction"`
 		Version       string            `json:"version"`
@@ -194,6 +197,7 @@ func (r *Run) json() jsonRun {
 		Version: f.Version, Weights: f.Model, Engine: f.Engine, Settings: f.Settings,
 		LoadSeconds: f.LoadSeconds, Seconds: f.Seconds,
 		Kinds: append([]profile.Kind{}, f.Kinds...), Gated: r.Gated, Unmet: r.Unmet, Unused: f.Unused, Control: f.Control,
+		Program: f.Program, Uncomputed: f.Uncomputed, WarmupTokens: f.WarmupTokens,
 	}
 	reached, experts := r.Experts()
 	out.Experts, out.Unreached = experts, experts-reached

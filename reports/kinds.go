@@ -55,7 +55,7 @@ func (w wording) unseen() (sentences []string) {
 		sentences = append(sentences, fmt.Sprintf("Never read: %s%s. No verdict covers what no graph read.",
 			w.quote(unused[0]), nonzero(len(unused)-1, " and "+count(len(unused)-1, "more tensor"))))
 	}
-	return sentences
+	return append(sentences, present(w.uncomputed())...)
 }
 
 // unrecorded lists the kinds that the run left out.

@@ -3,6 +3,7 @@ package reports
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
@@ -126,6 +127,9 @@ func (s *Summary) passed() string {
 	for i := range s.Runs {
 		reached, all := s.Runs[i].Experts()
 		faults, unreached = faults+len(s.Runs[i].Run.Faults), unreached+all-reached
+	}
+	if slices.ContainsFunc(s.Runs, func(r Run) bool { return len(r.Run.Uncomputed) > 0 }) {
+		claim += ", of those that the program computed"
 	}
 	return claim + nonzero(faults, "; "+count(faults, "repaired fault")+" allowed") + nonzero(unreached, "; "+count(unreached, "expert")+" never reached")
 }

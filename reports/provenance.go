@@ -26,6 +26,7 @@ func (w wording) provenance() []entry {
 	f := w.facts()
 	entries := []entry{
 		{"covered", w.covered()},
+		{"program", w.program()},
 		{"not recorded", w.unrecorded()},
 		{"products", w.products()},
 		{"reduced", w.reduced()},
@@ -63,7 +64,7 @@ func (w wording) covered() []string {
 	}
 	reached, experts := w.Experts()
 	return present(
-		partOf(f.Tokens, f.TokensPlanned, "token"), count(len(f.Prompts), "prompt"),
+		partOf(f.Tokens, f.TokensPlanned, "token"), nonzero(len(f.Prompts), count(len(f.Prompts), "prompt")),
 		partOf(f.ChunksDone, f.ChunksPlanned, "chunk"), count(len(f.Sites), "site"), count(columns, "column"),
 		nonzero(experts, partOf(reached, experts, "expert")))
 }

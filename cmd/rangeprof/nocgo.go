@@ -14,7 +14,7 @@ var errNoCgo = errors.New("this binary was built without cgo, so it only reads p
 // addEngineCommands makes whatever needs an engine say why there is none.
 func addEngineCommands(root *cli.Command) {
 	refuse := func(context.Context, *cli.Command) error { return errNoCgo }
-	for _, name := range []string{"demo", "engine", "probe", "simulate", "verify", "compare"} {
+	for _, name := range []string{"demo", "engine", "probe", "simulate", "verify", "compare", "attach"} {
 		root.Commands = append(root.Commands, &cli.Command{Name: name, Hidden: true, SkipFlagParsing: true, Action: refuse})
 	}
 	// The flags that follow a model are unknown here, and beside the point.

@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/synth"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -21,21 +22,22 @@ import (
 // provenance returns the facts of a run that need no engine loaded. They get
 // posted in public, so they leave out folders, hosts and credentials.
 func (w workload) provenance(cmd *cli.Command) (profile.Run, error) {
-	m := w.model
-	fingerprint, err := m.Fingerprint()
+	model, err := describeModel(w.model)
 	engine, engineErr := describeEngine(w.engine)
-	synthetic, _ := m.Bool(synth.MarkerKey)
-	run := profile.Run{
-		Version: version(), Engine: engine, Settings: profile.Settings{Flags: publicFlags(cmd)},
-		Model: profile.Model{
-			Name: withoutFolder(m.Name), File: filepath.Base(m.Files[0]), Architecture: m.Architecture,
-			Quantization: m.Quantization, Fingerprint: fingerprint, Layers: m.Layers, Synthetic: synthetic,
-		},
-	}
+	run := profile.Run{Version: version(), Engine: engine, Model: model, Settings: profile.Settings{Flags: publicFlags(cmd)}}
 	if cmd.IsSet("hf") {
 		run.Model.File = cmd.String("hf")
 	}
 	return run, errors.Join(err, engineErr)
+}
+
+func describeModel(m *gguf.Model) (profile.Model, error) {
+	fingerprint, err := m.Fingerprint()
+	synthetic, _ := m.Bool(synth.MarkerKey)
+	return profile.Model{
+		Name: withoutFolder(m.Name), File: filepath.Base(m.Files[0]), Architecture: m.Architecture,
+		Quantization: m.Quantization, Fingerprint: fingerprint, Layers: m.Layers, Synthetic: synthetic,
+	}, err
 }
 
 // folder matches the folders of a path. Some converters name a model after the

@@ -1,0 +1,114 @@
+//go:build cgo
+
+package inside
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"unsafe"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+)
+
+// A mapping is a file in this process's memory.
+type mapping struct {
+	from, to uintptr
+	path     string
+}
+
+func mappings() (list []mapping) {
+	text, _ := os.ReadFile("/proc/self/maps") // without it less is known
+	for line := range strings.Lines(string(text)) {
+		var m mapping
+		if _, err := fmt.Sscanf(line, "%x-%x", &m.from, &m.to); err == nil && strings.Contains(line, "/") {
+			m.path = strings.TrimSuffix(line[strings.Index(line, "/"):], "\n")
+			list = append(list, m)
+		}
+	}
+	return list
+}
+
+// loaded returns the file of a library that this process has loaded, or "".
+func loaded(stem string) string {
+	// A Python wheel adds a hash to the names of the libraries that it bundles.
+	name := regexp.MustCompile(`/lib` + stem + `(-[0-9a-f]{8})?\.so[^/]*$`)
+	for _, m := range mappings() {
+		if name.MatchString(m.path) {
+			return m.path
+		}
+	}
+	return ""
+}
+
+var engine struct {
+	once    sync.Once
+	library string
+	err     error
+}
+
+// bindEngine binds the ggml that has the scheduler, and returns the library that
+// identifies it. Base is the scheduler's library and setter one of its functions.
+func bindEngine(base string, setter unsafe.Pointer) (library string, err error) {
+	engine.once.Do(func() {
+		// The list of devices is in libggml, which links to the scheduler's library.
+		beside, _ := filepath.Glob(filepath.Join(filepath.Dir(base), "libggml.so*"))
+		path := cmp.Or(loaded("ggml"), append(beside, base)[0])
+		engine.library, engine.err = cmp.Or(loaded("llama"), path), ggml.Load(path)
+	})
+	if engine.err == nil && ggml.Symbol("ggml_backend_sched_set_eval_callback") != setter {
+		return "", errors.New("a process has two copies of ggml, and only one can be watched")
+	}
+	return engine.library, engine.err
+}
+
+// modelOf returns the GGUF file that a graph's weights come from, or nil: the one
+// that they are mapped from, or else that of llama.cpp's -m, if it has them.
+func modelOf(nodes []*ggml.Tensor) (path string, model *gguf.Model) {
+	var weights []*ggml.Tensor
+	for _, n := range nodes {
+		if t := n.Src[0]; t != nil && t.Op() == "NONE" && t.Buffer.HoldsWeights() {
+			weights = append(weights, t)
+		}
+	}
+	var candidates []string
+	for _, m := range mappings() {
+		if slices.ContainsFunc(weights, func(t *ggml.Tensor) bool { return m.from <= t.Data && t.Data < m.to && t.Buffer.IsHost() }) {
+			candidates = append(candidates, m.path)
+		}
+	}
+	if i := slices.IndexFunc(os.Args, func(arg string) bool { return arg == "-m" || arg == "--model" }); i >= 0 && i+1 < len(os.Args) {
+		candidates = append(candidates, os.Args[i+1])
+	}
+	for _, path := range candidates {
+		// A pipe or a device is the program's to read.
+		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+			continue
+		}
+		if model, err := gguf.Open(path); err == nil && holds(model, weights) {
+			path, _ = filepath.Abs(model.Files[0]) // only the current folder's loss can fail it
+			return path, model
+		}
+	}
+	return "", nil
+}
+
+// holds reports whether the model has some of the weights, and none in another shape.
+func holds(model *gguf.Model, weights []*ggml.Tensor) (some bool) {
+	for _, t := range weights {
+		if stored, ok := model.Tensor(t.Name()); ok {
+			if ggml.Type(stored.Type) != t.Type || int(stored.Shape[0]) != t.Ne[0] {
+				return false
+			}
+			some = true
+		}
+	}
+	return some
+}

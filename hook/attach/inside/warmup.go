@@ -1,0 +1,52 @@
+//go:build cgo
+
+package inside
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// warmups are the made-up batches that llama.cpp's programs run before any real
+// one. Only an exact match counts, and only once, since a real batch that was
+// taken for one would escape the verdict.
+type warmups struct {
+	due     [][]int32
+	decoder []int32 // due once an encoder-decoder's encoder has had its own
+}
+
+func warmupsOf(model *gguf.Model) warmups {
+	if model == nil {
+		return warmups{}
+	}
+	ids := func(keys ...string) (tokens []int32) {
+		for _, key := range keys {
+			if id, ok := model.Int(key); ok && id >= 0 {
+				tokens = append(tokens, int32(id))
+			}
+		}
+		return tokens
+	}
+	// common_init_from_params runs BOS and EOS. llama-server then tries whether
+	// the cache can drop a token, with two of id 0.
+	return warmups{
+		due:     [][]int32{ids("tokenizer.ggml.bos_token_id", "tokenizer.ggml.eos_token_id"), {0, 0}},
+		decoder: ids(model.Architecture + ".decoder_start_token_id"),
+	}
+}
+
+// take reports whether a context's next batch is a warm-up.
+func (w *warmups) take(b *hook.Batch) bool {
+	i := slices.IndexFunc(w.due, func(tokens []int32) bool { return slices.Equal(tokens, b.Tokens) })
+	if i < 0 || b.Positions[0] > 0 {
+		w.due = nil
+		return false
+	}
+	if w.due = slices.Delete(w.due, i, i+1); b.Phase == profile.PhaseEncoder {
+		w.due, w.decoder = append(w.due, w.decoder), nil
+	}
+	return true
+}

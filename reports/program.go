@@ -1,0 +1,66 @@
+package reports
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// Alarm is the line that tells of a program's first fault while it still runs.
+func Alarm(f profile.Fault) string {
+	what := "first NaN or inf"
+	if f.Clamped {
+		what = "first result clamped at 65504"
+	}
+	line := fmt.Sprintf("%s at %s on %s", what, plain(f.Site), plain(f.Device))
+	if f.Position != profile.None {
+		line += fmt.Sprint(", token ", f.Position)
+	}
+	if f.Cause == profile.CauseOverflow {
+		line += fmt.Sprintf(": its %s reaches %s", f.Kind, figure(f.Value, []profile.Window{profile.Prescaled(0)}))
+	}
+	return line
+}
+
+// program describes the program that a profile was taken in, if there was one.
+func (w wording) program() []string {
+	f := w.facts()
+	p := f.Program
+	if p == nil {
+		return nil
+	}
+	phrases := present(w.quote(p.Name), w.quote(p.Status), nonzero(max(0, p.Processes-1), fmt.Sprint(p.Processes, " processes")),
+		nonzero(f.WarmupTokens, count(f.WarmupTokens, "warm-up token")+" left out"))
+	for _, model := range p.Models {
+		phrases = append(phrases, "also "+w.quote(model))
+	}
+	return phrases
+}
+
+// uncomputed says what the program left out, or is empty.
+func (w wording) uncomputed() string {
+	left := w.facts().Uncomputed
+	if len(left) == 0 {
+		return ""
+	}
+	sites := slices.Sorted(maps.Keys(left))
+	most := slices.MaxFunc(sites, func(a, b string) int { return cmp.Compare(left[a], left[b]) })
+	var named statement
+	for _, site := range sites[:min(len(sites), maxNamed+1)] {
+		named = append(named, w.quote(site))
+	}
+	return fmt.Sprintf("Never computed: %s%s, for %d of %s, whose logits the program did not ask for. No verdict covers those columns.",
+		named, nonzero(len(sites)-len(named), " and "+count(len(sites)-len(named), "more site")), left[most], count(w.facts().Tokens, "token"))
+}
+
+// repeatAttached is repeat for a profile that was taken in another program.
+func (r *Run) repeatAttached() string {
+	args := slices.Concat([]string{"attach"}, r.Run.Settings.Flags)
+	if every := r.Run.Program.Every; every > 1 {
+		args = append(args, "--every", fmt.Sprint(every))
+	}
+	return command(append(args, "-o", r.File, "--", r.Run.Program.Name, "ARGS...")...)
+}
