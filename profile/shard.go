@@ -79,6 +79,11 @@ func (s *Shard) Take(corpus []PlannedChunk) (from, to int, err error) {
 	return from, to, nil
 }
 
+// LacksOnlyShards reports whether the run is a shard that did its whole share.
+func (r *Run) LacksOnlyShards() bool {
+	return len(r.missingShards()) > 0 && slices.Equal(r.Shortfalls(Input), r.missingShards())
+}
+
 // missingShards says which shards the run lacks, if it is only some of them.
 func (r *Run) missingShards() (reasons []string) {
 	const maxNamed = 8

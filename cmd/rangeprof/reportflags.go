@@ -148,6 +148,8 @@ func (o reportOptions) print(ctx context.Context, cmd *cli.Command, mode reportM
 		return nil
 	case verdict == profile.Fail:
 		return failure(reason)
+	case !o.Gated && summary.Runs[0].Run.LacksOnlyShards():
+		return nil // or every job of a CI matrix would fail
 	default:
 		return errors.New(reason)
 	}
