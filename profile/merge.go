@@ -17,7 +17,8 @@ type Merger struct {
 
 	pieces []piece // in the order of their chunks
 	sites  map[string]int
-	// peaks has the token at which each role was largest, by kind and role.
+	// peaks has the tokens whose text a run keeps: where each role's input was
+	// largest, and each other kind.
 	peaks map[[2]string]peak
 }
 
@@ -193,10 +194,13 @@ func (m *Merger) copy(ctx context.Context, w *Writer, path string, first, last C
 }
 
 func (m *Merger) notePeak(role string, b *Block) {
+	if b.Kind != Input {
+		role = ""
+	}
 	key := [2]string{string(b.Kind), role}
 	best := m.peaks[key]
 	for i, v := range b.MaxAbs {
-		if v > best.value && b.Position[i] != None {
+		if v > best.value && b.Position[i] != None && !b.Bound {
 			best = peak{v, b.Prompt, b.Position[i]}
 		}
 	}

@@ -178,7 +178,7 @@ func addCounts[K comparable](sums, terms map[K]int64) map[K]int64 {
 
 // addFault keeps one fault for each site and cause, as a single run does.
 func (r *Run) addFault(o Fault) {
-	i := slices.IndexFunc(r.Faults, func(f Fault) bool { return f.Site == o.Site && f.Cause == o.Cause && f.Clamped == o.Clamped })
+	i := slices.IndexFunc(r.Faults, o.Repeats)
 	if i < 0 {
 		r.Faults = append(r.Faults, o)
 		return

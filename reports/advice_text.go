@@ -89,7 +89,8 @@ func (a *Advice) limits() string {
 			breaks = append(breaks, fmt.Sprintf("%s leaves %s", c.Window.Name(), outsideCount(c)))
 		}
 	}
-	return fmt.Sprintf("What holds is %s%s.", holding(a.span), nonzero(len(breaks), "; "+strings.Join(breaks, ", and ")))
+	needless := map[bool]string{true: ", so plain f16 does too"}[least <= 0 && most >= 0 && a.best.Prescale != 1]
+	return fmt.Sprintf("What holds is %s%s%s.", holding(a.span), needless, nonzero(len(breaks), "; "+strings.Join(breaks, ", and ")))
 }
 
 // holding names the prescales that hold a span.
@@ -158,14 +159,8 @@ func (a *Advice) caveats(quote style) (sentences []string) {
 	for i := range a.summary.Runs {
 		w := a.summary.wording(i, quote)
 		notes := slices.Concat(w.warnings(), w.unseen())
-		var past []string
-		for _, kind := range profile.Kinds[1:] {
-			if j := w.Judge(kind, 0); j.Above > 0 && !j.Largest.Bound {
-				past = append(past, fmt.Sprintf("%s (%s)", kind, w.value(j.Largest)))
-			}
-		}
-		if past != nil {
-			notes = append(notes, "This prices inputs alone, and 65504 is also passed by "+strings.Join(past, ", ")+"; see rangeprof report.")
+		if past := w.othersAbove(); past != "" {
+			notes = append(notes, "This prices inputs alone, and other kinds pass 65504: "+past+".")
 		}
 		if faults := w.facts().Faults; len(faults) > 0 && !w.facts().Spoiled() {
 			notes = append(notes, "The engine itself overflowed, first at "+quote(faults[0].Site)+". That was repaired, so the figures are true, but a gate fails on it.")
@@ -198,7 +193,7 @@ func (a *Advice) costTable(l *layout) table {
 		case c.Above > 0:
 			nmse = "overflow"
 		case c.NMSE > 0:
-			nmse, _ = scientific(c.NMSE, 2)
+			nmse = rounded(c.NMSE, 2)
 		}
 		switch {
 		case recommended != nil && c.Window == *recommended:

@@ -29,7 +29,7 @@ func CSV(s *Summary) ([]byte, error) {
 			records = append(records, append(run, make([]string, len(csvHeader)-len(run))...))
 		}
 		for _, r := range w.Grouped {
-			window := w.Windows[w.windowOf(r.Kind)]
+			window := w.heldTo(r.Kind)
 			below, above := w.outside(r)
 			spread := make([]string, 6)
 			if r.Largest != nil {

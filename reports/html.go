@@ -62,6 +62,7 @@ type heatMap struct {
 type section struct {
 	Name, Facts, Verdict string
 	Alarms, Notes        []string
+	Predictions          []string
 	Plot                 *plot
 	Inputs, Others       []webRow
 	Findings, Sites      webTable
@@ -126,8 +127,7 @@ func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 	case verdict == profile.Unjudged:
 		summary += ", of those that were read"
 	case c.Above == 0 && c.NMSE > 0:
-		nmse, _ := scientific(c.NMSE, 2)
-		summary += ", worst NMSE " + nmse
+		summary += ", worst NMSE " + rounded(c.NMSE, 2)
 	}
 	f := a.frame(0, 0, w)
 	return stop{
@@ -158,7 +158,7 @@ func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []i
 	title := w.title()
 	sec := section{
 		Name: title[0], Facts: strings.Join(title[1:], " · "), Verdict: w.verdictLine(w.main()), Alarms: w.alarms(),
-		Notes: slices.Concat(w.prescales(), w.predictions()), Sites: w.siteTable(),
+		Notes: present(strings.Join(w.prescales(), " ")), Predictions: w.predictions(), Sites: w.siteTable(),
 	}
 	if sec.Plot, err = w.plot(a); err != nil {
 		return err

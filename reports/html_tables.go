@@ -26,12 +26,8 @@ func (w wording) webRow(a axis, r profile.Row, spread *profile.Spread) webRow {
 	for _, role := range r.Roles {
 		roles = append(roles, w.quote(role))
 	}
-	window := w.Windows[w.windowOf(r.Kind)]
-	if r.Kind != profile.Input {
-		window.Low = 0
-	}
 	row := webRow{
-		Kind: string(r.Kind), Roles: strings.Join(roles, " / "), Lower: spread.Lower, Histogram: a.histogram(&spread.Histogram), Strip: a.strip(window),
+		Kind: string(r.Kind), Roles: strings.Join(roles, " / "), Lower: spread.Lower, Histogram: a.histogram(&spread.Histogram), Strip: a.strip(w.heldTo(r.Kind)),
 		Figures: append([]string{fmt.Sprint(r.Columns), fmt.Sprint(r.Zero), fmt.Sprint(r.Nonfinite)}, w.spread(r)...),
 	}
 	row.Below, row.Above = w.outside(r)

@@ -19,7 +19,7 @@ const (
 	legendHeight          = 34
 	edgeLabels            = 104 // the width of the windows' labels
 	kindSlot              = 19  // the width of each kind besides input
-	namedSlot             = 54  // the least width of a bar that has a name for a label
+	namedSlot             = 66  // the least width of a bar that has a name for a label
 	widestBar             = 30
 	labelGap              = 13 // the least distance between two lines of text
 	tickGap               = 26 // and between two layers' numbers
@@ -156,7 +156,7 @@ func (w wording) plotPeaks(p *plot, a axis) float64 {
 		return plotWidth
 	}
 	left := right - float64(kindSlot*max(len(kinds), 4))
-	p.Others = a.frame(left, right, profile.Window{High: w.summary.Policy.WindowOf(kinds[0]).High})
+	p.Others = a.frame(left, right, w.heldTo(kinds[0]))
 	for i, kind := range kinds {
 		j := w.Judge(kind, w.windowOf(kind))
 		t := tip{Y: plotBottom, Class: "none", Title: string(kind)}
@@ -172,6 +172,15 @@ func (w wording) plotPeaks(p *plot, a axis) float64 {
 		p.Peaks = append(p.Peaks, t)
 	}
 	return left
+}
+
+// heldTo returns a kind's window. Only that of inputs has a lower edge.
+func (w wording) heldTo(kind profile.Kind) profile.Window {
+	window := w.Windows[w.windowOf(kind)]
+	if kind != profile.Input {
+		window.Low = 0
+	}
+	return window
 }
 
 // weightless returns the inputs of the products with no weight as one more
@@ -256,7 +265,7 @@ func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 // noteExtremes labels the run's largest and smallest columns, if they are l's.
 func (w wording) noteExtremes(p *plot, l profile.Layer, b bar) {
 	note := func(c *profile.Column, y float64) {
-		n := label{X: b.X - 4, Y: y, Text: w.value(c) + " " + clip(w.quote(c.Site.Name), 40), Class: "start"}
+		n := label{X: max(b.X-4, plotLeft+4), Y: y, Text: w.value(c) + " " + clip(w.quote(c.Site.Name), 40), Class: "start"}
 		if b.X > (p.Inputs.Left+p.Inputs.Right)/2 {
 			n.X, n.Class = b.X+4, "end"
 		}
@@ -284,6 +293,17 @@ func (w wording) alarms() []string {
 		alarms = append(alarms[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", len(alarms)-most))
 	}
 	return alarms
+}
+
+// othersAbove lists the other kinds that are above their window, with their peaks.
+func (w wording) othersAbove() string {
+	var past []string
+	for _, kind := range profile.Kinds[1:] {
+		if j := w.Judge(kind, w.windowOf(kind)); j.Above > 0 && !j.Largest.Bound {
+			past = append(past, fmt.Sprintf("%s reaches %s at %s", kind, w.value(j.Largest), w.quote(j.Largest.Site.Name)))
+		}
+	}
+	return strings.Join(past, ", ")
 }
 
 // verdictLine says in one line how the inputs fare in a window.

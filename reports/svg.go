@@ -33,7 +33,7 @@ func execute(name string, data any) ([]byte, error) {
 // Sizes of a picture's text.
 const (
 	lineHeight   = 19  // pixels
-	captionWidth = 135 // characters that fit plotWidth at 13 pixels
+	captionWidth = 130 // characters that fit plotWidth at 13 pixels
 	titleWidth   = 105 // and at 15 in bold
 	margin       = 14  // pixels
 )
@@ -80,7 +80,10 @@ func SVG(s *Summary) ([]byte, error) {
 		for _, j := range w.Judgements {
 			p.caption("", captionWidth, w.verdictLine(j))
 		}
-		p.Plots, p.Height = append(p.Plots, placedPlot{p.Height, plot}), p.Height+plotHeight
+		if past := w.othersAbove(); past != "" {
+			p.caption("", captionWidth, "Other kinds above their window: "+past+".")
+		}
+		p.Plots, p.Height = append(p.Plots, placedPlot{p.Height + margin, plot}), p.Height+margin+plotHeight
 	}
 	p.LegendY, p.Height = p.Height, p.Height+legendHeight
 	return execute("picture", p)

@@ -44,10 +44,14 @@ func merge(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	defer out.Discard()
+	shortfalls := merger.Run.Shortfalls(profile.Input)
+	if len(shortfalls) > 0 {
+		out.Spare()
+	}
 	if err := merger.Write(ctx, out); err != nil {
 		return err
 	}
-	if shortfalls := merger.Run.Shortfalls(profile.Input); len(shortfalls) > 0 {
+	if len(shortfalls) > 0 {
 		return fmt.Errorf("%s is saved as a partial profile: %s", out.Path(), shortfalls[0])
 	}
 	fmt.Fprintln(cmd.Root().ErrWriter, "Saved", reports.Printable(out.Path()))

@@ -29,9 +29,15 @@ function heatMap(element, data) {
     return [x(column), y(Math.floor(i / columns)), Math.max(1, x(column + 1) - x(column)), rowHeight];
   };
 
+  // A cell is marked whichever of its extremes is shown.
+  function markOf(i) {
+    if (cells.largest[i] === Infinity) return "✕";
+    return side(cells.largest[i]) > 0 ? "▲" : side(cells.smallest[i]) < 0 ? "▼" : "";
+  }
+
   // A figure is never rounded across an edge.
   function figure(v) {
-    let digits = 3;
+    let digits = v >= 1e3 && v < 1e6 ? String(Math.round(v)).length : 3;
     while (side(Number(v.toPrecision(digits))) !== side(v)) digits++;
     const shown = Number(v.toPrecision(digits));
     return shown >= 1e6 || shown < 1e-3 ? shown.toExponential().replace("+", "") : String(shown);
@@ -52,7 +58,7 @@ function heatMap(element, data) {
     element.querySelectorAll(".scale span").forEach((end, i) => (end.textContent = figure([least, most][i])));
     const ramp = shades(), outside = colour("--outside"), marked = [];
     values.forEach((v, i) => {
-      const mark = cells.largest[i] === Infinity ? "✕" : ["▼", "", "▲"][side(v) + 1];
+      const mark = markOf(i);
       if (mark) marked.push([i, mark]);
       else if (v === 0) return;
       pen.fillStyle = mark ? outside : ramp[Math.round((64 * Math.log(v / least)) / (Math.log(most / least) || 1))];
@@ -109,12 +115,13 @@ function heatMap(element, data) {
     pen.strokeStyle = colour("--ink");
     pen.strokeRect(cellX - 2, cellY - 2, width + 4, height + 4);
 
-    const v = cells[mode()][cursor];
+    const extremes = ["largest", "smallest"].filter((name) => name === mode() || side(cells[name][cursor]) !== 0);
+    const describe = (name) => `${name} ${figure(cells[name][cursor])}, ${["below", "inside", "above"][side(cells[name][cursor]) + 1]}`;
     const [prompt, position] = data.starts[column];
     const tokens = `${data.prompts > 1 ? `prompt ${prompt}, ` : ""}token ${position}`;
     let says = "no column, or only zeros";
     if (cells.largest[cursor] === Infinity) says = "NaN or inf";
-    else if (v > 0) says = `${mode()} ${figure(v)}, ${["below", "inside", "above"][side(v) + 1]} the window of ${stop.name}`;
+    else if (cells.largest[cursor] > 0) says = `${extremes.map(describe).join("; ")} the window of ${stop.name}`;
     element.querySelector(".cell").textContent = `${data.layers[row]}, ${data.stride > 1 ? `${data.stride} tokens from ` : ""}${tokens}: ${says}`;
   }
 

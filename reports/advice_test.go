@@ -1,0 +1,159 @@
+package reports
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+func advise(t *testing.T, asked *profile.Window, samples ...*sample) (*Advice, []string) {
+	t.Helper()
+	var paths []string
+	for i, s := range samples {
+		paths = append(paths, s.save(t, string(rune('a'+i))+".arrow"))
+	}
+	a, err := Advise(t.Context(), paths, asked)
+	check(t, err)
+	return a, paths
+}
+
+func answerIn(t *testing.T, a answer, format string) string {
+	t.Helper()
+	text, err := renderAnswer(a, format)
+	check(t, err)
+	return string(text)
+}
+
+// wantAnswer holds an answer to its golden file in each format.
+func wantAnswer(t *testing.T, a answer, name string, formats ...string) {
+	t.Helper()
+	for _, format := range formats {
+		got, golden := answerIn(t, a, format), filepath.Join("testdata", name+"."+format)
+		if *update {
+			check(t, os.WriteFile(golden, []byte(got), 0o666))
+		}
+		want, err := os.ReadFile(golden)
+		check(t, err)
+		if got != string(want) {
+			t.Errorf("%s differs; go test -update rewrites it. Got:\n%s", golden, got)
+		}
+	}
+}
+
+// wantWords looks for phrases in an answer's text, however its lines are broken.
+func wantWords(t *testing.T, a answer, phrases ...string) {
+	t.Helper()
+	text := answerIn(t, a, "text")
+	for _, phrase := range phrases {
+		if !strings.Contains(strings.Join(strings.Fields(text), " "), phrase) {
+			t.Errorf("want %q in:\n%s", phrase, text)
+		}
+	}
+}
+
+// tooWide needs a factor for each site: one role is huge in one layer and tiny in another.
+func tooWide() *sample {
+	return newSample(2).plant("blk.0.ffn_down", 3, 2e-4).plant("blk.1.ffn_down", 14, 5e6)
+}
+
+func TestAdviceGoldenFiles(t *testing.T) {
+	overflow := newSample(2).plant("blk.1.ffn_down", 14, 91161)
+	for i := range overflow.run.Sites {
+		site := &overflow.run.Sites[i]
+		site.Op, site.Shape, site.Widths = "MUL_MAT", []int64{1024, 1024}, [2]int{1, 20}
+		if site.Role == "ffn_down" {
+			site.Shape[0] = 3072
+		}
+	}
+	a, _ := advise(t, new(profile.Prescaled(-6)), overflow)
+	wantAnswer(t, a, "advice", "text", "md")
+	a.TestCases = true
+	wantAnswer(t, a, "advice-cases", "text", "json")
+	a, _ = advise(t, nil, tooWide())
+	wantAnswer(t, a, "advice-sites", "text")
+}
+
+func TestAdviceAtTheVeryEdges(t *testing.T) {
+	up, down := func(v float32) float32 { return math.Nextafter32(v, 1e30) }, func(v float32) float32 { return math.Nextafter32(v, 0) }
+	for _, c := range []struct {
+		smallest, largest float32
+		want              string
+	}{
+		{0x1p-8, 4192256, "What holds is 2^-6 alone; 2^-5 leaves 1 column above, and 2^-7 leaves 1 column below."},
+		{up(0x1p-8), down(4192256), "What holds is 2^-6 alone"},
+		{down(0x1p-8), 4192256, "No single prescale holds every input column of 2 profiles: they run from 0.003906 to 4.19e6."},
+		{0x1p-8, up(4192256), "they run from 0.00391 to 4.1923e6."},
+		{0x1p-8, 65504, "What holds is 2^0 to 2^-6"},
+		{0x1p-8, up(65504), "What holds is 2^-1 to 2^-6; f16 leaves 1 column above"},
+	} {
+		a, _ := advise(t, nil, newSample(1).plant("blk.0.ffn_down", 1, c.smallest), newSample(1).plant("output", 1, c.largest))
+		wantWords(t, a, c.want)
+	}
+}
+
+func TestAdviceShowsTheSimplestScalingThatHolds(t *testing.T) {
+	byTensor := newSample(1).plant("output", 0, 1e12)
+	for i := range sampleTokens {
+		byTensor.plant("output", i, 1e12)
+	}
+	for want, samples := range map[string][]*sample{
+		perProfile: {newSample(1)},
+		perRole:    {newSample(1).plant("blk.0.ffn_down", 3, 2e-4).plant("output", 14, 5e6)},
+		perSite:    {tooWide()},
+		perTensor:  {newSample(1), byTensor},
+		perColumn:  {newSample(1).plant("output", 0, 1e12)},
+	} {
+		a, paths := advise(t, nil, samples...)
+		var got struct{ Scaling string }
+		check(t, json.Unmarshal([]byte(answerIn(t, a, "json")), &got))
+		if got.Scaling != want {
+			t.Errorf("got a scale for each %s, want %s", got.Scaling, want)
+		}
+
+		// A policy is written just where fixed factors hold, and then the profiles pass it.
+		path := filepath.Join(t.TempDir(), "policy.toml")
+		if err := a.WritePolicy(path); (err != nil) != (want == perTensor || want == perColumn) {
+			t.Errorf("%s: writing a policy gave %v", want, err)
+		} else if err == nil {
+			wantPolicyToGate(t, path, paths)
+		}
+	}
+}
+
+func wantPolicyToGate(t *testing.T, path string, passing []string) {
+	t.Helper()
+	policy, err := profile.ReadPolicy(path)
+	check(t, err)
+	o := Options{Policy: policy, Gated: true}
+	if got := renderWith(t, Text, o, passing...); !strings.Contains(got, "\nPASS") {
+		t.Errorf("the profiles fail their own policy:\n%s", got)
+	}
+	for _, v := range []float32{1e-9, 1e10} {
+		if got := renderWith(t, Text, o, newSample(2).plant("blk.1.ffn_down", 2, v).save(t, "worse.arrow")); !strings.Contains(got, "\nFAIL") {
+			t.Errorf("%g passes the policy:\n%s", v, got)
+		}
+	}
+}
+
+func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
+	partial, nan, spoiled := newSample(1), newSample(1), faulty()
+	partial.run.Stopped, nan.blocks["output"].Nonfinite[2], spoiled.run.Faults[0].Repaired = "interrupted", 1, false
+	for s, want := range map[*sample]profile.Verdict{partial: profile.Unjudged, {}: profile.Unjudged, nan: profile.Fail, spoiled: profile.Fail} {
+		a, _ := advise(t, nil, newSample(1), s)
+		path := filepath.Join(t.TempDir(), "policy.toml")
+		if got, reason := a.Outcome(); got != want || a.WritePolicy(path) == nil {
+			t.Errorf("got verdict %v (%s) or a policy, want %v", got, reason, want)
+		}
+		wantWords(t, a, "No recommendation: b.arrow", "unproven")
+		if text := answerIn(t, a, "text") + answerIn(t, a, "json"); strings.Contains(text, " recommended") || !strings.Contains(text, `"recommended": null`) {
+			t.Errorf("a prescale is recommended:\n%s", text)
+		}
+	}
+	a, _ := advise(t, nil, faulty())
+	wantWords(t, a, "Use 2^-5", "output reaches 68706", "The engine itself overflowed", "Never reached: 6 of 8 experts")
+}

@@ -1,0 +1,69 @@
+package reports
+
+import (
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+func compare(t *testing.T, before, after *sample, o DiffOptions) *Diff {
+	t.Helper()
+	d, err := Compare(t.Context(), before.save(t, "old.arrow"), after.save(t, "new.arrow"), o)
+	check(t, err)
+	return d
+}
+
+var withinTwo = DiffOptions{DiffOptions: profile.DiffOptions{Ratio: 2}}
+
+func TestDiffGoldenFiles(t *testing.T) {
+	after := newSample(2).plant("blk.0.attn_output", 0, 0.2501).plant("blk.0.ffn_down", 14, 2.71875).plant("output", 3, 1)
+	after.run.Engine.Build, after.run.Settings.FlashAttention = "b9300", "off"
+	after.add(1, "kq", "", 1)
+	wantAnswer(t, compare(t, newSample(2), after, withinTwo), "diff", AnswerFormats...)
+}
+
+func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
+	edited := func(edit func(*sample)) *sample {
+		s := newSample(1)
+		edit(s)
+		return s
+	}
+	nan := edited(func(s *sample) { s.blocks["output"].Nonfinite[2] = 1 })
+	repaired := edited(func(s *sample) { s.run.Faults = faulty().run.Faults })
+	same := newSample(1)
+	for _, c := range []struct {
+		before, after *sample
+		verdict       profile.Verdict
+		says          string
+	}{
+		{same, same, profile.Pass, "0 of 100 maxima differ"},
+		{same, newSample(1).plant("output", 0, 6), profile.Pass, "PASS: no column moved by more than 2x"},
+		{same, newSample(1).plant("output", 0, math.Nextafter32(6, 7)), profile.Fail, "moved by 2.0000002x, more than 2x"},
+		{same, newSample(1).plant("output", 0, 1), profile.Fail, "moved by 3.00x"},
+		{same, newSample(1).plant("output", 0, 0), profile.Fail, "moved by inf"},
+		{same, nan, profile.Fail, "NaN/inf input output 0 columns 1 column"},
+		{nan, same, profile.Fail, "the old profile has NaN or inf"},
+		{nan, nan, profile.Fail, "the new profile has NaN or inf"},
+		{same, repaired, profile.Fail, "the engine of the new profile went wrong"},
+		{repaired, same, profile.Pass, "the engine of the old profile went wrong"},
+		{same, edited(func(s *sample) { s.run.Stopped = "interrupted" }), profile.Unjudged, "the new profile is incomplete: interrupted"},
+		{newSample(2), same, profile.Unjudged, "only the old profile has the input of blk.1.attn_q and 6 more sites"},
+		{same, edited(func(s *sample) { s.blocks["output"].Position[19] = 20 }), profile.Unjudged, "only the new profile has 1 column"},
+		{&sample{}, &sample{}, profile.Unjudged, "no column in common"},
+		{same, edited(func(s *sample) { s.run.Prompts[0].SHA256 = "other" }), profile.Pass, "PASS: no site's extremes moved"},
+	} {
+		d := compare(t, c.before, c.after, withinTwo)
+		if got, reason := d.Outcome(); got != c.verdict {
+			t.Errorf("%s: got verdict %v (%s), want %v", c.says, got, reason, c.verdict)
+		}
+		wantWords(t, d, c.says)
+		if passes := strings.Contains(answerIn(t, d, "json"), `"verdict": "pass"`); passes != (c.verdict == profile.Pass) {
+			t.Errorf("%s: JSON disagrees", c.says)
+		}
+	}
+	o := withinTwo
+	o.Kinds = []profile.Kind{profile.Input, profile.Score}
+	wantWords(t, compare(t, same, same, o), "NO VERDICT: the old profile is incomplete: the run did not record score")
+}

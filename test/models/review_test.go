@@ -1,0 +1,56 @@
+//go:build models
+
+package models
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/internal/testenv"
+)
+
+// blur drops what may differ between machines: figures, and the spaces that align them.
+func blur(text string) string {
+	return strings.Join(strings.Fields(regexp.MustCompile(`\d[\d.]*(e-?\d+)?`).ReplaceAllString(text, "0")), " ")
+}
+
+// The review runs each command of the page, and looks for the output that it shows.
+func TestTheReviewPlaysThrough(t *testing.T) {
+	w, dir := newWorkshop(t), t.TempDir()
+	_, smol := w.convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
+	_, minilm := w.convert(t, "sentence-transformers/all-MiniLM-L6-v2")
+	_, t5 := w.convert(t, "google/flan-t5-base")
+	run(t, "ln", "-s", quantize(t, smol, "Q4_K_M"), minilm, t5, dir)
+	run(t, "cp", "prompt.txt", dir)
+	run(t, "go", "run", "../../examples/edges", dir)
+	t.Setenv("PATH", filepath.Dir(testenv.Binary(t))+string(os.PathListSeparator)+os.Getenv("PATH"))
+	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
+
+	page, err := os.ReadFile("../../docs/reviewing.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	steps := regexp.MustCompile("(?m)^\\$ (.*)\n((?:[^$`\n].*\n|\n)*)").FindAllStringSubmatch(string(page), -1)
+	if len(steps) < 10 {
+		t.Fatalf("the page has only %d commands", len(steps))
+	}
+	for _, step := range steps {
+		cmd, shown, want := exec.CommandContext(t.Context(), "sh", "-c", step[1]), step[2], 0
+		if cmd.Dir = dir; strings.Contains(shown, "FAIL") {
+			want = 1
+		}
+		got, err := cmd.Output()
+		if cmd.ProcessState.ExitCode() != want {
+			t.Fatalf("%s: %v, want status %d\n%s", step[1], err, want, got)
+		}
+		for piece := range strings.SplitSeq(shown, "…") {
+			if !strings.Contains(blur(string(got)), blur(piece)) {
+				t.Errorf("%s: the page shows\n%s\nand it prints\n%s", step[1], piece, got)
+			}
+		}
+	}
+}
