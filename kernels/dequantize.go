@@ -12,6 +12,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/kernels/internal/wgsl"
 )
 
 //go:embed dequantize.wgsl
@@ -75,6 +76,23 @@ func (m Matrix) Dequantize() ([]float32, error) {
 	return values, nil
 }
 
+// Dequantize returns the weights as f32, as a product on the adapter reads them.
+func (w *Weights) Dequantize() (values []float32, err error) {
+	k := w.matrix.K
+	for _, p := range w.pieces {
+		pass, _ := w.matrix.dequantizePass(p.packed)
+		err := w.adapter.device.Run([]gpu.Pass{pass}, func(result []byte) {
+			for row := range slices.Chunk(gpu.View[float32](result), padded(k)) {
+				values = append(values, row[:k]...)
+			}
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return values, nil
+}
+
 // dequantizePass expands whole rows of m. It also returns the buffer that it fills.
 func (m Matrix) dequantizePass(packed *gpu.Buffer) (p gpu.Pass, weights *gpu.Buffer) {
 	const threads = 64
@@ -82,7 +100,7 @@ func (m Matrix) dequantizePass(packed *gpu.Buffer) (p gpu.Pass, weights *gpu.Buf
 	weights = gpu.Output(rows * padded(m.K))
 	header := fmt.Sprintf("const THREADS = %du;\nfn read(row: u32, i: u32) -> vec4u { return read_%s(row, i); }\n", threads, m.Type)
 	return gpu.Pass{
-		Shader:  header + Half + dequantizeSource,
+		Shader:  header + wgsl.Half + wgsl.Packed + dequantizeSource,
 		Params:  gpu.Words(m.K, stride, m.rowBytes()),
 		Buffers: []*gpu.Buffer{packed, weights},
 		Groups:  [2]int{gpu.Groups(stride, threads), rows},

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/kernels/internal/wgsl"
 )
 
 //go:embed multiply.wgsl
@@ -55,7 +56,7 @@ func (n Narrowing) multiplyPass(p piece, k int, starts []int, weights, narrowed,
 		t.rowThreads, t.columnThreads, t.blocks, n.HalfSum)
 	const tileWords = 3
 	return gpu.Pass{
-		Shader:  header + Half + multiplySource,
+		Shader:  header + wgsl.Half + multiplySource,
 		Params:  append(gpu.Words(p.rows, padded(k)/4, starts[0]), math.Float32bits(n.overflow())),
 		Buffers: []*gpu.Buffer{weights, narrowed, shifts, gpu.Input(tiles), gpu.Output(columns * p.rows)},
 		Groups:  [2]int{gpu.Groups(p.rows, t.rows()), len(tiles) / tileWords},

@@ -9,6 +9,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/kernels/internal/wgsl"
 )
 
 // A Scale says how activations are scaled before they are narrowed.
@@ -43,14 +44,8 @@ const minShift, maxShift = -126, 100
 
 const halfMax = 65504
 
-var (
-	// Half is WGSL for f16 in integer arithmetic: narrow, narrow4 and widen.
-	//
-	//go:embed half.wgsl
-	Half string
-	//go:embed narrow.wgsl
-	narrowSource string
-)
+//go:embed narrow.wgsl
+var narrowSource string
 
 func (n Narrowing) validate() error {
 	fraction, _ := math.Frexp(n.Prescale)
@@ -113,7 +108,28 @@ func (n Narrowing) narrowPass(values []float32, k int, sources []uint32, tensorM
 }
 
 var narrowShader = fmt.Sprintf("const UNNARROWED = %du;\nconst TENSOR_MAX = %du;\nconst COLUMN_MAX = %du;\nconst MIN_SHIFT = %di;\nconst MAX_SHIFT = %di;\n",
-	Unnarrowed, TensorMax, ColumnMax, minShift, maxShift) + Half + narrowSource
+	Unnarrowed, TensorMax, ColumnMax, minShift, maxShift) + wgsl.Half + narrowSource
+
+// Narrow returns one column as a product reads it: scaled and narrowed.
+func (a *Adapter) Narrow(column []float32, n Narrowing) (narrowed []float32, err error) {
+	if err := n.validate(); err != nil {
+		return nil, err
+	}
+	if len(column) == 0 || len(column) > MaxK {
+		return nil, fmt.Errorf("a column has from 1 to %d values, not %d", MaxK, len(column))
+	}
+	pass, _, _ := n.narrowPass(column, len(column), []uint32{0}, n.tensorMax(column))
+	err = a.device.Run([]gpu.Pass{pass}, func(result []byte) {
+		narrowed = append(narrowed, gpu.View[float32](result)[:len(column)]...)
+	})
+	return narrowed, err
+}
+
+// Column returns what Adapter.Narrow should, computed on the host.
+func (n Narrowing) Column(column []float32) []float32 {
+	narrowed, _ := n.narrowColumn(column, n.tensorMax(column))
+	return narrowed
+}
 
 // narrowColumn is the reference for narrow.wgsl. It returns the column as the
 // product reads it, and the exponent that it was scaled by.

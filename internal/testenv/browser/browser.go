@@ -44,7 +44,7 @@ func Open(t testing.TB, html []byte) *Page {
 	t.Cleanup(server.Close)
 	address := server.URL + "/"
 
-	ctx, cancel := context.WithTimeout(context.Background(), patience) //nolint:usetesting // t.Context would end the browser before it can be closed
+	ctx, cancel := context.WithTimeout(context.Background(), patience) // t.Context would end the browser before it can be closed
 	t.Cleanup(cancel)
 	// chromedp adds --no-sandbox for root alone.
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),

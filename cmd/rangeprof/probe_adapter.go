@@ -1,0 +1,84 @@
+//go:build cgo
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/kernels"
+	"github.com/rangeprof/rangeprof/kernels/survey"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+func probeAdapterCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "adapter",
+		Usage: "check a WebGPU adapter's arithmetic, bit for bit",
+		Description: `Runs our WGSL kernels against their references, and measures what WGSL leaves open: fusing,
+subnormals, and the error of built-in functions. Exits 1 if a check fails, and 2 if there is
+no adapter.
+
+Examples:
+   rangeprof probe adapter --format md
+   rangeprof probe adapter --html adapter.html`,
+		Flags: []cli.Flag{
+			adapterFlag(), answerFormatFlag(),
+			&cli.StringFlag{Name: "html", Local: true, OnlyOnce: true, Usage: "run nothing, and write a page to `FILE` that runs the exact checks in a browser"},
+			&cli.BoolFlag{Name: "verbose", Local: true, Usage: "show the driver's log"},
+		},
+		Action: probeAdapter,
+	}
+}
+
+func probeAdapter(ctx context.Context, cmd *cli.Command) error {
+	if cmd.Args().Present() {
+		return usageError(cmd, errors.New("probe adapter takes no arguments"))
+	}
+	if cmd.IsSet("html") {
+		return writeAdapterPage(cmd)
+	}
+	report, err := surveyAdapter(ctx, cmd)
+	if err != nil {
+		return err
+	}
+	return printAnswer(cmd, report)
+}
+
+// surveyAdapter reads --adapter and --verbose.
+func surveyAdapter(ctx context.Context, cmd *cli.Command) (*reports.Adapter, error) {
+	found, err := survey.Run(ctx, kernels.Options{Name: cmd.String("adapter")}, childOptions(cmd))
+	if err != nil {
+		return nil, err
+	}
+	return &reports.Adapter{Report: found, Version: version()}, nil
+}
+
+func writeAdapterPage(cmd *cli.Command) error {
+	path := cmd.String("html")
+	switch {
+	case path == "":
+		return usageError(cmd, errors.New("--html is empty; name a file"))
+	case slices.ContainsFunc([]string{"adapter", "format"}, cmd.IsSet):
+		return usageError(cmd, errors.New("--html cannot go with --adapter or --format"))
+	}
+	page, err := survey.Page(version())
+	switch {
+	case err != nil:
+	case path == "-":
+		_, err = cmd.Root().Writer.Write(page)
+	default:
+		if err = os.WriteFile(path, page, 0o666); err == nil {
+			fmt.Fprintf(cmd.Root().ErrWriter, "Wrote %s. Open it in a browser that has WebGPU.\n", reports.Printable(path))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write the page: %w", err)
+	}
+	return nil
+}

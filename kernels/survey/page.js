@@ -1,0 +1,109 @@
+// Runs the jobs that page.go recorded, and compares their bits.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const aligned = (size) => Math.ceil(size / 16) * 16;
+
+function blob(index) {
+  const zipped = Uint8Array.from(atob(data.blobs[index]), (c) => c.charCodeAt(0));
+  return new Response(new Blob([zipped]).stream().pipeThrough(new DecompressionStream("gzip"))).arrayBuffer();
+}
+
+function createBuffer(device, size, usage, contents) {
+  const buffer = device.createBuffer({ size: aligned(size), usage, mappedAtCreation: true });
+  new Uint8Array(buffer.getMappedRange()).set(new Uint8Array(contents ?? 0));
+  buffer.unmap();
+  return buffer;
+}
+
+const pipelines = new Map();
+
+async function pipeline(device, shader) {
+  if (!pipelines.has(shader)) {
+    const module = device.createShaderModule({ code: data.shaders[shader] });
+    const error = (await module.getCompilationInfo()).messages.find((m) => m.type === "error");
+    if (error) throw new Error(`line ${error.lineNum} of a shader: ${error.message}`);
+    pipelines.set(shader, await device.createComputePipelineAsync({ layout: "auto", compute: { module, entryPoint: "main" } }));
+  }
+  return pipelines.get(shader);
+}
+
+// Returns the bytes of the last pass's last buffer.
+async function run(device, job) {
+  const { STORAGE, UNIFORM, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
+  device.pushErrorScope("validation");
+  const buffers = await Promise.all(job.buffers.map(async (b) =>
+    createBuffer(device, b.size, STORAGE | COPY_SRC, b.blob === undefined ? undefined : await blob(b.blob))));
+  const encoder = device.createCommandEncoder();
+  for (const p of job.passes) {
+    const compiled = await pipeline(device, p.shader);
+    const params = createBuffer(device, 4 * p.params.length, UNIFORM, Uint32Array.from(p.params).buffer);
+    const entries = [params, ...p.buffers.map((i) => buffers[i])].map((buffer, binding) => ({ binding, resource: { buffer } }));
+    const pass = encoder.beginComputePass();
+    pass.setPipeline(compiled);
+    pass.setBindGroup(0, device.createBindGroup({ layout: compiled.getBindGroupLayout(0), entries }));
+    pass.dispatchWorkgroups(...p.groups);
+    pass.end();
+  }
+  const last = job.passes.at(-1).buffers.at(-1);
+  const { size } = job.buffers[last];
+  const reading = device.createBuffer({ size, usage: MAP_READ | COPY_DST });
+  encoder.copyBufferToBuffer(buffers[last], 0, reading, 0, size);
+  device.queue.submit([encoder.finish()]);
+  const error = await device.popErrorScope();
+  if (error) throw new Error(error.message);
+  await reading.mapAsync(GPUMapMode.READ);
+  return reading.getMappedRange().slice(0);
+}
+
+// Describes the values that differ, or returns "". Any NaN equals any other.
+function differences(gotBytes, wantBytes, signedZeros) {
+  const got = new Float32Array(gotBytes);
+  const want = new Float32Array(wantBytes);
+  const wrong = [...want.keys()].filter((i) => !Object.is(got[i], want[i]) && (signedZeros || got[i] !== want[i]));
+  if (wrong.length === 0) return "";
+  const [i] = wrong;
+  return `${wrong.length} wrong: value ${i} is ${got[i].toPrecision(9)}, not ${want[i].toPrecision(9)}`;
+}
+
+function addRow(table, ...cells) {
+  const row = document.getElementById(table).insertRow();
+  for (const cell of cells) row.insertCell().textContent = cell;
+  return row;
+}
+
+async function openDevice() {
+  if (!isSecureContext) throw new Error("browsers offer WebGPU only to a file, to localhost or over HTTPS");
+  const adapter = await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" });
+  if (!adapter) throw new Error("this browser has no WebGPU adapter; turn WebGPU on in its settings, or try another");
+  const info = adapter.info ?? {};
+  const name = [info.vendor, info.architecture, info.description].filter(Boolean).join(", ") || "not named by the browser";
+  const software = info.isFallbackAdapter ?? adapter.isFallbackAdapter;
+  document.getElementById("adapter").textContent = `Adapter: ${name}${software ? ", a software adapter" : ""}`;
+  return adapter.requestDevice();
+}
+
+async function survey() {
+  const device = await openDevice();
+  let failed = 0;
+  for (const check of data.checks) {
+    const got = await run(device, check.job);
+    const want = await (check.baseline ? run(device, check.baseline) : blob(check.want));
+    const wrong = differences(got, want, check.signedZeros);
+    addRow("checks", check.name, want.byteLength / 4, wrong || "exact").className = wrong ? "wrong" : "";
+    if (wrong) failed++;
+  }
+  for (const control of data.controls) {
+    const got = await run(device, control.job);
+    let observed = `neither ${Object.keys(control.behaviours).join(" nor ")}`;
+    for (const [name, gives] of Object.entries(control.behaviours)) {
+      if (!differences(got, await blob(gives), false)) observed = name;
+    }
+    addRow("controls", control.name, observed);
+  }
+  const count = data.checks.length;
+  return failed ? ["fail", `FAIL: ${failed} of ${count} checks differ`] : ["pass", `PASS: all ${count} checks match bit for bit`];
+}
+
+const [verdict, reason] = await survey().catch((error) => ["none", `NO VERDICT: ${error.message}`]);
+document.getElementById("verdict").textContent = reason;
+document.body.dataset.verdict = verdict;
