@@ -55,9 +55,11 @@ type Verification struct {
 
 // A Pass is one run over the prompts.
 type Pass struct {
-	Batch  int    `json:"batch"`  // the tokens that a graph was to have
-	Widest int    `json:"widest"` // the most that one had
-	Sites  []Site `json:"sites"`
+	Batch  int `json:"batch"`  // the tokens that a graph was to have
+	Widest int `json:"widest"` // the most that one had
+	// Repeated says that a prompt was repeated to fill one.
+	Repeated bool   `json:"repeated"`
+	Sites    []Site `json:"sites"`
 }
 
 // A Case is a product that failed, for others to run.

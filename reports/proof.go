@@ -133,8 +133,11 @@ func magnitude(v float32) string { return figure(v, []profile.Window{profile.Pre
 
 // measured writes an NMSE or a divergence, on its own side of a limit.
 func measured(f measure.Figure, limit float64) string {
-	if math.IsNaN(float64(f)) {
+	switch {
+	case math.IsNaN(float64(f)):
 		return "-"
+	case !f.Finite():
+		return "inf"
 	}
 	return nmseFigure(float64(f), limit)
 }

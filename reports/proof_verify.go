@@ -44,13 +44,18 @@ func layVerification(l *layout, v *proof.Verification) {
 			passes.add(fmt.Sprint(p.Batch), fmt.Sprint(len(p.Sites)), fmt.Sprint(columns), fmt.Sprint(len(proof.Failing(p.Sites))),
 				l.quote(s.Name), columnNMSE(s.Worst), measured(s.Worst.Limit, 0))
 		}
+		if p.Repeated {
+			remarks = append(remarks, fmt.Sprintf("The prompt was repeated to fill a batch of %d.", p.Widest))
+		}
 		if p.Widest < p.Batch {
-			remarks = append(remarks, fmt.Sprintf("No batch reached %d tokens: the widest had %d. Wider kernels need a longer prompt.", p.Batch, p.Widest))
+			remarks = append(remarks, fmt.Sprintf("No batch reached %d tokens, which the context has no room for.", p.Batch))
 		}
 	}
 	l.proofTitle(v.Run, strings.Join(devices, ", "))
 	l.show(passes, len(passes.rows))
-	l.say(append([]string{fmt.Sprintf("NMSE is the worst column's. The limit is %s, or four times what rounding that column must cost.", exact(v.MaxNMSE))}, remarks...)...)
+	legend := fmt.Sprintf("NMSE is the worst column's. Its limit is %s, or four times what rounding it must cost. "+
+		"In a batch that meets that on average, one column may be off by up to 16 times more.", exact(v.MaxNMSE))
+	l.say(append([]string{legend}, remarks...)...)
 	for _, p := range v.Passes {
 		layFailing(l, p)
 	}

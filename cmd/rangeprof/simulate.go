@@ -34,7 +34,8 @@ Example:
 			maxKLFlag(), maxNMSEFlag(), adapterFlag(),
 			&cli.IntFlag{Name: "adapter-memory", Value: kernels.DefaultMemory >> 20, Local: true, Usage: "keep up to `MIB` of weights on the adapter, and stream the others"},
 		),
-		Action: simulateModel,
+		DisableSliceFlagSeparator: true, // a prompt has commas
+		Action:                    simulateModel,
 	}
 }
 

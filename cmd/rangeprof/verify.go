@@ -31,7 +31,8 @@ Example:
 			maxNMSEFlag(),
 			&cli.StringFlag{Name: "save-case", Local: true, OnlyOnce: true, Usage: "save failing products in `DIR`, for probe replay"},
 		),
-		Action: verifyModel,
+		DisableSliceFlagSeparator: true, // a prompt has commas
+		Action:                    verifyModel,
 	}
 }
 

@@ -14,12 +14,11 @@ import (
 
 // slabBytes bounds the weights that are read at a time. A stack of experts can be
 // tens of gigabytes as f32.
-const slabBytes = 256 << 20
+var slabBytes = 256 << 20
 
 // An adapter runs the engine's products on our kernels.
 type adapter struct {
 	*kernels.Adapter
-	slabBytes int
 	// resident has the slabs that fit the adapter. The others are read from the
 	// model's file for each product, so the host never holds the model again.
 	resident map[slab]*kernels.Weights
@@ -40,7 +39,7 @@ func (a *adapter) multiply(dst []float32, p *hook.Product, n kernels.Narrowing) 
 		x.Experts, x.Slots = p.Uses, p.Slots
 	}
 	rows, size := p.Rows(), len(p.Uses)*p.Rows()
-	step := max(1, a.slabBytes/(uploadType(p).Bytes(p.Width())*len(p.Matrices)))
+	step := max(1, slabBytes/(uploadType(p).Bytes(p.Width())*len(p.Matrices)))
 	dst = slices.Grow(dst[:0], size)[:size]
 	for first := 0; first < rows; first += step {
 		s := slab{p.Matrices[0].Name, len(p.Matrices), p.Width(), first, min(step, rows-first)}

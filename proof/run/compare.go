@@ -85,7 +85,7 @@ func newLink() (ends linkEnds, err error) {
 	fromA, toB, errDown := os.Pipe()
 	fromB, toA, errUp := os.Pipe()
 	ends = linkEnds{a: []*os.File{fromB, toB, window}, b: []*os.File{fromA, toA, window}}
-	if err = errors.Join(errDown, errUp, window.Truncate(windowBytes)); err != nil {
+	if err = errors.Join(errDown, errUp, window.Truncate(int64(windowBytes))); err != nil {
 		ends.close()
 	}
 	return ends, err

@@ -17,7 +17,7 @@ import (
 
 // windowBytes is the shared memory that B's logits pass through, about a hundred
 // tokens' at a time. A pipe would be slower than a GPU makes them.
-const windowBytes = 64 << 20
+var windowBytes = 64 << 20
 
 // A link is one side's view of the other.
 type link struct {

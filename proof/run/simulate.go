@@ -78,7 +78,7 @@ func simulate(job Simulation, out io.Writer) error {
 	}
 	job.Ubatch = cmp.Or(job.Ubatch, simulateBatch)
 	s := &simulator{Simulation: job, matched: map[string]bool{}}
-	s.adapter = adapter{Adapter: device, slabBytes: slabBytes, resident: map[slab]*kernels.Weights{}}
+	s.adapter = adapter{Adapter: device, resident: map[slab]*kernels.Weights{}}
 	if s.session, err = s.open(); err != nil {
 		return err
 	}
@@ -178,10 +178,13 @@ func (s *simulator) read(n *hook.Node) (*hook.Product, error) {
 	return p, nil
 }
 
-// exact returns the product in f32. A software adapter is the CPU too, and far
-// slower than ggml's own code.
+// spareSoftware keeps the reference off a software adapter, which is the CPU too,
+// and far slower than ggml's own code.
+var spareSoftware = true
+
+// exact returns the product in f32.
 func (s *simulator) exact(p *hook.Product) (result []float32, err error) {
-	if s.adapter.Info().Software {
+	if spareSoftware && s.adapter.Info().Software {
 		return p.Multiply(s.hook.F32())
 	}
 	s.want, err = s.adapter.multiply(s.want, p, kernels.Narrowing{})

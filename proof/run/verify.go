@@ -61,27 +61,52 @@ func verify(job Verification, out io.Writer) (err error) {
 	if slices.Reverse(batches); v.session.IsEncoder() {
 		batches = batches[:1]
 	}
-	v.reporter = newReporter(out, int64(len(batches))*plannedTokens(v.session), v.snapshot)
-	for _, batch := range batches {
-		if err := v.runPass(batch); err != nil {
-			return fmt.Errorf("at batch size %d: %w", batch, err)
+	v.reporter = newReporter(out, 0, v.snapshot)
+	sessions, passes := make([]*llama.Session, len(batches)), make([]proof.Pass, len(batches))
+	for i, batch := range batches {
+		sessions[i] = v.session.Fork(batch)
+		passes[i] = proof.Pass{Batch: batch, Repeated: fill(sessions[i], batch)}
+		v.reporter.total += plannedTokens(sessions[i])
+	}
+	for i, pass := range passes {
+		if err := v.runPass(sessions[i], pass); err != nil {
+			return fmt.Errorf("at batch size %d: %w", pass.Batch, err)
 		}
 	}
 	return v.reporter.finish()
 }
 
-func (v *verifier) runPass(batch int) error {
-	s := v.session.Fork(batch)
+// fill repeats the longest chunk, if that is needed to make one whole batch. A
+// backend picks its kernel by the width, so a short prompt would pass a broken
+// one. What an encoder makes of the prompt's own tokens would change, though.
+func fill(s *llama.Session, batch int) (repeated bool) {
+	longest := 0
+	for i, c := range s.Chunks {
+		if len(c.Lead)+len(c.Tokens) > len(s.Chunks[longest].Lead)+len(s.Chunks[longest].Tokens) {
+			longest = i
+		}
+	}
+	s.Chunks = slices.Clone(s.Chunks)
+	c := &s.Chunks[longest]
+	length := min(batch, s.Settings.Context-c.Generate) - len(c.Lead)
+	if s.IsEncoder() || length <= len(c.Tokens) {
+		return false
+	}
+	c.Tokens = slices.Repeat(c.Tokens, length/len(c.Tokens)+1)[:length]
+	return true
+}
+
+func (v *verifier) runPass(s *llama.Session, pass proof.Pass) error {
 	if err := s.Start(v.hook); err != nil {
 		return err
 	}
 	defer s.Close()
-	if v.pass, v.sites = (proof.Pass{Batch: batch}), (ledger{}); s.IsEncoder() {
-		v.pass.Batch = s.Settings.Ubatch
-	}
+	v.pass, v.sites = pass, ledger{}
 	for _, c := range s.Chunks {
 		err := s.Run(c, llama.Pass{Hook: v.hook, Observers: []hook.Observer{v}, After: func(b hook.Batch) error {
-			v.pass.Widest = max(v.pass.Widest, len(b.Tokens))
+			if v.pass.Widest = max(v.pass.Widest, len(b.Tokens)); s.IsEncoder() {
+				v.pass.Batch = v.pass.Widest // it takes each chunk whole
+			}
 			return v.reporter.advance(len(b.Tokens))
 		}})
 		if err != nil {

@@ -14,7 +14,7 @@ func (v *verifier) checkAttention(n *hook.Node, a *account) (err error) {
 	tokens := n.Columns() / heads
 	largest, spoiled := make([]float32, tokens), make([]bool, tokens)
 	sub := subject{
-		got: hook.Values(n.Tensor, nil), rows: size * heads, operand: n.Src[1].Type,
+		got: hook.Values(n.Tensor, nil), rows: size * heads, runs: []int{tokens}, operand: n.Src[1].Type,
 		largest: func(token int) float32 { return largest[token] },
 	}
 	sub.redo = func(some []int, alter func([]float32)) ([]float32, error) {

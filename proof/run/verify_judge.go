@@ -11,14 +11,21 @@ import (
 	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
-// roundingMargin is how many times the cost of rounding a column may be off by.
-const roundingMargin = 4
+const (
+	// roundingMargin is how many times the cost of rounding a column may be off by.
+	roundingMargin = 4
+	// loneMargin is how many times its limit one column may be off by, if the columns
+	// of its node are within theirs on average. Where a sum all but cancels, a
+	// healthy f16 accumulator leaves the odd column past 5e-4.
+	loneMargin = 16
+)
 
 // A subject is a backend's result beside the reference's.
 type subject struct {
 	got, want []float32
 	rows      int
 	errs      []measure.Error
+	runs      []int     // how many of the columns each run of the node made
 	operand   ggml.Type // what the activations are rounded to suit
 	// redo returns the reference's result for some columns, with their activations altered.
 	redo func(columns []int, alter func([]float32)) ([]float32, error)
@@ -28,26 +35,51 @@ type subject struct {
 
 func (s subject) column(values []float32, i int) []float32 { return values[i*s.rows:][:s.rows] }
 
-// judge holds each column to the limit. What rounding must cost takes another
-// product, so it is found only for the columns that need the allowance.
+// limits returns each column's. What rounding must cost takes another product, so
+// it is found only for the columns that are near enough to need it.
+func (s subject) limits(limit float64) ([]float64, error) {
+	limits := slices.Repeat([]float64{limit}, len(s.errs))
+	near := slices.DeleteFunc(hook.Indices(len(s.errs)), func(c int) bool {
+		return !s.errs[c].Finite() || s.errs[c].NMSE().Within(limit/roundingMargin)
+	})
+	costs, err := s.against(s.want, near, rounding(s.operand))
+	for i, cost := range costs {
+		if cost.Finite() {
+			limits[near[i]] = max(limit, roundingMargin*float64(cost))
+		}
+	}
+	first := 0
+	for _, n := range s.runs {
+		var used measure.Figure
+		for c := first; c < first+n; c++ {
+			used += s.errs[c].NMSE() / measure.Figure(limits[c])
+		}
+		for c := first; c < first+n && used.Within(float64(n)); c++ {
+			limits[c] *= float64(min(n, loneMargin))
+		}
+		first += n
+	}
+	return limits, err
+}
+
+// judge holds each column to its limit, and tells a clamp from other wrong results.
 func (s subject) judge(limit float64) ([]proof.Column, error) {
-	columns := judgeAll(s.errs, limit)
-	holds := func(c int) bool { return columns[c].Outcome != proof.Wrong }
-	wrong := slices.DeleteFunc(hook.Indices(len(columns)), holds)
-	costs, err := s.against(s.want, wrong, rounding(s.operand))
+	limits, err := s.limits(limit)
 	if err != nil {
 		return nil, err
 	}
-	for i, c := range wrong {
-		if allowed := roundingMargin * costs[i]; allowed.Finite() {
-			columns[c] = proof.Judge(s.errs[c], max(limit, float64(allowed)))
-		}
-		if !holds(c) && hook.WasClamped(s.column(s.got, c), s.column(s.want, c)) {
+	columns := make([]proof.Column, len(limits))
+	var wrong []int
+	for c := range columns {
+		switch columns[c] = proof.Judge(s.errs[c], limits[c]); {
+		case columns[c].Outcome != proof.Wrong:
+		case hook.WasClamped(s.column(s.got, c), s.column(s.want, c)):
 			columns[c].Outcome = proof.Clamped
+		case s.largest(c) > halfMax:
+			wrong = append(wrong, c)
 		}
 	}
 	// A clamp of the activation leaves no mark on the result, but explains it.
-	wrong = slices.DeleteFunc(wrong, func(c int) bool { return holds(c) || s.largest(c) <= halfMax })
 	misfits, err := s.against(s.got, wrong, clampToHalf)
 	for i, misfit := range misfits {
 		if c := &columns[wrong[i]]; misfit.Within(float64(c.Limit)) {

@@ -111,6 +111,9 @@ func (v *verifier) checkProduct(s *stack) (sub subject, columns []proof.Column, 
 			return largest
 		},
 	}
+	for _, run := range s.runs {
+		sub.runs = append(sub.runs, run.columns)
+	}
 	if sub.want, err = s.Multiply(v.hook.F32()); err != nil {
 		return sub, nil, err
 	}

@@ -1,0 +1,7 @@
+//go:build cgo
+
+package main
+
+import "testing"
+
+func TestProofs(t *testing.T) { engineScripts(t, "testdata/proof") }
