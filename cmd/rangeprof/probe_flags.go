@@ -167,8 +167,11 @@ func (p *prober) needEngine(ctx context.Context) error {
 
 // engineUnlessWebGPU is needEngine, unless only our kernel was asked for.
 func (p *prober) engineUnlessWebGPU(ctx context.Context) error {
-	if p.setup.Narrowings != nil && !p.namesEngine() {
+	switch webgpu := p.setup.Narrowings != nil; {
+	case webgpu && !p.namesEngine():
 		return nil
+	case !webgpu && p.cmd.IsSet("adapter"):
+		return errors.New("--adapter is for --webgpu; name the engine's device with --device")
 	}
 	return p.needEngine(ctx)
 }
