@@ -104,7 +104,7 @@ func (s *Summary) gateLine(st style) (word, reason string) {
 	if verdict == profile.Pass {
 		reason = s.passed()
 	}
-	return [...]string{profile.Pass: "PASS", profile.Unjudged: "NO VERDICT", profile.Fail: "FAIL"}[verdict], reason
+	return verdictWords[verdict], reason
 }
 
 // passed says what a pass proves, and no more.
