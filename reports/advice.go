@@ -39,15 +39,12 @@ func Advise(ctx context.Context, paths []string, asked *profile.Window) (*Advice
 	if err != nil {
 		return nil, err
 	}
+	surveys, ranges, err := s.surveys()
+	if err != nil {
+		return nil, err
+	}
 	a := &Advice{summary: s}
-	var surveys []*profile.Survey
-	var ranges []*profile.Ranges
-	for i := range s.Runs {
-		survey, err := s.Runs[i].survey()
-		if err != nil {
-			return nil, err
-		}
-		surveys, ranges = append(surveys, survey), append(ranges, survey.Ranges)
+	for _, survey := range surveys {
 		if c := survey.Faintest; c != nil && (a.faintest == nil || c.RMS < a.faintest.RMS) {
 			a.faintest = c
 		}

@@ -80,14 +80,9 @@ func HTML(s *Summary) ([]byte, error) {
 		word, reason := s.gateLine(plain)
 		page.Gate = word + ": " + reason
 	}
-	var surveys []*profile.Survey
-	var ranges []*profile.Ranges
-	for i := range s.Runs {
-		survey, err := s.Runs[i].survey()
-		if err != nil {
-			return nil, err
-		}
-		surveys, ranges = append(surveys, survey), append(ranges, survey.Ranges)
+	surveys, ranges, err := s.surveys()
+	if err != nil {
+		return nil, err
 	}
 	// A window that is no prescale of f16 has no stop, and the slider starts at f16.
 	a, span, start := s.axis(), profile.SpanOf(ranges...), s.Windows[s.Main]
