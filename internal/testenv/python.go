@@ -10,7 +10,7 @@ import (
 )
 
 // pythonPackages read profiles as users do, and check the tests' own Python.
-var pythonPackages = []string{"numpy==2.5.4", "pyarrow==27.0.0", "polars==1.44.2", "mypy==2.5.0", "ruff==0.17.8"}
+var pythonPackages = []string{"numpy==2.5.4", "pyarrow==27.0.0", "polars==1.44.2", "pandas==2.3.3", "mypy==2.5.0", "ruff==0.17.8"}
 
 // FetchPython gives the path of a Python that has pythonPackages.
 func FetchPython(ctx context.Context) (string, error) {

@@ -3,8 +3,10 @@ package interop
 
 import (
 	"encoding/json"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -33,7 +35,7 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir := t.TempDir()
-	model, profile, rangeprof := filepath.Join(dir, "moe.gguf"), filepath.Join(dir, "moe.arrow"), testenv.Binary(t)
+	model, profile, rangeprof := filepath.Join(dir, "moe.gguf"), filepath.Join(dir, "model.arrow"), testenv.Binary(t)
 	if err := synth.MoE().Write(model); err != nil {
 		t.Fatal(err)
 	}
@@ -57,6 +59,8 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 		}
 	}
 	run(t, &theirs, python, "-s", "figures.py", profile)
+
+	runManual(t, python, dir)
 
 	for _, row := range report.Rows {
 		if row.Kind != "input" {
@@ -82,6 +86,23 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 			if !strings.HasPrefix(theirs.Types[name], prefix) {
 				t.Errorf("%s is %q, want %s", name, theirs.Types[name], prefix)
 			}
+		}
+	}
+}
+
+// runManual runs the Python examples of the manual in a folder with a model.arrow.
+func runManual(t *testing.T, python, dir string) {
+	t.Helper()
+	page, err := os.ReadFile("../../docs/profile-format.md")
+	examples := regexp.MustCompile("(?s)```python\n(.*?)```").FindAllSubmatch(page, -1)
+	if err != nil || len(examples) < 2 {
+		t.Fatalf("found %d examples: %v", len(examples), err)
+	}
+	for _, example := range examples {
+		cmd := exec.CommandContext(t.Context(), python, "-s", "-c", string(example[1]))
+		cmd.Dir = dir
+		if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "ffn_") {
+			t.Errorf("%s: %v\n%s", example[1], err, out)
 		}
 	}
 }
