@@ -25,7 +25,7 @@ func (g *Graph) inferBatch(label func(*Batch)) {
 			b.Tokens = unknown(columns)
 		case !n.Runs():
 		case n.Op() == "ROPE" && positions == nil:
-			positions = g.input(n, 1)
+			positions = g.indices(n)
 		case n.Op() == "FLASH_ATTN_EXT" || n.Op() == "SOFT_MAX":
 			b.ofTokens, b.streams = true, max(b.streams, n.Ne[3])
 		case n.ViewSrc != nil && !n.IsView() && n.ViewSrc.Op() == "NONE":
@@ -72,10 +72,10 @@ func (g *Graph) weighedColumns(n *Node) int {
 	return n.Src[1].Columns()
 }
 
-// input returns the node's i'th source if that is a list of integers that the
+// indices returns the node's second source if that is a list of integers that the
 // program has filled in, and else nil.
-func (g *Graph) input(n *Node, i int) []int32 {
-	t := n.Source(i)
+func (g *Graph) indices(n *Node) []int32 {
+	t := n.Source(1)
 	if t == nil || t.Type != ggml.I32 || t.Columns() != 1 || t.Nb[0] != 4 || g.root(t).Op() != "NONE" {
 		return nil
 	}
@@ -103,9 +103,9 @@ func (g *Graph) lookups() (tokens, positions []int32) {
 		switch table, ok := g.weightName(n.Source(0)); {
 		case !ok:
 		case positions == nil && strings.Contains(table+n.Src[1].Name(), "pos"):
-			positions = g.input(n, 1)
+			positions = g.indices(n)
 		case tokens == nil:
-			tokens = g.input(n, 1)
+			tokens = g.indices(n)
 		}
 	}
 	return tokens, positions
@@ -131,7 +131,7 @@ func (g *Graph) selections() map[*Node][]int32 {
 		if n.Op() != "GET_ROWS" || n.Src[0].Ne[1] != tokens || n.Src[0].Columns() != tokens || g.producer(n.Source(0)) == nil {
 			continue
 		}
-		kept := g.input(n, 1)
+		kept := g.indices(n)
 		all := len(kept) == tokens && slices.IsSorted(kept)
 		if n.Empty() || kept != nil && !all && slices.Min(kept) >= 0 && int(slices.Max(kept)) < tokens {
 			found[n] = kept

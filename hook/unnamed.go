@@ -47,7 +47,7 @@ func (g *Graph) nameWeights() bool {
 	}
 	for _, n := range g.Nodes {
 		if n.isTokenNorm() && n.reader("MUL") != nil { // no product reads it
-			name(n.reader("MUL").Source(1), "last_norm")
+			name(n.reader("MUL").Source(1), "output_norm")
 		}
 	}
 	g.weightNames = names

@@ -27,7 +27,9 @@ import (
 )
 
 // suites are what can be measured, by the name that the command line uses.
-var suites = map[string]func(context.Context, *bench) error{"report": benchReport, "run": benchRun}
+var suites = map[string]func(context.Context, *bench) error{
+	"attach": benchAttach, "compare": benchCompare, "report": benchReport, "run": benchRun, "simulate": benchSimulate, "verify": benchVerify,
+}
 
 var shapes = map[string]func() synth.Spec{
 	"tiny": synth.Dense, "0.6B": synth.Bench06B, "4B": synth.Bench4B,

@@ -28,8 +28,9 @@ func mappings() (list []mapping) {
 	text, _ := os.ReadFile("/proc/self/maps") // without it less is known
 	for line := range strings.Lines(string(text)) {
 		var m mapping
-		if _, err := fmt.Sscanf(line, "%x-%x", &m.from, &m.to); err == nil && strings.Contains(line, "/") {
-			m.path = strings.TrimSuffix(line[strings.Index(line, "/"):], "\n")
+		span, path, isFile := strings.Cut(line, "/")
+		if _, err := fmt.Sscanf(span, "%x-%x", &m.from, &m.to); err == nil && isFile {
+			m.path = "/" + strings.TrimSuffix(path, "\n")
 			list = append(list, m)
 		}
 	}

@@ -4,6 +4,7 @@ package inside
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/internal/gguf"
@@ -14,13 +15,18 @@ import (
 // one. Only an exact match counts, and only once, since a real batch that was
 // taken for one would escape the verdict.
 type warmups struct {
+	mu      sync.Mutex
 	due     [][]int32
 	decoder []int32 // due once an encoder-decoder's encoder has had its own
 }
 
-func warmupsOf(model *gguf.Model) warmups {
+// byModel has the process's warmups by the model's file. They cannot be kept by
+// scheduler, since a context gets a new one when its settings change.
+var byModel sync.Map
+
+func warmupsOf(model *gguf.Model) *warmups {
 	if model == nil {
-		return warmups{}
+		return &warmups{}
 	}
 	ids := func(keys ...string) (tokens []int32) {
 		for _, key := range keys {
@@ -32,14 +38,17 @@ func warmupsOf(model *gguf.Model) warmups {
 	}
 	// common_init_from_params runs BOS and EOS. llama-server then tries whether
 	// the cache can drop a token, with two of id 0.
-	return warmups{
+	w, _ := byModel.LoadOrStore(model.Files[0], &warmups{
 		due:     [][]int32{ids("tokenizer.ggml.bos_token_id", "tokenizer.ggml.eos_token_id"), {0, 0}},
 		decoder: ids(model.Architecture + ".decoder_start_token_id"),
-	}
+	})
+	return w.(*warmups)
 }
 
-// take reports whether a context's next batch is a warm-up.
+// take reports whether the model's next batch is a warm-up.
 func (w *warmups) take(b *hook.Batch) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	i := slices.IndexFunc(w.due, func(tokens []int32) bool { return slices.Equal(tokens, b.Tokens) })
 	if i < 0 || b.Positions[0] > 0 {
 		w.due = nil

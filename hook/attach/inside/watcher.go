@@ -42,7 +42,7 @@ type Watcher struct {
 	link     *link // nil until the first graph with a product
 	hook     *hook.Hook
 	recorder *hook.Recorder
-	warmups  warmups
+	warmups  *warmups
 	timer    *time.Timer // set while the coverage is waiting to be sent
 
 	graphs   int32 // all that the scheduler has run

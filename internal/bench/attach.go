@@ -1,0 +1,82 @@
+//go:build linux && cgo
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/rangeprof/rangeprof/hook/llama"
+)
+
+// generated is how many tokens the test of generation makes.
+const generated = 64
+
+// benchAttach measures a stock llama-bench by its own clock, alone and under attach.
+func benchAttach(ctx context.Context, b *bench) error {
+	program, err := b.program("llama-bench")
+	if err != nil {
+		return err
+	}
+	n := strconv.Itoa
+	for _, shape := range b.shapes {
+		w, err := b.workload(shape)
+		if err != nil {
+			return err
+		}
+		for _, test := range []struct {
+			title            string
+			prompt, generate int
+		}{{"prompt", b.context, 0}, {"generation", 0, generated}} {
+			args := []string{
+				program, "-m", w.model, "-p", n(test.prompt), "-n", n(test.generate), "-dev", b.device, "-ngl", n(llama.AllLayers),
+				"-b", n(b.context), "-ub", n(b.ubatch), "-t", n(b.threads), "-fa", "1", "-r", "1", "-o", "json",
+			}
+			attached := func(flags ...string) contestant {
+				front := []string{b.binary, "attach", "-o", filepath.Join(b.scratch, "out.arrow")}
+				return llamaBench(strings.Join(append([]string{"attach"}, flags...), " "), slices.Concat(front, flags, []string{"--"}, args))
+			}
+			contestants := []contestant{llamaBench("llama-bench", args), attached(), attached("--kinds", "input")}
+			if test.generate > 0 {
+				contestants = append(contestants, attached("--every", "16"))
+			}
+			results, err := b.race(ctx, contestants)
+			if err != nil {
+				return err
+			}
+			if err := printTable(shape+" "+test.title, contestants, results, 0); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// llamaBench counts as load all but the test itself: loading, llama-bench's own
+// warm-up, and sealing and reporting.
+func llamaBench(name string, args []string) contestant {
+	return contestant{name, func(ctx context.Context) (result, error) {
+		var log strings.Builder
+		cmd, began := exec.CommandContext(ctx, args[0], args[1:]...), time.Now()
+		cmd.Stderr = &log
+		output, err := cmd.Output()
+		// A sampled profile is partial, which is exit status 2.
+		if err != nil && (!slices.Contains(args, "--every") || !strings.Contains(log.String(), "exit status 0")) {
+			return result{}, fmt.Errorf("%w\n%s", err, &log)
+		}
+		var tests [1]struct {
+			Prompt    int           `json:"n_prompt"`
+			Generated int           `json:"n_gen"`
+			Took      time.Duration `json:"avg_ns"`
+		}
+		err = json.Unmarshal(output, &tests)
+		return result{tokens: tests[0].Prompt + tests[0].Generated, work: tests[0].Took, load: time.Since(began) - tests[0].Took}, err
+	}}
+}

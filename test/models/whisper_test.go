@@ -1,0 +1,86 @@
+//go:build models && linux
+
+package models
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/testenv"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// whisperTolerance is the relative error allowed in a site's maximum. whisper.cpp
+// keeps f16 weights, GELU tables and caches, and its flash attention also attends
+// to the 36 cells of zeros that pad the 1500 frames.
+var whisperTolerance = map[string]float64{"--no-flash-attn": 0.02, "--flash-attn": 0.2}
+
+// whisper.cpp names no weight, so PyTorch's maxima test the sites' names too.
+func TestWhisperIsProfiledUnchanged(t *testing.T) {
+	prefix, err := install.Conda(t.Context(), install.Options{Log: os.Stderr}, "whisper.cpp-1.8.3", "whisper.cpp=1.8.3")
+	if err != nil {
+		t.Fatal(err)
+	}
+	const sentence = "The quick brown fox jumps over the lazy dog."
+	rangeprof, dir := testenv.Binary(t), t.TempDir()
+	model, speech, out := filepath.Join(dir, "tiny.bin"), filepath.Join(dir, "speech.wav"), filepath.Join(dir, "out.arrow")
+	var want map[string]float64
+	if err := json.Unmarshal([]byte(newWorkshop(t).python(t, "whisper.py", "openai/whisper-tiny", sentence, model, speech)), &want); err != nil {
+		t.Fatal(err)
+	}
+	for flash, tolerance := range whisperTolerance {
+		t.Run(flash, func(t *testing.T) {
+			program := []string{filepath.Join(prefix, "bin", "whisper-cli"), "-m", model, "-f", speech, "-t", "2", flash}
+			plain := run(t, program[0], program[1:]...)
+			if got := run(t, rangeprof, append([]string{"attach", "-o", out, "--"}, program...)...); got != plain || !strings.Contains(got, "lazy dog") {
+				t.Errorf("the transcript is %q, and without attach %q", got, plain)
+			}
+			t.Log("\n" + run(t, rangeprof, "check", out))
+			got, worst := whisperMaxima(t, out), 0.0
+			for site, largest := range want {
+				miss := math.Abs(got[site]/largest - 1)
+				if worst = max(worst, miss); !(miss <= tolerance) {
+					t.Errorf("%s reaches %v, and in PyTorch %v", site, got[site], largest)
+				}
+			}
+			t.Logf("%d maxima are within %.2f%% of PyTorch's", len(want), 100*worst)
+		})
+	}
+}
+
+var whisperSite = regexp.MustCompile(`^(enc|dec)\.(blk\.[0-3]\.)?[a-z_]+(_2)?$`)
+
+// whisperMaxima gives what whisper.py does.
+func whisperMaxima(t *testing.T, path string) map[string]float64 {
+	t.Helper()
+	p, err := profile.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer p.Close()
+	for _, site := range p.Run.Sites {
+		if !whisperSite.MatchString(site.Name) {
+			t.Errorf("a site is called %s", site.Name)
+		}
+	}
+	maxima := map[string]float64{}
+	err = p.Scan(t.Context(), func(b *profile.Block) error {
+		key := string(b.Kind) + " " + p.Run.Sites[b.Site].Name
+		for i, v := range b.MaxAbs {
+			if b.Phase == profile.PhaseEncoder || b.Position[i] == 0 {
+				maxima[key] = max(maxima[key], float64(v))
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return maxima
+}
