@@ -163,7 +163,7 @@ const negligible = -30
 
 // softmax turns a column's scores into its weights, and describes both in a.
 func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
-	head := a.Column % h.node.Ne[1]
+	head := a.Column % h.q.Ne[2]
 	hidden := func(i int) bool { return mask != nil && mask[i] < -math.MaxFloat32 }
 	for i := range scores {
 		if hidden(i) {

@@ -149,10 +149,10 @@ func (n *Node) ReplaceAll(values []float32) {
 	}
 }
 
-// Positions returns, for each column of the result of a product or of flash
+// Positions returns, for each column of the result of a product or of
 // attention, its token's position in the prompt, or profile.None.
 func (n *Node) Positions() []int32 {
-	axis := findTokenAxis(n.Tensor, n.Batch(), false)
+	axis := findTokenAxis(n.Tensor, n.Batch(), n.Op() == "SOFT_MAX")
 	if n.IsProduct() {
 		axis = n.tokenAxis()
 	}

@@ -57,7 +57,7 @@ type Verification struct {
 type Pass struct {
 	Batch  int `json:"batch"`  // the tokens that a graph was to have
 	Widest int `json:"widest"` // the most that one had
-	// Repeated says that a prompt was repeated to fill one.
+	// Repeated says that a prompt was repeated to make a whole batch, or a ragged one.
 	Repeated bool   `json:"repeated"`
 	Sites    []Site `json:"sites"`
 }

@@ -1,7 +1,6 @@
 package reports
 
 import (
-	"encoding/xml"
 	"fmt"
 	"math"
 	"slices"
@@ -19,17 +18,27 @@ type Proof struct {
 	maxKL  float64
 	passed string // what a pass has shown
 	base   string // what the logits were held against
-	body   func(*layout)
+	body   func(*sheet)
 	result func(jsonVerdict) any
 }
 
 // ProofFormats lists what [Proof.Render] takes. The first is the default.
-var ProofFormats = slices.Concat(AnswerFormats, []string{"junit"})
+var ProofFormats = slices.Concat(AnswerFormats, []string{"junit", "csv", "html"})
 
 // Render writes the report in one of ProofFormats.
 func (p *Proof) Render(format string) ([]byte, error) {
-	if format == "junit" {
+	switch format {
+	case "junit":
 		return p.junit()
+	case "csv":
+		return p.csv()
+	case "html":
+		l := &sheet{layout: &layout{quote: plain}, web: true}
+		p.fill(l)
+		return execute("proof", struct {
+			Title  string
+			Blocks []block
+		}{"rangeprof " + p.name, l.blocks})
 	}
 	return renderAnswer(p, format)
 }
@@ -40,7 +49,9 @@ func (p *Proof) Outcome() (profile.Verdict, string) {
 	return c.Verdict(), p.problem(c, plain)
 }
 
-func (p *Proof) lay(l *layout) {
+func (p *Proof) lay(l *layout) { p.fill(&sheet{layout: l}) }
+
+func (p *Proof) fill(l *sheet) {
 	p.body(l)
 	c := proof.Decisive(p.checks)
 	word, reason := "PASS", p.passed
@@ -61,26 +72,6 @@ func (p *Proof) verdict(checks []proof.Check) jsonVerdict {
 }
 
 func (p *Proof) json() any { return p.result(p.verdict(p.checks)) }
-
-// junit has a suite for each group of checks.
-func (p *Proof) junit() ([]byte, error) {
-	all := junitSuites{Name: "rangeprof " + p.name}
-	for i, c := range p.checks {
-		if i == 0 || c.Group != p.checks[i-1].Group {
-			all.Suites = append(all.Suites, junitSuite{Name: plain(c.Group)})
-		}
-		suite, one := &all.Suites[len(all.Suites)-1], &junitCase{Name: plain(c.Name), Class: plain(c.Group)}
-		suite.Cases, suite.Tests, all.Tests = append(suite.Cases, one), suite.Tests+1, all.Tests+1
-		switch c.Verdict() {
-		case profile.Fail:
-			one.Failure, suite.Failures, all.Failures = one.Failure.with(p.problem(c, plain)), suite.Failures+1, all.Failures+1
-		case profile.Unjudged:
-			one.Error, suite.Errors, all.Errors = one.Error.with(p.problem(c, plain)), suite.Errors+1, all.Errors+1
-		}
-	}
-	text, err := xml.MarshalIndent(all, "", "  ")
-	return fmt.Appendf(nil, "%s%s\n", xml.Header, text), err
-}
 
 // problem says why a check does not pass, and is empty if it does.
 func (p *Proof) problem(c proof.Check, quote style) string {
@@ -146,7 +137,7 @@ func columnNMSE(c proof.Column) string { return measured(c.NMSE, float64(c.Limit
 
 // logitTable starts a table for logitCells, between other columns.
 func logitTable(before []string, after ...string) table {
-	return newTable(slices.Concat(before, []string{">mean KL", ">p99 KL", ">max KL", ">top-1", ">perplexity ratio", ">non-finite"}, after)...)
+	return newTable(slices.Concat(before, []string{">mean KL", ">p99 KL", ">max KL", ">top-1", ">PPL ratio", ">NaN/inf"}, after)...)
 }
 
 func logitCells(l measure.Logits, maxKL float64) []string {
@@ -169,7 +160,7 @@ func factsWording(f proof.Facts, quote style) wording {
 	return wording{&Run{Assessment: &profile.Assessment{Ranges: &profile.Ranges{Run: run}}}, nil, quote}
 }
 
-func (l *layout) proofTitle(f proof.Facts, phrases ...string) {
+func (l *sheet) proofTitle(f proof.Facts, phrases ...string) {
 	w, tokens := factsWording(f, l.quote), 0
 	for _, p := range f.Prompts {
 		tokens += p.Tokens
@@ -179,7 +170,7 @@ func (l *layout) proofTitle(f proof.Facts, phrases ...string) {
 }
 
 // sideEntries say what ran.
-func (l *layout) sideEntries(f proof.Facts) []entry {
+func (l *sheet) sideEntries(f proof.Facts) []entry {
 	w := factsWording(f, l.quote)
 	var devices []string
 	for _, d := range f.Engine.Devices {
@@ -194,7 +185,7 @@ func (l *layout) sideEntries(f proof.Facts) []entry {
 }
 
 // showEntries ends a proof's provenance with what its sides share.
-func (l *layout) showEntries(f proof.Facts, entries []entry) {
+func (l *sheet) showEntries(f proof.Facts, entries []entry) {
 	w := factsWording(f, l.quote)
 	entries = append(entries, entry{"prompts", w.prompts()}, entry{"flags", present(l.quote(strings.Join(f.Settings.Flags, " ")))},
 		entry{"run", present(w.labelled("rangeprof", f.Version), nonzero(f.Seconds, rounded(f.Seconds, 2)+" s"))})
@@ -204,11 +195,11 @@ func (l *layout) showEntries(f proof.Facts, entries []entry) {
 	for _, e := range entries {
 		if len(e.phrases) > 0 {
 			t.add(e.label, "")
-			cells, items = append(cells, []statement{e.phrases}), append(items, "- "+e.label+": "+strings.Join(e.phrases, ", "))
+			cells, items = append(cells, []statement{e.phrases}), append(items, e.label+": "+strings.Join(e.phrases, ", "))
 		}
 	}
-	if l.markdown {
-		l.add(items...)
+	if l.markdown || l.web {
+		l.list(items)
 	} else {
 		l.show(fillLastColumn(t, cells), len(cells))
 	}

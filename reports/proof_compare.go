@@ -17,7 +17,7 @@ func Compared(c *proof.Comparison) *Proof {
 		passed = "every logit is finite, and has the same bits on both sides"
 	}
 	return &Proof{
-		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed, body: func(l *layout) { layComparison(l, c) },
+		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed, body: func(l *sheet) { layComparison(l, c) },
 		result: func(v jsonVerdict) any {
 			return struct {
 				jsonVerdict
@@ -29,7 +29,7 @@ func Compared(c *proof.Comparison) *Proof {
 	}
 }
 
-func layComparison(l *layout, c *proof.Comparison) {
+func layComparison(l *sheet, c *proof.Comparison) {
 	l.proofTitle(c.A.Facts, "B has "+l.quote(strings.Join(c.Changes, " ")))
 	logits := logitTable([]string{">positions"})
 	logits.add(append([]string{fmt.Sprint(c.Logits.Positions)}, logitCells(c.Logits, c.MaxKL)...)...)
@@ -72,7 +72,7 @@ func sameBits(c *proof.Comparison) string {
 	return fmt.Sprintf("The logits differ at %d of %s.", c.Logits.Differing, count(c.Logits.Positions, "position"))
 }
 
-func sameText(l *layout, g proof.Greedy) string {
+func sameText(l *sheet, g proof.Greedy) string {
 	switch {
 	case g.Tokens == 0:
 		return "No greedy text was generated."
@@ -83,7 +83,7 @@ func sameText(l *layout, g proof.Greedy) string {
 	return fmt.Sprintf("Greedy text parts at %s, after %s alike%s.", tokenAt(*g.Split), count(g.Tokens-1, "token"), nonzero(len(g.A+g.B), choices))
 }
 
-func firstNode(l *layout, t *proof.Trace) string {
+func firstNode(l *sheet, t *proof.Trace) string {
 	if t == nil {
 		return ""
 	}

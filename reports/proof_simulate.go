@@ -17,7 +17,7 @@ func Simulated(s *proof.Simulation) *Proof {
 	p := &Proof{
 		name: "simulate", checks: s.Checks(), maxKL: s.MaxKL, base: "the reference",
 		passed: fmt.Sprintf("every logit is finite, no mean KL divergence passes %s, and no site's NMSE passes %s", exact(s.MaxKL), exact(s.MaxNMSE)),
-		body:   func(l *layout) { laySimulation(l, s) },
+		body:   func(l *sheet) { laySimulation(l, s) },
 	}
 	p.result = func(v jsonVerdict) any {
 		type jsonTrial struct {
@@ -37,7 +37,7 @@ func Simulated(s *proof.Simulation) *Proof {
 	return p
 }
 
-func laySimulation(l *layout, s *proof.Simulation) {
+func laySimulation(l *sheet, s *proof.Simulation) {
 	l.proofTitle(s.Run, "against f32")
 	logits := logitTable([]string{"narrowing"}, "result")
 	sites := newTable("narrowing", "loses most", ">NMSE", ">overall", "where", ">max_abs", ">rms", "")
@@ -60,10 +60,14 @@ func laySimulation(l *layout, s *proof.Simulation) {
 	covered := present(count(first.Logits.Positions, "position"), count(len(first.Sites), "site")+" narrowed",
 		nonzero(len(s.Patterns), "only "+l.quote(strings.Join(s.Patterns, " "))),
 		nonzero(s.Streamed, fmt.Sprintf("weights streamed for %d of %s", s.Streamed, count(s.Products, "product"))))
-	l.showEntries(s.Run, append([]entry{{"covered", covered}, {"adapter", []string{l.quote(s.Adapter)}}}, l.sideEntries(s.Run)...))
+	var adapter []string
+	for part := range strings.SplitSeq(s.Adapter, ", ") { // so that a long one can be broken
+		adapter = append(adapter, l.quote(part))
+	}
+	l.showEntries(s.Run, append([]entry{{"covered", covered}, {"adapter", adapter}}, l.sideEntries(s.Run)...))
 }
 
-func trialResult(l *layout, s *proof.Simulation, t *proof.Trial) string {
+func trialResult(l *sheet, s *proof.Simulation, t *proof.Trial) string {
 	switch proof.Decisive(s.ChecksOf(t)).Verdict() {
 	case profile.Pass:
 		return "passes"
@@ -71,7 +75,7 @@ func trialResult(l *layout, s *proof.Simulation, t *proof.Trial) string {
 		return "not judged"
 	}
 	outcome := proof.Wrong
-	if t.Logits.FirstNonfinite != nil || slices.ContainsFunc(t.Sites, func(s proof.Site) bool { return s.Worst.Outcome == proof.Nonfinite }) {
+	if t.Logits.FirstNonfinite != nil || slices.ContainsFunc(t.Sites, func(s proof.Site) bool { return !s.Overall.Finite() }) {
 		outcome = proof.Nonfinite
 	}
 	return l.strong("FAILS") + ", " + outcomeWords[outcome]

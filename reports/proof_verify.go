@@ -19,7 +19,7 @@ func Verified(v *proof.Verification) *Proof {
 		widths = append(widths, fmt.Sprint(p.Widest))
 	}
 	return &Proof{
-		name: "verify", checks: v.Checks(), body: func(l *layout) { layVerification(l, v) },
+		name: "verify", checks: v.Checks(), body: func(l *sheet) { layVerification(l, v) },
 		passed: fmt.Sprintf("every product and attention is within its limit, in batches of up to %s tokens", strings.Join(slices.Compact(widths), ", ")),
 		result: func(verdict jsonVerdict) any {
 			return struct {
@@ -30,7 +30,7 @@ func Verified(v *proof.Verification) *Proof {
 	}
 }
 
-func layVerification(l *layout, v *proof.Verification) {
+func layVerification(l *sheet, v *proof.Verification) {
 	var devices, remarks []string
 	passes := newTable(">batch", ">sites", ">columns", ">failing", "worst site", ">NMSE", ">limit")
 	for _, p := range v.Passes {
@@ -45,7 +45,7 @@ func layVerification(l *layout, v *proof.Verification) {
 				l.quote(s.Name), columnNMSE(s.Worst), measured(s.Worst.Limit, 0))
 		}
 		if p.Repeated {
-			remarks = append(remarks, fmt.Sprintf("The prompt was repeated to fill a batch of %d.", p.Widest))
+			remarks = append(remarks, fmt.Sprintf("The prompt was repeated to fill batches of up to %d.", p.Widest))
 		}
 		if p.Widest < p.Batch {
 			remarks = append(remarks, fmt.Sprintf("No batch reached %d tokens, which the context has no room for.", p.Batch))
@@ -60,18 +60,19 @@ func layVerification(l *layout, v *proof.Verification) {
 		layFailing(l, p)
 	}
 	if len(v.Cases) > 0 {
-		lines := []string{"For test-backend-ops, whose values are small and random:"}
+		l.say("The same shapes for test-backend-ops, whose own values are small and random:")
+		var lines []string
 		for _, c := range v.Cases {
-			lines = append(lines, fmt.Sprintf("- %s at batch %d%s: %s", l.quote(c.Site), c.Batch, nonzero(len(c.File), ", saved as "+l.quote(c.File)), l.quote(c.Test)))
+			lines = append(lines, fmt.Sprintf("%s at batch %d%s: %s", l.quote(c.Site), c.Batch, nonzero(len(c.File), ", saved as "+l.quote(c.File)), l.quote(c.Test)))
 		}
-		l.add(lines...)
+		l.list(lines)
 	}
 	l.showEntries(v.Run, l.sideEntries(v.Run))
 }
 
 // layFailing lists a pass's failing sites. Of those that were given NaN it has only
 // the first, since the rest follow from that.
-func layFailing(l *layout, p proof.Pass) {
+func layFailing(l *sheet, p proof.Pass) {
 	t := newTable(fmt.Sprint("batch ", p.Batch), "result", "type", "shape", ">columns", ">max_abs", ">NMSE", ">limit", "where")
 	spoiled := 0
 	for _, s := range proof.Failing(p.Sites) {

@@ -102,36 +102,40 @@ func (b *bench) rangeprof(w workload, name string, flags ...string) contestant {
 	}}
 }
 
-// imatrixStart matches the line that llama-imatrix logs before its first token.
-var imatrixStart = regexp.MustCompile(`computing over (\d+) chunks`)
-
 func (b *bench) imatrix(w workload) contestant {
 	args := append(b.engineFlags(w), "--no-ppl", "-lv", "3", "-o", filepath.Join(b.scratch, "imatrix.gguf"))
-	return contestant{"llama-imatrix", func(ctx context.Context) (r result, err error) {
-		program, err := b.program("llama-imatrix")
-		if err != nil {
-			return r, err
+	return contestant{"llama-imatrix", func(ctx context.Context) (result, error) { return b.timeProgram(ctx, "llama-imatrix", args) }}
+}
+
+// programStart matches the line that llama-imatrix and llama-perplexity log before
+// their first token.
+var programStart = regexp.MustCompile(`(?:computing|perplexity) over (\d+) chunks`)
+
+// timeProgram runs one of those two.
+func (b *bench) timeProgram(ctx context.Context, name string, args []string) (r result, err error) {
+	program, err := b.program(name)
+	if err != nil {
+		return r, err
+	}
+	cmd := exec.CommandContext(ctx, program, args...)
+	log, err := cmd.StderrPipe()
+	if err != nil {
+		return r, err
+	}
+	began, last := time.Now(), ""
+	if err := cmd.Start(); err != nil {
+		return r, err
+	}
+	for lines := bufio.NewScanner(log); lines.Scan(); {
+		last = lines.Text()
+		if match := programStart.FindStringSubmatch(last); match != nil {
+			chunks, _ := strconv.Atoi(match[1])
+			r.tokens, r.load = chunks*b.context, time.Since(began)
 		}
-		cmd := exec.CommandContext(ctx, program, args...)
-		log, err := cmd.StderrPipe()
-		if err != nil {
-			return r, err
-		}
-		began, last := time.Now(), ""
-		if err := cmd.Start(); err != nil {
-			return r, err
-		}
-		for lines := bufio.NewScanner(log); lines.Scan(); {
-			last = lines.Text()
-			if match := imatrixStart.FindStringSubmatch(last); match != nil {
-				chunks, _ := strconv.Atoi(match[1])
-				r.tokens, r.load = chunks*b.context, time.Since(began)
-			}
-		}
-		if err := cmd.Wait(); err != nil || r.tokens == 0 {
-			return r, errors.Join(err, errors.New("its log ends with: "+last))
-		}
-		r.work = time.Since(began) - r.load
-		return r, nil
-	}}
+	}
+	if err := cmd.Wait(); err != nil || r.tokens == 0 {
+		return r, errors.Join(err, errors.New("its log ends with: "+last))
+	}
+	r.work = time.Since(began) - r.load
+	return r, nil
 }

@@ -31,7 +31,7 @@ func (l *ledger) open(n *hook.Node) *account {
 		return a
 	}
 	operand := n.Src[0]
-	if !n.IsProduct() {
+	if n.Attention != nil && n.Attention.IsFlash() {
 		operand = n.Src[1] // K
 	}
 	a := &account{role: n.Site.Role, Site: proof.Site{

@@ -24,7 +24,7 @@ type Verification struct {
 	CaseDir string
 }
 
-// Verify checks every product and flash attention on the inputs that it had.
+// Verify checks every product and attention on the inputs that it had.
 func Verify(ctx context.Context, job Verification, o Options) (*proof.Verification, error) {
 	if job.CaseDir != "" {
 		if err := os.MkdirAll(job.CaseDir, 0o777); err != nil {
@@ -76,24 +76,35 @@ func verify(job Verification, out io.Writer) (err error) {
 	return v.reporter.finish()
 }
 
-// fill repeats the longest chunk, if that is needed to make one whole batch. A
-// backend picks its kernel by the width, so a short prompt would pass a broken
-// one. What an encoder makes of the prompt's own tokens would change, though.
+// tile is the fewest columns that a kernel for many takes at a time.
+const tile = 16
+
+// fill makes sure that the session's chunks have a whole batch, and a ragged one of
+// over half that. A backend picks its kernel by the width, and has other code for
+// a last tile that is not full, so a prompt's length would decide what passes.
+// What an encoder makes of the prompt's own tokens would change, though.
 func fill(s *llama.Session, batch int) (repeated bool) {
-	longest := 0
-	for i, c := range s.Chunks {
-		if len(c.Lead)+len(c.Tokens) > len(s.Chunks[longest].Lead)+len(s.Chunks[longest].Tokens) {
-			longest = i
-		}
-	}
-	s.Chunks = slices.Clone(s.Chunks)
-	c := &s.Chunks[longest]
-	length := min(batch, s.Settings.Context-c.Generate) - len(c.Lead)
-	if s.IsEncoder() || length <= len(c.Tokens) {
+	if s.IsEncoder() {
 		return false
 	}
-	c.Tokens = slices.Repeat(c.Tokens, length/len(c.Tokens)+1)[:length]
-	return true
+	length := func(c llama.Chunk) int { return len(c.Lead) + len(c.Tokens) }
+	longest := slices.MaxFunc(s.Chunks, func(a, b llama.Chunk) int { return length(a) - length(b) })
+	repeat := func(n int) llama.Chunk {
+		c := longest
+		c.Tokens = slices.Repeat(c.Tokens, n/len(c.Tokens)+1)[:n-len(c.Lead)]
+		return c
+	}
+	s.Chunks = slices.Clone(s.Chunks)
+	whole := min(batch, s.Settings.Context-longest.Generate)
+	if repeated = length(longest) < whole; repeated {
+		i := slices.IndexFunc(s.Chunks, func(c llama.Chunk) bool { return length(c) == length(longest) })
+		s.Chunks[i] = repeat(whole)
+	}
+	if whole > tile && !slices.ContainsFunc(s.Chunks, func(c llama.Chunk) bool { return length(c)%batch > whole/2 && length(c)%batch%2 == 1 }) {
+		longest.Generate = 0
+		s.Chunks, repeated = append(s.Chunks, repeat((whole/2+1)|1)), true
+	}
+	return repeated
 }
 
 func (v *verifier) runPass(s *llama.Session, pass proof.Pass) error {
@@ -131,6 +142,9 @@ func (v *verifier) Begin(g *hook.Graph) error {
 		case n.Attention != nil && n.Attention.IsFlash():
 			a := v.sites.open(n)
 			n.Watch(func() error { return v.checkAttention(n, a) })
+		case n.Attention != nil:
+			a := v.sites.open(n)
+			n.Attention.WatchSoftmax(func(want, scores []float32) error { return v.checkSoftmax(n, a, want, scores) })
 		}
 	}
 	return nil

@@ -53,3 +53,17 @@ func (v *verifier) checkAttention(n *hook.Node, a *account) (err error) {
 	sub.repair(n, columns)
 	return nil
 }
+
+// checkSoftmax checks what lies between the two products of attention without
+// flash. Scores has each column's largest.
+func (v *verifier) checkSoftmax(n *hook.Node, a *account, want, scores []float32) error {
+	sub := subject{got: hook.Values(n.Tensor, nil), want: want, rows: n.Ne[0]}
+	sub.errs = measure.Columns(sub.got, want, sub.rows, v.session.Settings.Threads)
+	columns := judgeAll(sub.errs, v.MaxNMSE) // no backend narrows here
+	a.add(sub.errs, columns, func(column int, c *proof.Column) {
+		c.Prompt, c.Position, c.Columns, c.MaxAbs = n.Batch().Prompt, n.Positions()[column], len(columns), scores[column]
+		c.ResultMaxAbs, _, _ = hook.Magnitude(sub.column(want, column))
+	})
+	sub.repair(n, columns)
+	return nil
+}

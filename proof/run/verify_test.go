@@ -58,6 +58,7 @@ func TestHealthyModelsPass(t *testing.T) {
 		"hybrid":          {spec: synth.Hybrid()},
 		"encoder":         {spec: synth.Encoder()},
 		"encoder-decoder": {synth.EncoderDecoder(), func(w *Workload) { w.Generate = 3 }},
+		"no flash":        {synth.Dense(), func(w *Workload) { w.Flash = "off" }},
 		"quantized cache": {synth.Dense(), func(w *Workload) { w.CacheK, w.CacheV = "q8_0", "q8_0" }},
 		"old":             {synth.MoE().WithType(gguf.Q4_0), func(w *Workload) { w.Engine = llama.EngineOf(testenv.Engine(t, testenv.Old)) }},
 	} {
@@ -184,18 +185,30 @@ func TestNaNThatNoKernelMadeStillFails(t *testing.T) {
 	}
 }
 
-// Lavapipe's cooperative matrices go wrong only past 64 columns, which the prompt
-// reaches by being repeated.
+// Lavapipe's cooperative matrices go wrong only for more than 64 columns that are
+// no multiple of 16. Neither the prompt nor the batch is such.
 func TestVulkanOnLavapipe(t *testing.T) {
 	t.Parallel()
-	job := verification(workload(t, synth.Demo().WithType(gguf.F16)), 96)
+	job := verification(workload(t, synth.Demo().WithType(gguf.F16)), 128)
 	job.Devices = nil
 	env := testenv.Lavapipe(t)
 	if s := onlyFailure(t, verified(t, job, env...).Passes[0], "blk.2.ffn_down", proof.Clamped); s.Device != "Vulkan0" {
 		t.Errorf("ran on %s", s.Device)
 	}
 	env = slices.DeleteFunc(env, func(setting string) bool { return strings.Contains(setting, "COOPMAT") })
-	if c := proof.Decisive(verified(t, job, env...).Checks()); c.Name != "blk.0.attn_q" || c.Site.Worst.Outcome < proof.Wrong || c.Site.Worst.Position < 64 {
+	if c := proof.Decisive(verified(t, job, env...).Checks()); c.Name != "blk.0.attn_q" || c.Site.Worst.Outcome < proof.Wrong || c.Site.Worst.Columns != 65 {
 		t.Errorf("with cooperative matrices: got %+v", c.Site)
+	}
+}
+
+// No f32 kernel meets so low a limit, which shows that the softmax is compared.
+func TestTheSoftmaxIsChecked(t *testing.T) {
+	t.Parallel()
+	job := verification(inF32(workload(t, synth.Dense())), 8)
+	job.MaxNMSE = 1e-30
+	sites := verified(t, job).Passes[0].Sites
+	s := sites[slices.Index(names(sites), "blk.1.attn")]
+	if s.Op != "SOFT_MAX" || s.Worst.Outcome != proof.Wrong || !s.Worst.NMSE.Within(1e-11) || s.Worst.Position < 1 {
+		t.Errorf("got %+v", s)
 	}
 }

@@ -1,0 +1,41 @@
+package hook
+
+import "github.com/rangeprof/rangeprof/hook/ggml"
+
+// WatchSoftmax is [Node.Watch] for attention that is not flash. F is given the
+// softmax computed again in f32, and the largest score of each of its columns.
+// If the scores are no node's result, f is never called.
+func (a *Attention) WatchSoftmax(f func(weights, largest []float32) error) {
+	n := a.node
+	producer := n.graph.producer(n.Source(0))
+	if producer == nil {
+		return
+	}
+	var weights []float32
+	producer.Watch(func() error { // the softmax may overwrite its source
+		weights = Values(n.Source(0), nil)
+		return nil
+	})
+	n.Watch(func() error {
+		defer func() { weights = nil }()
+		// Its shape is Q's in all but the first dimension.
+		h := hostAttention{node: n, reads: map[*ggml.Tensor]readFunc{}, flash: flash{
+			q: n.Tensor, mask: n.Src[1], sinks: n.Src[2], scale: n.FloatParam(0), alibi: n.FloatParam(1),
+		}}
+		var mask, sinks []float32
+		if h.sinks != nil {
+			sinks = h.column(h.sinks, [4]int{})
+		}
+		largest := make([]float32, n.Columns())
+		for c := range largest {
+			index := indexOf(c, n.Ne)
+			if h.mask != nil {
+				mask = h.column(h.mask, index)
+			}
+			attended := Attended{Column: index[2]}
+			h.softmax(&attended, weights[c*n.Ne[0]:][:n.Ne[0]], mask, sinks)
+			largest[c] = attended.Score
+		}
+		return f(weights, largest)
+	})
+}

@@ -1,0 +1,110 @@
+//go:build linux && cgo
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/rangeprof/rangeprof/proof"
+)
+
+// benchCompare measures compare beside the two passes of llama-perplexity, on two
+// models of one shape. Its tokens are those that each model is given.
+func benchCompare(ctx context.Context, b *bench) error {
+	for _, shape := range b.shapes {
+		w, err := b.workload(shape)
+		if err != nil {
+			return err
+		}
+		spec, other := shapes[shape](), filepath.Join(b.scratch, "other.gguf")
+		spec.Seed++
+		if err := spec.Write(other); err != nil {
+			return err
+		}
+		flags := []string{"--b-model", other, "--max-kl", "1e9"}
+		err = b.raceAndPrint(ctx, "compare "+shape, b.perplexity(w, other),
+			b.proof(w, "compare --second-half", "compare", append(flags, "--second-half")...),
+			b.proof(w, "compare, every position", "compare", append(flags, "-n", "0")...))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// benchSimulate measures the reference and one narrowing together, on the first shape.
+func benchSimulate(ctx context.Context, b *bench) error {
+	const softwareTokens = 32 // a software adapter does a few tokens a second
+	small := *b
+	if b.device == "none" {
+		small.tokens = min(b.tokens, softwareTokens)
+	}
+	w, err := small.workload(b.shapes[0])
+	if err != nil {
+		return err
+	}
+	return b.raceAndPrint(ctx, "simulate "+w.name, b.noHook(w), b.proof(w, "simulate", "simulate", "--prescale", "2^-6", "--max-kl", "1e9"))
+}
+
+// benchVerify measures all three batch sizes, on the first shape and a short prompt.
+// Its tokens are those of all of them.
+func benchVerify(ctx context.Context, b *bench) error {
+	small := *b
+	small.tokens = min(b.tokens, 64)
+	w, err := small.workload(b.shapes[0])
+	if err != nil {
+		return err
+	}
+	return b.raceAndPrint(ctx, "verify "+w.name, b.noHook(w), b.proof(w, "verify", "verify"))
+}
+
+func (b *bench) raceAndPrint(ctx context.Context, title string, contestants ...contestant) error {
+	results, err := b.race(ctx, contestants)
+	if err != nil {
+		return err
+	}
+	return printTable(title, contestants, results, 0)
+}
+
+// proof runs one of the real commands, which times its own work.
+func (b *bench) proof(w workload, name, command string, flags ...string) contestant {
+	shared := b.engineFlags(w)
+	if command == "verify" { // which has batch sizes of its own
+		shared = slices.Delete(shared, slices.Index(shared, "-b"), slices.Index(shared, "-ub")+2)
+	}
+	args := slices.Concat([]string{command, "--llama", b.install.Dir, "--format", "json"}, shared, flags)
+	return contestant{name, func(ctx context.Context) (result, error) {
+		began, cmd := time.Now(), exec.CommandContext(ctx, b.binary, args...)
+		cmd.Stderr = os.Stderr
+		output, err := cmd.Output()
+		var report struct{ Run, A proof.Facts } // it has one of them
+		if json.Unmarshal(output, &report) != nil || !report.Run.Complete && !report.A.Complete {
+			return result{}, fmt.Errorf("it did not finish: %w", err)
+		}
+		work := time.Duration((report.Run.Seconds + report.A.Seconds) * float64(time.Second))
+		return result{tokens: int(report.Run.Tokens + report.A.Tokens), load: time.Since(began) - work, work: work}, nil
+	}}
+}
+
+func (b *bench) perplexity(w workload, other string) contestant {
+	logits := filepath.Join(b.scratch, "logits")
+	pass := func(ctx context.Context, w workload, flags ...string) (result, error) {
+		return b.timeProgram(ctx, "llama-perplexity", slices.Concat(b.engineFlags(w), []string{"--kl-divergence-base", logits, "-lv", "3"}, flags))
+	}
+	return contestant{"llama-perplexity", func(ctx context.Context) (result, error) {
+		defer os.Remove(logits)
+		first, err := pass(ctx, w)
+		if err != nil {
+			return first, err
+		}
+		second, err := pass(ctx, workload{model: other, prompt: w.prompt}, "--kl-divergence")
+		return result{tokens: second.tokens, load: first.load + second.load, work: first.work + second.work}, err
+	}}
+}
