@@ -16,6 +16,9 @@ func (g *Graph) inferBatch(label func(*Batch)) {
 	if !slices.ContainsFunc(g.Nodes, func(n *Node) bool { return g.weighedColumns(n) == len(tokens) }) {
 		tokens = nil
 	}
+	if len(positions) != len(tokens) { // T5 looks up a bias for each pair of positions
+		positions = nil
+	}
 	*b = Batch{Phase: profile.PhasePrompt, Tokens: tokens, inferred: true, streams: 1}
 	b.ofTokens = tokens != nil
 	caches := false
