@@ -28,7 +28,7 @@ import (
 
 // suites are what can be measured, by the name that the command line uses.
 var suites = map[string]func(context.Context, *bench) error{
-	"attach": benchAttach, "compare": benchCompare, "report": benchReport, "run": benchRun, "simulate": benchSimulate, "verify": benchVerify,
+	"attach": benchAttach, "compare": benchCompare, "kernels": benchKernels, "report": benchReport, "run": benchRun, "simulate": benchSimulate, "verify": benchVerify,
 }
 
 var shapes = map[string]func() synth.Spec{

@@ -18,7 +18,7 @@ type exactCheck struct {
 	name string
 	run  kernel
 	want []float32
-	// baseline, if set, gives want.
+	// baseline, if set, gives want, and then no NaN is right.
 	baseline kernel
 	// signedZeros is for integer arithmetic. WGSL's own may lose a zero's sign.
 	signedZeros bool
@@ -36,6 +36,9 @@ func (c exactCheck) judge(d gpu.Device) (result.Check, error) {
 }
 
 func (c exactCheck) same(got, want float32) bool {
+	if c.baseline != nil {
+		return got == want
+	}
 	bothNaN := math.IsNaN(float64(got)) && math.IsNaN(float64(want))
 	return math.Float32bits(got) == math.Float32bits(want) || bothNaN || got == want && !c.signedZeros
 }

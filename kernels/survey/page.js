@@ -55,11 +55,12 @@ async function run(device, job) {
   return reading.getMappedRange().slice(0);
 }
 
-// Describes the values that differ, or returns "". Any NaN equals any other.
-function differences(gotBytes, wantBytes, signedZeros) {
+// Describes the values that differ, or returns "". The rules are exactCheck's.
+function differences(gotBytes, wantBytes, { signedZeros, baseline }) {
   const got = new Float32Array(gotBytes);
   const want = new Float32Array(wantBytes);
-  const wrong = [...want.keys()].filter((i) => !Object.is(got[i], want[i]) && (signedZeros || got[i] !== want[i]));
+  const same = (a, b) => (!baseline && Object.is(a, b)) || (!signedZeros && a === b);
+  const wrong = [...want.keys()].filter((i) => !same(got[i], want[i]));
   if (wrong.length === 0) return "";
   const [i] = wrong;
   return `${wrong.length} wrong: value ${i} is ${got[i].toPrecision(9)}, not ${want[i].toPrecision(9)}`;
@@ -88,7 +89,7 @@ async function survey() {
   for (const check of data.checks) {
     const got = await run(device, check.job);
     const want = await (check.baseline ? run(device, check.baseline) : blob(check.want));
-    const wrong = differences(got, want, check.signedZeros);
+    const wrong = differences(got, want, check);
     addRow("checks", check.name, want.byteLength / 4, wrong || "exact").className = wrong ? "wrong" : "";
     if (wrong) failed++;
   }
@@ -96,7 +97,7 @@ async function survey() {
     const got = await run(device, control.job);
     let observed = `neither ${Object.keys(control.behaviours).join(" nor ")}`;
     for (const [name, gives] of Object.entries(control.behaviours)) {
-      if (!differences(got, await blob(gives), false)) observed = name;
+      if (!differences(got, await blob(gives), {})) observed = name;
     }
     addRow("controls", control.name, observed);
   }

@@ -112,7 +112,10 @@ func (p product) check(name string, n kernels.Narrowing) exactCheck {
 func productChecks() []exactCheck {
 	// At 2^-6 these are subnormal, ordinary, past plain f16, and in the last binade.
 	edges := []int{-12, 0, 16, 21}
-	dense, routed := newProduct(1, 22, edges...), newProduct(5, 9, edges...)
+	peaked, routed := newProduct(1, 22, edges...), newProduct(5, 9, edges...)
+	for i := threads - 1; i < len(peaked.x.Values); i += peaked.m.K {
+		peaked.x.Values[i] *= 32 // so that only a workgroup's last invocation sees the maximum
+	}
 
 	inside := newProduct(1, 22, -8, 0, 15)
 	inside.m = kernels.Floats(newRandom().uniform(inside.m.K*inside.m.Rows, -1, 1), inside.m.K, inside.m.Rows, 1)
@@ -126,8 +129,8 @@ func productChecks() []exactCheck {
 		narrowCheck("plain f16", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 1}),
 		narrowCheck("2^-6 with a clamp", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, Clamp: true}),
 		routed.check("routed product at 2^-6", prescaled),
-		dense.check("product scaled by each column's maximum", kernels.Narrowing{Scale: kernels.ColumnMax}),
-		dense.check("product scaled by the tensor's maximum", kernels.Narrowing{Scale: kernels.TensorMax}),
+		peaked.check("product scaled by each column's maximum", kernels.Narrowing{Scale: kernels.ColumnMax}),
+		peaked.check("product scaled by the tensor's maximum", kernels.Narrowing{Scale: kernels.TensorMax}),
 		newProduct(1, 22, 0, 8).check("product with an f16 accumulator", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, HalfSum: true}),
 		{name: "inside both windows, 2^-6 changes no bit", run: inside.kernel(prescaled), baseline: inside.kernel(plainHalf)},
 		nonfinite.check("NaN and inf stay non-finite", prescaled),

@@ -27,18 +27,22 @@ func quantize(block []float32) []float32 {
 	return result
 }
 
-// quantizeCheck has blocks on both sides of the window of an f16 scale, and of zeros.
-func quantizeCheck(blocks int) exactCheck {
+// quantizeInputs has blocks on both sides of the window of an f16 scale, and of zeros.
+func quantizeInputs(blocks int) (values []float32) {
 	r := newRandom()
 	magnitudes := []float64{1, 0, 1e-4, 9.1e4, 1e7}
-	var values, want []float32
 	for i := range blocks {
 		magnitude := magnitudes[i%len(magnitudes)]
-		block := r.uniform(q8Len, -magnitude, magnitude)
-		if i == 0 {
-			copy(block, []float32{127, 0.5, -0.5, 2.5, -126.5}) // ties, at a scale of 1
-		}
-		values, want = append(values, block...), append(want, quantize(block)...)
+		values = append(values, r.uniform(q8Len, -magnitude, magnitude)...)
+	}
+	copy(values, []float32{127, 0.5, -0.5, 2.5, -126.5}) // ties, at a scale of 1
+	return values
+}
+
+func quantizeCheck(blocks int) exactCheck {
+	values, want := quantizeInputs(blocks), []float32(nil)
+	for block := range slices.Chunk(values, q8Len) {
+		want = append(want, quantize(block)...)
 	}
 	return exactCheck{
 		name: "quantize q8_0", want: want,
