@@ -50,7 +50,10 @@ func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (
 		a.doubt(activation, holds(activation.Sites[0])[0])
 	}
 	a.Findings = withFaults(a.Findings, &a.Run, policy.AllowRepaired)
-	a.Unmet = slices.Concat(policy.Coverage.unmet(ranges), policy.Engine.unmet(&p.Run))
+	if len(p.Run.Shortfalls(Input)) == 0 { // or else the rest of the run might have covered enough
+		a.Unmet = policy.Coverage.unmet(ranges)
+	}
+	a.Unmet = append(a.Unmet, policy.Engine.unmet(&p.Run)...)
 	return a, nil
 }
 

@@ -197,3 +197,15 @@ func TestNoiseAfterAFaultPredictsNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestCrossedMarginsStillHoldTheTop(t *testing.T) {
+	const policy = "window = [1, 100]\nmargin = {top = 20, bottom = 20}\nbelow.share = 1"
+	gateCase{policy: policy, block: inputs(1, 5), want: Pass}.check(t)
+	gateCase{policy: policy, block: inputs(1, 6), want: Fail}.check(t)
+}
+
+func TestOnlyAWholeRunCanCoverTooLittle(t *testing.T) {
+	shard := func(r *Run) { r.Shards = []Shard{{Index: 1, Of: 2}} }
+	gateCase{policy: "coverage.tokens = 8", block: inputs(1, 1), want: Fail}.check(t)
+	gateCase{policy: "coverage.tokens = 8", block: inputs(1, 1), alter: shard, want: Unjudged}.check(t)
+}

@@ -90,10 +90,10 @@ func (r *Run) Shortfalls(kinds ...Kind) (reasons []string) {
 	}
 	var unrecorded []string
 	for _, kind := range kinds {
-		switch read := slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Columns[kind] > 0 }); {
+		switch {
 		case kind != Input && !slices.Contains(r.Kinds, kind):
 			unrecorded = append(unrecorded, string(kind))
-		case !read && (kind == Input || kind == Output): // a model can lack any other kind
+		case !r.Has(kind) && (kind == Input || kind == Output): // a model can lack any other kind
 			reasons = append(reasons, fmt.Sprintf("no %s column was read", kind))
 		}
 	}
@@ -101,6 +101,11 @@ func (r *Run) Shortfalls(kinds ...Kind) (reasons []string) {
 		reasons = append(reasons, "the run did not record "+strings.Join(unrecorded, ", "))
 	}
 	return append(reasons, r.GapsIn(kinds...)...)
+}
+
+// Has reports whether the run has a column of a kind.
+func (r *Run) Has(kind Kind) bool {
+	return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Columns[kind] > 0 })
 }
 
 // Spoiled reports whether a fault was left as it was, so that what came after it

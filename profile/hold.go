@@ -2,6 +2,7 @@ package profile
 
 import (
 	"cmp"
+	"math"
 	"slices"
 )
 
@@ -26,13 +27,17 @@ func plainHold(w Window, s *Site, kind Kind) Hold {
 // inner returns the window less its margins.
 func (h Hold) inner() Window {
 	w := h.Window
-	w.Low, w.High = w.Low*h.Bottom, w.High/h.Top
+	w.High /= h.Top
+	// Where the margins cross, what is past the top must not count as below, which
+	// can be allowed.
+	w.Low = min(w.Low*h.Bottom, math.Nextafter(w.High, math.Inf(1)))
 	return w
 }
 
 // WindowOf returns the window that the policy holds a kind to, overrides and
 // backend aside. A prescale and Q8_0 are ways to narrow an input, so the other
-// kinds stay with plain f16, unless everything is bf16.
+// kinds stay with plain f16, unless everything is bf16, which under a backend it
+// is not.
 func (p *Policy) WindowOf(kind Kind) Window { return p.limitsOf(kind).InputWindow() }
 
 func (p *Policy) limitsOf(kind Kind) Limits {
@@ -40,7 +45,7 @@ func (p *Policy) limitsOf(kind Kind) Limits {
 		return p.Limits
 	}
 	l := Limits{Margin: Margin{Top: p.Margin.Top}}
-	if p.DType == "bf16" {
+	if p.DType == "bf16" && p.Backend == "" {
 		l.DType = p.DType
 	}
 	return l

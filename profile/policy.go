@@ -116,6 +116,17 @@ func (o *Override) applies(s *Site, kind Kind) bool {
 		matches(o.Op, s.Op) && matches(o.WeightType, s.WeightType)
 }
 
+// CheckKinds refuses a kind that is named, and of which none of the runs has a
+// column, since that part of the gate could never fail.
+func (p *Policy) CheckKinds(runs ...*Run) error {
+	for _, kind := range p.Kinds {
+		if kind != AllKinds && !slices.ContainsFunc(runs, func(r *Run) bool { return r.Has(kind) }) {
+			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s", kind, AllKinds)
+		}
+	}
+	return nil
+}
+
 // CheckOverrides refuses an override that applies to no column of any of the
 // runs, since that is most likely a misspelling.
 func (p *Policy) CheckOverrides(runs ...*Run) error {

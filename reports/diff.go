@@ -26,14 +26,17 @@ type DiffOptions struct {
 type Diff struct {
 	*profile.Diff
 	gated, allowRepaired bool
-	runs                 [2]Run // old and new, with nothing judged
+	// oneFile says that both paths lead to it, and fellBack that only extremes could
+	// be compared, though more was asked for.
+	oneFile, fellBack bool
+	runs              [2]Run // old and new, with nothing judged
 }
 
 var sides = [2]string{"old", "new"}
 
 // Compare reads two profiles.
 func Compare(ctx context.Context, before, after string, o DiffOptions) (*Diff, error) {
-	d := &Diff{gated: o.Ratio != 0, allowRepaired: o.AllowRepaired}
+	d := &Diff{gated: o.Ratio != 0, allowRepaired: o.AllowRepaired, oneFile: len(distinct([]string{before, after})) == 1}
 	o.Ratio = cmp.Or(o.Ratio, noticeableRatio)
 	var open [2]*profile.Profile
 	var err error
@@ -47,6 +50,7 @@ func Compare(ctx context.Context, before, after string, o DiffOptions) (*Diff, e
 	if d.Diff, err = profile.Compare(ctx, open[0], open[1], o.DiffOptions); err != nil {
 		return nil, err
 	}
+	d.fellBack = d.Extremes && !o.Extremes
 	for side, ranges := range []*profile.Ranges{d.Old, d.New} {
 		// Unless kinds are named, a gate misses those that were recorded, and with no
 		// gate only inputs count, as in a report.
@@ -77,6 +81,12 @@ func (d *Diff) outcome(quote style) (profile.Verdict, string) {
 			return profile.Fail, failures[0]
 		}
 		doubts = append(doubts, d.uncompared(quote)...)
+		if d.fellBack {
+			doubts = append(doubts, "no column could be paired, since "+d.Unlike+"; to gate on each site's extremes alone, give --extremes")
+		}
+		if d.oneFile {
+			doubts = append(doubts, "the old and the new profile are one file; name two")
+		}
 	}
 	if doubts != nil {
 		return profile.Unjudged, doubts[0]

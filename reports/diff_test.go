@@ -52,7 +52,7 @@ func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
 		{newSample(2), same, profile.Unjudged, "only the old profile has the input of blk.1.attn_q and 6 more sites"},
 		{same, edited(func(s *sample) { s.blocks["output"].Position[19] = 20 }), profile.Unjudged, "only the new profile has 1 column"},
 		{&sample{}, &sample{}, profile.Unjudged, "no column in common"},
-		{same, edited(func(s *sample) { s.run.Prompts[0].SHA256 = "other" }), profile.Pass, "PASS: no site's extremes moved"},
+		{same, edited(func(s *sample) { s.run.Prompts[0].SHA256 = "other" }), profile.Unjudged, "no column could be paired, since the prompts differ"},
 	} {
 		d := compare(t, c.before, c.after, withinTwo)
 		if got, reason := d.Outcome(); got != c.verdict {
@@ -64,6 +64,9 @@ func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
 		}
 	}
 	o := withinTwo
+	o.Extremes = true
+	wantWords(t, compare(t, same, edited(func(s *sample) { s.run.Prompts[0].SHA256 = "other" }), o), "PASS: no site's extremes moved")
+	o = withinTwo
 	o.Kinds = []profile.Kind{profile.Input, profile.Score}
 	wantWords(t, compare(t, same, same, o), "NO VERDICT: the old profile is incomplete: the run did not record score")
 }

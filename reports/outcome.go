@@ -48,7 +48,11 @@ func (w wording) reasons() (list []reason) {
 }
 
 func (w wording) incomplete(shortfall string) string {
-	return fmt.Sprintf("%s is incomplete, so it cannot pass: %s", w.quote(w.File), w.quote(shortfall))
+	line := fmt.Sprintf("%s is incomplete, so it cannot pass: %s", w.quote(w.File), w.quote(shortfall))
+	if w.facts().LacksOnlyShards() {
+		line += "; join them all with rangeprof merge"
+	}
+	return line
 }
 
 func (w wording) failure(f profile.Finding) string {
@@ -109,27 +113,48 @@ func (s *Summary) gateLine(st style) (word, reason string) {
 
 // passed says what a pass proves, and no more.
 func (s *Summary) passed() string {
-	p, kinds := &s.Policy, "input"
-	for _, kind := range s.Runs[0].Gated[1:] {
-		kinds += ", " + string(kind)
-	}
+	p, window := &s.Policy, windowName(s.Windows[s.Main])
 	of := nonzero(len(s.Runs)-1, " of "+count(len(s.Runs), "profile"))
-	claim := fmt.Sprintf("every %s column%s holds at %s", kinds, of, windowName(s.Windows[s.Main]))
+	claim := fmt.Sprintf("every input column%s holds at %s", of, window)
+	others := s.otherKinds(func(r *Run, kind profile.Kind) bool { return slices.Contains(r.Gated, kind) && r.Run.Has(kind) })
 	switch {
 	case p.Overrides != nil || p.Below != profile.Allowance{}:
 		claim = fmt.Sprintf("the columns%s meet the policy", of)
 	case p.Backend != "" && reflect.DeepEqual(p.Limits, profile.Limits{Margin: p.Margin}):
 		claim = fmt.Sprintf("every column%s that %s narrows holds", of, s.backend())
 	case p.Backend != "":
-		claim = fmt.Sprintf("every input column%s holds at %s, as does what else %s narrows", of, windowName(s.Windows[s.Main]), s.backend())
-	}
-	var faults, unreached int
-	for i := range s.Runs {
-		reached, all := s.Runs[i].Experts()
-		faults, unreached = faults+len(s.Runs[i].Run.Faults), unreached+all-reached
+		claim += fmt.Sprintf(", as does what else %s narrows", s.backend())
+	case others != "":
+		claim += fmt.Sprintf(", and every %s column at %s", others, p.WindowOf(profile.Output).Name())
 	}
 	if slices.ContainsFunc(s.Runs, func(r Run) bool { return len(r.Run.Uncomputed) > 0 }) {
 		claim += ", of those that the program computed"
 	}
-	return claim + nonzero(faults, "; "+count(faults, "repaired fault")+" allowed") + nonzero(unreached, "; "+count(unreached, "expert")+" never reached")
+	return strings.Join(append([]string{claim}, s.reservations()...), "; ")
+}
+
+// reservations are what a pass does not vouch for.
+func (s *Summary) reservations() []string {
+	var faults, unreached, unread int
+	for i := range s.Runs {
+		r := &s.Runs[i]
+		reached, all := r.Experts()
+		faults, unreached, unread = faults+len(r.Run.Faults), unreached+all-reached, unread+len(r.Run.Unused)
+	}
+	above := s.otherKinds(func(r *Run, kind profile.Kind) bool {
+		return slices.ContainsFunc(r.Findings, func(f profile.Finding) bool { return f.Kind == kind && f.Problem == profile.Above })
+	})
+	return present(nonzero(len(above), "above the limit but not gated: "+above), nonzero(faults, count(faults, "repaired fault")+" allowed"),
+		nonzero(unreached, count(unreached, "expert")+" never reached"), nonzero(unread, count(unread, "tensor")+" never read"))
+}
+
+// otherKinds lists the kinds besides input that pass a test in some run.
+func (s *Summary) otherKinds(test func(*Run, profile.Kind) bool) string {
+	var kinds statement
+	for _, kind := range profile.Kinds[1:] {
+		if slices.ContainsFunc(s.Runs, func(r Run) bool { return test(&r, kind) }) {
+			kinds = append(kinds, string(kind))
+		}
+	}
+	return kinds.String()
 }

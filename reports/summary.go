@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -55,7 +56,8 @@ type Run struct {
 	reopen reopener
 }
 
-// Summarize reads the profiles at paths.
+// Summarize reads the profiles at paths. A file that is named twice, as by two
+// globs, counts once.
 func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error) {
 	if err := o.Policy.Validate(); err != nil {
 		return nil, err
@@ -68,7 +70,7 @@ func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error)
 	s.Main = slices.Index(s.Windows, gate)
 	var facts []*profile.Run
 	namesakes := map[string]int{}
-	for _, path := range paths {
+	for _, path := range distinct(paths) {
 		run, err := s.summarize(ctx, path)
 		if err != nil {
 			return nil, err
@@ -81,10 +83,26 @@ func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error)
 			r.Label = r.File + ": " + r.Label
 		}
 	}
-	if err := o.Policy.CheckOverrides(facts...); err != nil {
+	err := o.Policy.CheckOverrides(facts...)
+	if verdict, _ := s.Outcome(); verdict == profile.Pass { // any other says more, and is true whatever is missing
+		err = cmp.Or(err, o.Policy.CheckKinds(facts...))
+	}
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
+}
+
+// distinct drops each path that leads to the same file as an earlier one.
+func distinct(paths []string) (kept []string) {
+	var seen []os.FileInfo
+	for _, path := range paths {
+		info, err := os.Stat(path) // opening it will report any error
+		if err != nil || !slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+			kept, seen = append(kept, path), append(seen, info)
+		}
+	}
+	return kept
 }
 
 func (s *Summary) summarize(ctx context.Context, path string) (run Run, err error) {
