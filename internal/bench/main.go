@@ -28,7 +28,8 @@ import (
 
 // suites are what can be measured, by the name that the command line uses.
 var suites = map[string]func(context.Context, *bench) error{
-	"attach": benchAttach, "compare": benchCompare, "kernels": benchKernels, "report": benchReport, "run": benchRun, "simulate": benchSimulate, "verify": benchVerify,
+	"attach": benchAttach, "compare": benchCompare, "kernels": benchKernels, "profiles": benchProfiles, "report": benchReport,
+	"run": benchRun, "simulate": benchSimulate, "start": benchStart, "verify": benchVerify,
 }
 
 var shapes = map[string]func() synth.Spec{
@@ -72,6 +73,9 @@ func run() (err error) {
 	flag.IntVar(&b.rows, "rows", 100_000_000, "the size of the large profile that is reported")
 	flag.Parse()
 	b.shapes = strings.Split(*shapeList, ",")
+	if b.binary, err = filepath.Abs(b.binary); err != nil {
+		return err
+	}
 	if err := b.setUp(ctx, *dir); err != nil {
 		return err
 	}

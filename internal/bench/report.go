@@ -110,6 +110,8 @@ func writeNoise(path string, least, width int) (rows int, err error) {
 		positions[i] = int32(i)
 	}
 	for prompt := int32(0); rows < least; prompt++ {
+		run.Tokens, run.ChunksDone = run.Tokens+int64(width), run.ChunksDone+1
+		run.Prompts = append(run.Prompts, profile.Prompt{SHA256: fmt.Sprint(prompt), Tokens: width})
 		for _, b := range blocks {
 			for i := range values {
 				values[i] = float32(0.01 + 20*random.ExpFloat64())
@@ -120,6 +122,10 @@ func writeNoise(path string, least, width int) (rows int, err error) {
 			}
 			rows += width
 		}
+	}
+	run.TokensPlanned, run.ChunksPlanned = run.Tokens, run.ChunksDone
+	if err := w.Update(run); err != nil {
+		return 0, err
 	}
 	return rows, w.Seal()
 }

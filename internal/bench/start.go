@@ -1,0 +1,41 @@
+//go:build linux && cgo
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// benchStart times whole processes on a prompt of 20 tokens, where what counts
+// is what rangeprof adds before and after the engine's own work.
+func benchStart(ctx context.Context, b *bench) error {
+	short := *b
+	short.tokens, short.rounds = 20, 3*b.rounds
+	fmt.Println()
+	for _, shape := range b.shapes {
+		w, err := short.workload(shape)
+		if err != nil {
+			return err
+		}
+		results, err := short.race(ctx, []contestant{whole(short.noHook(w)), whole(short.rangeprof(w, "rangeprof"))})
+		if err != nil {
+			return err
+		}
+		plain, ours := results[0].work, results[1].work
+		fmt.Printf("%s, %d tokens, from start to exit: no hook %d ms, rangeprof %d ms, which adds %d ms\n",
+			shape, results[1].tokens, plain.Milliseconds(), ours.Milliseconds(), (ours - plain).Milliseconds())
+	}
+	return nil
+}
+
+// whole counts all of a contestant's time as work.
+func whole(c contestant) contestant {
+	return contestant{c.name, func(ctx context.Context) (result, error) {
+		began := time.Now()
+		r, err := c.run(ctx)
+		r.work = time.Since(began)
+		return r, err
+	}}
+}
