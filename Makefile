@@ -8,9 +8,9 @@ TEST := go run ./internal/testenv/strict
 
 # attach loads its library and shim from beside the binary, if they are no older.
 build:
-	go build -o build/ ./cmd/rangeprof
+	go build -buildvcs=auto -o build/ ./cmd/rangeprof
 ifeq ($(shell go env GOOS CGO_ENABLED),linux 1)
-	go build -buildmode=c-shared -o build/librangeprof.so ./cmd/librangeprof && rm -f build/librangeprof.h
+	go build -buildvcs=auto -buildmode=c-shared -o build/librangeprof.so ./cmd/librangeprof && rm -f build/librangeprof.h
 	$(CC) -O2 -shared -fPIC -pthread -o build/librangeprof-shim.so cmd/librangeprof/shim/shim.c -ldl
 endif
 
