@@ -105,14 +105,14 @@ func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err 
 		o := installOptions(cmd)
 		o.Dir = cmd.String("b-llama")
 		if b.engine, err = install.Find(ctx, o); err != nil {
-			return b, fmt.Errorf("B: %w", err)
+			return b, fmt.Errorf("side B: %w", err)
 		}
 		b.options.Engine = llama.EngineOf(b.engine)
 		b.options.Servers = w.options.Servers
 	}
 	if cmd.IsSet("b-model") {
 		if b.model, err = gguf.Open(cmd.String("b-model")); err != nil {
-			return b, fmt.Errorf("B: %w", err)
+			return b, fmt.Errorf("side B: %w", err)
 		}
 		b.options.Model = b.model.Files[0]
 	}

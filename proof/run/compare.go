@@ -69,9 +69,9 @@ func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison,
 	case err == nil || ctx.Err() != nil:
 		return result, err
 	case errors.Is(err, child.ErrInterrupted):
-		return result, fmt.Errorf("B: %w", errB)
+		return result, fmt.Errorf("side B: %w", errB)
 	}
-	return result, fmt.Errorf("A: %w", err)
+	return result, fmt.Errorf("side A: %w", err)
 }
 
 // linkEnds are what each side inherits: a pipe to read, one to write, and the window.

@@ -72,7 +72,7 @@ func (l *leader) startBoth() error {
 	case b.Facts.Settings.Context != l.session.Settings.Context:
 		return fmt.Errorf("its context is %d tokens and B's is %d; give both the same with -c", l.session.Settings.Context, b.Facts.Settings.Context)
 	case !reflect.DeepEqual(b.Chunks, l.session.Chunks):
-		return errors.New("B makes other tokens of the prompt, so their logits cannot be compared")
+		return errors.New("its tokens for the prompt are not B's, so their logits cannot be compared")
 	}
 	return nil
 }

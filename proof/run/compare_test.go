@@ -134,12 +134,12 @@ func TestWhatCannotBeComparedIsRefused(t *testing.T) {
 	larger := synth.Dense()
 	larger.Vocabulary += 32
 	for want, alter := range map[string]func(*Comparison){
-		"A: its vocabulary has":   func(c *Comparison) { c.B = workload(t, larger) },
-		"B: --device Nowhere0":    func(c *Comparison) { c.B.Devices = []string{"Nowhere0"} },
-		"A: --device Nowhere0":    func(c *Comparison) { c.A.Devices = []string{"Nowhere0"} },
-		"is an encoder":           func(c *Comparison) { c.A = workload(t, synth.Encoder()) },
-		"scores whole chunks":     func(c *Comparison) { c.SecondHalf = true },
-		"B makes other tokens of": func(c *Comparison) { c.B.Prompts[0].Text += " more" },
+		"A: its vocabulary has":     func(c *Comparison) { c.B = workload(t, larger) },
+		"B: --device Nowhere0":      func(c *Comparison) { c.B.Devices = []string{"Nowhere0"} },
+		"A: --device Nowhere0":      func(c *Comparison) { c.A.Devices = []string{"Nowhere0"} },
+		"is an encoder":             func(c *Comparison) { c.A = workload(t, synth.Encoder()) },
+		"scores whole chunks":       func(c *Comparison) { c.SecondHalf = true },
+		"its tokens for the prompt": func(c *Comparison) { c.B.Prompts[0].Text += " more" },
 	} {
 		job := comparison(workload(t, synth.Dense()), workload(t, synth.Dense()))
 		alter(&job)

@@ -10,10 +10,6 @@ import (
 	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
-// glance is how many tokens are replayed first where the models are two. Other
-// weights show at any width, unlike other kernels.
-const glance = 4
-
 // replay finds the first node that differs. The run itself had no hook, which
 // would have changed both its logits and its speed.
 func (l *leader) replay() (*proof.Trace, error) {
@@ -24,9 +20,10 @@ func (l *leader) replay() (*proof.Trace, error) {
 	if _, err := l.ask(order{Start: &hooked}); err != nil {
 		return nil, err
 	}
+	// Other weights show at any width, unlike other kernels, so one token may do.
 	if l.job.A.Facts.Model.Fingerprint != l.b.Model.Fingerprint {
 		short := l.history[0]
-		short.Batch.Tokens = short.Batch.Tokens[:min(glance, len(short.Batch.Tokens))]
+		short.Batch.Tokens = short.Batch.Tokens[:1]
 		if t, err := l.traceBatch(short); err != nil || t.Node != "" {
 			return t, err
 		}
