@@ -76,6 +76,17 @@ type stamp struct {
 	made  time.Time
 }
 
+// fits reports whether a library that was just built has the binary's source.
+// The times can miss a change, since copying a binary makes it new.
+func (s stamp) fits(built stamp, changed bool) bool {
+	const unversioned = "(devel)" // as in the module cache, which never changes
+	commit := func(s stamp) string { return strings.TrimSuffix(s.version, "+dirty") }
+	if changed {
+		return s.exact && s.version == built.version
+	}
+	return commit(s) == commit(built) || s.version == unversioned || built.version == unversioned
+}
+
 func stampOf(path string) (stamp, error) {
 	file, err := os.Stat(path)
 	if err != nil {
@@ -126,7 +137,7 @@ func fromCache(ctx context.Context, path string, binary stamp, log io.Writer) (L
 	if err := Library(dir).Build(ctx, source); err != nil {
 		return "", err
 	}
-	if built, err := stampOf(Library(dir).library()); err != nil || changed && built.version != binary.version {
+	if built, err := stampOf(Library(dir).library()); err != nil || !binary.fits(built, changed) {
 		return "", cmp.Or(err, stale)
 	}
 	if err := os.Rename(dir, string(home)); err != nil && !errors.Is(err, fs.ErrExist) { // another run may be first
