@@ -44,8 +44,7 @@ Example:
 			&cli.BoolFlag{Name: "identical", Local: true, Usage: "fail unless the logits are bit-identical"},
 			&cli.BoolFlag{Name: "second-half", Local: true, Usage: "score the positions that llama-perplexity does, and generate nothing"},
 		),
-		DisableSliceFlagSeparator: true, // a prompt has commas
-		Action:                    compareModel,
+		Action: compareModel,
 	}
 }
 

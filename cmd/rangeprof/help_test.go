@@ -22,15 +22,6 @@ const (
 	commandsStart = "## rangeprof\n"
 )
 
-// eachCommand calls f for cmd and the commands under it, with their full names.
-func eachCommand(cmd *cli.Command, path []string, f func(path []string, cmd *cli.Command)) {
-	path = append(path[:len(path):len(path)], cmd.Name)
-	f(path, cmd)
-	for _, sub := range cmd.VisibleCommands() {
-		eachCommand(sub, path, f)
-	}
-}
-
 func TestTheManualHasEveryHelpAndEachHasAnExample(t *testing.T) {
 	var want strings.Builder
 	version := regexp.MustCompile(`VERSION:\n.*\n\n`)

@@ -56,14 +56,14 @@ func execute(args []string) error {
 
 func rootCommand() *cli.Command {
 	cli.FlagStringer = flagHelp
+	// To llama.cpp -v means verbose. As the version it would let a gate exit 0 unrun.
+	cli.VersionFlag = &cli.BoolFlag{Name: "version", Usage: "print the version", HideDefault: true, Local: true}
 	root := &cli.Command{
 		Name:                  "rangeprof",
 		Usage:                 "find out whether a model's activations fit f16",
 		Version:               version(),
 		EnableShellCompletion: true,
-		// A file's name may hold a comma.
-		DisableSliceFlagSeparator: true,
-		Commands:                  []*cli.Command{reportCommand(), checkCommand(), prescaleCommand(), diffCommand(), mergeCommand()},
+		Commands:              []*cli.Command{reportCommand(), checkCommand(), prescaleCommand(), diffCommand(), mergeCommand()},
 		OnUsageError: func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
 			return usageError(cmd, err)
 		},
@@ -71,7 +71,18 @@ func rootCommand() *cli.Command {
 		ExitErrHandler: func(context.Context, *cli.Command, error) {},
 	}
 	addEngineCommands(root)
+	// A prompt or a file's name may hold a comma, and commands do not inherit this.
+	eachCommand(root, nil, func(_ []string, cmd *cli.Command) { cmd.DisableSliceFlagSeparator = true })
 	return root
+}
+
+// eachCommand calls f for cmd and the commands under it, with their full names.
+func eachCommand(cmd *cli.Command, path []string, f func(path []string, cmd *cli.Command)) {
+	path = append(slices.Clip(path), cmd.Name)
+	f(path, cmd)
+	for _, sub := range cmd.VisibleCommands() {
+		eachCommand(sub, path, f)
+	}
 }
 
 // commandFirst moves the names of a command, and of its subcommand, ahead of any

@@ -34,8 +34,7 @@ Example:
 			maxKLFlag(), maxNMSEFlag(), adapterFlag(),
 			&cli.IntFlag{Name: "adapter-memory", Value: kernels.DefaultMemory >> 20, Local: true, Usage: "keep up to `MIB` of weights on the adapter, and stream the others"},
 		),
-		DisableSliceFlagSeparator: true, // a prompt has commas
-		Action:                    simulateModel,
+		Action: simulateModel,
 	}
 }
 

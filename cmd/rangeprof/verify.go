@@ -31,8 +31,7 @@ Example:
 			maxNMSEFlag(),
 			&cli.StringFlag{Name: "save-case", Local: true, OnlyOnce: true, Usage: "save failing products in `DIR`, for probe replay"},
 		),
-		DisableSliceFlagSeparator: true, // a prompt has commas
-		Action:                    verifyModel,
+		Action: verifyModel,
 	}
 }
 
