@@ -22,7 +22,7 @@ func findFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "llama", Local: true, Usage: "use the llama.cpp in `DIR`: a prefix, a build folder or its libraries' folder"},
 		&cli.BoolFlag{Name: "offline", Local: true, Usage: "download nothing"},
-		&cli.BoolFlag{Name: "verbose", Local: true, Usage: "show the engine's log"},
+		&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}, Local: true, Usage: "show the engine's log"},
 		&cli.StringSliceFlag{Name: "rpc", Local: true, Category: engineCategory, Usage: "also use the RPC `SERVERS`, as host:port,..."},
 	}
 }

@@ -64,7 +64,9 @@ func parseEngineFlags(cmd *cli.Command) (llama.Options, error) {
 	if o.Threads == -1 { // llama.cpp's spelling of the default
 		o.Threads = 0
 	}
-	if mode, ok := map[string]string{"1": "on", "true": "on", "0": "off", "false": "off"}[o.Flash]; ok {
+	if mode, ok := map[string]string{
+		"1": "on", "true": "on", "enabled": "on", "0": "off", "false": "off", "disabled": "off", "-1": "auto",
+	}[o.Flash]; ok {
 		o.Flash = mode
 	}
 	if layers := cmd.String("ngl"); !slices.Contains([]string{"", "all", "auto", "-1"}, layers) {
