@@ -82,6 +82,11 @@ func (o operand) fresh() (t *ggml.Tensor, writer *Node) {
 			t = n.Source(0)
 			continue
 		}
+		// Latent attention caches V and K's turned channels as one, with V first.
+		if n != nil && t.Op() == "CONCAT" && t.Ne[0] > o.headSize && n.Source(0).Ne[0] == o.headSize {
+			t = n.Source(0)
+			continue
+		}
 		if n != nil || writer != nil {
 			break
 		}
@@ -91,10 +96,13 @@ func (o operand) fresh() (t *ggml.Tensor, writer *Node) {
 		t, chain = writer.Source(0), nil
 	}
 	// Only the view nearest to the cache is sure to hold no more than the operand.
-	for _, t := range chain {
-		if p := g.producer(t); p != nil && t.Type == ggml.F32 && t.Ne[0] == o.headSize && t.Nb[1] <= t.Nb[2] && t.Ne[2] == len(p.Batch().Tokens) &&
-			g.root(t) == chain[len(chain)-1] {
-			return t, writer
+	// A fused QKV may have its heads apart only in a copy of one part.
+	for _, root := range slices.Backward(chain) {
+		for _, t := range chain {
+			if p := g.producer(t); p != nil && p.Tensor == root && t.Type == ggml.F32 &&
+				t.Ne[0] == o.headSize && t.Nb[1] <= t.Nb[2] && t.Ne[2] == len(p.Batch().Tokens) {
+				return t, writer
+			}
 		}
 	}
 	return t, writer

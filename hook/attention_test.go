@@ -133,3 +133,32 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 		})
 	}
 }
+
+// Older builds copy each part out of a fused QKV, and only then split it into heads.
+func TestAPartOfAFusedProductIsNotTakenForAllOfIt(t *testing.T) {
+	loaded.GPU(t)
+	if err := ggml.LoadStandalone(); err != nil {
+		t.Fatal(err)
+	}
+	b := ggml.NewBuilder(32)
+	t.Cleanup(b.Close)
+	graph := b.Reset()
+	view := func(of *ggml.Tensor, ne, nb [4]int) *ggml.Tensor {
+		v := b.Transpose(of)
+		v.Ne, v.Nb = ne, nb
+		return v
+	}
+	const width = headSize * heads
+	fused := b.Abs(b.Leaf(ggml.F32, 3*width, tokens))
+	part := b.Cast(view(fused, [4]int{width, tokens, 1, 1}, fused.Nb), ggml.F32)
+	apart := view(part, [4]int{headSize, heads, tokens, 1}, [4]int{4, 4 * headSize, 4 * width, part.Size()})
+	permuted := view(apart, [4]int{headSize, tokens, heads, 1}, [4]int{4, 4 * width, 4 * headSize, part.Size()})
+	kv := b.Cast(permuted, ggml.F16)
+	result := b.FlashAttention(b.Leaf(ggml.F32, headSize, tokens, heads), kv, kv, nil, 1)
+	graph.Add(result)
+
+	key, _ := newGraph(&Hook{}, Batch{Tokens: make([]int32, tokens)}, graph.Nodes()).byTensor[result].Attention.operands()
+	if got, _ := key.fresh(); got != apart {
+		t.Errorf("K is taken to be a %s of %v", got.Op(), got.Ne)
+	}
+}
