@@ -52,14 +52,27 @@ func (g *guard) Begin(graph *Graph) error {
 	if graph.Batch.inferred && graph.Batch.Phase != profile.PhaseEncoder {
 		return nil
 	}
-	// What goes bad after an encoder's last product would otherwise go unseen.
-	if last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor); g.always && last != nil && !last.IsProduct() && last.Type.IsFloat() {
-		results := last.measure(last.Tensor)
-		last.Watch(func() error {
-			return g.checkFinite(last, results, findTokenAxis(last.Tensor, last.Batch(), false))
-		})
+	if last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor); last != nil && last.Type.IsFloat() && (!g.always || !last.IsProduct()) {
+		last.Watch(func() error { return g.checkLast(last) })
 	}
 	return nil
+}
+
+// checkLast checks a graph's result, which no product reads.
+func (g *guard) checkLast(n *Node) error {
+	logits := n.Batch().Phase != profile.PhaseEncoder
+	// Logits are large, and a bad weight shows in those of any token.
+	if logits && !g.always {
+		if _, _, nonfinite := reduce.Column(n.Result(n.Columns() - 1)); nonfinite == 0 {
+			return nil
+		}
+	}
+	results := n.measure(n.Tensor)
+	// Some models pad their logits with -inf, for tokens that are only ever read.
+	if n.runJobs(); logits && !n.IsProduct() && onlyHides(results) {
+		return nil
+	}
+	return g.checkFinite(n, results, findTokenAxis(n.Tensor, n.Batch(), false))
 }
 
 // End implements [Observer].

@@ -2,6 +2,7 @@ package hook
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/gguf"
@@ -65,7 +66,10 @@ func (f Files) reader(t *ggml.Tensor) (read readFunc, name string, ok bool) {
 		root = t.ViewSrc
 	}
 	name, _ = uncopiedName(root)
-	for _, file := range f {
+	for i, file := range f {
+		if slices.ContainsFunc(f[i+1:], func(other *gguf.Model) bool { _, ok := other.Tensor(name); return ok }) {
+			return nil, "", true // adapters have the same names, and are never repacked
+		}
 		if stored, ok := file.Tensor(name); ok && root.Op() == "NONE" && ggml.Type(stored.Type) == t.Type {
 			var buffer []byte
 			start := int64(t.Data - root.Data) // a view lasts only as long as its graph

@@ -2,6 +2,7 @@ package llama_test
 
 import (
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -193,5 +194,36 @@ func TestControlShowsWhatTheHookHides(t *testing.T) {
 	job.Control = true
 	if c := pinnedCPU.record(t, job).Control; c.Nonfinite == 0 || c.Position > positionOf(spec) {
 		t.Errorf("an overflow gives %+v", c)
+	}
+}
+
+func TestNaNInTheHeadIsFoundWithAnyKinds(t *testing.T) {
+	for _, g := range pinnedTargets {
+		for _, kinds := range [][]profile.Kind{profile.Kinds, nil} {
+			job := g.job(t, spoiled("output.weight", 700, math.NaN()), text)
+			job.Kinds = kinds
+			if f := firstFault(t, g.record(t, job)); f.Cause != profile.CauseWeights || f.Weight != "output.weight" {
+				t.Errorf("%s, kinds %v: the first fault is %+v", g, kinds, f)
+			}
+		}
+	}
+}
+
+// Two adapters have the same names. A repair from the healthy one's weights
+// would hide the other's NaN.
+func TestEachAdapterIsRedoneFromItsOwnWeights(t *testing.T) {
+	healthy, broken := synth.Adapted(), synth.Adapted()
+	broken.Edit = spoiled("blk.1.ffn_up.weight.lora_a", 5, math.NaN()).Edit
+	for _, specs := range [][]synth.Spec{{healthy, broken}, {broken, healthy}} {
+		job := pinnedCPU.job(t, healthy, text)
+		for _, spec := range specs {
+			job.Adapters = append(job.Adapters, filepath.Join(t.TempDir(), "adapter.gguf"))
+			if err := spec.WriteAdapter(job.Adapters[len(job.Adapters)-1]); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if f := firstFault(t, pinnedCPU.record(t, job)); f.Repaired || f.Cause != profile.CauseWeights {
+			t.Errorf("the first fault is %+v", f)
+		}
 	}
 }
