@@ -113,7 +113,7 @@ func (r *Recorder) watchProduct(n *Node) {
 	} else {
 		input = n.measureInput()
 		// Only a driver that chose the batch can have asked for all of it.
-		if b := n.Batch(); n.Site.Weight != "" && !FollowsPooling(n.Site.Weight) && !b.inferred && n.Src[1].Columns() < len(b.Tokens) {
+		if b := n.Batch(); n.Site.Weight != "" && !FollowsPooling(n.Site.Weight) && !b.inferred && n.lacksTokens() && n.graph.endsShort() {
 			gap("the engine computes it for only some of the tokens")
 		}
 	}
@@ -126,6 +126,20 @@ func (r *Recorder) watchProduct(n *Node) {
 	if softmax := n.softmax(); r.records(profile.Output) && (softmax == nil || softmax.Attention == nil) {
 		r.record(n, n, site, profile.Output, n.measure(n.Tensor), axis)
 	}
+}
+
+func (n *Node) lacksTokens() bool { return n.Src[1].Columns() < len(n.Batch().Tokens) }
+
+// endsShort reports whether tokens may be missing at the model's last product.
+// Those that an engine drops stay dropped, while a branch that compresses
+// several into one column, as DeepSeek's indexer does, loses none.
+func (g *Graph) endsShort() bool {
+	for _, n := range slices.Backward(g.Nodes) {
+		if n.IsProduct() && n.Site.Weight != "" && !FollowsPooling(n.Site.Weight) {
+			return n.IsRouted() || n.lacksTokens()
+		}
+	}
+	return false
 }
 
 // record emits the rows of a job that is done at the node stop. They are about

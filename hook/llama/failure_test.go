@@ -155,3 +155,17 @@ func TestStoppedRunIsSavedAsPartial(t *testing.T) {
 		}
 	}
 }
+
+func TestTokensThatTheEngineDropsAreAGap(t *testing.T) {
+	job := pinnedCPU.job(t, synth.Dense(), text)
+	fork(t, &job, `int llama_decode(struct llama_context *c, struct llama_batch b) { b.logits = 0; return REAL(llama_decode)(c, b); }`)
+	var sites []string
+	for _, gap := range pinnedCPU.record(t, job).Gaps {
+		if gap.Kind == profile.Input {
+			sites = append(sites, gap.Site)
+		}
+	}
+	if got := strings.Join(sites, " "); got != "blk.2.ffn_gate blk.2.ffn_up blk.2.ffn_down output" {
+		t.Errorf("the gaps are at %s", got)
+	}
+}
