@@ -329,3 +329,24 @@ func TestARerankersHeadIsSeen(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEncoderThatDoesNotSaySoRunsAsOneBatch(t *testing.T) {
+	spec := synth.Dense()
+	spec.Architecture = synth.LlamaEmbed
+	job := pinnedCPU.job(t, spec, text)
+	want := pinnedCPU.record(t, job)
+	job.Ubatch = 7
+	if err := compareRuns(pinnedCPU.record(t, job), want); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAChunkPastTheLearnedPositionsIsRefused(t *testing.T) {
+	spec := synth.Encoder()
+	spec.TrainedContext = len(spec.Tokenize(text))
+	job := pinnedCPU.job(t, spec, text)
+	job.Context = 1024
+	pinnedCPU.record(t, job)
+	job.Prompts[0].Text += "."
+	mustFail(t, llama.Record(t.Context(), job, profile.Run{}, create(t), pinnedCPU.options(t), nil), fmt.Sprintf("give -c %d or less", spec.TrainedContext))
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/hook"
@@ -97,8 +98,11 @@ func (s *Session) loadModel() (err error) {
 // that a chunk has to run as one batch.
 func (s *Session) bidirectional() bool {
 	causal, stated := s.Files.Bool(s.Files.Architecture + ".attention.causal")
-	return s.Model.HasEncoder() || stated && !causal
+	return s.Model.HasEncoder() || stated && !causal || slices.Contains(silentEncoders, s.Files.Architecture)
 }
+
+// silentEncoders attend within one batch only, and their files do not say so.
+var silentEncoders = []string{"gemma-embedding", "llama-embed"}
 
 func (s *Session) plan(prompts []prompt.Prompt) error {
 	size, generate := s.Settings.Context, s.options.Generate
@@ -130,7 +134,26 @@ func (s *Session) plan(prompts []prompt.Prompt) error {
 		}
 		s.Chunks, s.PromptTokens = append(s.Chunks, chunks...), append(s.PromptTokens, len(tokens))
 	}
+	return s.checkPositions()
+}
+
+// checkPositions refuses a chunk that is longer than a table of learned positions.
+// Past its end the CPU aborts, and a GPU reads whatever lies there.
+func (s *Session) checkPositions() error {
+	table, learned := s.Files.Tensor("position_embd.weight")
+	if longest := s.longest(); learned && len(table.Shape) == 2 && int64(longest) > table.Shape[1] {
+		return fmt.Errorf("-c %d makes a chunk of %d tokens, and this model has only %d positions; give -c %[3]d or less",
+			s.Settings.Context, longest, table.Shape[1])
+	}
 	return nil
+}
+
+// longest returns the most tokens that a chunk puts in the context.
+func (s *Session) longest() (tokens int) {
+	for _, c := range s.Chunks {
+		tokens = max(tokens, len(c.Lead)+c.Len())
+	}
+	return tokens
 }
 
 // Start makes the context, with room for the longest chunk only. A nil callback
@@ -150,9 +173,7 @@ func (s *Session) Start(callback ggml.Callback) (err error) {
 		o.Embeddings, o.Rank = o.Embeddings || hook.FollowsPooling(t.Name), o.Rank || strings.HasPrefix(t.Name, "cls.")
 	}
 	o.Embeddings = o.Embeddings || s.bidirectional() && !s.Model.HasEncoder()
-	for _, c := range s.Chunks {
-		o.Len = max(o.Len, len(c.Lead)+c.Len())
-	}
+	o.Len = s.longest()
 	width, adjustable := s.width(o.Len)
 	for ; ; width /= 2 {
 		o.Batch = min(width, o.Len)

@@ -20,6 +20,8 @@ const (
 	Qwen35   Architecture = "qwen35" // gated delta nets, with attention in every fourth layer
 	BERT     Architecture = "bert"
 	T5       Architecture = "t5"
+
+	LlamaEmbed Architecture = "llama-embed" // Llama with no cache and no head
 )
 
 var architectures = map[Architecture]struct {
@@ -36,6 +38,8 @@ var architectures = map[Architecture]struct {
 	Qwen35:   {layOut: (*layout).qwen35},
 	BERT:     {layOut: (*layout).bert, square: true},
 	T5:       {layOut: (*layout).t5},
+
+	LlamaEmbed: {layOut: (*layout).llama},
 }
 
 // A layout is a model's tensors and settings, as llama.cpp's loader wants them.
