@@ -16,8 +16,8 @@ import (
 var (
 	codeBlock = regexp.MustCompile("(?s)```(?:sh|console|yaml)\n(.*?)```|Examples?:\n(.*?)\n\n")
 	// invocation matches a rangeprof command up to what a shell would take for its own.
-	invocation = regexp.MustCompile(`(?m)(?:^ *|\$ |run: |&& |')rangeprof ((?:"[^"]*"|[^\n#|>&'"])*)`)
-	shellWord  = regexp.MustCompile(`(?:"[^"]*"|\$\{\{.*?\}\}|[^\s"])+`)
+	invocation = regexp.MustCompile(`(?m)(?:^ *|\$ |run: |&& |')rangeprof ((?:"[^"]*"| '[^'\n]*'|[^\n#|>&'"])*)`)
+	shellWord  = regexp.MustCompile(`(?:"[^"]*"|'[^']*'|\$\{\{.*?\}\}|[^\s"])+`)
 )
 
 // parses runs a command line as far as its action, and checks the flags that

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -98,7 +99,7 @@ func startLongRun(t *testing.T) (cmd *exec.Cmd, stderr *strings.Builder) {
 			return false
 		}
 		defer p.Close()
-		return len(p.Run.Sites) > 0 && p.Run.Sites[0].Columns[profile.Input] > 0
+		return slices.ContainsFunc(p.Run.Sites, func(s profile.Site) bool { return s.Name == "output" && s.Columns[profile.Input] > 0 })
 	})
 	return cmd, stderr
 }
