@@ -59,7 +59,10 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 		if !n.Runs() {
 			continue
 		}
-		for i := range n.Src {
+		for i, t := range n.Src {
+			if t == nil {
+				continue
+			}
 			if source := g.byTensor[n.Source(i)]; source != nil {
 				source.readers = append(source.readers, n)
 			}

@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"math"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"unsafe"
 )
 
@@ -37,17 +37,19 @@ func (t *Tensor) Name() string {
 	return string(name)
 }
 
-// opNames caches names by number, since the numbers differ between builds.
-var opNames sync.Map
+// opNames caches names by number, since the numbers differ between builds. ggml
+// has about 100 operations.
+var opNames [1024]atomic.Pointer[string]
 
 // Op returns the operation's name, such as MUL_MAT, or NONE for a leaf.
 func (t *Tensor) Op() string {
-	if name, ok := opNames.Load(t.op); ok {
-		return name.(string)
+	if uint32(t.op) >= uint32(len(opNames)) {
+		return ""
 	}
-	name := c.opName.call(uintptr(t.op)).string()
-	opNames.Store(t.op, name)
-	return name
+	if opNames[t.op].Load() == nil {
+		opNames[t.op].Store(new(c.opName.call(uintptr(t.op)).string()))
+	}
+	return *opNames[t.op].Load()
 }
 
 // Describe is like Op, but says which UNARY or GLU operation it is.

@@ -3,6 +3,7 @@ package llama
 import (
 	"errors"
 	"io"
+	"runtime"
 	"time"
 
 	"github.com/rangeprof/rangeprof/hook"
@@ -30,6 +31,9 @@ type recording struct {
 
 func record(job Job, out io.Writer) error {
 	launched := time.Now()
+	// The live heap is so small that Go would collect after every few graphs, and
+	// take cores from the engine. This is never touched, so it takes no memory.
+	defer runtime.KeepAlive(make([]byte, 24<<20))
 	s, err := Open(job.Options, job.Prompts)
 	if err != nil {
 		return err

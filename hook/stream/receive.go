@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/profile"
@@ -69,27 +70,27 @@ func readFrame(in io.Reader, body *bytes.Buffer) (tag byte, err error) {
 
 // decodeBlock returns a block whose slices are in body's memory.
 func decodeBlock(body []byte, sites int) (*profile.Block, error) {
-	var h blockHeader
-	used, err := binary.Decode(body, binary.NativeEndian, &h)
-	slices := 2
-	for _, has := range h.Has {
-		if has {
-			slices++
-		}
+	if len(body) < 4*headerWords {
+		return nil, errGarbled
 	}
-	body = body[used:]
-	if err != nil || h.Len <= 0 || len(body) != 4*slices*int(h.Len) || !h.Has[0] || !h.Has[4] ||
-		uint(h.Site) >= uint(sites) || uint(h.Kind) >= uint(len(profile.Kinds)) || uint(h.Phase) >= uint(len(profile.Phases)) {
+	const position, nonfinite, all = 1 << 0, 1 << 4, 1<<5 - 1 // in wordHas
+	h, body := ggml.Elements[int32](body)[:headerWords], body[4*headerWords:]
+	n, has := int(h[wordLen]), uint32(h[wordHas])
+	if n <= 0 || has > all || has&position == 0 || has&nonfinite == 0 || len(body) != 4*n*(2+bits.OnesCount32(has)) ||
+		uint(h[wordSite]) >= uint(sites) || uint(h[wordKind]) >= uint(len(profile.Kinds)) || uint(h[wordPhase]) >= uint(len(profile.Phases)) {
 		return nil, errGarbled
 	}
 	next := func() (part []byte) {
-		part, body = body[:4*h.Len], body[4*h.Len:]
+		part, body = body[:4*n], body[4*n:]
 		return part
 	}
-	b := &profile.Block{Site: int(h.Site), Kind: profile.Kinds[h.Kind], Phase: profile.Phases[h.Phase], Prompt: h.Prompt, Chunk: h.Chunk, Bound: h.Bound}
+	b := &profile.Block{
+		Site: int(h[wordSite]), Kind: profile.Kinds[h[wordKind]], Phase: profile.Phases[h[wordPhase]],
+		Prompt: h[wordPrompt], Chunk: h[wordChunk], Bound: h[wordBound] != 0,
+	}
 	b.MaxAbs, b.RMS = ggml.Elements[float32](next()), ggml.Elements[float32](next())
 	for i, values := range intSlices(b) {
-		if h.Has[i] {
+		if has&(1<<i) != 0 {
 			*values = ggml.Elements[int32](next())
 		}
 	}

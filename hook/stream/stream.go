@@ -1,9 +1,9 @@
 // Package stream carries a recording from the engine's process to the one that
 // saves it.
 //
-// It is a series of frames: a tag, a length and a body. Each block is written
-// as soon as it is read, so a crash loses none. Both ends are the same program
-// on the same machine, so the format is private and has no version.
+// It is a series of frames: a tag, a length and a body. A crash loses no block
+// but those of a batch of one token that it interrupts. Both ends are the same
+// program on the same machine, so the format is private and has no version.
 package stream
 
 import (
@@ -16,7 +16,7 @@ import (
 
 const (
 	tagUpdate = 'u' // an Update, as JSON
-	tagBlock  = 'b' // a blockHeader, then its slices
+	tagBlock  = 'b' // a header, then its slices
 
 	// maxFrame is far above the largest block: the activation of attention with
 	// 128 heads, on a batch of 65536 tokens, takes 200 MB.
@@ -72,14 +72,18 @@ func (u Update) apply(run *profile.Run) {
 	}
 }
 
-// blockHeader has a block's scalars, and the lengths of its slices.
-type blockHeader struct {
-	Site, Kind, Phase, Prompt, Chunk int32
-	Len                              int32
-	Has                              [5]bool // each of intSlices
-	Bound                            bool
-	_                                [2]byte
-}
+// The words of a block's header.
+const (
+	wordSite = iota
+	wordKind
+	wordPhase
+	wordPrompt
+	wordChunk
+	wordBound
+	wordLen
+	wordHas // a bit for each of intSlices that follows
+	headerWords
+)
 
 func intSlices(b *profile.Block) [5]*[]int32 {
 	return [5]*[]int32{&b.Position, &b.Token, &b.Expert, &b.Head, &b.Nonfinite}

@@ -55,6 +55,10 @@ func (h *host) reduce(j *Job, first, end int) {
 // nothing when the engine's idle threads, which spin, keep the others off a core.
 func (h *host) spread(first, end, piece int, do func(w *worker, from, to int)) {
 	pieces := ceilDiv(end-first, piece)
+	if pieces == 1 {
+		do(&h.workers[0], first, end)
+		return
+	}
 	var taken, joined atomic.Int64
 	var done sync.WaitGroup
 	done.Add(pieces)
