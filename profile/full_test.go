@@ -50,7 +50,7 @@ func TestDiskFillsDuringTheRun(t *testing.T) {
 func TestDiskFillsWhileSealing(t *testing.T) {
 	limitFiles(t, 1<<20)
 	run := testRun(1)
-	run.Model.Name = strings.Repeat("x", 1<<20) // compressed in the spool, but not in the profile
+	run.Version = strings.Repeat("x", 1<<20) // compressed in the spool, but not in the profile
 	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), run))
 	ok(t, w.Append(inputs(0, 1)))
 	wantStranded(t, w, w.Seal())

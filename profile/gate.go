@@ -117,11 +117,13 @@ func (r *Run) Spoiled() bool {
 // GapsIn gives the reasons for the gaps in some kinds, each once: one cause
 // tends to leave a gap in every layer.
 func (r *Run) GapsIn(kinds ...Kind) (reasons []string) {
-	sites := map[string][]string{}
+	sites, seen := map[string][]string{}, map[[2]string]bool{}
 	for _, g := range r.Gaps {
-		if g.Kind != "" && !slices.Contains(kinds, g.Kind) || slices.Contains(sites[g.Reason], g.Site) {
+		key := [2]string{g.Reason, g.Site}
+		if g.Kind != "" && !slices.Contains(kinds, g.Kind) || seen[key] {
 			continue
 		}
+		seen[key] = true
 		if sites[g.Reason] == nil {
 			reasons = append(reasons, g.Reason)
 		}

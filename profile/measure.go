@@ -173,7 +173,7 @@ func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]
 				partial[worker][s] = new(newTally(windows))
 			}
 			partial[worker][s].add(pg, s.kind(), from, to, windows)
-			if experts := p.Run.Sites[s.site()].Experts; experts > 0 {
+			if experts := p.Run.Sites[s.site()].Experts; experts > 0 && s.kind() == Input {
 				partial[worker][s].addExperts(pg.ints[fieldExpert][from:to], experts)
 			}
 			return also(worker, pg, s, from, to)

@@ -107,8 +107,11 @@ func (l Limits) with(o Limits) Limits {
 
 // matches pays no heed to case: ggml writes q4_K, and file names Q4_K.
 func matches(pattern, name string) bool {
+	if pattern == "" || strings.EqualFold(pattern, name) {
+		return true
+	}
 	matched, _ := path.Match(strings.ToLower(pattern), strings.ReplaceAll(strings.ToLower(name), "/", " ")) // Validate has tried the pattern
-	return matched || pattern == "" || strings.EqualFold(pattern, name)
+	return matched
 }
 
 func (o *Override) applies(s *Site, kind Kind) bool {

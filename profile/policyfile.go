@@ -20,8 +20,13 @@ import (
 const (
 	// policyFormat is the version of the policy format that this package writes.
 	policyFormat = 1
-	// maxPolicy is in bytes. An override for each site of a 94-layer model takes 60 KiB.
-	maxPolicy = 1 << 20
+
+	// An override for each site of a 94-layer model takes 60 KiB and 4,500 entries.
+	maxPolicy  = 128 << 10 // bytes
+	maxEntries = 8000      // keys and tables, whose square the TOML reader's time grows with
+	// maxUnknown is how many unknown keys that reader may look for. It goes through
+	// the text again for each, and copies the lines around it.
+	maxUnknown = 100
 )
 
 type policyFile struct {
@@ -48,11 +53,13 @@ func readPolicy(path string) (Policy, error) {
 	if err != nil {
 		return Policy{}, err
 	}
-	if len(text) > maxPolicy {
-		return Policy{}, fmt.Errorf("it is larger than %d MiB, so it is no policy", maxPolicy>>20)
+	if err := checkPolicySize(text); err != nil {
+		return Policy{}, err
 	}
 	var file policyFile
-	err = toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(&file)
+	if err = toml.Unmarshal(text, &file); err == nil {
+		err = refuseUnknown(text, file)
+	}
 	switch {
 	case file.Format > policyFormat: // which may well have keys that are unknown here
 		return Policy{}, fmt.Errorf("it is in policy format %d, and this rangeprof reads format %d; use a newer rangeprof", file.Format, policyFormat)
@@ -64,13 +71,63 @@ func readPolicy(path string) (Policy, error) {
 	return file.Policy, file.Validate()
 }
 
+func checkPolicySize(text []byte) error {
+	if len(text) > maxPolicy {
+		return fmt.Errorf("it is larger than %d KiB, the limit of a policy", maxPolicy>>10)
+	}
+	entries := 0
+	for line := range bytes.Lines(text) {
+		if entries += bytes.Count(line, []byte("=")); bytes.HasPrefix(bytes.TrimSpace(line), []byte("[")) {
+			entries++
+		}
+	}
+	if entries > maxEntries {
+		return fmt.Errorf("it has %d keys and tables, and the limit is %d; join overrides with patterns", entries, maxEntries)
+	}
+	return nil
+}
+
+// refuseUnknown fails if text has keys besides those that were decoded from it.
+func refuseUnknown(text []byte, decoded policyFile) error {
+	var all, known map[string]any
+	kept, err := toml.Marshal(decoded)
+	if err = errors.Join(err, toml.Unmarshal(text, &all), toml.Unmarshal(kept, &known)); err != nil {
+		return err
+	}
+	if countLost(all, known) > maxUnknown {
+		return fmt.Errorf("it has more than %d keys that are unknown or empty; docs/ci.md lists the keys", maxUnknown)
+	}
+	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(new(policyFile))
+}
+
+// countLost counts the keys and elements of decoded TOML that are not in kept.
+func countLost(value, kept any) (n int) {
+	if kept == nil {
+		n++
+	}
+	switch value := value.(type) {
+	case map[string]any:
+		table, _ := kept.(map[string]any)
+		for key, member := range value {
+			n += countLost(member, table[key])
+		}
+	case []any:
+		list, _ := kept.([]any)
+		list = append(list, make([]any, max(0, len(value)-len(list)))...)
+		for i, element := range value {
+			n += countLost(element, list[i])
+		}
+	}
+	return n
+}
+
 var bareMagnitude = regexp.MustCompile(`[=,[]\s*\d+[\^/]`)
 
 // locate gives a TOML error its line.
 func locate(err error, text string) error {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("line %d: unknown key %s; docs/ci.md lists the keys, and those of no table must come before the first [table]",
+		return fmt.Errorf("line %d: unknown key %.80s; docs/ci.md lists the keys, and those of no table must come before the first [table]",
 			line, strings.Join(unknown.Errors[0].Key(), "."))
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
@@ -108,6 +165,9 @@ func (p *Policy) write(path string, comment []string) error {
 		fmt.Fprintln(&text, "#", quoted[1:len(quoted)-1])
 	}
 	if err := toml.NewEncoder(&text).Encode(policyFile{policyFormat, *p}); err != nil {
+		return err
+	}
+	if err := checkPolicySize(text.Bytes()); err != nil {
 		return err
 	}
 	f, err := createNew(path)

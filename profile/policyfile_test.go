@@ -74,6 +74,20 @@ func TestABadPolicyIsRefusedWithItsCause(t *testing.T) {
 	}
 }
 
+func TestAnOversizedPolicyIsRefusedCheaply(t *testing.T) {
+	for text, want := range map[string]string{
+		"override = [" + strings.Repeat("{a=1},", 20_000) + "]":                                           "keys and tables",
+		"override = [" + strings.Repeat("{top=1},", maxEntries-2) + "]":                                   "unknown or empty",
+		strings.Repeat("[[a]]\n", maxEntries-1):                                                           "unknown or empty",
+		"override = [" + strings.Repeat("{a=1},", maxUnknown) + strings.Repeat(" ", maxPolicy-1000) + "]": "unknown key",
+	} {
+		wantCheapRefusal(t, want, func() error {
+			_, err := parsePolicy(t, "format = 1\n"+text)
+			return err
+		})
+	}
+}
+
 func TestTheManualsPolicyOpens(t *testing.T) {
 	_, text, _ := strings.Cut(string(must(os.ReadFile("../docs/ci.md"))), "```toml\n")
 	text, _, _ = strings.Cut(text, "```")

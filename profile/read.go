@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/apache/arrow/go/v17/arrow/ipc"
@@ -95,6 +94,9 @@ func (p *Profile) openSealed(size int64) error {
 	if p.Run, err = decodeRun(footer.Metadata); err != nil {
 		return err
 	}
+	if err := p.Run.checkLimits(); err != nil {
+		return err
+	}
 	fields, err := footer.Fields(p.file)
 	if err != nil {
 		return err
@@ -109,10 +111,7 @@ func (p *Profile) openSealed(size int64) error {
 	}
 	var due int64
 	for _, s := range p.Run.Sites {
-		for kind, n := range s.Columns {
-			if !slices.Contains(Kinds, kind) {
-				return fmt.Errorf("it has columns of the unknown kind %q; use a newer rangeprof", kind)
-			}
+		for _, n := range s.Columns {
 			due += n
 		}
 	}
@@ -144,7 +143,7 @@ func (p *Profile) openSpool(size int64) (err error) {
 	for i := range p.Run.Sites {
 		p.Run.Sites[i].Columns = byKind(counts[i*len(Kinds):][:len(Kinds)])
 	}
-	return nil
+	return p.Run.checkLimits()
 }
 
 // index fills in meaning and largest, and returns the number of rows.

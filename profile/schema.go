@@ -1,8 +1,6 @@
 package profile
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -98,7 +96,7 @@ func validUTF8(name string) string { return string([]rune(name)) }
 
 // template returns a record of no rows with the file's schema and dictionaries.
 func template(run Run) (arrow.Record, error) {
-	facts, err := json.Marshal(run)
+	facts, err := encodeRun(run)
 	if err != nil {
 		return nil, err
 	}
@@ -144,27 +142,6 @@ func findFields(have []arrowfile.Field, sites []Site) (found [fieldCount]arrowfi
 
 func hasBounds(sites []Site) bool {
 	return slices.ContainsFunc(sites, func(s Site) bool { return s.Columns[Score] != 0 || s.Columns[ValueSum] != 0 })
-}
-
-// decodeRun reads the schema's metadata.
-func decodeRun(facts []byte) (run Run, err error) {
-	// A type error leaves the other keys decoded, and a newer format may well
-	// cause one, so the format's number is looked at first.
-	err = json.Unmarshal(facts, &run)
-	if run.Format > Format {
-		return run, newerFormat(run.Format)
-	}
-	if err == nil && run.Format < 1 {
-		err = errors.New("it has no format number")
-	}
-	if err != nil {
-		return run, damaged("its metadata cannot be read: %v", err)
-	}
-	return run, nil
-}
-
-func newerFormat(format int) error {
-	return fmt.Errorf("it is in profile format %d, and this rangeprof reads format %d; use a newer rangeprof", format, Format)
 }
 
 func damaged(format string, args ...any) error {

@@ -91,9 +91,13 @@ func (r *Run) missingShards() (reasons []string) {
 		return nil
 	}
 	of := r.Shards[0].Of
+	has := map[int]bool{}
+	for _, s := range r.Shards {
+		has[s.Index] = true
+	}
 	var missing []string
 	for index := 1; index <= of && len(missing) <= maxNamed; index++ {
-		if !slices.ContainsFunc(r.Shards, func(s Shard) bool { return s.Index == index }) {
+		if !has[index] {
 			missing = append(missing, strconv.Itoa(index))
 		}
 	}

@@ -1,10 +1,12 @@
 package profile
 
 import (
+	"cmp"
 	"encoding/binary"
-	"encoding/json"
+	"fmt"
 	"hash/crc32"
 	"io"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -18,85 +20,107 @@ const (
 	spoolMagic  = "\x89rangeprof spool\n"
 	frameHeader = 9
 
-	frameFacts = 'F' // a change, as JSON in zstd
-	frameSites = 'S' // likewise, of which only the sites count
-	frameBatch = 'B' // a record-batch message
+	frameFacts   = 'F' // a Run less its prompts, as JSON in zstd; it replaces the one before
+	framePrompts = 'P' // likewise, of which only the prompts count
+	frameSites   = 'S' // likewise, whose sites are added to those of the last facts
+	frameBatch   = 'B' // a record-batch message
+
+	// spoolRoom bounds the JSON of the frames that are read, in bytes. Two of them
+	// have the sites, which take at most a few MiB.
+	spoolRoom = arrowfile.MaxFooter + 8<<20
+	valueCost = arrowfile.MaxFooter / maxValues // what a value counts for there, at least
 
 	// unsealed is Run.Stopped for a spool that gives no reason of its own.
 	unsealed = "the run ended before its profile was sealed"
 )
-
-// A change brings a spool's facts up to date. Run's sites and prompts replace
-// those from the given indices on.
-type change struct {
-	FirstSite   int `json:"first_site"`
-	FirstPrompt int `json:"first_prompt"`
-	Run         Run `json:"run"`
-}
 
 func appendFrameHeader(dst []byte, typ byte, length int) []byte {
 	header := binary.LittleEndian.AppendUint32([]byte{typ}, uint32(length))
 	return binary.LittleEndian.AppendUint32(append(dst, header...), crc32.ChecksumIEEE(header))
 }
 
+// spoolFrames are the payloads of a spool's whole frames, less those that a later
+// one replaces. A run sends its facts every second, so decoding them all would
+// take minutes after a long one.
+type spoolFrames struct {
+	facts, prompts []arrowfile.Span // at most one of each
+	sites, batches []arrowfile.Span
+}
+
+func findFrames(r io.ReaderAt, size int64) (f spoolFrames, err error) {
+	header := make([]byte, frameHeader)
+	for at := int64(len(spoolMagic)); at+frameHeader <= size; {
+		if _, err := r.ReadAt(header, at); err != nil {
+			return f, err
+		}
+		typ, length := header[0], binary.LittleEndian.Uint32(header[1:])
+		if string(header) != string(appendFrameHeader(nil, typ, int(length))) || length == 0 || length > arrowfile.MaxFooter {
+			return f, damaged("no frame starts at byte %d of the spool", at)
+		}
+		payload := arrowfile.Span{Offset: at + frameHeader, Length: int64(length)}
+		if at = payload.Offset + payload.Length; at > size {
+			break
+		}
+		switch typ {
+		case frameBatch:
+			f.batches = append(f.batches, payload)
+		case frameSites:
+			f.sites = append(f.sites, payload)
+		case framePrompts:
+			f.prompts = append(f.prompts[:0], payload)
+		case frameFacts:
+			f.facts, f.sites = append(f.facts[:0], payload), f.sites[:0]
+		default:
+			return f, fmt.Errorf("its spool has the unknown frame %q; use the rangeprof that wrote it", typ)
+		}
+	}
+	return f, nil
+}
+
 // readSpool returns the facts and the record batches of a spool's whole frames.
 func readSpool(r io.ReaderAt, size int64) (run Run, batches []arrowfile.Span, err error) {
+	frames, err := findFrames(r, size)
+	if err != nil {
+		return run, nil, err
+	}
 	z, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(arrowfile.MaxFooter))
 	if err != nil {
 		return run, nil, err
 	}
 	defer z.Close()
 	run.Format = Format
-	header := make([]byte, frameHeader)
-	for at := int64(len(spoolMagic)); at+frameHeader <= size; {
-		if _, err := r.ReadAt(header, at); err != nil {
+	room := spoolRoom
+	for i, span := range slices.Concat(frames.facts, frames.sites, frames.prompts) {
+		text, err := readFrame(r, span, z)
+		if err != nil {
 			return run, nil, err
 		}
-		typ, length := header[0], binary.LittleEndian.Uint32(header[1:])
-		if string(header) != string(appendFrameHeader(nil, typ, int(length))) || length > arrowfile.MaxFooter {
-			return run, nil, damaged("no frame starts at byte %d of the spool", at)
+		if room -= max(len(text), valueCost*countValues(text)); room < 0 || len(run.Sites) > maxListed {
+			return run, nil, damaged("the spool's facts are larger than any run's")
 		}
-		payload := arrowfile.Span{Offset: at + frameHeader, Length: int64(length)}
-		if at = payload.Offset + payload.Length; at > size {
-			break
-		}
-		if typ == frameBatch {
-			batches = append(batches, payload)
-			continue
-		}
-		packed := make([]byte, length)
-		if _, err := r.ReadAt(packed, payload.Offset); err != nil {
+		switch part, err := decodeRun(text); {
+		case err != nil:
 			return run, nil, err
-		}
-		if run, err = applyChange(run, typ, packed, z); err != nil {
-			return run, nil, err
+		case i < len(frames.facts):
+			run = part
+		case i < len(frames.facts)+len(frames.sites):
+			run.Sites = append(run.Sites, part.Sites...)
+		default:
+			run.Prompts = part.Prompts
 		}
 	}
-	if run.Stopped == "" {
-		run.Stopped = unsealed
-	}
-	return run, batches, nil
+	run.Stopped = cmp.Or(run.Stopped, unsealed)
+	return run, frames.batches, run.checkLimits()
 }
 
-func applyChange(run Run, typ byte, packed []byte, z *zstd.Decoder) (Run, error) {
-	var c change
+func readFrame(r io.ReaderAt, span arrowfile.Span, z *zstd.Decoder) ([]byte, error) {
+	packed := make([]byte, span.Length)
+	if _, err := r.ReadAt(packed, span.Offset); err != nil {
+		return nil, err
+	}
 	text, err := z.DecodeAll(packed, nil)
-	if err == nil {
-		err = json.Unmarshal(text, &c)
+	if err != nil {
+		return nil, damaged("the spool's facts cannot be read: %v", err)
 	}
-	switch {
-	case c.Run.Format > Format:
-		return run, newerFormat(c.Run.Format)
-	case err != nil:
-		return run, damaged("the spool's facts cannot be read: %v", err)
-	case uint(c.FirstSite) > uint(len(run.Sites)) || uint(c.FirstPrompt) > uint(len(run.Prompts)):
-		return run, damaged("the spool lacks some of its facts")
-	}
-	run.Sites = append(run.Sites[:c.FirstSite], c.Run.Sites...)
-	if typ == frameFacts {
-		run.Prompts = append(run.Prompts[:c.FirstPrompt], c.Run.Prompts...)
-		c.Run.Sites, c.Run.Prompts = run.Sites, run.Prompts
-		run = c.Run
-	}
-	return run, nil
+	return text, nil
 }

@@ -1,8 +1,6 @@
 package profile
 
 import (
-	"encoding/json"
-	"fmt"
 	"io"
 	"runtime"
 	"sync/atomic"
@@ -67,14 +65,10 @@ func newSpooler(spool io.Writer) (*spooler, error) {
 	return s, nil
 }
 
-func (s *spooler) sendChange(typ byte, c change) error {
-	c.Run.Format = Format
-	text, err := json.Marshal(c)
+func (s *spooler) sendFacts(typ byte, run Run) error {
+	text, err := encodeRun(run)
 	if err != nil {
 		return err
-	}
-	if len(text) > arrowfile.MaxFooter {
-		return fmt.Errorf("the list of prompts and sites takes more than %d MiB; profile fewer prompts at a time", arrowfile.MaxFooter>>20)
 	}
 	s.frames <- frame{typ: typ, facts: s.zstd.EncodeAll(text, nil)}
 	return nil

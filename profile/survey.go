@@ -27,18 +27,14 @@ func (a *Activation) heldLow() bool { return plainHold(Window{}, a.Sites[0], a.K
 func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {
 	s := &Survey{Ranges: r, Spreads: make([]Spread, len(r.Rows))}
 	rowOf := slices.Repeat([]int{None}, p.seriesCount())
-	var sets [][]series
-	for _, a := range r.Activations {
-		sets = append(sets, a.series)
-	}
-	g := p.group(sets)
-	for _, a := range r.Activations {
-		row := g.rows[g.rowOf[a.series[0]]]
-		i := slices.IndexFunc(r.Rows, func(o Row) bool { return o.Kind == row.Kind && slices.Equal(o.Roles, row.Roles) })
-		rowOf[a.series[0]], s.Spreads[i].Lower = i, s.Spreads[i].Lower || a.heldLow()
+	for i, row := range r.Rows {
+		for _, a := range row.activations {
+			rowOf[a.series[0]], s.Spreads[i].Lower = i, s.Spreads[i].Lower || a.heldLow()
+		}
 	}
 
-	counts, faintest := make([][]Histogram, p.workers()), make([]mark, p.workers())
+	workers := max(1, min(p.workers(), histogramBins/max(1, len(r.Rows)*len(Histogram{}))))
+	counts, faintest := make([][]Histogram, workers), make([]mark, workers)
 	for worker := range counts {
 		counts[worker] = make([]Histogram, len(r.Rows))
 	}

@@ -126,12 +126,9 @@ func (t *tally) addClamped(pg *page, from, to int) {
 	}
 }
 
-// maxExperts keeps damaged metadata from costing memory. llama.cpp allows far fewer.
-const maxExperts = 1 << 14
-
 func (t *tally) addExperts(ids []int32, experts int) {
 	if t.experts == nil {
-		t.experts = make([]bool, min(experts, maxExperts))
+		t.experts = make([]bool, experts)
 	}
 	for _, id := range ids {
 		if uint32(id) < uint32(len(t.experts)) {

@@ -123,7 +123,15 @@ func (w *Writer) update(run Run) error {
 	if len(run.Sites) < known {
 		return fmt.Errorf("the run went from %d sites to %d", known, len(run.Sites))
 	}
-	if err := w.addSites(run.Sites[known:]); err != nil {
+	// A run that no reader would take is best refused before its first token.
+	added := Run{Model: run.Model, Sites: run.Sites[known:]}
+	if err := added.checkLimits(); err != nil {
+		return err
+	}
+	if len(run.Sites) > maxListed {
+		return tooMany("sites", len(run.Sites), maxListed)
+	}
+	if err := w.addSites(added.Sites); err != nil {
 		return err
 	}
 	w.run = run
@@ -131,7 +139,7 @@ func (w *Writer) update(run Run) error {
 	case time.Since(w.spooledAt) >= spoolEvery:
 		return w.spoolFacts()
 	case len(run.Sites) > known:
-		return w.spooler.sendChange(frameSites, change{FirstSite: known, Run: Run{Sites: run.Sites[known:]}})
+		return w.spooler.sendFacts(frameSites, Run{Sites: added.Sites})
 	}
 	return nil
 }
@@ -153,19 +161,18 @@ func (w *Writer) addSites(sites []Site) error {
 	return nil
 }
 
-// spoolFacts sends the facts, less the prompts that the spool already has.
+// spoolFacts sends the facts, and the prompts if the spool does not have them.
 func (w *Writer) spoolFacts() error {
-	c := change{Run: w.run}
-	for c.FirstPrompt < min(len(w.prompts), len(w.run.Prompts)) && w.prompts[c.FirstPrompt] == w.run.Prompts[c.FirstPrompt] {
-		c.FirstPrompt++
+	run := w.run
+	if !slices.Equal(w.prompts, run.Prompts) {
+		// With the facts at hand, a list that leaves them no room is refused now.
+		if err := w.spooler.sendFacts(framePrompts, run); err != nil {
+			return err
+		}
+		w.prompts = slices.Clone(run.Prompts)
 	}
-	c.Run.Prompts = w.run.Prompts[c.FirstPrompt:]
-	if err := w.spooler.sendChange(frameFacts, c); err != nil {
-		return err
-	}
-	w.prompts = append(w.prompts[:c.FirstPrompt], c.Run.Prompts...)
-	w.spooledAt = time.Now()
-	return nil
+	run.Prompts, w.spooledAt = nil, time.Now()
+	return w.spooler.sendFacts(frameFacts, run)
 }
 
 // Append copies a block into the profile. The writing goes on in the
@@ -284,9 +291,12 @@ func (w *Writer) Seal() error {
 
 func (w *Writer) seal() error {
 	run := w.run
-	run.Format, run.Sites = Format, slices.Clone(run.Sites)
+	run.Sites = slices.Clone(run.Sites)
 	for i, site := range w.sites {
 		run.Sites[i].Columns = byKind(site.columns)
+	}
+	if err := run.checkLimits(); err != nil {
+		return err
 	}
 	record, err := template(run)
 	if err != nil {

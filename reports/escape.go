@@ -30,14 +30,17 @@ func Printable(text string) string {
 }
 
 func clip(text string, limit int) string {
-	if runes := []rune(text); len(runes) > limit {
+	// Converting only what can be shown keeps a huge text cheap.
+	if runes := []rune(text[:min(len(text), (limit+1)*utf8.UTFMax)]); len(runes) > limit {
 		return string(runes[:limit-1]) + "…"
 	}
 	return text
 }
 
 // plain is the style of a terminal.
-func plain(text string) string { return clip(Printable(text), maxText) }
+func plain(text string) string {
+	return clip(Printable(text[:min(len(text), (maxText+1)*utf8.UTFMax)]), maxText)
+}
 
 // code is the style of Markdown. Only in a code span does GitHub leave alone
 // all of markup, HTML, links, @names and #numbers.

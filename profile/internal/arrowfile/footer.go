@@ -13,7 +13,7 @@ import (
 const (
 	// MaxFooter is the most bytes that a file's schema, with its metadata, and
 	// its table of record batches may take.
-	MaxFooter = 64 << 20
+	MaxFooter = 32 << 20
 	maxFields = 256
 
 	trailerSize = 10 // the footer's length, and the magic
