@@ -42,7 +42,7 @@ test-faults:
 FUZZTIME := 1m
 fuzz:
 	for f in $$(go test -list Fuzz ./test/fuzz | grep ^Fuzz); do \
-		go test -run '^$$' -fuzz "^$$f$$" -fuzztime $(FUZZTIME) ./test/fuzz || exit; done
+		go test -run '^$$' -fuzz "^$$f$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x ./test/fuzz || exit; done
 
 # Real weights from Hugging Face, against PyTorch.
 test-models:

@@ -38,12 +38,13 @@ func Markdown(s *Summary) ([]byte, error) {
 		part  *int
 		least int
 	}{{&e.detailed, 1}, {&e.rows, 1}, {&e.runs, 1}, {&e.detailed, 0}} {
-		if c.fits(e) {
-			break
+		if text, fits := c.try(e); fits {
+			return text, nil
 		}
 		tooMany := step.least + sort.Search(*step.part-step.least, func(i int) bool {
 			*step.part = step.least + i
-			return !c.fits(e)
+			_, fits := c.try(e)
+			return !fits
 		})
 		*step.part = max(step.least, tooMany-1)
 	}
@@ -121,7 +122,8 @@ func (c *comment) window(window int) string {
 	return line + "."
 }
 
-func (c *comment) fits(e extent) bool {
+// try renders the comment, and reports whether it fits.
+func (c *comment) try(e extent) ([]byte, bool) {
 	rows := 0
 	for i := range c.Runs {
 		if c.rank[i] < e.runs {
@@ -129,10 +131,10 @@ func (c *comment) fits(e extent) bool {
 		}
 	}
 	if rows*leastRow > maxComment { // which spares laying out a huge table
-		return false
+		return nil, false
 	}
-	text, _ := c.render(e) // the last rendering reports any error
-	return len(text) <= maxComment
+	text, err := c.render(e) // the last rendering reports any error
+	return text, err == nil && len(text) <= maxComment
 }
 
 func (c *comment) render(e extent) ([]byte, error) {

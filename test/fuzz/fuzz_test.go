@@ -9,7 +9,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"runtime"
+	"runtime/metrics"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -26,12 +26,18 @@ const budget = 256 << 20
 // frugally runs f, which must not panic or pass the budget.
 func frugally(t *testing.T, f func()) {
 	t.Helper()
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
+	before := allocated()
 	f()
-	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > budget {
-		t.Errorf("allocated %d MiB", (after.TotalAlloc-before.TotalAlloc)>>20)
+	if spent := allocated() - before; spent > budget {
+		t.Errorf("allocated %d MiB", spent>>20)
 	}
+}
+
+// allocated does not stop the world, as runtime.ReadMemStats would.
+func allocated() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
 }
 
 func save(t *testing.T, name string, data []byte) string {
@@ -54,31 +60,39 @@ func load(f *testing.F, path string) []byte {
 
 const savedProfile = "../../profile/testdata/format-1.arrow"
 
-// render prints a profile in every format, and returns the gate's verdict.
-func render(t *testing.T, path string, policy profile.Policy) (verdict profile.Verdict, read bool) {
+// addSeed adds a seed once for each format. An input picks one, since rendering
+// them all would take most of the time.
+func addSeed(f *testing.F, args ...any) {
+	for format := range reports.FormatNames() {
+		f.Add(append([]any{uint8(format)}, args...)...)
+	}
+}
+
+// render prints a profile in one format, and returns the gate's verdict.
+func render(t *testing.T, path string, policy profile.Policy, pick uint8) (verdict profile.Verdict, read bool) {
 	t.Helper()
 	summary, err := reports.Summarize(t.Context(), []string{path}, reports.Options{Policy: policy, Gated: true, ShowAll: true})
 	if err != nil {
 		return verdict, false
 	}
-	for _, name := range reports.FormatNames() {
-		format, _ := reports.ParseFormat(name)
-		var out bytes.Buffer
-		if err := format.Write(&out, summary); err == nil && name == "json" && !json.Valid(out.Bytes()) {
-			t.Errorf("the JSON is not valid:\n%s", &out)
-		}
-		if bytes.IndexByte(out.Bytes(), 0x1b) >= 0 {
-			t.Errorf("%s has an escape code", name)
-		}
+	names := reports.FormatNames()
+	name := names[int(pick)%len(names)]
+	format, _ := reports.ParseFormat(name)
+	var out bytes.Buffer
+	if err := format.Write(&out, summary); name == "json" && (err != nil || !json.Valid(out.Bytes())) {
+		t.Errorf("the JSON is not valid: %v\n%s", err, &out)
+	}
+	if bytes.IndexByte(out.Bytes(), 0x1b) >= 0 {
+		t.Errorf("%s has an escape code", name)
 	}
 	verdict, _ = summary.Outcome()
 	return verdict, true
 }
 
 func FuzzProfile(f *testing.F) {
-	f.Add(load(f, savedProfile))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		frugally(t, func() { render(t, save(t, "p.arrow", data), profile.Policy{}) })
+	addSeed(f, load(f, savedProfile))
+	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
+		frugally(t, func() { render(t, save(t, "p.arrow", data), profile.Policy{}, format) })
 	})
 }
 
@@ -90,10 +104,10 @@ func FuzzFacts(f *testing.F) {
 	}
 	defer saved.Close()
 	seed, _ := json.Marshal(saved.Run)
-	f.Add(seed, float32(7e4))
-	f.Add([]byte(`{"kinds":["input"],"tokens":2,"tokens_planned":2,"chunks_done":1,"chunks_planned":1,"model":{"layers":1},`+
+	addSeed(f, seed, float32(7e4))
+	addSeed(f, []byte(`{"kinds":["input"],"tokens":2,"tokens_planned":2,"chunks_done":1,"chunks_planned":1,"model":{"layers":1},`+
 		`"sites":[{"name":"a","role":"a","layer":0,"op":"MUL_MAT_ID","weight_type":"f16","shape":[32,32],"experts":2,"shares":""}]}`), float32(1))
-	f.Fuzz(func(t *testing.T, facts []byte, magnitude float32) {
+	f.Fuzz(func(t *testing.T, format uint8, facts []byte, magnitude float32) {
 		var run profile.Run
 		if json.Unmarshal(facts, &run) != nil {
 			return
@@ -115,7 +129,7 @@ func FuzzFacts(f *testing.F) {
 			return
 		}
 		frugally(t, func() {
-			if verdict, read := render(t, w.Path(), profile.Policy{}); read && verdict == profile.Pass &&
+			if verdict, read := render(t, w.Path(), profile.Policy{}, format); read && verdict == profile.Pass &&
 				(run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Faults) > 0 || len(run.Sites) == 0 || magnitude > 65504 && magnitude <= math.MaxFloat32) {
 				t.Error("it passes")
 			}
@@ -124,9 +138,9 @@ func FuzzFacts(f *testing.F) {
 }
 
 func FuzzPolicy(f *testing.F) {
-	f.Add(load(f, "../../profile/testdata/format-1.toml"))
-	f.Add([]byte("format = 1\nprescale = \"2^-6\"\n"))
-	f.Fuzz(func(t *testing.T, data []byte) {
+	addSeed(f, load(f, "../../profile/testdata/format-1.toml"))
+	addSeed(f, []byte("format = 1\nprescale = \"2^-6\"\n"))
+	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
 		frugally(t, func() {
 			policy, err := profile.ReadPolicy(save(t, "p.toml", data))
 			if err != nil {
@@ -139,7 +153,7 @@ func FuzzPolicy(f *testing.F) {
 			if err != nil {
 				t.Errorf("it does not survive being saved: %v", err)
 			}
-			render(t, savedProfile, policy)
+			render(t, savedProfile, policy, format)
 		})
 	})
 }

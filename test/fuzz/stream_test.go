@@ -29,8 +29,8 @@ func FuzzStream(f *testing.F) {
 	); err != nil {
 		f.Fatal(err)
 	}
-	f.Add(seed.Bytes())
-	f.Fuzz(func(t *testing.T, data []byte) {
+	addSeed(f, seed.Bytes())
+	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
 		run := profile.Run{Kinds: []profile.Kind{profile.Input}}
 		w, err := profile.Create(filepath.Join(t.TempDir(), "p.arrow"), run)
 		if err != nil {
@@ -40,7 +40,7 @@ func FuzzStream(f *testing.F) {
 		frugally(t, func() {
 			stopped := stream.Receive(bytes.NewReader(data), &run, w)
 			finished := stream.Finish(w, run, stopped)
-			verdict, read := render(t, w.Path(), profile.Policy{})
+			verdict, read := render(t, w.Path(), profile.Policy{}, format)
 			if finished == nil && !read || stopped != nil && read && verdict == profile.Pass {
 				t.Errorf("the stream ended with %v; the profile is read: %v, with verdict %v", stopped, read, verdict)
 			}
