@@ -19,7 +19,7 @@ func TestEdgesAreInside(t *testing.T) {
 		for v, want := range map[float32]Verdict{c.edge: Pass, math.Nextafter32(c.edge, 1): Pass, math.Nextafter32(c.edge, c.outward): Fail} {
 			j := judge(t, Prescaled(c.exponent), testRun(1), inputs(0, v))
 			least, most := j.Prescales()
-			if listed := least <= float64(c.exponent) && float64(c.exponent) <= most; j.Verdict != want || listed != (want == Pass) {
+			if listed := least <= c.exponent && c.exponent <= most; j.Verdict != want || listed != (want == Pass) {
 				t.Errorf("%v at 2^%d: verdict %v and prescales %v to %v, want verdict %v", v, c.exponent, j.Verdict, least, most, want)
 			}
 		}

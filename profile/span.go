@@ -6,10 +6,7 @@ import (
 	"slices"
 )
 
-// MaxExponent bounds the exponent of a prescale, on either side of 0.
-const MaxExponent = maxExponent
-
-// A Span is the extremes of some input columns, among those that are held to
+// A Span is the extremes of some columns, among those that are held to
 // each edge. Either is nil if there are none.
 type Span struct{ Smallest, Largest *Column }
 
@@ -22,10 +19,28 @@ func (s *Span) add(a *Activation, site *Site) {
 	}
 }
 
-// Prescales is [Judgement.Prescales], within the exponents that a flag takes.
+// Join returns the span of the columns of both.
+func (s Span) Join(o Span) Span {
+	return Span{smaller(s.Smallest, o.Smallest), larger(s.Largest, o.Largest)}
+}
+
+// Prescales returns the exponents, among those that a flag takes, between which
+// every prescale holds the span. If none does, least > most.
 func (s Span) Prescales() (least, most int) {
-	l, m := Judgement{Smallest: s.Smallest, Largest: s.Largest}.Prescales()
-	return int(max(l, -maxExponent)), int(min(m, maxExponent))
+	least, most = -MaxExponent, MaxExponent
+	if s.Smallest != nil {
+		// f16Low is a power of two, so the exponents alone decide.
+		least = max(least, math.Ilogb(f16Low)-math.Ilogb(float64(s.Smallest.MaxAbs)))
+	}
+	if s.Largest != nil {
+		v := float64(s.Largest.MaxAbs)
+		top := math.Ilogb(f16High) - math.Ilogb(v)
+		if Prescaled(top).Side(v) > 0 {
+			top--
+		}
+		most = min(most, top)
+	}
+	return least, most
 }
 
 // Room returns the factors between the extremes and the edges of w. They are

@@ -17,8 +17,9 @@ const (
 
 	// f16Steps is how many of f16's subnormal steps make f16Low.
 	f16Steps = 1 << 10
-	// maxExponent keeps a prescale, and its inverse, a normal f32.
-	maxExponent = 126
+	// MaxExponent bounds a prescale's exponent on either side of 0. It keeps
+	// the prescale, and its inverse, a normal f32.
+	MaxExponent = 126
 )
 
 // A Window is the magnitudes that a narrowed column can hold. Its edges are
@@ -121,8 +122,8 @@ func prescaleExponent(v float64) (int, error) {
 		return 0, errors.New("a prescale must be a power of two, written as 2^-6, 1/64 or 0.015625")
 	}
 	exponent := math.Ilogb(v)
-	if exponent < -maxExponent || exponent > maxExponent {
-		return 0, fmt.Errorf("a prescale must be from 2^-%d to 2^%[1]d", maxExponent)
+	if exponent < -MaxExponent || exponent > MaxExponent {
+		return 0, fmt.Errorf("a prescale must be from 2^-%d to 2^%[1]d", MaxExponent)
 	}
 	return exponent, nil
 }

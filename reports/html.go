@@ -133,18 +133,12 @@ func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 
 // judgeAt is Judge for a prescale that was not measured, from its cost.
 func (w wording) judgeAt(c profile.Cost) profile.Judgement {
-	j := w.Judgements[0]
-	j.Window, j.Below, j.Above, j.Verdict, j.Findings = c.Window, c.Below, c.Above, profile.Pass, nil
+	j := w.Priced(w.Judgements[0], c)
+	j.Findings = nil
 	for _, extreme := range []*profile.Column{j.Smallest, j.Largest} {
 		if extreme != nil { // edges writes an edge in full if one of these is close to it
 			j.Findings = append(j.Findings, profile.Finding{Column: extreme})
 		}
-	}
-	switch {
-	case j.Below+j.Above+j.Nonfinite > 0:
-		j.Verdict = profile.Fail
-	case len(w.facts().Shortfalls(profile.Input)) > 0 || w.facts().Spoiled():
-		j.Verdict = profile.Unjudged
 	}
 	return j
 }

@@ -166,7 +166,11 @@ func JSON(s *Summary) ([]byte, error) {
 			}
 		}
 	}
-	text, err := json.MarshalIndent(report, "", "  ")
+	return encodeJSON(report)
+}
+
+func encodeJSON(v any) ([]byte, error) {
+	text, err := json.MarshalIndent(v, "", "  ")
 	return append(escapeInvisible(text), '\n'), err
 }
 
@@ -209,8 +213,8 @@ func (r *Run) json() jsonRun {
 	}
 	j := r.Judgements[0]
 	least, most := j.Prescales()
-	prescale := func(exponent float64) *float64 { return unless(math.IsInf(exponent, 0), math.Exp2(exponent)) }
-	out.Prescales = unless(least > most || j.Nonfinite > 0 || !out.Complete || f.Spoiled(), jsonPrescales{prescale(least), prescale(most)})
+	prescale := func(exponent int, by *profile.Column) *float64 { return unless(by == nil, math.Ldexp(1, exponent)) }
+	out.Prescales = unless(least > most || j.Nonfinite > 0 || !out.Complete || f.Spoiled(), jsonPrescales{prescale(least, j.Smallest), prescale(most, j.Largest)})
 	return out
 }
 

@@ -46,11 +46,15 @@ func roomAbove(j profile.Judgement) string {
 	}
 }
 
+// unreached says how many experts no token reached, or is empty.
+func (w wording) unreached() string {
+	reached, all := w.Experts()
+	return nonzero(all-reached, fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.", all-reached, all))
+}
+
 // unseen says what of the model no verdict covers.
-func (w wording) unseen() (sentences []string) {
-	if reached, all := w.Experts(); reached < all {
-		sentences = append(sentences, fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.", all-reached, all))
-	}
+func (w wording) unseen() []string {
+	sentences := present(w.unreached())
 	if unused := w.facts().Unused; len(unused) > 0 {
 		sentences = append(sentences, fmt.Sprintf("Never read: %s%s. No verdict covers what no graph read.",
 			w.quote(unused[0]), nonzero(len(unused)-1, " and "+count(len(unused)-1, "more tensor"))))

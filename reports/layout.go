@@ -1,7 +1,6 @@
 package reports
 
 import (
-	"encoding/json"
 	"fmt"
 	"strings"
 )
@@ -25,8 +24,7 @@ var AnswerFormats = []string{"text", "md", "json"}
 func renderAnswer(a answer, format string) ([]byte, error) {
 	switch format {
 	case "json":
-		text, err := json.MarshalIndent(a.json(), "", "  ")
-		return append(escapeInvisible(text), '\n'), err
+		return encodeJSON(a.json())
 	case "text", "md":
 		l := &layout{quote: plain, markdown: format == "md"}
 		if l.markdown {
@@ -55,7 +53,12 @@ func (l *layout) show(t table, limit int) {
 	} else {
 		l.add(textTable(&l.document, t))
 	}
-	l.say(nonzero(left, fmt.Sprintf("And %d more; --format json lists them all.", left)))
+	l.say(andMore(left))
+}
+
+// andMore says how many rows a table left out, or is empty.
+func andMore(left int) string {
+	return nonzero(left, fmt.Sprintf("And %d more; --format json lists them all.", left))
 }
 
 func (l *layout) strong(text string) string {

@@ -79,7 +79,8 @@ func newComment(s *Summary) *comment {
 	for i := range s.Windows {
 		windows = append(windows, c.window(i))
 	}
-	c.opening = append(c.opening, strings.Join(windows, "\n"), s.mixedBuilds(code))
+	windows = append(windows, c.reservation(order, wording.othersLine), c.reservation(order, wording.unreached))
+	c.opening = append(c.opening, strings.Join(present(windows...), "\n"), s.mixedBuilds(code))
 	return c
 }
 
@@ -96,12 +97,7 @@ func (c *comment) window(window int) string {
 		case over == 0:
 			alike++
 		}
-		if j.Largest != nil && (all.Largest == nil || j.Largest.MaxAbs > all.Largest.MaxAbs) {
-			all.Largest = j.Largest
-		}
-		if j.Smallest != nil && (all.Smallest == nil || j.Smallest.MaxAbs < all.Smallest.MaxAbs) {
-			all.Smallest = j.Smallest
-		}
+		all.Span = all.Join(j.Span)
 	}
 	w := c.wording(worst, code)
 	j, scope := w.Judgements[window], ""
@@ -114,12 +110,22 @@ func (c *comment) window(window int) string {
 			scope += map[bool]string{true: ": ", false: ", such as "}[alike == 1] + code(w.File)
 		}
 	}
-	word, statements := w.verdict(j)
-	line := fmt.Sprintf("- Inputs at %s %s: **%s**%s", j.Window.Name(), edges(j), word, scope)
-	for _, s := range statements {
-		line += ". " + s.String()
+	return "- " + w.verdictLineWith(j, func(word string) string { return "**" + word + "**" + scope })
+}
+
+// reservation is a line for the worst run that has one, so that "holds" does not
+// stand alone above a long table.
+func (c *comment) reservation(order []int, of func(wording) string) string {
+	var lines []string
+	for _, i := range order {
+		if w := c.wording(i, code); of(w) != "" {
+			lines = append(lines, nonzero(len(c.Runs)-1, code(w.File)+": ")+of(w))
+		}
 	}
-	return line + "."
+	if lines == nil {
+		return ""
+	}
+	return "- " + lines[0] + nonzero(len(lines)-1, " Also in "+count(len(lines)-1, "more profile")+".")
 }
 
 // try renders the comment, and reports whether it fits.

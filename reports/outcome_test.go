@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -30,5 +31,34 @@ func TestAPassClaimsOnlyWhatWasHeld(t *testing.T) {
 	o.Policy.Kinds = []profile.Kind{profile.Score}
 	if _, err := Summarize(t.Context(), []string{path}, o); err == nil || !strings.Contains(err.Error(), "no profile has such a column") {
 		t.Errorf("a gate on a kind with no column gave %v", err)
+	}
+}
+
+func TestTheAnswerIsOnTheFirstScreen(t *testing.T) {
+	tall := newSample(1)
+	for i := range 20 {
+		tall.add(1, fmt.Sprint("role", i), "", 1)
+	}
+	experts := newSample(1)
+	experts.blocks[experts.add(0, "ffn_down_exps", "", 2)].Expert = make([]int32, sampleTokens)
+	experts.run.Sites[len(experts.run.Sites)-1].Experts = 8
+	for want, s := range map[string]*sample{
+		"exceeded": tall.plant("output", 0, 7e4), "output reaches 70000": withOutput(1, 7e4), "Never reached: 7 of 8": experts,
+	} {
+		for name, format := range map[string]Format{"text": Text, "md": Markdown} {
+			lines := strings.Split(render(t, format, nil, s.save(t, "p.arrow")), "\n")
+			if top := strings.Join(lines[:map[string]int{"text": 16, "md": 4}[name]], "\n"); !strings.Contains(top, want) {
+				t.Errorf("%s starts without %q:\n%s", name, want, top)
+			}
+		}
+	}
+}
+
+func TestWhereIsTheLayerAlsoInAnEncoder(t *testing.T) {
+	s := newSample(0)
+	s.add(profile.None, "enc.blk.3.ffn_down", "", 1)
+	s.run.Sites[1].Role = "enc.ffn_down"
+	if text := render(t, Text, nil, s.save(t, "p.arrow")); !strings.Contains(text, "  enc.blk.3\n") {
+		t.Errorf("got:\n%s", text)
 	}
 }

@@ -80,9 +80,7 @@ func SVG(s *Summary) ([]byte, error) {
 		for _, j := range w.Judgements {
 			p.caption("", captionWidth, w.verdictLine(j))
 		}
-		if past := w.othersAbove(); past != "" {
-			p.caption("", captionWidth, "Other kinds above their window: "+past+".")
-		}
+		p.caption("", captionWidth, w.othersLine())
 		p.Plots, p.Height = append(p.Plots, placedPlot{p.Height + margin, plot}), p.Height+margin+plotHeight
 	}
 	p.LegendY, p.Height = p.Height, p.Height+legendHeight

@@ -19,6 +19,10 @@ const (
 	gutter     = "  "
 )
 
+// screenRows is how many of the input table's rows leave room, in 24 lines, for
+// the title and the windows.
+const screenRows = 12
+
 // Text renders a summary for a terminal.
 func Text(s *Summary) ([]byte, error) {
 	var d document
@@ -39,13 +43,19 @@ func Text(s *Summary) ([]byte, error) {
 func textRun(d *document, w wording) {
 	d.add(fill(w.title(), " ·", textWidth), wrap(w.warnings()...))
 	d.add(wrap(w.firstFault()...))
-	d.add(textRanges(d, w, profile.Input))
-	d.add(textTable(d, textVerdicts(w)), wrap(w.prescales()...))
+	inputs := textRanges(d, w, profile.Input)
+	// The answer comes first too if the table would push it off the first screen,
+	// or if the inputs alone would give a wrong one.
+	if others := w.othersLine(); strings.Count(inputs, "\n") > screenRows || others != "" && w.main().Verdict == profile.Pass {
+		d.add(wrap(present(w.verdictLine(w.main()), others)...))
+	}
+	d.add(inputs)
+	d.add(textTable(d, textVerdicts(w)), wrap(append(w.prescales(), w.unseen()...)...))
 	d.add(textTable(d, fillLastColumn(w.kinds())))
 	if predictions := w.predictions(); predictions != nil {
 		d.add(predictionHeading, wrap(predictions...))
 	}
-	d.add(wrap(present(append(w.unseen(), w.control())...)...))
+	d.add(wrap(w.control()))
 	for _, kind := range profile.Kinds[1:] {
 		d.add(textRanges(d, w, kind))
 	}

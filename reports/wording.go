@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,8 +13,7 @@ import (
 )
 
 const (
-	maxFindings = 10 // that a report for people lists
-	maxExcerpt  = 24 // characters
+	maxExcerpt = 24 // characters
 
 	predictionHeading = "Predicted to break:"
 )
@@ -118,6 +118,9 @@ func (w wording) spread(r profile.Row) (figures []string) {
 	return append(figures, w.value(r.Largest))
 }
 
+// layerPrefix matches up to a site's layer, also where its role is split by that.
+var layerPrefix = regexp.MustCompile(`^.*blk\.\d+`)
+
 // rangeTable is a kind's table, with the caller's layout of a row's labels, and
 // its mark on figures.
 func (w wording) rangeTable(kind profile.Kind, label func([]string) string, mark func(figure string, fails bool) string) table {
@@ -146,7 +149,7 @@ func (w wording) rangeTable(kind profile.Kind, label func([]string) string, mark
 		if r.Largest != nil {
 			// Name what the row's label does not.
 			site := r.Largest.Site
-			layer := strings.TrimSuffix(strings.TrimSuffix(site.Name, site.Role), ".")
+			layer := cmp.Or(layerPrefix.FindString(site.Name), strings.TrimSuffix(strings.TrimSuffix(site.Name, site.Role), "."))
 			where = w.quote(cmp.Or(map[profile.By]string{profile.ByLayer: site.Role}[w.summary.By], site.Name))
 			if w.summary.By == "" || w.summary.By == profile.BySite {
 				where = w.quote(layer)
@@ -185,146 +188,3 @@ func (w wording) where(c *profile.Column) statement {
 type statement []string
 
 func (s statement) String() string { return strings.Join(s, ", ") }
-
-// failures has a statement for each way in which j fails.
-func (w wording) failures(j profile.Judgement) (statements []statement) {
-	add := func(n int64, problem string, c *profile.Column, value ...string) {
-		phrases := append(w.where(c), value...)
-		phrases[0] = fmt.Sprintf("%s %s %s", count(n, "column"), problem, phrases[0])
-		statements = append(statements, phrases)
-	}
-	if j.Above > 0 {
-		add(j.Above, "above:", j.Largest, w.value(j.Largest))
-	}
-	if j.Below > 0 {
-		add(j.Below, "below:", j.Smallest, w.value(j.Smallest))
-	}
-	if j.Nonfinite > 0 {
-		add(j.Nonfinite, "with NaN or inf, from", j.FirstNonfinite)
-	}
-	return statements
-}
-
-// verdict returns one word for how a window fares, and statements that back it.
-func (w wording) verdict(j profile.Judgement) (string, []statement) {
-	var room []string
-	if j.Largest != nil && j.Above == 0 {
-		room = append(room, times(j.Window.High/float64(j.Largest.MaxAbs))+" at the top")
-	}
-	if j.Smallest != nil && j.Below == 0 && j.Window.Low > 0 {
-		room = append(room, times(float64(j.Smallest.MaxAbs)/j.Window.Low)+" at the bottom")
-	}
-	statements := w.failures(j)
-	// NaN and inf hide how large a column was, so then no room can be claimed.
-	if len(room) > 0 && j.Nonfinite == 0 && !w.facts().Spoiled() {
-		room[0] = strings.Replace(room[0], " at", " of room at", 1)
-		statements = append(statements, room)
-	}
-	switch {
-	case j.Above+j.Below > 0:
-		return "exceeded", statements
-	case j.Verdict == profile.Fail:
-		return "fails", statements
-	case j.Verdict == profile.Unjudged:
-		return "unproven", statements
-	}
-	return "holds", statements
-}
-
-// prescales says which prescales hold, and where the largest column is if no
-// verdict has.
-func (w wording) prescales() (sentences []string) {
-	j := w.main()
-	if j.Largest == nil {
-		return nil
-	}
-	subject := "every column"
-	switch {
-	case j.Nonfinite > 0:
-		subject = "every finite value, but NaN and inf hide the true range"
-	case w.facts().Spoiled():
-		subject = "every column as it was read, but the fault hides the true range"
-	case len(w.facts().Shortfalls(profile.Input)) > 0:
-		subject = "every column that was read"
-	}
-	switch least, most := j.Prescales(); {
-	case least > most:
-		sentences = append(sentences, fmt.Sprintf("No prescale holds both %s and %s.", w.value(j.Smallest), w.value(j.Largest)))
-	case least == most:
-		sentences = append(sentences, fmt.Sprintf("Only prescale 2^%.0f holds %s.", most, subject))
-	case math.IsInf(least, 0):
-		sentences = append(sentences, fmt.Sprintf("Prescales up to 2^%.0f hold %s.", most, subject))
-	default:
-		sentences = append(sentences, fmt.Sprintf("Prescales 2^%.0f to 2^%.0f hold %s.", most, least, subject))
-	}
-	if !slices.ContainsFunc(w.Judgements, func(j profile.Judgement) bool { return j.Above > 0 }) {
-		sentences = append(sentences, fmt.Sprintf("The largest is %s, at %s.", w.value(j.Largest), w.where(j.Largest)))
-	}
-	return sentences
-}
-
-// findings lists the first findings in graph order, with the phrases that
-// describe each, and says what it left out. Faults get the places first, then
-// what is outside its window, and last the NaN and inf that follow from those.
-func (w wording) findings() (t table, details [][]statement, rest string) {
-	const ranks = 4
-	firstDamage := slices.IndexFunc(w.Findings, func(f profile.Finding) bool { return f.Damage() })
-	var byRank [ranks][]int
-	for i, f := range w.Findings {
-		rank := 3
-		switch {
-		case f.Fault != nil || i == firstDamage:
-			rank = 0
-		case f.Damage():
-			rank = 2
-		case f.Gates || f.Problem == profile.Above:
-			rank = 1
-		}
-		byRank[rank] = append(byRank[rank], i)
-	}
-	half := func(list []int) []int { return list[:min(len(list), maxFindings/2)] }
-	chosen := slices.Concat(half(byRank[0]), byRank[1], half(byRank[2]), half(byRank[3]))
-	t.header = []string{"at " + w.main().Window.Name(), "site", "finding"}
-	for _, i := range slices.Sorted(slices.Values(chosen[:min(len(chosen), maxFindings)])) {
-		f := w.Findings[i]
-		phrases := w.describe(f)
-		if f.Kind != "" && f.Kind != profile.Input {
-			phrases[0] = w.quote(string(f.Kind)) + ": " + phrases[0]
-		}
-		t.rows, details = append(t.rows, []string{string(f.Problem), w.quote(f.Site.Name), ""}), append(details, []statement{phrases})
-	}
-	if left := len(w.Findings) - len(t.rows); left > 0 {
-		rest = fmt.Sprintf("And %d more; --format json lists them all.", left)
-	}
-	return t, details, rest
-}
-
-func (w wording) describe(f profile.Finding) statement {
-	phrases := append([]string{w.value(f.Column)}, w.token(f.Column)...)
-	switch {
-	case f.Fault != nil:
-		return w.describeFault(f)
-	case f.Damage():
-		if f.Problem == profile.Nonfinite {
-			phrases[0] = count(int(f.Nonfinite), "element")
-		}
-		return present(append(phrases, nonzero(f.Columns-1, "first of "+count(f.Columns, "column")))...)
-	case f.Problem == profile.Near && f.Edge == f.Hold.Window.High:
-		return append(phrases, times(f.Edge/float64(f.MaxAbs))+" of room at the top")
-	case f.Problem == profile.Near:
-		return append(phrases, times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
-	}
-	phrases = append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, "column")), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))
-	if f.Hold.Window != w.main().Window && f.Hold.Narrowing == nil {
-		phrases = append(phrases, "held to "+windowName(f.Hold.Window))
-	}
-	phrases = append(phrases, limitsMissed(f)...)
-	switch {
-	case f.Gates:
-	case f.Hold.Gates && f.Hold.Lower:
-		phrases = append(phrases, "allowed")
-	case w.summary.Gated || f.Problem == profile.Below:
-		phrases = append(phrases, "not gated")
-	}
-	return present(phrases...)
-}

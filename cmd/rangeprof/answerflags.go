@@ -40,7 +40,12 @@ func printAnswer(cmd *cli.Command, a answer) error {
 	if _, err := cmd.Root().Writer.Write(text); err != nil {
 		return fmt.Errorf("cannot write the answer: %w", err)
 	}
-	switch verdict, reason := a.Outcome(); verdict {
+	return verdictError(a.Outcome())
+}
+
+// verdictError returns the error that carries a verdict's exit status.
+func verdictError(verdict profile.Verdict, reason string) error {
+	switch verdict {
 	case profile.Pass:
 		return nil
 	case profile.Fail:

@@ -143,16 +143,12 @@ func (o reportOptions) print(ctx context.Context, cmd *cli.Command, mode reportM
 	if mode != modeReport && o.Gated {
 		tellGitHub(cmd, summary)
 	}
-	switch verdict, reason := summary.Outcome(); {
-	case mode == modeReport || verdict == profile.Pass:
+	verdict, reason := summary.Outcome()
+	// A shard that did its share is no error, or every job of a CI matrix would fail.
+	if mode == modeReport || verdict == profile.Unjudged && !o.Gated && summary.Runs[0].Run.LacksOnlyShards() {
 		return nil
-	case verdict == profile.Fail:
-		return failure(reason)
-	case !o.Gated && summary.Runs[0].Run.LacksOnlyShards():
-		return nil // or every job of a CI matrix would fail
-	default:
-		return errors.New(reason)
 	}
+	return verdictError(verdict, reason)
 }
 
 // printArguments is the action of a command whose arguments are profiles.

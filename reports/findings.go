@@ -1,0 +1,72 @@
+package reports
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+const maxFindings = 10 // that a report for people lists
+
+// findings lists the first findings in graph order, with the phrases that
+// describe each, and says what it left out. Faults get the places first, then
+// what is outside its window, and last the NaN and inf that follow from those.
+func (w wording) findings() (t table, details [][]statement, rest string) {
+	const ranks = 4
+	firstDamage := slices.IndexFunc(w.Findings, func(f profile.Finding) bool { return f.Damage() })
+	var byRank [ranks][]int
+	for i, f := range w.Findings {
+		rank := 3
+		switch {
+		case f.Fault != nil || i == firstDamage:
+			rank = 0
+		case f.Damage():
+			rank = 2
+		case f.Gates || f.Problem == profile.Above:
+			rank = 1
+		}
+		byRank[rank] = append(byRank[rank], i)
+	}
+	half := func(list []int) []int { return list[:min(len(list), maxFindings/2)] }
+	chosen := slices.Concat(half(byRank[0]), byRank[1], half(byRank[2]), half(byRank[3]))
+	t.header = []string{"at " + w.main().Window.Name(), "site", "finding"}
+	for _, i := range slices.Sorted(slices.Values(chosen[:min(len(chosen), maxFindings)])) {
+		f := w.Findings[i]
+		phrases := w.describe(f)
+		if f.Kind != "" && f.Kind != profile.Input {
+			phrases[0] = w.quote(string(f.Kind)) + ": " + phrases[0]
+		}
+		t.rows, details = append(t.rows, []string{string(f.Problem), w.quote(f.Site.Name), ""}), append(details, []statement{phrases})
+	}
+	return t, details, andMore(len(w.Findings) - len(t.rows))
+}
+
+func (w wording) describe(f profile.Finding) statement {
+	phrases := append([]string{w.value(f.Column)}, w.token(f.Column)...)
+	switch {
+	case f.Fault != nil:
+		return w.describeFault(f)
+	case f.Damage():
+		if f.Problem == profile.Nonfinite {
+			phrases[0] = count(int(f.Nonfinite), "element")
+		}
+		return present(append(phrases, nonzero(f.Columns-1, "first of "+count(f.Columns, "column")))...)
+	case f.Problem == profile.Near && f.Edge == f.Hold.Window.High:
+		return append(phrases, times(f.Edge/float64(f.MaxAbs))+" of room at the top")
+	case f.Problem == profile.Near:
+		return append(phrases, times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
+	}
+	phrases = append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, "column")), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))
+	if f.Hold.Window != w.main().Window && f.Hold.Narrowing == nil {
+		phrases = append(phrases, "held to "+windowName(f.Hold.Window))
+	}
+	phrases = append(phrases, limitsMissed(f)...)
+	switch {
+	case f.Gates:
+	case f.Hold.Gates && f.Hold.Lower:
+		phrases = append(phrases, "allowed")
+	case w.summary.Gated || f.Problem == profile.Below:
+		phrases = append(phrases, "not gated")
+	}
+	return present(phrases...)
+}

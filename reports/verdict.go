@@ -1,0 +1,134 @@
+package reports
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// failures has a statement for each way in which j fails.
+func (w wording) failures(j profile.Judgement) (statements []statement) {
+	add := func(n int64, problem string, c *profile.Column, value ...string) {
+		phrases := append(w.where(c), value...)
+		phrases[0] = fmt.Sprintf("%s %s %s", count(n, "column"), problem, phrases[0])
+		statements = append(statements, phrases)
+	}
+	if j.Above > 0 {
+		add(j.Above, "above:", j.Largest, w.value(j.Largest))
+	}
+	if j.Below > 0 {
+		add(j.Below, "below:", j.Smallest, w.value(j.Smallest))
+	}
+	if j.Nonfinite > 0 {
+		add(j.Nonfinite, "with NaN or inf, from", j.FirstNonfinite)
+	}
+	return statements
+}
+
+// verdict returns one word for how a window fares, and statements that back it.
+func (w wording) verdict(j profile.Judgement) (string, []statement) {
+	var room []string
+	if j.Largest != nil && j.Above == 0 {
+		room = append(room, times(j.Window.High/float64(j.Largest.MaxAbs))+" at the top")
+	}
+	if j.Smallest != nil && j.Below == 0 && j.Window.Low > 0 {
+		room = append(room, times(float64(j.Smallest.MaxAbs)/j.Window.Low)+" at the bottom")
+	}
+	statements := w.failures(j)
+	// NaN and inf hide how large a column was, so then no room can be claimed.
+	if len(room) > 0 && j.Nonfinite == 0 && !w.facts().Spoiled() {
+		room[0] = strings.Replace(room[0], " at", " of room at", 1)
+		statements = append(statements, room)
+	}
+	switch {
+	case j.Above+j.Below > 0:
+		return "exceeded", statements
+	case j.Verdict == profile.Fail:
+		return "fails", statements
+	case j.Verdict == profile.Unjudged:
+		return "unproven", statements
+	}
+	return "holds", statements
+}
+
+// prescales says which prescales hold, and where the largest column is if no
+// verdict has.
+func (w wording) prescales() (sentences []string) {
+	j := w.main()
+	if j.Largest == nil {
+		return nil
+	}
+	subject := "every column"
+	switch {
+	case j.Nonfinite > 0:
+		subject = "every finite value, but NaN and inf hide the true range"
+	case w.facts().Spoiled():
+		subject = "every column as it was read, but the fault hides the true range"
+	case len(w.facts().Shortfalls(profile.Input)) > 0:
+		subject = "every column that was read"
+	}
+	switch least, most := j.Prescales(); {
+	case least > most:
+		sentences = append(sentences, fmt.Sprintf("No prescale holds both %s and %s.", w.value(j.Smallest), w.value(j.Largest)))
+	case least == most:
+		sentences = append(sentences, fmt.Sprintf("Only prescale 2^%d holds %s.", most, subject))
+	case j.Smallest == nil:
+		sentences = append(sentences, fmt.Sprintf("Prescales up to 2^%d hold %s.", most, subject))
+	default:
+		sentences = append(sentences, fmt.Sprintf("Prescales 2^%d to 2^%d hold %s.", most, least, subject))
+	}
+	if !slices.ContainsFunc(w.Judgements, func(j profile.Judgement) bool { return j.Above > 0 }) {
+		sentences = append(sentences, fmt.Sprintf("The largest is %s, at %s.", w.value(j.Largest), w.where(j.Largest)))
+	}
+	return sentences
+}
+
+// alarms are what a picture must say, though it cannot draw it.
+func (w wording) alarms() []string {
+	const most = 6
+	alarms := w.warnings()
+	if fault := w.firstFault(); fault != nil {
+		alarms = append(alarms, fault[0]+" "+fault[len(fault)-1])
+	}
+	if w.facts().Control.Fails() {
+		alarms = append(alarms, w.control())
+	}
+	if alarms = append(alarms, w.unseen()...); len(alarms) > most {
+		alarms = append(alarms[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", len(alarms)-most))
+	}
+	return alarms
+}
+
+// othersAbove lists the other kinds that are above their window, with their peaks.
+func (w wording) othersAbove() string {
+	var past []string
+	for _, kind := range profile.Kinds[1:] {
+		if j := w.Judge(kind, w.windowOf(kind)); j.Above > 0 && !j.Largest.Bound {
+			past = append(past, fmt.Sprintf("%s reaches %s at %s", kind, w.value(j.Largest), w.quote(j.Largest.Site.Name)))
+		}
+	}
+	return strings.Join(past, ", ")
+}
+
+// verdictLine says in one line how the inputs fare in a window.
+func (w wording) verdictLine(j profile.Judgement) string {
+	return w.verdictLineWith(j, func(word string) string { return word })
+}
+
+// verdictLineWith lets the caller dress the verdict's word.
+func (w wording) verdictLineWith(j profile.Judgement, dress func(word string) string) string {
+	word, statements := w.verdict(j)
+	line := fmt.Sprintf("Inputs at %s %s: %s", j.Window.Name(), edges(j), dress(word))
+	for _, s := range statements {
+		line += ". " + s.String()
+	}
+	return line + "."
+}
+
+// othersLine says which other kinds are above their window, or is empty.
+func (w wording) othersLine() string {
+	past := w.othersAbove()
+	return nonzero(len(past), "Other kinds above their window: "+past+".")
+}
