@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package hook is ggml's eval callback. It names the sites of each graph,
 // stops the engine at the nodes that its observers want, and reduces their
 // tensors where they lie. The [Recorder] is the observer that turns those into

@@ -1,3 +1,5 @@
+//go:build cgo
+
 package ggml
 
 // A Builder makes the tensors of a small graph. It holds only their

@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package ggml binds a llama.cpp that is loaded at run time, without its
 // headers. All of rangeprof's unsafe and cgo code for the engine is here.
 //

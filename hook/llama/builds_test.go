@@ -1,4 +1,4 @@
-//go:build builds
+//go:build cgo && builds
 
 package llama_test
 

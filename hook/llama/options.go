@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package llama drives llama.cpp over prompts: it loads the model, cuts the
 // prompts into chunks and runs the decode loop.
 //

@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package stream carries a recording from the engine's process to the one that
 // saves it.
 //

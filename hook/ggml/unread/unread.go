@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package unread spares llama.cpp the copy of logits that nobody reads.
 //
 // Seeing every token at the output head means asking for every token's logits,

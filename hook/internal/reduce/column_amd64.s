@@ -1,3 +1,5 @@
+//go:build cgo
+
 #include "textflag.h"
 
 // func maxSquaresVector(x []float32) (bits uint32, squares float32)

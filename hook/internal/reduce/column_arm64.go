@@ -1,3 +1,5 @@
+//go:build cgo
+
 package reduce
 
 // Every arm64 has NEON.

@@ -1,3 +1,5 @@
+//go:build cgo
+
 #include "textflag.h"
 
 // SUM leaves the sum of the lanes of V8 in F0. It overwrites R3 and F1.

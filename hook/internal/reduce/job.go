@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package reduce turns each column of a tensor into its largest magnitude, its
 // rms and its count of NaN and inf.
 //

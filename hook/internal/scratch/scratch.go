@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package scratch runs small ggml graphs beside the engine's own, in fixed
 // memory, on the engine's tensors as they lie.
 package scratch

@@ -1,3 +1,5 @@
+//go:build cgo
+
 package scratch
 
 import "github.com/rangeprof/rangeprof/hook/ggml"

@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package loaded loads the pinned engine into the test's own process, for tests
 // of code that works on tensors.
 package loaded
