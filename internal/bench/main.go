@@ -87,6 +87,7 @@ func run() (err error) {
 	names := flag.Args()
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(suites))
+		names = append([]string{"run"}, slices.DeleteFunc(names, func(name string) bool { return name == "run" })...) // the main job first
 	}
 	for _, name := range names {
 		if suites[name] == nil {

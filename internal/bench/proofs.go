@@ -96,7 +96,7 @@ func (b *bench) proof(w workload, name, command string, flags ...string) contest
 func (b *bench) perplexity(w workload, other string) contestant {
 	logits := filepath.Join(b.scratch, "logits")
 	pass := func(ctx context.Context, w workload, flags ...string) (result, error) {
-		return b.timeProgram(ctx, "llama-perplexity", slices.Concat(b.engineFlags(w), []string{"--kl-divergence-base", logits, "-lv", "3"}, flags))
+		return b.timeProgram(ctx, "llama-perplexity", slices.Concat(b.engineFlags(w.padded()), []string{"--kl-divergence-base", logits, "-lv", "3"}, flags))
 	}
 	return contestant{"llama-perplexity", func(ctx context.Context) (result, error) {
 		defer os.Remove(logits)
@@ -104,7 +104,7 @@ func (b *bench) perplexity(w workload, other string) contestant {
 		if err != nil {
 			return first, err
 		}
-		second, err := pass(ctx, workload{model: other, prompt: w.prompt}, "--kl-divergence")
+		second, err := pass(ctx, workload{model: other, longer: w.longer}, "--kl-divergence")
 		return result{tokens: second.tokens, load: first.load + second.load, work: first.work + second.work}, err
 	}}
 }

@@ -103,7 +103,7 @@ func (b *bench) rangeprof(w workload, name string, flags ...string) contestant {
 }
 
 func (b *bench) imatrix(w workload) contestant {
-	args := append(b.engineFlags(w), "--no-ppl", "-lv", "3", "-o", filepath.Join(b.scratch, "imatrix.gguf"))
+	args := append(b.engineFlags(w.padded()), "--no-ppl", "-lv", "3", "-o", filepath.Join(b.scratch, "imatrix.gguf"))
 	return contestant{"llama-imatrix", func(ctx context.Context) (result, error) { return b.timeProgram(ctx, "llama-imatrix", args) }}
 }
 

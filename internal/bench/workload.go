@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -18,9 +19,17 @@ type workload struct {
 	name          string
 	model, prompt string // paths
 	text          string
+	longer        string // the path of the prompt with a few words more
 }
 
-// workload writes a shape's model, and a prompt of b.tokens tokens or just over.
+// padded returns the workload for llama.cpp's programs. They run whole chunks and
+// drop the rest, so they need a little more than rangeprof to run as many.
+func (w workload) padded() workload {
+	w.prompt = w.longer
+	return w
+}
+
+// workload writes a shape's model, and a prompt that just fits b.tokens of context.
 func (b *bench) workload(shape string) (workload, error) {
 	if shapes[shape] == nil {
 		return workload{}, fmt.Errorf("there is no shape %s", shape)
@@ -32,9 +41,15 @@ func (b *bench) workload(shape string) (workload, error) {
 	for i := range drawn {
 		drawn[i] = words[random.IntN(len(words))]
 	}
-	enough := sort.Search(len(drawn), func(n int) bool { return len(spec.Tokenize(strings.Join(drawn[:n], " "))) >= b.tokens })
-	w.text = strings.Join(drawn[:enough], " ")
-	if err := os.WriteFile(w.prompt, []byte(w.text), 0o666); err != nil {
+	wordsFor := func(tokens int) int {
+		return sort.Search(len(drawn), func(n int) bool { return len(spec.Tokenize(strings.Join(drawn[:n], " "))) >= tokens })
+	}
+	leads := (b.tokens - 1) / b.context // the BOS before each chunk but the first
+	w.text, w.longer = strings.Join(drawn[:wordsFor(b.tokens-leads+1)-1], " "), filepath.Join(b.scratch, "longer.txt")
+	if err := errors.Join(
+		os.WriteFile(w.prompt, []byte(w.text), 0o666),
+		os.WriteFile(w.longer, []byte(strings.Join(drawn[:wordsFor(b.tokens)], " ")), 0o666),
+	); err != nil {
 		return w, err
 	}
 	if _, err := os.Stat(w.model); err == nil { // an earlier suite wrote it

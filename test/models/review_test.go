@@ -18,7 +18,7 @@ func blur(text string) string {
 	return strings.Join(strings.Fields(regexp.MustCompile(`\d[\d.]*(e-?\d+)?`).ReplaceAllString(text, "0")), " ")
 }
 
-// The review runs each command of the page, and looks for the output that it shows.
+// This runs each command of the review and of the README, and looks for the output that they show.
 func TestTheReviewPlaysThrough(t *testing.T) {
 	w, dir := newWorkshop(t), t.TempDir()
 	_, smol := w.convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
@@ -30,12 +30,22 @@ func TestTheReviewPlaysThrough(t *testing.T) {
 	t.Setenv("PATH", filepath.Dir(testenv.Binary(t))+string(os.PathListSeparator)+os.Getenv("PATH"))
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 
-	page, err := os.ReadFile("../../docs/reviewing.md")
+	playPage(t, "docs/reviewing.md", dir, 10)
+
+	run(t, "mkdir", "-p", filepath.Join(dir, "test/models"))
+	run(t, "cp", "prompt.txt", "translate.txt", filepath.Join(dir, "test/models"))
+	run(t, "ln", "-s", smol, dir)
+	playPage(t, "README.md", dir, 1)
+}
+
+func playPage(t *testing.T, name, dir string, leastSteps int) {
+	t.Helper()
+	page, err := os.ReadFile("../../" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
 	steps := regexp.MustCompile("(?m)^\\$ (.*)\n((?:[^$`\n].*\n|\n)*)").FindAllStringSubmatch(string(page), -1)
-	if len(steps) < 10 {
+	if len(steps) < leastSteps {
 		t.Fatalf("the page has only %d commands", len(steps))
 	}
 	for _, step := range steps {
