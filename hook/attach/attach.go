@@ -11,12 +11,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -39,9 +37,6 @@ type Job struct {
 	Fault func(profile.Fault)
 }
 
-// lingering is how long the program's children get to end after it.
-const lingering = 2 * time.Second
-
 // Record runs the job until its program ends, and returns the path of the profile
 // that it sealed, or "". Run has the facts that are known beforehand, and create
 // starts the profile. A program that fails gives an error and a partial profile.
@@ -61,6 +56,9 @@ func Record(job Job, run profile.Run, create func(profile.Run) (*profile.Writer,
 	}
 	if p.err == nil && !p.judgeable {
 		p.err = unhooked(job.Command.Path, p)
+	}
+	if failure != nil || p.trouble != "" {
+		p.out.Spare() // -o asked for an earlier profile to give way to a whole one
 	}
 	if p.err == nil {
 		p.err = p.out.Update(p.run)
@@ -89,9 +87,12 @@ func (job Job) watch(p *pool) error {
 	if err != nil {
 		return err
 	}
-	outlived, err := execute(job.Command)
-	if s.stop() || outlived {
+	goesOn, err := execute(job.Command, missed)
+	if s.stop() || goesOn {
 		p.stop("a process that the program started was still running when it ended")
+	}
+	if err == nil && childDied(missed, job.Command.Process) {
+		p.stop("a process that the program started was killed or crashed")
 	}
 	if text, _ := os.ReadFile(missed); len(text) > 0 { // there is seldom such a file
 		reason, _, _ := strings.Cut(string(text), "\n")
@@ -129,8 +130,8 @@ func (job Job) preload(dir, socket, missed string) error {
 }
 
 // execute runs the program, and reports whether some process that it started
-// outlives it. They all inherit one end of a pipe, which closes with the last.
-func execute(program *exec.Cmd) (outlived bool, err error) {
+// outlives it. Mark is in their environment, and in no other process's.
+func execute(program *exec.Cmd, mark string) (bool, error) {
 	relay := catchSignals()
 	defer relay.stop()
 	alive, held, err := os.Pipe()
@@ -150,9 +151,5 @@ func execute(program *exec.Cmd) (outlived bool, err error) {
 	if err := program.Wait(); program.ProcessState == nil {
 		return false, err
 	}
-	if err := alive.SetReadDeadline(time.Now().Add(lingering)); err != nil {
-		return false, err
-	}
-	_, err = io.Copy(io.Discard, alive)
-	return err != nil, nil
+	return outlived(alive, mark), nil
 }

@@ -48,6 +48,16 @@ var programs = map[string]func(args []string) error{
 		}
 		return errors.Join(decode(model, nil), decode(model, crash{}))
 	},
+	"killed while idle": func(args []string) error {
+		model, err := load(args[0])
+		if err == nil {
+			_, err = decodeAndKeep(model, nil)
+		}
+		if err != nil {
+			return err
+		}
+		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+	},
 }
 
 func load(dir string) (ggml.Model, error) {
@@ -59,12 +69,17 @@ func load(dir string) (ggml.Model, error) {
 }
 
 func decode(model ggml.Model, callback ggml.Callback) error {
+	free, err := decodeAndKeep(model, callback)
+	free()
+	return err
+}
+
+func decodeAndKeep(model ggml.Model, callback ggml.Callback) (free func(), err error) {
 	ctx, err := model.NewContext(ggml.ContextOptions{Len: 64, Batch: 64, Threads: 1, TypeK: ggml.F16, TypeV: ggml.F16, Flash: ggml.FlashOn, Callback: callback})
 	if err != nil {
-		return err
+		return func() {}, err
 	}
-	defer ctx.Close()
-	return ctx.Decode(model.Vocabulary().Tokenize(text))
+	return ctx.Close, ctx.Decode(model.Vocabulary().Tokenize(text))
 }
 
 // crash kills its process in the middle of a graph.
@@ -119,10 +134,15 @@ func TestASecondModelHasSitesOfItsOwn(t *testing.T) {
 
 func TestWhatWasMissedMakesAPartialProfile(t *testing.T) {
 	for name, c := range map[string]struct{ script, program, reason string }{
-		"the program fails":      {`"$@"; exit 3`, "threads", "Incomplete: the program ended with exit status 3"},
-		"the program crashes":    {`exec "$@"`, "crash", "Incomplete: the program ended with signal: killed"},
-		"a child crashes":        {`"$@"; exit 0`, "crash", "Incomplete: a process ended in the middle of a batch"},
-		"a child lives on":       {`"$@"; sleep 60 &`, "threads", "Incomplete: a process that the program started was still running"},
+		"the program fails":            {`"$@"; exit 3`, "threads", "Incomplete: the program ended with exit status 3"},
+		"the program crashes":          {`exec "$@"`, "crash", "Incomplete: the program ended with signal: killed"},
+		"a child crashes":              {`"$@"; exit 0`, "crash", "Incomplete: a process ended in the middle of a batch"},
+		"a child lives on":             {`"$@"; sleep 60 &`, "threads", "Incomplete: a process that the program started was still running"},
+		"a child is killed while idle": {`"$@" | cat`, "killed while idle", "Incomplete: a process that the program started was killed or crashed"},
+		"a child lives on with no descriptors": {
+			`"$@"; bash -c 'for fd in $(ls /proc/$$/fd); do eval "exec $fd>&-"; done; exec sleep 60' &`,
+			"threads", "Incomplete: a process that the program started was still running",
+		},
 		"a child has no library": {`"$@"; RANGEPROF_ATTACH_LIBRARY=./gone "$@"`, "threads", "Incomplete: a process could not load rangeprof's library"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -132,6 +152,15 @@ func TestWhatWasMissedMakesAPartialProfile(t *testing.T) {
 				t.Error(report)
 			}
 		})
+	}
+}
+
+func TestAPartialProfileSparesAnEarlierOne(t *testing.T) {
+	d := cpuDesk(t, synth.Dense())
+	d.must(os.WriteFile(d.path("out.arrow"), []byte("earlier"), 0o666))
+	d.start(attached(d.program("crash"))).exits(2, "Saved out-partial.arrow")
+	if d.read("out.arrow") != "earlier" || d.profile("out-partial.arrow").Tokens == 0 {
+		t.Error("the earlier profile is gone, or the partial one is empty")
 	}
 }
 

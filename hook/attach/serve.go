@@ -81,7 +81,7 @@ func (s *server) receive(in *bufio.Reader) {
 }
 
 // stop reads what has been sent, and reports whether a connection stayed open.
-func (s *server) stop() (outlived bool) {
+func (s *server) stop() (stayedOpen bool) {
 	defer s.cut()
 	// Closing the listener now would lose connections that wait to be accepted.
 	// They come in order, so this one is the last.

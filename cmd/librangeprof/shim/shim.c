@@ -4,6 +4,8 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <link.h>
 #include <pthread.h>
 #include <signal.h>
@@ -12,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 typedef bool (*eval_callback)(void *tensor, bool ask, void *data);
 typedef void (*set_callback)(void *sched, eval_callback, void *data);
@@ -60,6 +63,36 @@ static void in_child(void) {
 }
 
 __attribute__((constructor)) static void start(void) { pthread_atfork(before_fork, in_parent, in_child); }
+
+// A file stands for this process while it has watchers, and goes when it exits.
+// One that is left tells rangeprof of a crash whose status a parent has swallowed.
+static void mark_busy(bool busy) {
+	const char *stem = getenv("RANGEPROF_ATTACH_MISSED");
+	char path[PATH_MAX];
+	if (!stem) {
+		return;
+	}
+	snprintf(path, sizeof path, "%s.%d", stem, (int)getpid());
+	if (busy) {
+		close(open(path, O_CREAT | O_WRONLY | O_CLOEXEC, 0600));
+	} else {
+		unlink(path);
+	}
+}
+
+static int watchers;
+
+static void count_watchers(int change) {
+	pthread_mutex_lock(&lock);
+	mark_busy((watchers += change) > 0);
+	pthread_mutex_unlock(&lock);
+}
+
+__attribute__((destructor)) static void finish(void) {
+	if (watchers > 0) {
+		mark_busy(false);
+	}
+}
 
 static void load(void) {
 	sigfillset(&held);
@@ -187,6 +220,7 @@ static bool open_watcher(struct scheduler *s, void *compute) {
 	} else if (!s->watcher && go.open && dladdr(compute, &ggml)) {
 		s->set = (set_callback)original("ggml_backend_sched_set_eval_callback", compute);
 		IN_GO(s->watcher = go.open(ggml.dli_fname, s->set));
+		count_watchers(1);
 	}
 	return s->watcher && !forked;
 }
@@ -235,6 +269,7 @@ void ggml_backend_sched_free(void *sched) {
 	struct scheduler *s = find(sched, true);
 	if (s->watcher && !forked) {
 		IN_GO(go.close(s->watcher));
+		count_watchers(-1);
 	}
 	free(s);
 	f(sched);

@@ -39,8 +39,8 @@ type Greeting struct {
 	Refusal string
 }
 
-// bufferBytes is what one write carries. A write for each block would take
-// longer than a small model does to generate a token.
+// bufferBytes is what one write carries. A [stream.Sender] holds back only the
+// blocks of a single token, and a server generates several tokens at once.
 const bufferBytes = 64 << 10
 
 // A link is a connection to rangeprof, and a [hook.Sink].

@@ -1,0 +1,59 @@
+//go:build cgo
+
+package attach
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// lingering is how long the program's children get to end after it.
+const lingering = 2 * time.Second
+
+// outlived waits for the processes that the program started, and reports whether
+// one goes on. They inherit the other end of the pipe alive, which closes with the
+// last. Some close it at once, as Python's do, and are known by having mark in
+// their environment.
+func outlived(alive *os.File, mark string) bool {
+	deadline := time.Now().Add(lingering)
+	if alive.SetReadDeadline(deadline) != nil {
+		return true
+	}
+	if _, err := io.Copy(io.Discard, alive); err != nil {
+		return true
+	}
+	// One that is in the middle of an exec has no environment, so it takes two looks.
+	for none := 0; none < 2; time.Sleep(10 * time.Millisecond) {
+		if none++; anyProcessHas(mark) {
+			if none = 0; time.Now().After(deadline) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func anyProcessHas(mark string) bool {
+	paths, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is well formed
+	return slices.ContainsFunc(paths, func(path string) bool {
+		environment, _ := os.ReadFile(path) // it may have ended, or be another user's
+		return bytes.Contains(environment, []byte(mark))
+	})
+}
+
+// childDied reports whether a process other than the program, whose status is
+// known, ended with a scheduler in use and without calling exit. The shim keeps a
+// file named missed.PID for as long as that would be so.
+func childDied(missed string, program *os.Process) bool {
+	entries, _ := os.ReadDir(filepath.Dir(missed)) // the folder is ours
+	return slices.ContainsFunc(entries, func(e os.DirEntry) bool {
+		pid, ok := strings.CutPrefix(e.Name(), filepath.Base(missed)+".")
+		return ok && pid != strconv.Itoa(program.Pid)
+	})
+}
