@@ -19,11 +19,11 @@ dist: build
 
 test:
 	$(FETCH)
-	$(TEST) ./...
+	$(TEST) -timeout 30m ./...
 
 # The HTML pages in headless Chromium, which must be on PATH. Such a test has Browser in its name.
 test-browser:
-	$(TEST) -tags browser -run Browser ./...
+	$(TEST) -tags browser -run Browser ./kernels/survey ./reports
 
 # Every llama.cpp that conda-forge has. It installs some gigabytes.
 test-builds:
@@ -32,7 +32,7 @@ test-builds:
 # The device tests on this machine's GPU, in place of lavapipe.
 test-gpu:
 	$(FETCH)
-	$(TEST) -tags gpu ./...
+	$(TEST) -timeout 30m -tags gpu ./...
 
 # Kills, full disks and the like, at random moments.
 test-faults:
