@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+
+	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
 // DefaultLimit is the NMSE that ggml's test-backend-ops allows a product.
@@ -55,16 +57,7 @@ func Judge[T float32 | float64](got []float32, want []T, limit float64) Score {
 	case slices.ContainsFunc(got, func(v float32) bool { return !finite(v) }):
 		return Score{Outcome: Nonfinite}
 	}
-	var noise, signal float64
-	for i, w := range want {
-		d := float64(got[i]) - float64(w)
-		noise += d * d
-		signal += float64(w) * float64(w)
-	}
-	s := Score{Outcome: Wrong}
-	if noise != 0 { // zeros that match are exact
-		s.NMSE = noise / signal
-	}
+	s := Score{Outcome: Wrong, NMSE: float64(measure.Between(got, want).NMSE())}
 	if s.NMSE <= limit {
 		s.Outcome = Holds
 	}

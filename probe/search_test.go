@@ -161,7 +161,7 @@ func TestVerdictOnWindows(t *testing.T) {
 		{[][]Window{{absent, absent}, {absent, absent}}, gate, profile.Unjudged, "none of these kernels is supported"},
 		{[][]Window{{wide, absent}, {wide, absent}}, gate, profile.Unjudged, "on B, which supports none of these kernels"},
 	} {
-		verdict, reason := JudgeWindows(&Table[Kernel, Window]{[]Contestant{{Name: "A"}, {Name: "B"}}, []Kernel{{Op: Dense}, {Op: Query}}, c.results}, c.expect)
+		verdict, reason := JudgeWindows(&Table[Kernel, Window]{[]Contestant{{Name: "A"}, {Name: "B"}}, []Kernel{{Op: Dense}, {Op: Query}}, c.results}, c.expect, Named{})
 		if verdict != c.verdict || !strings.HasSuffix(reason, c.reason) {
 			t.Errorf("got %v %q, want %v %q", verdict, reason, c.verdict, c.reason)
 		}

@@ -3,6 +3,7 @@ package probe
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -77,10 +78,43 @@ func (c tally) verdict(noun, bad string) (profile.Verdict, string) {
 	return profile.Pass, ""
 }
 
-// JudgeWindows holds every kernel that ran to a window. With none to expect,
-// only a kernel that is right at no magnitude fails. Unless the verdict is
-// Pass, the reason says why.
-func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window) (_ profile.Verdict, reason string) {
+// Named says whether the user chose the ops and the weight types by name, and did
+// not just take whatever a device has.
+type Named struct{ Ops, Types bool }
+
+// of returns the names that ask for a kernel.
+func (n Named) of(k Kernel) (names []string) {
+	if n.Ops {
+		names = append(names, string(k.Op))
+	}
+	if n.Types && k.Op.IsProduct() {
+		names = append(names, k.Type.String())
+	}
+	return names
+}
+
+// missed says which name a contestant ran no kernel for, or is empty.
+func (n Named) missed(t *Table[Kernel, Window]) string {
+	for i, who := range t.Contestants {
+		ran := map[string]bool{}
+		for k, w := range t.Of(i) {
+			for _, name := range n.of(k) {
+				ran[name] = ran[name] || w.Outcome.Ran()
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(ran)) {
+			if !ran[name] {
+				return fmt.Sprintf("%s was not probed on %s, which has no kernel for it; leave it out of --ops or --types", name, who.Name)
+			}
+		}
+	}
+	return ""
+}
+
+// JudgeWindows holds every kernel that ran to a window, and passes only if each
+// op and type that was named ran. With no window to expect, only a kernel that is
+// right at no magnitude fails. Unless the verdict is Pass, the reason says why.
+func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named) (_ profile.Verdict, reason string) {
 	if expect == nil {
 		return count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, w.Outcome == Holds }).
 			verdict("kernels", "hold at no magnitude")
@@ -94,7 +128,11 @@ func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window) (_ profile.V
 	if onlyAttention {
 		bad += "; all are attention's, which --ops dense,routed leaves out"
 	}
-	return c.verdict("kernels", bad)
+	verdict, reason := c.verdict("kernels", bad)
+	if missed := named.missed(t); verdict == profile.Pass && missed != "" {
+		return profile.Unjudged, missed
+	}
+	return verdict, reason
 }
 
 // JudgeSweep says only whether a sweep ran: it is meant to cross the edges.

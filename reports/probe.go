@@ -20,6 +20,7 @@ type Probe struct {
 	Replays *probe.Table[probe.Replay, probe.Score]
 
 	Expect  *profile.Window // what the windows are held to, if anything
+	Named   probe.Named     // what must have run for them to pass
 	Limit   float64         // the NMSE past which a result is wrong; a replay has its own
 	Engine  *profile.Engine // nil if none took part
 	Version string
@@ -29,7 +30,7 @@ type Probe struct {
 func (p *Probe) Outcome() (profile.Verdict, string) {
 	switch {
 	case p.Windows != nil:
-		return probe.JudgeWindows(p.Windows, p.Expect)
+		return probe.JudgeWindows(p.Windows, p.Expect, p.Named)
 	case p.Sweep != nil:
 		return probe.JudgeSweep(p.Sweep)
 	}
@@ -73,10 +74,21 @@ func (p *Probe) lay(l *layout) {
 	case verdict == profile.Unjudged:
 		l.say(l.strong("NO VERDICT") + ": " + l.quote(reason))
 	case p.Expect != nil:
-		l.say(l.strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name())
+		l.say(l.strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name() + p.unsupported())
 	case p.gated():
 		l.say(l.strong("PASS") + ": every product that ran is within its limit")
 	}
+}
+
+// unsupported says how many kernels a pass does not speak for, if any.
+func (p *Probe) unsupported() string {
+	all, absent := slices.Concat(p.Windows.Results...), 0
+	for _, w := range all {
+		if w.Outcome == probe.Unsupported {
+			absent++
+		}
+	}
+	return nonzero(absent, fmt.Sprintf("; unsupported and not probed: %d of %d", absent, len(all)))
 }
 
 type probeWording struct {

@@ -48,6 +48,7 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 			return fmt.Errorf("--expect-prescale %q: %w", text, err)
 		}
 	}
+	p.report.Named = probe.Named{Ops: cmd.IsSet("ops"), Types: cmd.IsSet("types") && !slices.Contains(listFlag(cmd, "types"), "all")}
 	kernels, err := backendDefaults.kernels(cmd)
 	if err != nil {
 		return err

@@ -51,12 +51,10 @@ type prober struct {
 // newProber reads the flags that cmd has of probeFlags, and from the flag named
 // narrowings how to run our kernel.
 func newProber(cmd *cli.Command, narrowings, fallback string) (p *prober, err error) {
-	p = &prober{cmd: cmd, setup: devices.Setup{Adapter: cmd.String("adapter"), Limit: probe.DefaultLimit}}
+	p = &prober{cmd: cmd, setup: devices.Setup{Adapter: cmd.String("adapter")}}
 	p.setup.Devices, p.setup.Threads = listFlag(cmd, "device"), cmd.Int("t")
-	if cmd.IsSet("max-nmse") {
-		if p.setup.Limit = cmd.Float("max-nmse"); !(p.setup.Limit > 0 && p.setup.Limit < 1) {
-			return nil, fmt.Errorf("--max-nmse %g: give a number between 0 and 1, which is the NMSE of a result of zeros", p.setup.Limit)
-		}
+	if p.setup.Limit, err = nmseLimit(cmd); err != nil {
+		return nil, err
 	}
 	if p.setup.Threads == -1 { // llama.cpp's spelling of the default
 		p.setup.Threads = 0
@@ -67,6 +65,18 @@ func newProber(cmd *cli.Command, narrowings, fallback string) (p *prober, err er
 	p.report = reports.Probe{Limit: p.setup.Limit, Version: version()}
 	p.setup.Narrowings, err = parseList(cmd, narrowings, devices.ParseNarrowing, fallback)
 	return p, err
+}
+
+// nmseLimit reads --max-nmse, for probes and proofs alike.
+func nmseLimit(cmd *cli.Command) (float64, error) {
+	if !cmd.IsSet("max-nmse") {
+		return probe.DefaultLimit, nil
+	}
+	limit := cmd.Float("max-nmse")
+	if !(limit > 0 && limit < 1) {
+		return 0, fmt.Errorf("--max-nmse %g: give a number between 0 and 1, which is the NMSE of a result of zeros", limit)
+	}
+	return limit, nil
 }
 
 // listOr returns the items of a flag, or else those of the fallback.

@@ -39,12 +39,11 @@ func checkProofFlags(cmd *cli.Command) error {
 	if format := cmd.String("format"); !slices.Contains(reports.ProofFormats, format) {
 		return fmt.Errorf("--format %q: the formats of %s are %s", format, cmd.Name, strings.Join(reports.ProofFormats, ", "))
 	}
-	for _, name := range []string{"max-kl", "max-nmse"} {
-		if limit := cmd.Float(name); cmd.IsSet(name) && !(limit > 0 && limit <= math.MaxFloat64) {
-			return fmt.Errorf("--%s %g: give a finite number above 0", name, limit)
-		}
+	if limit := cmd.Float("max-kl"); cmd.IsSet("max-kl") && !(limit > 0 && limit <= math.MaxFloat64) {
+		return fmt.Errorf("--max-kl %g: give a finite number above 0", limit)
 	}
-	return nil
+	_, err := nmseLimit(cmd)
+	return err
 }
 
 // forProof returns the workload with the facts that need no engine loaded.

@@ -20,18 +20,22 @@ func (e Error) NMSE() Figure {
 // Finite reports whether every value on both sides was.
 func (e Error) Finite() bool { return e.Noise <= math.MaxFloat64 }
 
+// Between returns how far got is from want, which has as many values.
+func Between[T float32 | float64](got []float32, want []T) Error {
+	var noise, signal float64
+	for i, w := range want {
+		d := float64(got[i]) - float64(w)
+		noise += d * d
+		signal += float64(w) * float64(w)
+	}
+	return Error{noise, signal}
+}
+
 // Columns returns the error of each column of rows values.
 func Columns(got, want []float32, rows, threads int) []Error {
 	errors := make([]Error, len(want)/rows)
 	Spread(threads, len(errors), rows, func(c int) {
-		var noise, signal float64
-		column := got[c*rows:][:rows]
-		for i, w := range want[c*rows:][:rows] {
-			d := float64(column[i]) - float64(w)
-			noise += d * d
-			signal += float64(w) * float64(w)
-		}
-		errors[c] = Error{noise, signal}
+		errors[c] = Between(got[c*rows:][:rows], want[c*rows:][:rows])
 	})
 	return errors
 }
