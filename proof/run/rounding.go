@@ -5,7 +5,6 @@ package run
 import (
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
@@ -54,6 +53,3 @@ func clampToHalf(x []float32) {
 		x[i] = min(max(v, -halfMax), halfMax)
 	}
 }
-
-// enumName returns the type as ggml's source spells it.
-func enumName(t ggml.Type) string { return "GGML_TYPE_" + strings.ToUpper(t.String()) }

@@ -9,8 +9,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/probe"
 	"github.com/rangeprof/rangeprof/proof"
@@ -115,7 +117,7 @@ func (f failure) saved() (*probe.Saved, error) {
 }
 
 func fails(got, want []float32, limit float64) bool {
-	return proof.Judge(measure.Columns(got, want, len(want), 1)[0], limit).Outcome >= proof.Wrong
+	return proof.Judge(measure.Between(got, want), limit).Outcome >= proof.Wrong
 }
 
 // worstRows returns the tile of the column that is furthest off, given the bytes
@@ -126,7 +128,7 @@ func (f failure) worstRows(rowBytes int) (first, rows int) {
 	worst := -1.0
 	for at := 0; at < all; at += step {
 		n := min(step, all-at)
-		e := measure.Columns(f.got[f.column*all+at:][:n], f.want[f.column*all+at:][:n], n, 1)[0]
+		e := measure.Between(f.got[f.column*all+at:][:n], f.want[f.column*all+at:][:n])
 		if !e.Finite() {
 			return at, n
 		}
@@ -158,3 +160,6 @@ func testCase(n *hook.Node) string {
 	return fmt.Sprintf("test_mul_mat(%s, %d, %d, %d, {%d, %d}, {%d, %d})",
 		types, a.Ne[1], b.Ne[1], a.Ne[0], a.Ne[2], a.Ne[3], b.Ne[2]/a.Ne[2], b.Ne[3]/a.Ne[3])
 }
+
+// enumName returns the type as ggml's source spells it.
+func enumName(t ggml.Type) string { return "GGML_TYPE_" + strings.ToUpper(t.String()) }

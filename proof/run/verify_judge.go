@@ -55,11 +55,20 @@ func (s subject) limits(limit float64) ([]float64, error) {
 			used += s.errs[c].NMSE() / measure.Figure(limits[c])
 		}
 		for c := first; c < first+n && used.Within(float64(n)); c++ {
-			limits[c] *= float64(min(n, loneMargin))
+			// An overflow is in one column by nature, and a slight clamp would fit the margin.
+			if s.errs[c].NMSE().Within(limits[c]) || !s.passesHalf(c) {
+				limits[c] *= float64(min(n, loneMargin))
+			}
 		}
 		first += n
 	}
 	return limits, err
+}
+
+// passesHalf reports whether a column's input or its true result is past f16's end.
+func (s subject) passesHalf(c int) bool {
+	result, _, _ := hook.Magnitude(s.column(s.want, c))
+	return max(s.largest(c), result) > halfMax
 }
 
 // judge holds each column to its limit, and tells a clamp from other wrong results.
@@ -101,7 +110,7 @@ func (s subject) against(values []float32, columns []int, alter func([]float32))
 	}
 	figures := make([]measure.Figure, len(columns))
 	for i, c := range columns {
-		noise := measure.Columns(s.column(redone, i), s.column(values, c), s.rows, 1)[0].Noise
+		noise := measure.Between(s.column(redone, i), s.column(values, c)).Noise
 		figures[i] = measure.Error{Noise: noise, Signal: s.errs[c].Signal}.NMSE()
 	}
 	return figures, nil
