@@ -18,6 +18,7 @@ type Proof struct {
 	maxKL  float64
 	passed string // what a pass has shown
 	base   string // what the logits were held against
+	title  func(*sheet)
 	body   func(*sheet)
 	result func(jsonVerdict) any
 }
@@ -51,14 +52,16 @@ func (p *Proof) Outcome() (profile.Verdict, string) {
 
 func (p *Proof) lay(l *layout) { p.fill(&sheet{layout: l}) }
 
+// fill puts the verdict under the title, since failing sites can fill several screens.
 func (p *Proof) fill(l *sheet) {
-	p.body(l)
+	p.title(l)
 	c := proof.Decisive(p.checks)
 	word, reason := "PASS", p.passed
 	if c.Problem != proof.None {
 		word, reason = map[profile.Verdict]string{profile.Fail: "FAIL", profile.Unjudged: "NOT JUDGED"}[c.Verdict()], p.problem(c, l.quote)
 	}
 	l.say(l.strong(word) + ": " + reason + ".")
+	p.body(l)
 }
 
 type jsonVerdict struct {

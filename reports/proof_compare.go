@@ -18,6 +18,7 @@ func Compared(c *proof.Comparison) *Proof {
 	}
 	return &Proof{
 		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed, body: func(l *sheet) { layComparison(l, c) },
+		title: func(l *sheet) { l.proofTitle(c.A.Facts, "B has "+l.quote(strings.Join(c.Changes, " "))) },
 		result: func(v jsonVerdict) any {
 			return struct {
 				jsonVerdict
@@ -30,7 +31,11 @@ func Compared(c *proof.Comparison) *Proof {
 }
 
 func layComparison(l *sheet, c *proof.Comparison) {
-	l.proofTitle(c.A.Facts, "B has "+l.quote(strings.Join(c.Changes, " ")))
+	a, b := l.sideEntries(c.A.Facts), l.sideEntries(c.B.Facts)
+	entries := sharedOrApart(a, b)
+	if len(entries) == len(a) && !slices.Contains(c.Changes, "--b-env") { // as when a patch was never built
+		l.say("B is A again: the same model, libraries, devices and settings. This shows only whether a run repeats.")
+	}
 	logits := logitTable([]string{">positions"})
 	logits.add(append([]string{fmt.Sprint(c.Logits.Positions)}, logitCells(c.Logits, c.MaxKL)...)...)
 	l.show(logits, 1)
@@ -50,7 +55,7 @@ func layComparison(l *sheet, c *proof.Comparison) {
 	}
 	l.show(speeds, len(speeds.rows))
 	l.say(map[bool]string{true: "A cold speed includes warming up. With two batches or more, the first is left out."}[cold])
-	l.showEntries(c.A.Facts, sharedOrApart(l.sideEntries(c.A.Facts), l.sideEntries(c.B.Facts)))
+	l.showEntries(c.A.Facts, entries)
 }
 
 // sharedOrApart gives an entry once if both sides have it alike.

@@ -17,6 +17,7 @@ func Simulated(s *proof.Simulation) *Proof {
 	p := &Proof{
 		name: "simulate", checks: s.Checks(), maxKL: s.MaxKL, base: "the reference",
 		passed: fmt.Sprintf("every logit is finite, no mean KL divergence passes %s, and no site's NMSE passes %s", exact(s.MaxKL), exact(s.MaxNMSE)),
+		title:  func(l *sheet) { l.proofTitle(s.Run, "against f32") },
 		body:   func(l *sheet) { laySimulation(l, s) },
 	}
 	p.result = func(v jsonVerdict) any {
@@ -38,7 +39,6 @@ func Simulated(s *proof.Simulation) *Proof {
 }
 
 func laySimulation(l *sheet, s *proof.Simulation) {
-	l.proofTitle(s.Run, "against f32")
 	logits := logitTable([]string{"narrowing"}, "result")
 	sites := newTable("narrowing", "loses most", ">NMSE", ">overall", "where", ">max_abs", ">rms", "")
 	for i := range s.Trials {

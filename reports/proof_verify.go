@@ -20,6 +20,7 @@ func Verified(v *proof.Verification) *Proof {
 	}
 	return &Proof{
 		name: "verify", checks: v.Checks(), body: func(l *sheet) { layVerification(l, v) },
+		title:  func(l *sheet) { l.proofTitle(v.Run, verifiedDevices(l, v)) },
 		passed: fmt.Sprintf("every product and attention is within its limit, in batches of up to %s tokens", strings.Join(slices.Compact(widths), ", ")),
 		result: func(verdict jsonVerdict) any {
 			return struct {
@@ -30,15 +31,26 @@ func Verified(v *proof.Verification) *Proof {
 	}
 }
 
+// verifiedDevices names the devices that ran the sites.
+func verifiedDevices(l *sheet, v *proof.Verification) string {
+	var devices []string
+	for _, p := range v.Passes {
+		for _, s := range p.Sites {
+			if !slices.Contains(devices, l.quote(s.Device)) {
+				devices = append(devices, l.quote(s.Device))
+			}
+		}
+	}
+	return strings.Join(devices, ", ")
+}
+
 func layVerification(l *sheet, v *proof.Verification) {
-	var devices, remarks []string
+	var remarks []string
 	passes := newTable(">batch", ">sites", ">columns", ">failing", "worst site", ">NMSE", ">limit")
 	for _, p := range v.Passes {
 		var columns int64
 		for _, s := range p.Sites {
-			if columns += s.Checked; !slices.Contains(devices, l.quote(s.Device)) {
-				devices = append(devices, l.quote(s.Device))
-			}
+			columns += s.Checked
 		}
 		for _, s := range proof.Ranked(p.Sites)[:min(1, len(p.Sites))] {
 			passes.add(fmt.Sprint(p.Batch), fmt.Sprint(len(p.Sites)), fmt.Sprint(columns), fmt.Sprint(len(proof.Failing(p.Sites))),
@@ -51,7 +63,6 @@ func layVerification(l *sheet, v *proof.Verification) {
 			remarks = append(remarks, fmt.Sprintf("No batch reached %d tokens, which the context has no room for.", p.Batch))
 		}
 	}
-	l.proofTitle(v.Run, strings.Join(devices, ", "))
 	l.show(passes, len(passes.rows))
 	legend := fmt.Sprintf("NMSE is the worst column's. Its limit is %s, or four times what rounding it must cost. "+
 		"In a batch that meets that on average, one column may be off by up to 16 times more.", exact(v.MaxNMSE))

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/urfave/cli/v3"
 
@@ -87,8 +88,14 @@ func checkSideFlags(cmd *cli.Command) error {
 		}
 	}
 	for _, setting := range cmd.StringSlice("b-env") {
-		if strings.Index(setting, "=") < 1 {
-			return fmt.Errorf("--b-env %q: give NAME=VALUE", setting)
+		// A setting that B cannot heed would have A pass against itself.
+		switch name, _, valued := strings.Cut(setting, "="); {
+		case name == "" || !valued || strings.ContainsFunc(name, unicode.IsSpace):
+			return fmt.Errorf("--b-env %q: give NAME=VALUE, with no space in the name", name)
+		case name == "RANGEPROF_LLAMA":
+			return errors.New("--b-env RANGEPROF_LLAMA would not change B's engine; use --b-llama")
+		case strings.HasPrefix(name, "LLAMA_ARG_"):
+			return fmt.Errorf("--b-env %s would change nothing: llama.cpp's programs read it, and its libraries do not", name)
 		}
 	}
 	if cmd.Bool("second-half") && cmd.Int("n") != 0 {

@@ -73,6 +73,25 @@ func (l *leader) startBoth() error {
 		return fmt.Errorf("its context is %d tokens and B's is %d; give both the same with -c", l.session.Settings.Context, b.Facts.Settings.Context)
 	case !reflect.DeepEqual(b.Chunks, l.session.Chunks):
 		return errors.New("its tokens for the prompt are not B's, so their logits cannot be compared")
+	case l.sameModel():
+		return nil
+	}
+	return l.matchTokens()
+}
+
+func (l *leader) sameModel() bool { return l.job.A.Facts.Model.Fingerprint == l.b.Model.Fingerprint }
+
+// matchTokens makes sure that each logit stands for the same text on both sides.
+// An unused token has none, and publishers do give one a name, for padding.
+func (l *leader) matchTokens() error {
+	b, err := l.ask(order{Texts: true})
+	if err != nil {
+		return err
+	}
+	for i, text := range l.texts() {
+		if other := b.Texts[i]; text != other && text != "" && other != "" {
+			return fmt.Errorf("its token %d is %q and B's is %q, so their logits cannot be compared; give B a model with the same tokenizer", i, text, other)
+		}
 	}
 	return nil
 }
@@ -107,9 +126,13 @@ func (l *leader) runChunk(c llama.Chunk) error {
 	})
 }
 
+// slotsPerThread keeps the part of the window in use small enough to stay in the
+// cache, from B's copy to A's reading, and leaves its other pages untouched.
+const slotsPerThread = 8
+
 func (l *leader) score(st step) error {
 	for first := st.firstScored(); first < len(st.Tokens); {
-		slots := l.slots(len(st.Tokens)-first, l.session.Model.Vocabulary().Len())
+		slots := l.slots(min(len(st.Tokens)-first, slotsPerThread*l.session.Settings.Threads), l.session.Model.Vocabulary().Len())
 		if _, err := l.ask(order{Share: &shareOrder{first, len(slots)}}); err != nil {
 			return err
 		}

@@ -45,6 +45,8 @@ type order struct {
 	Start *startOrder
 	Run   *runOrder
 	Share *shareOrder
+	// Texts asks for the text of every token.
+	Texts bool
 }
 
 // A startOrder makes a context like A's.
@@ -56,6 +58,8 @@ type startOrder struct {
 type runOrder struct {
 	Batch         hook.Batch
 	Fresh, Digest bool
+	// FirstLayer leaves the later layers out of the digests.
+	FirstLayer bool
 }
 
 // A shareOrder puts logits of the last batch in the window.
@@ -66,6 +70,7 @@ type answer struct {
 	Facts      proof.Facts
 	Chunks     []llama.Chunk
 	Vocabulary int
+	Texts      []string
 
 	Took    time.Duration
 	Digests []hook.Digest

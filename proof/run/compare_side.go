@@ -82,12 +82,24 @@ func (s *side) pass() llama.Pass {
 func (s *side) run(o runOrder) (answer, error) {
 	var digests hook.Digests
 	p := s.pass()
-	if o.Digest {
+	if o.FirstLayer {
+		p.Observers = []hook.Observer{firstLayer{&digests}}
+	} else if o.Digest {
 		p.Observers = []hook.Observer{&digests}
 	}
 	began := time.Now()
 	err := s.session.Follow(o.Batch, o.Fresh, p)
 	return answer{Took: time.Since(began), Digests: digests.List}, err
+}
+
+// texts returns the text of each token.
+func (s *side) texts() []string {
+	v := s.session.Model.Vocabulary()
+	texts := make([]string, v.Len())
+	for i := range texts {
+		texts[i] = v.Text(int32(i))
+	}
+	return texts
 }
 
 // followTask is B: it does as A says until it is stopped.
@@ -112,6 +124,8 @@ func (s *side) obey(o order) (answer, error) {
 	case o.Start != nil:
 		err := s.start(*o.Start)
 		return answer{Facts: s.facts(s.session), Chunks: s.session.Chunks, Vocabulary: vocabulary}, err
+	case o.Texts:
+		return answer{Texts: s.texts()}, nil
 	case o.Run != nil:
 		return s.run(*o.Run)
 	}

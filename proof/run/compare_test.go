@@ -3,9 +3,11 @@
 package run
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"math"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -145,6 +147,32 @@ func TestWhatCannotBeComparedIsRefused(t *testing.T) {
 		alter(&job)
 		if _, err := Compare(t.Context(), job, Options{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestAnotherVocabularyOfTheSameSizeIsRefused(t *testing.T) {
+	t.Parallel()
+	job := comparison(workload(t, synth.Dense()), workload(t, synth.Dense()))
+	job.A.Prompts[0].Text, job.B.Prompts[0].Text = "one", "one"
+	file, err := os.ReadFile(job.B.Model)
+	if err == nil {
+		err = os.WriteFile(job.B.Model, bytes.Replace(file, []byte("▁the"), []byte("▁thx"), 1), 0o666)
+	}
+	if err == nil {
+		_, err = Compare(t.Context(), job, Options{})
+	}
+	if err == nil || !strings.Contains(err.Error(), `is " the" and B's is " thx"`) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheFirstNodeIsFoundInAnyLayer(t *testing.T) {
+	t.Parallel()
+	for _, site := range []string{"blk.0.attn_v", "blk.0.ffn_down", "blk.1.attn_v"} {
+		c := compared(t, comparison(workload(t, synth.Dense()), workload(t, edited(synth.Dense(), site+".weight", slices.Reverse))))
+		if c.Trace.Node != site || c.Trace.Tokens != 1 {
+			t.Errorf("got %+v, want %s", c.Trace, site)
 		}
 	}
 }

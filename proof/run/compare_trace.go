@@ -20,12 +20,15 @@ func (l *leader) replay() (*proof.Trace, error) {
 	if _, err := l.ask(order{Start: &hooked}); err != nil {
 		return nil, err
 	}
-	// Other weights show at any width, unlike other kernels, so one token may do.
-	if l.job.A.Facts.Model.Fingerprint != l.b.Model.Fingerprint {
+	// Other weights show at any width, unlike other kernels, so one token may do. Most
+	// often they show in the first layer, which spares a stop at each later node.
+	if !l.sameModel() {
 		short := l.history[0]
 		short.Batch.Tokens = short.Batch.Tokens[:1]
-		if t, err := l.traceBatch(short); err != nil || t.Node != "" {
-			return t, err
+		for _, short.FirstLayer = range []bool{true, false} {
+			if t, err := l.traceBatch(short); err != nil || t.Node != "" {
+				return t, err
+			}
 		}
 	}
 	// A batch before the last may differ too, if it had no logits to show it.
@@ -49,6 +52,17 @@ func (l *leader) traceBatch(o runOrder) (*proof.Trace, error) {
 	t := firstDifference(a.Digests, b.Digests)
 	t.Place, t.Tokens = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}, len(o.Batch.Tokens)
 	return t, err
+}
+
+// firstLayer is an observer that is shown no node from the second layer on.
+type firstLayer struct{ hook.Observer }
+
+func (f firstLayer) Begin(g *hook.Graph) error {
+	head := *g
+	if i := slices.IndexFunc(g.Nodes, func(n *hook.Node) bool { return n.IsProduct() && n.Site.Layer > 0 }); i >= 0 {
+		head.Nodes = g.Nodes[:i]
+	}
+	return f.Observer.Begin(&head)
 }
 
 // firstDifference pairs nodes by key, since two builds need not have the same
