@@ -110,6 +110,11 @@ func (s *simulator) runRound(trials []*trial) error {
 	reference := s.pass(func(n *hook.Node) { s.watchReference(n, trials) })
 	for _, c := range s.session.Chunks {
 		err := lead(s.session, c, reference, func(st step) error {
+			// A whole chunk can take minutes, and with nothing to generate its first
+			// graph has had every site.
+			if err := s.checkPatterns(); err != nil && c.Generate == 0 {
+				return err
+			}
 			for _, t := range trials {
 				if err := s.follow(t, st); err != nil {
 					return fmt.Errorf("at %s: %w", t.Name, err)
@@ -120,9 +125,16 @@ func (s *simulator) runRound(trials []*trial) error {
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(s.Sites, func(pattern string) bool { return !s.matched[pattern] }); i >= 0 {
-			return fmt.Errorf("--sites %s matches no site or role of this model; a profile's report lists them", s.Sites[i])
+		if err := s.checkPatterns(); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func (s *simulator) checkPatterns() error {
+	if i := slices.IndexFunc(s.Sites, func(pattern string) bool { return !s.matched[pattern] }); i >= 0 {
+		return fmt.Errorf("--sites %s matches no site or role of this model; a profile's report lists them", s.Sites[i])
 	}
 	return nil
 }

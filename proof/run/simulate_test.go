@@ -123,11 +123,15 @@ func TestOnlyChosenSitesAreNarrowed(t *testing.T) {
 	if got, want := s.Trials[0].Logits.Positions, len(synth.Demo().Tokenize(synth.DemoPrompt))+3; got != int64(want) {
 		t.Errorf("compared %d positions, want %d", got, want)
 	}
-	job.Sites = []string{"ffn_dwn"}
+	job.Sites, job.Context = []string{"ffn_dwn"}, 0 // one chunk, which generates
 	if s, err := Simulate(t.Context(), job, withEnv(testenv.GPU(t)...)); err == nil || !strings.Contains(err.Error(), "matches no site") {
 		t.Errorf("got %v", err)
 	} else {
 		wantVerdict(t, s.Checks(), profile.Unjudged)
+	}
+	job.Generate, job.Ubatch = 0, 4
+	if s, err := Simulate(t.Context(), job, withEnv(testenv.GPU(t)...)); err == nil || s != nil {
+		t.Errorf("a mistyped pattern ran on past its first batch: %+v, %v", s, err)
 	}
 }
 
