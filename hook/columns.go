@@ -4,8 +4,10 @@ package hook
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 )
 
 // A tokenAxis says which token of a batch each column of a tensor belongs to.
@@ -100,3 +102,51 @@ func (n *Node) Experts() ([]int32, error) {
 	}
 	return experts, nil
 }
+
+// isPacked reports whether t's columns follow one another with no gaps.
+func isPacked(t *ggml.Tensor) bool {
+	size := t.Type.Bytes(t.Ne[0])
+	for d := 1; d < 4; d++ {
+		if t.Ne[d] > 1 && t.Nb[d] != size {
+			return false
+		}
+		size *= t.Ne[d]
+	}
+	return t.Size() == size
+}
+
+// Values copies all columns of a tensor of floats, in one transfer. It reuses
+// dst's memory if there is enough.
+func Values(t *ggml.Tensor, dst []float32) []float32 {
+	dst = slices.Grow(dst[:0], t.Ne[0]*t.Columns())[:t.Ne[0]*t.Columns()]
+	if t.Type == ggml.F32 && isPacked(t) {
+		staging := ggml.Raw(dst)
+		if data := t.Bytes(0, t.Size(), &staging); t.Buffer.IsHost() {
+			copy(staging, data)
+		}
+		return dst
+	}
+	read := copyOf(t)
+	for first := 0; first < t.Columns(); first += t.Ne[1] {
+		values, _ := matrixOf(t, read, indexOf(first, t.Ne)).Floats(0, t.Ne[1]) // only a file can fail
+		copy(dst[first*t.Ne[0]:], values)
+	}
+	return dst
+}
+
+// Positions returns, for each column of the result of a product or of
+// attention, its token's position in the prompt, or profile.None.
+func (n *Node) Positions() []int32 {
+	axis := findTokenAxis(n.Tensor, n.Batch(), n.Op() == "SOFT_MAX")
+	if n.IsProduct() {
+		axis = n.tokenAxis()
+	}
+	positions := make([]int32, n.Columns())
+	for c := range positions {
+		positions[c] = n.Batch().position(axis.token(indexOf(c, n.Ne)))
+	}
+	return positions
+}
+
+// Magnitude describes values as a profile's row does.
+func Magnitude(values []float32) (maxAbs, rms float32, nonfinite int32) { return reduce.Column(values) }

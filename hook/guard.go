@@ -9,6 +9,9 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
+// limit is f16's largest value.
+const limit = 65504
+
 // smallestOverflow is the least activation that any backend cannot narrow: 32
 // of them make a block sum that f16 cannot hold.
 const smallestOverflow = limit / reduce.BlockLen

@@ -47,6 +47,15 @@ func matrixOf(t *ggml.Tensor, read readFunc, column [4]int) Matrix {
 	return m
 }
 
+// namedMatrixOf is matrixOf, with a Name if t is stored in a file.
+func namedMatrixOf(t *ggml.Tensor, read readFunc, stored bool, column [4]int) Matrix {
+	m := matrixOf(t, read, column)
+	if stored {
+		m.Name = fmt.Sprintf("%s+%d", t.Name(), m.offset)
+	}
+	return m
+}
+
 // copyOf returns a readFunc that copies all of t from its device, once. Where
 // heads are interleaved, reading each one's matrix would copy all of t each time.
 func copyOf(t *ggml.Tensor) readFunc {
@@ -60,28 +69,28 @@ func copyOf(t *ggml.Tensor) readFunc {
 }
 
 // reader returns how to read t, which is a node's source and may be a weight or
-// a view of one. The name is the weight's, if it is read from a file. A weight
-// that no file has cannot be read.
-func (f Files) reader(t *ggml.Tensor) (read readFunc, name string, ok bool) {
+// a view of one. Stored says that it is read from a file. A weight that no
+// file has cannot be read.
+func (f Files) reader(t *ggml.Tensor) (read readFunc, stored, ok bool) {
 	root := t
 	if t.ViewSrc != nil {
 		root = t.ViewSrc
 	}
-	name, _ = uncopiedName(root)
+	name, _ := uncopiedName(root)
 	for i, file := range f {
 		if slices.ContainsFunc(f[i+1:], func(other *gguf.Model) bool { _, ok := other.Tensor(name); return ok }) {
-			return nil, "", true // adapters have the same names, and are never repacked
+			return nil, false, true // adapters have the same names, and are never repacked
 		}
-		if stored, ok := file.Tensor(name); ok && root.Op() == "NONE" && ggml.Type(stored.Type) == t.Type {
+		if entry, ok := file.Tensor(name); ok && root.Op() == "NONE" && ggml.Type(entry.Type) == t.Type {
 			var buffer []byte
 			start := int64(t.Data - root.Data) // a view lasts only as long as its graph
 			return func(offset, size int) ([]byte, error) {
 				buffer = append(buffer[:0], make([]byte, size)...)
 				return buffer, file.ReadTensorAt(name, buffer, start+int64(offset))
-			}, name, true
+			}, true, true
 		}
 	}
-	return nil, "", !t.Buffer.HoldsWeights() || t.Type == ggml.F32 // f32 is never repacked
+	return nil, false, !t.Buffer.HoldsWeights() || t.Type == ggml.F32 // f32 is never repacked
 }
 
 // Raw returns n rows from first, one after the other, as they are stored. They

@@ -4,7 +4,6 @@ package hook
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
@@ -80,7 +79,7 @@ const redoValues = 8 << 20
 // Redo computes columns of a product's result again, from the activation as the
 // engine has it, and shows each to f. Columns come grouped by matrix.
 func (n *Node) Redo(columns []int, files Files, by Multiplier, f func(Redone) error) error {
-	read, name, ok := files.reader(n.Src[0])
+	read, stored, ok := files.reader(n.Src[0])
 	if !ok {
 		return ErrUnreadable
 	}
@@ -89,10 +88,7 @@ func (n *Node) Redo(columns []int, files Files, by Multiplier, f func(Redone) er
 		return err
 	}
 	for _, plane := range order {
-		m := matrixOf(n.Src[0], read, plane)
-		if name != "" {
-			m.Name = fmt.Sprintf("%s+%d", n.Src[0].Name(), m.offset)
-		}
+		m := namedMatrixOf(n.Src[0], read, stored, plane)
 		for part := range slices.Chunk(groups[plane], max(1, redoValues/(m.Width+m.Rows))) {
 			if err := n.redoPart(part, m, by, f); err != nil {
 				return err
@@ -154,4 +150,15 @@ func (n *Node) Result(column int) []float32 { return readColumn(n.Tensor, indexO
 func (n *Node) Replace(column int, values []float32) {
 	n.Write(offsetOf(n.Tensor, indexOf(column, n.Ne)), ggml.Raw(values))
 	n.stale = true
+}
+
+// ReplaceAll is Replace for every column at once.
+func (n *Node) ReplaceAll(values []float32) {
+	if isPacked(n.Tensor) {
+		n.Replace(0, values)
+		return
+	}
+	for c := range n.Columns() {
+		n.Replace(c, values[c*n.Ne[0]:][:n.Ne[0]])
+	}
 }

@@ -2,13 +2,7 @@
 
 package hook
 
-import (
-	"fmt"
-	"slices"
-
-	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/hook/internal/reduce"
-)
+import "github.com/rangeprof/rangeprof/hook/ggml"
 
 // A Product is the operands of a MUL_MAT or a MUL_MAT_ID, each read in one
 // transfer. One whose matrices have names stays valid after its graph.
@@ -26,7 +20,7 @@ type Product struct {
 // Product reads the node's operands. It reuses input's memory if there is enough.
 func (n *Node) Product(files Files, input []float32) (*Product, error) {
 	stack := n.Src[0]
-	read, name, ok := files.reader(stack)
+	read, stored, ok := files.reader(stack)
 	if !ok || !stack.Type.Decodes() || !n.Src[1].Type.IsFloat() || n.Type != ggml.F32 {
 		return nil, ErrUnreadable
 	}
@@ -38,11 +32,7 @@ func (n *Node) Product(files Files, input []float32) (*Product, error) {
 		p.Slots, p.Shared = n.Ne[1], n.Src[1].Ne[1]
 	}
 	for i := range stack.Ne[2] * stack.Ne[3] {
-		m := matrixOf(stack, read, indexOf(i*stack.Ne[1], stack.Ne))
-		if name != "" {
-			m.Name = fmt.Sprintf("%s+%d", stack.Name(), m.offset)
-		}
-		p.Matrices = append(p.Matrices, m)
+		p.Matrices = append(p.Matrices, namedMatrixOf(stack, read, stored, indexOf(i*stack.Ne[1], stack.Ne)))
 	}
 	groups, _, err := n.groupByMatrix(Indices(len(p.Uses)))
 	for plane, columns := range groups {
@@ -108,68 +98,3 @@ func (p *Product) Multiply(by Multiplier) ([]float32, error) {
 	}
 	return result, nil
 }
-
-// isPacked reports whether t's columns follow one another with no gaps.
-func isPacked(t *ggml.Tensor) bool {
-	size := t.Type.Bytes(t.Ne[0])
-	for d := 1; d < 4; d++ {
-		if t.Ne[d] > 1 && t.Nb[d] != size {
-			return false
-		}
-		size *= t.Ne[d]
-	}
-	return t.Size() == size
-}
-
-// Values copies all columns of a tensor of floats, in one transfer. It reuses
-// dst's memory if there is enough.
-func Values(t *ggml.Tensor, dst []float32) []float32 {
-	dst = slices.Grow(dst[:0], t.Ne[0]*t.Columns())[:t.Ne[0]*t.Columns()]
-	if t.Type == ggml.F32 && isPacked(t) {
-		staging := ggml.Raw(dst)
-		if data := t.Bytes(0, t.Size(), &staging); t.Buffer.IsHost() {
-			copy(staging, data)
-		}
-		return dst
-	}
-	read := copyOf(t)
-	for first := 0; first < t.Columns(); first += t.Ne[1] {
-		values, _ := matrixOf(t, read, indexOf(first, t.Ne)).Floats(0, t.Ne[1]) // only a file can fail
-		copy(dst[first*t.Ne[0]:], values)
-	}
-	return dst
-}
-
-// ReplaceAll is Replace for every column at once.
-func (n *Node) ReplaceAll(values []float32) {
-	if isPacked(n.Tensor) {
-		n.Replace(0, values)
-		return
-	}
-	for c := range n.Columns() {
-		n.Replace(c, values[c*n.Ne[0]:][:n.Ne[0]])
-	}
-}
-
-// Positions returns, for each column of the result of a product or of
-// attention, its token's position in the prompt, or profile.None.
-func (n *Node) Positions() []int32 {
-	axis := findTokenAxis(n.Tensor, n.Batch(), n.Op() == "SOFT_MAX")
-	if n.IsProduct() {
-		axis = n.tokenAxis()
-	}
-	positions := make([]int32, n.Columns())
-	for c := range positions {
-		positions[c] = n.Batch().position(axis.token(indexOf(c, n.Ne)))
-	}
-	return positions
-}
-
-// AsksForF32 reports whether the node asks for an f32 accumulator.
-func (n *Node) AsksForF32() bool { return n.precision() == "f32" }
-
-// Magnitude describes values as a profile's row does.
-func Magnitude(values []float32) (maxAbs, rms float32, nonfinite int32) { return reduce.Column(values) }
-
-// WasClamped reports whether a kernel has cut some element of a result at f16's end.
-func WasClamped(got, want []float32) bool { return wasClamped(got, want) }

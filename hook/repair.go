@@ -31,9 +31,9 @@ func suspects(results *reduce.Job) (columns []int) {
 	return columns
 }
 
-// wasClamped reports whether some element of got is at f16's end, and is not
+// WasClamped reports whether some element of got is at f16's end, and is not
 // just the true one rounded to f16.
-func wasClamped(got, want []float32) bool {
+func WasClamped(got, want []float32) bool {
 	for i, v := range got {
 		if atEnd(max(v, -v)) && !(max(v-want[i], want[i]-v) <= max(v, -v)/4096) {
 			return true
@@ -56,7 +56,7 @@ type verdict struct {
 // intermediates, in the order that a kernel meets them.
 func (v *verdict) add(column int, truth []float32, f profile.Fault, tensors []sized) {
 	f.Clamped, f.InputsFinite, f.Cause = v.results.Nonfinite[column] == 0, true, profile.CauseKernel
-	if f.Clamped && truth != nil && !wasClamped(v.node.Result(column), truth) {
+	if f.Clamped && truth != nil && !WasClamped(v.node.Result(column), truth) {
 		return
 	}
 	if i := slices.IndexFunc(tensors, func(t sized) bool { return t.magnitude > limit }); i >= 0 {

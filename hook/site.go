@@ -206,3 +206,6 @@ func (n *Node) precision() string {
 		return a.scores.precision()
 	}
 }
+
+// AsksForF32 reports whether the node asks for an f32 accumulator.
+func (n *Node) AsksForF32() bool { return n.precision() == "f32" }

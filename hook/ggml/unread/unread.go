@@ -29,20 +29,15 @@ import (
 
 var (
 	skipping atomic.Bool
-	skipped  atomic.Int64
 	original = sync.OnceValue(func() unsafe.Pointer { return ggml.Symbol("ggml_backend_tensor_get_async") })
 )
 
 // SkipLogits says whether the logits of the coming batches go unread.
 func SkipLogits(skip bool) { skipping.Store(skip) }
 
-// Skipped returns how many bytes have not been copied so far.
-func Skipped() int64 { return skipped.Load() }
-
 //export ggml_backend_tensor_get_async
 func ggml_backend_tensor_get_async(backend, tensor, data unsafe.Pointer, offset, size C.size_t) {
 	if skipping.Load() && (*ggml.Tensor)(tensor).Name() == "result_output" {
-		skipped.Add(int64(size))
 		return
 	}
 	C.forward(original(), backend, tensor, data, offset, size)
