@@ -39,7 +39,7 @@ func recordFlags() []cli.Flag {
 		&cli.StringFlag{Name: "shard", Local: true, OnlyOnce: true, Usage: "run only share `I/N` of the chunks, for merge to join"},
 		&cli.BoolFlag{Name: "no-repair", Local: true, Usage: "leave the engine's overflows as they are, and show the damage"},
 		&cli.BoolFlag{Name: "control", Local: true, Usage: "repeat the run with no hook, and report any difference in the logits"},
-		&cli.BoolFlag{Name: "no-text", Local: true, Usage: "keep no text of the prompt, not even the tokens at the peaks"},
+		&cli.BoolFlag{Name: "no-text", Local: true, Usage: "keep no token's text, not even at the peaks, and no prompt file's name"},
 		&cli.BoolFlag{Name: "keep-tokens", Local: true, Usage: "keep every token's id, from which the prompt can be read"},
 	}
 }
