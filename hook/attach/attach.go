@@ -57,6 +57,9 @@ func Record(job Job, run profile.Run, create func(profile.Run) (*profile.Writer,
 	if p.err == nil && !p.judgeable {
 		p.err = unhooked(job.Command.Path, p)
 	}
+	if !p.worked {
+		p.stop("it ran so few tokens that all may be warm-ups, and its model's file was not found to tell")
+	}
 	if failure != nil || p.trouble != "" {
 		p.out.Spare() // -o asked for an earlier profile to give way to a whole one
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/rangeprof/rangeprof/hook/attach/inside"
+	"github.com/rangeprof/rangeprof/hook/stream"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -28,6 +29,7 @@ type pool struct {
 	sites     map[string]pooledSite
 	model     string // the file that run.Model describes
 	judgeable bool   // some column is not a warm-up's
+	worked    bool   // some column cannot be a warm-up's that went unrecognized
 	trouble   string // the first reason for stop, in full
 	err       error
 
@@ -59,13 +61,11 @@ func newPool(job Job, run profile.Run) *pool {
 	return &pool{job: job, launched: time.Now(), run: run, sites: map[string]pooledSite{}, chunk: -1}
 }
 
-// stop makes the profile partial. What follows a colon can name a folder, and is
-// kept out of it.
+// stop makes the profile partial.
 func (p *pool) stop(reason string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	public, _, _ := strings.Cut(reason, ":")
-	p.trouble, p.run.Stopped = cmp.Or(p.trouble, reason), cmp.Or(p.run.Stopped, public)
+	p.trouble, p.run.Stopped = cmp.Or(p.trouble, reason), cmp.Or(p.run.Stopped, stream.PublicReason(reason))
 }
 
 // fail notes that the profile cannot be written.
@@ -79,6 +79,7 @@ func (p *pool) fail(err error) {
 type source struct {
 	*pool
 	model  string
+	blind  bool        // it is llama.cpp's, and with no model its warm-ups cannot be told
 	prefix string      // of its sites' names
 	sites  []int       // the pool's index for each of its own
 	added  profile.Run // its facts as they were last added
@@ -103,7 +104,7 @@ func (p *pool) join(g inside.Greeting) *source {
 	case g.Model != "" && g.Model != p.model && !slices.Contains(run.Program.Models, name):
 		run.Program.Models = append(run.Program.Models, name)
 	}
-	return &source{pool: p, model: g.Model}
+	return &source{pool: p, model: g.Model, blind: g.Model == "" && strings.HasPrefix(filepath.Base(g.Library), "libllama")}
 }
 
 func (p *pool) describe(g inside.Greeting) {
@@ -121,7 +122,9 @@ func (s *source) Append(b *profile.Block) error {
 		s.last, s.chunk = batch, s.chunk+1
 	}
 	b.Site, b.Chunk = s.sites[b.Site], s.chunk
-	s.judgeable = s.judgeable || b.Kind == profile.Input && b.Phase != profile.PhaseWarmup
+	if b.Kind == profile.Input && b.Phase != profile.PhaseWarmup {
+		s.judgeable, s.worked = true, s.worked || !s.blind
+	}
 	return s.out.Append(b)
 }
 
@@ -132,6 +135,7 @@ func (s *source) Update(now profile.Run) error {
 	if now.ChunksDone > was.ChunksDone {
 		run.Seconds = time.Since(run.Started).Seconds()
 	}
+	s.worked = s.worked || now.Tokens > inside.MostWarmupTokens
 	run.Tokens += now.Tokens - was.Tokens
 	run.ChunksDone += now.ChunksDone - was.ChunksDone
 	run.ChunksPlanned += now.ChunksPlanned - was.ChunksPlanned

@@ -48,15 +48,28 @@ var programs = map[string]func(args []string) error{
 		}
 		return errors.Join(decode(model, nil), decode(model, crash{}))
 	},
-	"killed while idle": func(args []string) error {
+	"two tokens of a model that is gone": func(args []string) error {
 		model, err := load(args[0])
-		if err == nil {
-			_, err = decodeAndKeep(model, nil)
-		}
 		if err != nil {
 			return err
 		}
-		return syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		ctx, err := newContext(model, nil)
+		if err != nil {
+			return err
+		}
+		defer ctx.Close()
+		return errors.Join(os.Remove("model.gguf"), ctx.Decode([]int32{0, 0}))
+	},
+	"killed while idle": func(args []string) error {
+		model, err := load(args[0])
+		if err != nil {
+			return err
+		}
+		ctx, err := newContext(model, nil)
+		if err != nil {
+			return err
+		}
+		return errors.Join(ctx.Decode(model.Vocabulary().Tokenize(text)), syscall.Kill(os.Getpid(), syscall.SIGKILL))
 	},
 }
 
@@ -68,18 +81,17 @@ func load(dir string) (ggml.Model, error) {
 	return ggml.LoadModel("model.gguf", ggml.ModelOptions{Devices: []ggml.Device{}})
 }
 
-func decode(model ggml.Model, callback ggml.Callback) error {
-	free, err := decodeAndKeep(model, callback)
-	free()
-	return err
+func newContext(model ggml.Model, callback ggml.Callback) (*ggml.Context, error) {
+	return model.NewContext(ggml.ContextOptions{Len: 64, Batch: 64, Threads: 1, TypeK: ggml.F16, TypeV: ggml.F16, Flash: ggml.FlashOn, Callback: callback})
 }
 
-func decodeAndKeep(model ggml.Model, callback ggml.Callback) (free func(), err error) {
-	ctx, err := model.NewContext(ggml.ContextOptions{Len: 64, Batch: 64, Threads: 1, TypeK: ggml.F16, TypeV: ggml.F16, Flash: ggml.FlashOn, Callback: callback})
+func decode(model ggml.Model, callback ggml.Callback) error {
+	ctx, err := newContext(model, callback)
 	if err != nil {
-		return func() {}, err
+		return err
 	}
-	return ctx.Close, ctx.Decode(model.Vocabulary().Tokenize(text))
+	defer ctx.Close()
+	return ctx.Decode(model.Vocabulary().Tokenize(text))
 }
 
 // crash kills its process in the middle of a graph.
@@ -143,7 +155,8 @@ func TestWhatWasMissedMakesAPartialProfile(t *testing.T) {
 			`"$@"; bash -c 'for fd in $(ls /proc/$$/fd); do eval "exec $fd>&-"; done; exec sleep 60' &`,
 			"threads", "Incomplete: a process that the program started was still running",
 		},
-		"a child has no library": {`"$@"; RANGEPROF_ATTACH_LIBRARY=./gone "$@"`, "threads", "Incomplete: a process could not load rangeprof's library"},
+		"warm-ups cannot be told": {`"$@"`, "two tokens of a model that is gone", "Incomplete: it ran so few tokens"},
+		"a child has no library":  {`"$@"; RANGEPROF_ATTACH_LIBRARY=./gone "$@"`, "threads", "Incomplete: a process could not load rangeprof's library"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := cpuDesk(t, synth.Dense())

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -137,4 +138,11 @@ func TestServerWithNoTrafficHasNoProfile(t *testing.T) {
 	d.must(s.Process.Signal(syscall.SIGTERM))
 	s.exits(2, "there is no profile of llama-server: it ran only warm-up batches")
 	d.noProfile()
+}
+
+func TestWarmupsAreToldForAModelNamedInTheEnvironment(t *testing.T) {
+	d := cpuDesk(t, synth.Dense())
+	d.env = []string{"LLAMA_ARG_MODEL=model.gguf"}
+	program := slices.Delete(d.completion(text, "--no-mmap"), 1, 3) // -m and its file
+	d.start(attached(program)).exits(0, "2 warm-up tokens left out")
 }

@@ -78,7 +78,7 @@ func (r *relay) to(program *os.Process) {
 			select {
 			case <-r.died:
 				r.startWitness()
-				r.dropRepeats()
+				r.dropRepeats(s)
 			case <-time.After(witnessLag):
 				_ = program.Signal(s) // it may have ended
 			}
@@ -86,10 +86,16 @@ func (r *relay) to(program *os.Process) {
 	}
 }
 
-// dropRepeats is for timeout(1), which signals its child and then the group.
-func (r *relay) dropRepeats() {
-	for len(r.signals) > 0 {
-		<-r.signals
+// dropRepeats is for timeout(1), which signals its child and then the group. Any
+// other signal that has come meanwhile goes back in the queue.
+func (r *relay) dropRepeats(of os.Signal) {
+	for range len(r.signals) {
+		if s := <-r.signals; s != of {
+			select {
+			case r.signals <- s:
+			default: // it is full, and signal.Notify would drop this too
+			}
+		}
 	}
 }
 

@@ -10,6 +10,15 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
+// PublicReason returns what a profile may keep of why its run stopped. The details
+// are for the user's terminal, since they can name folders and hosts.
+func PublicReason(reason string) string {
+	if reason, _, _ = strings.Cut(reason, ":"); strings.ContainsAny(reason, `/\`) {
+		return "it met an error"
+	}
+	return reason
+}
+
 // Finish ends the profile of a run that ended with the error stopped, which is
 // nil if it ran to its end. What an unfinished run has read is sealed as a
 // partial profile, and the error that Finish returns then says so.
@@ -21,11 +30,7 @@ func Finish(w *profile.Writer, run profile.Run, stopped error) error {
 		w.Discard()
 		return stopped
 	}
-	// The details are for the user's terminal. They can name folders and hosts.
-	run.Stopped, _, _ = strings.Cut(stopped.Error(), ":")
-	if strings.ContainsAny(run.Stopped, `/\`) {
-		run.Stopped = "it met an error"
-	}
+	run.Stopped = PublicReason(stopped.Error())
 	if err := w.Update(run); err != nil {
 		w.Discard() // this keeps the spool, which err names
 		if strings.Contains(stopped.Error(), err.Error()) {

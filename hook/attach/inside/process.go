@@ -71,7 +71,8 @@ func bindEngine(base string, setter unsafe.Pointer) (library string, err error) 
 }
 
 // modelOf returns the GGUF file that a graph's weights come from, or nil: the one
-// that they are mapped from, or else that of llama.cpp's -m, if it has them.
+// that they are mapped from, or else that of llama.cpp's -m or its variable, if it
+// has them.
 func modelOf(nodes []*ggml.Tensor) (path string, model *gguf.Model) {
 	var weights []*ggml.Tensor
 	for _, n := range nodes {
@@ -85,10 +86,12 @@ func modelOf(nodes []*ggml.Tensor) (path string, model *gguf.Model) {
 			candidates = append(candidates, m.path)
 		}
 	}
-	if i := slices.IndexFunc(os.Args, func(arg string) bool { return arg == "-m" || arg == "--model" }); i >= 0 && i+1 < len(os.Args) {
-		candidates = append(candidates, os.Args[i+1])
+	for i, arg := range slices.Backward(os.Args) { // the last one prevails
+		if (arg == "-m" || arg == "--model") && i+1 < len(os.Args) {
+			candidates = append(candidates, os.Args[i+1])
+		}
 	}
-	for _, path := range candidates {
+	for _, path := range append(candidates, os.Getenv("LLAMA_ARG_MODEL")) {
 		// A pipe or a device is the program's to read.
 		if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
 			continue

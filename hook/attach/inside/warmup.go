@@ -20,6 +20,10 @@ type warmups struct {
 	decoder []int32 // due once an encoder-decoder's encoder has had its own
 }
 
+// MostWarmupTokens is how many tokens they can have in all: two batches of two,
+// and a decoder's first.
+const MostWarmupTokens = 5
+
 // byModel has the process's warmups by the model's file. They cannot be kept by
 // scheduler, since a context gets a new one when its settings change.
 var byModel sync.Map
