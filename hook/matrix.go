@@ -3,6 +3,7 @@
 package hook
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -51,7 +52,8 @@ func matrixOf(t *ggml.Tensor, read readFunc, column [4]int) Matrix {
 func namedMatrixOf(t *ggml.Tensor, read readFunc, stored bool, column [4]int) Matrix {
 	m := matrixOf(t, read, column)
 	if stored {
-		m.Name = fmt.Sprintf("%s+%d", t.Name(), m.offset)
+		start := t.Data - cmp.Or(t.ViewSrc, t).Data // two views of a weight have one name
+		m.Name = fmt.Sprintf("%s+%d", t.Name(), int(start)+m.offset)
 	}
 	return m
 }

@@ -11,11 +11,12 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
-from piper import PiperVoice
+from piper import PiperVoice, SynthesisConfig
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 RATE = 16000  # Hz, Whisper's
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+STEADY = SynthesisConfig(noise_scale=0, noise_w_scale=0)  # or each run would hear other speech
 
 # For each module of a layer: its name in whisper.cpp's file, and the role that rangeprof should find.
 MODULES = {
@@ -90,7 +91,7 @@ def speak(sentence: str, path: Path) -> Any:
     """Save the sentence as 16-bit speech, and return its samples."""
     hf_hub_download("rhasspy/piper-voices", VOICE + ".json")
     voice = PiperVoice.load(hf_hub_download("rhasspy/piper-voices", VOICE))
-    spoken = np.concatenate([chunk.audio_int16_array for chunk in voice.synthesize(sentence)])
+    spoken = np.concatenate([chunk.audio_int16_array for chunk in voice.synthesize(sentence, STEADY)])
     times = np.arange(0, len(spoken), voice.config.sample_rate / RATE)
     samples = np.interp(times, np.arange(len(spoken)), spoken).astype("<i2")
     with wave.open(str(path), "wb") as out:

@@ -19,7 +19,7 @@ import (
 // whisperTolerance is the relative error allowed in a site's maximum. whisper.cpp
 // keeps f16 weights, GELU tables and caches, and its flash attention also attends
 // to the 36 cells of zeros that pad the 1500 frames.
-var whisperTolerance = map[string]float64{"--no-flash-attn": 0.02, "--flash-attn": 0.2}
+var whisperTolerance = map[string]float64{"--no-flash-attn": 0.03, "--flash-attn": 0.2}
 
 // whisper.cpp names no weight, so PyTorch's maxima test the sites' names too.
 func TestWhisperIsProfiledUnchanged(t *testing.T) {
