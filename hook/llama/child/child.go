@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"syscall"
 )
 
@@ -48,6 +49,9 @@ func Serve() {
 	if task == nil {
 		return
 	}
+	// OpenMP keeps a team for each thread that has called it, and once those
+	// outnumber the cores it sleeps at every barrier, which halves a small batch's speed.
+	runtime.LockOSThread()
 	_ = os.Unsetenv(taskVariable)
 	syscall.CloseOnExec(outputDescriptor)
 	syscall.CloseOnExec(errorDescriptor)
