@@ -59,8 +59,7 @@ func parseDiffFlags(cmd *cli.Command) (o reports.DiffOptions, err error) {
 		}
 	}
 	for _, list := range cmd.StringSlice("kinds") {
-		for name := range strings.SplitSeq(list, ",") {
-			kind := profile.Kind(strings.TrimSpace(name))
+		for _, kind := range splitList[profile.Kind](list) {
 			if !slices.Contains(profile.Kinds, kind) {
 				return o, fmt.Errorf("--kinds %q: the kinds are %s", list, listed(profile.Kinds))
 			}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/urfave/cli/v3"
 
@@ -53,14 +52,4 @@ func withLog(cmd *cli.Command, err error) error {
 		}
 	}
 	return err
-}
-
-// listFlag returns the items of a flag that can be repeated or hold commas.
-func listFlag(cmd *cli.Command, name string) (items []string) {
-	for _, value := range cmd.StringSlice(name) {
-		for item := range strings.SplitSeq(value, ",") {
-			items = append(items, strings.TrimSpace(item))
-		}
-	}
-	return items
 }

@@ -110,9 +110,7 @@ func setPolicy(p *profile.Policy, flag, value string) (err error) {
 	case "backend":
 		p.Backend = value
 	case "gate":
-		for kind := range strings.SplitSeq(value, ",") {
-			p.Kinds = append(p.Kinds, profile.Kind(strings.TrimSpace(kind)))
-		}
+		p.Kinds = append(p.Kinds, splitList[profile.Kind](value)...)
 	}
 	if value == "" { // as from an unset shell variable
 		return cmp.Or(err, errors.New("it is empty"))

@@ -92,9 +92,6 @@ func (d Device) Public() (name, description string) {
 	return name, "RPC server"
 }
 
-// Family returns the name of the device's backend, such as Vulkan or RPC.
-func (d Device) Family() string { return c.registryName.call(d.registry()).string() }
-
 func (d Device) registry() uintptr { return uintptr(c.deviceRegistry.call(uintptr(d))) }
 
 // Memory returns the device's free and total bytes.

@@ -71,7 +71,6 @@ var c struct {
 	deviceRegistry    function `c:"ggml_backend_dev_backend_reg"`
 	deviceSupports    function `c:"ggml_backend_dev_supports_op"`
 	deviceInit        function `c:"ggml_backend_dev_init"`
-	registryName      function `c:"ggml_backend_reg_name"`
 	registryFunction  function `c:"ggml_backend_reg_get_proc_address"`
 	backendCompute    function `c:"ggml_backend_graph_compute"`
 	backendFree       function `c:"ggml_backend_free"`

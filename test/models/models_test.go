@@ -42,8 +42,7 @@ var models = []model{
 
 func TestColumnsAgreeWithPyTorch(t *testing.T) {
 	w := newWorkshop(t)
-	rangeprof := filepath.Join(t.TempDir(), "rangeprof")
-	run(t, "go", "build", "-o", rangeprof, "github.com/rangeprof/rangeprof/cmd/rangeprof")
+	rangeprof := testenv.Binary(t)
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 
 	for _, m := range models {

@@ -45,8 +45,7 @@ func (p prover) report(t *testing.T, status int, into any, args ...string) {
 }
 
 func TestProofsOnRealWeights(t *testing.T) {
-	p := prover{filepath.Join(t.TempDir(), "rangeprof"), testenv.Lavapipe(t)}
-	run(t, "go", "build", "-o", p.binary, "github.com/rangeprof/rangeprof/cmd/rangeprof")
+	p := prover{testenv.Binary(t), testenv.Lavapipe(t)}
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 	_, f32 := newWorkshop(t).convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
 	f16, q8, q4 := quantize(t, f32, "F16"), quantize(t, f32, "Q8_0"), quantize(t, f32, "Q4_K_M")
