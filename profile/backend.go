@@ -165,7 +165,7 @@ func (n *Narrowing) Applies(s *Site) bool {
 // narrowest returns the narrowing of a site's tensor with the lowest limit, or nil.
 func (b *Backend) narrowest(s *Site, kind Kind) (found *Narrowing) {
 	for i := range b.Narrowings {
-		if n := &b.Narrowings[i]; n.Kind == kind && n.Applies(s) && (found == nil || n.Limit < found.Limit) {
+		if n := &b.Narrowings[i]; kind.limitedAs(n.Kind) && n.Applies(s) && (found == nil || n.Limit < found.Limit) {
 			found = n
 		}
 	}
@@ -192,7 +192,7 @@ func (r *Ranges) Predict(b Backend) (list []Prediction) {
 	for _, a := range sound {
 		for i := range b.Narrowings {
 			n := &b.Narrowings[i]
-			if n.Kind != a.Kind || a.Largest == nil || a.Largest.Bound || float64(a.Largest.MaxAbs) <= n.Limit {
+			if !a.Kind.limitedAs(n.Kind) || a.Largest == nil || a.Largest.Bound || float64(a.Largest.MaxAbs) <= n.Limit {
 				continue
 			}
 			if at := slices.IndexFunc(a.Sites, n.Applies); at >= 0 {

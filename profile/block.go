@@ -1,24 +1,5 @@
 package profile
 
-// Kind says which tensor of a site was measured.
-type Kind string
-
-// The kinds, as they are spelled in profiles, flags and reports.
-const (
-	Input     Kind = "input"      // the activation of a product
-	Output    Kind = "output"     // its result
-	BlockSum  Kind = "block_sum"  // signed sums of each block of 32 in the activation
-	Query     Kind = "query"      // what attention takes in, before any cast
-	Key       Kind = "key"        // likewise
-	Value     Kind = "value"      // likewise
-	Score     Kind = "score"      // Q·K before the scale, where the mask lets it through
-	ValueSum  Kind = "value_sum"  // the sum over V before it is normalized
-	NormInput Kind = "norm_input" // the residual stream as a norm reads it
-)
-
-// Kinds lists every kind in the order that reports show them.
-var Kinds = []Kind{Input, Output, BlockSum, Query, Key, Value, Score, ValueSum, NormInput}
-
 // Phase says what the model was doing when a column was read.
 type Phase string
 
@@ -46,7 +27,7 @@ type Block struct {
 	Prompt int32
 	Chunk  int32 // counted within the prompt
 	// Bound says that MaxAbs is an upper bound, and RMS 0, since the tensor never
-	// existed. Only Score and ValueSum have bounds, and only below half of 65504.
+	// existed. Only Score, ValueSum and RunningSum have bounds, below half of 65504.
 	Bound bool
 
 	Position  []int32 // None for a column that belongs to no single token

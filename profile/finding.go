@@ -127,9 +127,6 @@ func (f *Finding) gravity() int {
 	return 2
 }
 
-// graphOrder is the order in which a site's tensors are made.
-var graphOrder = []Kind{NormInput, Input, BlockSum, Output, Query, Key, Value, Score, ValueSum}
-
 // withFaults puts a run's faults among findings that are in graph order. The
 // first fault stands first, and the others ahead of their site's findings. A
 // fault takes the place of the damage that it left in its own site's output.

@@ -115,7 +115,7 @@ func matches(pattern, name string) bool {
 }
 
 func (o *Override) applies(s *Site, kind Kind) bool {
-	return kind == cmp.Or(o.Kind, Input) && matches(o.Role, s.Role) && matches(o.Site, s.Name) &&
+	return kind.limitedAs(cmp.Or(o.Kind, Input)) && matches(o.Role, s.Role) && matches(o.Site, s.Name) &&
 		matches(o.Op, s.Op) && matches(o.WeightType, s.WeightType)
 }
 
@@ -184,7 +184,7 @@ func (p *Policy) validateOverride(o *Override) error {
 		return errors.New("it needs a role, site, op, weight_type or kind to match")
 	case !o.statesWindow() && o.Margin == Margin{} && o.Below == Allowance{}:
 		return errors.New("it changes nothing; give it a prescale, window, dtype, margin or below")
-	case kind != Input && (o.Margin.Bottom != nil || o.Below != Allowance{}):
+	case !kind.HasLowerEdge() && (o.Margin.Bottom != nil || o.Below != Allowance{}):
 		return fmt.Errorf("%s has no lower edge", kind)
 	case !slices.Contains(p.gatedKinds(), kind):
 		return fmt.Errorf("the gate does not hold %s; add it to kinds", kind)
@@ -244,6 +244,6 @@ func (p *Policy) names(kind Kind) bool {
 func (p *Policy) gatedKinds() []Kind {
 	backend, _ := FindBackend(p.Backend)
 	return slices.DeleteFunc(slices.Clone(Kinds), func(k Kind) bool {
-		return k != Input && !p.names(k) && !slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return n.Kind == k })
+		return k != Input && !p.names(k) && !slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return k.limitedAs(n.Kind) })
 	})
 }

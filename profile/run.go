@@ -69,9 +69,13 @@ type Model struct {
 	File         string `json:"file,omitempty"` // base name, or owner/repo:quant
 	Architecture string `json:"architecture,omitempty"`
 	Quantization string `json:"quantization,omitempty"` // such as Q4_K_M
-	Fingerprint  string `json:"fingerprint,omitempty"`
-	Layers       int    `json:"layers,omitempty"`
-	Synthetic    bool   `json:"synthetic,omitempty"` // made by rangeprof, not trained
+	// Fingerprint is a hash over all of the model's bytes. In format 1 it has 32
+	// digits, not 64, and covers only samples of each tensor.
+	Fingerprint string `json:"fingerprint,omitempty"`
+	// Adapters has the fingerprint of each LoRA adapter, in the order applied.
+	Adapters  []string `json:"adapters,omitempty"`
+	Layers    int      `json:"layers,omitempty"`
+	Synthetic bool     `json:"synthetic,omitempty"` // made by rangeprof, not trained
 }
 
 // Engine identifies the llama.cpp that did the inference.

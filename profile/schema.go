@@ -141,7 +141,14 @@ func findFields(have []arrowfile.Field, sites []Site) (found [fieldCount]arrowfi
 }
 
 func hasBounds(sites []Site) bool {
-	return slices.ContainsFunc(sites, func(s Site) bool { return s.Columns[Score] != 0 || s.Columns[ValueSum] != 0 })
+	for i := range sites {
+		for kind, columns := range sites[i].Columns {
+			if columns != 0 && kind.traits().bounded {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func damaged(format string, args ...any) error {

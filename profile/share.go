@@ -35,7 +35,7 @@ func (p *Profile) activations(tallies []tally) [][]series {
 			if id.columns == 0 {
 				continue
 			}
-			if kind == Input || kind == BlockSum { // the kinds that are of the activation
+			if kind.traits().shared {
 				id.origin = origins[site.Name]
 			}
 			if tallies != nil {

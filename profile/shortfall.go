@@ -22,7 +22,8 @@ func (r *Run) Shortfalls(kinds ...Kind) (reasons []string) {
 	var unrecorded []string
 	for _, kind := range kinds {
 		switch {
-		case kind != Input && !slices.Contains(r.Kinds, kind):
+		case !r.KnowsKind(kind):
+		case !r.Recorded(kind):
 			unrecorded = append(unrecorded, string(kind))
 		case !r.Has(kind) && (kind == Input || kind == Output): // a model can lack any other kind
 			reasons = append(reasons, fmt.Sprintf("no %s column was read", kind))

@@ -78,7 +78,7 @@ func (t *tally) add(pg *page, kind Kind, from, to int, windows []Window) {
 	t.columns += int64(len(values))
 	t.zero += int64(zeros)
 	t.addNonfinite(pg, from, to)
-	if bounds := pg.ints[fieldBound]; bounds != nil && (kind == Score || kind == ValueSum) {
+	if bounds := pg.ints[fieldBound]; bounds != nil && kind.traits().bounded {
 		for _, bound := range bounds[from:to] {
 			t.bounds += int64(bound)
 		}

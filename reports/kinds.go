@@ -3,7 +3,6 @@ package reports
 import (
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -23,7 +22,7 @@ func (w wording) kinds() (t table, details [][]statement) {
 		if j.Nonfinite > 0 {
 			statements = append(statements, statement{count(j.Nonfinite, "column") + " with NaN or inf"})
 		}
-		if gaps := w.facts().GapsIn(kind); len(gaps) > 0 && slices.Contains(w.facts().Kinds, kind) {
+		if gaps := w.facts().GapsIn(kind); len(gaps) > 0 && w.facts().Recorded(kind) {
 			statements = append(statements, statement{"incomplete: " + w.quote(gaps[0])})
 		}
 		if statements != nil {
@@ -65,7 +64,7 @@ func (w wording) unseen() []string {
 // unrecorded lists the kinds that the run left out.
 func (r *Run) unrecorded() (kinds []string) {
 	for _, kind := range profile.Kinds[1:] {
-		if !slices.Contains(r.Run.Kinds, kind) {
+		if r.Run.KnowsKind(kind) && !r.Run.Recorded(kind) {
 			kinds = append(kinds, string(kind))
 		}
 	}
