@@ -58,9 +58,12 @@ func (l *ledger) site(n *Node) siteRef {
 
 func describe(n *Node) profile.Site {
 	s := profile.Site{Name: n.Site.Name, Role: n.Site.Role, Layer: n.Site.Layer, Op: n.Op(), Precision: n.precision()}
+	s.Scale = n.attentionScale()
 	if !n.IsProduct() {
 		return s
 	}
+	s.SourcePrecision = n.sourcePrecision()
+	s.SourceType = n.Src[1].Type.String()
 	weight := n.Src[n.weightSource()]
 	if n.Site.Weight != "" {
 		s.WeightType = weight.Type.String()

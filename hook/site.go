@@ -188,24 +188,3 @@ func (n *Node) rotates() string {
 	}
 	return "kqv"
 }
-
-// precisions are the values of ggml_prec that rule out an f16 accumulator.
-var precisions = map[int32]string{10: "f32", 15: "bf16"}
-
-// precision returns what a product or attention asks of its accumulator, or ""
-// for nothing.
-func (n *Node) precision() string {
-	switch a := n.Attention; {
-	case n.IsProduct():
-		return precisions[n.Param(0)]
-	case a == nil:
-		return ""
-	case a.IsFlash():
-		return precisions[n.Param(3)]
-	default:
-		return a.scores.precision()
-	}
-}
-
-// AsksForF32 reports whether the node asks for an f32 accumulator.
-func (n *Node) AsksForF32() bool { return n.precision() == "f32" }

@@ -85,6 +85,10 @@ type Engine struct {
 	Hash    string            `json:"hash"`          // SHA-256 over its libraries
 	Devices []Device          `json:"devices"`       // those that the run could use
 	Env     map[string]string `json:"env,omitempty"` // GGML_* settings
+
+	// GGMLVersion and GGMLCommit are what its ggml says of itself, such as 1.0.0.
+	GGMLVersion string `json:"ggml_version,omitempty"`
+	GGMLCommit  string `json:"ggml_commit,omitempty"`
 }
 
 // Device is one of the engine's devices.
@@ -127,6 +131,12 @@ type Site struct {
 	Shape      []int64 `json:"shape,omitempty"`     // the weight's, ne[0] first
 	Precision  string  `json:"precision,omitempty"` // f32 if the node asks for it
 	Experts    int     `json:"experts,omitempty"`   // how many a routed product has
+
+	// SourceType is the type of a matmul's second source, and SourcePrecision f32 or
+	// bf16 if the node asks for it. Scale is attention's. Format 1 has none of them.
+	SourceType      string  `json:"source_type,omitempty"`
+	SourcePrecision string  `json:"source_precision,omitempty"`
+	Scale           float32 `json:"scale,omitempty"`
 
 	// Products counts how often each device ran this site's product.
 	Products map[string]int64 `json:"products,omitempty"`

@@ -53,7 +53,9 @@ func withoutFolder(name string) string {
 
 func describeEngine(e install.Engine) (profile.Engine, error) {
 	hash, err := e.Hash()
-	return profile.Engine{Build: e.Build, Commit: e.Commit, Hash: hash, Env: publicSettings(os.Environ())}, err
+	engine := profile.Engine{Build: e.Build, Commit: e.Commit, Hash: hash, Env: publicSettings(os.Environ())}
+	engine.GGMLVersion, engine.GGMLCommit = e.GGMLVersion()
+	return engine, err
 }
 
 var (

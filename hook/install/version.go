@@ -20,6 +20,11 @@ var (
 	condaRecord   = regexp.MustCompile(`^conda-meta/llama\.cpp-(?:0\.0\.)?(\d+)-`)
 	versionSuffix = regexp.MustCompile(`^libllama(?:\.so)?\.0\.0\.(\d+)(?:\.dylib)?$`)
 	commitHash    = regexp.MustCompile(`^[0-9a-f]{7,40}$`)
+
+	// ggmlStrings matches what ggml_version and ggml_commit return, which most
+	// linkers leave side by side.
+	ggmlStrings = regexp.MustCompile(`\x00(\d+\.\d+\.\d+)\x00+(?:([0-9a-f]{7,40})|unknown)(?:-dirty)?\x00`)
+	ggmlSuffix  = regexp.MustCompile(`^libggml-base(?:\.so)?\.(\d+\.\d+\.\d+)(?:\.dylib)?$`)
 )
 
 // version tells the build and commit from the files around the library.
@@ -34,6 +39,24 @@ func (e Engine) version() (build, commit string) {
 		return buildName(m[1]), ""
 	}
 	return build, commit
+}
+
+// GGMLVersion gives the version and commit of the engine's ggml, as far as its
+// library tells them. They outlast a shallow clone and a copy of the libraries,
+// which lose the build number. The commit can be that of a packager's repository.
+func (e Engine) GGMLVersion() (version, commit string) {
+	if e.Library == "" {
+		return "", ""
+	}
+	library := resolved(firstLibrary([]string{e.GGMLDir()}, "ggml-base"))
+	code, _ := os.ReadFile(library) // what cannot be read is not known
+	if m := ggmlStrings.FindSubmatch(code); m != nil {
+		return string(m[1]), string(m[2])
+	}
+	if m := ggmlSuffix.FindStringSubmatch(filepath.Base(library)); m != nil {
+		return m[1], ""
+	}
+	return "", ""
 }
 
 // condaBuild gives the version of the conda package that owns library.
