@@ -45,7 +45,7 @@ func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (
 	a := &Assessment{Ranges: ranges, Gated: policy.gatedIn(&p.Run)}
 	a.Shortfalls = p.Run.Shortfalls(a.Gated...)
 	for _, activation := range ranges.Activations {
-		holds := func(s *Site) []Hold { return policy.holds(s, activation.Kind) }
+		holds := func(s *Site) []Hold { return policy.holds(&p.Run.Engine, s, activation.Kind) }
 		a.Findings = append(a.Findings, ranges.findings(activation, holds)...)
 		a.doubt(activation, holds(activation.Sites[0])[0])
 	}
@@ -73,7 +73,7 @@ func (p *Policy) gatedIn(run *Run) []Kind {
 	backend, _ := FindBackend(p.Backend)
 	return slices.DeleteFunc(p.gatedKinds(), func(k Kind) bool {
 		return (k == Output || k == BlockSum) && !p.names(k) &&
-			!slices.ContainsFunc(run.Sites, func(s Site) bool { return s.Columns[Input] > 0 && backend.narrowest(&s, k) != nil })
+			!slices.ContainsFunc(run.Sites, func(s Site) bool { return s.Columns[Input] > 0 && backend.narrowest(&run.Engine, &s, k) != nil })
 	})
 }
 

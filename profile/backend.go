@@ -3,6 +3,8 @@ package profile
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -13,120 +15,51 @@ type Backend struct {
 	Flags []string
 	// Tested says that test/backends holds the Narrowings to the real backend.
 	// Otherwise they are only read from its source.
-	Tested     bool
-	Narrowings []Narrowing
+	Tested bool
+	// GPU says that it leaves to the CPU a matmul that asks for an f32 or bf16
+	// source, or whose weight has one of the Unsupported types.
+	GPU         bool
+	Unsupported []string
+	Narrowings  []Narrowing
 }
 
 // A Narrowing is a place where a backend keeps a tensor in less than f32's range.
 type Narrowing struct {
 	Kind  Kind
-	What  string  // what passes the limit, as in "blk.9.ffn_down's accumulator"
+	What  string  // what exceeds the limit, as in "blk.9.ffn_down's accumulator"
 	Limit float64 // the largest magnitude that it holds
+	// OverScale says that attention's scale is applied first, which divides the limit.
+	OverScale bool
 
 	// Weights are ggml's names of the weight types that it applies to, and Except
 	// those that it does not. With neither, it applies to all.
 	Weights, Except []string
-	Op              string // the only op that it applies to, if any
-	// UnlessF32 says that a node escapes it by asking for more precision.
+	// Ops are those that it applies to. With none, a row for a matmul's tensor
+	// applies to MUL_MAT and MUL_MAT_ID, and any other row to every op.
+	Ops []string
+	// Sites, if set, picks the sites that it applies to.
+	Sites *SiteClass
+	// UnlessF32 says that a node escapes it by asking for an f32 or bf16 accumulator.
 	UnlessF32 bool
-	// Widths are the least and most tokens in a batch that take this path; 0 is
-	// no limit.
-	Widths [2]int
+	// OnCPU says that it applies to the matmuls that a GPU leaves to the CPU. No
+	// other row does.
+	OnCPU bool
+	// Widths are the least and most tokens in a batch that take this path; 0 is no
+	// limit. OldWidths, if set, are those of builds before SourceCommit.
+	Widths, OldWidths [2]int
 	// Only names the hardware that takes it, if not all does. With names settings.
 	Only, With string
-	// Gone says that SourceCommit no longer does this, though TestedBuild does.
-	Gone bool
+	// Until is set if TestedBuild does this and SourceCommit does not. It is the
+	// first version of ggml of which no build does.
+	Until GGMLVersion
+	// Source says where it was read, in the backend's folder of ggml/src.
+	Source string
 }
 
-// Where the table comes from.
-const (
-	SourceCommit = "f5e6915c2" // of llama.cpp, whose source it was read from
-	TestedBuild  = "b9222"     // on which the CPU and Vulkan are tested
-)
-
-const (
-	// q8High is the largest value of a block whose f16 scale is its maximum over 127.
-	q8High = 127 * f16High
-	// shiftedHigh is for the kernels that divide softmax's weights by 8 before
-	// they sum over V: FATTN_KQ_MAX_OFFSET in the CUDA and Vulkan sources.
-	shiftedHigh = 8 * f16High
-
-	flash   = "with flash attention"
-	noFlash = "without flash attention"
-	noBLAS  = "unless BLAS takes it (32 tokens or more)"
-)
-
-var (
-	floats = []string{"f32", "f16", "bf16"}
-	// withOffset are the types whose integer dot product needs Q8_1's block sum.
-	withOffset = []string{"q4_0", "q4_1", "q5_0", "q5_1", "q4_K", "q5_K"}
-	// withoutMMQ have no integer kernel for a batch in CUDA (ggml_cuda_should_use_mmq).
-	withoutMMQ = []string{"iq1_m", "tq1_0", "tq2_0"}
-
-	cache = []Narrowing{
-		{Kind: Key, What: "key", Limit: f16High, With: "with the default f16 cache"},
-		{Kind: Value, What: "value", Limit: f16High, With: "with the default f16 cache"},
-	}
-)
-
-// Backends says what each backend narrows. Of two narrowings with one limit,
-// the one that more users meet comes first. docs/backends.md names the source
-// of each.
-var Backends = []Backend{
-	{Name: "CPU", Flags: []string{"cpu"}, Tested: true, Narrowings: append([]Narrowing{
-		{Kind: Input, What: "input", Limit: f16High, Weights: []string{"f16"}, With: noBLAS, Gone: true},
-		{
-			Kind: Input, What: "input", Limit: q8High, With: noBLAS,
-			Weights: []string{"q1_0", "q2_0", "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "mxfp4", "nvfp4"},
-		},
-		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: []string{"q4_1", "q5_1"}, With: noBLAS},
-		{Kind: Query, What: "query", Limit: f16High, Widths: [2]int{0, 63}, With: flash, Gone: true},
-		{Kind: Query, What: "query", Limit: f16High, With: noFlash + ", " + noBLAS, Gone: true},
-		{Kind: ValueSum, What: "sum over V", Limit: f16High, Widths: [2]int{0, 63}, With: flash, Gone: true},
-	}, cache...)},
-
-	{Name: "CUDA/HIP", Flags: []string{"cuda", "hip"}, Narrowings: append([]Narrowing{
-		{Kind: Input, What: "input", Limit: f16High, Weights: []string{"f16"}},
-		{Kind: Input, What: "input", Limit: f16High, Weights: withoutMMQ, UnlessF32: true, Widths: [2]int{9, 0}},
-		{Kind: Input, What: "input", Limit: f16High, Except: floats, UnlessF32: true, Widths: [2]int{64, 0}, Only: "on Volta and some AMD GPUs"},
-		{Kind: Input, What: "input", Limit: q8High, Except: floats, Widths: [2]int{0, 8}},
-		{Kind: Output, What: "accumulator", Limit: f16High, Weights: []string{"f16"}, UnlessF32: true},
-		{Kind: Output, What: "accumulator", Limit: f16High, Weights: withoutMMQ, UnlessF32: true, Widths: [2]int{9, 0}},
-		{Kind: Output, What: "accumulator", Limit: f16High, Except: floats, UnlessF32: true, Widths: [2]int{9, 0}, Only: "on Vega, and for some types on RDNA3"},
-		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: []string{"q4_0", "q4_1", "q5_1"}},
-		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: []string{"q5_0"}, Widths: [2]int{0, 8}},
-		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: []string{"q2_K", "q4_K", "q5_K"}, Widths: [2]int{9, 0}},
-		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: []string{"iq1_s"}},
-		{Kind: Query, What: "query", Limit: f16High},
-		{Kind: ValueSum, What: "sum over V", Limit: shiftedHigh, With: flash},
-	}, cache...)},
-
-	{Name: "Vulkan", Flags: []string{"vulkan"}, Tested: true, Narrowings: append([]Narrowing{
-		{Kind: Input, What: "input", Limit: f16High, Except: []string{"bf16"}, Widths: [2]int{9, 0}},
-		{Kind: Output, What: "accumulator", Limit: f16High, Except: []string{"f32", "bf16"}, UnlessF32: true, Widths: [2]int{9, 0}},
-		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: append([]string{"q2_0", "iq1_s"}, withOffset...), Only: "on GPUs with integer dot products"},
-		{Kind: Query, What: "query", Limit: f16High, With: noFlash},
-		{Kind: Score, What: "score", Limit: f16High, UnlessF32: true},
-		{Kind: ValueSum, What: "sum over V", Limit: f16High, With: flash, Gone: true},
-		{Kind: ValueSum, What: "sum over V", Limit: shiftedHigh, With: flash},
-	}, cache...)},
-
-	{Name: "Metal", Flags: []string{"metal"}, Narrowings: append([]Narrowing{
-		{Kind: Input, What: "input", Limit: f16High, Except: []string{"bf16"}, Op: "MUL_MAT", Widths: [2]int{9, 0}},
-		{Kind: Input, What: "input", Limit: f16High, Except: []string{"bf16"}, Op: "MUL_MAT_ID", Widths: [2]int{32, 0}},
-		{Kind: Query, What: "query", Limit: f16High},
-	}, cache...)},
-
-	{Name: "WebGPU", Flags: []string{"webgpu"}, Narrowings: append([]Narrowing{
-		{Kind: Input, What: "input", Limit: f16High, Op: "MUL_MAT", Widths: [2]int{5, 0}},
-		{Kind: Input, What: "input", Limit: f16High, Op: "MUL_MAT_ID", Widths: [2]int{2, 0}},
-		{Kind: Output, What: "accumulator", Limit: f16High, Op: "MUL_MAT", Widths: [2]int{5, 0}, Only: "on GPUs with subgroup matrices"},
-		{Kind: Output, What: "accumulator", Limit: f16High, Op: "MUL_MAT_ID", Widths: [2]int{2, 0}},
-		{Kind: BlockSum, What: "block sum", Limit: f16High, Weights: withOffset, Widths: [2]int{0, 4}, Only: "on AMD, Intel and NVIDIA GPUs"},
-		{Kind: Query, What: "query", Limit: f16High},
-		{Kind: Score, What: "score", Limit: f16High, Only: "on GPUs with subgroup matrices"},
-		{Kind: ValueSum, What: "sum over V", Limit: f16High, Only: "on GPUs with subgroup matrices", With: flash},
-	}, cache...)},
+// A SiteClass is a set of sites that weight types and ops cannot describe.
+type SiteClass struct {
+	Text string // as in "for KQ and KQV"
+	has  func(*Site) bool
 }
 
 // BackendFlags lists the names that FindBackend takes.
@@ -140,46 +73,122 @@ func BackendFlags() (names []string) {
 // FindBackend returns the backend with that name, in any case.
 func FindBackend(name string) (Backend, error) {
 	for _, b := range Backends {
-		if slices.Contains(b.Flags, strings.ToLower(name)) {
+		if containsFold(b.Flags, name) {
 			return b, nil
 		}
 	}
-	return Backend{}, fmt.Errorf("%q is no backend; they are %s", name, strings.Join(BackendFlags(), ", "))
+	flags := strings.Join(BackendFlags(), ", ")
+	if containsFold(UncoveredBackends, name) {
+		return Backend{}, fmt.Errorf("%q is not covered: rangeprof does not know what that backend narrows; "+
+			"hold every kind to f16 with --gate all, or name one of %s", name, flags)
+	}
+	return Backend{}, fmt.Errorf("%q is no backend; they are %s", name, flags)
 }
 
-// Applies reports whether n narrows a site's tensor at some batch width.
-func (n *Narrowing) Applies(s *Site) bool {
-	weight := s.WeightType
-	switch {
-	case s.HasWeight():
-	case s.Role == "kq" || s.Role == "kqv": // they multiply by the cache
-		weight = "f16"
-	default:
-		weight = "f32"
+func containsFold(names []string, name string) bool {
+	return slices.ContainsFunc(names, func(n string) bool { return strings.EqualFold(n, name) })
+}
+
+// narrowingsOf lists the rows that hold for a site's tensor in the engine's build,
+// at some batch width. Gates and predictions both ask here, so they agree.
+func (b *Backend) narrowingsOf(e *Engine, s *Site, kind Kind) (list []*Narrowing) {
+	onCPU := b.leavesToCPU(e, s)
+	for i := range b.Narrowings {
+		n := &b.Narrowings[i]
+		if kind.limitedAs(n.Kind) && n.applies(s, onCPU) && !n.goneFrom(e) {
+			list = append(list, n.resolved(e, s))
+		}
 	}
-	is := func(name string) bool { return strings.EqualFold(name, weight) }
-	escapes := n.UnlessF32 && (s.Precision == "f32" || s.Precision == "bf16")
-	return !escapes && (n.Op == "" || n.Op == cmp.Or(s.Op, "MUL_MAT")) && (n.Weights == nil || slices.ContainsFunc(n.Weights, is)) && !slices.ContainsFunc(n.Except, is)
+	return list
 }
 
 // narrowest returns the narrowing of a site's tensor with the lowest limit, or nil.
-func (b *Backend) narrowest(s *Site, kind Kind) (found *Narrowing) {
-	for i := range b.Narrowings {
-		if n := &b.Narrowings[i]; kind.limitedAs(n.Kind) && n.Applies(s) && (found == nil || n.Limit < found.Limit) {
+func (b *Backend) narrowest(e *Engine, s *Site, kind Kind) (found *Narrowing) {
+	for _, n := range b.narrowingsOf(e, s, kind) {
+		if found == nil || n.Limit < found.Limit {
 			found = n
 		}
 	}
 	return found
 }
 
+// leavesToCPU reports whether the backend's supports_op refuses a site's matmul.
+// Builds before SourceCommit could ask for a source's precision and not get it.
+func (b *Backend) leavesToCPU(e *Engine, s *Site) bool {
+	refusesPrecision := b.GPU && hasF32Range(s.SourcePrecision) && e.isPast(afterSource)
+	return s.isMatmul() && (refusesPrecision || containsFold(b.Unsupported, s.WeightType))
+}
+
+func hasF32Range(precision string) bool { return precision == "f32" || precision == "bf16" }
+
+func (n *Narrowing) goneFrom(e *Engine) bool { return n.IsOld() && e.isPast(n.Until) }
+
+// IsOld reports whether SourceCommit no longer does this.
+func (n *Narrowing) IsOld() bool { return n.Until != GGMLVersion{} }
+
+// matmulKinds are the tensors that a matmul's own kernel narrows.
+var matmulKinds = []Kind{Input, Output, BlockSum, Weight}
+
+func (n *Narrowing) applies(s *Site, onCPU bool) bool {
+	ofMatmul := slices.Contains(matmulKinds, n.Kind)
+	switch {
+	case ofMatmul && n.OnCPU != onCPU:
+		return false
+	case ofMatmul && n.Ops == nil && !s.isMatmul():
+		return false
+	case n.Ops != nil && !slices.Contains(n.Ops, s.op()):
+		return false
+	case n.Sites != nil && !n.Sites.has(s):
+		return false
+	case n.UnlessF32 && hasF32Range(s.Precision):
+		return false
+	}
+	weight, known := s.multipliesBy()
+	return !known || (n.Weights == nil || containsFold(n.Weights, weight)) && !containsFold(n.Except, weight)
+}
+
+// resolved returns the row with the limit and widths that it has at a site, in a build.
+// A scale that was not recorded is taken for 1; the usual one is far less.
+func (n *Narrowing) resolved(e *Engine, s *Site) *Narrowing {
+	row := *n
+	switch {
+	case n.OverScale && s.Scale != 0:
+		row.Limit /= math.Abs(float64(s.Scale))
+	case n.OldWidths != [2]int{} && !e.isPast(afterSource):
+		row.Widths = n.OldWidths
+	default:
+		return n
+	}
+	return &row
+}
+
+func (s *Site) op() string { return cmp.Or(s.Op, "MUL_MAT") }
+
+func (s *Site) isMatmul() bool { return s.op() == "MUL_MAT" || s.op() == "MUL_MAT_ID" }
+
+// attentionRole matches KQ and KQV, in any stack of layers: kq, dec.kqv_2.
+var attentionRole = regexp.MustCompile(`(^|\.)kqv?(_\d+)?$`)
+
+// multipliesBy returns the type of a site's weight, or of what stands in its place.
+// That of a direct convolution's kernel is not known.
+func (s *Site) multipliesBy() (weightType string, known bool) {
+	switch {
+	case s.HasWeight():
+		return s.WeightType, true
+	case attentionRole.MatchString(s.Role):
+		return "f16", true // the default cache
+	}
+	return "f32", s.isMatmul()
+}
+
 // A Prediction is a column that a backend would not hold. It does not depend on
-// where the profile was taken, nor at which batch width.
+// the device that the profile was taken on, nor on its batch width.
 type Prediction struct {
 	*Narrowing
 	*Column // the largest of its site
 }
 
-// Predict lists, in graph order, what would pass b's limits. A tensor has one
+// Predict lists, in graph order, what would exceed b's limits. A tensor has one
 // Prediction for each path that would break. Nothing is predicted past the layer
 // of a fault that was not repaired, since that was measured on noise.
 func (r *Ranges) Predict(b Backend) (list []Prediction) {
@@ -190,13 +199,26 @@ func (r *Ranges) Predict(b Backend) (list []Prediction) {
 		}
 	}
 	for _, a := range sound {
-		for i := range b.Narrowings {
-			n := &b.Narrowings[i]
-			if !a.Kind.limitedAs(n.Kind) || a.Largest == nil || a.Largest.Bound || float64(a.Largest.MaxAbs) <= n.Limit {
-				continue
-			}
-			if at := slices.IndexFunc(a.Sites, n.Applies); at >= 0 {
-				list = append(list, Prediction{n, a.Largest.at(a.Sites[at])})
+		if a.Largest != nil && !a.Largest.Bound {
+			list = append(list, b.predict(&r.Run.Engine, a)...)
+		}
+	}
+	return list
+}
+
+// includes reports whether a prediction by n already says all that one by o would.
+func (n *Narrowing) includes(o *Narrowing) bool {
+	alike := n.Limit == o.Limit && n.Only == o.Only && n.With == o.With && n.Until == o.Until
+	return alike && n.Widths[0] <= o.Widths[0] && cmp.Or(n.Widths[1], math.MaxInt) >= cmp.Or(o.Widths[1], math.MaxInt)
+}
+
+// predict names each path once, at the first of the activation's sites that takes it.
+func (b *Backend) predict(e *Engine, a *Activation) (list []Prediction) {
+	for _, s := range a.Sites {
+		for _, n := range b.narrowingsOf(e, s, a.Kind) {
+			named := slices.ContainsFunc(list, func(p Prediction) bool { return p.includes(n) })
+			if !named && float64(a.Largest.MaxAbs) > n.Limit {
+				list = append(list, Prediction{n, a.Largest.at(s)})
 			}
 		}
 	}

@@ -53,7 +53,7 @@ func (p *Policy) limitsOf(kind Kind) Limits {
 
 // holds returns what a site's columns of a kind are held to. One that does not
 // gate still gives findings.
-func (p *Policy) holds(s *Site, kind Kind) []Hold {
+func (p *Policy) holds(e *Engine, s *Site, kind Kind) []Hold {
 	l := p.limitsOf(kind)
 	for i := range p.Overrides {
 		if o := &p.Overrides[i]; o.applies(s, kind) {
@@ -68,7 +68,7 @@ func (p *Policy) holds(s *Site, kind Kind) []Hold {
 		return []Hold{h}
 	}
 	backend, _ := FindBackend(p.Backend) // with none, nothing is narrowed
-	if h.Narrowing = backend.narrowest(s, kind); h.Narrowing == nil {
+	if h.Narrowing = backend.narrowest(e, s, kind); h.Narrowing == nil {
 		return []Hold{shown}
 	}
 	if !l.statesWindow() {
@@ -91,7 +91,7 @@ func (p *Policy) windows(list []Window, run *Run) []Window {
 		add(p.WindowOf(kind))
 		for i := range run.Sites {
 			if s := &run.Sites[i]; s.Columns[kind] > 0 {
-				for _, h := range p.holds(s, kind) {
+				for _, h := range p.holds(&run.Engine, s, kind) {
 					add(h.Window)
 					add(h.inner())
 				}

@@ -56,7 +56,7 @@ func TestABadPolicyIsRefusedWithItsCause(t *testing.T) {
 		"below.share = 5":                          "from 0 to 1",
 		"coverage.experts = 90":                    "from 0 to 1",
 		"kinds = ['outputs']":                      "is no kind",
-		"backend = 'opencl'":                       "is no backend",
+		"backend = 'opengl'":                       "is no backend",
 		"dtype = 'f8'":                             "is no dtype",
 		"[[override]]\nprescale = 1":               "override 1: it needs a role",
 		"[[override]]\nrole = 'a'":                 "changes nothing",

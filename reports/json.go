@@ -22,6 +22,7 @@ type (
 		Rows        []jsonRow        `json:"rows"`
 		Findings    []jsonFinding    `json:"findings"`
 		Predictions []jsonPrediction `json:"predictions"`
+		Uncovered   []string         `json:"backends_not_covered"`
 		Warning     string           `json:"warning,omitempty"`
 	}
 	jsonWindow struct {
@@ -145,6 +146,9 @@ type (
 func JSON(s *Summary) ([]byte, error) {
 	report := jsonReport{Window: windowJSON(s.Windows[s.Main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{}}
 	report.Predictions, report.Warning = []jsonPrediction{}, s.mixedBuilds(plain)
+	for _, name := range profile.UncoveredBackends {
+		report.Uncovered = append(report.Uncovered, strings.ToLower(name))
+	}
 	verdict, reason := s.Outcome()
 	if report.Reason = reason; s.Gated {
 		report.Verdict = verdictJSON(verdict)

@@ -26,8 +26,14 @@ func (w wording) predictions() (sentences []string) {
 	if sentences != nil && spared != nil && !w.facts().Spoiled() {
 		sentences = append(sentences, strings.Join(spared, ", ")+": nothing that was measured passes a limit.")
 	}
+	if sentences != nil {
+		sentences = append(sentences, uncovered()+".")
+	}
 	return sentences
 }
+
+// uncovered names the backends that a report says nothing of.
+func uncovered() string { return strings.Join(profile.UncoveredBackends, " and ") + " are not covered" }
 
 func (w wording) prediction(p profile.Prediction) string {
 	return fmt.Sprintf("%s's %s passes %s %s", w.quote(p.Site.Name), p.What, exact(p.Limit), conditions(p.Narrowing))
@@ -37,10 +43,16 @@ func (w wording) prediction(p profile.Prediction) string {
 func conditions(n *profile.Narrowing) string {
 	widths := "at any batch width"
 	switch least, most := n.Widths[0], n.Widths[1]; {
+	case least > 0 && most > 0:
+		widths = fmt.Sprintf("in batches of %d to %d tokens", least, most)
 	case least > 0:
 		widths = fmt.Sprintf("in batches of %d tokens or more", least)
 	case most > 0:
 		widths = fmt.Sprintf("in batches of up to %d tokens", most)
 	}
-	return statement(present(widths, n.Only, n.With, map[bool]string{true: "in " + profile.TestedBuild + " but not " + profile.SourceCommit}[n.Gone])).String()
+	phrases := present(widths, n.Only, n.With)
+	if n.IsOld() {
+		phrases = append(phrases, "in "+profile.TestedBuild+" but not "+profile.SourceCommit)
+	}
+	return statement(phrases).String()
 }

@@ -35,6 +35,7 @@ func (w wording) provenance() []entry {
 			w.labelled("fingerprint", short(f.Model.Fingerprint)))},
 		{"engine", present(w.labelled("llama.cpp", f.Engine.Build), w.labelled("commit", short(f.Engine.Commit)),
 			w.labelled("libraries", short(f.Engine.Hash)))},
+		{"backends", []string{uncovered()}},
 		{"settings", w.settings()},
 		{"flags", present(w.quote(strings.Join(f.Settings.Flags, " ")))},
 		{"profile", present(w.quote(w.File), w.labelled("rangeprof", f.Version),

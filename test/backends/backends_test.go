@@ -6,6 +6,7 @@ package backends
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -88,9 +89,19 @@ func (c trial) record(t *testing.T) *profile.Ranges {
 	return ranges
 }
 
+// rowOf identifies a row of the table. A prediction has a copy of it, with the limit
+// at its site.
+func rowOf(backend string, n *profile.Narrowing) string {
+	row := *n
+	if row.OverScale {
+		row.Limit = 0
+	}
+	return fmt.Sprintf("%s narrows %+v", backend, row)
+}
+
 // run compares layers, since a fault of attention shows at one of its products.
 // It marks the narrowings that it saw break.
-func (c trial) run(t *testing.T, proved map[*profile.Narrowing]bool) {
+func (c trial) run(t *testing.T, proved map[string]bool) {
 	ranges := c.record(t)
 	backend, err := profile.FindBackend(c.backend)
 	check(t, err)
@@ -112,10 +123,16 @@ func (c trial) run(t *testing.T, proved map[*profile.Narrowing]bool) {
 			t.Errorf("%s of %g: %d predictions, and the faults are %+v", plant.Kind, plant.Magnitude, len(predicted), ranges.Run.Faults)
 		}
 		for _, n := range predicted {
-			proved[n] = proved[n] || broke && n.Kind == plant.Kind
+			// The query is also the input of KQ.
+			if broke && (n.Kind == plant.Kind || n.Kind == profile.Input && plant.Kind == profile.Query) {
+				proved[rowOf(backend.Name, n)] = true
+			}
 		}
 	}
 }
+
+// usualScale is what the trials' model multiplies its scores by.
+func usualScale() float64 { return 1 / math.Sqrt(float64(synth.Dense().HeadSize)) }
 
 func trials() (all []trial) {
 	products := []synth.Plant{
@@ -139,6 +156,15 @@ func trials() (all []trial) {
 	// This sum passes even the limit of a kernel that divides it by 8.
 	greatSum := []synth.Plant{{Kind: profile.ValueSum, Site: "attn", Magnitude: 1e6, Token: " to", Repeats: 40}}
 	all = append(all, trial{"cpu", gguf.F32, 64, "on", attention}, trial{"vulkan", gguf.F32, 8, "off", attention}, trial{"vulkan", gguf.F32, 9, "on", greatSum})
+	// KQ has f32 inputs for one token alone.
+	query := []synth.Plant{{Kind: profile.Query, Site: "attn", Magnitude: 7e4}}
+	all = append(all, trial{"vulkan", gguf.F32, 1, "off", query}, trial{"vulkan", gguf.F32, 2, "off", query})
+	// Flash attention scales the query before it narrows it.
+	edge := 65504 / usualScale()
+	all = append(all, trial{"vulkan", gguf.F32, 8, "on", []synth.Plant{
+		{Kind: profile.Query, Site: "attn", Magnitude: 0.9 * edge},
+		{Kind: profile.Query, Site: "attn", Magnitude: 1.1 * edge},
+	}})
 	for backend, width := range map[string]int{"cpu": 31, "vulkan": 9} {
 		all = append(all, trial{backend, gguf.F32, width, "on", attention}, trial{backend, gguf.F32, width, "off", attention})
 		for _, kind := range []profile.Kind{profile.Key, profile.Value} {
@@ -149,16 +175,47 @@ func trials() (all []trial) {
 }
 
 func TestBackendsBreakWherePredicted(t *testing.T) {
-	proved := map[*profile.Narrowing]bool{}
+	proved := map[string]bool{}
 	for _, c := range trials() {
 		t.Run(fmt.Sprintf("%s-%s-%s-ub%d-fa-%s", c.backend, c.plants[0].Kind, c.weights, c.width, c.flash), func(t *testing.T) { c.run(t, proved) })
 	}
 	for _, b := range profile.Backends {
 		for i := range b.Narrowings {
-			// llama.cpp always asks for f32 scores, so no model of its own breaks there.
-			if n := &b.Narrowings[i]; b.Tested && n.Only == "" && n.Kind != profile.Score && !proved[n] {
-				t.Errorf("no trial shows that %s narrows %+v", b.Name, *n)
+			n := &b.Narrowings[i]
+			if b.Tested && canBreakInATrial(n) && !proved[rowOf(b.Name, n)] {
+				t.Errorf("no trial shows that %s", rowOf(b.Name, n))
 			}
+		}
+	}
+}
+
+func canBreakInATrial(n *profile.Narrowing) bool {
+	switch {
+	case n.Only != "", n.OnCPU:
+		return false // lavapipe lacks the hardware, and the pinned engine refuses no matmul
+	case n.Kind == profile.Score, n.Kind == profile.Output && n.Sites != nil:
+		return false // llama.cpp asks for f32 scores, and KQV is no larger than V
+	case n.Kind == profile.Weight, n.Kind == profile.Cast:
+		return false // there is no plant of these kinds
+	}
+	return n.Ops == nil || slices.Contains(n.Ops, "MUL_MAT") // the model has no direct convolution
+}
+
+func TestSitesHaveWhatTheTableAsksAbout(t *testing.T) {
+	for _, flash := range []string{"on", "off"} {
+		c := trial{"cpu", gguf.F16, 8, flash, []synth.Plant{{Kind: profile.Query, Site: "attn", Magnitude: 100}}}
+		sites := map[string]profile.Site{}
+		for _, s := range c.record(t).Run.Sites {
+			sites[s.Role] = s
+			if s.SourcePrecision != "" {
+				t.Errorf("%s asks for %s sources, in a build that cannot", s.Name, s.SourcePrecision)
+			}
+		}
+		if got := sites["attn"].Scale; got != float32(usualScale()) {
+			t.Errorf("-fa %s: the scale is %v, want %v", flash, got, usualScale())
+		}
+		if got := sites["ffn_down"].SourceType; got != "f32" {
+			t.Errorf("-fa %s: ffn_down's second source is %q, want f32", flash, got)
 		}
 	}
 }
