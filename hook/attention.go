@@ -3,6 +3,7 @@
 package hook
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"slices"
@@ -38,6 +39,7 @@ func findAttention(n *Node) *Attention {
 	if scores == nil || !scores.IsProduct() || scores.Site.Weight != "" || weighed == nil || weighed.Source(1) != n.Tensor {
 		return nil
 	}
+	scores.makesScores, weighed.weighsValues = true, true
 	return &Attention{n, scores, weighed}
 }
 
@@ -69,18 +71,33 @@ type operand struct {
 	headSize int
 }
 
-// fresh returns this batch's part of the operand as the model computed it:
-// before it is cast, padded or written to the cache, and with its heads apart
-// if it ever has them so. It is nil if the batch adds nothing. Writer is the
-// node that puts it in the cache, if there is one.
-func (o operand) fresh() (t *ggml.Tensor, writer *Node) {
+// An operandPath is how this batch's part of K or V gets to attention.
+type operandPath struct {
+	// fresh is that part as the model computed it: before it is cast, padded or
+	// written to the cache, and with its heads apart if it ever has them so. It is
+	// nil if the batch adds nothing.
+	fresh  *ggml.Tensor
+	writer *Node   // puts it in the cache, if there is one
+	copies []*Node // all that copy it on its way, the writer too
+}
+
+// producer returns the node at which fresh can be measured, or nil.
+func (p operandPath) producer(g *Graph) *Node {
+	if p.fresh == nil || !p.fresh.Type.IsFloat() {
+		return nil
+	}
+	return g.producer(p.fresh)
+}
+
+func (o operand) trace() (path operandPath) {
 	g := o.reader.graph
-	t = o.reader.Source(o.source)
+	t := o.reader.Source(o.source)
 	var chain []*ggml.Tensor
 	for {
 		chain = append(chain, t)
 		n := g.byTensor[t]
 		if n != nil && (t.IsView() || slices.Contains([]string{"CPY", "CONT", "PAD"}, t.Op())) {
+			path.copies = append(path.copies, n)
 			t = n.Source(0)
 			continue
 		}
@@ -89,25 +106,32 @@ func (o operand) fresh() (t *ggml.Tensor, writer *Node) {
 			t = n.Source(0)
 			continue
 		}
-		if n != nil || writer != nil {
+		if n != nil || path.writer != nil {
 			break
 		}
-		if writer = g.lastWriter(t, o.reader); writer == nil {
-			return nil, nil
+		if path.writer = g.lastWriter(t, o.reader); path.writer == nil {
+			return operandPath{}
 		}
-		t, chain = writer.Source(0), nil
+		path.copies = append(path.copies, path.writer)
+		t, chain = path.writer.Source(0), nil
 	}
-	// Only the view nearest to the cache is sure to hold no more than the operand.
-	// A fused QKV may have its heads apart only in a copy of one part.
+	path.fresh = cmp.Or(o.withHeadsApart(chain), t)
+	return path
+}
+
+// withHeadsApart picks from the views and copies between a producer and the cache.
+// Only the view nearest to the cache is sure to hold no more than the operand. A
+// fused QKV may have its heads apart only in a copy of one part.
+func (o operand) withHeadsApart(chain []*ggml.Tensor) *ggml.Tensor {
 	for _, root := range slices.Backward(chain) {
 		for _, t := range chain {
-			if p := g.producer(t); p != nil && p.Tensor == root && t.Type == ggml.F32 &&
+			if p := o.reader.graph.producer(t); p != nil && p.Tensor == root && t.Type == ggml.F32 &&
 				t.Ne[0] == o.headSize && t.Nb[1] <= t.Nb[2] && t.Ne[2] == len(p.Batch().Tokens) {
-				return t, writer
+				return t
 			}
 		}
 	}
-	return t, writer
+	return nil
 }
 
 // lastWriter returns the last node before the given one that writes to a cache.

@@ -22,7 +22,7 @@ func (a *Attention) score(columns []int, f func(Attended) error) error {
 		return nil
 	}
 	pad, op := a.node.graph.hook.reducer.PadFor(a.node.Buffer), a.flash()
-	if pad == nil || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
+	if pad == nil || a.node.restored || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
 		return a.Redo(columns, false, f)
 	}
 	heads := a.node.Ne[1]

@@ -68,7 +68,7 @@ func (h *hostAttention) matrix(t *ggml.Tensor, column [4]int) Matrix {
 	if h.reads[t] == nil {
 		h.reads[t] = copyOf(t)
 	}
-	return matrixOf(t, h.reads[t], [4]int{2: column[2] % t.Ne[2], 3: column[3] % t.Ne[3]})
+	return h.node.withOriginal(t, matrixOf(t, h.reads[t], [4]int{2: column[2] % t.Ne[2], 3: column[3] % t.Ne[3]}))
 }
 
 func (h *hostAttention) column(t *ggml.Tensor, column [4]int) []float32 {

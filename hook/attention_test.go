@@ -160,7 +160,7 @@ func TestAPartOfAFusedProductIsNotTakenForAllOfIt(t *testing.T) {
 	graph.Add(result)
 
 	key, _ := newGraph(&Hook{}, Batch{Tokens: make([]int32, tokens)}, graph.Nodes()).byTensor[result].Attention.operands()
-	if got, _ := key.fresh(); got != apart {
+	if got := key.trace().fresh; got != apart {
 		t.Errorf("K is taken to be a %s of %v", got.Op(), got.Ne)
 	}
 }

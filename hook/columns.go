@@ -65,9 +65,24 @@ func offsetOf(t *ggml.Tensor, column [4]int) int {
 }
 
 // readColumn returns a column of a tensor of floats.
-func readColumn(t *ggml.Tensor, column [4]int) []float32 {
-	values, _ := matrixOf(t, nil, column).Floats(column[1], 1) // only a file can fail
-	return values
+func readColumn(t *ggml.Tensor, column [4]int) []float32 { return columnsOf(t, nil, 1)(column) }
+
+// columnsOf returns a function that reads count of t's columns, as they were before
+// any cast if reader has kept that. Beyond a few, one transfer of all is quicker.
+func columnsOf(t *ggml.Tensor, reader *Node, count int) func(column [4]int) []float32 {
+	const few = 16
+	var read readFunc
+	if count > few {
+		read = copyOf(t)
+	}
+	return func(column [4]int) []float32 {
+		m := matrixOf(t, read, column)
+		if reader != nil {
+			m = reader.withOriginal(t, m)
+		}
+		values, _ := m.Floats(column[1], 1) // only a file can fail
+		return values
+	}
 }
 
 // tokenAxis returns the token dimension of a product's result, which is also

@@ -20,12 +20,17 @@ type Coverage struct {
 
 	Uncomputed   map[string]int64
 	WarmupTokens int64
+
+	NonfiniteWeights []profile.NonfiniteWeight
+	ZeroWeights      []string
+	Flushed          map[string]int64
 }
 
 // Apply puts the coverage into a run's facts.
 func (c Coverage) Apply(run *profile.Run) {
 	run.Sites, run.Gaps, run.Excerpts, run.Faults, run.Reduction = c.Sites, c.Gaps, c.Excerpts, c.Faults, c.Reduction
 	run.Uncomputed, run.WarmupTokens = c.Uncomputed, c.WarmupTokens
+	run.NonfiniteWeights, run.ZeroWeights, run.Flushed = c.NonfiniteWeights, c.ZeroWeights, c.Flushed
 }
 
 // A ledger keeps the sites and gaps of a run up to date.
@@ -88,7 +93,27 @@ func (l *ledger) gap(site string, kind profile.Kind, reason string) {
 	}
 }
 
-func (l *ledger) noteWeights(g *Graph) {
+// noteWeight notes a weight that has NaN or inf, or is a matrix of zeros.
+func (l *ledger) noteWeight(name string, shape []int64, stats *weightStats) {
+	if stats.BadRows == 0 {
+		if stats.Max == 0 && stats.Rows > 1 && !slices.Contains(l.ZeroWeights, name) {
+			l.ZeroWeights = append(l.ZeroWeights, name)
+		}
+		return
+	}
+	bad := profile.NonfiniteWeight{
+		Name: name, Type: stats.Type.String(), Expert: profile.None,
+		Rows: stats.BadRows, Elements: stats.BadElements, OnlyInf: !stats.HasNaN,
+	}
+	if len(shape) == 3 && shape[2] > 1 && strings.Contains(name, "exps") {
+		bad.Expert = int32(stats.FirstBad / shape[1])
+	}
+	if !slices.ContainsFunc(l.NonfiniteWeights, func(known profile.NonfiniteWeight) bool { return known.Name == name }) {
+		l.NonfiniteWeights = append(l.NonfiniteWeights, bad)
+	}
+}
+
+func (l *ledger) noteRead(g *Graph) {
 	for _, n := range g.Nodes {
 		for i, t := range n.Src {
 			if t != nil && n.Runs() {

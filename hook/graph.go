@@ -23,6 +23,7 @@ type Graph struct {
 	whole    ggml.Graph // set if the batch is inferred
 
 	weightNames map[*ggml.Tensor]string // for the weights that have none
+	mayFlush    bool                    // of any node
 }
 
 // A Node is one operation of a graph. Its tensors hold their values only while
@@ -30,7 +31,7 @@ type Graph struct {
 // operation ran in place, which a product never does.
 type Node struct {
 	*ggml.Tensor
-	// Site is set for a product, for attention and for a norm of whole tokens.
+	// Site is set for all that is recorded: what multiplies, attention, norms and casts.
 	Site *Site
 	// Attention is set for flash attention, and for the softmax of the other kind.
 	Attention *Attention
@@ -41,6 +42,16 @@ type Node struct {
 	readers []*Node     // the nodes that have this one as a source
 	first   *Node       // of a product: the graph's first that reads the same activation
 	inputs  *reduce.Job // of such a first product: that activation
+
+	makesScores, weighsValues bool    // it is the first or the second matmul of attention
+	matmul                    *matmul // once the guard has looked at it
+	cast                      *cast
+
+	// originals has the values that casts lost of its sources. The result is computed
+	// again from them, and is then restored.
+	originals                map[*ggml.Tensor]originalView
+	needsRestoring, restored bool
+	mayFlush                 bool // its zeros need not be true ones
 
 	stale    bool // the result has been replaced since the jobs were done
 	watchers []func() error
@@ -84,7 +95,23 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 	if nameSites(g); g.nameWeights() {
 		nameSites(g)
 	}
+	g.findCasts()
+	nameOtherSites(g)
 	return g
+}
+
+// find returns the graph's leaf or node with that name, or nil.
+func (g *Graph) find(name string) *ggml.Tensor {
+	whole := g.whole
+	if whole == 0 {
+		whole, _ = ggml.GraphOf(g.Nodes[0].Tensor) // that is how the nodes were found
+	}
+	return whole.Find(name)
+}
+
+// isCastInto reports whether a cast of the graph writes to a tensor.
+func (g *Graph) isCastInto(storage *ggml.Tensor) bool {
+	return slices.ContainsFunc(g.Nodes, func(n *Node) bool { return n.cast != nil && storageOf(n.Tensor) == storage })
 }
 
 // reader returns the first node that reads n's result with one of these
@@ -136,6 +163,9 @@ func (g *Graph) cheapestStop(t *ggml.Tensor) *Node {
 // Watch stops the engine after the node has run, and calls f.
 func (n *Node) Watch(f func() error) { n.watchers = append(n.watchers, f) }
 
+// watchFirst is Watch for a function that must run before those given so far.
+func (n *Node) watchFirst(f func() error) { n.watchers = slices.Insert(n.watchers, 0, f) }
+
 // measure returns a job that is done by the time that the node's watchers run.
 // All of a node's jobs share one trip to the device.
 func (n *Node) measure(t *ggml.Tensor) *reduce.Job {
@@ -159,6 +189,9 @@ func (n *Node) measureInput() *reduce.Job {
 func (n *Node) runJobs() {
 	n.graph.hook.reducer.Run(n.jobs...)
 	n.stale = false
+	for _, j := range n.jobs {
+		n.remeasure(j)
+	}
 }
 
 // IsProduct reports whether the node is a MUL_MAT or a MUL_MAT_ID that runs.

@@ -5,6 +5,7 @@ package hook
 import (
 	"slices"
 
+	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -12,45 +13,57 @@ import (
 // limit is f16's largest value.
 const limit = 65504
 
-// smallestOverflow is the least activation that any backend cannot narrow: 32
-// of them make a block sum that f16 cannot hold.
-const smallestOverflow = limit / reduce.BlockLen
-
 // namedFaults is how many faults have their token's text kept.
 const namedFaults = 3
 
-// A guard is the observer that catches the engine going wrong at a product or
-// at flash attention, and repairs it. After an overflow everything is noise,
-// just when the true range is wanted.
+// A guard is the observer that catches the engine going wrong at a matmul, a cast
+// or flash attention, and repairs it. After an overflow everything is noise, just
+// when the true range is wanted.
 type guard struct {
-	files  Files
-	repair bool
-	// always checks every result. Otherwise only those of large activations are
-	// checked, which needs no more stops than recording inputs does.
-	always bool
-	found  func() error // is called when there is a new fault
+	weights *weightTable
+	repair  bool
+	// always checks every result. Otherwise only those are checked whose operands
+	// could make them go wrong, which needs few more stops than recording inputs does.
+	always      bool
+	computeFrom float32      // the least bound that is not left as a bound
+	found       func() error // is called when there is a new fault
 
 	faults  []profile.Fault
 	tokens  []excerpt
-	weights map[string]bool // whether each holds NaN or inf, once that is known
+	flushed map[string]int64 // see profile.Run
+
+	chunk  profile.ChunkID
+	caches map[*ggml.Tensor]*original // those that have lost values in this chunk
 }
 
-func newGuard(o RecorderOptions, always bool, found func() error) guard {
-	return guard{files: o.Files, repair: o.Repair, always: always, found: found, weights: map[string]bool{}}
+// fresh returns a guard with the same settings that has seen nothing yet.
+func (g *guard) fresh() guard {
+	return guard{
+		weights: g.weights, repair: g.repair, always: g.always, computeFrom: g.computeFrom,
+		flushed: map[string]int64{}, caches: map[*ggml.Tensor]*original{},
+	}
 }
 
 // Begin implements [Observer].
 func (g *guard) Begin(graph *Graph) error {
-	if graph.Batch.Phase == profile.PhaseWarmup { // its tokens are made up
+	b := &graph.Batch
+	if b.Phase == profile.PhaseWarmup { // its tokens are made up
 		return nil
+	}
+	// Only the driver's own chunks are known to start from an empty cache.
+	if chunk := (profile.ChunkID{Prompt: b.Prompt, Chunk: b.Chunk}); chunk != g.chunk && !b.inferred {
+		g.chunk = chunk
+		clear(g.caches)
 	}
 	for _, n := range graph.Nodes {
 		switch {
 		case n.IsProduct() && n.Src[1].Type.IsFloat():
-			g.watchProduct(n)
+			g.watchMatmul(g.matmulOf(n))
+		case n.cast != nil:
+			g.watchCast(n.cast)
 		case g.always && n.Attention != nil && n.Attention.IsFlash():
-			results := n.measure(n.Tensor)
-			n.Watch(func() error { return g.checkAttention(n, results) })
+			queries, results := n.measure(n.Src[0]), n.measure(n.Tensor)
+			n.Watch(func() error { return g.checkAttention(n, queries, results) })
 		}
 	}
 	// A program's own graph may go on to sample, which makes -inf on purpose.
@@ -82,30 +95,6 @@ func (g *guard) checkLast(n *Node) error {
 
 // End implements [Observer].
 func (*guard) End(*Graph) error { return nil }
-
-func (g *guard) watchProduct(n *Node) {
-	inputs := n.measureInput()
-	if n == n.first {
-		n.Watch(func() error { return g.checkFinite(n, inputs, n.tokenAxis()) })
-	}
-	check := func() error { return g.checkProduct(n, inputs, n.measure(n.Tensor)) }
-	if g.always {
-		n.measure(n.Tensor)
-		n.Watch(check)
-		return
-	}
-	n.first.Watch(func() error {
-		if slices.Max(inputs.MaxAbs) <= smallestOverflow {
-			return nil
-		}
-		if n.measure(n.Tensor); n != n.first {
-			n.watchers = slices.Insert(n.watchers, 0, check)
-			return nil
-		}
-		n.runJobs()
-		return check()
-	})
-}
 
 func (g *guard) checkFinite(n *Node, j *reduce.Job, axis tokenAxis) error {
 	if slices.Max(j.Nonfinite) == 0 {

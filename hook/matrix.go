@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 
@@ -28,6 +27,7 @@ type Matrix struct {
 	read           readFunc
 	offset, stride int // of rows, in bytes
 	step           int // between a row's elements, if they are not consecutive
+	original       originalView
 }
 
 // A readFunc returns bytes of a tensor, which are valid until its next call.
@@ -52,8 +52,7 @@ func matrixOf(t *ggml.Tensor, read readFunc, column [4]int) Matrix {
 func namedMatrixOf(t *ggml.Tensor, read readFunc, stored bool, column [4]int) Matrix {
 	m := matrixOf(t, read, column)
 	if stored {
-		start := t.Data - cmp.Or(t.ViewSrc, t).Data // two views of a weight have one name
-		m.Name = fmt.Sprintf("%s+%d", t.Name(), int(start)+m.offset)
+		m.Name = fmt.Sprintf("%s+%d", t.Name(), startOf(t)+m.offset) // two views of a weight have one name
 	}
 	return m
 }
@@ -72,12 +71,9 @@ func copyOf(t *ggml.Tensor) readFunc {
 
 // reader returns how to read t, which is a node's source and may be a weight or
 // a view of one. Stored says that it is read from a file. A weight that no
-// file has cannot be read.
+// file has can be read only where it is sure not to be repacked.
 func (f Files) reader(t *ggml.Tensor) (read readFunc, stored, ok bool) {
-	root := t
-	if t.ViewSrc != nil {
-		root = t.ViewSrc
-	}
+	root := storageOf(t)
 	name, _ := uncopiedName(root)
 	for i, file := range f {
 		if slices.ContainsFunc(f[i+1:], func(other *gguf.Model) bool { _, ok := other.Tensor(name); return ok }) {
@@ -92,7 +88,7 @@ func (f Files) reader(t *ggml.Tensor) (read readFunc, stored, ok bool) {
 			}, true, true
 		}
 	}
-	return nil, false, !t.Buffer.HoldsWeights() || t.Type == ggml.F32 // f32 is never repacked
+	return nil, false, !t.Buffer.HoldsWeights() || t.Buffer.IsHost() || t.Type == ggml.F32 // f32 is never repacked
 }
 
 // Raw returns n rows from first, one after the other, as they are stored. They
@@ -128,7 +124,44 @@ func (m Matrix) Floats(first, n int) ([]float32, error) {
 	}
 	values := make([]float32, n*m.Width)
 	m.Type.Decode(values, raw)
+	for row := 0; row < n && m.original.original != nil; row++ {
+		element := elementAt(m.Type, m.original.start+m.offset+(first+row)*m.stride)
+		m.original.restore(element, max(1, elementAt(m.Type, m.step)), values[row*m.Width:][:m.Width])
+	}
 	return values, nil
+}
+
+// eachRow shows f every row in turn.
+func (m Matrix) eachRow(f func(row []float32)) error {
+	const cachedValues = 64 << 10 // decoded at a time, so that they stay in a core's cache
+	step := max(1, cachedValues/m.Width)
+	for first := 0; first < m.Rows; first += step {
+		values, err := m.Floats(first, min(step, m.Rows-first))
+		if err != nil {
+			return err
+		}
+		for row := range slices.Chunk(values, m.Width) {
+			f(row)
+		}
+	}
+	return nil
+}
+
+// pick returns some rows, given in rising order.
+func (m Matrix) pick(rows []int) (picked []float32, err error) {
+	for len(rows) > 0 {
+		n := 1
+		for n < len(rows) && rows[n] == rows[0]+n {
+			n++
+		}
+		values, err := m.Floats(rows[0], n)
+		if err != nil {
+			return nil, err
+		}
+		picked = append(picked, values...)
+		rows = rows[n:]
+	}
+	return picked, nil
 }
 
 // floatMatrix returns a matrix of rows that are in Go's memory.

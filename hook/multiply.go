@@ -68,6 +68,8 @@ func multiplyTile(pad *scratch.Pad, weights, x []float32, width int) ([]float32,
 type Redone struct {
 	Column        int // counted through the result
 	Input, Result []float32
+
+	matrix Matrix
 }
 
 // ErrUnreadable means that a product's weight is in none of the files.
@@ -79,35 +81,43 @@ const redoValues = 8 << 20
 // Redo computes columns of a product's result again, from the activation as the
 // engine has it, and shows each to f. Columns come grouped by matrix.
 func (n *Node) Redo(columns []int, files Files, by Multiplier, f func(Redone) error) error {
+	return n.eachMatrix(columns, files, func(m Matrix, columns []int, x []float32) error {
+		results, err := by.Multiply(m, x)
+		for i := 0; i < len(columns) && err == nil; i++ {
+			err = f(Redone{columns[i], x[i*m.Width:][:m.Width], results[i*m.Rows:][:m.Rows], m})
+		}
+		return err
+	})
+}
+
+// eachMatrix shows f the operands of some columns of a product's result: a matrix,
+// some columns that are made with it, and their activations.
+func (n *Node) eachMatrix(columns []int, files Files, f func(m Matrix, columns []int, x []float32) error) error {
 	read, stored, ok := files.reader(n.Src[0])
 	if !ok {
 		return ErrUnreadable
+	}
+	if read == nil && !n.Src[0].Buffer.HoldsWeights() {
+		read = copyOf(n.Src[0])
 	}
 	groups, order, err := n.groupByMatrix(columns)
 	if err != nil {
 		return err
 	}
+	input := columnsOf(n.Src[1], n, len(columns))
 	for _, plane := range order {
-		m := namedMatrixOf(n.Src[0], read, stored, plane)
+		m := n.withOriginal(n.Src[0], namedMatrixOf(n.Src[0], read, stored, plane))
 		for part := range slices.Chunk(groups[plane], max(1, redoValues/(m.Width+m.Rows))) {
-			if err := n.redoPart(part, m, by, f); err != nil {
+			x := make([]float32, 0, len(part)*m.Width)
+			for _, c := range part {
+				x = append(x, input(n.inputOf(c))...)
+			}
+			if err := f(m, part, x); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-func (n *Node) redoPart(columns []int, m Matrix, by Multiplier, f func(Redone) error) error {
-	x := make([]float32, 0, len(columns)*m.Width)
-	for _, c := range columns {
-		x = append(x, readColumn(n.Src[1], n.inputOf(c))...)
-	}
-	results, err := by.Multiply(m, x)
-	for i := 0; i < len(columns) && err == nil; i++ {
-		err = f(Redone{columns[i], x[i*m.Width:][:m.Width], results[i*m.Rows:][:m.Rows]})
-	}
-	return err
 }
 
 // inputOf returns the activation's column that a column of the result is made of.

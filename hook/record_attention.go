@@ -53,12 +53,8 @@ func (r *Recorder) watchAttention(a *Attention) {
 
 // watchOperand records K or V, shows its job to see, and reports whether it can.
 func (r *Recorder) watchOperand(o operand, site siteRef, kind profile.Kind, see func(*reduce.Job)) bool {
-	g := o.reader.graph
-	t, _ := o.fresh()
-	stop := (*Node)(nil)
-	if t != nil && t.Type.IsFloat() {
-		stop = g.producer(t)
-	}
+	path := o.trace()
+	t, stop := path.fresh, path.producer(o.reader.graph)
 	if stop == nil {
 		if r.records(kind) {
 			r.ledger.gap(site.name, kind, "the graph does not compute it")
@@ -71,7 +67,9 @@ func (r *Recorder) watchOperand(o operand, site siteRef, kind profile.Kind, see 
 		return nil
 	})
 	if r.records(kind) {
-		r.record(stop, stop, site, kind, job, findTokenAxis(t, stop.Batch(), false))
+		axis := findTokenAxis(t, stop.Batch(), false)
+		r.record(stop, stop, site, kind, job, axis)
+		r.watchZeros(stop, t, site, job, axis)
 	}
 	return true
 }

@@ -103,7 +103,7 @@ func (r *Recorder) recordFlash(a *Attention, site siteRef, axis tokenAxis, queri
 			score, sum := reach[head]*queries.RMS[query+head*step], cells*max(results.MaxAbs[i], floor)
 			scores.stats.MaxAbs[i], sums.stats.MaxAbs[i] = score, sum
 			scores.stats.Nonfinite[i], sums.stats.Nonfinite[i] = queries.Nonfinite[query+head*step], results.Nonfinite[i]
-			if wantScores && !(score < nearLimit) || wantSums && !(sum < nearLimit) {
+			if wantScores && !(score < r.guard.computeFrom) || wantSums && !(sum < r.guard.computeFrom) {
 				near = append(near, i)
 			}
 		}

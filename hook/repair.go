@@ -8,7 +8,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -23,12 +22,16 @@ func atEnd(magnitude float32) bool {
 
 // suspects returns the columns of a result that have NaN or inf, or may be clamped.
 func suspects(results *reduce.Job) (columns []int) {
-	for i, magnitude := range results.MaxAbs {
-		if results.Nonfinite[i] > 0 || atEnd(magnitude) {
-			columns = append(columns, i)
+	for c := range results.MaxAbs {
+		if isSuspect(results, c) {
+			columns = append(columns, c)
 		}
 	}
 	return columns
+}
+
+func isSuspect(results *reduce.Job, column int) bool {
+	return results.Nonfinite[column] > 0 || atEnd(results.MaxAbs[column])
 }
 
 // WasClamped reports whether some element of got is at f16's end, and is not
@@ -51,15 +54,12 @@ type verdict struct {
 	faults  []profile.Fault
 }
 
-// add takes a suspect column with its true value, which is nil if that is not
+// add takes a wrong column with its true value, which is nil if that is not
 // known. The fault has its token and its inputs. Tensors are the node's
 // intermediates, in the order that a kernel meets them.
 func (v *verdict) add(column int, truth []float32, f profile.Fault, tensors []sized) {
 	f.Clamped, f.InputsFinite, f.Cause = v.results.Nonfinite[column] == 0, true, profile.CauseKernel
-	if f.Clamped && truth != nil && !WasClamped(v.node.Result(column), truth) {
-		return
-	}
-	if i := slices.IndexFunc(tensors, func(t sized) bool { return t.magnitude > limit }); i >= 0 {
+	if i := firstOverflow(tensors); i >= 0 {
 		f.Cause, f.Kind, f.Value = profile.CauseOverflow, tensors[i].kind, tensors[i].magnitude
 	}
 	switch _, _, nonfinite := reduce.Column(truth); {
@@ -82,6 +82,11 @@ type sized struct {
 	magnitude float32
 }
 
+// firstOverflow returns the index of the first tensor that f16 cannot hold, or -1.
+func firstOverflow(tensors []sized) int {
+	return slices.IndexFunc(tensors, func(t sized) bool { return t.magnitude > limit })
+}
+
 func (v *verdict) note() error {
 	slices.SortStableFunc(v.faults, func(a, b profile.Fault) int { return cmp.Compare(a.Position, b.Position) })
 	var errs []error
@@ -91,109 +96,31 @@ func (v *verdict) note() error {
 	return errors.Join(errs...)
 }
 
-func (g *guard) checkProduct(n *Node, inputs, results *reduce.Job) error {
-	// What came in bad is no fault of this node.
-	columns := slices.DeleteFunc(suspects(results), func(c int) bool {
-		at := n.inputOf(c)
-		return inputs.Nonfinite[inputs.Index(at[1], at[2], at[3])] > 0
-	})
-	if len(columns) == 0 {
-		return nil
-	}
-	weight, broken, err := g.brokenSource(n, 0)
-	if err != nil {
+// checkAttention computes again the columns of flash attention that have NaN or inf
+// or may be clamped, and those whose query f16 cannot hold: that can turn scores
+// into -inf with no NaN.
+func (g *guard) checkAttention(n *Node, queries, results *reduce.Job) error {
+	if err := g.restore(n); err != nil || n.readsOverflow() {
 		return err
 	}
-	if broken && weight == "" { // K or V
-		return g.noteDamage(n, n.tokenAxis().token(indexOf(columns[0], n.Ne)), int64(len(columns)))
+	columns := suspects(results)
+	if queries != nil && slices.Max(queries.MaxAbs) > limit {
+		columns = slices.DeleteFunc(Indices(n.Columns()), func(c int) bool {
+			at := indexOf(c, n.Ne) // Q has tokens before heads
+			return queries.MaxAbs[queries.Index(at[2], at[1], at[3])] <= limit && !isSuspect(results, c)
+		})
 	}
-	var experts []int32
-	if n.IsRouted() {
-		if experts, err = n.Experts(); err != nil {
-			return err
-		}
-	}
-	v := verdict{guard: g, node: n, results: results}
-	judge := func(r Redone) error {
-		f := newFault(n, n.tokenAxis().token(indexOf(r.Column, n.Ne)))
-		if experts != nil {
-			f.Expert = experts[r.Column]
-		}
-		f.InputMax, _, _ = reduce.Column(r.Input)
-		v.add(r.Column, r.Result, f, n.intermediates(r))
-		return nil
-	}
-	if err = n.Redo(columns, g.files, n.graph.hook.F32(), judge); errors.Is(err, ErrUnreadable) {
-		for _, c := range columns {
-			err = judge(Redone{Column: c, Input: readColumn(n.Src[1], n.inputOf(c))})
-		}
-	}
-	for i := range v.faults {
-		if f := &v.faults[i]; broken && f.Cause == profile.CauseArithmetic {
-			f.Cause, f.Weight = profile.CauseWeights, weight
-		}
-	}
-	return errors.Join(err, v.note())
-}
-
-// intermediates returns what a backend may have narrowed to make a column.
-func (n *Node) intermediates(r Redone) []sized {
-	input, output := sized{kind: profile.Input}, sized{kind: profile.Output}
-	input.magnitude, _, _ = reduce.Column(r.Input)
-	output.magnitude, _, _ = reduce.Column(r.Result)
-	if softmax := n.softmax(); softmax != nil && softmax.Attention != nil {
-		input.kind, output.kind = profile.Query, profile.Score
-	}
-	sum := sized{profile.BlockSum, reduce.LargestBlockSum(r.Input)}
-	switch {
-	case n.Src[0].Type.IsFloat():
-		return []sized{input, output}
-	case n.Buffer.IsHost() && input.magnitude <= 127*limit: // the CPU quantizes activations, with an f16 scale
-		return []sized{sum}
-	case input.magnitude > limit:
-		return []sized{input}
-	}
-	return []sized{output, sum}
-}
-
-// brokenSource reports whether the node's i'th source holds NaN or inf, and
-// gives its name if it is a weight.
-func (g *guard) brokenSource(n *Node, i int) (weight string, broken bool, err error) {
-	t := n.Src[i]
-	weight, _ = n.graph.weightName(n.Source(i))
-	if known, ok := g.weights[weight]; ok {
-		return weight, known, nil
-	}
-	read, _, ok := g.files.reader(t)
-	if !ok || t.Type == ggml.I32 || !t.Type.Decodes() {
-		return weight, false, nil
-	}
-	if broken, err = hasNonfinite(t, read); weight != "" {
-		g.weights[weight] = broken
-	}
-	return weight, broken, err
-}
-
-func hasNonfinite(t *ggml.Tensor, read readFunc) (bool, error) {
-	for plane := range t.Ne[2] * t.Ne[3] {
-		m := matrixOf(t, read, indexOf(plane*t.Ne[1], t.Ne))
-		for row, step := 0, max(1, redoValues/4/m.Width); row < m.Rows; row += step {
-			values, err := m.Floats(row, min(step, m.Rows-row))
-			if _, _, nonfinite := reduce.Column(values); err != nil || nonfinite > 0 {
-				return err == nil, err
-			}
-		}
-	}
-	return false, nil
-}
-
-func (g *guard) checkAttention(n *Node, results *reduce.Job) error {
 	axis := findTokenAxis(n.Tensor, n.Batch(), false)
 	v := verdict{guard: g, node: n, results: results}
 	var damaged []int
-	err := n.Attention.Redo(suspects(results), true, func(a Attended) error {
+	err := n.Attention.Redo(columns, true, func(a Attended) error {
 		if !a.Finite {
 			damaged = append(damaged, a.Column)
+			return nil
+		}
+		got := n.Result(a.Column)
+		wrong := WasClamped(got, a.Result) || a.Query > limit && isFarOff(got, a.Result)
+		if results.Nonfinite[a.Column] == 0 && !wrong {
 			return nil
 		}
 		f := newFault(n, axis.token(indexOf(a.Column, n.Ne)))
@@ -209,4 +136,16 @@ func (g *guard) checkAttention(n *Node, results *reduce.Job) error {
 		return err
 	}
 	return g.noteDamage(n, axis.token(indexOf(slices.Min(damaged), n.Ne)), int64(len(damaged)))
+}
+
+// isFarOff reports whether got is further from want than ordinary rounding makes it.
+func isFarOff(got, want []float32) bool {
+	const rounding = 1.0 / 16 // several times the error of 8-bit activations
+	largest, _, _ := reduce.Column(want)
+	for i, v := range got {
+		if abs(v-want[i]) > rounding*largest {
+			return true
+		}
+	}
+	return false
 }

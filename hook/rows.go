@@ -18,6 +18,8 @@ type tap struct {
 	experts []int32
 	// bounds, if set, says which of stats are only upper bounds.
 	bounds []bool
+	// worstOnly asks for one row a token, also of a kind that keeps every column.
+	worstOnly bool
 }
 
 func newTap(batch *Batch, axis tokenAxis, j *reduce.Job) tap {
@@ -80,7 +82,7 @@ func (r *rows) fill(t tap, every bool) *[2]profile.Block {
 		}
 		switch {
 		case t.axis.dim != 0 && token < t.batch.Skip:
-		case every:
+		case every && !t.worstOnly:
 			for c, at := range columns {
 				r.add(t, token, c, len(columns), base+at, base+at)
 			}

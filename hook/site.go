@@ -81,41 +81,113 @@ func (g *Graph) isWeight(t *ggml.Tensor) bool {
 	return ok
 }
 
-func nameSites(g *Graph) {
-	// What has no weight belongs to the layer of the weight that it follows from,
-	// or failing that to the layer of the last product with one.
-	last, taken := place{layer: profile.None}, map[string]int{}
-	weightless := func(n *Node, role string) *Site {
-		at := last
-		if weight := n.weightUpstream(); weight != "" {
-			_, at = weightSite(weight)
-		}
-		name := at.site(role).Name
-		if taken[name]++; taken[name] > 1 {
-			role += "_" + strconv.Itoa(taken[name])
-		}
-		return at.site(role)
+// A namer names the sites that have no weight, in graph order. Such a site belongs
+// to the layer of the weight that it follows from, or failing that to the layer of
+// the last product with one.
+type namer struct {
+	last  place
+	taken map[string]int
+}
+
+func newNamer() *namer { return &namer{last: place{layer: profile.None}, taken: map[string]int{}} }
+
+func (m *namer) site(n *Node, role string) *Site {
+	at := m.last
+	if weight := n.weightUpstream(); weight != "" {
+		_, at = weightSite(weight)
 	}
+	return m.unique(at.site(role))
+}
+
+// unique numbers the second and later sites of one name.
+func (m *namer) unique(s *Site) *Site {
+	m.taken[s.Name]++
+	if count := m.taken[s.Name]; count > 1 {
+		s.Name += "_" + strconv.Itoa(count)
+		s.Role += "_" + strconv.Itoa(count)
+	}
+	return s
+}
+
+// normSite names a norm after its weight, or else by its role.
+func (m *namer) normSite(n *Node, role string) *Site {
+	weight, ok := n.normWeight()
+	if !ok || madeUpName.MatchString(weight) {
+		return m.site(n, role)
+	}
+	site, _ := weightSite(weight)
+	return site
+}
+
+// nameSites names the matmuls, attention and the norms of whole tokens.
+func nameSites(g *Graph) {
+	names := newNamer()
 	for _, n := range g.Nodes {
 		switch n.Attention = findAttention(n); {
 		case n.Attention != nil && strings.Contains(n.weightUpstream(), "cross_attn"):
-			n.Site = weightless(n, "cross_attn")
+			n.Site = names.site(n, "cross_attn")
 		case n.Attention != nil:
-			n.Site = weightless(n, "attn")
+			n.Site = names.site(n, "attn")
 		case n.IsProduct():
 			if weight, ok := g.weightName(n.Source(n.weightSource())); ok {
-				n.Site, last = weightSite(weight)
+				n.Site, names.last = weightSite(weight)
 			} else {
-				n.Site = weightless(n, weightlessRole(n))
+				n.Site = names.site(n, weightlessRole(n))
 			}
 		case n.isTokenNorm():
-			if weight, ok := n.normWeight(); ok && !madeUpName.MatchString(weight) {
-				n.Site, _ = weightSite(weight)
-			} else {
-				n.Site = weightless(n, "norm")
-			}
+			n.Site = names.normSite(n, "norm")
 		}
 	}
+}
+
+// nameOtherSites names the rest. They come after, since no name may depend on them.
+func nameOtherSites(g *Graph) {
+	names := newNamer()
+	sites := map[*Node]*Site{}
+	for _, n := range g.Nodes {
+		switch {
+		case n.IsProduct() && n.Site.Weight != "":
+			_, names.last = weightSite(n.Site.Weight)
+		case n.Site != nil:
+		case n.isNorm():
+			sites[n] = names.normSite(n, "head_norm")
+		case n.isMultiplier():
+			sites[n] = names.multiplierSite(n)
+		case n.cast != nil && n.cast.kind == profile.Cast:
+			sites[n] = names.castSite(n)
+		}
+	}
+	for n, site := range sites {
+		n.Site = site
+	}
+}
+
+// multiplierSite names a convolution after its kernel, and the rest after their operation.
+func (m *namer) multiplierSite(n *Node) *Site {
+	weight, ok := n.graph.weightName(n.Source(0))
+	if !ok || madeUpName.MatchString(weight) {
+		return m.site(n, strings.ToLower(n.Op()))
+	}
+	site, _ := weightSite(weight)
+	site.Weight = "" // it is no matmul's
+	return site
+}
+
+// castSite names a cast after the matmul that reads it, or else that it follows from.
+func (m *namer) castSite(n *Node) *Site {
+	reader := n
+	for reader.reader("MUL_MAT") == nil && reader.reader("RESHAPE", "VIEW", "PERMUTE") != nil {
+		reader = reader.reader("RESHAPE", "VIEW", "PERMUTE")
+	}
+	var after *Site
+	if matmul := reader.reader("MUL_MAT"); matmul != nil {
+		after = matmul.Site
+	} else if weight := n.weightUpstream(); weight != "" {
+		after, _ = weightSite(weight)
+	} else {
+		return m.site(n, "cast")
+	}
+	return m.unique(&Site{Name: after.Name + ".cast", Role: after.Role + ".cast", Layer: after.Layer})
 }
 
 // weightUpstream returns the last weight that the node's activation, or its Q,

@@ -39,8 +39,7 @@ func (r *Recorder) Trace() *Trace {
 		return nil
 	}
 	r.traced = true
-	replica := newGuard(r.options, r.guard.always, nil)
-	return &Trace{guard: replica, origins: map[*ggml.Tensor]*origin{}}
+	return &Trace{guard: r.guard.fresh(), origins: map[*ggml.Tensor]*origin{}}
 }
 
 func (r *Recorder) unexplained() int {
@@ -142,18 +141,16 @@ func onlyHides(j *reduce.Job) bool {
 
 // blame describes a node that made NaN or inf of finite activations.
 func (t *Trace) blame(n *Node, job *reduce.Job) (*origin, error) {
-	judge := newGuard(RecorderOptions{Files: t.guard.files}, true, nil)
+	judge := t.guard.fresh()
+	judge.repair = false
 	var err error
 	switch {
 	case n.IsProduct() && n.Src[1].Type.IsFloat():
-		err = judge.checkProduct(n, n.first.inputs, job)
+		err = judge.checkOverflow(n.matmul, job)
 	case n.Attention != nil && n.Attention.IsFlash():
-		err = judge.checkAttention(n, job)
+		err = judge.checkAttention(n, nil, job)
 	default:
-		var f profile.Fault
-		if f, err = t.describe(n, job); err == nil {
-			err = judge.note(n, f)
-		}
+		err = judge.note(n, t.describe(n, job))
 	}
 	if len(judge.faults) == 0 {
 		return nil, err
@@ -165,12 +162,11 @@ func (t *Trace) blame(n *Node, job *reduce.Job) (*origin, error) {
 var unsafeOps = []string{"DIV", "LOG", "SQRT", "EXP", "EXPM1", "SOFT_MAX", "NORM", "RMS_NORM", "L2_NORM", "SSM_SCAN", "SOLVE_TRI", "GATED_DELTA_NET"}
 
 // describe makes the fault of a node that is neither a product nor attention.
-func (t *Trace) describe(n *Node, job *reduce.Job) (profile.Fault, error) {
+func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
 	axis := findTokenAxis(job.Tensor, n.Batch(), n.Attention != nil)
 	column, count := firstNonfinite(job, axis)
 	token := axis.token(column)
-	cached, kind := n.caches()
-	if n.ViewSrc != nil || cached != nil { // its columns are a cache's, so go by what went in
+	if n.ViewSrc != nil { // its columns are a cache's, so go by what went in
 		token = -1
 	}
 	largest, token := t.largestInput(n, token)
@@ -178,9 +174,9 @@ func (t *Trace) describe(n *Node, job *reduce.Job) (profile.Fault, error) {
 	f.Columns, f.InputsFinite, f.InputMax = count, true, largest
 	for i, source := range n.Src {
 		if source != nil && n.graph.isWeight(n.Source(i)) {
-			if weight, broken, err := t.guard.brokenSource(n, i); broken || err != nil {
+			if weight, broken := t.guard.brokenSource(n, i); broken {
 				f.Cause, f.Weight = profile.CauseWeights, weight
-				return f, err
+				return f
 			}
 		}
 	}
@@ -190,31 +186,11 @@ func (t *Trace) describe(n *Node, job *reduce.Job) (profile.Fault, error) {
 	case n.Type != ggml.F16 && (largest > huge || slices.Contains(unsafeOps, n.Describe())):
 		f.Cause = profile.CauseArithmetic
 	case largest > limit:
-		f.Cause, f.Kind, f.Value = profile.CauseOverflow, kind, largest
+		f.Cause, f.Kind, f.Value = profile.CauseOverflow, profile.Input, largest
 	default:
 		f.Cause = profile.CauseKernel
 	}
-	if cached != nil {
-		f.Site, f.Layer, f.Columns = cached.Site.Name, cached.Site.Layer, 1
-	}
-	return f, nil
-}
-
-// caches returns the attention whose K or V the node casts, and which it is.
-func (n *Node) caches() (*Node, profile.Kind) {
-	for _, later := range n.graph.Nodes[n.index:] {
-		if later.Attention == nil {
-			continue
-		}
-		key, value := later.Attention.operands()
-		for kind, o := range map[profile.Kind]operand{profile.Key: key, profile.Value: value} {
-			if _, writer := o.fresh(); writer == n || n.graph.root(o.reader.Source(o.source)) == n.Tensor {
-				return later, kind
-			}
-		}
-		break
-	}
-	return nil, profile.Input
+	return f
 }
 
 // largestInput returns the largest magnitude that the node read for a token. For

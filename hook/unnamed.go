@@ -116,8 +116,7 @@ func (g *Graph) attentionRoles() (roles, outputs map[*Node]string) {
 			query, last = a.scores.Source(1), a.weighed
 		}
 		key, value := a.operands()
-		k, _ := key.fresh()
-		v, _ := value.fresh()
+		k, v := key.trace().fresh, value.trace().fresh
 		q, attn := g.stageBefore(query), "attn"
 		if k == nil {
 			attn = "cross_attn"

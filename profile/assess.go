@@ -43,11 +43,11 @@ func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (
 		}
 	}
 	a := &Assessment{Ranges: ranges, Gated: policy.gatedIn(&p.Run)}
-	a.Shortfalls = p.Run.Shortfalls(a.Gated...)
-	for _, activation := range ranges.Activations {
+	a.Shortfalls = ranges.AllShortfalls(a.Gated...)
+	for _, activation := range ranges.judged() {
 		holds := func(s *Site) []Hold { return policy.holds(&p.Run.Engine, s, activation.Kind) }
 		a.Findings = append(a.Findings, ranges.findings(activation, holds)...)
-		a.doubt(activation, holds(activation.Sites[0])[0])
+		a.noteInconclusiveBound(activation, holds(activation.Sites[0])[0])
 	}
 	a.Findings = withFaults(a.Findings, &a.Run, policy.AllowRepaired)
 	if len(p.Run.Shortfalls(Input)) == 0 { // or else the rest of the run might have covered enough
@@ -57,13 +57,16 @@ func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (
 	return a, nil
 }
 
-// doubt notes a bound that is past an edge: the columns may be on either side.
-func (a *Assessment) doubt(activation *Activation, h Hold) {
-	if c := activation.Largest; h.Gates && c != nil && c.Bound && float64(c.MaxAbs) > h.inner().High {
-		reason := fmt.Sprintf("%s is known only by a bound, which is past the gate's edge; profile with -fa off", activation.Kind)
-		if !slices.Contains(a.Shortfalls, reason) {
-			a.Shortfalls = append(a.Shortfalls, reason)
-		}
+// noteInconclusiveBound notes a bound that is past an edge: the columns may be on either side.
+func (a *Assessment) noteInconclusiveBound(activation *Activation, h Hold) {
+	c := activation.Largest
+	if !h.Gates || c == nil || !c.Bound || float64(c.MaxAbs) <= h.inner().High {
+		return
+	}
+	reason := fmt.Sprintf("%s is known only by a bound, which is past the gate's edge; "+
+		"give the run this gate, and it computes those columns", activation.Kind)
+	if !slices.Contains(a.Shortfalls, reason) {
+		a.Shortfalls = append(a.Shortfalls, reason)
 	}
 }
 
@@ -72,7 +75,8 @@ func (a *Assessment) doubt(activation *Activation, h Hold) {
 func (p *Policy) gatedIn(run *Run) []Kind {
 	backend, _ := FindBackend(p.Backend)
 	return slices.DeleteFunc(p.gatedKinds(), func(k Kind) bool {
-		return (k == Output || k == BlockSum) && !p.names(k) &&
+		ofMatmul := k.limitedAs(Output) || k == BlockSum || k == Weight
+		return !run.KnowsKind(k) || ofMatmul && !p.names(k) &&
 			!slices.ContainsFunc(run.Sites, func(s Site) bool { return s.Columns[Input] > 0 && backend.narrowest(&run.Engine, &s, k) != nil })
 	})
 }

@@ -112,6 +112,11 @@ func (b *Backend) narrowest(e *Engine, s *Site, kind Kind) (found *Narrowing) {
 	return found
 }
 
+// anyNarrows reports whether some backend narrows a site's tensor.
+func anyNarrows(e *Engine, s *Site, kind Kind) bool {
+	return slices.ContainsFunc(Backends, func(b Backend) bool { return b.narrowest(e, s, kind) != nil })
+}
+
 // leavesToCPU reports whether the backend's supports_op refuses a site's matmul.
 // Builds before SourceCommit could ask for a source's precision and not get it.
 func (b *Backend) leavesToCPU(e *Engine, s *Site) bool {
@@ -188,7 +193,7 @@ type Prediction struct {
 	*Column // the largest of its site
 }
 
-// Predict lists, in graph order, what would exceed b's limits. A tensor has one
+// Predict lists what would exceed b's limits, in graph order and then the weights. A tensor has one
 // Prediction for each path that would break. Nothing is predicted past the layer
 // of a fault that was not repaired, since that was measured on noise.
 func (r *Ranges) Predict(b Backend) (list []Prediction) {
@@ -198,12 +203,30 @@ func (r *Ranges) Predict(b Backend) (list []Prediction) {
 			sound = sound[:len(sound)-1]
 		}
 	}
-	for _, a := range sound {
-		if a.Largest != nil && !a.Largest.Bound {
-			list = append(list, b.predict(&r.Run.Engine, a)...)
+	for _, a := range slices.Concat(sound, r.Weights) {
+		if a.Largest == nil || a.Largest.Bound {
+			continue
+		}
+		for _, p := range b.predict(&r.Run.Engine, a) {
+			// A running sum is at least its result, so it says nothing new if that breaks.
+			sameBreak := func(o Prediction) bool { return o.Site == p.Site && o.Kind == p.Kind && o.includes(p.Narrowing) }
+			if a.Kind != RunningSum || !slices.ContainsFunc(list, sameBreak) {
+				list = append(list, p.about(a.Kind))
+			}
 		}
 	}
 	return list
+}
+
+// about words the prediction for a kind that has another's rows in the table.
+func (p Prediction) about(kind Kind) Prediction {
+	if kind != p.Kind {
+		row := *p.Narrowing
+		row.Kind = kind
+		row.What = strings.ReplaceAll(string(kind), "_", " ")
+		p.Narrowing = &row
+	}
+	return p
 }
 
 // includes reports whether a prediction by n already says all that one by o would.

@@ -265,6 +265,10 @@ var cudaRows = []Narrowing{
 		Kind: Input, What: "input", Limit: f16High, Weights: []string{"f16"}, Ops: []string{"CONV_3D"},
 		Only: tensorCores, Source: "conv3d.cu",
 	},
+	{
+		Kind: Weight, What: "kernel", Limit: f16High, Ops: []string{"CONV_2D"}, Only: tensorCores,
+		Source: "conv2d.cu",
+	},
 	// What is narrowed is x times dt, for which x stands in.
 	{
 		Kind: Input, What: "input", Limit: f16High, Ops: []string{"SSM_SCAN"}, Widths: from(129),
@@ -323,6 +327,10 @@ var vulkanRows = []Narrowing{
 		Kind: Output, What: "accumulator", Limit: f16High, Ops: vulkanConvolutions, Only: coopMatrices,
 		Source: "conv2d_mm.comp, conv3d_mm.comp",
 	},
+	{
+		Kind: Weight, What: "kernel", Limit: f16High, Ops: vulkanConvolutions, Only: coopMatrices,
+		Source: "conv2d_mm.comp, conv3d_mm.comp",
+	},
 }
 
 var metalRows = []Narrowing{
@@ -355,6 +363,7 @@ var metalRows = []Narrowing{
 		Kind: Input, What: "input", Limit: f16High, Ops: []string{"CONV_2D", "LIGHTNING_INDEXER"},
 		Source: "conv.metal, fa_aux.metal",
 	},
+	{Kind: Weight, What: "kernel", Limit: f16High, Ops: []string{"CONV_2D"}, Source: "conv.metal"},
 }
 
 var webGPURows = []Narrowing{

@@ -66,10 +66,10 @@ func (r *Ranges) top(a *Activation, h Hold) Finding {
 	return f
 }
 
-// bottom is top for the lower edge, which only inputs have.
+// bottom is top for the lower edge.
 func (r *Ranges) bottom(a *Activation, h Hold) Finding {
 	f := Finding{Kind: a.Kind, Activation: a, Hold: h, Column: a.Smallest}
-	if a.Smallest == nil || a.Kind != Input {
+	if a.Smallest == nil || !a.Kind.HasLowerEdge() {
 		return f
 	}
 	inner := slices.Index(r.Windows, h.inner())
@@ -98,6 +98,9 @@ func (a Allowance) allows(share, nmse float64) bool {
 // held to different things, and at each edge the gravest stands for them all.
 func (r *Ranges) findings(a *Activation, holds func(*Site) []Hold) []Finding {
 	list := a.damage()
+	if a.Largest == nil {
+		return list
+	}
 	for _, edge := range []func(*Activation, Hold) Finding{r.top, r.bottom} {
 		var gravest Finding
 		for _, s := range a.Sites {
@@ -155,7 +158,12 @@ func withFaults(findings []Finding, run *Run, allowRepaired bool) []Finding {
 		all = append(all, placed{at, f})
 	}
 	for _, f := range findings {
-		if f.Kind != Output || !explained[damage{f.Site.Name, f.Problem}] {
+		switch {
+		case f.Kind == Weight && f.Damage(): // it is no site's, and comes before them all
+			all = append(all, placed{-1, f})
+		case f.Kind == Weight: // what the run itself saw says more
+			all = append(all, placed{len(run.Sites), f})
+		case f.Kind != Output || !explained[damage{f.Site.Name, f.Problem}]:
 			all = append(all, placed{order[f.Activation.first.Name], f})
 		}
 	}

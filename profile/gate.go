@@ -29,7 +29,7 @@ type Judgement struct {
 func (r *Ranges) Judge(kind Kind, window int) Judgement {
 	j := Judgement{Window: r.Windows[window]}
 	holds := func(s *Site) []Hold { return []Hold{plainHold(j.Window, s, kind)} }
-	for _, a := range r.Activations {
+	for _, a := range r.judged() {
 		if a.Kind != kind {
 			continue
 		}
@@ -38,7 +38,7 @@ func (r *Ranges) Judge(kind Kind, window int) Judgement {
 		j.Clamped += a.Clamped
 		j.Above += a.Above[window]
 		j.Largest, j.FirstNonfinite = larger(j.Largest, a.Largest), cmp.Or(j.FirstNonfinite, a.FirstNonfinite)
-		if a.heldLow() {
+		if holds(a.Sites[0])[0].Lower {
 			j.Below += a.Below[window]
 			j.Smallest = smaller(j.Smallest, a.Smallest)
 		}
@@ -59,7 +59,7 @@ func (r *Ranges) verdictOn(j Judgement, kind Kind) Verdict {
 	switch {
 	case j.Below+j.Above+j.Nonfinite+j.Clamped > 0:
 		return Fail
-	case len(r.Run.Shortfalls(kind)) > 0 || r.Run.Spoiled():
+	case len(r.AllShortfalls(kind)) > 0 || r.Run.Spoiled() || len(r.Run.NonfiniteWeights) > 0:
 		return Unjudged
 	}
 	return Pass

@@ -11,8 +11,8 @@ type Hold struct {
 	Window Window
 	// Top and Bottom are the margins, at least 1.
 	Top, Bottom float64
-	// Lower says that the lower edge counts. Only inputs of products with a
-	// weight are held to it: a softmax row is small by nature.
+	// Lower says that the lower edge counts. It does not for the input of a
+	// matmul with no weight: a softmax row is small by nature.
 	Lower bool
 	Below Allowance
 	Gates bool
@@ -21,7 +21,8 @@ type Hold struct {
 }
 
 func plainHold(w Window, s *Site, kind Kind) Hold {
-	return Hold{Window: w, Top: 1, Bottom: 1, Lower: kind == Input && s.HasWeight(), Gates: true}
+	lower := kind.HasLowerEdge() && (kind != Input || s.HasWeight())
+	return Hold{Window: w, Top: 1, Bottom: 1, Lower: lower, Gates: true}
 }
 
 // inner returns the window less its margins.
@@ -55,6 +56,9 @@ func (p *Policy) limitsOf(kind Kind) Limits {
 // gate still gives findings.
 func (p *Policy) holds(e *Engine, s *Site, kind Kind) []Hold {
 	l := p.limitsOf(kind)
+	if kind == Weight && !anyNarrows(e, s, kind) { // such as BF16, which every backend keeps
+		return []Hold{{Window: windowOf("bf16", 0), Top: 1, Bottom: 1}}
+	}
 	for i := range p.Overrides {
 		if o := &p.Overrides[i]; o.applies(s, kind) {
 			l = l.with(o.Limits)
@@ -90,7 +94,7 @@ func (p *Policy) windows(list []Window, run *Run) []Window {
 	for _, kind := range Kinds {
 		add(p.WindowOf(kind))
 		for i := range run.Sites {
-			if s := &run.Sites[i]; s.Columns[kind] > 0 {
+			if s := &run.Sites[i]; s.Columns[kind] > 0 || kind == Weight {
 				for _, h := range p.holds(&run.Engine, s, kind) {
 					add(h.Window)
 					add(h.inner())
@@ -99,4 +103,29 @@ func (p *Policy) windows(list []Window, run *Run) []Window {
 		}
 	}
 	return list
+}
+
+// LowestBoundedEdge returns the lowest upper edge that the policy holds a kind
+// with bounds to. A run can judge them only if it computes those that reach it.
+func (p *Policy) LowestBoundedEdge() float64 {
+	lowest := math.Inf(1)
+	for _, kind := range p.gatedKinds() {
+		if !kind.traits().bounded {
+			continue
+		}
+		// Overrides add up, so the lowest edge may meet the widest margin.
+		all := []Limits{p.limitsOf(kind)}
+		for _, o := range p.Overrides {
+			if kind.limitedAs(o.Kind) {
+				all = append(all, all[0].with(o.Limits))
+			}
+		}
+		edge, margin := float64(f16High), 1.0
+		for _, l := range all {
+			edge = min(edge, l.InputWindow().High)
+			margin = max(margin, *cmp.Or(l.Margin.Top, &margin))
+		}
+		lowest = min(lowest, edge/margin)
+	}
+	return lowest
 }

@@ -12,6 +12,8 @@ type Ranges struct {
 	Rows    []Row
 	// Activations are those of all the Rows, in graph order.
 	Activations []*Activation
+	// Weights are the weights in the same form. Their columns are the weights' rows.
+	Weights []*Activation
 }
 
 // Counts are numbers of columns.
@@ -104,6 +106,7 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 	}
 
 	r := &Ranges{Run: p.Run, Windows: windows, Rows: g.rows}
+	r.Weights = r.weights()
 	wanted := wantedColumns{}
 	for _, set := range g.activations {
 		r.Activations = append(r.Activations, p.activation(set, tallies, wanted))

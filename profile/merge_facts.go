@@ -21,6 +21,8 @@ func sameRun(a, b *Run) error {
 	switch {
 	case a.Model.Fingerprint != b.Model.Fingerprint || a.Model.Name != b.Model.Name:
 		return differ("model", describeModel(a.Model), describeModel(b.Model))
+	case !slices.Equal(a.Model.Adapters, b.Model.Adapters):
+		return differ("set of adapters", fmt.Sprintf("%.12s", a.Model.Adapters), fmt.Sprintf("%.12s", b.Model.Adapters))
 	case !samePrompts(a, b):
 		return errors.New("it has another corpus: the prompts, or their order, differ")
 	case a.Engine.Hash != b.Engine.Hash || a.Engine.Build != b.Engine.Build:
@@ -80,6 +82,7 @@ func withoutFlags(args []string, flags ...string) (kept []string) {
 func blankFacts(r Run) Run {
 	r.Tokens, r.TokensPlanned, r.ChunksDone, r.ChunksPlanned, r.Stopped, r.Shards = 0, 0, 0, 0, "", nil
 	r.Sites, r.Gaps, r.Excerpts, r.Faults, r.Control, r.Unused = nil, nil, nil, nil, nil, nil
+	r.NonfiniteWeights, r.ZeroWeights, r.Flushed = nil, nil, nil
 	r.Reduction, r.Started, r.LoadSeconds, r.Seconds = Reduction{}, time.Time{}, 0, 0
 	r.Engine.Devices, r.Settings.Flags = nil, withoutFlags(r.Settings.Flags, "--shard")
 	return r
@@ -119,6 +122,9 @@ func (m *Merger) addFacts(o Run, shard Shard) error {
 	r.Tokens, r.TokensPlanned = r.Tokens+o.Tokens, r.TokensPlanned+o.TokensPlanned
 	r.ChunksDone, r.ChunksPlanned = r.ChunksDone+o.ChunksDone, r.ChunksPlanned+o.ChunksPlanned
 	r.Engine.Devices, r.Gaps, r.Excerpts = union(r.Engine.Devices, o.Engine.Devices), union(r.Gaps, o.Gaps), append(r.Excerpts, o.Excerpts...)
+	r.NonfiniteWeights = union(r.NonfiniteWeights, o.NonfiniteWeights)
+	r.ZeroWeights = union(r.ZeroWeights, o.ZeroWeights)
+	r.Flushed = addCounts(r.Flushed, o.Flushed)
 	for _, f := range o.Faults {
 		r.addFault(f)
 	}

@@ -5,12 +5,12 @@ import (
 	"slices"
 )
 
-// price finds each input's costliest column below each window. It need not be
+// price finds each activation's costliest column below each window. It need not be
 // the one with the smallest maximum, so it takes a pass over rms.
 func (p *Profile) price(ctx context.Context, r *Ranges) error {
 	marks := map[series][]mark{}
 	for _, a := range r.Activations {
-		if a.Kind == Input && slices.Max(a.Below) > 0 {
+		if a.Kind.HasLowerEdge() && slices.Max(a.Below) > 0 {
 			marks[a.series[0]] = make([]mark, len(r.Windows))
 		}
 	}

@@ -36,6 +36,14 @@ type Run struct {
 	// draft head. No verdict covers them.
 	Unused []string `json:"unused,omitempty"`
 
+	// NonfiniteWeights and ZeroWeights are the tensors of the model and its adapters
+	// that have NaN or inf, and the matrices that have only zeros, read or not.
+	NonfiniteWeights []NonfiniteWeight `json:"nonfinite_weights,omitempty"`
+	ZeroWeights      []string          `json:"zero_weights,omitempty"`
+	// Flushed counts, by site, the columns that were too small for the engine's f16
+	// and were computed again, so that later figures are true.
+	Flushed map[string]int64 `json:"flushed,omitempty"`
+
 	// Program is set if the columns were read in another program.
 	Program *Program `json:"program,omitempty"`
 	// Uncomputed counts, by site, the tokens that such a program did not compute
@@ -99,7 +107,10 @@ type Device struct {
 
 // Settings are the engine's flags with the defaults filled in.
 type Settings struct {
-	Context        int    `json:"context"`
+	Context int `json:"context"`
+	// CutAt is the length of the chunks that prompts were cut into. It is 0 if each
+	// ran whole, and in format 1, where that length is Context.
+	CutAt          int    `json:"cut_at,omitempty"`
 	Batch          int    `json:"batch"`
 	Ubatch         int    `json:"ubatch"`
 	Threads        int    `json:"threads"`
@@ -137,6 +148,8 @@ type Site struct {
 	SourceType      string  `json:"source_type,omitempty"`
 	SourcePrecision string  `json:"source_precision,omitempty"`
 	Scale           float32 `json:"scale,omitempty"`
+	// Weights is nil if the site has no weight, or it could not be read.
+	Weights *WeightRange `json:"weights,omitempty"`
 
 	// Products counts how often each device ran this site's product.
 	Products map[string]int64 `json:"products,omitempty"`

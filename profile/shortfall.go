@@ -35,9 +35,29 @@ func (r *Run) Shortfalls(kinds ...Kind) (reasons []string) {
 	return append(reasons, r.GapsIn(kinds...)...)
 }
 
+// AllShortfalls is [Run.Shortfalls], and adds the reason that only the rows show.
+func (r *Ranges) AllShortfalls(kinds ...Kind) []string {
+	reasons := r.Run.Shortfalls(kinds...)
+	hasFigure := func(a *Activation) bool { return a.Kind == Input && a.Zero < a.Columns }
+	if len(reasons) == 0 && !slices.ContainsFunc(r.Activations, hasFigure) {
+		return []string{"every input column is zero, so there is no figure to judge"}
+	}
+	return reasons
+}
+
+// CutAt returns the length of the chunks that prompts were cut into, or 0 if each
+// ran whole. The run says nothing of later positions in a context.
+func (r *Run) CutAt() int {
+	isCut := func(p Prompt) bool { return p.Tokens > r.Settings.Context }
+	if r.Settings.CutAt == 0 && slices.ContainsFunc(r.Prompts, isCut) { // as in format 1
+		return r.Settings.Context
+	}
+	return r.Settings.CutAt
+}
+
 // Has reports whether the run has a column of a kind.
 func (r *Run) Has(kind Kind) bool {
-	return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Columns[kind] > 0 })
+	return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Columns[kind] > 0 || kind == Weight && s.Weights != nil })
 }
 
 // Spoiled reports whether a fault was left as it was, so that what came after it

@@ -20,8 +20,8 @@ type Spread struct {
 	Lower bool // whether the row is held to the lower edge
 }
 
-// heldLow reports whether an activation is held to the lower edge.
-func (a *Activation) heldLow() bool { return plainHold(Window{}, a.Sites[0], a.Kind).Lower }
+// heldLow reports whether an activation is an input that is held to the lower edge.
+func (a *Activation) heldLow() bool { return a.Kind == Input && a.Sites[0].HasWeight() }
 
 // Survey adds to what r measured, in one more pass.
 func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {

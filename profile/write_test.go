@@ -193,7 +193,7 @@ func TestBadBlocksAndFactsAreRefused(t *testing.T) {
 	run := testRun(2)
 	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), run))
 	short, unknown := inputs(0, 1, 2), inputs(0, 1)
-	short.Expert, unknown.Kind = []int32{1}, "weight"
+	short.Expert, unknown.Kind = []int32{1}, "bias"
 	twice := testRun(4)
 	twice.Sites[3].Name = twice.Sites[0].Name
 	for name, err := range map[string]error{

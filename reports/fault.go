@@ -55,8 +55,6 @@ func sequel(f *profile.Fault) string {
 		return "It was repaired: recomputed in f32 and put back, so that later figures are true."
 	case f.Cause == profile.CauseOverflow && (f.Kind == profile.Key || f.Kind == profile.Value):
 		return spoiled + " The f16 cache holds inf; run again with -fa off -ctk f32 -ctv f32."
-	case f.Cause == profile.CauseWeights:
-		return spoiled + " Download or convert the model afresh."
 	}
 	return spoiled
 }
@@ -97,7 +95,7 @@ func (w wording) control() string {
 }
 
 func (w wording) hiddenBy() string {
-	if len(w.facts().Faults) > 0 {
+	if len(w.facts().Faults)+len(w.facts().Flushed) > 0 {
 		return "that run had no repair"
 	}
 	return "a fused kernel is suspect"

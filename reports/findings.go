@@ -50,13 +50,13 @@ func (w wording) describe(f profile.Finding) statement {
 		if f.Problem == profile.Nonfinite {
 			phrases[0] = count(int(f.Nonfinite), "element")
 		}
-		return present(append(phrases, nonzero(f.Columns-1, "first of "+count(f.Columns, "column")))...)
+		return present(append(phrases, nonzero(f.Columns-1, "first of "+count(f.Columns, unitOf(f.Kind))))...)
 	case f.Problem == profile.Near && f.Edge == f.Hold.Window.High:
 		return append(phrases, times(f.Edge/float64(f.MaxAbs))+" of room at the top")
 	case f.Problem == profile.Near:
 		return append(phrases, times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
 	}
-	phrases = append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, "column")), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))
+	phrases = append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, unitOf(f.Kind))), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))
 	if f.Hold.Window != w.main().Window && f.Hold.Narrowing == nil {
 		phrases = append(phrases, "held to "+windowName(f.Hold.Window))
 	}

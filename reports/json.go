@@ -54,6 +54,9 @@ type (
 		Experts       int               `json:"experts"`
 		Unreached     int               `json:"experts_unreached"`
 		Unused        []string          `json:"unused,omitempty"`
+		ZeroWeights   []string          `json:"zero_weights,omitempty"`
+		Flushed       map[string]int64  `json:"flushed,omitempty"`
+		CutAt         int               `json:"cut_at,omitempty"`
 		Program       *profile.Program  `json:"program,omitempty"`
 		Uncomputed    map[string]int64  `json:"uncomputed,omitempty"`
 		WarmupTokens  int64             `json:"warmup_tokens,omitempty"`
@@ -198,6 +201,7 @@ func (r *Run) json() jsonRun {
 	f := &r.Run
 	out := jsonRun{
 		Model: f.Model.Name, Profile: r.File, Tokens: f.Tokens, Synthetic: f.Model.Synthetic,
+		ZeroWeights: r.Run.ZeroWeights, Flushed: r.Run.Flushed, CutAt: r.Run.CutAt(),
 		Complete: len(r.Shortfalls) == 0, Shortfalls: append([]string{}, r.Shortfalls...),
 		TokensPlanned: f.TokensPlanned, ChunksDone: f.ChunksDone, ChunksPlanned: f.ChunksPlanned,
 		Prompts: len(f.Prompts), PromptsSHA256: promptsHash(f.Prompts), Sites: len(f.Sites),

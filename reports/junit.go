@@ -71,11 +71,17 @@ func (w wording) junit() junitSuite {
 		}
 		cases = append(cases, add(fmt.Sprint(r.Kind, " ", w.quote(strings.Join(r.Roles, " / "))), figures))
 	}
+	weights := engine
+	if slices.Contains(w.Gated, profile.Weight) {
+		weights = add(string(profile.Weight), count(len(w.Weights), "tensor"))
+	}
 	for _, why := range w.reasons() {
 		c := engine
 		switch f := why.finding; {
 		case f == nil && !w.facts().Control.Fails():
 			c = coverage
+		case f != nil && f.Kind == profile.Weight && f.Fault == nil:
+			c = weights
 		case f != nil && !f.Damage():
 			c = cases[slices.IndexFunc(rows, func(r profile.Row) bool { return r.Has(f.Activation) })]
 		}

@@ -17,10 +17,14 @@ func (w wording) kinds() (t table, details [][]statement) {
 		if c := j.Largest; c != nil {
 			peak, room, statements = w.value(c), roomAbove(j), []statement{w.where(c)}
 			statements[0] = present(append(statements[0], map[bool]string{true: "an upper bound"}[c.Bound],
-				nonzero(j.Above, count(j.Above, "column")+" above "+rounded(j.Window.High, 3)), nonzero(j.Clamped, count(j.Clamped, "column")+" clamped"))...)
+				nonzero(j.Above, count(j.Above, unitOf(kind))+" above "+rounded(j.Window.High, 3)), nonzero(j.Clamped, count(j.Clamped, "column")+" clamped"))...)
+		}
+		if j.Below > 0 {
+			below := fmt.Sprintf("%s below %s", count(j.Below, unitOf(kind)), rounded(j.Window.Low, 2))
+			statements = append(statements, statement{below, "down to " + w.value(j.Smallest), "at " + w.quote(j.Smallest.Site.Name)})
 		}
 		if j.Nonfinite > 0 {
-			statements = append(statements, statement{count(j.Nonfinite, "column") + " with NaN or inf"})
+			statements = append(statements, statement{count(j.Nonfinite, unitOf(kind)) + " with NaN or inf"})
 		}
 		if gaps := w.facts().GapsIn(kind); len(gaps) > 0 && w.facts().Recorded(kind) {
 			statements = append(statements, statement{"incomplete: " + w.quote(gaps[0])})
@@ -30,6 +34,14 @@ func (w wording) kinds() (t table, details [][]statement) {
 		}
 	}
 	return t, details
+}
+
+// unitOf names what a kind's figures are each about.
+func unitOf(kind profile.Kind) string {
+	if kind == profile.Weight {
+		return "row"
+	}
+	return "column"
 }
 
 func roomAbove(j profile.Judgement) string {
@@ -51,9 +63,16 @@ func (w wording) unreached() string {
 	return nonzero(all-reached, fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.", all-reached, all))
 }
 
+// cut says how far a verdict reaches if a prompt was cut into chunks, or is empty.
+func (w wording) cut() string {
+	at := w.facts().CutAt()
+	return nonzero(at, fmt.Sprintf("Cut into chunks that each start afresh: no verdict covers positions past %d in a context. "+
+		"A larger -c goes further.", at))
+}
+
 // unseen says what of the model no verdict covers.
 func (w wording) unseen() []string {
-	sentences := present(w.unreached())
+	sentences := present(w.cut(), w.unreached(), w.zeroWeights(), w.flushed())
 	if unused := w.facts().Unused; len(unused) > 0 {
 		sentences = append(sentences, fmt.Sprintf("Never read: %s%s. No verdict covers what no graph read.",
 			w.quote(unused[0]), nonzero(len(unused)-1, " and "+count(len(unused)-1, "more tensor"))))

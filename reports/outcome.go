@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -58,7 +59,7 @@ func (w wording) incomplete(shortfall string) string {
 func (w wording) failure(f profile.Finding) string {
 	columns := count(f.Columns, "column")
 	if f.Kind != profile.Input {
-		columns = count(f.Columns, string(f.Kind)+" column")
+		columns = count(f.Columns, string(f.Kind)+" "+unitOf(f.Kind))
 	}
 	damage := map[profile.Problem]string{profile.Nonfinite: "NaN or inf", profile.Clamped: "a result clamped at 65504"}[f.Problem]
 	switch {
@@ -135,17 +136,33 @@ func (s *Summary) passed() string {
 
 // reservations are what a pass does not vouch for.
 func (s *Summary) reservations() []string {
-	var faults, unreached, unread int
+	var faults, unreached, unread, cutAt int
 	for i := range s.Runs {
 		r := &s.Runs[i]
 		reached, all := r.Experts()
 		faults, unreached, unread = faults+len(r.Run.Faults), unreached+all-reached, unread+len(r.Run.Unused)
+		if at := r.Run.CutAt(); at > 0 {
+			cutAt = min(cmp.Or(cutAt, at), at)
+		}
 	}
-	above := s.otherKinds(func(r *Run, kind profile.Kind) bool {
-		return slices.ContainsFunc(r.Findings, func(f profile.Finding) bool { return f.Kind == kind && f.Problem == profile.Above })
-	})
-	return present(nonzero(len(above), "above the limit but not gated: "+above), nonzero(faults, count(faults, "repaired fault")+" allowed"),
-		nonzero(unreached, count(unreached, "expert")+" never reached"), nonzero(unread, count(unread, "tensor")+" never read"))
+	ungated := func(problem profile.Problem) string {
+		kinds := s.otherKinds(func(r *Run, kind profile.Kind) bool {
+			return slices.ContainsFunc(r.Findings, func(f profile.Finding) bool {
+				return f.Kind == kind && f.Problem == problem && !f.Hold.Gates
+			})
+		})
+		return nonzero(len(kinds), string(problem)+" the limit but not gated: "+kinds)
+	}
+	unknown := s.otherKinds(func(r *Run, kind profile.Kind) bool { return !r.Run.KnowsKind(kind) })
+	return present(
+		ungated(profile.Above),
+		ungated(profile.Below),
+		nonzero(faults, count(faults, "repaired fault")+" allowed"),
+		nonzero(unreached, count(unreached, "expert")+" never reached"),
+		nonzero(unread, count(unread, "tensor")+" never read"),
+		nonzero(cutAt, fmt.Sprintf("only up to position %d, since a prompt was cut into chunks", cutAt)),
+		nonzero(len(unknown), "not judged in a profile from an earlier release: "+unknown),
+	)
 }
 
 // otherKinds lists the kinds besides input that pass a test in some run.

@@ -105,7 +105,8 @@ func (w wording) alarms() []string {
 func (w wording) othersAbove() string {
 	var past []string
 	for _, kind := range profile.Kinds[1:] {
-		if j := w.Judge(kind, w.windowOf(kind)); j.Above > 0 && !j.Largest.Bound {
+		j := w.Judge(kind, w.windowOf(kind))
+		if j.Above > 0 && !j.Largest.Bound {
 			past = append(past, fmt.Sprintf("%s reaches %s at %s", kind, w.value(j.Largest), w.quote(j.Largest.Site.Name)))
 		}
 	}

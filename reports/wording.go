@@ -46,10 +46,10 @@ func (w wording) windowOf(kind profile.Kind) int {
 	return slices.Index(w.Windows, w.summary.Policy.WindowOf(kind))
 }
 
-// outside counts a row's columns past each edge. Only inputs have a lower one.
+// outside counts a row's columns past each edge. Only some kinds have a lower one.
 func (w wording) outside(r profile.Row) (below, above int64) {
 	window := w.windowOf(r.Kind)
-	if r.Kind == profile.Input {
+	if r.Kind.HasLowerEdge() {
 		below = r.Below[window]
 	}
 	return below, r.Above[window]
@@ -87,7 +87,7 @@ func (w wording) warnings() (lines []string) {
 	for _, reason := range w.Shortfalls {
 		lines = append(lines, "Incomplete: "+w.quote(reason))
 	}
-	return lines
+	return append(lines, present(w.brokenWeights())...)
 }
 
 // heading is what a table calls its first column.
@@ -145,7 +145,7 @@ func (w wording) rangeTable(kind profile.Kind, label func([]string) string, mark
 	for _, r := range rows {
 		spread, where := w.spread(r), ""
 		below, above := w.outside(r)
-		spread[0], spread[4] = mark(spread[0], below > 0 && r.Smallest.Site.HasWeight()), mark(spread[4], above+r.Clamped > 0)
+		spread[0], spread[4] = mark(spread[0], below > 0 && (kind != profile.Input || r.Smallest.Site.HasWeight())), mark(spread[4], above+r.Clamped > 0)
 		if r.Largest != nil {
 			// Name what the row's label does not.
 			site := r.Largest.Site
@@ -166,7 +166,7 @@ func (w wording) token(c *profile.Column) (parts []string) {
 	if c.Expert != profile.None {
 		parts = append(parts, fmt.Sprint("expert ", c.Expert))
 	}
-	if len(w.facts().Prompts) > 1 {
+	if len(w.facts().Prompts) > 1 && c.Prompt != profile.None {
 		parts = append(parts, fmt.Sprint("prompt ", c.Prompt))
 	}
 	if c.Position == profile.None {

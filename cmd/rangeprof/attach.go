@@ -132,7 +132,8 @@ func describeAttached(library, model string) (engine profile.Engine, weights pro
 	}
 	engine, _ = describeEngine(e)
 	if m, err := gguf.Open(model); err == nil {
-		weights, _ = describeModel(m)
+		weights = describeModel(m)
+		weights.Fingerprint, _ = m.Fingerprint()
 	}
 	return engine, weights
 }

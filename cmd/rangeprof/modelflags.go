@@ -43,7 +43,7 @@ func engineFlags() []cli.Flag {
 		&cli.StringSliceFlag{Name: "lora", Local: true, Category: engineCategory, Usage: "apply the LoRA adapter in `FILE`"},
 		text("ngl", "put `N` layers on the GPU (default: all)", "gpu-layers", "n-gpu-layers"),
 		text("ts", "split the model among GPUs in these `SHARES`, such as 3,1", "tensor-split"),
-		number("c", "cut prompts into chunks of `N` tokens (default: 4096, or the trained context if less)", "ctx-size"),
+		number("c", "cut prompts into chunks of `N` tokens (default: a prompt that fits the trained context and 32768 runs whole; a longer one is cut at 4096)", "ctx-size"),
 		number("b", "run at most `N` tokens in a batch", "batch-size"),
 		number("ub", "run `N` tokens in a graph (default: 512 on the CPU, 2048 on a GPU)", "ubatch-size"),
 		number("t", "use `N` threads (default: every core)", "threads"),

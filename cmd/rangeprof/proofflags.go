@@ -49,6 +49,7 @@ func checkProofFlags(cmd *cli.Command) error {
 // forProof returns the workload with the facts that need no engine loaded.
 func (w workload) forProof(cmd *cli.Command) (run.Workload, error) {
 	facts, err := w.provenance(cmd)
+	err = errors.Join(err, w.identify(&facts.Model))
 	result := run.Workload{Options: w.options, Prompts: w.prompts, Facts: proof.Facts{
 		Version: facts.Version, Model: facts.Model, Engine: facts.Engine, Settings: facts.Settings,
 	}}

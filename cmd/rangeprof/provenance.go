@@ -3,7 +3,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -22,22 +21,42 @@ import (
 // provenance returns the facts of a run that need no engine loaded. They get
 // posted in public, so they leave out folders, hosts and credentials.
 func (w workload) provenance(cmd *cli.Command) (profile.Run, error) {
-	model, err := describeModel(w.model)
-	engine, engineErr := describeEngine(w.engine)
-	run := profile.Run{Version: version(), Engine: engine, Model: model, Settings: profile.Settings{Flags: publicFlags(cmd)}}
+	engine, err := describeEngine(w.engine)
+	run := profile.Run{Version: version(), Engine: engine, Model: describeModel(w.model)}
+	run.Settings.Flags = publicFlags(cmd)
 	if cmd.IsSet("hf") {
 		run.Model.File = cmd.String("hf")
 	}
-	return run, errors.Join(err, engineErr)
+	return run, err
 }
 
-func describeModel(m *gguf.Model) (profile.Model, error) {
-	fingerprint, err := m.Fingerprint()
+// describeModel leaves out the fingerprint, which takes a reading of the whole file.
+func describeModel(m *gguf.Model) profile.Model {
 	synthetic, _ := m.Bool(synth.MarkerKey)
 	return profile.Model{
 		Name: withoutFolder(m.Name), File: filepath.Base(m.Files[0]), Architecture: m.Architecture,
-		Quantization: m.Quantization, Fingerprint: fingerprint, Layers: m.Layers, Synthetic: synthetic,
-	}, err
+		Quantization: m.Quantization, Layers: m.Layers, Synthetic: synthetic,
+	}
+}
+
+// identify adds the fingerprints of the model and its adapters. A run has no need
+// of it, since it reads the weights anyway.
+func (w workload) identify(model *profile.Model) (err error) {
+	if model.Fingerprint, err = w.model.Fingerprint(); err != nil {
+		return err
+	}
+	for _, path := range w.options.Adapters {
+		adapter, err := gguf.Open(path)
+		if err != nil {
+			return err
+		}
+		fingerprint, err := adapter.Fingerprint()
+		if err != nil {
+			return err
+		}
+		model.Adapters = append(model.Adapters, fingerprint)
+	}
+	return nil
 }
 
 // folder matches the folders of a path. Some converters name a model after the

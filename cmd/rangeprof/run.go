@@ -86,6 +86,7 @@ func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load f
 		return err
 	}
 	job.Options, job.Prompts = w.options, w.prompts
+	job.LowestEdge = report.Policy.LowestBoundedEdge()
 	run, err := w.provenance(cmd)
 	if err != nil {
 		return err

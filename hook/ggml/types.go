@@ -29,6 +29,9 @@ func (t Type) String() string { return c.typeName.call(uintptr(t)).string() }
 // IsFloat reports whether the type is f32, f16 or bf16.
 func (t Type) IsFloat() bool { return t == F32 || t == F16 || t == BF16 }
 
+// IsInteger reports whether the type is I8, I16, I32 or I64.
+func (t Type) IsInteger() bool { return t >= I32-2 && t <= I32+1 }
+
 // BlockLen returns how many elements are stored together: 1 unless quantized.
 func (t Type) BlockLen() int {
 	if t.IsFloat() {
@@ -56,6 +59,7 @@ type traits struct {
 	blockSize int
 	_         bool // is_quantized
 	toFloat   function
+	fromFloat function
 }
 
 func (t Type) traits() *traits { return (*traits)(c.typeTraits.call(uintptr(t)).pointer()) }
@@ -71,4 +75,16 @@ func (t Type) Decode(dst []float32, src []byte) {
 		return
 	}
 	t.traits().toFloat.call(uintptr(unsafe.Pointer(&src[0])), uintptr(unsafe.Pointer(&dst[0])), uintptr(len(dst)))
+}
+
+// Encode returns whole blocks of values as the type stores them, with ggml's own
+// conversion. It reports false for a type that has none.
+func (t Type) Encode(values []float32) ([]byte, bool) {
+	convert := t.traits().fromFloat
+	if !convert.present() {
+		return nil, false
+	}
+	data := make([]byte, t.Bytes(len(values)))
+	convert.call(uintptr(unsafe.Pointer(&values[0])), uintptr(unsafe.Pointer(&data[0])), uintptr(len(values)))
+	return data, true
 }

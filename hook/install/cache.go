@@ -9,20 +9,12 @@ import (
 	"path/filepath"
 
 	"github.com/rangeprof/rangeprof/hook/install/internal/download"
+	"github.com/rangeprof/rangeprof/internal/cache"
 )
 
 // CacheDir gives the folder of the managed copies: RANGEPROF_CACHE, or else
 // rangeprof in the user's cache folder. It need not exist yet.
-func CacheDir() (string, error) {
-	if dir := os.Getenv("RANGEPROF_CACHE"); dir != "" {
-		return filepath.Abs(dir)
-	}
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		return "", fmt.Errorf("no cache folder: %w; set RANGEPROF_CACHE", err)
-	}
-	return filepath.Join(dir, "rangeprof"), nil
-}
+func CacheDir() (string, error) { return cache.Dir() }
 
 // An entry is one installed thing in the cache.
 type entry struct {
@@ -40,16 +32,16 @@ type entry struct {
 // symbolic link to it, made last, publishes it. An installer that outlives a
 // killed run can therefore not write into the next run's folder.
 func (e entry) ensure(ctx context.Context, o Options) (string, error) {
-	cache, err := CacheDir()
+	folder, err := CacheDir()
 	if err != nil {
 		return "", err
 	}
-	home := filepath.Join(cache, e.name)
+	home := filepath.Join(folder, e.name)
 	if e.check(home) == nil {
 		return home, nil
 	}
 	if o.Offline {
-		return "", fmt.Errorf("it is not in %s, and --offline forbids a download; run once without it", cache)
+		return "", fmt.Errorf("it is not in %s, and --offline forbids a download; run once without it", folder)
 	}
 	lock, err := download.Lock(ctx, home+".lock", o.log())
 	if err != nil {
@@ -61,9 +53,9 @@ func (e entry) ensure(ctx context.Context, o Options) (string, error) {
 	}
 
 	// The pattern is valid, and an earlier attempt that cannot be removed is in no one's way.
-	earlier, _ := fs.Glob(os.DirFS(cache), e.name+".try-*")
+	earlier, _ := fs.Glob(os.DirFS(folder), e.name+".try-*")
 	for _, name := range append(earlier, e.name) {
-		_ = os.RemoveAll(filepath.Join(cache, name))
+		_ = os.RemoveAll(filepath.Join(folder, name))
 	}
 	dir := home + ".try-" + rand.Text()[:8]
 	if err := e.attempt(dir, home); err != nil {

@@ -23,8 +23,10 @@ import (
 // The defaults and limits of Options, in tokens or threads.
 const (
 	DefaultContext = 4096
-	cpuBatch       = 512
-	gpuBatch       = 2048
+	// LongestPrompt is the most that runs whole by default.
+	LongestPrompt = 32768
+	cpuBatch      = 512
+	gpuBatch      = 2048
 	// maxThreads is GGML_MAX_N_THREADS.
 	maxThreads = 512
 	// maxContext is above any model's trained context, and far below int32's end.

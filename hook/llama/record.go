@@ -24,6 +24,7 @@ type Job struct {
 	NoRepair   bool
 	Shard      *profile.Shard // the share of the chunks to run; nil for all
 	Control    bool           // repeat the run with no hook, and compare the logits
+	LowestEdge float64        // see hook.RecorderOptions
 }
 
 // Record runs the job in a child process, and seals what it reads into w. Run

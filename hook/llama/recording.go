@@ -36,7 +36,7 @@ func record(job Job, out io.Writer) error {
 	// The live heap is so small that Go would collect after every few graphs, and
 	// take cores from the engine. This is never touched, so it takes no memory.
 	defer runtime.KeepAlive(make([]byte, 24<<20))
-	s, err := Open(job.Options, job.Prompts)
+	s, weights, err := openAndRead(job)
 	if err != nil {
 		return err
 	}
@@ -55,12 +55,13 @@ func record(job Job, out io.Writer) error {
 	if err := s.Start(r.hook); err != nil {
 		return err
 	}
-	options := hook.RecorderOptions{Kinds: job.Kinds, KeepTokens: job.KeepTokens, Files: s.Weights, Repair: !job.NoRepair}
+	options := hook.RecorderOptions{Kinds: job.Kinds, KeepTokens: job.KeepTokens, Weights: weights, Repair: !job.NoRepair}
+	options.LowestEdge = job.LowestEdge
 	if !job.NoText {
 		options.Text = s.Model.Vocabulary().Text
 	}
 	r.recorder = hook.NewRecorder(r.sender, options)
-	if err := r.begin(launched); err != nil {
+	if err := r.begin(launched, weights); err != nil {
 		return err
 	}
 	for _, c := range s.Chunks {
@@ -69,6 +70,26 @@ func record(job Job, out io.Writer) error {
 		}
 	}
 	return r.end()
+}
+
+// openAndRead is Open, and starts reading the weights. Where it can, that goes on
+// while the engine loads them, so that the two share one reading of the disk.
+func openAndRead(job Job) (*Session, *hook.Weights, error) {
+	s, err := prepare(job.Options)
+	if err != nil {
+		return nil, nil, err
+	}
+	var weights *hook.Weights
+	if s.Weights.HaveKnownTypes() {
+		weights = hook.ReadWeights(s.Weights, job.threads())
+	}
+	if err := s.load(job.Prompts); err != nil {
+		return nil, nil, err
+	}
+	if weights == nil {
+		weights = hook.ReadWeights(s.Weights, job.threads())
+	}
+	return s, weights, nil
 }
 
 func (r *recording) takeShard(shard profile.Shard) error {
@@ -81,9 +102,13 @@ func (r *recording) takeShard(shard profile.Shard) error {
 	return err
 }
 
-func (r *recording) begin(launched time.Time) error {
+func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
+	fingerprints, err := weights.Fingerprints()
+	if err != nil {
+		return err
+	}
 	r.began = time.Now()
-	setup := stream.Setup{Settings: r.Settings, PromptTokens: r.PromptTokens, Shards: r.shards}
+	setup := stream.Setup{Settings: r.Settings, PromptTokens: r.PromptTokens, Shards: r.shards, Fingerprints: fingerprints}
 	setup.Started, setup.LoadSeconds = r.began.UTC(), r.began.Sub(launched).Seconds()
 	for _, d := range append(r.GPUs[:len(r.GPUs):len(r.GPUs)], ggml.CPU()) {
 		name, description := d.Public()

@@ -48,17 +48,35 @@ func (o Options) threads() int { return cmp.Or(o.Threads, min(runtime.GOMAXPROCS
 // Open loads the engine and the model into this process, and cuts the prompts
 // into chunks. Call [Session.Start] next.
 func Open(o Options, prompts []prompt.Prompt) (*Session, error) {
+	s, err := prepare(o)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.load(prompts)
+}
+
+// prepare opens the files of the model and its adapters, and loads the engine.
+func prepare(o Options) (*Session, error) {
 	s := &Session{options: o}
-	var err error
-	if s.Files, err = gguf.Open(o.Model); err != nil {
-		return nil, err
+	for _, path := range slices.Concat([]string{o.Model}, o.Adapters) {
+		file, err := gguf.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		if err := file.CheckTail(); err != nil {
+			return nil, err
+		}
+		s.Weights = append(s.Weights, file)
 	}
-	if err := o.Load(); err != nil {
-		return nil, err
-	}
+	s.Files = s.Weights[0]
+	return s, o.Load()
+}
+
+func (s *Session) load(prompts []prompt.Prompt) error {
 	if err := s.loadModel(); err != nil {
-		return nil, err
+		return err
 	}
+	o := s.options
 	s.Settings = profile.Settings{
 		Context:        cmp.Or(o.Context, min(DefaultContext, cmp.Or(s.Model.TrainedContext(), DefaultContext))),
 		Threads:        o.threads(),
@@ -66,7 +84,7 @@ func Open(o Options, prompts []prompt.Prompt) (*Session, error) {
 		CacheTypeK:     cmp.Or(o.CacheK, "f16"),
 		CacheTypeV:     cmp.Or(o.CacheV, "f16"),
 	}
-	return s, s.plan(prompts)
+	return s.plan(prompts)
 }
 
 func (s *Session) loadModel() (err error) {
@@ -81,17 +99,12 @@ func (s *Session) loadModel() (err error) {
 	if s.Model, err = ggml.LoadModel(s.Files.Files[0], placement); err != nil {
 		return fmt.Errorf("%s: %w", o.Model, err)
 	}
-	s.Weights = hook.Files{s.Files}
 	for _, path := range o.Adapters {
-		file, err := gguf.Open(path)
-		if err != nil {
-			return err
-		}
 		adapter, err := s.Model.LoadAdapter(path)
 		if err != nil {
 			return err
 		}
-		s.adapters, s.Weights = append(s.adapters, adapter), append(s.Weights, file)
+		s.adapters = append(s.adapters, adapter)
 	}
 	return nil
 }
@@ -106,23 +119,37 @@ func (s *Session) bidirectional() bool {
 // silentEncoders attend within one batch only, and their files do not say so.
 var silentEncoders = []string{"gemma-embedding", "llama-embed"}
 
+// plan cuts the prompts into chunks. By default a prompt runs whole if it can, since
+// what grows with the context overflows only at its end. A longer text is a corpus.
 func (s *Session) plan(prompts []prompt.Prompt) error {
-	size, generate := s.Settings.Context, s.options.Generate
-	twoStacks := s.Model.HasEncoder() && s.Model.HasDecoder()
+	generate, twoStacks := s.options.Generate, s.Model.HasEncoder() && s.Model.HasDecoder()
+	chunkLen := s.Settings.Context
+	wholeLen := chunkLen
+	if s.options.Context == 0 {
+		wholeLen = max(chunkLen, min(s.Model.TrainedContext(), LongestPrompt))
+	}
+	reserved := generate // of the context, for what is generated
 	switch {
 	case twoStacks:
-		generate = min(cmp.Or(generate, decoderTokens), size)
+		generate = min(cmp.Or(generate, decoderTokens), chunkLen)
+		reserved = 0
 	case generate > 0 && s.bidirectional():
 		return errors.New("-n: this model is an encoder, and cannot generate tokens")
-	case generate >= size:
-		return fmt.Errorf("-n %d leaves no room for a prompt in a context of %d tokens; raise -c", generate, size)
-	default:
-		size -= generate
 	}
 	for i, p := range prompts {
 		tokens, err := tokenize(s.Model, p)
 		if err != nil {
 			return err
+		}
+		size := len(tokens)
+		switch {
+		case size+reserved <= wholeLen:
+			s.Settings.Context = max(s.Settings.Context, size+reserved)
+		case reserved >= chunkLen:
+			return fmt.Errorf("-n %d leaves no room for a prompt in a context of %d tokens; raise -c", generate, chunkLen)
+		default:
+			size = chunkLen - reserved
+			s.Settings.CutAt = chunkLen
 		}
 		var lead []int32
 		if tokens[0] == s.Model.Vocabulary().BOS() && !s.bidirectional() {

@@ -41,6 +41,7 @@ type Setup struct {
 	Settings     profile.Settings
 	Devices      []profile.Device
 	PromptTokens []int
+	Fingerprints []string // the model's, then each adapter's
 	Shards       []profile.Shard
 	LoadSeconds  float64
 	Started      time.Time
@@ -58,6 +59,9 @@ func (u Update) apply(run *profile.Run) {
 		s.Settings.Flags = run.Settings.Flags
 		run.Settings, run.Engine.Devices, run.LoadSeconds, run.Started = s.Settings, s.Devices, s.LoadSeconds, s.Started
 		run.Prompts, run.Shards = slices.Clone(run.Prompts), s.Shards
+		if len(s.Fingerprints) > 0 {
+			run.Model.Fingerprint, run.Model.Adapters = s.Fingerprints[0], s.Fingerprints[1:]
+		}
 		for i := range min(len(run.Prompts), len(s.PromptTokens)) {
 			run.Prompts[i].Tokens = s.PromptTokens[i]
 		}

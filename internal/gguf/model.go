@@ -32,9 +32,8 @@ type Model struct {
 	Files   []string // every shard, in order; an engine loads the first
 	Tensors []Tensor // shard by shard, in the order of the headers
 
-	metadata   map[string]any
-	byName     map[string]int // index into Tensors
-	headerEnds []int64        // by shard
+	metadata map[string]any
+	byName   map[string]int // index into Tensors
 }
 
 // A Tensor says where one tensor is stored, and how.
@@ -66,7 +65,6 @@ func Open(path string) (*Model, error) {
 	m := &Model{metadata: shards[0].metadata, byName: map[string]int{}}
 	for i, shard := range shards {
 		m.Files = append(m.Files, shard.path)
-		m.headerEnds = append(m.headerEnds, shard.end)
 		for _, t := range shard.tensors {
 			if _, seen := m.byName[t.Name]; seen {
 				return nil, fmt.Errorf("%s: %w", shard.path, damaged("tensor %q is listed twice", t.Name))

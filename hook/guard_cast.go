@@ -1,0 +1,199 @@
+//go:build cgo
+
+package hook
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A castCheck is the guard's watch on one cast. If the narrow type loses values,
+// it keeps the originals, and what reads them is computed again from those.
+//
+// No NaN need follow such a loss: a key of inf can drop its token from attention,
+// and a value that is flushed to zero looks like a true zero.
+type castCheck struct {
+	*cast
+	guard    *guard
+	original *original // nil while nothing is lost
+	restores bool      // whether every reader will be computed again
+}
+
+func (g *guard) watchCast(c *cast) {
+	check := &castCheck{cast: c, guard: g}
+	if g.caches[c.cache] != nil { // an earlier batch lost values, which are still read
+		check.follow()
+		c.Watch(check.keep)
+	}
+	sources := c.stop.measure(c.measured)
+	var patches *reduce.Job
+	if c.makesPatches() {
+		patches = c.measure(c.Tensor)
+	}
+	c.stop.Watch(func() error { return check.run(sources, patches) })
+}
+
+func (c *castCheck) run(sources, patches *reduce.Job) error {
+	axis := c.tokenAxis()
+	overflows := c.overflows(sources)
+	tiny := countTokens(sources, axis, isTiny)
+	// A patch can be lost though its row of the image has larger values elsewhere.
+	lostPatch := patches != nil && slices.Min(patches.MaxAbs) < smallestNormal
+	if len(overflows) == 0 && tiny == 0 && !lostPatch {
+		return nil
+	}
+	if c.original == nil {
+		c.follow()
+		if c.stop == c.Node {
+			_ = c.keep() // it cannot fail
+		} else {
+			c.Watch(c.keep)
+		}
+	}
+	about := cmp.Or(c.attention, c.Node)
+	if tiny > 0 && c.restores {
+		c.guard.flushed[about.Label()] += int64(tiny)
+	}
+	var errs []error
+	for _, at := range overflows {
+		c.original.overflowed = true
+		f := newFault(about, axis.token(at))
+		f.Op, f.Device = c.Describe(), c.Device()
+		f.Cause = profile.CauseOverflow
+		f.Kind = c.kind
+		f.Value = sources.MaxAbs[sources.Index(at[1], at[2], at[3])]
+		f.InputsFinite, f.InputMax = true, f.Value
+		f.Repaired = c.restores
+		errs = append(errs, c.guard.note(about, f))
+	}
+	return errors.Join(errs...)
+}
+
+// overflows returns the columns that the cast turns into NaN or inf, in the order
+// of their tokens. A quantized type holds more than f16, so ggml is asked.
+func (c *castCheck) overflows(sources *reduce.Job) (columns [][4]int) {
+	if slices.Max(sources.MaxAbs) <= limit {
+		return nil
+	}
+	column := columnsOf(c.measured, nil, c.measured.Columns())
+	for i := range c.measured.Columns() {
+		at := indexOf(i, c.measured.Ne)
+		index := sources.Index(at[1], at[2], at[3])
+		if sources.MaxAbs[index] <= limit || sources.Nonfinite[index] > 0 && c.kind != profile.Cast {
+			continue // what came in bad is no fault of the cast
+		}
+		if !holds(c.Type, column(at)) {
+			columns = append(columns, at)
+		}
+	}
+	axis := c.tokenAxis()
+	slices.SortStableFunc(columns, func(a, b [4]int) int { return axis.token(a) - axis.token(b) })
+	return columns
+}
+
+// holds reports whether a type can store values with no more NaN or inf than they have.
+func holds(t ggml.Type, values []float32) bool {
+	padding := (t.BlockLen() - len(values)%t.BlockLen()) % t.BlockLen()
+	values = append(values, make([]float32, padding)...)
+	_, _, before := reduce.Column(values)
+	stored, ok := t.Encode(values)
+	if !ok {
+		return false
+	}
+	t.Decode(values, stored)
+	_, _, after := reduce.Column(values)
+	return after <= before
+}
+
+// follow starts an original, and hands it to the nodes that read the cast's result.
+func (c *castCheck) follow() {
+	g, storage := c.guard, storageOf(c.Tensor)
+	if c.cache != nil && g.caches[c.cache] == nil {
+		g.caches[c.cache] = &original{}
+	}
+	c.original = &original{}
+	if storage == c.cache {
+		c.original = g.caches[c.cache]
+	}
+	c.restores = g.repair
+	for _, n := range c.graph.Nodes[c.index+1:] {
+		if !n.Runs() || n.IsView() || n.ViewSrc == storage {
+			continue // the last writes to it
+		}
+		for i, t := range n.Src {
+			if t != nil && storageOf(n.Source(i)) == storage {
+				c.handTo(n, i)
+			}
+		}
+	}
+}
+
+func (c *castCheck) handTo(reader *Node, source int) {
+	if reader.originals == nil {
+		reader.originals = map[*ggml.Tensor]originalView{}
+	}
+	reader.originals[reader.Src[source]] = originalView{c.original, startOf(reader.Source(source))}
+	recomputable := reader.IsProduct() || reader.Op() == "FLASH_ATTN_EXT"
+	if !recomputable || !c.guard.repair {
+		c.restores = false
+		reader.noteMayFlush()
+		return
+	}
+	reader.needsRestoring = true
+	reader.watchFirst(func() error { return c.guard.restore(reader) })
+}
+
+// keep runs when the cast has. With no repair, nothing would read what is kept of
+// a cache, while a convolution's input is still measured from it.
+func (c *castCheck) keep() error {
+	if c.guard.repair || c.cache == nil {
+		c.keepSource(c.original)
+	}
+	return nil
+}
+
+// restore computes a matmul or flash attention again from the originals of its
+// sources, once, and puts that in the place of the engine's result.
+func (g *guard) restore(n *Node) error {
+	if !n.needsRestoring {
+		return nil
+	}
+	n.needsRestoring = false
+	results := make([]float32, n.Ne[0]*n.Columns())
+	all := Indices(n.Columns())
+	var err error
+	if n.IsProduct() {
+		err = n.Redo(all, g.weights.files, n.graph.hook.F32(), func(r Redone) error {
+			copy(results[r.Column*n.Ne[0]:], r.Result)
+			return nil
+		})
+	} else {
+		err = n.Attention.Redo(all, true, func(a Attended) error {
+			copy(results[a.Column*n.Ne[0]:], a.Result)
+			return nil
+		})
+	}
+	if err != nil {
+		return err
+	}
+	n.ReplaceAll(results)
+	n.runJobs()
+	n.restored = true
+	return nil
+}
+
+// readsOverflow reports whether the node's result is still made from a cast's inf.
+// The cast's fault explains whatever is wrong with it.
+func (n *Node) readsOverflow() bool {
+	for _, view := range n.originals {
+		if view.overflowed && !n.restored {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,143 @@
+//go:build cgo
+
+package hook
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+)
+
+// smallestNormal is where f16 starts to lose values: it rounds those below to a
+// few bits or to zero, and some GPUs flush them all.
+const smallestNormal = 0x1p-14
+
+func isTiny(magnitude float32) bool { return magnitude > 0 && magnitude < smallestNormal }
+
+// checkFlush computes again the columns of a matmul that f16 may have lost, and
+// puts back those that it did. Otherwise a later column would be taken for a true
+// zero, and a worse underflow would pass where a milder one fails.
+func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
+	if m.weight != nil && m.weight.Tiny && !m.Buffer.IsHost() {
+		m.noteMayFlush() // the results of single rows, in an f16 accumulator
+	}
+	columns := m.flushSuspects(results)
+	if len(columns) == 0 {
+		return nil
+	}
+	if !g.repair || m.graph.root(m.Source(0)).Op() != "NONE" {
+		m.noteMayFlush()
+		return nil
+	}
+	result := columnsOf(m.Tensor, nil, len(columns))
+	err := m.Redo(columns, g.weights.files, m.graph.hook.F32(), func(r Redone) error {
+		if size, _, _ := reduce.Column(r.Result); isTiny(size) {
+			m.noteMayFlush() // what follows can lose it yet, as the CPU's table for GELU does
+		}
+		if wasFlushed(result(indexOf(r.Column, m.Ne)), r.Result) {
+			m.Replace(r.Column, r.Result)
+			g.flushed[m.Label()]++
+		}
+		return nil
+	})
+	if errors.Is(err, ErrUnreadable) {
+		m.noteMayFlush()
+		return nil
+	}
+	return err
+}
+
+// flushSuspects returns the columns of the result that a tiny input, tiny weights
+// or their own size may have cost their values.
+func (m *matmul) flushSuspects(results *reduce.Job) (columns []int) {
+	if m.isAttention() || m.weight != nil && m.weight.Max == 0 {
+		return nil // the casts of K and V are checked, and zeros give zeros
+	}
+	if m.Buffer.IsHost() && m.Src[0].Type == ggml.F32 && m.Src[1].Type == ggml.F32 {
+		if slices.ContainsFunc(results.MaxAbs, isTiny) {
+			m.noteMayFlush()
+		}
+		return nil // nothing is narrowed
+	}
+	tinyWeights := m.weight != nil && m.weight.Below > 0 && m.Src[0].Type != ggml.BF16 && !m.Buffer.IsHost()
+	if !tinyWeights && slices.Min(results.MaxAbs) >= smallestNormal && slices.Min(m.inputs.MaxAbs) >= smallestNormal {
+		return nil
+	}
+	for c, result := range results.MaxAbs {
+		input := m.inputs.MaxAbs[m.inputIndex(c)]
+		lost := tinyWeights || input < smallestNormal || result < smallestNormal
+		if lost && input > 0 && results.Nonfinite[c] == 0 {
+			columns = append(columns, c)
+		}
+	}
+	return columns
+}
+
+// wasFlushed reports whether got has lost values of want, wholly or in part.
+func wasFlushed(got, want []float32) bool {
+	if _, _, nonfinite := reduce.Column(want); nonfinite > 0 {
+		return false
+	}
+	for i, v := range got {
+		if v == 0 && want[i] != 0 {
+			return true
+		}
+	}
+	return isFarOff(got, want)
+}
+
+// noteMayFlush says that zeros in the node's result, or in what is made of it,
+// need not be true ones.
+func (n *Node) noteMayFlush() {
+	n.mayFlush = true
+	n.graph.mayFlush = true
+}
+
+// followsFlush reports whether t's zeros can come from a node that may flush. A
+// matmul with a weight ends the search, since its own input is asked about.
+func (g *Graph) followsFlush(t *ggml.Tensor) bool {
+	seen := map[*Node]bool{}
+	var search func(*Node) bool
+	search = func(n *Node) bool {
+		if n == nil || seen[n] {
+			return false
+		}
+		seen[n] = true
+		if n.mayFlush || n.IsProduct() && n.Site.Weight != "" {
+			return n.mayFlush
+		}
+		for i, source := range n.Src {
+			if source != nil && search(g.byTensor[n.Source(i)]) {
+				return true
+			}
+		}
+		return false
+	}
+	return search(g.byTensor[t])
+}
+
+// countTokens counts the tokens whose largest magnitude passes a test, which only
+// magnitudes below smallestNormal may. With no token axis it counts columns.
+func countTokens(j *reduce.Job, axis tokenAxis, test func(float32) bool) (count int) {
+	if slices.Min(j.MaxAbs) >= smallestNormal || j.Tensor.Ne[0] == 1 {
+		return 0
+	}
+	maxima := j.MaxAbs
+	if axis.dim != 0 {
+		maxima = nil
+		for c := range j.Tensor.Columns() {
+			at := indexOf(c, j.Tensor.Ne)
+			token := axis.token(at)
+			maxima = append(maxima, make([]float32, max(0, token+1-len(maxima)))...)
+			maxima[token] = max(maxima[token], j.MaxAbs[j.Index(at[1], at[2], at[3])])
+		}
+	}
+	for _, magnitude := range maxima {
+		if test(magnitude) {
+			count++
+		}
+	}
+	return count
+}

@@ -1,0 +1,219 @@
+//go:build cgo
+
+package hook
+
+import (
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+)
+
+// A matmul is a MUL_MAT or a MUL_MAT_ID, with what bounds its running sums.
+//
+// A kernel adds up a row's terms in order, or in consecutive parts where it splits
+// K. So the most that its accumulator holds is the largest sum of consecutive
+// terms, which is at most the length of the row times that of the column.
+type matmul struct {
+	*Node
+	inputs *reduce.Job
+	weight *weightStats // of its first source, if that is a weight that can be read
+	rows   *reduce.Job  // of its first source, if that is no weight
+
+	table       *weightTable
+	computeFrom float32            // the bound from which a running sum is computed
+	computed    map[int]runningSum // by column of the result; nil until they are
+}
+
+// A runningSum is that of one column, or an upper bound on it.
+type runningSum struct {
+	value float32
+	bound bool
+}
+
+// boundSlack covers the rounding of lengths and sums in f32.
+const boundSlack = 1.001
+
+// matmulOf returns the node as a matmul. Its activation must be of floats.
+func (g *guard) matmulOf(n *Node) *matmul {
+	if n.matmul != nil {
+		return n.matmul
+	}
+	m := &matmul{Node: n, inputs: n.measureInput(), table: g.weights, computeFrom: g.computeFrom}
+	m.weight = g.weights.of(n, 0)
+	if !n.graph.isWeight(n.Source(0)) && !m.isAttention() && n.Src[0].Type.IsFloat() {
+		m.rows = n.measure(n.Src[0])
+	}
+	n.matmul = m
+	return m
+}
+
+// isAttention reports whether it is one of attention's two. Their sums are the
+// kinds Score and ValueSum.
+func (m *matmul) isAttention() bool { return m.weighsValues || m.makesScores }
+
+// isBounded reports whether its running sums can be known.
+func (m *matmul) isBounded() bool { return m.weight != nil || m.rows != nil }
+
+// reach returns the bound on a running sum for an activation with an rms of 1.
+func (m *matmul) reach() float32 {
+	width := m.Src[0].Ne[0]
+	if m.weight != nil {
+		return lengthOf(boundSlack*m.weight.longestRow(m.Src[0]), width)
+	}
+	return lengthOf(boundSlack*lengthOf(slices.Max(m.rows.RMS), width), width)
+}
+
+// inputIndex returns where in inputs the activation of a result's column is.
+func (m *matmul) inputIndex(column int) int {
+	if m.Ne[1] == m.Columns() && m.Src[1].Ne[1] == m.Ne[1] {
+		return column
+	}
+	at := m.inputOf(column)
+	return m.inputs.Index(at[1], at[2], at[3])
+}
+
+// nearSums computes the running sums whose bounds come near the limit, once.
+func (m *matmul) nearSums() (map[int]runningSum, error) {
+	if m.computed != nil || !m.isBounded() {
+		return m.computed, nil
+	}
+	reach := m.reach()
+	if reach*slices.Max(m.inputs.RMS) < m.computeFrom {
+		return nil, nil
+	}
+	var near []int
+	for c := range m.Columns() {
+		i := m.inputIndex(c)
+		if reach*m.inputs.RMS[i] >= m.computeFrom && m.inputs.Nonfinite[i] == 0 {
+			near = append(near, c)
+		}
+	}
+	m.computed = map[int]runningSum{}
+	err := m.eachMatrix(near, m.table.files, func(matrix Matrix, columns []int, x []float32) error {
+		sums, err := m.compute(matrix, x)
+		for i, sum := range sums {
+			m.computed[columns[i]] = sum
+		}
+		return err
+	})
+	if errors.Is(err, ErrUnreadable) {
+		err = nil // their bounds stay, and keep a gate from passing
+	}
+	return m.computed, err
+}
+
+// compute returns the running sums of a matrix with the columns in x. Adding up
+// terms one by one is slow, so it does that only where two tighter bounds still
+// reach computeFrom: that of the row's own length, and the sum of its terms' magnitudes.
+func (m *matmul) compute(matrix Matrix, x []float32) ([]runningSum, error) {
+	width := matrix.Width
+	rowLengths, err := m.table.lengthsOf(matrix)
+	if err != nil {
+		return nil, err
+	}
+	var columnLengths []float32
+	for column := range slices.Chunk(x, width) {
+		_, rms, _ := reduce.Column(column)
+		columnLengths = append(columnLengths, lengthOf(boundSlack*rms, width))
+	}
+	longestColumn := slices.Max(columnLengths)
+	var longRows []int
+	var longestLeft float32
+	for row, length := range rowLengths {
+		if length*longestColumn >= m.computeFrom {
+			longRows = append(longRows, row)
+		} else {
+			longestLeft = max(longestLeft, length)
+		}
+	}
+	searches := make([]sumSearch, len(columnLengths))
+	for c := range searches {
+		searches[c] = sumSearch{column: x[c*width:][:width], bound: longestLeft * columnLengths[c]}
+	}
+	for tile := range slices.Chunk(longRows, max(1, redoValues/2/max(width, len(searches)))) {
+		rows, err := matrix.pick(tile)
+		if err != nil {
+			return nil, err
+		}
+		bounds, err := m.graph.hook.F32().Multiply(floatMatrix(magnitudes(rows), width), magnitudes(x))
+		if err != nil {
+			return nil, err
+		}
+		m.graph.hook.reducer.Spread(len(searches), 1, func(from, to int) {
+			for c := from; c < to; c++ {
+				searches[c].try(rows, bounds[c*len(tile):][:len(tile)], m.computeFrom)
+			}
+		})
+	}
+	sums := make([]runningSum, len(searches))
+	for c, s := range searches {
+		sums[c] = runningSum{value: min(max(s.largest, s.bound), math.MaxFloat32), bound: s.bound > s.largest}
+	}
+	return sums, nil
+}
+
+// A sumSearch looks for the row that gives one column its largest running sum.
+type sumSearch struct {
+	column  []float32
+	largest float32 // of the rows that were added up
+	bound   float32 // on the others
+}
+
+// try adds up the rows whose bounds matter. The likeliest goes first, since its
+// sum rules out most of the rest.
+func (s *sumSearch) try(rows, bounds []float32, from float32) {
+	width := len(s.column)
+	likeliest := max(0, slices.Index(bounds, slices.Max(bounds)))
+	for i := range bounds {
+		row := (likeliest + i) % len(bounds)
+		if bound := boundSlack * bounds[row]; bound < from || bound <= s.largest {
+			s.bound = max(s.bound, bound)
+			continue
+		}
+		s.largest = max(s.largest, largestRun(rows[row*width:][:width], s.column))
+	}
+}
+
+// largestRun returns the largest magnitude among the sums of consecutive terms of
+// a dot product. It stops counting at a NaN.
+func largestRun(row, column []float32) float32 {
+	var sum, high, low float64
+	for i, weight := range row {
+		sum += float64(weight) * float64(column[i])
+		if sum > high {
+			high = sum
+		}
+		if sum < low {
+			low = sum
+		}
+	}
+	return float32(min(high-low, math.MaxFloat32))
+}
+
+// lengthsOf returns the length of each row of a matrix.
+func (w *weightTable) lengthsOf(m Matrix) ([]float32, error) {
+	if lengths := w.rowLengths[m.Name]; lengths != nil {
+		return lengths, nil
+	}
+	var lengths []float32
+	err := m.eachRow(func(row []float32) {
+		_, rms, _ := reduce.Column(row)
+		lengths = append(lengths, lengthOf(rms, m.Width))
+	})
+	if err == nil && m.Name != "" {
+		w.rowLengths[m.Name] = lengths
+	}
+	return lengths, err
+}
+
+func abs(v float32) float32 { return math.Float32frombits(math.Float32bits(v) &^ (1 << 31)) }
+
+func magnitudes(values []float32) []float32 {
+	all := make([]float32, len(values))
+	for i, v := range values {
+		all[i] = abs(v)
+	}
+	return all
+}

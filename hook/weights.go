@@ -1,0 +1,163 @@
+//go:build cgo
+
+package hook
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/cache"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// Weights is one reading of every weight in a model's files, whether a token
+// reaches it or not. It runs in the background, and its outcome is cached.
+type Weights struct {
+	files    Files
+	done     chan struct{}
+	outcomes []fileOutcome // one for each of files
+	err      error
+}
+
+// A fileOutcome is what the reading found in one model or adapter.
+type fileOutcome struct {
+	Fingerprint string
+	Tensors     map[string]*weightStats
+}
+
+// ReadWeights starts the reading. ggml aborts on a type that it does not have,
+// so call it after the engine has loaded the files, or if [Files.HaveKnownTypes].
+func ReadWeights(files Files, threads int) *Weights {
+	w := &Weights{files: files, done: make(chan struct{})}
+	go func() {
+		defer close(w.done)
+		for _, file := range files {
+			outcome, err := readFile(file, threads)
+			w.outcomes = append(w.outcomes, outcome)
+			w.err = cmp.Or(w.err, err)
+		}
+	}()
+	return w
+}
+
+// HaveKnownTypes reports whether the loaded engine is sure to have the type of
+// every tensor.
+func (f Files) HaveKnownTypes() bool {
+	for _, file := range f {
+		for _, t := range typesOf(file) {
+			if !ggml.Type(t).Is(t.String()) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func typesOf(file *gguf.Model) (types []gguf.Type) {
+	for _, t := range file.Tensors {
+		if !slices.Contains(types, t.Type) {
+			types = append(types, t.Type)
+		}
+	}
+	return types
+}
+
+// Fingerprints waits for the reading, and returns the fingerprint of each file.
+func (w *Weights) Fingerprints() (fingerprints []string, err error) {
+	<-w.done
+	for _, outcome := range w.outcomes {
+		fingerprints = append(fingerprints, outcome.Fingerprint)
+	}
+	return fingerprints, w.err
+}
+
+func readFile(file *gguf.Model, threads int) (fileOutcome, error) {
+	if err := file.CheckTail(); err != nil {
+		return fileOutcome{}, err
+	}
+	// A fork may read a type's number as another type. Raise the 1 when weightStats changes.
+	question := "weights 1"
+	for _, t := range typesOf(file) {
+		question += fmt.Sprint(" ", ggml.Type(t), ggml.Type(t).Decodes())
+	}
+	return cache.Remember(question, file.Files, func() (outcome fileOutcome, err error) {
+		reader := &rowReader{tensors: map[string]*weightStats{}}
+		outcome.Tensors = reader.tensors
+		outcome.Fingerprint, err = file.Scan(threads, reader)
+		return outcome, err
+	})
+}
+
+// A rowReader is the [gguf.RowReader] that adds up weightStats.
+type rowReader struct {
+	mu      sync.Mutex
+	tensors map[string]*weightStats
+}
+
+// widestRow bounds the values that are decoded as one row. Only a flat table has more.
+const widestRow = 1 << 20
+
+func rowWidth(t *gguf.Tensor) int {
+	if len(t.Shape) == 0 || t.Shape[0] > widestRow {
+		return ggml.Type(t.Type).BlockLen()
+	}
+	return int(t.Shape[0])
+}
+
+func (*rowReader) RowSize(t *gguf.Tensor) int64 {
+	if !ggml.Type(t.Type).Decodes() {
+		return 0
+	}
+	return int64(ggml.Type(t.Type).Bytes(rowWidth(t)))
+}
+
+func (r *rowReader) ReadRows(t *gguf.Tensor, first int64, rows []byte) {
+	part := statsOf(ggml.Type(t.Type), rowWidth(t), first, rows)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if whole := r.tensors[t.Name]; whole != nil {
+		whole.add(part)
+		return
+	}
+	r.tensors[t.Name] = part
+}
+
+// find returns the stats of the tensors that have a name, or nil. Adapters have
+// the same names as each other.
+func (w *Weights) find(name string, t ggml.Type) (found *weightStats) {
+	for _, outcome := range w.outcomes {
+		stats := outcome.Tensors[name]
+		switch {
+		case stats == nil || stats.Type != t:
+		case found == nil:
+			found = new(*stats)
+		default:
+			found.add(stats)
+		}
+	}
+	return found
+}
+
+// report waits for the reading, and adds what it found wrong to a run's ledger.
+func (w *Weights) report(l *ledger) {
+	<-w.done
+	if w.err != nil {
+		l.gap("", profile.Input, "the model's file is cut short, or cannot be read")
+		return
+	}
+	for i, file := range w.files {
+		for _, t := range file.Tensors {
+			stats, typ := w.outcomes[i].Tensors[t.Name], ggml.Type(t.Type)
+			switch {
+			case stats != nil:
+				l.noteWeight(t.Name, t.Shape, stats)
+			case t.Size > 0 && !typ.IsInteger():
+				l.gap("", profile.Input, fmt.Sprintf("the engine cannot dequantize %s, so such weights may have NaN", typ))
+			}
+		}
+	}
+}
