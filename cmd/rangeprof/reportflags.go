@@ -27,7 +27,7 @@ func reportFlags() []cli.Flag {
 		&cli.StringFlag{Name: "by", Local: true, Usage: "regroup the tables by `KEY`: " + listed(profile.Bys)},
 		gate("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
 		gate("window", "gate on the window `LOW,HIGH`"),
-		gate("dtype", "hold inputs to the window of `TYPE`: "+listed(profile.DTypes())+" (default: f16)"),
+		gate("dtype", "gate on the window of `TYPE`: "+listed(profile.DTypes())+" (default: f16)"),
 		gate("gate", "gate on these `KINDS` too, such as output,score, or on all"),
 		gate("backend", "gate on what the backend `NAME` narrows: "+listed(profile.BackendFlags())),
 		gate("policy", "gate on the TOML policy in `FILE`"),
@@ -61,7 +61,7 @@ func parseReportFlags(cmd *cli.Command) (o reportOptions, err error) {
 	if o.Policy, err = parsePolicy(cmd); err != nil {
 		return o, err
 	}
-	o.Gated = slices.ContainsFunc([]string{"prescale", "window", "policy", "gate", "backend"}, cmd.IsSet)
+	o.Gated = cmd.IsSet("policy") || slices.ContainsFunc(policyFlags, cmd.IsSet)
 	for _, name := range slices.Concat(policyFlags, []string{"policy", "show", "by"}) {
 		if value := cmd.String(name); name == "policy" && cmd.IsSet(name) {
 			o.Flags = append(o.Flags, "--"+name, filepath.Base(value))
@@ -70,6 +70,9 @@ func parseReportFlags(cmd *cli.Command) (o reportOptions, err error) {
 		}
 	}
 	if cmd.Bool("allow-repaired") {
+		if cmd.Bool("no-repair") || cmd.Name == "attach" {
+			return o, errors.New("--allow-repaired would excuse nothing, since attach and --no-repair repair nothing; leave it out")
+		}
 		o.Policy.AllowRepaired, o.Flags = true, append(o.Flags, "--allow-repaired")
 	}
 	return o, nil
