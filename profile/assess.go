@@ -24,7 +24,7 @@ type Assessment struct {
 	// Gated are the kinds that the policy holds at some site, or would if they had
 	// been recorded.
 	Gated []Kind
-	// Unmet says how the run misses the policy's coverage or engine.
+	// Unmet says how the run misses the policy's coverage, engine or model.
 	Unmet []string
 	// Shortfalls are the reasons why the run cannot pass, though it may not fail.
 	Shortfalls []string
@@ -53,7 +53,8 @@ func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (
 	if len(p.Run.Shortfalls(Input)) == 0 { // or else the rest of the run might have covered enough
 		a.Unmet = policy.Coverage.unmet(ranges)
 	}
-	a.Unmet = append(a.Unmet, policy.Engine.unmet(&p.Run)...)
+	a.Unmet = slices.Concat(a.Unmet, policy.Engine.unmet(&p.Run), policy.Model.unmet(&p.Run))
+	a.Shortfalls = append(a.Shortfalls, policy.Model.unproven(&p.Run)...)
 	return a, nil
 }
 
@@ -95,35 +96,4 @@ func (a *Assessment) Verdict(gated bool) Verdict {
 		return Unjudged
 	}
 	return Pass
-}
-
-func (c Coverage) unmet(r *Ranges) (reasons []string) {
-	if r.Run.Tokens < c.Tokens {
-		reasons = append(reasons, fmt.Sprintf("it covers %d tokens, and the policy asks for %d", r.Run.Tokens, c.Tokens))
-	}
-	if reached, all := r.Experts(); all > 0 && float64(reached)/float64(all) < c.Experts {
-		reasons = append(reasons, fmt.Sprintf("it reaches %d of %d experts, and the policy asks for a share of %v", reached, all, c.Experts))
-	}
-	return reasons
-}
-
-// unmet asks that the device ran most of the products, since one that is merely
-// present proves nothing, and a few products on the CPU are normal.
-func (o Origin) unmet(run *Run) (reasons []string) {
-	if e := run.Engine; o.Build != "" && (e.Build == "" || !matches(o.Build, e.Build)) && (e.Commit == "" || !matches(o.Build, e.Commit)) {
-		reasons = append(reasons, fmt.Sprintf("it comes from the build %q, and the policy asks for %q", e.Build, o.Build))
-	}
-	var matching, all int64
-	for i := range run.Sites {
-		for name, n := range run.Sites[i].Products {
-			described := func(d Device) bool { return d.Name == name && matches(o.Device, d.Description) }
-			if all += n; matches(o.Device, name) || slices.ContainsFunc(run.Engine.Devices, described) {
-				matching += n
-			}
-		}
-	}
-	if o.Device != "" && 2*matching <= all {
-		reasons = append(reasons, fmt.Sprintf("%d of its %d products ran on the device %q, and the policy asks for most", matching, all, o.Device))
-	}
-	return reasons
 }

@@ -23,6 +23,7 @@ type Policy struct {
 	Limits
 	Coverage Coverage `toml:"coverage,omitempty"`
 	Engine   Origin   `toml:"engine,omitempty"`
+	Model    ModelPin `toml:"model,omitempty"`
 	// Overrides apply in order, so a later one prevails.
 	Overrides []Override `toml:"override,omitempty"`
 }
@@ -62,6 +63,23 @@ type Coverage struct {
 type Origin struct {
 	Build  string `toml:"build,omitempty"`
 	Device string `toml:"device,omitempty"` // a name or a description
+}
+
+// A ModelPin is the weights that a profile must be of.
+type ModelPin struct {
+	// Fingerprint lists the models that are allowed. If it is nil, any is.
+	Fingerprint Fingerprints `toml:"fingerprint,omitempty"`
+	// Adapters are all that were applied, in any order.
+	Adapters Fingerprints `toml:"adapters,omitempty"`
+}
+
+func (p ModelPin) isSet() bool { return p.Fingerprint != nil || p.Adapters != nil }
+
+func (p ModelPin) validate() error {
+	if p.Fingerprint != nil && len(p.Fingerprint) == 0 {
+		return errors.New("model.fingerprint is empty; list the models that are allowed, or leave it out")
+	}
+	return cmp.Or(p.Fingerprint.validate("model.fingerprint"), p.Adapters.validate("model.adapters"))
 }
 
 // An Override changes the Limits of the sites that match all of its patterns,
@@ -119,27 +137,15 @@ func (o *Override) applies(s *Site, kind Kind) bool {
 		matches(o.Op, s.Op) && matches(o.WeightType, s.WeightType)
 }
 
+// Has reports whether the site has figures of a kind.
+func (s *Site) Has(kind Kind) bool { return s.Columns[kind] > 0 }
+
 // CheckKinds refuses a kind that is named, and of which none of the runs has a
 // column, since that part of the gate could never fail.
 func (p *Policy) CheckKinds(runs ...*Run) error {
 	for _, kind := range p.Kinds {
 		if kind != AllKinds && !slices.ContainsFunc(runs, func(r *Run) bool { return r.Has(kind) }) {
 			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s", kind, AllKinds)
-		}
-	}
-	return nil
-}
-
-// CheckOverrides refuses an override that applies to no column of any of the
-// runs, since that is most likely a misspelling.
-func (p *Policy) CheckOverrides(runs ...*Run) error {
-	for i, o := range p.Overrides {
-		kind := cmp.Or(o.Kind, Input)
-		if !slices.ContainsFunc(runs, func(r *Run) bool {
-			return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Columns[kind] > 0 && o.applies(&s, kind) })
-		}) {
-			return fmt.Errorf("override %d of the policy (%s) matches no site with %s columns; rangeprof report --by site lists the sites",
-				i+1, strings.Join(o.patterns(), ", "), kind)
 		}
 	}
 	return nil
@@ -156,7 +162,7 @@ func (o *Override) patterns() (list []string) {
 
 // Validate refuses a policy that is unclear, or that could not mean what it says.
 func (p *Policy) Validate() error {
-	err := cmp.Or(p.validate(), checkPatterns(p.Engine.Build, p.Engine.Device),
+	err := cmp.Or(p.validate(), p.Model.validate(), checkPatterns(p.Engine.Build, p.Engine.Device),
 		within("coverage.experts", &p.Coverage.Experts, 0, 1), within("coverage.tokens", new(float64(p.Coverage.Tokens)), 0, math.MaxFloat64))
 	for _, kind := range p.Kinds {
 		if kind != AllKinds {
@@ -184,7 +190,7 @@ func (p *Policy) validateOverride(o *Override) error {
 		return errors.New("it needs a role, site, op, weight_type or kind to match")
 	case !o.statesWindow() && o.Margin == Margin{} && o.Below == Allowance{}:
 		return errors.New("it changes nothing; give it a prescale, window, dtype, margin or below")
-	case !kind.HasLowerEdge() && (o.Margin.Bottom != nil || o.Below != Allowance{}):
+	case !kind.HasLowerEdge() && o.needsLowerEdge():
 		return fmt.Errorf("%s has no lower edge", kind)
 	case !slices.Contains(p.gatedKinds(), kind):
 		return fmt.Errorf("the gate does not hold %s; add it to kinds", kind)

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"math"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -58,7 +60,7 @@ func readPolicy(path string) (Policy, error) {
 	}
 	var file policyFile
 	if err = toml.Unmarshal(text, &file); err == nil {
-		err = refuseUnknown(text, file)
+		err = refuseIgnored(text, file)
 	}
 	switch {
 	case file.Format > policyFormat: // which may well have keys that are unknown here
@@ -87,8 +89,8 @@ func checkPolicySize(text []byte) error {
 	return nil
 }
 
-// refuseUnknown fails if text has keys besides those that were decoded from it.
-func refuseUnknown(text []byte, decoded policyFile) error {
+// refuseIgnored fails if text says anything that decoding it has dropped.
+func refuseIgnored(text []byte, decoded policyFile) error {
 	var all, known map[string]any
 	kept, err := toml.Marshal(decoded)
 	if err = errors.Join(err, toml.Unmarshal(text, &all), toml.Unmarshal(kept, &known)); err != nil {
@@ -97,7 +99,41 @@ func refuseUnknown(text []byte, decoded policyFile) error {
 	if countLost(all, known) > maxUnknown {
 		return fmt.Errorf("it has more than %d keys that are unknown or empty; docs/ci.md lists the keys", maxUnknown)
 	}
-	return toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(new(policyFile))
+	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(new(policyFile)); err != nil {
+		return err
+	}
+	return checkKeys("", all)
+}
+
+// checkKeys refuses two things that the decoder lets by. It takes a key in any case,
+// so that of two spellings the last would win. And an empty string, as from a
+// template's unset variable, would read as no demand at all.
+func checkKeys(name string, value any) error {
+	switch value := value.(type) {
+	case string:
+		if value == "" {
+			return fmt.Errorf("%s is empty; give it a value, or leave it out", name)
+		}
+	case []any:
+		for i, element := range value {
+			if err := checkKeys(fmt.Sprintf("%s[%d]", name, i+1), element); err != nil {
+				return err
+			}
+		}
+	case map[string]any:
+		spellings := map[string]string{}
+		for _, key := range slices.Sorted(maps.Keys(value)) {
+			path := strings.TrimPrefix(name+"."+key, ".")
+			if other, twice := spellings[strings.ToLower(key)]; twice {
+				return fmt.Errorf("%s and %s are one key, written twice; keep one of them", other, path)
+			}
+			spellings[strings.ToLower(key)] = path
+			if err := checkKeys(path, value[key]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // countLost counts the keys and elements of decoded TOML that are not in kept.

@@ -1,0 +1,66 @@
+package profile
+
+import (
+	"fmt"
+	"slices"
+)
+
+func (c Coverage) unmet(r *Ranges) (reasons []string) {
+	if r.Run.Tokens < c.Tokens {
+		reasons = append(reasons, fmt.Sprintf("it covers %d tokens, and the policy asks for %d", r.Run.Tokens, c.Tokens))
+	}
+	if reached, all := r.Experts(); all > 0 && float64(reached)/float64(all) < c.Experts {
+		reasons = append(reasons, fmt.Sprintf("it reaches %d of %d experts, and the policy asks for a share of %v", reached, all, c.Experts))
+	}
+	return reasons
+}
+
+// unmet asks that the device ran most of the products, since one that is merely
+// present proves nothing, and a few products on the CPU are normal.
+func (o Origin) unmet(run *Run) (reasons []string) {
+	if e := run.Engine; o.Build != "" && (e.Build == "" || !matches(o.Build, e.Build)) && (e.Commit == "" || !matches(o.Build, e.Commit)) {
+		reasons = append(reasons, fmt.Sprintf("it comes from the build %q, and the policy asks for %q", e.Build, o.Build))
+	}
+	var matching, all int64
+	for i := range run.Sites {
+		for name, n := range run.Sites[i].Products {
+			described := func(d Device) bool { return d.Name == name && matches(o.Device, d.Description) }
+			if all += n; matches(o.Device, name) || slices.ContainsFunc(run.Engine.Devices, described) {
+				matching += n
+			}
+		}
+	}
+	if o.Device != "" && 2*matching <= all {
+		reasons = append(reasons, fmt.Sprintf("%d of its %d products ran on the device %q, and the policy asks for most", matching, all, o.Device))
+	}
+	return reasons
+}
+
+// unmet says how the run is known to be of other weights than those pinned.
+func (p ModelPin) unmet(run *Run) (reasons []string) {
+	if !p.isSet() || !run.Model.hashedWhole() {
+		return nil
+	}
+	if p.Fingerprint != nil && !p.Fingerprint.anyStarts(run.Model.Fingerprint) {
+		reasons = append(reasons, fmt.Sprintf("its model has the fingerprint %s, and the policy asks for %s",
+			shortFingerprint(run.Model.Fingerprint), p.Fingerprint.joined(" or ")))
+	}
+	switch {
+	case !run.hasUnknownAdapters():
+		if !p.Adapters.startAll(run.Model.Adapters) {
+			reasons = append(reasons, fmt.Sprintf("its adapters are %s, and the policy asks for %s",
+				Fingerprints(run.Model.Adapters), p.Adapters))
+		}
+	case len(p.Adapters) == 0:
+		reasons = append(reasons, "it ran with an adapter, and the policy asks for none")
+	}
+	return reasons
+}
+
+// unproven says why the run cannot show that it is of the weights that are pinned.
+func (p ModelPin) unproven(run *Run) []string {
+	if doubt := run.identityDoubt(); p.isSet() && doubt != "" {
+		return []string{"the policy pins a model, and the profile " + doubt}
+	}
+	return nil
+}
