@@ -13,6 +13,8 @@ type Diff struct {
 	// Unlike says why the columns are not those of the same tokens. It is empty if
 	// they are.
 	Unlike string
+	// Models says whether they are of the same weights.
+	Models ModelMatch
 	// Changes has every activation that both have, moved or not, in the new
 	// profile's graph order.
 	Changes []*Change
@@ -58,7 +60,7 @@ type Change struct {
 
 // Compare finds what moved from one profile to another.
 func Compare(ctx context.Context, before, after *Profile, o DiffOptions) (*Diff, error) {
-	d := &Diff{DiffOptions: o, Unlike: unlike(&before.Run, &after.Run)}
+	d := &Diff{DiffOptions: o, Unlike: unlike(&before.Run, &after.Run), Models: matchModels(&before.Run, &after.Run)}
 	d.Extremes = d.Extremes || d.Unlike != ""
 	var err error
 	if d.Old, err = before.Measure(ctx); err != nil {
@@ -94,9 +96,20 @@ func samePrompts(a, b *Run) bool {
 	return slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.SHA256 == y.SHA256 })
 }
 
-// Compares reports whether the diff covers a kind.
+// Compares reports whether the diff covers a kind. Weights have no columns.
 func (o DiffOptions) Compares(kind Kind) bool {
-	return len(o.Kinds) == 0 || slices.Contains(o.Kinds, kind)
+	return kind != Weight && (len(o.Kinds) == 0 || slices.Contains(o.Kinds, kind))
+}
+
+// excused reports whether a run lacks a series of the other's only for coming from
+// an earlier release, which had fewer kinds and measured fewer norms. What was asked
+// for by name is never excused.
+func (d *Diff) excused(s SiteKind, lacking, other *Run) bool {
+	if slices.Contains(d.Kinds, s.Kind) {
+		return false
+	}
+	fewerNorms := lacking.Format == 1 && other.Format > 1 && lacking.Recorded(NormInput)
+	return !lacking.KnowsKind(s.Kind) || s.Kind == NormInput && fewerNorms
 }
 
 // A seriesName is a SiteKind that means the same in any profile.
@@ -125,11 +138,13 @@ func (o DiffOptions) compared(r *Ranges) (list []SiteKind, activations map[serie
 func (d *Diff) match() {
 	oldList, before := d.compared(d.Old)
 	newList, after := d.compared(d.New)
-	d.OnlyOld = slices.DeleteFunc(oldList, func(s SiteKind) bool { return after[s.name()] != nil })
+	d.OnlyOld = slices.DeleteFunc(oldList, func(s SiteKind) bool {
+		return after[s.name()] != nil || d.excused(s, &d.New.Run, &d.Old.Run)
+	})
 	seen := map[[2]*Activation]bool{}
 	for _, s := range newList {
 		a, b := before[s.name()], after[s.name()]
-		if a == nil {
+		if a == nil && !d.excused(s, &d.Old.Run, &d.New.Run) {
 			d.OnlyNew = append(d.OnlyNew, s)
 		}
 		if a == nil || seen[[2]*Activation{a, b}] {
@@ -139,7 +154,7 @@ func (d *Diff) match() {
 		c := &Change{SiteKind: s, Ratio: 1, Nonfinite: [2]int64{a.Nonfinite, b.Nonfinite}}
 		if d.Extremes {
 			c.compareExtremes(a.Largest, b.Largest, d.Ratio)
-			if s.Kind == Input && s.Site.HasWeight() { // nothing else has a lower edge
+			if b.heldLow() {
 				c.compareExtremes(a.Smallest, b.Smallest, d.Ratio)
 			}
 		}

@@ -131,3 +131,26 @@ func TestReorderedRowsAreRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAnEarlierFormatLacksNothingThatItCouldNotHave(t *testing.T) {
+	run := testRun(2)
+	run.Kinds = Kinds
+	open := func(format int, blocks ...*Block) *Profile {
+		p := must(Open(save(t, run, append(blocks, inputs(0, 1))...)))
+		t.Cleanup(func() { p.Close() })
+		p.Run.Format = format
+		return p
+	}
+	later := open(2, columnsOf(Cast, 0, 1), columnsOf(RunningSum, 0, 1), columnsOf(NormInput, 1, 1), columnsOf(Output, 0, 1))
+	for _, c := range []struct {
+		format  int
+		kinds   []Kind
+		lacking int
+	}{{1, nil, 1}, {1, []Kind{Cast}, 1}, {2, nil, 4}} {
+		forward := must(Compare(t.Context(), open(c.format), later, DiffOptions{Kinds: c.kinds}))
+		backward := must(Compare(t.Context(), later, open(c.format), DiffOptions{Kinds: c.kinds}))
+		if len(forward.OnlyNew) != c.lacking || len(backward.OnlyOld) != c.lacking {
+			t.Errorf("%+v: got %v and %v", c, forward.OnlyNew, backward.OnlyOld)
+		}
+	}
+}

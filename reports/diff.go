@@ -20,12 +20,14 @@ type DiffOptions struct {
 	// Ratio is the gate's, or 0 for none.
 	profile.DiffOptions
 	AllowRepaired bool
+	// AllowOtherModel lets the gate pass two models, or two sets of adapters.
+	AllowOtherModel bool
 }
 
 // A Diff says what moved between two profiles.
 type Diff struct {
 	*profile.Diff
-	gated, allowRepaired bool
+	gated, allowRepaired, allowOtherModel bool
 	// oneFile says that both paths lead to it, and fellBack that only extremes could
 	// be compared, though more was asked for.
 	oneFile, fellBack bool
@@ -36,7 +38,10 @@ var sides = [2]string{"old", "new"}
 
 // Compare reads two profiles.
 func Compare(ctx context.Context, before, after string, o DiffOptions) (*Diff, error) {
-	d := &Diff{gated: o.Ratio != 0, allowRepaired: o.AllowRepaired, oneFile: len(distinct([]string{before, after})) == 1}
+	d := &Diff{
+		gated: o.Ratio != 0, allowRepaired: o.AllowRepaired, allowOtherModel: o.AllowOtherModel,
+		oneFile: len(distinct([]string{before, after})) == 1,
+	}
 	o.Ratio = cmp.Or(o.Ratio, noticeableRatio)
 	var open [2]*profile.Profile
 	var err error
@@ -57,7 +62,7 @@ func Compare(ctx context.Context, before, after string, o DiffOptions) (*Diff, e
 		kinds := d.Kinds
 		if kinds == nil {
 			kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
-				return k != profile.Input && (!d.gated || !slices.Contains(ranges.Run.Kinds, k))
+				return k != profile.Input && (!d.gated || !d.Compares(k) || !ranges.Run.Recorded(k))
 			})
 		}
 		r := &d.runs[side]
@@ -80,6 +85,9 @@ func (d *Diff) outcome(quote style) (profile.Verdict, string) {
 		if failures := d.failures(quote); failures != nil {
 			return profile.Fail, failures[0]
 		}
+		if d.mixesModels() && !d.allowOtherModel {
+			doubts = append(doubts, d.models(quote)+"; if that is meant, give --allow-other-model")
+		}
 		doubts = append(doubts, d.uncompared(quote)...)
 		if d.fellBack {
 			doubts = append(doubts, "no column could be paired, since "+d.Unlike+"; to gate on each site's extremes alone, give --extremes")
@@ -92,6 +100,33 @@ func (d *Diff) outcome(quote style) (profile.Verdict, string) {
 		return profile.Unjudged, doubts[0]
 	}
 	return profile.Pass, ""
+}
+
+// mixesModels reports whether the weights differ by more than their types. Two
+// quantizations are compared on purpose, and their files say what they are.
+func (d *Diff) mixesModels() bool {
+	return d.Models == profile.OtherModel || d.Models == profile.OtherAdapters
+}
+
+// models says how the weights of the profiles differ, or may. It is empty if they
+// are the same.
+func (d *Diff) models(quote style) string {
+	before, after := d.Old.Run.Model, d.New.Run.Model
+	fingerprints := fmt.Sprintf("fingerprints %s and %s", quote(short(before.Fingerprint)), quote(short(after.Fingerprint)))
+	switch d.Models {
+	case profile.OtherModel:
+		if before.Name == after.Name {
+			return "the profiles are of different models with the same name, by their " + fingerprints
+		}
+		return fmt.Sprintf("the profiles are of different models, %s and %s", quote(before.Name), quote(after.Name))
+	case profile.OtherAdapters:
+		return "the profiles were taken with different adapters"
+	case profile.OtherQuantization:
+		return "the profiles are of different model files, with one name and different quantizations"
+	case profile.UnprovenModel:
+		return "nothing proves that the profiles are of one model: " + d.IdentityDoubt()
+	}
+	return ""
 }
 
 func (d *Diff) wording(side int, quote style) wording { return wording{&d.runs[side], nil, quote} }
@@ -188,6 +223,11 @@ func (d *Diff) uncompared(quote style) (reasons []string) {
 	}
 	if d.total(func(c *profile.Change) int64 { return c.Compared }) == 0 {
 		reasons = append(reasons, "the profiles have no column in common")
+	}
+	for _, kind := range d.Kinds {
+		if !d.Old.Run.Has(kind) && !d.New.Run.Has(kind) {
+			reasons = append(reasons, fmt.Sprintf("--kinds names %s, and neither profile has such a column", kind))
+		}
 	}
 	return reasons
 }

@@ -13,6 +13,7 @@ type (
 		Ratio       float64      `json:"ratio"`
 		By          string       `json:"by"`
 		Unlike      string       `json:"unlike,omitempty"`
+		Models      string       `json:"models"`
 		Compared    int64        `json:"compared"`
 		First       *jsonSeries  `json:"first"`
 		FirstBeyond *jsonSeries  `json:"first_beyond"`
@@ -61,8 +62,8 @@ func seriesJSON(list ...profile.SiteKind) []jsonSeries {
 func (d *Diff) json() any {
 	out := jsonDiff{
 		Ratio: d.Ratio, By: map[bool]string{true: "extremes", false: "column"}[d.Extremes], Unlike: d.Unlike,
-		Compared: d.total(func(c *profile.Change) int64 { return c.Compared }),
-		Damage:   append([]string{}, d.damage(plain, false)...), Uncompared: append([]string{}, append(d.incomplete(plain), d.uncompared(plain)...)...),
+		Models: string(d.Models), Compared: d.total(func(c *profile.Change) int64 { return c.Compared }),
+		Damage: append([]string{}, d.damage(plain, false)...), Uncompared: append([]string{}, append(d.incomplete(plain), d.uncompared(plain)...)...),
 		OnlyOld: seriesJSON(d.OnlyOld...), OnlyNew: seriesJSON(d.OnlyNew...), Changes: []jsonChange{},
 	}
 	verdict, reason := d.Outcome()

@@ -70,3 +70,60 @@ func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
 	o.Kinds = []profile.Kind{profile.Input, profile.Score}
 	wantWords(t, compare(t, same, same, o), "NO VERDICT: the old profile is incomplete: the run did not record score")
 }
+
+func TestADiffDoesNotMixModels(t *testing.T) {
+	whole := func(digit string) string { return strings.Repeat(digit, 64) }
+	of := func(fingerprint string, edit func(*profile.Run)) *sample {
+		s := newSample(1)
+		s.run.Model.Fingerprint = fingerprint
+		if edit != nil {
+			edit(&s.run)
+		}
+		return s
+	}
+	adapters := func(list ...string) func(*profile.Run) { return func(r *profile.Run) { r.Model.Adapters = list } }
+	renamed := func(r *profile.Run) { r.Model.Name = "tuned" }
+	q8 := func(r *profile.Run) { r.Model.Quantization = "Q8_0" }
+	base, sampled := of(whole("a"), nil), of(whole("b")[:32], nil)
+	for _, c := range []struct {
+		before, after *sample
+		verdict       profile.Verdict
+		json, says    string
+	}{
+		{base, base, profile.Pass, "same", "PASS"},
+		{base, of(whole("a"), renamed), profile.Pass, "same", "PASS"}, // named after its file
+		{base, of(whole("b"), nil), profile.Unjudged, "other_model", "different models with the same name"},
+		{base, of(whole("b"), renamed), profile.Unjudged, "other_model", "different models, example-0.6B and tuned"},
+		{base, of(whole("b"), nil).plant("output", 0, 1), profile.Fail, "other_model", "different models"},
+		{base, of(whole("b"), q8), profile.Pass, "other_quantization", "different quantizations"},
+		{base, of(whole("b"), func(r *profile.Run) { r.Sites[0].WeightType = "bf16" }), profile.Pass, "other_quantization", "PASS"},
+		{base, of(whole("b"), func(r *profile.Run) { q8(r); renamed(r) }), profile.Unjudged, "other_model", "different models"},
+		{of(whole("a"), adapters(whole("c"))), of(whole("a"), adapters(whole("d"))), profile.Unjudged, "other_adapters", "adapters cccccccccccc dddddddddddd"},
+		{of(whole("a"), adapters(whole("c"), whole("d"))), of(whole("a"), adapters(whole("d"), whole("c"))), profile.Pass, "same", "PASS"},
+		{sampled, base, profile.Pass, "unproven", "the old profile is from an earlier rangeprof"},
+		{sampled, sampled, profile.Pass, "unproven", "nothing proves"},
+		{sampled, of(whole("c")[:32], nil), profile.Unjudged, "other_model", "different models"},
+		{sampled, of(whole("a"), renamed), profile.Unjudged, "other_model", "different models"},
+	} {
+		d := compare(t, c.before, c.after, withinTwo)
+		if got, reason := d.Outcome(); got != c.verdict || !strings.Contains(answerIn(t, d, "json"), `"models": "`+c.json+`"`) {
+			t.Errorf("%s: got %s and verdict %v (%s), want %v", c.json, d.Models, got, reason, c.verdict)
+		}
+		wantWords(t, d, c.says)
+		meant := withinTwo
+		meant.AllowOtherModel = true
+		for _, o := range []DiffOptions{{}, meant} {
+			if got, reason := compare(t, c.before, c.after, o).Outcome(); got == profile.Unjudged {
+				t.Errorf("%s with %+v: %s", c.json, o, reason)
+			}
+		}
+	}
+}
+
+func TestADiffCannotPassOnAKindThatNeitherHas(t *testing.T) {
+	s := newSample(1)
+	s.run.Kinds = profile.Kinds
+	o := withinTwo
+	o.Kinds = []profile.Kind{profile.Input, profile.Score}
+	wantWords(t, compare(t, s, s, o), "NO VERDICT: --kinds names score, and neither")
+}

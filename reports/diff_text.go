@@ -15,6 +15,9 @@ const maxChanges = 15 // that a diff for people lists
 
 func (d *Diff) lay(l *layout) {
 	l.show(d.sideBySide(l.quote), math.MaxInt)
+	if models := d.models(l.quote); models != "" {
+		l.say("Note that " + models + ".")
+	}
 	l.say(d.findings(l.quote)...)
 	t := newTable(">moved", "kind", "site", ">old", ">new", ">differ", "where")
 	for _, c := range d.moved() {
@@ -59,7 +62,8 @@ func (d *Diff) sideBySide(quote style) table {
 		}
 		return [][2]string{
 			{"profile", quote(w.File)}, {"model", w.name()}, {"tokens", fmt.Sprint(f.Tokens)},
-			{"fingerprint", quote(short(f.Model.Fingerprint))}, {"prompts", quote(short(promptsHash(f.Prompts)))},
+			{"fingerprint", quote(short(f.Model.Fingerprint))}, {"adapters", quote(profile.Fingerprints(f.Model.Adapters).String())},
+			{"prompts", quote(short(promptsHash(f.Prompts)))},
 			{"llama.cpp", quote(strings.Join(present(f.Engine.Build, short(f.Engine.Commit)), " "))}, {"libraries", quote(short(f.Engine.Hash))},
 			{"devices", strings.Join(devices, ", ")}, {"settings", d.ownSettings(side, quote)},
 		}

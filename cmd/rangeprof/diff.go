@@ -22,7 +22,7 @@ func diffCommand() *cli.Command {
 		ArgsUsage: "OLD NEW",
 		Description: `On the same tokens it compares column by column, and names the first site that differs.
 With --max-ratio it exits 1 if a column moved further or has NaN or inf, and 2 if
-anything could not be compared.
+anything could not be compared, or the models differ in more than their quantization.
 
 Example:
    rangeprof diff cpu.arrow vulkan.arrow --max-ratio 1.5`,
@@ -32,6 +32,7 @@ Example:
 			&cli.StringSliceFlag{Name: "kinds", Usage: "compare only these `KINDS`, such as input,output"},
 			&cli.BoolFlag{Name: "extremes", Usage: "compare only each site's smallest and largest column"},
 			&cli.BoolFlag{Name: "allow-repaired", Usage: "excuse the new engine's overflows that were repaired"},
+			&cli.BoolFlag{Name: "allow-other-model", Usage: "let the gate pass profiles of different models or adapters"},
 		},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			o, err := parseDiffFlags(cmd)
@@ -52,16 +53,23 @@ Example:
 
 func parseDiffFlags(cmd *cli.Command) (o reports.DiffOptions, err error) {
 	o.Extremes, o.AllowRepaired = cmd.Bool("extremes"), cmd.Bool("allow-repaired")
+	o.AllowOtherModel = cmd.Bool("allow-other-model")
+	for _, name := range []string{"allow-repaired", "allow-other-model"} {
+		if cmd.Bool(name) && !cmd.IsSet("max-ratio") {
+			return o, fmt.Errorf("--%s is about the gate, and there is none; give --max-ratio, or leave it out", name)
+		}
+	}
 	if text := cmd.String("max-ratio"); cmd.IsSet("max-ratio") {
 		// Reports write a ratio as 1.5x.
 		if o.Ratio, err = strconv.ParseFloat(strings.TrimSuffix(text, "x"), 64); err != nil || !(o.Ratio >= 1) || math.IsInf(o.Ratio, 0) {
 			return o, fmt.Errorf("--max-ratio %q: give a factor of at least 1, such as 1.5", text)
 		}
 	}
+	kinds := slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool { return !o.Compares(k) })
 	for _, list := range cmd.StringSlice("kinds") {
 		for _, kind := range splitList[profile.Kind](list) {
-			if !slices.Contains(profile.Kinds, kind) {
-				return o, fmt.Errorf("--kinds %q: the kinds are %s", list, listed(profile.Kinds))
+			if !slices.Contains(kinds, kind) {
+				return o, fmt.Errorf("--kinds %q: the kinds that have columns are %s", list, listed(kinds))
 			}
 			o.Kinds = append(o.Kinds, kind)
 		}
