@@ -21,13 +21,22 @@ jobs:
           cache-dependency-path: .rangeprof/go.sum
       - name: Build
         run: |
+          sudo apt-get update
+          sudo apt-get install -y libvulkan-dev glslc spirv-headers mesa-vulkan-drivers
           go install -C .rangeprof ./cmd/rangeprof
-          cmake -B build -DBUILD_SHARED_LIBS=ON
+          cmake -B build -DBUILD_SHARED_LIBS=ON -DGGML_VULKAN=ON
           cmake --build build --parallel --target llama
       - name: Probe the kernels
-        # A profile stays green if the prescale is reverted; this does not. Name your
-        # backend's device and every type that it prescales. Stock ggml's CPU passes for these two.
-        run: rangeprof probe backend --llama build --device CPU --ops dense,routed --types q8_0,q4_K --expect-prescale 2^-6
+        # A profile stays green if the prescale is reverted; this does not. Name the device
+        # whose kernels you prescale, and every type that they take. The step must fail
+        # without your patch, as it does on stock Vulkan. The CPU would not do: its quantized
+        # kernels never narrow to f16, and cover the window with no prescale.
+        run: rangeprof probe backend --llama build --device Vulkan0 --ops dense,routed --types f16,q8_0,q4_K --expect-prescale 2^-6
+        env:
+          # The runner has no GPU, so this uses Mesa's lavapipe, which ggml takes only
+          # if asked. Its cooperative matrices give wrong results.
+          GGML_VK_VISIBLE_DEVICES: "0"
+          GGML_VK_DISABLE_COOPMAT: "1"
       - name: Profile
         # Status 1 is NaN or inf, which the next step reports in full.
         run: rangeprof -hf ggml-org/Qwen3-0.6B-GGUF:Q8_0 --prompt README.md --llama build -o qwen.arrow || test $? -eq 1

@@ -75,9 +75,20 @@ func (p *Probe) lay(l *layout) {
 		l.say(l.strong("NO VERDICT") + ": " + l.quote(reason))
 	case p.Expect != nil:
 		l.say(l.strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name() + p.unsupported())
+		if !p.showsPrescale() {
+			l.say("No kernel has the ceiling of " + p.Expect.Name() + ", so this pass does not show that any has that prescale.")
+		}
 	case p.gated():
 		l.say(l.strong("PASS") + ": every product that ran is within its limit")
 	}
+}
+
+// showsPrescale reports whether some kernel ends where the expected prescale does.
+// A kernel that never narrows to f16 covers the window with no prescale at all.
+func (p *Probe) showsPrescale() bool {
+	return p.Expect.Prescale == 1 || slices.ContainsFunc(slices.Concat(p.Windows.Results...), func(w probe.Window) bool {
+		return w.Ceiling.Found && w.Ceiling.At == p.Expect.High
+	})
 }
 
 // unsupported says how many kernels a pass does not speak for, if any.

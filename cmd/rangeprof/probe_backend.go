@@ -53,6 +53,10 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	isProduct := func(k probe.Kernel) bool { return k.Op.IsProduct() }
+	if p.report.Expect != nil && p.report.Named.Types && !slices.ContainsFunc(kernels, isProduct) {
+		return errors.New("--types names weights, and attention has none; add dense or routed to --ops, or leave it out")
+	}
 	if err := p.engineUnlessWebGPU(ctx); err != nil {
 		return err
 	}

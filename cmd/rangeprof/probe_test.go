@@ -3,9 +3,12 @@
 package main
 
 import (
+	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
@@ -15,6 +18,22 @@ import (
 )
 
 func TestProbe(t *testing.T) { engineScripts(t, "testdata/probe") }
+
+func TestTheExampleWorkflowFailsABuildWithNoPrescale(t *testing.T) {
+	workflow, err := os.ReadFile("../../examples/gate.yml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	step := regexp.MustCompile(`run: rangeprof (probe .*)`).FindSubmatch(workflow)[1]
+	args := strings.Fields(string(step))
+	args[slices.Index(args, "--llama")+1] = testenv.Engine(t, testenv.Pinned).Dir
+	cmd := exec.Command("rangeprof", append(args, "--tokens", "22", "--rows", "16")...)
+	cmd.Env = append(cmd.Environ(), testenv.GPU(t)...)
+	out, _ := cmd.CombinedOutput()
+	if cmd.ProcessState.ExitCode() != 1 || !regexp.MustCompile(`65504 .* FAILS`).Match(out) {
+		t.Errorf("got status %d and\n%s", cmd.ProcessState.ExitCode(), out)
+	}
+}
 
 func TestProbeReplay(t *testing.T) {
 	const k, one, two = 32, 0x3c00, 0x4000 // the last two in f16
