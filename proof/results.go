@@ -84,6 +84,8 @@ type Comparison struct {
 	Greedy     Greedy         `json:"greedy"`
 	// Trace is nil if no logits differ.
 	Trace *Trace `json:"first_difference"`
+	// Refusal says why B is not what was asked for. There is then nothing to report.
+	Refusal string `json:"-"`
 }
 
 // A Side is A or B.

@@ -33,9 +33,6 @@ func Compared(c *proof.Comparison) *Proof {
 func layComparison(l *sheet, c *proof.Comparison) {
 	a, b := l.sideEntries(c.A.Facts), l.sideEntries(c.B.Facts)
 	entries := sharedOrApart(a, b)
-	if len(entries) == len(a) && !slices.Contains(c.Changes, "--b-env") { // as when a patch was never built
-		l.say("B is A again: the same model, libraries, devices and settings. This shows only whether a run repeats.")
-	}
 	logits := logitTable([]string{">positions"})
 	logits.add(append([]string{fmt.Sprint(c.Logits.Positions)}, logitCells(c.Logits, c.MaxKL)...)...)
 	l.show(logits, 1)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,7 +33,7 @@ func compareCommand() *cli.Command {
 		ArgsUsage: "MODEL.gguf",
 		Description: `Runs A, the base, and B, which is A but for the --b flags, in step and with no hook. Unless
 -n says otherwise, they generate 32 tokens after each prompt. Exits 1 on NaN or inf, or
-past the limit.
+past the limit, and 2 if B turns out to be A or never reads a --b-env name.
 
 Example:
    rangeprof compare model.gguf --prompt chat.txt --llama master/build --b-llama patch/build`,
@@ -88,6 +89,9 @@ func checkSideFlags(cmd *cli.Command) error {
 		}
 	}
 	for _, setting := range cmd.StringSlice("b-env") {
+		if err := checkPreload(setting); err != nil {
+			return err
+		}
 		// A setting that B cannot heed would have A pass against itself.
 		switch name, _, valued := strings.Cut(setting, "="); {
 		case name == "" || !valued || strings.ContainsFunc(name, unicode.IsSpace):
@@ -100,6 +104,25 @@ func checkSideFlags(cmd *cli.Command) error {
 	}
 	if cmd.Bool("second-half") && cmd.Int("n") != 0 {
 		return errors.New("--second-half scores only the prompt, so it cannot go with -n")
+	}
+	return nil
+}
+
+// checkPreload refuses a file in LD_PRELOAD that is not there, which the loader
+// would only warn of.
+func checkPreload(setting string) error {
+	list, isPreload := strings.CutPrefix(setting, "LD_PRELOAD=")
+	if !isPreload {
+		return nil
+	}
+	for path := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ':' || r == ' ' }) {
+		// The loader searches for a bare name, and expands $LIB and the like.
+		if !strings.Contains(path, "/") || strings.Contains(path, "$") {
+			continue
+		}
+		if _, err := os.Stat(path); err != nil {
+			return fmt.Errorf("--b-env LD_PRELOAD would change nothing: %w; check the path", err)
+		}
 	}
 	return nil
 }

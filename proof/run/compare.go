@@ -41,7 +41,8 @@ func GreedyTokens(context int, model *gguf.Model) int {
 
 // Compare runs A and B in a process each, since a process holds one engine with
 // one environment. They take turns, so that neither slows the other. A leads
-// and keeps the score.
+// and keeps the score. It is an error if B turns out to be A, or never reads a name
+// in BEnv.
 func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison, error) {
 	// This process holds every end of the link, so neither side can mistake the
 	// other's death for a fault of its own.
@@ -66,6 +67,8 @@ func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison,
 	result, err := receive[proof.Comparison](both, leadTask, job, forA, o.Progress)
 	stop()
 	switch errB := <-ended; {
+	case result != nil && result.Refusal != "":
+		return nil, errors.New(result.Refusal)
 	case err == nil || ctx.Err() != nil:
 		return result, err
 	case errors.Is(err, child.ErrInterrupted):

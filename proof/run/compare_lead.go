@@ -27,6 +27,11 @@ type leader struct {
 	timers   [2]struct{ prompt, generated timer } // A's and B's
 	trace    *proof.Trace
 
+	difference difference
+	refusal    string
+	// widest is the widest batch that starts a chunk.
+	widest runOrder
+
 	// history is the chunk's batches, up to the first whose logits differ.
 	history []runOrder
 	differs bool
@@ -43,15 +48,22 @@ var leadTask = child.Register("compare A", func(job Comparison, out io.Writer) (
 		return err
 	}
 	l.reporter = newReporter(out, plannedTokens(l.session), l.snapshot)
+	l.refusal = l.refusalAtStart()
+	if l.refusal != "" {
+		return l.reporter.finish()
+	}
 	for _, c := range l.session.Chunks {
 		if err := l.runChunk(c); err != nil {
 			return err
 		}
 	}
 	if l.differs {
-		if l.trace, err = l.replay(); err != nil {
-			return err
-		}
+		l.trace, err = l.replay()
+	} else {
+		l.refusal, err = l.refusalAtEnd()
+	}
+	if err != nil {
+		return err
 	}
 	return l.reporter.finish()
 })
@@ -62,6 +74,7 @@ func (l *leader) startBoth() error {
 	}
 	b, err := l.ask(order{Start: &startOrder{Width: l.session.Settings.Ubatch}})
 	l.b = b.Facts
+	l.difference = l.differenceOf(b)
 	switch vocabulary := l.session.Model.Vocabulary().Len(); {
 	case err != nil:
 		return err
@@ -113,6 +126,9 @@ func (l *leader) runChunk(c llama.Chunk) error {
 			} else {
 				l.timers[i].prompt.add(len(st.Tokens), took)
 			}
+		}
+		if run.Fresh && len(st.Tokens) > len(l.widest.Batch.Tokens) {
+			l.widest = run
 		}
 		if !l.differs {
 			l.history = append(l.history, run)
@@ -195,6 +211,6 @@ func (l *leader) snapshot() *proof.Comparison {
 	return &proof.Comparison{
 		A: sideOf(0, l.facts(l.session)), B: sideOf(1, l.b), Changes: l.job.Changes,
 		MaxKL: l.job.MaxKL, Exact: l.job.Exact, SecondHalf: l.secondHalf,
-		Logits: l.logits.Logits(), Greedy: l.greedy, Trace: l.trace,
+		Logits: l.logits.Logits(), Greedy: l.greedy, Trace: l.trace, Refusal: l.refusal,
 	}
 }

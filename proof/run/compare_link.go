@@ -71,6 +71,8 @@ type answer struct {
 	Chunks     []llama.Chunk
 	Vocabulary int
 	Texts      []string
+	GPUs       []string
+	Unread     []string // the names in BEnv that no library holds
 
 	Took    time.Duration
 	Digests []hook.Digest

@@ -109,7 +109,7 @@ var followTask = child.Register("compare B", func(job Comparison, _ io.Writer) e
 		var o order
 		var a answer
 		if err = s.in.Decode(&o); err == nil {
-			a, err = s.obey(o)
+			a, err = s.obey(o, job.BEnv)
 		}
 		if err == nil {
 			err = s.out.Encode(a)
@@ -118,12 +118,15 @@ var followTask = child.Register("compare B", func(job Comparison, _ io.Writer) e
 	return err
 })
 
-func (s *side) obey(o order) (answer, error) {
+func (s *side) obey(o order, env []string) (answer, error) {
 	vocabulary := s.session.Model.Vocabulary().Len()
 	switch {
 	case o.Start != nil:
 		err := s.start(*o.Start)
-		return answer{Facts: s.facts(s.session), Chunks: s.session.Chunks, Vocabulary: vocabulary}, err
+		return answer{
+			Facts: s.facts(s.session), Chunks: s.session.Chunks, Vocabulary: vocabulary,
+			GPUs: s.gpus(), Unread: unreadNames(namesOf(env), s.Engine),
+		}, err
 	case o.Texts:
 		return answer{Texts: s.texts()}, nil
 	case o.Run != nil:

@@ -23,7 +23,11 @@ import (
 	"github.com/rangeprof/rangeprof/proof"
 )
 
-func comparison(a, b Workload) Comparison { return Comparison{A: a, B: b, MaxKL: proof.DefaultKL} }
+// comparison gives B a setting that OpenMP reads and that changes no result, so that
+// a workload can be held against itself.
+func comparison(a, b Workload) Comparison {
+	return Comparison{A: a, B: b, BEnv: []string{"OMP_DYNAMIC=false"}, MaxKL: proof.DefaultKL}
+}
 
 func compared(t *testing.T, job Comparison, env ...string) *proof.Comparison {
 	t.Helper()

@@ -13,11 +13,7 @@ import (
 // replay finds the first node that differs. The run itself had no hook, which
 // would have changed both its logits and its speed.
 func (l *leader) replay() (*proof.Trace, error) {
-	hooked := startOrder{Width: l.session.Settings.Ubatch, Hooked: true}
-	if err := l.start(hooked); err != nil {
-		return nil, err
-	}
-	if _, err := l.ask(order{Start: &hooked}); err != nil {
+	if err := l.restartHooked(); err != nil {
 		return nil, err
 	}
 	// Other weights show at any width, unlike other kernels, so one token may do. Most
@@ -42,16 +38,34 @@ func (l *leader) replay() (*proof.Trace, error) {
 	return t, nil
 }
 
-func (l *leader) traceBatch(o runOrder) (*proof.Trace, error) {
+func (l *leader) restartHooked() error {
+	hooked := startOrder{Width: l.session.Settings.Ubatch, Hooked: true}
+	if err := l.start(hooked); err != nil {
+		return err
+	}
+	_, err := l.ask(order{Start: &hooked})
+	return err
+}
+
+// digests runs a batch on both sides, which must be hooked.
+func (l *leader) digests(o runOrder) (a, b []hook.Digest, err error) {
 	o.Digest = true
-	a, err := l.run(o)
+	own, err := l.run(o)
+	if err != nil {
+		return nil, nil, err
+	}
+	other, err := l.ask(order{Run: &o})
+	return own.Digests, other.Digests, err
+}
+
+func (l *leader) traceBatch(o runOrder) (*proof.Trace, error) {
+	a, b, err := l.digests(o)
 	if err != nil {
 		return nil, err
 	}
-	b, err := l.ask(order{Run: &o})
-	t := firstDifference(a.Digests, b.Digests)
+	t := firstDifference(a, b)
 	t.Place, t.Tokens = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}, len(o.Batch.Tokens)
-	return t, err
+	return t, nil
 }
 
 // firstLayer is an observer that is shown no node from the second layer on.

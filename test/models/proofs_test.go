@@ -74,7 +74,7 @@ func TestProofsOnRealWeights(t *testing.T) {
 		}
 	})
 	t.Run("compare", func(t *testing.T) {
-		p.report(t, 0, new(any), "compare", q4, "-p", short, "--device", "none", "--b-llama", os.Getenv("RANGEPROF_LLAMA"), "--identical")
+		p.report(t, 0, new(any), "compare", q4, "-p", short, "--device", "none", "--b-env", "OMP_DYNAMIC=false", "--identical")
 		var report struct{ Logits measure.Logits }
 		p.report(t, 1, &report, "compare", f16, "-p", text, "--device", "none", "--b-model", q4, "--second-half", "-c", "128")
 		perplexity.Measure(t, f16, q4, text, 128).Agrees(t, report.Logits, 1)

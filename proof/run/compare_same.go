@@ -1,0 +1,123 @@
+//go:build cgo
+
+package run
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/hook"
+)
+
+// A held against itself passes, whatever is wrong with the change that B was meant
+// to have. So a comparison is refused unless B is shown to be another.
+const (
+	sameSides = "B is A again: it has the same libraries, model, devices and settings, so nothing would be compared; " +
+		"check that the change was built, and that the --b flags name it"
+	unusedDevices = "B is A again: every node ran on the same device on both sides, so nothing was compared; " +
+		"check --b-device, -ngl and -ts"
+)
+
+// A difference is what is known, once both sides are loaded, to set B apart from A.
+type difference struct {
+	// certain says that B has other libraries, another model, or another value of a
+	// setting that it reads.
+	certain bool
+	// devices says that B may use others. Whether it does shows only in a run.
+	devices bool
+	// unread are the names in BEnv that none of B's libraries holds.
+	unread []string
+}
+
+// differenceOf takes B's answer to its start.
+func (l *leader) differenceOf(b answer) difference {
+	d := difference{
+		certain: l.job.A.Facts.Engine.Hash != b.Facts.Engine.Hash || !l.sameModel(),
+		devices: !slices.Equal(l.gpus(), b.GPUs),
+		unread:  b.Unread,
+	}
+	for name, value := range settingsOf(l.job.BEnv) {
+		own, isSet := os.LookupEnv(name)
+		if (!isSet || own != value) && !slices.Contains(d.unread, name) {
+			d.certain = true
+		}
+	}
+	return d
+}
+
+// settingsOf keeps the last value of each name, as a process's environment does.
+func settingsOf(env []string) map[string]string {
+	settings := map[string]string{}
+	for _, setting := range env {
+		name, value, _ := strings.Cut(setting, "=")
+		settings[name] = value
+	}
+	return settings
+}
+
+func namesOf(env []string) []string { return slices.Sorted(maps.Keys(settingsOf(env))) }
+
+// refusalAtStart says why there is no point in running, or is empty.
+//
+// A driver may put a name together at run time, so one that is not the engine's
+// gets the chance to move the logits, provided that nothing else could move them.
+func (l *leader) refusalAtStart() string {
+	d := l.difference
+	askedForDevices := !slices.Equal(l.job.A.Devices, l.job.B.Devices)
+	if i := slices.IndexFunc(d.unread, isEngineSetting); i >= 0 {
+		return unreadSetting(d.unread[i])
+	}
+	switch {
+	case len(d.unread) > 1 || len(d.unread) == 1 && (d.certain || d.devices && askedForDevices):
+		return unreadSetting(strings.Join(d.unread, ", "))
+	case !d.certain && !d.devices && len(d.unread) == 0:
+		return sameSides
+	}
+	return ""
+}
+
+// refusalAtEnd settles, after a run whose logits were identical, what
+// refusalAtStart left open.
+func (l *leader) refusalAtEnd() (string, error) {
+	d := l.difference
+	switch {
+	case d.certain:
+		return "", nil
+	case !d.devices:
+		return unreadSetting(d.unread[0]), nil
+	case len(d.unread) > 0: // it has changed which GPUs there are
+		return "", nil
+	}
+	moved, err := l.anyNodeMoves()
+	if moved || err != nil {
+		return "", err
+	}
+	return unusedDevices, nil
+}
+
+func unreadSetting(name string) string {
+	return fmt.Sprintf("--b-env %s would change nothing: no library that B loaded has that name in it; "+
+		"check its spelling, and that B's build has the backend that reads it", name)
+}
+
+// anyNodeMoves replays the widest batch that starts a chunk, as the likeliest to be
+// offloaded, and reports whether B runs it on other devices than A. One that is merely
+// there, as under -ngl 0, or that llama.cpp passes over, makes no difference.
+func (l *leader) anyNodeMoves() (bool, error) {
+	if err := l.restartHooked(); err != nil {
+		return false, err
+	}
+	a, b, err := l.digests(l.widest)
+	return !slices.EqualFunc(a, b, func(x, y hook.Digest) bool { return x.Device == y.Device }), err
+}
+
+// gpus names the GPUs that the side may use. Unlike its facts they can hold a host.
+func (s *side) gpus() (names []string) {
+	for _, d := range s.session.GPUs {
+		names = append(names, d.Name()+" "+d.Description())
+	}
+	return names
+}
