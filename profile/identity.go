@@ -77,7 +77,7 @@ func (m Model) hashedWhole() bool { return len(m.Fingerprint) == 2*sha256.Size }
 // hasUnknownAdapters reports whether the run multiplied by an adapter, and has the
 // fingerprint of none. That is so in format 1, and in another program.
 func (r *Run) hasUnknownAdapters() bool {
-	isAdapter := func(s Site) bool { return strings.HasSuffix(s.Role, ".lora_a") || strings.HasSuffix(s.Role, ".lora_b") }
+	isAdapter := func(s Site) bool { return strings.Contains(s.Role, ".lora_") }
 	return len(r.Model.Adapters) == 0 && slices.ContainsFunc(r.Sites, isAdapter)
 }
 

@@ -9,8 +9,10 @@ func (c Coverage) unmet(r *Ranges) (reasons []string) {
 	if r.Run.Tokens < c.Tokens {
 		reasons = append(reasons, fmt.Sprintf("it covers %d tokens, and the policy asks for %d", r.Run.Tokens, c.Tokens))
 	}
-	if reached, all := r.Experts(); all > 0 && float64(reached)/float64(all) < c.Experts {
-		reasons = append(reasons, fmt.Sprintf("it reaches %d of %d experts, and the policy asks for a share of %v", reached, all, c.Experts))
+	reached, all := r.Experts()
+	if all > 0 && float64(reached)/float64(all) < c.Experts {
+		reasons = append(reasons, fmt.Sprintf("it reaches %d of %d experts, and the policy asks for a share of %v",
+			reached, all, c.Experts))
 	}
 	return reasons
 }
@@ -18,20 +20,24 @@ func (c Coverage) unmet(r *Ranges) (reasons []string) {
 // unmet asks that the device ran most of the products, since one that is merely
 // present proves nothing, and a few products on the CPU are normal.
 func (o Origin) unmet(run *Run) (reasons []string) {
-	if e := run.Engine; o.Build != "" && (e.Build == "" || !matches(o.Build, e.Build)) && (e.Commit == "" || !matches(o.Build, e.Commit)) {
-		reasons = append(reasons, fmt.Sprintf("it comes from the build %q, and the policy asks for %q", e.Build, o.Build))
+	isBuild := func(name string) bool { return name != "" && matches(o.Build, name) }
+	if o.Build != "" && !isBuild(run.Engine.Build) && !isBuild(run.Engine.Commit) {
+		reasons = append(reasons, fmt.Sprintf("it comes from the build %q, and the policy asks for %q",
+			run.Engine.Build, o.Build))
 	}
 	var matching, all int64
 	for i := range run.Sites {
 		for name, n := range run.Sites[i].Products {
 			described := func(d Device) bool { return d.Name == name && matches(o.Device, d.Description) }
-			if all += n; matches(o.Device, name) || slices.ContainsFunc(run.Engine.Devices, described) {
+			all += n
+			if matches(o.Device, name) || slices.ContainsFunc(run.Engine.Devices, described) {
 				matching += n
 			}
 		}
 	}
 	if o.Device != "" && 2*matching <= all {
-		reasons = append(reasons, fmt.Sprintf("%d of its %d products ran on the device %q, and the policy asks for most", matching, all, o.Device))
+		reasons = append(reasons, fmt.Sprintf("%d of its %d products ran on the device %q, and the policy asks for most",
+			matching, all, o.Device))
 	}
 	return reasons
 }

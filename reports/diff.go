@@ -112,11 +112,11 @@ func (d *Diff) mixesModels() bool {
 // are the same.
 func (d *Diff) models(quote style) string {
 	before, after := d.Old.Run.Model, d.New.Run.Model
-	fingerprints := fmt.Sprintf("fingerprints %s and %s", quote(short(before.Fingerprint)), quote(short(after.Fingerprint)))
 	switch d.Models {
 	case profile.OtherModel:
 		if before.Name == after.Name {
-			return "the profiles are of different models with the same name, by their " + fingerprints
+			return fmt.Sprintf("the profiles are of different models with the same name: fingerprints %s and %s",
+				quote(short(before.Fingerprint)), quote(short(after.Fingerprint)))
 		}
 		return fmt.Sprintf("the profiles are of different models, %s and %s", quote(before.Name), quote(after.Name))
 	case profile.OtherAdapters:

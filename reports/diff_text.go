@@ -62,7 +62,8 @@ func (d *Diff) sideBySide(quote style) table {
 		}
 		return [][2]string{
 			{"profile", quote(w.File)}, {"model", w.name()}, {"tokens", fmt.Sprint(f.Tokens)},
-			{"fingerprint", quote(short(f.Model.Fingerprint))}, {"adapters", quote(profile.Fingerprints(f.Model.Adapters).String())},
+			{"fingerprint", quote(short(f.Model.Fingerprint))},
+			{"adapters", quote(profile.Fingerprints(f.Model.Adapters).String())},
 			{"prompts", quote(short(promptsHash(f.Prompts)))},
 			{"llama.cpp", quote(strings.Join(present(f.Engine.Build, short(f.Engine.Commit)), " "))}, {"libraries", quote(short(f.Engine.Hash))},
 			{"devices", strings.Join(devices, ", ")}, {"settings", d.ownSettings(side, quote)},

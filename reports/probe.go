@@ -76,7 +76,7 @@ func (p *Probe) lay(l *layout) {
 	case p.Expect != nil:
 		l.say(l.strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name() + p.unsupported())
 		if !p.showsPrescale() {
-			l.say("No kernel has the ceiling of " + p.Expect.Name() + ", so this pass does not show that any has that prescale.")
+			l.say("No kernel has the ceiling of " + p.Expect.Name() + ", so none is shown to have that prescale.")
 		}
 	case p.gated():
 		l.say(l.strong("PASS") + ": every product that ran is within its limit")

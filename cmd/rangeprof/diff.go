@@ -32,7 +32,7 @@ Example:
 			&cli.StringSliceFlag{Name: "kinds", Usage: "compare only these `KINDS`, such as input,output"},
 			&cli.BoolFlag{Name: "extremes", Usage: "compare only each site's smallest and largest column"},
 			&cli.BoolFlag{Name: "allow-repaired", Usage: "excuse the new engine's overflows that were repaired"},
-			&cli.BoolFlag{Name: "allow-other-model", Usage: "let the gate pass profiles of different models or adapters"},
+			&cli.BoolFlag{Name: "allow-other-model", Usage: "let the gate pass different models or adapters"},
 		},
 		Action: func(ctx context.Context, cmd *cli.Command) error {
 			o, err := parseDiffFlags(cmd)
