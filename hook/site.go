@@ -149,6 +149,8 @@ func nameOtherSites(g *Graph) {
 		case n.IsProduct() && n.Site.Weight != "":
 			_, names.last = weightSite(n.Site.Weight)
 		case n.Site != nil:
+		case n.isNorm() && n.Op() == "GROUP_NORM":
+			sites[n] = names.normSite(n, "group_norm")
 		case n.isNorm():
 			sites[n] = names.normSite(n, "head_norm")
 		case n.isMultiplier():
@@ -214,6 +216,9 @@ func (n *Node) isTokenNorm() bool {
 }
 
 func (n *Node) normWeight() (string, bool) {
+	if reshaped := n.reader("RESHAPE"); n.Op() == "GROUP_NORM" && reshaped != nil {
+		n = reshaped // llama.cpp gives it a dimension more, and takes that away again
+	}
 	if scaled := n.reader("MUL"); scaled != nil {
 		return n.graph.weightName(scaled.Source(1))
 	}

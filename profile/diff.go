@@ -86,7 +86,7 @@ func unlike(a, b *Run) string {
 		return "the prompts differ"
 	case !slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.Tokens == y.Tokens }):
 		return "the prompts were tokenized differently"
-	case a.Settings.Context != b.Settings.Context && (!uncut(a) || !uncut(b)):
+	case (a.Settings.Context != b.Settings.Context || a.CutAt() != b.CutAt()) && (!uncut(a) || !uncut(b)):
 		return "the prompts were cut into different chunks"
 	}
 	return ""

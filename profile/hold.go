@@ -94,7 +94,7 @@ func (p *Policy) windows(list []Window, run *Run) []Window {
 	for _, kind := range Kinds {
 		add(p.WindowOf(kind))
 		for i := range run.Sites {
-			if s := &run.Sites[i]; s.Columns[kind] > 0 || kind == Weight {
+			if s := &run.Sites[i]; s.Has(kind) {
 				for _, h := range p.holds(&run.Engine, s, kind) {
 					add(h.Window)
 					add(h.inner())

@@ -44,7 +44,7 @@ func (p *Policy) raiseEffects(effects []overrideEffect, s *Site, kind Kind) {
 	if !slices.ContainsFunc(p.Overrides, func(o Override) bool { return o.applies(s, kind) }) {
 		return
 	}
-	held := p.holds(s, kind)[0]
+	held := p.holds(&Engine{}, s, kind)[0] // on any build, since a policy outlives its engine
 	var later Limits // what the overrides after this one set, together
 	for i, o := range slices.Backward(p.Overrides) {
 		if o.applies(s, kind) {

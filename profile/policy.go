@@ -138,7 +138,7 @@ func (o *Override) applies(s *Site, kind Kind) bool {
 }
 
 // Has reports whether the site has figures of a kind.
-func (s *Site) Has(kind Kind) bool { return s.Columns[kind] > 0 }
+func (s *Site) Has(kind Kind) bool { return s.Columns[kind] > 0 || kind == Weight && s.Weights != nil }
 
 // CheckKinds refuses a kind that is named, and of which none of the runs has a
 // column, since that part of the gate could never fail.

@@ -57,7 +57,7 @@ func (r *Run) CutAt() int {
 
 // Has reports whether the run has a column of a kind.
 func (r *Run) Has(kind Kind) bool {
-	return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Columns[kind] > 0 || kind == Weight && s.Weights != nil })
+	return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Has(kind) })
 }
 
 // Spoiled reports whether a fault was left as it was, so that what came after it

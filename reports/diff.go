@@ -66,7 +66,7 @@ func Compare(ctx context.Context, before, after string, o DiffOptions) (*Diff, e
 			})
 		}
 		r := &d.runs[side]
-		r.Assessment = &profile.Assessment{Ranges: ranges, Shortfalls: ranges.Run.Shortfalls(kinds...)}
+		r.Assessment = &profile.Assessment{Ranges: ranges, Shortfalls: ranges.AllShortfalls(kinds...)}
 		r.Label = r.model()
 	}
 	return d, nil
@@ -188,6 +188,9 @@ func (d *Diff) damage(quote style, failing bool) (reasons []string) {
 			a := r.Activations[i]
 			reasons = append(reasons, fmt.Sprintf("the %s profile has %s, from %s", sides[side],
 				map[bool]string{true: "NaN or inf", false: "results clamped at 65504"}[a.Nonfinite > 0], seriesLabel(profile.SiteKind{Site: a.Sites[0], Kind: a.Kind}, quote)))
+		}
+		if broken := r.Run.NonfiniteWeights; len(broken) > 0 {
+			reasons = append(reasons, fmt.Sprintf("the %s profile's model has NaN or inf in %s", sides[side], quote(broken[0].Name)))
 		}
 		if r.Run.Control.Fails() {
 			reasons = append(reasons, fmt.Sprintf("the %s profile fails its control run", sides[side]))

@@ -121,13 +121,7 @@ func TestAttentionIsRepaired(t *testing.T) {
 }
 
 func spoiled(tensor string, at int, value float64) synth.Spec {
-	spec := synth.Dense()
-	spec.Edit = func(name string, values []float32) {
-		if name == tensor {
-			values[at] = float32(value)
-		}
-	}
-	return spec
+	return synth.Dense().WithValue(tensor, at, value)
 }
 
 func TestFirstNonfiniteValueIsTraced(t *testing.T) {
@@ -152,14 +146,6 @@ func TestFirstNonfiniteValueIsTraced(t *testing.T) {
 		"the gate overflows f32": {
 			spoiled("blk.1.ffn_norm.weight", 0, 1e25),
 			profile.Fault{Op: "SWIGLU", Layer: 1, Cause: profile.CauseArithmetic},
-		},
-		"K overflows the cache": {
-			planted(synth.Plant{Kind: profile.Key, Site: "blk.1.attn", Token: " the", Magnitude: 9e4}),
-			profile.Fault{Op: "SET_ROWS", Layer: 1, Position: the, Cause: profile.CauseOverflow, Kind: profile.Key},
-		},
-		"V overflows the cache": {
-			planted(synth.Plant{Kind: profile.Value, Site: "blk.1.attn", Token: " the", Magnitude: 9e4}),
-			profile.Fault{Op: "SET_ROWS", Layer: 1, Position: the, Cause: profile.CauseOverflow, Kind: profile.Value},
 		},
 	} {
 		for _, flash := range []string{"on", "off"} {

@@ -19,7 +19,7 @@ import (
 type worst map[int32]float64
 
 // expectations returns the rows of every kind but input, by series and position.
-func expectations(pass *oracle.Pass, tokens int) map[series][]worst {
+func expectations(pass *oracle.Pass, tokens, headSize int) map[series][]worst {
 	want := map[series][]worst{}
 	add := func(kind profile.Kind, site string, position, which int, values []float64) {
 		key := series{kind, site}
@@ -32,12 +32,17 @@ func expectations(pass *oracle.Pass, tokens int) map[series][]worst {
 		for _, c := range columns {
 			add(profile.Output, site, c.Position, c.Expert, c.Output)
 			add(profile.BlockSum, site, c.Position, c.Expert, oracle.BlockSums(c.Input))
+			add(profile.RunningSum, site, c.Position, c.Expert, []float64{c.RunningSum})
 		}
 	}
 	for site, columns := range pass.NormInputs {
 		for position, c := range columns {
 			if !strings.HasSuffix(site, "_q_norm") && !strings.HasSuffix(site, "_k_norm") {
 				add(profile.NormInput, site, position, profile.None, c)
+				continue
+			}
+			for head := range len(c) / headSize {
+				add(profile.NormInput, site, position, head, c[head*headSize:][:headSize])
 			}
 		}
 	}
@@ -70,10 +75,10 @@ func (w worst) matches(got row, tolerance float64) bool {
 	return got.nonfinite == 0 && agrees(largest) && agrees(w[max(got.expert, got.head)])
 }
 
-// checkKinds holds every kind to the oracle, and counts the rows that are bounds.
+// checkKinds holds every kind to the oracle, and counts attention's rows that are bounds.
 func checkKinds(t *testing.T, r result, spec synth.Spec, tokens []int32, tolerance float64) (bounds int) {
 	t.Helper()
-	want := expectations(forward(t, spec, tokens), len(tokens))
+	want := expectations(forward(t, spec, tokens), len(tokens), spec.HeadSize)
 	for key, positions := range want {
 		got := r.rows[key]
 		if len(got) != len(positions) {
@@ -85,7 +90,7 @@ func checkKinds(t *testing.T, r result, spec synth.Spec, tokens []int32, toleran
 				t.Errorf("%v: got %+v, want the largest of %v", key, got[i], w)
 				break
 			}
-			if got[i].bound {
+			if got[i].bound && key.kind != profile.RunningSum {
 				bounds++
 			}
 		}

@@ -100,11 +100,11 @@ func TestSitesSayWhatTheyAre(t *testing.T) {
 	r := pinnedCPU.record(t, pinnedCPU.job(t, spec, text))
 	n := len(spec.Tokenize(text))
 	got := r.site(t, "blk.1.ffn_up_exps")
-	got.Columns = nil
+	got.Columns, got.Weights = nil, nil
 	want := profile.Site{
 		Name: "blk.1.ffn_up_exps", Role: "ffn_up_exps", Layer: 1, Op: "MUL_MAT_ID", WeightType: "f32",
 		Shape: []int64{int64(spec.Width), int64(spec.FeedForward), int64(spec.Experts)}, Experts: spec.Experts,
-		Products: map[string]int64{"CPU": 1}, Widths: [2]int{n, n}, Shares: "blk.1.ffn_gate_exps",
+		Products: map[string]int64{"CPU": 1}, Widths: [2]int{n, n}, Shares: "blk.1.ffn_gate_exps", SourceType: "f32",
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)

@@ -286,7 +286,7 @@ func TestTheFingerprintFollowsHeaderAndEveryTensor(t *testing.T) {
 	if fingerprint() != base {
 		t.Error("a copy in another folder has another fingerprint")
 	}
-	for _, at := range []int{bytes.Index(content, []byte("base")), end - 2*size, end - size/2, end - 1} {
+	for _, at := range []int{bytes.Index(content, []byte("base")), end - 2*size, end - size/2, end - size/3, end - 1} {
 		content[at]++
 		if fingerprint() == base {
 			t.Errorf("a change at byte %d went unseen", at)

@@ -21,7 +21,8 @@ const (
 	BERT     Architecture = "bert"
 	T5       Architecture = "t5"
 
-	LlamaEmbed Architecture = "llama-embed" // Llama with no cache and no head
+	WavTokenizer Architecture = "wavtokenizer-dec"
+	LlamaEmbed   Architecture = "llama-embed" // Llama with no cache and no head
 )
 
 var architectures = map[Architecture]struct {
@@ -39,7 +40,8 @@ var architectures = map[Architecture]struct {
 	BERT:     {layOut: (*layout).bert, square: true},
 	T5:       {layOut: (*layout).t5},
 
-	LlamaEmbed: {layOut: (*layout).llama},
+	WavTokenizer: {layOut: (*layout).wavTokenizer},
+	LlamaEmbed:   {layOut: (*layout).llama},
 }
 
 // A layout is a model's tensors and settings, as llama.cpp's loader wants them.

@@ -33,6 +33,8 @@ type Column struct {
 	Expert   int // -1 at a site that is not routed
 	Input    []float64
 	Output   []float64
+	// RunningSum is the largest magnitude of any sum of consecutive terms, in any row.
+	RunningSum float64
 }
 
 // Attention is one token's attention in one layer. Each field is indexed by
@@ -126,13 +128,20 @@ func (m *model) multiply(site string, w []float64, expert int, x []float64) []fl
 		w = w[expert*size:][:size]
 	}
 	y := make([]float64, len(w)/len(x))
+	var running float64
 	for r := range y {
 		y[r] = dot(x, w[r*len(x):])
+		var rising, falling float64 // the extreme sums that end at a term
+		for i, v := range x {
+			term := v * w[r*len(x)+i]
+			rising, falling = max(term, rising+term), min(term, falling+term)
+			running = max(running, rising, -falling)
+		}
 	}
 	if m.Products[site] == nil {
 		m.Sites = append(m.Sites, site)
 	}
-	m.Products[site] = append(m.Products[site], Column{m.position, expert, x, y})
+	m.Products[site] = append(m.Products[site], Column{m.position, expert, x, y, running})
 	return y
 }
 

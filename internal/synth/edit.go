@@ -1,0 +1,76 @@
+package synth
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// Edited returns s with one more change to the values of a tensor, given by its full name.
+func (s Spec) Edited(tensor string, edit func(values []float32)) Spec {
+	earlier := s.Edit
+	s.Edit = func(name string, values []float32) {
+		if earlier != nil {
+			earlier(name, values)
+		}
+		if name == tensor {
+			edit(values)
+		}
+	}
+	return s
+}
+
+// Scaled returns s with every value of a tensor multiplied by a factor.
+func (s Spec) Scaled(tensor string, factor float64) Spec {
+	return s.Edited(tensor, func(values []float32) {
+		for i := range values {
+			values[i] *= float32(factor)
+		}
+	})
+}
+
+// WithValue returns s with one value of a tensor replaced.
+func (s Spec) WithValue(tensor string, at int, value float64) Spec {
+	return s.Edited(tensor, func(values []float32) { values[at] = float32(value) })
+}
+
+// WithRunningSum returns s with a row of one layer's ffn_down whose terms, for one
+// token, add up to peak and then back to nothing. It takes the place of s's plants.
+func (s Spec) WithRunningSum(layer int, token string, peak float64) Spec {
+	const input = 1000 // of each of the first sumBlock neurons
+	site := blockName(layer) + "ffn_down"
+	plant := Plant{Kind: profile.BlockSum, Site: site, Token: token, Magnitude: sumBlock * input}
+	if s.Experts > 0 {
+		site += "_exps"
+		plant.Site = site
+	}
+	s.Plants = []Plant{plant}
+	return s.Edited(site+".weight", func(values []float32) {
+		weight := float32(peak / input / (sumBlock / 2))
+		terms := slices.Concat(slices.Repeat([]float32{weight}, sumBlock/2), slices.Repeat([]float32{-weight}, sumBlock/2))
+		copy(values[controlChannels*s.FeedForward:], terms)
+	})
+}
+
+// WithHeavyWeight returns s with one weight of a layer's ffn_up set to value. It
+// meets a tiny input, so every activation stays ordinary.
+func (s Spec) WithHeavyWeight(layer int, value float64) Spec {
+	const row, channel = 3, 40
+	s = s.WithValue(blockName(layer)+"ffn_norm.weight", channel, 2/value)
+	return s.WithValue(blockName(layer)+"ffn_up.weight", row*s.Width+channel, value)
+}
+
+// WithHiddenKey returns s, a Llama, with an element of value in the first key of
+// one token in one layer. Every query meets it with a small negative number, so
+// where f16 makes it inf the token drops out of attention with no NaN. It takes the
+// place of s's plants.
+func (s Spec) WithHiddenKey(layer int, token string, value float64) Spec {
+	s.Plants = []Plant{{Kind: profile.Key, Site: blockName(layer) + "attn", Token: token, Magnitude: value}}
+	return s.Edited(blockName(layer)+"attn_q.weight", func(values []float32) {
+		for head := range s.Heads {
+			slow := values[((head+1)*s.HeadSize-1)*s.Width:]
+			slow[plainChannel] = float32(-2 / value)
+			slow[firstLiking] = float32(-2 / value / s.normedFlag())
+		}
+	})
+}
