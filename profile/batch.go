@@ -19,13 +19,22 @@ type stretch struct {
 	values [len(blockFields)]int32
 }
 
+// fieldValues are some rows, field by field.
+type fieldValues struct {
+	ints        [fieldCount][]int32
+	maxAbs, rms []float32
+}
+
 // A batch is rows on their way to the spool. The blockFields are spelled out
 // only as they are compressed, which keeps that work off the caller of Append.
 type batch struct {
-	stretches   []stretch
-	ints        [fieldCount][]int32
-	maxAbs, rms []float32
-	encoded     []byte
+	stretches []stretch
+	fieldValues
+
+	// What compress makes of the rows.
+	encoded  []byte
+	checksum string
+	hash     uint64
 }
 
 func (b *batch) rows() int { return len(b.maxAbs) }
@@ -65,6 +74,29 @@ func appendRepeated(s []int32, v int32, n int) []int32 {
 	return s
 }
 
+// hashAsRead sums the hashes of b's rows as a reader will see them: any negative
+// number is stored as a null, which is read as None.
+func (b *batch) hashAsRead() (sum uint64) {
+	for _, values := range b.ints {
+		negativeToNone(values)
+	}
+	from := 0
+	for _, s := range b.stretches {
+		negativeToNone(s.values[:])
+		sum += b.hashRows(s, from)
+		from += s.rows
+	}
+	return sum
+}
+
+func negativeToNone(values []int32) {
+	for i, v := range values {
+		if v < None {
+			values[i] = None
+		}
+	}
+}
+
 // A compressor turns batches into record-batch messages.
 type compressor struct {
 	encoder *arrowfile.Encoder
@@ -73,6 +105,7 @@ type compressor struct {
 
 // compress moves b's rows into b.encoded.
 func (c *compressor) compress(b *batch) {
+	b.hash = b.hashAsRead()
 	for f := range fieldCount {
 		switch at := slices.Index(blockFields[:], f); {
 		case f == fieldMaxAbs:
@@ -94,6 +127,6 @@ func (c *compressor) compress(b *batch) {
 			}
 		}
 	}
-	b.encoded = c.encoder.Finish(b.encoded[:0])
+	b.encoded, b.checksum = c.encoder.Finish(b.encoded[:0])
 	b.stretches, b.maxAbs, b.rms = b.stretches[:0], b.maxAbs[:0], b.rms[:0]
 }

@@ -29,6 +29,8 @@ type storedRun struct {
 	Gaps     limited[Gap]     `json:"gaps"`
 	Excerpts limited[Excerpt] `json:"excerpts"`
 	Faults   limited[Fault]   `json:"faults"`
+
+	Digest *digest `json:"digest"` // a spool has none
 }
 
 type limited[T any] []T
@@ -63,20 +65,43 @@ func checkSize(facts []byte) error {
 }
 
 func encodeRun(run Run) ([]byte, error) {
-	run.Format = Format
+	// Rows that are copied from an earlier format still lack the kinds added since.
+	if run.Format < 1 || run.Format > Format {
+		run.Format = Format
+	}
 	facts, err := json.Marshal(run)
 	if err != nil {
 		return nil, err
 	}
-	if err := checkSize(facts); err != nil {
-		return nil, fmt.Errorf("%w; profile fewer prompts at a time", err)
-	}
-	return facts, nil
+	return facts, checkWrittenSize(facts)
 }
 
-func decodeRun(facts []byte) (Run, error) {
+// encodeSealed completes a digest of the rows, and adds it to the run's JSON.
+func encodeSealed(run Run, d digest) ([]byte, error) {
+	facts, err := encodeRun(run)
+	if err != nil {
+		return nil, err
+	}
+	d.Facts = d.hashFacts(facts)
+	member, err := json.Marshal(d)
+	if err != nil {
+		return nil, err
+	}
+	facts = fmt.Appendf(bytes.TrimSuffix(facts, []byte("}")), ",%q:%s}", digestKey, member)
+	return facts, checkWrittenSize(facts)
+}
+
+func checkWrittenSize(facts []byte) error {
 	if err := checkSize(facts); err != nil {
-		return Run{}, err
+		return fmt.Errorf("%w; profile fewer prompts at a time", err)
+	}
+	return nil
+}
+
+// decodeRun also returns the digest, unchecked, or nil if there is none.
+func decodeRun(facts []byte) (Run, *digest, error) {
+	if err := checkSize(facts); err != nil {
+		return Run{}, nil, err
 	}
 	var stored storedRun
 	// A type error leaves the keys before it decoded, and a newer format may well
@@ -84,16 +109,16 @@ func decodeRun(facts []byte) (Run, error) {
 	err := json.Unmarshal(facts, &stored)
 	run := stored.Run
 	if run.Format > Format {
-		return run, fmt.Errorf("it is in profile format %d, and this rangeprof reads format %d; use a newer rangeprof", run.Format, Format)
+		return run, nil, fmt.Errorf("it is in profile format %d, and this rangeprof reads format %d; use a newer rangeprof", run.Format, Format)
 	}
 	if err == nil && run.Format < 1 {
 		err = errors.New("it has no format number")
 	}
 	if err != nil {
-		return run, damaged("its metadata cannot be read: %v", err)
+		return run, nil, damaged("its metadata cannot be read: %v", err)
 	}
 	run.Shards, run.Sites, run.Gaps, run.Excerpts, run.Faults = stored.Shards, stored.Sites, stored.Gaps, stored.Excerpts, stored.Faults
-	return run, nil
+	return run, stored.Digest, nil
 }
 
 // checkLimits refuses facts that no run gives, and that a report would pay for.

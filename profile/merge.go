@@ -90,6 +90,10 @@ func (m *Merger) findPieces(paths []string) error {
 		if i == 0 {
 			first = run
 		}
+		if run.Format != first.Format {
+			return fmt.Errorf("cannot merge %s with %s: it is in profile format %d, not %d; make every shard with one rangeprof",
+				path, paths[0], run.Format, first.Format)
+		}
 		if err := sameRun(&first, &run); err != nil {
 			return fmt.Errorf("cannot merge %s with %s: %w; merge joins the shards of one run, and report takes any profiles together", path, paths[0], err)
 		}

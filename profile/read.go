@@ -24,9 +24,13 @@ type Profile struct {
 	fields  [fieldCount]arrowfile.Field
 	batches []arrowfile.Span
 	largest int // rows in the largest record batch
-	// meaning takes an index into the file's dictionary of kinds, sites or
-	// phases to one into Kinds, Run.Sites or Phases, or to None.
+	// meaning takes an index into the file's dictionary of kinds, sites, roles or
+	// phases to one into Kinds, Run.Sites, their roles or Phases, or to None.
 	meaning [fieldCount][]int32
+
+	digest *digest // nil for a spool, and for format 1 as it was released
+	// rewritten says that only decoding every field can hold the rows to the digest.
+	rewritten bool
 }
 
 // Open reads the facts of a profile, or of the spool of a run that was killed.
@@ -91,10 +95,13 @@ func (p *Profile) openSealed(size int64) error {
 	if footer.Metadata == nil {
 		return errors.New("it is an Arrow file without rangeprof's schema metadata; a tool that rewrites a profile must keep that")
 	}
-	if p.Run, err = decodeRun(footer.Metadata); err != nil {
+	if p.Run, p.digest, err = decodeRun(footer.Metadata); err != nil {
 		return err
 	}
 	if err := p.Run.checkLimits(); err != nil {
+		return err
+	}
+	if err := p.digest.checkFacts(footer.Metadata, p.Run.Format); err != nil {
 		return err
 	}
 	fields, err := footer.Fields(p.file)
@@ -129,9 +136,7 @@ func (p *Profile) openSpool(size int64) (err error) {
 	if p.Run, p.batches, err = readSpool(p.file, size); err != nil {
 		return err
 	}
-	for f, values := range dictionaries(p.Run.Sites) {
-		p.fields[f] = arrowfile.Encoded(f, schema[f].name, schema[f].typ, values)
-	}
+	p.fields = writtenFields(p.Run.Sites)
 	if _, err := p.index(); err != nil {
 		return err
 	}
@@ -146,10 +151,10 @@ func (p *Profile) openSpool(size int64) (err error) {
 	return p.Run.checkLimits()
 }
 
-// index fills in meaning and largest, and returns the number of rows.
+// index fills in meaning, largest and rewritten, and returns the number of rows.
 func (p *Profile) index() (rows int64, err error) {
 	ours := dictionaries(p.Run.Sites)
-	for _, f := range []field{fieldKind, fieldSite, fieldPhase} {
+	for _, f := range []field{fieldKind, fieldSite, fieldRole, fieldPhase} {
 		known := numbering{}
 		for _, name := range ours[f] {
 			if _, added := known.number(name); !added {
@@ -168,12 +173,18 @@ func (p *Profile) index() (rows int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	for _, span := range p.batches {
+	checksums := make([]string, len(p.batches))
+	for i, span := range p.batches {
 		n, err := decoder.Select(span)
 		if err != nil {
 			return 0, err
 		}
-		rows, p.largest = rows+int64(n), max(p.largest, n)
+		if checksums[i], err = decoder.Checksum(); err != nil {
+			return 0, err
+		}
+		rows += int64(n)
+		p.largest = max(p.largest, n)
 	}
+	p.rewritten = p.digest != nil && p.digest.Batches != hashBatches(p.fields, checksums)
 	return rows, nil
 }

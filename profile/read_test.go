@@ -97,7 +97,7 @@ func TestAnAlteredProfileIsRefusedWithTheReason(t *testing.T) {
 		"nested":                     func(r *rewrite) { r.set(fieldRole, arrow.ListOf(f32), `[[], [], []]`) },
 		"without rangeprof's schema": func(r *rewrite) { r.facts = "" },
 		"metadata cannot be read":    func(r *rewrite) { r.facts = r.facts[1:] },
-		"use a newer rangeprof":      func(r *rewrite) { r.facts = `{"format": 2, "sites": "elsewhere"}` },
+		"use a newer rangeprof":      func(r *rewrite) { r.facts = `{"format": 3, "sites": "elsewhere"}` },
 	} {
 		r := takeApart(path)
 		alter(r)

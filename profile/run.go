@@ -3,7 +3,7 @@ package profile
 import "time"
 
 // Format is the version of the profile format that this package writes.
-const Format = 1
+const Format = 2
 
 // Run is everything that a profile knows besides its columns. It is stored as
 // JSON in the schema's metadata. Profiles get posted in public, so nothing

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime"
@@ -15,7 +16,7 @@ import (
 const (
 	maxWorkers = 8
 	// rowsInHand bounds the rows that the workers of a pass hold together, at
-	// up to 48 bytes each.
+	// up to 60 bytes each.
 	rowsInHand = arrowfile.MaxRows
 )
 
@@ -31,15 +32,14 @@ func (p *Profile) seriesCount() int { return len(p.Run.Sites) * len(Kinds) }
 
 // A page is the fields of one record batch that a pass asked for.
 type page struct {
-	batch       int
-	ints        [fieldCount][]int32
-	maxAbs, rms []float32
+	batch int
+	fieldValues
 }
 
 // A pass is one reading of the rows.
 type pass struct {
 	fields  []field // what to decode besides kind and site
-	verify  bool    // check checksums and values, which one pass has to do
+	verify  bool    // check checksums, values and the digest, which one pass has to do
 	workers int     // 0 for p.workers(); with 1, rows come in the file's order
 	warmup  bool    // visit the rows of warm-up batches too
 	only    func(batch int) bool
@@ -63,6 +63,14 @@ func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 	if ps.warmup = ps.warmup || p.Run.Program == nil && p.Run.WarmupTokens == 0; !ps.warmup {
 		ps.fields = append(slices.Clip(ps.fields), fieldPhase)
 	}
+	hashing := ps.verify && p.rewritten
+	if hashing {
+		ps.fields = nil
+		for f := fieldSite + 1; f < fieldCount; f++ {
+			ps.fields = append(ps.fields, f)
+		}
+	}
+	var rowsHash atomic.Uint64
 	counts := make([][]int64, ps.workers)
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
@@ -81,6 +89,11 @@ func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 				if err = p.load(decoder, &pg, ps); err == nil {
 					err = p.split(&pg, ps, worker, counts[worker])
 				}
+				if err == nil && hashing {
+					var hash uint64
+					hash, err = p.hashPage(&pg)
+					rowsHash.Add(hash)
+				}
 			}
 			return err
 		})
@@ -90,6 +103,10 @@ func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 	}
 	for _, other := range counts[1:] {
 		addTo(counts[0], other)
+	}
+	if hashing && hexadecimal(rowsHash.Load()) != p.digest.Rows {
+		// The counts can say where.
+		return nil, cmp.Or(p.checkCounts(counts[0]), errRowsAltered)
 	}
 	return counts[0], nil
 }

@@ -95,12 +95,8 @@ func (n numbering) number(name string) (index int32, added bool) {
 func validUTF8(name string) string { return string([]rune(name)) }
 
 // template returns a record of no rows with the file's schema and dictionaries.
-func template(run Run) (arrow.Record, error) {
-	facts, err := encodeRun(run)
-	if err != nil {
-		return nil, err
-	}
-	values := dictionaries(run.Sites)
+func template(sites []Site, facts []byte) arrow.Record {
+	values := dictionaries(sites)
 	var fields []arrow.Field
 	var arrays []arrow.Array
 	for i, f := range schema {
@@ -119,7 +115,15 @@ func template(run Run) (arrow.Record, error) {
 		arrays = append(arrays, a)
 	}
 	metadata := arrow.NewMetadata([]string{metadataKey}, []string{string(facts)})
-	return array.NewRecord(arrow.NewSchema(fields, &metadata), arrays, 0), nil
+	return array.NewRecord(arrow.NewSchema(fields, &metadata), arrays, 0)
+}
+
+// writtenFields returns the fields as a Writer's record batches have them.
+func writtenFields(sites []Site) (fields [fieldCount]arrowfile.Field) {
+	for f, values := range dictionaries(sites) {
+		fields[f] = arrowfile.Encoded(f, schema[f].name, schema[f].typ, values)
+	}
+	return fields
 }
 
 // findFields picks the format's fields from a file's, whatever their order.

@@ -98,7 +98,7 @@ func readSpool(r io.ReaderAt, size int64) (run Run, batches []arrowfile.Span, er
 		if room -= max(len(text), valueCost*countValues(text)); room < 0 || len(run.Sites) > maxListed {
 			return run, nil, damaged("the spool's facts are larger than any run's")
 		}
-		switch part, err := decodeRun(text); {
+		switch part, _, err := decodeRun(text); {
 		case err != nil:
 			return run, nil, err
 		case i < len(frames.facts):
@@ -107,6 +107,7 @@ func readSpool(r io.ReaderAt, size int64) (run Run, batches []arrowfile.Span, er
 			run.Sites = append(run.Sites, part.Sites...)
 		default:
 			run.Prompts = part.Prompts
+			run.Format = part.Format // the prompts come before the first facts
 		}
 	}
 	run.Stopped = cmp.Or(run.Stopped, unsealed)

@@ -26,7 +26,11 @@ type spooler struct {
 	zstd        *zstd.Encoder // for facts
 	failure     atomic.Pointer[error]
 	done        chan struct{}
-	batches     []arrowfile.Span // written whole; to be read once done is closed
+
+	// Of the batches that were sent; to be read once finish has returned nil.
+	batches   []arrowfile.Span
+	checksums []string
+	rowsHash  uint64
 }
 
 // A frame holds either facts or a batch, which is compressed once ready closes.
@@ -98,6 +102,9 @@ func (s *spooler) write(spool io.Writer) {
 		}
 		buf = append(appendFrameHeader(buf[:0], f.typ, len(payload)), payload...)
 		if f.batch != nil {
+			s.batches = append(s.batches, arrowfile.Span{Offset: offset + frameHeader, Length: int64(len(payload))})
+			s.checksums = append(s.checksums, f.batch.checksum)
+			s.rowsHash += f.batch.hash
 			s.idle <- f.batch
 		}
 		if s.err() != nil {
@@ -105,8 +112,6 @@ func (s *spooler) write(spool io.Writer) {
 		}
 		if _, err := spool.Write(buf); err != nil {
 			s.failure.Store(&err)
-		} else if f.batch != nil {
-			s.batches = append(s.batches, arrowfile.Span{Offset: offset + frameHeader, Length: int64(len(payload))})
 		}
 		offset += int64(len(buf))
 	}

@@ -102,7 +102,8 @@ func (w *Writer) Spare() {
 }
 
 // Update replaces the run's facts. Sites may only grow, and their names must
-// differ. The Writer fills in Format and each site's Columns, in its own copy.
+// differ. The Writer fills in each site's Columns, and Format unless that names
+// an earlier one, in its own copy.
 //
 // Update is cheap because it keeps run's slices and maps rather than copy them.
 // They are read only during Update and Seal, and may be changed in between.
@@ -298,10 +299,14 @@ func (w *Writer) seal() error {
 	if err := run.checkLimits(); err != nil {
 		return err
 	}
-	record, err := template(run)
+	facts, err := encodeSealed(run, digest{
+		Rows:    hexadecimal(w.spooler.rowsHash),
+		Batches: hashBatches(writtenFields(run.Sites), w.spooler.checksums),
+	})
 	if err != nil {
 		return err
 	}
+	record := template(run.Sites, facts)
 	file, err := createNew(filepath.Join(filepath.Dir(w.place.path), ".rangeprof-"+rand.Text()))
 	if err != nil {
 		return err

@@ -170,8 +170,8 @@ func TestRowsComeBackAsWritten(t *testing.T) {
 	if !reflect.DeepEqual(arrowRows(t, path), want) {
 		t.Error("Arrow Go's reader gave other rows than were written")
 	}
-	if want := (map[Kind]int64{Input: 3, Output: 1}); !reflect.DeepEqual(got.Sites[1].Columns, want) || got.Format != 1 {
-		t.Errorf("format %d and columns %v, want 1 and %v", got.Format, got.Sites[1].Columns, want)
+	if want := (map[Kind]int64{Input: 3, Output: 1}); !reflect.DeepEqual(got.Sites[1].Columns, want) || got.Format != 2 {
+		t.Errorf("format %d and columns %v, want 2 and %v", got.Format, got.Sites[1].Columns, want)
 	}
 	if run.Sites[1].Columns != nil {
 		t.Error("the Writer changed its caller's sites")

@@ -73,7 +73,7 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 			delete(theirs.Roles, role)
 		}
 	}
-	if len(report.Rows) == 0 || len(theirs.Roles) > 0 || theirs.Format != 1 {
+	if len(report.Rows) == 0 || len(theirs.Roles) > 0 || theirs.Format != 2 {
 		t.Errorf("format %d, with %d rows in the report, which lacks %v", theirs.Format, len(report.Rows), theirs.Roles)
 	}
 	for prefix, names := range map[string]string{

@@ -105,6 +105,12 @@ func (d *Decoder) enter(batch table) error {
 	return nil
 }
 
+// Checksum returns what Verify holds the record batch to, or "" if it has none.
+func (d *Decoder) Checksum() (_ string, err error) {
+	defer catchBounds(&err, "a record batch")
+	return string(d.message.lookup(messageMetadata, checksumKey)), nil
+}
+
 // Verify holds the record batch to its checksum, if it has one.
 func (d *Decoder) Verify() (err error) {
 	defer catchBounds(&err, "a record batch")

@@ -103,16 +103,17 @@ func (e *Encoder) buffer(data []byte) {
 
 // Finish appends to dst the message that holds the columns added so far, and
 // starts the next one.
-func (e *Encoder) Finish(dst []byte) []byte {
+func (e *Encoder) Finish(dst []byte) (_ []byte, checksum string) {
 	meta := pad(slices.Clone(e.metadata()))
 	sum := crc32.Update(crc32.Checksum(meta, castagnoli), castagnoli, e.body)
-	copy(root(meta).lookup(messageMetadata, checksumKey), fmt.Sprintf("%08x", sum))
+	checksum = fmt.Sprintf("%08x", sum)
+	copy(root(meta).lookup(messageMetadata, checksumKey), checksum)
 
 	dst = binary.LittleEndian.AppendUint32(dst, continuation)
 	dst = binary.LittleEndian.AppendUint32(dst, uint32(len(meta)))
 	dst = append(append(dst, meta...), e.body...)
 	e.nodes, e.buffers, e.body = e.nodes[:0], e.buffers[:0], e.body[:0]
-	return dst
+	return dst, checksum
 }
 
 func (e *Encoder) metadata() []byte {

@@ -58,6 +58,11 @@ func Encoded(i int, name string, t Type, values []string) Field {
 	return Field{Name: name, Type: t, Values: values, node: i, buffer: 2 * i, width: 4}
 }
 
+// AppendLayout appends all that decides what a Decoder makes of f in a batch.
+func (f *Field) AppendLayout(dst []byte) []byte {
+	return fmt.Appendf(dst, "%q %d %d %d %q\n", f.Name, f.node, f.buffer, f.width, f.Values)
+}
+
 // A Footer is a file's table of contents.
 type Footer struct {
 	// Metadata is the schema's metadata under the key that was asked for.
@@ -98,7 +103,7 @@ func ReadFooter(r io.ReaderAt, size int64, key string) (_ *Footer, err error) {
 	if f.Metadata = f.schema.lookup(schemaMetadata, key); f.Metadata == nil {
 		return f, nil
 	}
-	// Nothing checksums the metadata, but a file holds its schema twice.
+	// A file holds its schema twice, and other readers may take either.
 	first, err := readMessage(r, Span{leaderSize, start - leaderSize}, ipc.MessageSchema, MaxFooter)
 	if err != nil {
 		return nil, err
