@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/outfile"
 )
 
 // The keys and tensors of a saved product.
@@ -86,20 +87,18 @@ func (s *Saved) Write(path string) error {
 	if err := s.validate(); err != nil {
 		return fmt.Errorf("cannot save %s: %w", path, err)
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
-		return err
-	}
 	metadata := []gguf.Entry{
 		{Key: keyFormat, Value: uint32(savedFormat)}, {Key: keySite, Value: s.Site},
 		{Key: keyLimit, Value: s.Limit}, {Key: keyF32, Value: s.F32},
 	}
 	contents := map[string]any{tensorWeights: s.Data, tensorActivation: s.Activation, tensorExpected: s.Expected, tensorIDs: s.IDs}
-	err = gguf.Write(f, metadata, s.tensors(), func(t gguf.Tensor, w io.Writer) error {
-		return binary.Write(w, binary.LittleEndian, contents[t.Name])
+	err := outfile.Write(path, outfile.New, func(file *os.File) error {
+		return gguf.Write(file, metadata, s.tensors(), func(t gguf.Tensor, w io.Writer) error {
+			return binary.Write(w, binary.LittleEndian, contents[t.Name])
+		})
 	})
-	if err = errors.Join(err, f.Close()); err != nil {
-		return errors.Join(err, os.Remove(path))
+	if err != nil {
+		return fmt.Errorf("cannot save %s: %w", path, err)
 	}
 	return nil
 }

@@ -1,12 +1,18 @@
 package profile
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/apache/arrow/go/v17/arrow/ipc"
+
+	"github.com/rangeprof/rangeprof/internal/outfile"
+	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
 )
 
 // An Option says what Create does when its path is taken. Without one, that is
@@ -14,7 +20,8 @@ import (
 type Option int
 
 const (
-	// Replace replaces the file at path, at the moment of Seal.
+	// Replace replaces an earlier profile at path, at the moment of Seal, and keeps
+	// its mode. Any other file there is an error, unless it is empty.
 	Replace Option = iota + 1
 	// FreshName takes the first free name of NAME.arrow, NAME-2.arrow and so on.
 	// Runs that start together get different names.
@@ -44,22 +51,42 @@ func exists(path string) bool {
 	return err == nil
 }
 
-func createNew(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+// sort says what the profile may replace.
+func (p *place) sort() outfile.Sort {
+	if p.option != Replace {
+		return outfile.New
+	}
+	return outfile.Sort{Name: "a profile", Is: isProfile}
+}
+
+// isProfile takes one that is damaged or cut short too, since making it again is
+// the cure. A spool is none: it is the only copy of a killed run, or a live run's.
+func isProfile(c outfile.Contents) bool {
+	facts, err := arrowfile.LeadingMetadata(c, c.Size(), metadataKey)
+	return bytes.HasPrefix(c.Head, ipc.Magic) && err == nil && facts != nil
 }
 
 // reserve settles p.path and creates the spool beside it.
 func (p *place) reserve() (*os.File, error) {
+	if p.asked == "" {
+		return nil, errors.New("the name is empty")
+	}
 	p.path = p.asked
-	if err := p.checkTarget(); err != nil {
-		return nil, err
+	perm := fs.FileMode(0o666)
+	if p.option != FreshName {
+		out, err := outfile.Open(p.path, p.sort())
+		if err != nil {
+			return nil, err
+		}
+		p.path = out.Target()
+		perm = out.Perm()
 	}
 	for n := 1; ; n++ {
 		name := numbered(p.path, n)
 		if p.option == FreshName && exists(name) {
 			continue
 		}
-		spool, err := createNew(name + spoolSuffix)
+		spool, err := os.OpenFile(name+spoolSuffix, os.O_RDWR|os.O_CREATE|os.O_EXCL, perm)
 		switch {
 		case errors.Is(err, fs.ErrExist): // another run's, alive or killed
 		case err != nil || p.option != FreshName:
@@ -73,34 +100,10 @@ func (p *place) reserve() (*os.File, error) {
 	}
 }
 
-func (p *place) checkTarget() error {
-	if p.path == "" {
-		return errors.New("the name is empty")
-	}
-	if p.option == FreshName || !exists(p.path) {
-		return nil
-	}
-	if p.option != Replace {
-		return fs.ErrExist
-	}
-	// A rename would put the profile in the place of a device or a link.
-	if info, err := os.Stat(p.path); err != nil || !info.Mode().IsRegular() {
-		return errors.New("it is not a regular file; name a file for the profile")
-	}
-	target, err := filepath.EvalSymlinks(p.path)
-	if err == nil {
-		p.path = target
-	}
-	return err
-}
-
-// publish gives a finished file its name.
-func (p *place) publish(finished string) error {
-	if p.option == Replace {
-		return os.Rename(finished, p.path)
-	}
+// publish has fill write the profile, and gives that its name.
+func (p *place) publish(fill func(*os.File) error) error {
 	for n := 1; ; n++ {
-		err := renameNew(finished, p.path)
+		err := outfile.Write(p.path, p.sort(), fill)
 		if p.option != FreshName || !errors.Is(err, fs.ErrExist) {
 			return err
 		}
@@ -108,34 +111,11 @@ func (p *place) publish(finished string) error {
 	}
 }
 
-// renameNew renames, but fails with fs.ErrExist rather than replace a file.
-func renameNew(from, to string) error {
-	switch err := os.Link(from, to); {
-	case err == nil:
-		_ = os.Remove(from) // the profile is in place either way
-		return nil
-	case exists(to):
-		return fs.ErrExist
-	}
-	// FAT and some network mounts have no hard links. There, only the spool
-	// keeps other runs off the name.
-	return os.Rename(from, to)
-}
+// cause strips the path from an error, for a message that names the file itself.
+func cause(err error) error { return outfile.Cause(err) }
 
 // remove closes and deletes a file that is of no more use.
 func remove(f *os.File) {
 	_ = f.Close()
 	_ = os.Remove(f.Name())
-}
-
-// cause strips the operation and path from an error of package os, for a
-// message that names the file itself.
-func cause(err error) error {
-	if e, ok := errors.AsType[*fs.PathError](err); ok {
-		return e.Err
-	}
-	if e, ok := errors.AsType[*os.LinkError](err); ok {
-		return e.Err
-	}
-	return err
 }

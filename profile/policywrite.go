@@ -2,23 +2,19 @@ package profile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io/fs"
 	"strconv"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/rangeprof/rangeprof/internal/outfile"
 )
 
 // Write saves the policy as a new file, under a comment of the given lines. It
 // replaces nothing: a policy is edited by hand.
 func (p *Policy) Write(path string, comment ...string) error {
-	err := p.write(path, comment)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("cannot write the policy %s: it exists; name a new file", path)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the policy %s: %w", path, cause(err))
+	if err := p.write(path, comment); err != nil {
+		return fmt.Errorf("cannot write the policy %s: %w", path, err)
 	}
 	return nil
 }
@@ -38,13 +34,5 @@ func (p *Policy) write(path string, comment []string) error {
 	if err := checkPolicySize(text.Bytes()); err != nil {
 		return err
 	}
-	f, err := createNew(path)
-	if err != nil {
-		return err
-	}
-	_, err = text.WriteTo(f)
-	if err = errors.Join(err, f.Close()); err != nil {
-		remove(f)
-	}
-	return err
+	return outfile.Write(path, outfile.New, outfile.Bytes(text.Bytes()))
 }

@@ -1,7 +1,6 @@
 package profile
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
@@ -307,21 +306,9 @@ func (w *Writer) seal() error {
 		return err
 	}
 	record := template(run.Sites, facts)
-	file, err := createNew(filepath.Join(filepath.Dir(w.place.path), ".rangeprof-"+rand.Text()))
-	if err != nil {
-		return err
-	}
-	// The spool is deleted next, so the profile has to be on the disk first.
-	if err = arrowfile.Join(file, record, w.spool, w.spooler.batches); err == nil {
-		err = errors.Join(file.Sync(), file.Close())
-	}
-	if err == nil {
-		err = w.place.publish(file.Name())
-	}
-	if err != nil {
-		remove(file)
-	}
-	return err
+	return w.place.publish(func(file *os.File) error {
+		return arrowfile.Join(file, record, w.spool, w.spooler.batches)
+	})
 }
 
 // byKind turns counts by index into Kinds into a Site's Columns.

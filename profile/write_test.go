@@ -243,13 +243,54 @@ func TestNothingIsReplacedUnasked(t *testing.T) {
 	if _, err := Create(dir, Run{}, Replace); err == nil {
 		t.Error("Create would replace a folder")
 	}
-	must(Create(path, Run{}, Replace)).Discard()
-	w := must(Create(path, Run{}, Replace))
 	wantFile(t, path, "mine")
-	ok(t, w.Seal())
-	wantFile(t, path, "ARROW1")
 	if left := must(filepath.Glob(filepath.Join(dir, "*"))); !slices.Equal(left, []string{path, path + ".spool"}) {
 		t.Errorf("the folder holds %v, want the profile and the spool that could not be sealed", left)
+	}
+}
+
+func TestOnlyAProfileIsReplaced(t *testing.T) {
+	earlier := save(t, testRun(1), inputs(0, 1))
+	whole := string(must(os.ReadFile(earlier)))
+	foreign := takeApart(earlier)
+	foreign.facts = ""
+	for content, replaced := range map[string]bool{
+		whole: true, whole[:len(whole)-100]: true, "": true,
+		string(must(os.ReadFile("testdata/format-1.arrow"))): true,
+		string(must(os.ReadFile(foreign.save(t)))):           false,
+		string(must(os.ReadFile(spoolOf(t, "F", "{}")))):     false,
+		"GGUF\x03": false, "format = 1\n": false, "ARROW1": false,
+	} {
+		path := filepath.Join(t.TempDir(), "p.arrow")
+		ok(t, os.WriteFile(path, []byte(content), 0o600))
+		w, err := Create(path, Run{Tokens: 7}, Replace)
+		if (err == nil) != replaced {
+			t.Errorf("%.20q gave %v", content, err)
+		}
+		wantFile(t, path, content)
+		if err != nil {
+			continue
+		}
+		spool := must(os.Stat(path + ".spool"))
+		ok(t, w.Seal())
+		sealed := must(os.Stat(path))
+		if must(readFacts(path)).Tokens != 7 || sealed.Mode() != 0o600 || spool.Mode() != 0o600 {
+			t.Errorf("%.20q was not replaced, or the modes are %v and %v", content, sealed.Mode(), spool.Mode())
+		}
+	}
+}
+
+func TestAFileThatTakesTheNameDuringARunIsKept(t *testing.T) {
+	path := save(t, Run{})
+	w := must(Create(path, testRun(1), Replace))
+	ok(t, w.Append(inputs(0, 1)))
+	ok(t, os.WriteFile(path, []byte("mine"), 0o666))
+	if err := w.Seal(); err == nil || !strings.Contains(err.Error(), path+".spool") {
+		t.Errorf("got %v, want the spool's name", err)
+	}
+	wantFile(t, path, "mine")
+	if _, rows, err := scanRows(t, path+".spool"); err != nil || len(rows) != 1 {
+		t.Errorf("the spool has %v (%v)", rows, err)
 	}
 }
 

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -18,6 +19,7 @@ import (
 	"github.com/rangeprof/rangeprof/hook/attach"
 	"github.com/rangeprof/rangeprof/hook/install"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/reports"
 )
@@ -59,13 +61,12 @@ func attachProgram(ctx context.Context, cmd *cli.Command) error {
 		return err != nil || !info.Mode().IsRegular()
 	})
 	root := cmd.Root()
-	if root.Writer = root.ErrWriter; cmd.IsSet("report") {
-		file, err := createReport(cmd, inputs)
-		if err != nil {
+	var reportFile *outfile.Output
+	if cmd.IsSet("report") {
+		if reportFile, err = openReport(cmd, inputs); err != nil {
 			return err
 		}
-		defer file.Close()
-		root.Writer = file
+		defer reportFile.Close()
 	}
 	run := profile.Run{Version: version(), Settings: profile.Settings{Flags: publicFlags(cmd)}}
 	path, err := attach.Record(job, run, func(run profile.Run) (*profile.Writer, error) {
@@ -75,8 +76,19 @@ func attachProgram(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	fmt.Fprintln(root.ErrWriter, "Saved", reports.Printable(path))
+	var text bytes.Buffer
+	root.Writer = root.ErrWriter
+	if reportFile != nil {
+		root.Writer = &text
+	}
 	// The Ctrl-C that stopped the program has ended ctx.
-	return cmp.Or(err, report.print(interruptible(), cmd, modeRun, path))
+	verdict := report.print(interruptible(), cmd, modeRun, path)
+	if text.Len() > 0 {
+		if failure := reportFile.Write(outfile.Bytes(text.Bytes())); failure != nil {
+			return errors.Join(err, fmt.Errorf("--report %s: %w; rangeprof report %s prints it", cmd.String("report"), failure, path))
+		}
+	}
+	return cmp.Or(err, verdict)
 }
 
 func attachJob(ctx context.Context, cmd *cli.Command) (job attach.Job, err error) {
@@ -102,9 +114,15 @@ func attachJob(ctx context.Context, cmd *cli.Command) (job attach.Job, err error
 	return job, err
 }
 
-// createReport opens the file of --report before the program runs, as a shell
-// would, so that hours of work do not end in a mistyped folder.
-func createReport(cmd *cli.Command, inputs []string) (*os.File, error) {
+var anyReport = outfile.Sort{
+	Name:    "a report as rangeprof wrote it",
+	Is:      func(c outfile.Contents) bool { return reports.IsReport(c.Head, c.Tail) },
+	Streams: true,
+}
+
+// openReport checks the file of --report before the program runs, so that hours of
+// work do not end in a mistyped folder.
+func openReport(cmd *cli.Command, inputs []string) (*outfile.Output, error) {
 	path := cmd.String("report")
 	report, _ := filepath.Abs(path) // only the current folder's loss can fail these
 	saved, _ := filepath.Abs(cmd.String("o"))
@@ -114,9 +132,9 @@ func createReport(cmd *cli.Command, inputs []string) (*os.File, error) {
 	if path == "-" {
 		return nil, errors.New("--report -: standard output is the program's; name a file")
 	}
-	file, err := os.Create(path)
+	file, err := outfile.Open(path, anyReport)
 	if err != nil {
-		return nil, fmt.Errorf("--report %s: %w", path, errors.Unwrap(err))
+		return nil, fmt.Errorf("--report %s: %w", path, err)
 	}
 	return file, nil
 }

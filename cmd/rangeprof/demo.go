@@ -50,11 +50,8 @@ func demoWorkload(ctx context.Context, cmd *cli.Command, dir string) (w workload
 	path := filepath.Join(dir, spec.Name+".gguf")
 	if cmd.IsSet("save-model") {
 		path = cmd.String("save-model")
-		if _, err := os.Lstat(path); err == nil {
-			return w, errors.New("--save-model: " + path + " exists; name a new file")
-		}
 	}
-	if err := spec.Write(path); err != nil {
+	if err := spec.WriteNew(path); err != nil {
 		return w, err
 	}
 	if w.model, err = gguf.Open(path); err != nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/reports"
 )
@@ -47,6 +48,11 @@ func advise(ctx context.Context, cmd *cli.Command) error {
 	}
 	if !cmd.Args().Present() {
 		return usageError(cmd, errors.New("name at least one profile"))
+	}
+	if path != "" {
+		if _, err := outfile.Open(path, outfile.New); err != nil {
+			return fmt.Errorf("cannot write the policy %s: %w", path, err)
+		}
 	}
 	advice, err := reports.Advise(ctx, cmd.Args().Slice(), asked)
 	if err != nil {

@@ -6,11 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"regexp"
 	"slices"
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/kernels"
 	"github.com/rangeprof/rangeprof/kernels/survey"
 	"github.com/rangeprof/rangeprof/reports"
@@ -68,17 +69,27 @@ func writeAdapterPage(cmd *cli.Command) error {
 		return usageError(cmd, errors.New("--html cannot go with --adapter or --format"))
 	}
 	page, err := survey.Page(version())
-	switch {
-	case err != nil:
-	case path == "-":
+	if err != nil {
+		return fmt.Errorf("cannot make the page: %w", err)
+	}
+	if path == "-" {
 		_, err = cmd.Root().Writer.Write(page)
-	default:
-		if err = os.WriteFile(path, page, 0o666); err == nil {
-			fmt.Fprintf(cmd.Root().ErrWriter, "Wrote %s. Open it in a browser that has WebGPU.\n", reports.Printable(path))
-		}
+	} else {
+		err = outfile.Write(path, adapterPage, outfile.Bytes(page))
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write the page: %w", err)
+		return fmt.Errorf("cannot write the page: %s: %w", path, err)
+	}
+	if path != "-" {
+		fmt.Fprintf(cmd.Root().ErrWriter, "Wrote %s. Open it in a browser that has WebGPU.\n", reports.Printable(path))
 	}
 	return nil
+}
+
+var adapterPageStart = regexp.MustCompile(`\A<!doctype html>\n(<.*>\n)*<title>rangeprof probe adapter</title>`)
+
+var adapterPage = outfile.Sort{
+	Name:    "a page from probe adapter",
+	Is:      func(c outfile.Contents) bool { return adapterPageStart.Match(c.Head) },
+	Streams: true,
 }

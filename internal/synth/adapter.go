@@ -31,7 +31,7 @@ func (s Spec) WriteAdapter(path string) error {
 		gguf.Entry{Key: "general.type", Value: "adapter"},
 		gguf.Entry{Key: "adapter.type", Value: "lora"},
 		gguf.Entry{Key: "adapter.lora.alpha", Value: AdapterScale * float32(s.AdapterRank)})
-	return writeFile(path, metadata, s.adapter(), data)
+	return writeFile(path, anyGGUF, metadata, s.adapter(), data)
 }
 
 // adapter returns two factors for each product of attention and of a dense

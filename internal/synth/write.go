@@ -1,15 +1,15 @@
 package synth
 
 import (
-	"errors"
+	"bytes"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/outfile"
 )
 
 // Files returns the paths that Write(path) writes: path itself, or for a split
@@ -26,8 +26,20 @@ func (s Spec) Files(path string) []string {
 	return files
 }
 
-// Write saves the model as Files(path). Each file appears whole or not at all.
-func (s Spec) Write(path string) error {
+// anyGGUF is what a test's file may replace.
+var anyGGUF = outfile.Sort{
+	Name: "a GGUF file",
+	Is:   func(c outfile.Contents) bool { return bytes.HasPrefix(c.Head, []byte("GGUF")) },
+}
+
+// Write saves the model as Files(path), in the place of any GGUF files there. Each
+// appears whole or not at all. It is for tests: a path from a user goes to WriteNew.
+func (s Spec) Write(path string) error { return s.write(path, anyGGUF) }
+
+// WriteNew is like Write, but replaces nothing.
+func (s Spec) WriteNew(path string) error { return s.write(path, outfile.New) }
+
+func (s Spec) write(path string, sort outfile.Sort) error {
 	data, err := s.source()
 	if err != nil {
 		return err
@@ -46,37 +58,27 @@ func (s Spec) Write(path string) error {
 				gguf.Entry{Key: gguf.KeySplitTensors, Value: int32(len(tensors))})
 		}
 		share := tensors[i*len(tensors)/len(files) : (i+1)*len(tensors)/len(files)]
-		if err := writeFile(file, metadata, share, data); err != nil {
+		if err := writeFile(file, sort, metadata, share, data); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func writeFile(path string, metadata []gguf.Entry, tensors []tensor, data func(tensor, io.Writer) error) error {
+func writeFile(
+	path string, sort outfile.Sort, metadata []gguf.Entry, tensors []tensor, data func(tensor, io.Writer) error,
+) error {
 	list, byName := make([]gguf.Tensor, len(tensors)), map[string]tensor{}
 	for i, t := range tensors {
 		list[i], byName[t.Name] = t.Tensor, t
 	}
-	err := writeWhole(path, func(w io.Writer) error {
-		return gguf.Write(w, metadata, list, func(t gguf.Tensor, w io.Writer) error { return data(byName[t.Name], w) })
+	err := outfile.Write(path, sort, func(file *os.File) error {
+		return gguf.Write(file, metadata, list, func(t gguf.Tensor, w io.Writer) error { return data(byName[t.Name], w) })
 	})
 	if err != nil {
 		return fmt.Errorf("writing the synthetic model %s: %w", path, err)
 	}
 	return nil
-}
-
-func writeWhole(path string, write func(io.Writer) error) error {
-	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.part")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	if err := errors.Join(write(f), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
 }
 
 func (s Spec) identity() []gguf.Entry {

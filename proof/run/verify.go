@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook"
@@ -27,7 +26,7 @@ type Verification struct {
 // Verify checks every product and attention on the inputs that it had.
 func Verify(ctx context.Context, job Verification, o Options) (*proof.Verification, error) {
 	if job.CaseDir != "" {
-		if err := os.MkdirAll(job.CaseDir, 0o777); err != nil {
+		if err := prepareCaseDir(job.CaseDir); err != nil {
 			return nil, fmt.Errorf("--save-case: %w", err)
 		}
 	}

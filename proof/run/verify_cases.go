@@ -3,9 +3,11 @@
 package run
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -14,6 +16,7 @@ import (
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/probe"
 	"github.com/rangeprof/rangeprof/proof"
 	"github.com/rangeprof/rangeprof/proof/measure"
@@ -45,6 +48,18 @@ type failure struct {
 }
 
 var unsafeInName = regexp.MustCompile(`[^\w.]+|^\.`)
+
+// prepareCaseDir makes the folder for cases, and sees that it takes a file.
+func prepareCaseDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return err
+	}
+	// Any name that is free will do.
+	if _, err := outfile.Open(filepath.Join(dir, rand.Text()), outfile.New); err != nil {
+		return fmt.Errorf("cannot write in %s: %w", dir, err)
+	}
+	return nil
+}
 
 func (b *casebook) add(f failure, batch int) error {
 	kind := f.account.role + " " + f.account.Type

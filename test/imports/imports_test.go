@@ -16,8 +16,9 @@ const module = "github.com/rangeprof/rangeprof/"
 type rule struct{ packages, never, except []string }
 
 var rules = []rule{
-	// The data imports no sibling.
-	{packages: []string{"profile/..."}, never: []string{"*/..."}, except: []string{"profile/..."}},
+	// The data imports no sibling but the one that every output goes through.
+	{packages: []string{"profile/..."}, never: []string{"*/..."}, except: []string{"profile/...", "internal/outfile"}},
+	{packages: []string{"internal/outfile"}, never: []string{"*/..."}},
 	// What reads and shows results needs no engine, and so no cgo.
 	{packages: []string{"reports", "probe", "proof"}, never: []string{"hook/...", "kernels", "runtime/cgo"}},
 	// The callback does not know who drives the engine, or what becomes of its rows.

@@ -104,14 +104,25 @@ func ReadFooter(r io.ReaderAt, size int64, key string) (_ *Footer, err error) {
 		return f, nil
 	}
 	// A file holds its schema twice, and other readers may take either.
-	first, err := readMessage(r, Span{leaderSize, start - leaderSize}, ipc.MessageSchema, MaxFooter)
+	first, err := LeadingMetadata(r, start, key)
 	if err != nil {
 		return nil, err
 	}
-	if !bytes.Equal(f.Metadata, first.child(messageHeader).lookup(schemaMetadata, key)) {
+	if !bytes.Equal(f.Metadata, first) {
 		return nil, damaged("the two copies of its metadata differ")
 	}
 	return f, nil
+}
+
+// LeadingMetadata returns the metadata under key of the schema that starts a file
+// and ends before end, or nil.
+func LeadingMetadata(r io.ReaderAt, end int64, key string) (_ []byte, err error) {
+	defer catchBounds(&err, "its schema")
+	first, err := readMessage(r, Span{leaderSize, end - leaderSize}, ipc.MessageSchema, MaxFooter)
+	if err != nil {
+		return nil, err
+	}
+	return first.child(messageHeader).lookup(schemaMetadata, key), nil
 }
 
 func spans(footer table, slot int) []Span {
