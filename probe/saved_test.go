@@ -3,6 +3,7 @@ package probe
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -36,7 +37,7 @@ func TestSavedProductsReplay(t *testing.T) {
 		if err := s.Write(path); err != nil {
 			t.Fatal(err)
 		}
-		if err := sample(t, Dense).Write(path); !os.IsExist(err) {
+		if err := sample(t, Dense).Write(path); !errors.Is(err, os.ErrExist) {
 			t.Errorf("writing over it: got %v", err)
 		}
 		if got := must(ReadSaved(path))(t); !reflect.DeepEqual(got, s) {
