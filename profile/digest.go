@@ -107,9 +107,9 @@ func (d *digest) hashFacts(facts []byte) string {
 }
 
 // checkFacts holds the JSON of a sealed profile to its digest, which may be nil.
-func (d *digest) checkFacts(facts []byte, format int) error {
+func (d *digest) checkFacts(facts []byte, run *Run) error {
 	switch {
-	case d == nil && format < digestSince:
+	case d == nil && run.Format < digestSince && !hasLaterKinds(run):
 		return nil
 	case d == nil:
 		return errors.New("its metadata has no digest, so it was edited or damaged; use the file as rangeprof wrote it")
@@ -117,4 +117,16 @@ func (d *digest) checkFacts(facts []byte, format int) error {
 		return errors.New("its metadata does not match its digest, so it was edited or damaged; use the file as rangeprof wrote it")
 	}
 	return nil
+}
+
+// hasLaterKinds gives away a run whose format was lowered to be rid of its digest.
+func hasLaterKinds(run *Run) bool {
+	for i := range run.Sites {
+		for kind := range run.Sites[i].Columns {
+			if !run.KnowsKind(kind) {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -140,7 +140,9 @@ func TestEditedFactsAreRefused(t *testing.T) {
 	run.Gaps = []Gap{{Kind: Input, Reason: "<é\xff\"\\"}}
 	run.Faults = []Fault{{Site: "blk.0.ffn_up"}, {Site: "blk.0.ffn_down"}}
 	run.Seconds = 1e-7
-	path := save(t, run, inputs(0, 1))
+	weights := inputs(0, 1)
+	weights.Kind = Weight
+	path := save(t, run, inputs(0, 1), weights)
 	edited := func(edit func(facts map[string]any)) string {
 		r := takeApart(path)
 		var facts map[string]any
@@ -151,16 +153,17 @@ func TestEditedFactsAreRefused(t *testing.T) {
 	}
 	must(measureFile(t, edited(func(map[string]any) {})))
 	for what, edit := range map[string]func(map[string]any){
-		"no gap":         func(f map[string]any) { delete(f, "gaps") },
-		"a fault less":   func(f map[string]any) { f["faults"] = f["faults"].([]any)[1:] },
-		"faults swapped": func(f map[string]any) { slices.Reverse(f["faults"].([]any)) },
-		"more tokens":    func(f map[string]any) { f["tokens"] = 5 },
-		"keys swapped":   func(f map[string]any) { f["tokens"], f["chunks_done"] = f["chunks_done"], f["tokens"] },
-		"a weight type":  func(f map[string]any) { f["sites"].([]any)[1].(map[string]any)["weight_type"] = "bf16" },
-		"an unknown key": func(f map[string]any) { f["later"] = []any{} },
-		"format 1":       func(f map[string]any) { f["format"] = 1 },
-		"no digest":      func(f map[string]any) { delete(f, "digest") },
-		"empty digest":   func(f map[string]any) { f["digest"] = map[string]any{} },
+		"no gap":                 func(f map[string]any) { delete(f, "gaps") },
+		"a fault less":           func(f map[string]any) { f["faults"] = f["faults"].([]any)[1:] },
+		"faults swapped":         func(f map[string]any) { slices.Reverse(f["faults"].([]any)) },
+		"more tokens":            func(f map[string]any) { f["tokens"] = 5 },
+		"keys swapped":           func(f map[string]any) { f["tokens"], f["chunks_done"] = f["chunks_done"], f["tokens"] },
+		"a weight type":          func(f map[string]any) { f["sites"].([]any)[1].(map[string]any)["weight_type"] = "bf16" },
+		"an unknown key":         func(f map[string]any) { f["later"] = []any{} },
+		"format 1":               func(f map[string]any) { f["format"] = 1 },
+		"format 1 and no digest": func(f map[string]any) { f["format"], f["digest"] = 1, nil },
+		"no digest":              func(f map[string]any) { delete(f, "digest") },
+		"empty digest":           func(f map[string]any) { f["digest"] = map[string]any{} },
 	} {
 		wantRefused(t, what, edited(edit), "digest")
 	}

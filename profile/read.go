@@ -101,7 +101,7 @@ func (p *Profile) openSealed(size int64) error {
 	if err := p.Run.checkLimits(); err != nil {
 		return err
 	}
-	if err := p.digest.checkFacts(footer.Metadata, p.Run.Format); err != nil {
+	if err := p.digest.checkFacts(footer.Metadata, &p.Run); err != nil {
 		return err
 	}
 	fields, err := footer.Fields(p.file)

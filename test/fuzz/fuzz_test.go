@@ -91,6 +91,7 @@ func render(t *testing.T, path string, policy profile.Policy, pick uint8) (verdi
 
 func FuzzProfile(f *testing.F) {
 	addSeed(f, load(f, savedProfile))
+	addSeed(f, load(f, "../../profile/testdata/format-2.arrow"))
 	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
 		frugally(t, func() { render(t, save(t, "p.arrow", data), profile.Policy{}, format) })
 	})

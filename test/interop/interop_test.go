@@ -61,6 +61,7 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 	run(t, &theirs, python, "-s", "figures.py", profile)
 
 	runManual(t, python, dir)
+	checkRewrites(t, python, rangeprof, profile)
 
 	for _, row := range report.Rows {
 		if row.Kind != "input" {
@@ -85,6 +86,28 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 		for name := range strings.FieldsSeq(names) {
 			if !strings.HasPrefix(theirs.Types[name], prefix) {
 				t.Errorf("%s is %q, want %s", name, theirs.Types[name], prefix)
+			}
+		}
+	}
+}
+
+// checkRewrites has pyarrow save a profile again, faithfully and not.
+func checkRewrites(t *testing.T, python, rangeprof, profile string) {
+	t.Helper()
+	dir := t.TempDir()
+	if out, err := exec.CommandContext(t.Context(), python, "-s", "rewrite.py", profile, dir).CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	for pattern, status := range map[string]int{"same-*": 0, "edited-*": 2} {
+		paths, _ := filepath.Glob(filepath.Join(dir, pattern))
+		if len(paths) == 0 {
+			t.Errorf("there is no %s", pattern)
+		}
+		for _, path := range paths {
+			cmd := exec.CommandContext(t.Context(), rangeprof, "check", path, "--window", "0,1e9")
+			out, _ := cmd.CombinedOutput()
+			if cmd.ProcessState.ExitCode() != status || status == 2 && !strings.Contains(string(out), "its digest") {
+				t.Errorf("%s: %s, want %d\n%s", path, cmd.ProcessState, status, out)
 			}
 		}
 	}
