@@ -63,8 +63,7 @@ func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 	if ps.warmup = ps.warmup || p.Run.Program == nil && p.Run.WarmupTokens == 0; !ps.warmup {
 		ps.fields = append(slices.Clip(ps.fields), fieldPhase)
 	}
-	hashing := ps.verify && p.rewritten
-	if hashing {
+	if p.hashes(ps) {
 		ps.fields = nil
 		for f := fieldSite + 1; f < fieldCount; f++ {
 			ps.fields = append(ps.fields, f)
@@ -77,24 +76,8 @@ func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 	for worker := range ps.workers {
 		counts[worker] = make([]int64, p.seriesCount())
 		group.Go(func() error {
-			decoder, err := arrowfile.NewDecoder(p.file)
-			var pg page
-			for err == nil {
-				if pg.batch = int(next.Add(1) - 1); pg.batch >= len(p.batches) {
-					break
-				}
-				if err = context.Cause(ctx); err != nil || ps.only != nil && !ps.only(pg.batch) {
-					continue
-				}
-				if err = p.load(decoder, &pg, ps); err == nil {
-					err = p.split(&pg, ps, worker, counts[worker])
-				}
-				if err == nil && hashing {
-					var hash uint64
-					hash, err = p.hashPage(&pg)
-					rowsHash.Add(hash)
-				}
-			}
+			hash, err := p.work(ctx, ps, worker, &next, counts[worker])
+			rowsHash.Add(hash)
 			return err
 		})
 	}
@@ -104,11 +87,49 @@ func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 	for _, other := range counts[1:] {
 		addTo(counts[0], other)
 	}
-	if hashing && hexadecimal(rowsHash.Load()) != p.digest.Rows {
+	if p.hashes(ps) && hexadecimal(rowsHash.Load()) != p.digest.Rows {
 		// The counts can say where.
 		return nil, cmp.Or(p.checkCounts(counts[0]), errRowsAltered)
 	}
 	return counts[0], nil
+}
+
+// hashes reports whether a pass has to hold every field of every row to the digest.
+func (p *Profile) hashes(ps pass) bool { return ps.verify && p.rewritten }
+
+// work is one worker's part of a pass: it takes the next batch until none is left.
+func (p *Profile) work(ctx context.Context, ps pass, worker int, next *atomic.Int64, counts []int64) (uint64, error) {
+	decoder, err := arrowfile.NewDecoder(p.file)
+	if err != nil {
+		return 0, err
+	}
+	var pg page
+	var rowsHash uint64
+	for {
+		pg.batch = int(next.Add(1) - 1)
+		if pg.batch >= len(p.batches) {
+			return rowsHash, nil
+		}
+		if err := context.Cause(ctx); err != nil {
+			return 0, err
+		}
+		if ps.only != nil && !ps.only(pg.batch) {
+			continue
+		}
+		if err := p.load(decoder, &pg, ps); err != nil {
+			return 0, err
+		}
+		if err := p.split(&pg, ps, worker, counts); err != nil {
+			return 0, err
+		}
+		if p.hashes(ps) {
+			hash, err := p.hashPage(&pg)
+			if err != nil {
+				return 0, err
+			}
+			rowsHash += hash
+		}
+	}
 }
 
 func addTo(sums, terms []int64) {

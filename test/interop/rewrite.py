@@ -1,4 +1,4 @@
-"""Save a profile again with pyarrow, into a folder: as same-*.arrow unchanged in meaning, and as edited-*.arrow."""
+"""Have pyarrow save a profile again in a folder, as same-*.arrow and edited-*.arrow."""
 
 import json
 import sys
@@ -21,7 +21,9 @@ def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
 
 
 def with_facts(table: pa.Table, facts: dict[str, Any]) -> pa.Table:
-    return table.replace_schema_metadata({"rangeprof": json.dumps(facts, sort_keys=True, indent=1), "note": "mine"})
+    return table.replace_schema_metadata(
+        {"rangeprof": json.dumps(facts, sort_keys=True, indent=1), "note": "mine"}
+    )
 
 
 def main(path: str, out: Path) -> None:
@@ -37,7 +39,10 @@ def main(path: str, out: Path) -> None:
     save(mixed.select(mixed.column_names[::-1]), out / "same-mixed.arrow", "lz4")
 
     maxima = table["max_abs"].to_numpy()
-    save(with_column(table, "max_abs", pa.array(np.minimum(maxima, np.float32(2)))), out / "edited-clipped.arrow")
+    save(
+        with_column(table, "max_abs", pa.array(np.minimum(maxima, np.float32(2)))),
+        out / "edited-clipped.arrow",
+    )
     save(with_column(table, "max_abs", pa.array(np.roll(maxima, 1))), out / "edited-moved.arrow")
     flipped = table["rms"].to_numpy().copy()
     flipped.view(np.uint32)[-1] ^= 1
