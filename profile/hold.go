@@ -56,7 +56,7 @@ func (p *Policy) limitsOf(kind Kind) Limits {
 // gate still gives findings.
 func (p *Policy) holds(e *Engine, s *Site, kind Kind) []Hold {
 	l := p.limitsOf(kind)
-	if kind == Weight && !anyNarrows(e, s, kind) { // such as BF16, which every backend keeps
+	if kind == Weight && !anyNarrows(e, s, kind) { // such as F16, which no cast can change
 		return []Hold{{Window: windowOf("bf16", 0), Top: 1, Bottom: 1}}
 	}
 	for i := range p.Overrides {

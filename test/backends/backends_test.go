@@ -67,7 +67,14 @@ func (c trial) record(t *testing.T) *profile.Ranges {
 		if p.Token == "" {
 			p.Token = tokens[i]
 		}
-		spec.Plants = append(spec.Plants, p)
+		switch p.Kind {
+		case profile.Weight:
+			spec = spec.WithHeavyWeight(i, p.Magnitude)
+		case profile.RunningSum:
+			spec = spec.WithRunningSum(i, p.Token, p.Magnitude)
+		default:
+			spec.Plants = append(spec.Plants, p)
+		}
 	}
 	job := llama.Job{Kinds: profile.Kinds, Prompts: []prompt.Prompt{{Text: text}}, Options: llama.Options{
 		Engine: llama.EngineOf(testenv.Engine(t, testenv.Pinned)), Model: filepath.Join(dir, "model.gguf"),
@@ -112,7 +119,7 @@ func (c trial) run(t *testing.T, proved map[string]bool) {
 		}
 	}
 	for layer, plant := range c.plants {
-		if !slices.ContainsFunc(ranges.Activations, func(a *profile.Activation) bool {
+		if !slices.ContainsFunc(slices.Concat(ranges.Activations, ranges.Weights), func(a *profile.Activation) bool {
 			return a.Kind == plant.Kind && a.Sites[0].Layer == int32(layer) && float64(a.Largest.MaxAbs) > 0.9*plant.Magnitude
 		}) {
 			t.Errorf("the %s of %g was not met", plant.Kind, plant.Magnitude)
@@ -147,6 +154,13 @@ func trials() (all []trial) {
 	// Each type costs lavapipe seconds of compiling, until Mesa has cached it.
 	for _, weights := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.Q4_1} {
 		all = append(all, trial{"vulkan", weights, 8, "on", products}, trial{"vulkan", weights, 9, "on", products})
+	}
+	for _, plant := range []synth.Plant{{Kind: profile.Weight, Magnitude: 2e5}, {Kind: profile.RunningSum, Magnitude: 2e5}} {
+		alone := []synth.Plant{plant}
+		all = append(all, trial{"cpu", gguf.Q8_0, 31, "on", alone})
+		for _, weights := range []gguf.Type{gguf.F32, gguf.BF16, gguf.Q4_1} {
+			all = append(all, trial{"vulkan", weights, 8, "on", alone}, trial{"vulkan", weights, 9, "on", alone})
+		}
 	}
 	attention := []synth.Plant{
 		{Kind: profile.Score, Site: "attn", Magnitude: 1e5},
@@ -195,8 +209,8 @@ func canBreakInATrial(n *profile.Narrowing) bool {
 		return false // lavapipe lacks the hardware, and the pinned engine refuses no matmul
 	case n.Kind == profile.Score, n.Kind == profile.Output && n.Sites != nil:
 		return false // llama.cpp asks for f32 scores, and KQV is no larger than V
-	case n.Kind == profile.Weight, n.Kind == profile.Cast:
-		return false // there is no plant of these kinds
+	case n.Kind == profile.Cast, n.Kind == profile.Weight && n.Sites != nil:
+		return false // the model has no such cast, and no weight with a matrix for each head
 	}
 	return n.Ops == nil || slices.Contains(n.Ops, "MUL_MAT") // the model has no direct convolution
 }

@@ -1,0 +1,233 @@
+//go:build cgo
+
+// Package verdicts runs the command on models that break in ways that leave no NaN
+// behind, and on their healthy twins, and holds it to the right answer.
+package verdicts
+
+import (
+	"encoding/json"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/synth"
+	"github.com/rangeprof/rangeprof/internal/testenv"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+const text = "A column is one token's vector, and the largest magnitude in it is all that a window cares about."
+
+// A shell runs rangeprof in a folder of its own.
+type shell struct {
+	*testing.T
+	binary, dir string
+	env         []string
+}
+
+func (s shell) check(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatal(err)
+	}
+}
+
+// want runs rangeprof, and holds it to an exit status and to phrases that it must print.
+func (s shell) want(status int, args []string, phrases ...string) (stdout []byte) {
+	s.Helper()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(s.Context(), s.binary, args...)
+	cmd.Dir, cmd.Stderr = s.dir, &stderr
+	cmd.Env = append(os.Environ(), s.env...)
+	stdout, _ = cmd.Output() // the status says more
+	printed := strings.Join(strings.Fields(string(stdout)+" "+stderr.String()), " ")
+	missing := slices.DeleteFunc(phrases, func(phrase string) bool { return strings.Contains(printed, phrase) })
+	if got := cmd.ProcessState.ExitCode(); got != status || len(missing) > 0 {
+		s.Fatalf("%v: exit %d, want %d; it lacks %q:\n%s%s", args, got, status, missing, stdout, &stderr)
+	}
+	return stdout
+}
+
+func (s shell) save(spec synth.Spec, name string) string {
+	s.Helper()
+	s.check(spec.Write(filepath.Join(s.dir, name)))
+	return name
+}
+
+// onCPU returns the arguments that profile a model on the CPU, as p.arrow.
+func onCPU(model string, flags ...string) []string {
+	return slices.Concat([]string{model, "-p", text, "--device", "none", "-o", "p.arrow"}, flags)
+}
+
+func words(command string) []string { return strings.Fields(command) }
+
+func TestVerdicts(t *testing.T) {
+	binary, engine := testenv.Binary(t), testenv.Engine(t, testenv.Pinned)
+	for name, test := range map[string]func(shell){
+		"healthy models pass every gate":         healthyModelsPass,
+		"K and V have a lower edge":              cacheHasALowerEdge,
+		"a running sum is gated":                 runningSumIsGated,
+		"weights are held to f16":                weightsAreHeld,
+		"NaN in any weight fails":                nonfiniteWeightsFail,
+		"a cut download cannot be judged":        zerosCannotPass,
+		"two models do not mix":                  modelsDoNotMix,
+		"a long prompt shows its overflow":       longPromptRunsWhole,
+		"a clamp in a part of a split K is seen": splitKIsSeen,
+	} {
+		t.Run(name, func(t *testing.T) {
+			test(shell{T: t, binary: binary, dir: t.TempDir(), env: []string{"RANGEPROF_LLAMA=" + engine.Dir}})
+		})
+	}
+}
+
+func healthyModelsPass(s shell) {
+	for _, spec := range []synth.Spec{
+		synth.Dense(), synth.MoE().WithType(gguf.Q4_K), synth.Hybrid(), synth.Encoder(), synth.Convolutional(),
+		synth.Dense().WithType(gguf.F16).Scaled("blk.1.ffn_down.weight", 1e-5), // f16 loses nothing of itself
+	} {
+		s.want(0, onCPU(s.save(spec, "m.gguf"), "--gate", "all"), "PASS")
+		for _, backend := range profile.BackendFlags() {
+			s.want(0, words("check p.arrow --backend "+backend), "PASS")
+		}
+	}
+}
+
+func cacheHasALowerEdge(s shell) {
+	for kind, weight := range map[string]string{"key": "blk.1.attn_k.weight", "value": "blk.1.attn_v.weight"} {
+		model := s.save(synth.Dense().Scaled(weight, 1e-9), "m.gguf")
+		s.want(1, onCPU(model, "--gate", "all"), kind+" columns below: blk.1.attn,", "Too small for the engine's f16")
+		s.want(1, words("check p.arrow --backend cpu"), kind+" columns below")
+		s.want(0, words("check p.arrow --window 1e-15,65504"), "below the limit but not gated: "+kind)
+	}
+}
+
+func runningSumIsGated(s shell) {
+	model := s.save(synth.Dense().WithType(gguf.F16).WithRunningSum(1, " the", 2.6e5), "m.gguf")
+	s.want(1, onCPU(model, "--backend", "vulkan"), "1 running_sum column above: blk.1.ffn_down",
+		"Vulkan: blk.1.ffn_down's running sum")
+	s.want(0, words("check p.arrow --backend cpu"))
+	// What a policy allows an accumulator's result, it allows on the way there.
+	policy := "format = 1\nkinds = ['all']\n[[override]]\nkind = 'output'\nrole = 'ffn_down'\nprescale = '2^-3'\n"
+	s.check(os.WriteFile(filepath.Join(s.dir, "p.toml"), []byte(policy), 0o666))
+	s.want(0, words("check p.arrow --policy p.toml"))
+}
+
+func weightsAreHeld(s shell) {
+	heavy := s.save(synth.Dense().WithType(gguf.Q8_0).WithHeavyWeight(1, 2e5), "heavy.gguf")
+	s.want(1, onCPU(heavy, "--backend", "vulkan"), "1 weight row above: blk.1.ffn_up", "Vulkan: blk.1.ffn_up's weight")
+	s.want(1, words("check p.arrow --gate all --format junit"), `name="weight"`, "<failure")
+	s.want(0, words("check p.arrow --backend cpu"))
+
+	light := s.save(synth.Dense().Scaled("blk.2.ffn_down.weight", 1e-7), "light.gguf")
+	s.want(1, onCPU(light, "--backend", "vulkan"), "128 weight rows below: blk.2.ffn_down")
+	s.want(0, words("check p.arrow --backend cpu"))
+}
+
+func nonfiniteWeightsFail(s shell) {
+	spec := synth.Dense()
+	unread := s.save(spec.WithValue("token_embd.weight", (spec.Vocabulary-1)*spec.Width, math.NaN()), "nan.gguf")
+	s.want(1, onCPU(unread), "The model's file has NaN in token_embd.weight")
+	for _, command := range []string{
+		"check p.arrow --allow-repaired", "prescale p.arrow", "diff p.arrow p.arrow --max-ratio 2",
+		"check p.arrow --format md", "check p.arrow --format json", "check p.arrow --format html",
+	} {
+		s.want(1, words(command), "token_embd.weight")
+	}
+	converted := s.save(spec.WithType(gguf.F16).WithHeavyWeight(1, 2e5), "inf.gguf")
+	s.want(1, onCPU(converted), "has inf in blk.1.ffn_up.weight", "convert the original to BF16 or F32")
+}
+
+func zerosCannotPass(s shell) {
+	path := filepath.Join(s.dir, s.save(synth.Dense(), "cut.gguf"))
+	content, err := os.ReadFile(path)
+	s.check(err)
+	clear(content[len(content)/2:])
+	s.check(os.WriteFile(path, content, 0o666))
+	s.want(2, onCPU("cut.gguf"), "cut short", "download it again")
+	s.want(2, words("verify cut.gguf -p a"), "cut short")
+
+	s.want(0, onCPU(s.save(synth.Dense().Scaled("output.weight", 0), "head.gguf"), "--gate", "all"), "All zeros: output.weight")
+	blank := s.save(synth.Dense().Scaled("token_embd.weight", 0), "blank.gguf")
+	s.want(2, onCPU(blank, "--prescale", "1"), "every input column is zero")
+}
+
+func modelsDoNotMix(s shell) {
+	base := synth.Adapted()
+	other := base.WithValue("blk.1.ffn_up.weight", 5000, 3).WithValue("blk.1.ffn_up.weight.lora_a", 300, 3)
+	for name, spec := range map[string]synth.Spec{"a": base, "b": other} {
+		s.check(os.Mkdir(filepath.Join(s.dir, name), 0o777))
+		s.save(spec, name+"/m.gguf")
+		s.check(spec.WriteAdapter(filepath.Join(s.dir, name, "lora.gguf")))
+	}
+	run := func(flags string) { s.want(0, words("-p one -p two --device none "+flags)) }
+	run("a/m.gguf --lora a/lora.gguf --shard 1/2 -o first.arrow")
+	for flags, refusal := range map[string]string{
+		"b/m.gguf --lora a/lora.gguf": "another model",
+		"a/m.gguf --lora b/lora.gguf": "another set of adapters",
+	} {
+		run(flags + " --shard 2/2 -o second.arrow")
+		s.want(2, words("merge first.arrow second.arrow -o whole.arrow"), refusal)
+	}
+	run("a/m.gguf --lora a/lora.gguf --shard 2/2 -o second.arrow")
+	s.want(0, words("merge first.arrow second.arrow -o whole.arrow"))
+
+	p, err := profile.Open(filepath.Join(s.dir, "whole.arrow"))
+	s.check(err)
+	defer p.Close()
+	pin := "format = 1\n[model]\nfingerprint = '" + p.Run.Model.Fingerprint + "'\nadapters = ['" + p.Run.Model.Adapters[0] + "']\n"
+	s.check(os.WriteFile(filepath.Join(s.dir, "p.toml"), []byte(pin), 0o666))
+	s.want(0, words("check whole.arrow --policy p.toml"), "adapters "+p.Run.Model.Adapters[0][:12])
+	s.want(1, onCPU("b/m.gguf", "--lora", "a/lora.gguf", "--policy", "p.toml"), "fails the policy")
+}
+
+func longPromptRunsWhole(s shell) {
+	const repeats = 4300 // the sum over V overflows only after the 4096th
+	spec := synth.Dense()
+	spec.Layers = 1
+	spec.Plants = []synth.Plant{{Kind: profile.ValueSum, Site: "blk.0.attn", Token: " to", Magnitude: 67000, Repeats: repeats}}
+	args := []string{s.save(spec, "m.gguf"), "-p", strings.Repeat(" to", repeats), "--device", "none", "--gate", "value_sum"}
+	s.want(1, args, "value_sum columns above", "1 chunk,")
+	s.want(0, append(args, "-c", "512"), "PASS", "only up to position 512")
+}
+
+func splitKIsSeen(s shell) {
+	library := filepath.Join(s.dir, "compute_units.so")
+	if output, err := exec.Command("cc", "-shared", "-fPIC", "-o", library, "testdata/compute_units.c", "-ldl").CombinedOutput(); err != nil {
+		s.Fatalf("%v\n%s", err, output)
+	}
+	s.env = slices.Concat(s.env, testenv.Lavapipe(s), []string{"LD_PRELOAD=" + library})
+	spec := synth.Dense().WithType(gguf.F16)
+	spec.Layers, spec.FeedForward = 1, 2048
+	spec.Plants = []synth.Plant{{Kind: profile.Output, Site: "blk.0.ffn_down", Token: " the", Magnitude: 2e5}}
+	// The plant leaves its row one term. The other parts of K need some too.
+	spec = spec.Edited("blk.0.ffn_down.weight", func(values []float32) {
+		row := values[32*spec.FeedForward:][:spec.FeedForward]
+		copy(row[1024:], values[40*spec.FeedForward:])
+	})
+	args := []string{s.save(spec, "m.gguf"), "-p", text + strings.Repeat(" to", 200), "--format", "json", "--show", "all"}
+	largest := func(flags ...string) (result float64) {
+		var report struct {
+			Rows []struct {
+				Kind string
+				Max  float64
+			}
+		}
+		s.check(json.Unmarshal(s.want(1, append(args, flags...), `"problem": "clamped"`), &report))
+		for _, row := range report.Rows {
+			if row.Kind == "output" {
+				result = max(result, row.Max)
+			}
+		}
+		return result
+	}
+	if engines := largest("--no-repair"); engines == 65504 || math.Abs(engines-65504) > 100 {
+		s.Errorf("the engine gives %v, so it has not split K", engines)
+	}
+	if got := largest(); !(math.Abs(got/2e5-1) < 0.01) {
+		s.Errorf("the result is %v, want 2e5", got)
+	}
+}
