@@ -152,7 +152,7 @@ func (l *ledger) count(g *Graph) {
 	}
 	for _, n := range g.Nodes {
 		l.countUncomputed(n)
-		if n.Site == nil {
+		if n.Site == nil || n.Repeated {
 			continue
 		}
 		index, recorded := l.index[n.Site.Name]

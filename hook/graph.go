@@ -35,6 +35,8 @@ type Node struct {
 	Site *Site
 	// Attention is set for flash attention, and for the softmax of the other kind.
 	Attention *Attention
+	// Repeated says that an earlier graph has shown the node with the same values.
+	Repeated bool
 
 	graph   *Graph
 	index   int
@@ -97,6 +99,9 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 	}
 	g.findCasts()
 	nameOtherSites(g)
+	if batch.Repeat {
+		g.markRepeated()
+	}
 	return g
 }
 

@@ -142,6 +142,9 @@ func newFault(n *Node, token int) profile.Fault {
 
 // note adds a fault, or counts it with the one that its site already has.
 func (g *guard) note(n *Node, f profile.Fault) error {
+	if n.Repeated {
+		return nil
+	}
 	for i := range g.faults {
 		if known := &g.faults[i]; f.Repeats(*known) {
 			known.Columns, known.Repaired = known.Columns+f.Columns, known.Repaired && f.Repaired

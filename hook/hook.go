@@ -36,6 +36,9 @@ type Batch struct {
 	// Positions, if set, has each token's position, or None where that is not
 	// known. It is for a batch of several sequences, and overrides Position.
 	Positions []int32
+	// Repeat says that the tokens have run before, and run again only for the head
+	// that follows pooling. The nodes before that head are [Node.Repeated].
+	Repeat bool
 
 	inferred bool // it was worked out from the graph, and Tokens may be None
 	ofTokens bool // of such a batch: the graph looks tokens up, or has attention

@@ -85,6 +85,7 @@ func (r *Recorder) Begin(g *Graph) error {
 	}
 	for _, n := range g.Nodes {
 		switch {
+		case n.Repeated:
 		case n.IsProduct():
 			r.watchProduct(n)
 		case n.Attention != nil:

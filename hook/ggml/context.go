@@ -29,10 +29,9 @@ type ContextOptions struct {
 	Threads      int
 	Flash        Flash
 	TypeK, TypeV Type
-	// Embeddings runs the model's pooling, and Rank makes that a reranker's.
-	Embeddings, Rank bool
-	Adapters         []Adapter
-	Callback         Callback // nil for no hook
+	Rank         bool // the pooling that SetEmbeddings turns on is a reranker's
+	Adapters     []Adapter
+	Callback     Callback // nil for no hook
 }
 
 // A Context is a llama_context with one sequence.
@@ -65,9 +64,6 @@ func (m Model) NewContext(o ContextOptions) (*Context, error) {
 	if ctx.address = uintptr(llama.contextNew.callWordStruct(uintptr(m), params)); ctx.address == 0 {
 		ctx.callback.Delete()
 		return nil, fmt.Errorf("%w to make a context of %d tokens", ErrFailed, o.Len)
-	}
-	if o.Embeddings {
-		llama.setEmbeddings.call(ctx.address, flag(true))
 	}
 	err := ctx.prove(o)
 	if err == nil {
@@ -124,6 +120,10 @@ func (ctx *Context) Close() {
 	llama.contextFree.call(ctx.address)
 	ctx.callback.Delete()
 }
+
+// SetEmbeddings turns the model's pooling, and the head that follows it, on or
+// off for the coming batches. While it is on, recent builds compute no logits.
+func (ctx *Context) SetEmbeddings(on bool) { llama.setEmbeddings.call(ctx.address, flag(on)) }
 
 // Remembers reports whether one batch can continue from the one before.
 func (ctx *Context) Remembers() bool { return llama.memory.call(ctx.address) != 0 }

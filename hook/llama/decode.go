@@ -22,7 +22,10 @@ type Pass struct {
 	Logits bool
 	// SpareLead computes no logits for the tokens of a chunk's lead.
 	SpareLead bool
-	// After, if set, is called when a batch has run.
+	// SkipPooledHead leaves out the pooled head of a model that has logits too.
+	// So does a pass with no hook.
+	SkipPooledHead bool
+	// After, if set, is called when a batch has run for the first time.
 	After func(hook.Batch) error
 }
 
@@ -32,9 +35,16 @@ func (s *Session) Logits(i int) []float32 { return s.context.Logits(i) }
 
 // Run runs a chunk from an empty cache, and then generates after it.
 func (s *Session) Run(c Chunk, p Pass) error {
+	if p.Hook != nil && !p.SkipPooledHead && s.hasTwoHeads() {
+		return s.runBothHeads(c, p)
+	}
+	return s.run(c, p, false)
+}
+
+func (s *Session) run(c Chunk, p Pass, repeat bool) error {
 	s.context.Forget()
 	tokens := slices.Concat(c.Lead, c.Tokens)
-	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index}
+	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index, Repeat: repeat}
 	if s.bidirectional() {
 		batch.Phase = profile.PhaseEncoder
 	} else if !s.context.Remembers() && len(tokens) > s.Settings.Ubatch {

@@ -198,15 +198,15 @@ func (s *Session) Start(callback ggml.Callback) (err error) {
 	if o.Flash == ggml.FlashAuto && !o.TypeV.IsFloat() {
 		o.Flash = ggml.FlashOn // a quantized V needs it, and older builds have no auto
 	}
-	for _, t := range s.Files.Tensors {
-		o.Embeddings, o.Rank = o.Embeddings || hook.FollowsPooling(t.Name), o.Rank || strings.HasPrefix(t.Name, "cls.")
-	}
-	o.Embeddings = o.Embeddings || s.bidirectional() && !s.Model.HasEncoder()
+	o.Rank = slices.ContainsFunc(s.Files.Tensors, func(t gguf.Tensor) bool { return strings.HasPrefix(t.Name, "cls.") })
 	o.Len = s.longest()
 	width, adjustable := s.width(o.Len)
 	for ; ; width /= 2 {
 		o.Batch = min(width, o.Len)
 		s.context, err = s.Model.NewContext(o)
+		if err == nil {
+			s.context.SetEmbeddings(s.alwaysPools())
+		}
 		if !errors.Is(err, ggml.ErrFailed) || !adjustable || o.Batch <= smallestBatch {
 			s.Settings.Batch, s.Settings.Ubatch = max(s.options.Batch, width), width
 			return err

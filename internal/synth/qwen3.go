@@ -30,7 +30,21 @@ func Bench4B() Spec {
 	return s
 }
 
-func (l *layout) qwen3() { l.decoder(l.headNorms, l.denseFeedForward) }
+// Reranker returns a tiny Qwen3 that has a reranker's head beside its logits.
+func Reranker() Spec {
+	s := Dense()
+	s.Name = "synthetic-reranker"
+	s.Architecture = Qwen3
+	s.Classifier = true
+	return s
+}
+
+func (l *layout) qwen3() {
+	l.decoder(l.headNorms, l.denseFeedForward)
+	if l.Classifier {
+		l.matrix("cls.output", l.Width, 1)
+	}
+}
 
 func (l *layout) headNorms(block string) {
 	l.norm(block+"attn_q_norm", l.HeadSize)

@@ -42,7 +42,7 @@ type Spec struct {
 
 	Vocabulary     int // at least MinVocabulary
 	TrainedContext int
-	Classifier     bool   // BERT only: it has a reranker's head
+	Classifier     bool   // BERT and Qwen3 only: it has a reranker's head
 	TiedHead       bool   // the head multiplies by token_embd
 	ChatTemplate   string // none if empty
 	Shards         int    // 0 and 1 both mean one file

@@ -151,7 +151,7 @@ func (s *simulator) follow(t *trial, st step) error {
 }
 
 func (s *simulator) pass(watch eachProduct) llama.Pass {
-	return llama.Pass{Hook: s.hook, Observers: []hook.Observer{watch}, Logits: true}
+	return llama.Pass{Hook: s.hook, Observers: []hook.Observer{watch}, Logits: true, SkipPooledHead: true}
 }
 
 // eachProduct is an observer that is shown each product before its graph runs.

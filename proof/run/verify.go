@@ -135,6 +135,7 @@ func (v *verifier) runPass(s *llama.Session, pass proof.Pass) error {
 func (v *verifier) Begin(g *hook.Graph) error {
 	for _, n := range g.Nodes {
 		switch {
+		case n.Repeated:
 		case n.IsProduct():
 			a := v.sites.open(n)
 			n.Watch(func() error { return a.excuse(v.takeProduct(n, a)) })
