@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [models, gpu, builds, browser]
+  build-tags: [models, gpu, builds, browser, architectures]
   allow-parallel-runners: true
 linters:
   default: standard

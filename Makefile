@@ -4,7 +4,7 @@ FETCH := go run ./internal/testenv/fetch
 # go test, failing also if a test was skipped.
 TEST := go run ./internal/testenv/strict
 
-.PHONY: build dist test test-browser test-builds test-faults fuzz test-gpu test-models bench lint
+.PHONY: build dist test test-architectures test-browser test-builds test-faults fuzz test-gpu test-models bench lint
 
 # attach loads its library and shim from beside the binary, if they are no older.
 build:
@@ -28,6 +28,11 @@ test-browser:
 # Every llama.cpp that conda-forge has. It installs some gigabytes.
 test-builds:
 	$(TEST) -tags builds -timeout 60m -run EveryBuild ./hook/llama ./hook/attach
+
+# Every test model of the newest llama.cpp that PyPI has, which it builds once.
+# RANGEPROF_TEST_BUILD=/path/to/build tests a build of your own instead.
+test-architectures:
+	$(TEST) -tags architectures -timeout 120m -count 1 ./test/architectures
 
 # The device tests on this machine's GPU, in place of lavapipe.
 test-gpu:
@@ -53,7 +58,7 @@ bench: build
 	go run ./internal/bench $(BENCH)
 
 lint:
-	go vet -tags browser,builds,models ./...
+	go vet -tags architectures,browser,builds,models ./...
 	go run $(GOLANGCI_LINT) run
 	go run $(ACTIONLINT) .github/workflows/*.yml examples/*.yml
 	python=$$($(FETCH) python) && cd test && \
