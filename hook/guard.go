@@ -33,6 +33,7 @@ type guard struct {
 	flushed map[string]int64 // see profile.Run
 
 	chunk  profile.ChunkID
+	repeat bool                       // the chunk is running again
 	caches map[*ggml.Tensor]*original // those that have lost values in this chunk
 }
 
@@ -51,8 +52,10 @@ func (g *guard) Begin(graph *Graph) error {
 		return nil
 	}
 	// Only the driver's own chunks are known to start from an empty cache.
-	if chunk := (profile.ChunkID{Prompt: b.Prompt, Chunk: b.Chunk}); chunk != g.chunk && !b.inferred {
+	chunk := profile.ChunkID{Prompt: b.Prompt, Chunk: b.Chunk}
+	if (chunk != g.chunk || b.Repeat != g.repeat) && !b.inferred {
 		g.chunk = chunk
+		g.repeat = b.Repeat
 		clear(g.caches)
 	}
 	for _, n := range graph.Nodes {

@@ -56,7 +56,7 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 		}
 	}
 	about := cmp.Or(c.attention, c.Node)
-	if tiny > 0 && c.restores {
+	if tiny > 0 && c.restores && !c.Repeated {
 		c.guard.flushed[about.Label()] += int64(tiny)
 	}
 	var errs []error

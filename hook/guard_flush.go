@@ -38,7 +38,9 @@ func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
 		}
 		if wasFlushed(result(indexOf(r.Column, m.Ne)), r.Result) {
 			m.Replace(r.Column, r.Result)
-			g.flushed[m.Label()]++
+			if !m.Repeated {
+				g.flushed[m.Label()]++
+			}
 		}
 		return nil
 	})

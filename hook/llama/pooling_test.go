@@ -3,6 +3,7 @@
 package llama_test
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"testing"
@@ -67,5 +68,22 @@ func TestAFaultInARerankerIsCountedOnce(t *testing.T) {
 		if len(faults) != 1 || faults[0].Site != site || faults[0].Columns != int64(want) {
 			t.Errorf("got %+v, want one fault of %d columns at %s", faults, want, site)
 		}
+	}
+}
+
+func TestARerankersFlushedColumnsAreCountedOnce(t *testing.T) {
+	spec := synth.Reranker()
+	spec.Edit = func(name string, values []float32) {
+		if name == "blk.1.attn_v.weight" {
+			for i := range values {
+				values[i] *= 1e-9
+			}
+		}
+	}
+	got := pinnedCPU.record(t, pinnedCPU.job(t, spec, text)).Flushed
+	spec.Classifier = false
+	want := pinnedCPU.record(t, pinnedCPU.job(t, spec, text)).Flushed
+	if len(want) == 0 || !maps.Equal(got, want) {
+		t.Errorf("flushed %v, and without the reranker's head %v", got, want)
 	}
 }
