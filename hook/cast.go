@@ -87,7 +87,9 @@ func (n *Node) isMask() bool {
 		if i, takesMask := maskSources[reader.Op()]; takesMask {
 			return reader.Source(i) != n.Tensor
 		}
-		return reader != n && (reader.Type != n.Type || !reader.isMask())
+		// MiniMax M3 widens its mask again, to gather from it.
+		passesOn := reader.Type == n.Type && !reader.IsProduct() || reader.Op() == "GET_ROWS" || reader.Op() == "CPY"
+		return reader != n && (!passesOn || !reader.isMask())
 	})
 }
 
