@@ -12,12 +12,16 @@ import (
 	"testing"
 )
 
-// limitFiles makes writes past size fail, as on a full disk.
-func limitFiles(t *testing.T, size uint64) {
+// diskSize is in bytes. It must be above the size of the log that go test keeps of
+// opened files, since the limit holds for that too.
+const diskSize = 16 << 20
+
+// limitFiles makes writes past diskSize fail, as on a full disk.
+func limitFiles(t *testing.T) {
 	var limit syscall.Rlimit
 	ok(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
 	t.Cleanup(func() { ok(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)) })
-	ok(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: size, Max: limit.Max}))
+	ok(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: diskSize, Max: limit.Max}))
 }
 
 // wantStranded checks that err names a spool, which alone is left and has rows.
@@ -37,7 +41,7 @@ func wantStranded(t *testing.T, w *Writer, err error) {
 }
 
 func TestDiskFillsDuringTheRun(t *testing.T) {
-	limitFiles(t, 1<<20)
+	limitFiles(t)
 	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), testRun(1)))
 	block := inputs(0, noise(rand.New(rand.NewPCG(1, 2)), batchRows)...)
 	var err error
@@ -48,9 +52,9 @@ func TestDiskFillsDuringTheRun(t *testing.T) {
 }
 
 func TestDiskFillsWhileSealing(t *testing.T) {
-	limitFiles(t, 1<<20)
+	limitFiles(t)
 	run := testRun(1)
-	run.Version = strings.Repeat("x", 1<<20) // compressed in the spool, but not in the profile
+	run.Version = strings.Repeat("x", diskSize) // compressed in the spool, but not in the profile
 	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), run))
 	ok(t, w.Append(inputs(0, 1)))
 	wantStranded(t, w, w.Seal())
