@@ -102,14 +102,15 @@ func (o DiffOptions) Compares(kind Kind) bool {
 }
 
 // excused reports whether a run lacks a series of the other's only for coming from
-// an earlier release, which had fewer kinds and measured fewer norms. What was asked
+// an earlier release, which had fewer kinds and measured fewer norms and operations. What was asked
 // for by name is never excused.
 func (d *Diff) excused(s SiteKind, lacking, other *Run) bool {
 	if slices.Contains(d.Kinds, s.Kind) {
 		return false
 	}
-	fewerNorms := lacking.Format == 1 && other.Format > 1 && lacking.Recorded(NormInput)
-	return !lacking.KnowsKind(s.Kind) || s.Kind == NormInput && fewerNorms
+	earlier := lacking.Format == 1 && other.Format > 1 && lacking.Recorded(s.Kind)
+	otherOp := (s.Kind == Input || s.Kind == Output) && !s.Site.isMatmul()
+	return !lacking.KnowsKind(s.Kind) || earlier && (s.Kind == NormInput || otherOp)
 }
 
 // A seriesName is a SiteKind that means the same in any profile.

@@ -54,11 +54,6 @@ Example:
 func parseDiffFlags(cmd *cli.Command) (o reports.DiffOptions, err error) {
 	o.Extremes, o.AllowRepaired = cmd.Bool("extremes"), cmd.Bool("allow-repaired")
 	o.AllowOtherModel = cmd.Bool("allow-other-model")
-	for _, name := range []string{"allow-repaired", "allow-other-model"} {
-		if cmd.Bool(name) && !cmd.IsSet("max-ratio") {
-			return o, fmt.Errorf("--%s is about the gate, and there is none; give --max-ratio, or leave it out", name)
-		}
-	}
 	if text := cmd.String("max-ratio"); cmd.IsSet("max-ratio") {
 		// Reports write a ratio as 1.5x.
 		if o.Ratio, err = strconv.ParseFloat(strings.TrimSuffix(text, "x"), 64); err != nil || !(o.Ratio >= 1) || math.IsInf(o.Ratio, 0) {

@@ -70,9 +70,6 @@ func parseReportFlags(cmd *cli.Command) (o reportOptions, err error) {
 		}
 	}
 	if cmd.Bool("allow-repaired") {
-		if cmd.Bool("no-repair") || cmd.Name == "attach" {
-			return o, errors.New("--allow-repaired would excuse nothing under attach or --no-repair; leave it out")
-		}
 		o.Policy.AllowRepaired, o.Flags = true, append(o.Flags, "--allow-repaired")
 	}
 	return o, nil
