@@ -215,7 +215,7 @@ func (w wording) markdownRow(r profile.Row) []string {
 	if len(labels) > maxRoles {
 		labels = append(labels[:maxRoles], "…")
 	}
-	for at, fails := range map[int]bool{0: below > 0 && r.Smallest.Site.HasWeight(), len(spread) - 1: above+r.Clamped > 0} {
+	for at, fails := range map[int]bool{0: below > 0 && isHeldLow(r), len(spread) - 1: above+r.Clamped > 0} {
 		if fails {
 			spread[at] = "**" + spread[at] + " !**"
 		}

@@ -55,6 +55,9 @@ func (w wording) outside(r profile.Row) (below, above int64) {
 	return below, r.Above[window]
 }
 
+// isHeldLow reports whether a row that has columns below its window fails by them.
+func isHeldLow(r profile.Row) bool { return r.Kind != profile.Input || r.Smallest.Site.HasWeight() }
+
 // present drops the empty strings.
 func present(parts ...string) []string {
 	return slices.DeleteFunc(parts, func(s string) bool { return s == "" })
@@ -145,7 +148,7 @@ func (w wording) rangeTable(kind profile.Kind, label func([]string) string, mark
 	for _, r := range rows {
 		spread, where := w.spread(r), ""
 		below, above := w.outside(r)
-		spread[0], spread[4] = mark(spread[0], below > 0 && (kind != profile.Input || r.Smallest.Site.HasWeight())), mark(spread[4], above+r.Clamped > 0)
+		spread[0], spread[4] = mark(spread[0], below > 0 && isHeldLow(r)), mark(spread[4], above+r.Clamped > 0)
 		if r.Largest != nil {
 			// Name what the row's label does not.
 			site := r.Largest.Site

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+
+	"github.com/rangeprof/rangeprof/internal/cache"
 )
 
 // oldestBuild is the first llama.cpp that rangeprof drives. llama.cpp takes its
@@ -49,9 +51,16 @@ func (e Engine) GGMLVersion() (version, commit string) {
 		return "", ""
 	}
 	library := resolved(firstLibrary([]string{e.GGMLDir()}, "ggml-base"))
-	code, _ := os.ReadFile(library) // what cannot be read is not known
-	if m := ggmlStrings.FindSubmatch(code); m != nil {
-		return string(m[1]), string(m[2])
+	// What cannot be read is not known.
+	found, _ := cache.Remember("ggml's version", []string{library}, func() (found [2]string, err error) {
+		code, err := os.ReadFile(library)
+		if m := ggmlStrings.FindSubmatch(code); m != nil {
+			found = [2]string{string(m[1]), string(m[2])}
+		}
+		return found, err
+	})
+	if found[0] != "" {
+		return found[0], found[1]
 	}
 	if m := ggmlSuffix.FindStringSubmatch(filepath.Base(library)); m != nil {
 		return m[1], ""
