@@ -16,6 +16,7 @@ import (
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/panics"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 	"github.com/rangeprof/rangeprof/hook/internal/scratch"
 	"github.com/rangeprof/rangeprof/profile"
@@ -136,6 +137,7 @@ func (h *Hook) BeginGraph(graph ggml.Graph, label func(*Batch), observers ...Obs
 
 // End says that the graph has run, and returns the first error met during it.
 // The callback cannot cancel a graph, so after an error it only stops watching.
+// A panic or a memory fault in the hook or in an observer is such an error.
 func (h *Hook) End() error {
 	observers := h.observers
 	h.observers = nil
@@ -152,7 +154,7 @@ func (h *Hook) End() error {
 	}
 	var errs []error
 	for _, o := range observers {
-		errs = append(errs, o.End(h.graph))
+		errs = append(errs, panics.Try(func() error { return o.End(h.graph) }))
 	}
 	return errors.Join(errs...)
 }
@@ -163,7 +165,7 @@ func (h *Hook) Wants(t *ggml.Tensor) bool {
 		return false
 	}
 	if h.graph == nil {
-		if h.err = h.open(t); h.err != nil {
+		if h.err = panics.Try(func() error { return h.open(t) }); h.err != nil {
 			return false
 		}
 	}
@@ -184,6 +186,9 @@ func (h *Hook) open(first *ggml.Tensor) error {
 	if !ok {
 		return fmt.Errorf("%w: its nodes are not stored with their graph", ggml.ErrUnsupported)
 	}
+	if err := graph.CheckStoppable(); err != nil {
+		return err
+	}
 	h.graph = newGraph(h, h.batch, graph.Nodes())
 	for _, o := range h.observers {
 		if err := o.Begin(h.graph); err != nil {
@@ -195,15 +200,22 @@ func (h *Hook) open(first *ggml.Tensor) error {
 
 // Computed implements [ggml.Callback].
 func (h *Hook) Computed(*ggml.Tensor) {
+	if h.err == nil {
+		h.err = panics.Try(h.runWatchers)
+	}
+}
+
+func (h *Hook) runWatchers() error {
 	n := h.graph.Nodes[h.next-1]
 	n.runJobs()
 	for _, watch := range n.watchers {
 		if n.stale {
 			n.runJobs()
 		}
-		if h.err == nil {
-			h.err = watch()
+		if err := watch(); err != nil {
+			return err
 		}
 	}
 	n.watchers, n.jobs = nil, nil
+	return nil
 }

@@ -92,7 +92,7 @@ func (g *Graph) indices(n *Node) []int32 {
 			return nil
 		}
 	}
-	if t.Empty() || t.Buffer == 0 {
+	if t.Empty() || t.CheckReadable() != nil {
 		return nil
 	}
 	return slices.Clone(ggml.Elements[int32](t.Bytes(0, t.Size(), new([]byte))))

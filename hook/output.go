@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/rangeprof/rangeprof/hook/internal/panics"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -54,7 +55,10 @@ func (o *output) emit(site siteRef, kind profile.Kind, t tap) error {
 		if before != nil {
 			<-before
 		}
-		o.send(site, kind, t)
+		// Nothing above this goroutine could recover.
+		if err := panics.Catch(func() { o.send(site, kind, t) }); err != nil {
+			o.err = cmp.Or(o.err, err)
+		}
 	}()
 	return nil
 }

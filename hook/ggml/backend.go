@@ -73,6 +73,9 @@ func AddServer(endpoint string) error {
 }
 
 func registryFunction(registry uintptr, name string) function {
+	if registry == 0 { // a tensor-parallel device has none
+		return function{}
+	}
 	return function{c.registryFunction.call(registry, uintptr(cString(name))).pointer()}
 }
 
@@ -85,11 +88,18 @@ func (d Device) Description() string { return c.deviceDescription.call(uintptr(d
 // Public returns the name and description without the host that an RPC device
 // has in them.
 func (d Device) Public() (name, description string) {
-	if !strings.HasPrefix(d.Name(), "RPC") {
+	if !strings.Contains(d.Name(), "RPC") {
 		return d.Name(), d.Description()
 	}
 	name, _, _ = strings.Cut(d.Name(), "[")
 	return name, "RPC server"
+}
+
+// RunsOwnGraphs reports whether it is safe to try a graph of one's own on the device.
+// An RPC device claims every operation, and its server aborts on one that it lacks. A
+// tensor-parallel one keeps track of its tensors by graph, and would lose the engine's.
+func (d Device) RunsOwnGraphs() bool {
+	return d != 0 && d.registry() != 0 && !strings.HasPrefix(d.Name(), "RPC")
 }
 
 func (d Device) registry() uintptr { return uintptr(c.deviceRegistry.call(uintptr(d))) }
@@ -112,6 +122,14 @@ func (d Device) bufferType() uintptr { return uintptr(c.deviceBufferType.call(ui
 // Supports reports whether the device can compute the node.
 func (d Device) Supports(node *Tensor) bool {
 	return c.deviceSupports.call(uintptr(d), node.word()).bool()
+}
+
+// Reaches reports whether the device's kernels can read what is in a buffer.
+func (d Device) Reaches(b Buffer) bool {
+	if b == 0 {
+		return d.isCPU()
+	}
+	return b.checkReadable() == nil && c.deviceTakes.call(uintptr(d), b.kind()).bool()
 }
 
 // Alloc returns size bytes of the device's memory.
@@ -150,13 +168,42 @@ func (b Backend) Compute(g Graph) error {
 // Close frees the backend.
 func (b Backend) Close() { c.backendFree.call(uintptr(b)) }
 
-// A Buffer is memory on a device.
+// A Buffer is memory on a device. It is 0 for a tensor whose data lies in its context.
 type Buffer uintptr
 
 const usageWeights = 1 // GGML_BACKEND_BUFFER_USAGE_WEIGHTS
 
 // IsHost reports whether the buffer's addresses can be read directly.
-func (b Buffer) IsHost() bool { return c.bufferIsHost.call(uintptr(b)).bool() }
+func (b Buffer) IsHost() bool {
+	return b == 0 || c.bufferIsHost.call(uintptr(b)).bool() && !b.isTensorParallel()
+}
+
+// kind returns the buffer's ggml_backend_buffer_type_t.
+func (b Buffer) kind() uintptr { return uintptr(c.bufferType.call(uintptr(b))) }
+
+// isTensorParallel reports whether the buffer is a meta device's, which shares each
+// tensor out among several real ones.
+func (b Buffer) isTensorParallel() bool {
+	d := b.Device()
+	return d != 0 && d.registry() == 0
+}
+
+// checkReadable returns an error for a buffer on which ggml_backend_tensor_get may abort.
+func (b Buffer) checkReadable() error {
+	if b.IsHost() {
+		return nil
+	}
+	name := c.buftName.call(b.kind()).string()
+	switch d := b.Device(); {
+	case b.isTensorParallel():
+		return errors.New("it is shared out among devices")
+	case strings.HasSuffix(name, "_Split"):
+		return errors.New("its rows are shared out among devices")
+	case d != 0 && d.isCPU():
+		return errors.New("the engine has repacked it")
+	}
+	return nil
+}
 
 // HoldsWeights reports whether the engine keeps a model's tensors here.
 func (b Buffer) HoldsWeights() bool {
@@ -165,7 +212,10 @@ func (b Buffer) HoldsWeights() bool {
 
 // Device returns the device that owns the buffer, or 0 if none does.
 func (b Buffer) Device() Device {
-	return Device(c.buftDevice.call(uintptr(c.bufferType.call(uintptr(b)))))
+	if b == 0 {
+		return 0
+	}
+	return Device(c.buftDevice.call(b.kind()))
 }
 
 // Base returns the buffer's first address.

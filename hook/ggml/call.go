@@ -92,6 +92,9 @@ func cArray[T any](values []T) uintptr {
 	return uintptr(p)
 }
 
+// getenv is the environment as the engine sees it. Go's copy lacks what C has set.
+func getenv(name string) string { return C.GoString(C.getenv((*C.char)(cString(name)))) }
+
 func flag(b bool) uintptr {
 	if b {
 		return 1

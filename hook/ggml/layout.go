@@ -45,17 +45,18 @@ func proveLayout() error {
 			return ok && found == graph && slices.Equal(graph.Nodes(), []*Tensor{product, pooled})
 		}},
 		{"ggml_type_traits", func() bool { return F16.traits().blockLen == 1 && F16.traits().blockSize == 2 }},
-		{"ggml_tensor.data", func() bool { return placesData(weight) }},
+		{"ggml_tensor.data", func() bool { return placesData(weight, b.Leaf(F16, 8)) }},
 	} {
 		if !check.holds() {
 			return unsupported("%s is not laid out as in ggml", check.field)
 		}
 	}
+	graphHeaderSize = measureHeader(graph)
 	hasComputeFlag = product.flags&flagCompute != 0
 	return nil
 }
 
-func placesData(t *Tensor) bool {
+func placesData(t, part *Tensor) bool {
 	cpuType := library.lookup("ggml_backend_cpu_buffer_type")
 	if !cpuType.present() {
 		return false
@@ -63,5 +64,9 @@ func placesData(t *Tensor) bool {
 	buffer := Buffer(c.buftAlloc.call(uintptr(cpuType.call()), 1024))
 	defer buffer.Close()
 	buffer.Place(t, buffer.Base()+64)
-	return t.Buffer == buffer && t.Data == buffer.Base()+64
+	if t.Buffer != buffer || t.Data != buffer.Base()+64 {
+		return false
+	}
+	part.PlaceIn(t, 32)
+	return part.Buffer == buffer && part.Data == t.Data+32
 }

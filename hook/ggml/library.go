@@ -59,6 +59,8 @@ var c struct {
 	buftAlloc    function `c:"ggml_backend_buft_alloc_buffer"`
 	buftDevice   function `c:"ggml_backend_buft_get_device"`
 	buftIsHost   function `c:"ggml_backend_buft_is_host"`
+	buftName     function `c:"ggml_backend_buft_name"`
+	viewInit     function `c:"ggml_backend_view_init"`
 	tensorAlloc  function `c:"ggml_backend_tensor_alloc"`
 	tensorGet    function `c:"ggml_backend_tensor_get"`
 	tensorSet    function `c:"ggml_backend_tensor_set"`
@@ -70,6 +72,7 @@ var c struct {
 	deviceBufferType  function `c:"ggml_backend_dev_buffer_type"`
 	deviceRegistry    function `c:"ggml_backend_dev_backend_reg"`
 	deviceSupports    function `c:"ggml_backend_dev_supports_op"`
+	deviceTakes       function `c:"ggml_backend_dev_supports_buft"`
 	deviceInit        function `c:"ggml_backend_dev_init"`
 	registryFunction  function `c:"ggml_backend_reg_get_proc_address"`
 	backendCompute    function `c:"ggml_backend_graph_compute"`

@@ -4,6 +4,7 @@ package ggml
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -13,18 +14,18 @@ import (
 // Tensor is the start of struct ggml_tensor. It lives in the engine's memory
 // and is never copied or made in Go. Load checks every field's offset.
 type Tensor struct {
-	Type    Type
-	Buffer  Buffer
-	Ne      [4]int // elements in each dimension
-	Nb      [4]int // stride of each dimension, in bytes
-	op      int32
-	params  [16]int32
-	flags   int32
-	Src     [10]*Tensor
-	ViewSrc *Tensor
-	_       uintptr // view_offs
-	Data    uintptr // an address in Buffer, which need not be host memory
-	name    [64]byte
+	Type       Type
+	Buffer     Buffer
+	Ne         [4]int // elements in each dimension
+	Nb         [4]int // stride of each dimension, in bytes
+	op         int32
+	params     [16]int32
+	flags      int32
+	Src        [10]*Tensor
+	ViewSrc    *Tensor
+	viewOffset uintptr
+	Data       uintptr // an address in Buffer, which need not be host memory
+	name       [64]byte
 }
 
 // flagCompute marks the nodes that run, in builds that have it (from b7774).
@@ -97,21 +98,87 @@ func (t *Tensor) Size() int {
 	return size
 }
 
+// CheckReadable returns an error if Bytes cannot read the tensor.
+func (t *Tensor) CheckReadable() error {
+	if t.Data == 0 {
+		return fmt.Errorf("cannot read %s: it has no memory", t.Name())
+	}
+	if err := t.owner().Buffer.checkReadable(); err != nil {
+		return fmt.Errorf("cannot read %s: %w", t.Name(), err)
+	}
+	return nil
+}
+
+// owner returns the tensor whose memory t has: the one that it is a view of, or else t.
+func (t *Tensor) owner() *Tensor {
+	if t.ViewSrc != nil {
+		return t.ViewSrc
+	}
+	return t
+}
+
+// mustReach panics where ggml would abort. A panic can be recovered from.
+func (t *Tensor) mustReach(offset, size int) {
+	if err := t.CheckReadable(); err != nil {
+		panic(err)
+	}
+	if offset < 0 || size < 0 || offset+size > t.Size() {
+		panic(fmt.Errorf("%s has %d bytes, and not %d from %d", t.Name(), t.Size(), size, offset))
+	}
+}
+
 // Bytes returns size bytes of the tensor's data from offset. For host memory
 // that is the data itself. Otherwise they are copied to *scratch, which grows
-// as needed.
+// as needed. It panics if they are not the tensor's, or CheckReadable fails.
 func (t *Tensor) Bytes(offset, size int, scratch *[]byte) []byte {
-	if t.Buffer.IsHost() {
-		return unsafe.Slice((*byte)(word(t.Data+uintptr(offset)).pointer()), size)
+	if size == 0 {
+		return nil
+	}
+	t.mustReach(offset, size)
+	if t.owner().Buffer.IsHost() {
+		data := unsafe.Slice((*byte)(word(t.Data+uintptr(offset)).pointer()), size)
+		// A bad address must fault here in Go, and not in a function of ggml's.
+		touch(data)
+		return data
 	}
 	*scratch = slices.Grow((*scratch)[:0], size)[:size]
 	c.tensorGet.call(t.word(), uintptr(unsafe.Pointer(&(*scratch)[0])), uintptr(offset), uintptr(size))
 	return *scratch
 }
 
-// Write replaces the tensor's data from offset on.
+//go:noinline
+func touch(data []byte) byte { return data[0] | data[len(data)-1] }
+
+// Write replaces the tensor's data from offset on. It panics as Bytes does.
 func (t *Tensor) Write(offset int, data []byte) {
+	if t.owner().Buffer.IsHost() {
+		copy(t.Bytes(offset, len(data), nil), data)
+		return
+	}
+	t.mustReach(offset, len(data))
 	c.tensorSet.call(t.word(), uintptr(unsafe.Pointer(&data[0])), uintptr(offset), uintptr(len(data)))
+}
+
+// FitsIn reports whether t would lie within the memory of another tensor, if it
+// started at a byte offset from that one.
+func (t *Tensor) FitsIn(other *Tensor, offset int) bool {
+	owner := other.owner()
+	start := int(other.Data-owner.Data) + offset
+	return other.Data != 0 && start >= 0 && start+t.Size() <= owner.Size()
+}
+
+// PlaceIn gives the leaf t the memory of another tensor, from a byte offset on.
+//
+// It becomes a view, though with no source to bring into a graph. To a backend any
+// other leaf owns its memory, and CUDA, HIP and SYCL write zeros after a quantized one.
+func (t *Tensor) PlaceIn(other *Tensor, offset int) {
+	t.ViewSrc = other.owner()
+	t.viewOffset = other.Data - t.ViewSrc.Data + uintptr(offset)
+	if t.ViewSrc.Buffer == 0 {
+		t.Data = t.ViewSrc.Data + t.viewOffset
+		return
+	}
+	c.viewInit.call(t.word())
 }
 
 func (t *Tensor) word() uintptr { return uintptr(unsafe.Pointer(t)) }

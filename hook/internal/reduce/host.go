@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/panics"
 )
 
 const (
@@ -62,6 +63,7 @@ func (h *host) spread(first, end, piece int, do func(w *worker, from, to int)) {
 		return
 	}
 	var taken, joined atomic.Int64
+	var failure atomic.Pointer[error]
 	var done sync.WaitGroup
 	done.Add(pieces)
 	work := func() {
@@ -70,7 +72,9 @@ func (h *host) spread(first, end, piece int, do func(w *worker, from, to int)) {
 			if w == nil {
 				w = &h.workers[joined.Add(1)-1]
 			}
-			do(w, first+p*piece, min(end, first+(p+1)*piece))
+			if err := panics.Catch(func() { do(w, first+p*piece, min(end, first+(p+1)*piece)) }); err != nil {
+				failure.Store(&err)
+			}
 			done.Done()
 		}
 	}
@@ -79,6 +83,9 @@ func (h *host) spread(first, end, piece int, do func(w *worker, from, to int)) {
 	}
 	work()
 	done.Wait()
+	if err := failure.Load(); err != nil {
+		panic(*err) // where the caller can catch it
+	}
 }
 
 func (w *worker) reduce(j *Job, i int, data []byte) {

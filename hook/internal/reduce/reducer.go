@@ -3,6 +3,7 @@
 package reduce
 
 import (
+	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -81,13 +82,39 @@ func (r *Reducer) PadFor(b ggml.Buffer) *scratch.Pad {
 	if r.pads == nil || b.IsHost() {
 		return nil
 	}
-	if t := r.devices[b.Device()]; t != nil && t.broken {
+	d := b.Device()
+	pad := r.pads.On(d)
+	if pad == nil || !d.Reaches(b) {
 		return nil
 	}
-	return r.pads.On(b.Device())
+	if r.devices[d] == nil {
+		r.devices[d] = r.admit(d, pad)
+	}
+	if r.devices[d].broken {
+		return nil
+	}
+	return pad
+}
+
+// admit tries a device before any of its answers is used.
+func (r *Reducer) admit(d ggml.Device, pad *scratch.Pad) *trust {
+	err := r.proveNonfinite(d, pad)
+	if errors.Is(err, errHidesNonfinite) {
+		r.distrust(d)
+	}
+	if errors.Is(err, scratch.ErrCannot) { // as on OpenCL, which cannot pool
+		r.pads.Drop(d)
+	}
+	return &trust{broken: err != nil}
+}
+
+func (r *Reducer) distrust(d ggml.Device) {
+	name, _ := d.Public()
+	r.Counts.Distrusted = append(r.Counts.Distrusted, name)
 }
 
 // Spread calls do for pieces of the range from 0 to n, on the reducer's threads.
+// A panic on any of them is raised again in the caller.
 func (r *Reducer) Spread(n, piece int, do func(from, to int)) {
 	r.host.spread(0, n, piece, func(_ *worker, from, to int) { do(from, to) })
 }
@@ -99,9 +126,6 @@ func (r *Reducer) onHost(j *Job) {
 
 // onDevice returns the jobs that are left for the host.
 func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
-	if r.devices[d] == nil {
-		r.devices[d] = &trust{}
-	}
 	t, pad := r.devices[d], r.pads.On(d)
 	refused, err := (&device{pad}).reduce(jobs, func(a answer) {
 		if r.tamper != nil {
@@ -114,8 +138,7 @@ func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
 		t.broken = t.broken || !agrees
 	})
 	if t.broken {
-		name, _ := d.Public()
-		r.Counts.Distrusted = append(r.Counts.Distrusted, name)
+		r.distrust(d)
 		r.Suspect = r.Suspect || t.believed
 	}
 	if err != nil || t.broken {

@@ -6,11 +6,14 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/x448/float16"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/panics"
 	"github.com/rangeprof/rangeprof/hook/internal/scratch"
 	"github.com/rangeprof/rangeprof/internal/testenv/loaded"
 )
@@ -186,5 +189,54 @@ func TestMaskedScoresLeaveOutWhatIsHidden(t *testing.T) {
 				t.Errorf("on %s, reduced as %+v", d.Name(), r.Counts)
 			}
 		}
+	}
+}
+
+// Fast math may assume that there is no NaN or inf. Such a device is right about every
+// finite column, so checking a sample of its answers would not catch it.
+func TestADeviceThatHidesNonfiniteValuesIsNotUsed(t *testing.T) {
+	gpu := loaded.GPU(t)
+	for name, hides := range map[string]func(float64) bool{
+		"NaN": math.IsNaN,
+		"inf": func(v float64) bool { return math.IsInf(v, 0) },
+	} {
+		column := 0
+		tensor, columns := dense("", ggml.F32, 64, 500).place(t, gpu, func(x []float32) {
+			x[0] = float32(1 + column)
+			if column++; column == 77 {
+				x[1] = float32(math.NaN())
+			} else if column == 78 {
+				x[1] = float32(math.Inf(1))
+			}
+		})
+		r, j := New(1, newPads(t)), NewJob(tensor)
+		r.tamper = func(a answer) {
+			for i, squares := range a.values.squares {
+				if hides(float64(squares)) {
+					a.values.maxAbs[i], a.values.squares[i] = 1, 1
+				}
+			}
+		}
+		r.Run(j)
+		checkJob(t, j, columns)
+		if !slices.Equal(r.Counts.Distrusted, []string{gpu.Name()}) || r.Counts.Device != 0 || r.Suspect {
+			t.Errorf("%s: %+v, and earlier answers suspect: %v", name, r.Counts, r.Suspect)
+		}
+	}
+}
+
+func TestAPanicOnAnyThreadReachesTheCaller(t *testing.T) {
+	const threads = 3
+	var all sync.WaitGroup
+	all.Add(threads)
+	err := panics.Catch(func() {
+		New(threads, nil).Spread(threads, 1, func(int, int) {
+			all.Done()
+			all.Wait() // so each piece is on a thread of its own
+			panic("planted")
+		})
+	})
+	if err == nil || !strings.Contains(err.Error(), "at reducer_test.go") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -30,10 +30,10 @@ type Pads struct {
 	open    map[ggml.Device]*Pad
 }
 
-// On returns the device's pad, or nil if it has no room for one.
+// On returns the device's pad, or nil if it has no room for one or cannot be trusted with one.
 func (p *Pads) On(d ggml.Device) *Pad {
 	pad, tried := p.open[d]
-	if !tried && d != 0 {
+	if !tried && d.RunsOwnGraphs() {
 		if p.open == nil {
 			p.open = map[ggml.Device]*Pad{}
 		}
@@ -45,14 +45,20 @@ func (p *Pads) On(d ggml.Device) *Pad {
 
 // Close frees every pad.
 func (p *Pads) Close() {
-	for _, pad := range p.open {
-		if pad != nil {
-			pad.builder.Close()
-			pad.memory.Close()
-			pad.backend.Close()
-		}
+	for d := range p.open {
+		p.Drop(d)
 	}
 	p.open = nil
+}
+
+// Drop frees the device's pad, and opens none for it again.
+func (p *Pads) Drop(d ggml.Device) {
+	if pad := p.open[d]; pad != nil {
+		pad.builder.Close()
+		pad.memory.Close()
+		pad.backend.Close()
+		p.open[d] = nil
+	}
 }
 
 // A Pad builds and runs one graph at a time on one device. A graph is a series
@@ -97,7 +103,8 @@ func (p *Pad) HasRoom(tensors, resultBytes int) bool {
 	return p.tensors+tensors < graphTensors && p.used+resultBytes <= ResultBytes
 }
 
-// Compute runs the graph and reads its results.
+// Compute runs the graph and reads its results. Call it from the goroutine of the
+// eval callback: attach takes a graph on any other thread for the program's.
 func (p *Pad) Compute() error {
 	if len(p.graph.Nodes()) == 0 {
 		return nil

@@ -15,15 +15,17 @@ type Step struct {
 
 type place struct {
 	tensor  *ggml.Tensor
-	buffer  ggml.Buffer
 	address uintptr
+	// An alias has no place of its own, but an offset in bytes from another tensor.
+	within *ggml.Tensor
+	offset int
 }
 
 // Step starts the graph's next step.
 func (p *Pad) Step() *Step { return &Step{Builder: p.builder, pad: p, used: p.used} }
 
 // Alias returns a leaf that reads t's memory from offset, in another shape.
-// Unlike a view it does not bring the nodes behind t into the graph. The
+// Unlike ggml_view it does not bring the nodes behind t into the graph. The
 // strides of dimensions of length 1 are ignored.
 func (s *Step) Alias(t *ggml.Tensor, offset int, ne, nb [4]int) *ggml.Tensor {
 	alias := s.Leaf(t.Type, ne[:]...)
@@ -36,27 +38,27 @@ func (s *Step) Alias(t *ggml.Tensor, offset int, ne, nb [4]int) *ggml.Tensor {
 			alias.Nb[d] = alias.Nb[d-1] * ne[d-1]
 		}
 	}
-	return s.put(alias, t.Buffer, t.Data+uintptr(offset))
+	return s.put(place{tensor: alias, within: t, offset: offset})
 }
 
 // Work gives t memory that lasts until the step ends.
 func (s *Step) Work(t *ggml.Tensor) *ggml.Tensor {
-	return s.put(t, s.pad.memory, s.pad.base+ResultBytes+margin+s.take(&s.work, t))
+	return s.put(place{tensor: t, address: s.pad.base + ResultBytes + margin + s.take(&s.work, t)})
 }
 
 // InPlace lets t overwrite its first source, which must be in work memory.
 func (s *Step) InPlace(t *ggml.Tensor) *ggml.Tensor {
 	for _, p := range s.places {
-		if p.tensor == t.Src[0] {
-			return s.put(t, p.buffer, p.address)
+		if p.tensor == t.Src[0] && p.within == nil {
+			return s.put(place{tensor: t, address: p.address})
 		}
 	}
-	panic("scratch: the source is not from this step")
+	panic("scratch: the source is not in this step's own memory")
 }
 
 // Result gives t memory that [Pad.Result] can read.
 func (s *Step) Result(t *ggml.Tensor) *ggml.Tensor {
-	return s.put(t, s.pad.memory, s.pad.base+s.take(&s.used, t))
+	return s.put(place{tensor: t, address: s.pad.base + s.take(&s.used, t)})
 }
 
 func (s *Step) take(used *int, t *ggml.Tensor) uintptr {
@@ -65,10 +67,10 @@ func (s *Step) take(used *int, t *ggml.Tensor) uintptr {
 	return uintptr(offset)
 }
 
-func (s *Step) put(t *ggml.Tensor, buffer ggml.Buffer, address uintptr) *ggml.Tensor {
-	s.places = append(s.places, place{t, buffer, address})
+func (s *Step) put(p place) *ggml.Tensor {
+	s.places = append(s.places, p)
 	s.pad.tensors++
-	return t
+	return p.tensor
 }
 
 // Commit adds the step to the graph, or returns ErrCannot and adds nothing.
@@ -77,12 +79,19 @@ func (s *Step) Commit() error {
 		return ErrCannot
 	}
 	for _, p := range s.places {
+		if p.within != nil && (!s.pad.device.Reaches(p.within.Buffer) || !p.tensor.FitsIn(p.within, p.offset)) {
+			return ErrCannot
+		}
 		if p.tensor.Op() != "NONE" && !s.pad.device.Supports(p.tensor) {
 			return ErrCannot
 		}
 	}
 	for _, p := range s.places {
-		p.buffer.Place(p.tensor, p.address)
+		if p.within != nil {
+			p.tensor.PlaceIn(p.within, p.offset)
+		} else {
+			s.pad.memory.Place(p.tensor, p.address)
+		}
 		s.pad.graph.Add(p.tensor)
 	}
 	s.pad.used = s.used

@@ -1,0 +1,56 @@
+// Package panics turns panics and memory faults into errors. The hook runs inside
+// other people's programs, where a fault of its own must cost no more than a profile.
+package panics
+
+import (
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"strings"
+)
+
+// A caught is a panic, and where it was raised.
+type caught struct {
+	cause any
+	place string
+}
+
+func (c caught) Error() string { return fmt.Sprintf("rangeprof failed at %s: %v", c.place, c.cause) }
+
+// Try returns f's error, or one for its panic or memory fault. It does not reach the
+// goroutines that f starts.
+func Try(f func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case caught: // it has been passed on from another goroutine
+			err = cause
+		default:
+			err = caught{cause, place()}
+		}
+	}()
+	return f()
+}
+
+// Catch is Try for a function with no error of its own.
+func Catch(f func()) error {
+	return Try(func() error {
+		f()
+		return nil
+	})
+}
+
+// place returns the line that is panicking. It names no folder, since it goes into a profile.
+func place() string {
+	const ownFrames = 3 // runtime.Callers, this function and Try's deferred one
+	callers := make([]uintptr, 16)
+	frames := runtime.CallersFrames(callers[:runtime.Callers(ownFrames, callers)])
+	for {
+		frame, more := frames.Next()
+		if !more || !strings.HasPrefix(frame.Function, "runtime.") {
+			return fmt.Sprintf("%s:%d", filepath.Base(frame.File), frame.Line)
+		}
+	}
+}
