@@ -228,7 +228,7 @@ func (s *Session) width(longest int) (width int, adjustable bool) {
 	}
 	width = cpuBatch
 	if len(s.GPUs) > 0 {
-		width = gpuBatch
+		width = s.fitLogits(gpuBatch)
 	}
 	width = cmp.Or(o.Ubatch, width)
 	return min(width, cmp.Or(o.Batch, width)), o.Ubatch == 0 && len(s.GPUs) > 0
