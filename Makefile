@@ -11,7 +11,7 @@ build:
 	go build -buildvcs=auto -o build/ ./cmd/rangeprof
 ifeq ($(shell go env GOOS CGO_ENABLED),linux 1)
 	go build -buildvcs=auto -buildmode=c-shared -o build/librangeprof.so ./cmd/librangeprof && rm -f build/librangeprof.h
-	$(CC) -O2 -shared -fPIC -pthread -o build/librangeprof-shim.so cmd/librangeprof/shim/shim.c -ldl
+	$(CC) -O2 -shared -fPIC -pthread -o build/librangeprof-shim.so cmd/librangeprof/shim/*.c -ldl
 endif
 
 dist: build

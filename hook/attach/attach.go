@@ -3,8 +3,8 @@
 // Package attach profiles a program that uses ggml, without changing it.
 //
 // The program starts with a small shim preloaded, which loads cmd/librangeprof
-// at its first graph. Every ggml scheduler, in the program or in a child of it,
-// then connects to a socket here, and their columns go into one profile.
+// at its first graph. Every ggml scheduler or backend, in the program or in a child
+// of it, then connects to a socket here, and their columns go into one profile.
 package attach
 
 import (
@@ -90,7 +90,13 @@ func (job Job) watch(p *pool) error {
 	if err != nil {
 		return err
 	}
-	goesOn, err := execute(job.Command, missed)
+	scout, err := newScout(missed+"-files", job.Library.shim(), job.Command.Path)
+	if err != nil {
+		s.stop()
+		return err
+	}
+	goesOn, err := execute(job.Command, missed, scout)
+	scout.stop()
 	if s.stop() || goesOn {
 		p.stop("a process that the program started was still running when it ended")
 	}
@@ -99,6 +105,9 @@ func (job Job) watch(p *pool) error {
 	}
 	if text, _ := os.ReadFile(missed); len(text) > 0 { // there is seldom such a file
 		reason, _, _ := strings.Cut(string(text), "\n")
+		p.stop(reason)
+	}
+	if reason := scout.missed(p.bases); reason != "" {
 		p.stop(reason)
 	}
 	p.describing.Wait()
@@ -119,7 +128,9 @@ func (job Job) preload(dir, socket, missed string) error {
 	if os.Getenv(inside.Variable) != "" {
 		return errors.New("this process is already under rangeprof attach, which sees its children too; run the program as it is")
 	}
-	settings, err := json.Marshal(inside.Settings{Socket: socket, Kinds: job.Kinds, Every: job.Every, HostOnly: job.HostOnly})
+	settings, err := json.Marshal(inside.Settings{
+		Socket: socket, Missed: missed, Kinds: job.Kinds, Every: job.Every, HostOnly: job.HostOnly,
+	})
 	shim := job.Library.shim()
 	if err == nil && strings.ContainsAny(shim, " :") {
 		shim = filepath.Join(dir, shimName)
@@ -128,13 +139,14 @@ func (job Job) preload(dir, socket, missed string) error {
 	// A sanitizer's runtime insists on being first.
 	preloads := strings.TrimPrefix(os.Getenv("LD_PRELOAD")+":"+shim, ":")
 	job.Command.Env = append(job.Command.Environ(), "LD_PRELOAD="+preloads,
-		inside.Variable+"="+string(settings), inside.MissedVariable+"="+missed, inside.Variable+"_LIBRARY="+job.Library.library())
+		inside.Variable+"="+string(settings), inside.Variable+"_MISSED="+missed,
+		inside.Variable+"_LIBRARY="+job.Library.library())
 	return err
 }
 
 // execute runs the program, and reports whether some process that it started
 // outlives it. Mark is in their environment, and in no other process's.
-func execute(program *exec.Cmd, mark string) (bool, error) {
+func execute(program *exec.Cmd, mark string, scout *scout) (bool, error) {
 	relay := catchSignals()
 	defer relay.stop()
 	alive, held, err := os.Pipe()
@@ -142,14 +154,17 @@ func execute(program *exec.Cmd, mark string) (bool, error) {
 		return false, err
 	}
 	defer alive.Close()
+	heldFD := held.Fd()
 	// ExtraFiles would take descriptor 3, which the user may have opened for it.
-	if _, err = unix.FcntlInt(held.Fd(), unix.F_SETFD, 0); err == nil {
+	if _, err = unix.FcntlInt(heldFD, unix.F_SETFD, 0); err == nil {
+		scout.prepare(heldFD)
 		err = program.Start()
 	}
 	held.Close()
 	if err != nil {
 		return false, fmt.Errorf("cannot start the program: %w", err)
 	}
+	scout.follow(program.Process.Pid)
 	go relay.to(program.Process)
 	if err := program.Wait(); program.ProcessState == nil {
 		return false, err

@@ -15,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -171,8 +172,12 @@ func ownSource(since time.Time) (dir string, changed bool, err error) {
 // a C compiler.
 func (l Library) Build(ctx context.Context, source string) error {
 	compiler := append(strings.Fields(cmp.Or(strings.TrimSpace(os.Getenv("CC")), "cc")), "-O2", "-shared", "-fPIC", "-pthread")
+	shim, err := fs.Glob(os.DirFS(source), "cmd/librangeprof/shim/*.c")
+	if err != nil {
+		return err
+	}
 	for _, args := range [][]string{
-		append(compiler, "-o", l.shim(), "cmd/librangeprof/shim/shim.c", "-ldl"),
+		slices.Concat(compiler, []string{"-o", l.shim()}, shim, []string{"-ldl"}),
 		{"go", "build", "-buildmode=c-shared", "-o", l.library(), "./cmd/librangeprof"},
 	} {
 		cmd := exec.CommandContext(ctx, args[0], args[1:]...)

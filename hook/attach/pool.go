@@ -27,10 +27,11 @@ type pool struct {
 	mu        sync.Mutex
 	run       profile.Run
 	sites     map[string]pooledSite
-	model     string // the file that run.Model describes
-	judgeable bool   // some column is not a warm-up's
-	worked    bool   // some column cannot be a warm-up's that went unrecognized
-	trouble   string // the first reason for stop, in full
+	bases     []string // the libraries whose graphs were watched
+	model     string   // the file that run.Model describes
+	judgeable bool     // some column is not a warm-up's
+	worked    bool     // some column cannot be a warm-up's that went unrecognized
+	trouble   string   // the first reason for stop, in full
 	err       error
 
 	// Readers need chunks in order, so the pool counts its own. A new one starts
@@ -89,6 +90,9 @@ func (p *pool) join(g inside.Greeting) *source {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	run := &p.run
+	if !slices.Contains(p.bases, g.Base) {
+		p.bases = append(p.bases, g.Base)
+	}
 	if g.First {
 		run.Program.Processes++
 	}

@@ -28,6 +28,8 @@ const programVariable = "ATTACH_TEST_PROGRAM"
 const threads, rounds = 3, 5
 
 var programs = map[string]func(args []string) error{
+	"bare":   launchBare,
+	"linger": linger,
 	"threads": func(args []string) error {
 		model, err := load(args[0])
 		var all errgroup.Group
@@ -170,9 +172,10 @@ func TestWhatWasMissedMakesAPartialProfile(t *testing.T) {
 
 func TestAPartialProfileSparesAnEarlierOne(t *testing.T) {
 	d := cpuDesk(t, synth.Dense())
-	d.must(os.WriteFile(d.path("out.arrow"), []byte("earlier"), 0o666))
+	d.start(attached(d.program("threads"))).exits(0)
+	earlier := d.read("out.arrow")
 	d.start(attached(d.program("crash"))).exits(2, "Saved out-partial.arrow")
-	if d.read("out.arrow") != "earlier" || d.profile("out-partial.arrow").Tokens == 0 {
+	if d.read("out.arrow") != earlier || d.profile("out-partial.arrow").Tokens == 0 {
 		t.Error("the earlier profile is gone, or the partial one is empty")
 	}
 }
@@ -198,7 +201,7 @@ func TestAProgramThatCannotBeHookedGivesTheReason(t *testing.T) {
 	d.start(attached([]string{"./static"})).exits(2, "no profile of static: it is linked statically", "-DBUILD_SHARED_LIBS=ON")
 	d.start(attached([]string{"true"})).exits(2, "no profile of true: neither it nor a child", "-DBUILD_SHARED_LIBS=ON")
 	d.start(attached([]string{"false"})).exits(2, "false ended with exit status 1")
-	d.start(attached(d.llama("llama-completion", "--version"))).exits(2, "it ran no product through ggml's scheduler")
+	d.start(attached(d.llama("llama-completion", "--version"))).exits(2, "it ran no matmul")
 	d.start(attached([]string{"./absent"})).exits(2, "cannot run ./absent")
 	d.start(attached(nil)).exits(2, "name the program")
 	d.start(attached([]string{"true"}, "--every", "0")).exits(2, "give 1 or more")

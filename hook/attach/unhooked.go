@@ -17,16 +17,19 @@ var ggmlLibrary = regexp.MustCompile(`^lib(ggml|llama|mtmd|whisper|stable-diffus
 
 // unhooked explains a program of which no column was read.
 func unhooked(path string, p *pool) error {
-	cause := "neither it nor a child of it ran a product through the scheduler of a shared ggml; if ggml is linked in statically, " + buildShared
+	cause := "neither it nor a child of it ran a matmul through a shared ggml; " +
+		"if ggml is linked in statically, " + buildShared
 	switch needs, static := linkage(path); {
 	case p.trouble != "":
 		cause = p.trouble
+	case len(p.run.Gaps) > 0 && len(p.run.Sites) == 0:
+		cause = p.run.Gaps[0].Reason
 	case p.run.WarmupTokens > 0:
 		cause = "it ran only warm-up batches; give it some work before it ends"
 	case static:
 		cause = "it is linked statically, so no library can be put into it; " + buildShared
 	case slices.ContainsFunc(needs, ggmlLibrary.MatchString):
-		cause = "it ran no product through ggml's scheduler; it has to have work to do, and to run that with ggml_backend_sched_graph_compute"
+		cause = "it ran no matmul; give it some work before it ends"
 	}
 	return fmt.Errorf("there is no profile of %s: %s", filepath.Base(path), cause)
 }

@@ -17,25 +17,27 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// Variable holds the Settings, as JSON, in the program's environment.
+// Variable holds the Settings, as JSON, in the program's environment. The shim reads it.
 const Variable = "RANGEPROF_ATTACH"
 
 // Settings are what rangeprof asks of each process.
 type Settings struct {
 	Socket   string
+	Missed   string // the file in which a process that cannot reach the socket says so
 	Kinds    []profile.Kind
 	Every    int
 	HostOnly bool
 }
 
-// A Greeting is the line of JSON that opens a scheduler's connection. A stream
+// A Greeting is the line of JSON that opens a watcher's connection. A stream
 // follows it.
 type Greeting struct {
 	First   bool   // of its process
 	Library string // libllama if the process has it, and else ggml
+	Base    string // the library that computes the graphs
 	Model   string // the GGUF file of the weights, if that can be told
 	Devices []profile.Device
-	// Refusal says why the scheduler cannot be watched. No stream follows then.
+	// Refusal says why graphs cannot be watched. No stream follows then.
 	Refusal string
 }
 

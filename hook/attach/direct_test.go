@@ -1,0 +1,175 @@
+//go:build cgo && linux
+
+package attach_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rangeprof/rangeprof/internal/synth"
+	"github.com/rangeprof/rangeprof/internal/testenv"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// compile builds testdata/SOURCE.c into the desk's folder, and returns its path.
+func (d *desk) compile(source, name string, flags ...string) string {
+	d.Helper()
+	source, err := filepath.Abs(filepath.Join("testdata", source+".c"))
+	d.must(err)
+	d.start(slices.Concat([]string{"cc", "-o", name, source}, flags)).exits(0)
+	return d.path(name)
+}
+
+// withGGML are the compiler's flags for using the desk's engine.
+func (d *desk) withGGML() []string {
+	return []string{
+		"-I" + filepath.Join(d.engine, "../include"), "-L" + d.engine, "-Wl,-rpath," + d.engine,
+		"-Wl,--allow-shlib-undefined", "-lggml", "-lggml-cpu", "-lggml-base", "-ldl",
+	}
+}
+
+func (d *desk) direct() string { return d.compile("direct", "direct", d.withGGML()...) }
+
+// hasDirectFigures holds the profile to what testdata/direct.c computes at a scale of 1.
+func (d *desk) hasDirectFigures(runs int) result {
+	d.Helper()
+	const rounds = 2
+	got := d.profile("out.arrow")
+	for key, columns := range map[series][]float32{
+		{profile.Input, "up"}: {1, 2, 3}, {profile.Output, "up"}: {2, 4, 6},
+		{profile.Input, "down"}: {4, 16, 36}, {profile.Output, "down"}: {2, 8, 18},
+	} {
+		var maxima []float32
+		for _, r := range got.rows[key] {
+			maxima = append(maxima, r.maxAbs)
+		}
+		if want := slices.Sorted(slices.Values(slices.Repeat(columns, rounds*runs))); !slices.Equal(maxima, want) {
+			d.Errorf("%v has %v, want %v", key, maxima, want)
+		}
+	}
+	if len(got.Sites) != 2 || got.Sites[0].Products[strings.Replace(d.device, "none", "CPU", 1)] != int64(rounds*runs) {
+		d.Errorf("the sites are %+v", got.Sites)
+	}
+	return got
+}
+
+func TestGraphsWithNoSchedulerAreRecorded(t *testing.T) {
+	for _, build := range []int{testenv.Pinned, testenv.Old} {
+		d := newDesk(t, build, false, synth.Dense())
+		program := d.direct()
+		for _, way := range []string{"sync", "async", "plan", "context", "cplan"} {
+			t.Log(build, way)
+			if got := d.start(attached([]string{program, way, "1"}, "--prescale", "1")).exits(0, "PASS"); got != "-2 -8 -18\n" {
+				t.Errorf("the program printed %q", got)
+			}
+			d.hasDirectFigures(1)
+		}
+	}
+}
+
+// The hook's own graphs on the device go through the same functions.
+func TestAGraphWithNoSchedulerIsReducedOnItsGPU(t *testing.T) {
+	d := newDesk(t, testenv.Pinned, true, synth.Dense())
+	if got := d.start(attached([]string{d.direct(), "gpu", "1"})).exits(0); got != "-2 -8 -18\n" {
+		t.Errorf("the program printed %q", got)
+	}
+	if got := d.hasDirectFigures(1); got.Reduction.Device == 0 {
+		t.Errorf("reduced as %+v", got.Reduction)
+	}
+}
+
+func TestAGraphWithNoSchedulerCanFailTheGate(t *testing.T) {
+	d := cpuDesk(t, synth.Dense())
+	program := shell(`"$@" && ./direct sync 50`, d.program("threads")...)
+	d.direct()
+	d.start(attached(program, "--prescale", "1")).exits(1, "FAIL", "90000")
+	d.start(attached(shell(`./direct sync 1 && ./direct address 50`), "--prescale", "1")).
+		exits(2, "Incomplete: a process called ggml_graph_compute by its address")
+}
+
+func TestChildrenWithTheirOwnEnvironmentAreRecorded(t *testing.T) {
+	d := cpuDesk(t, synth.Dense())
+	d.direct()
+	d.compile("launch", "launch")
+	python, err := testenv.FetchPython(t.Context())
+	d.must(err)
+	launchers := []string{
+		`env -i OWN=kept`,
+		`env -u LD_PRELOAD OWN=kept`,
+		`env LD_PRELOAD=libm.so.6 OWN=kept`,
+		python + ` -c 'import subprocess, sys; subprocess.run(sys.argv[1:], env={"OWN": "kept"}, check=True)'`,
+	}
+	const ways = "execve execvpe fexecve execv execvp execl execlp execle posix_spawn posix_spawnp system popen"
+	for _, way := range strings.Fields(ways) {
+		launchers = append(launchers, "./launch "+way)
+	}
+	if runtime.GOARCH == "amd64" {
+		launchers = append(launchers, "./launch syscall")
+	}
+	var script string
+	for _, launcher := range launchers {
+		script += launcher + ` /bin/sh -c 'echo $OWN; ./direct sync 1' &&` + "\n"
+	}
+	script += `env LD_PRELOAD=libm.so.6 printenv LD_PRELOAD`
+	got := d.start(attached(shell(script), "--prescale", "1")).exits(0, "PASS")
+	if want := strings.Repeat("kept\n-2 -8 -18\n", len(launchers)) + "libm.so.6:"; !strings.HasPrefix(got, want) {
+		t.Errorf("the children printed %q", got)
+	}
+	d.hasDirectFigures(len(launchers))
+}
+
+// launchBare starts a program with no environment but the test's, by system calls of Go's own.
+func launchBare(args []string) error {
+	child := exec.Command(args[0], args[1:]...)
+	child.Env = []string{programVariable + "=linger"}
+	return child.Run()
+}
+
+// linger has ggml loaded for far longer than the scout takes to look.
+func linger(args []string) error {
+	model, err := load(args[0])
+	if err != nil {
+		return err
+	}
+	time.Sleep(2 * time.Second)
+	return decode(model, nil)
+}
+
+func TestAChildThatCannotBeHookedMakesAPartialProfile(t *testing.T) {
+	d := cpuDesk(t, synth.Dense())
+	d.direct()
+	d.compile("launch", "launch")
+	within := fmt.Sprintf("-DGGML=%q", filepath.Join(d.engine, "libggml-base.so"))
+	d.compile("within", "static", within, "-static")
+	d.compile("within", "dynamic", within)
+	d.compile("within", "libwithin.so", within, "-shared", "-fPIC")
+	d.compile("within", "innocent", `-DGGML="direct"`, "-static")
+	self, err := os.Executable()
+	d.must(errors.Join(err, os.Symlink(self, d.path("test")), os.Symlink(d.engine, d.path("engine"))))
+	bare := programVariable + "=bare ./test "
+	for script, reason := range map[string]string{
+		`./static`:                        "static has a copy of ggml within it",
+		`PATH=$PATH:. env static`:         "static has a copy of ggml within it",
+		`./launch system ./static a b`:    "static has a copy of ggml within it",
+		`./dynamic`:                       "dynamic has a copy of ggml within it",
+		`LD_PRELOAD=./libwithin.so cat`:   "libwithin.so has a copy of ggml within it",
+		`cp static gone; ./gone; rm gone`: "gone ",
+		bare + `./test engine`:            "a process loaded libggml-base.so",
+	} {
+		t.Log(script)
+		d.start(attached(shell("./direct sync 1 && "+script), "--prescale", "1")).
+			exits(2, "Incomplete: "+reason, "NO VERDICT")
+	}
+	d.start(attached([]string{"./static"})).exits(2, "no profile of static", "-DBUILD_SHARED_LIBS=ON")
+
+	ordinary := `./direct sync 1 | sort | env -i cat; ./innocent; ls / >/dev/null; ` + bare + `/bin/sleep 0.2`
+	d.start(attached(shell(ordinary), "--prescale", "1")).exits(0, "PASS")
+}

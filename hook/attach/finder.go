@@ -1,0 +1,102 @@
+//go:build cgo
+
+package attach
+
+import (
+	"bytes"
+	"debug/elf"
+	"io"
+	"os"
+	"slices"
+	"sync"
+)
+
+// ggmlMark is in the message of a ggml context that is full, so every copy of ggml has
+// it, stripped or not, and no program that only links to one does. It is put together
+// at run time, or rangeprof would have it too.
+var ggmlMark = slices.Concat([]byte("not enough space in the "), []byte("context's memory pool"))
+
+// mostSearched bounds the search of a file that has no table of sections. A
+// llamafile has its code first, and then gigabytes of weights.
+const mostSearched = 256 << 20
+
+// A finder searches files of code for a copy of ggml, each once, in the background.
+type finder struct {
+	files map[string][]*code // by path
+	work  sync.WaitGroup
+	turn  sync.Mutex // one search at a time leaves the cores to the program
+}
+
+// A code is a program or a library.
+type code struct {
+	info    os.FileInfo
+	hasGGML bool // valid after wait
+}
+
+// unreadable stands for a file that could not be opened.
+var unreadable = &code{}
+
+// examine opens the file at once, since a temporary one may soon be gone.
+func (f *finder) examine(path string) *code {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() {
+		return unreadable
+	}
+	for _, known := range f.files[path] {
+		if os.SameFile(known.info, info) && known.info.ModTime().Equal(info.ModTime()) {
+			return known
+		}
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return unreadable
+	}
+	if f.files == nil {
+		f.files = map[string][]*code{}
+	}
+	found := &code{info: info}
+	f.files[path] = append(f.files[path], found)
+	f.work.Go(func() {
+		defer file.Close()
+		f.turn.Lock()
+		defer f.turn.Unlock()
+		found.hasGGML = contains(constantsOf(file), ggmlMark)
+	})
+	return found
+}
+
+// knows reports whether a file at this path has been examined.
+func (f *finder) knows(path string) bool { return f.files[path] != nil }
+
+func (f *finder) wait() { f.work.Wait() }
+
+// constantsOf returns the part of a file of code that has its strings.
+func constantsOf(file *os.File) io.Reader {
+	if object, err := elf.NewFile(file); err == nil && object.Section(".rodata") != nil {
+		return object.Section(".rodata").Open()
+	}
+	return io.LimitReader(file, mostSearched)
+}
+
+func contains(r io.Reader, text []byte) bool {
+	buffer, kept := make([]byte, 256<<10), 0
+	for {
+		n, err := io.ReadFull(r, buffer[kept:])
+		if bytes.Contains(buffer[:kept+n], text) {
+			return true
+		}
+		if err != nil {
+			return false
+		}
+		kept = copy(buffer, buffer[len(buffer)-len(text):]) // the text may lie across two reads
+	}
+}
+
+func isELF(path string) bool {
+	object, err := elf.Open(path)
+	if err != nil {
+		return false
+	}
+	object.Close()
+	return true
+}
