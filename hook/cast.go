@@ -89,7 +89,7 @@ func (n *Node) isMask() bool {
 		}
 		// MiniMax M3 widens its mask again, to gather from it.
 		passesOn := reader.Type == n.Type && !reader.IsProduct() || reader.Op() == "GET_ROWS" || reader.Op() == "CPY"
-		return reader != n && (!passesOn || !reader.isMask())
+		return !passesOn || !reader.isMask()
 	})
 }
 

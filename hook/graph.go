@@ -75,7 +75,7 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 			continue
 		}
 		for i, t := range n.Src {
-			if t == nil {
+			if t == nil || t == n.Tensor { // ggml_cast names its result as a source
 				continue
 			}
 			if source := g.byTensor[n.Source(i)]; source != nil {

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/internal/panics"
 	"github.com/rangeprof/rangeprof/internal/cache"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/profile"
@@ -36,7 +37,11 @@ func ReadWeights(files Files, threads int) *Weights {
 	go func() {
 		defer close(w.done)
 		for _, file := range files {
-			outcome, err := readFile(file, threads)
+			var outcome fileOutcome
+			err := panics.Try(func() (err error) {
+				outcome, err = readFile(file, threads)
+				return err
+			})
 			w.outcomes = append(w.outcomes, outcome)
 			w.err = cmp.Or(w.err, err)
 		}
@@ -88,7 +93,7 @@ func readFile(file *gguf.Model, threads int) (fileOutcome, error) {
 		reader := &rowReader{tensors: map[string]*weightStats{}}
 		outcome.Tensors = reader.tensors
 		outcome.Fingerprint, err = file.Scan(threads, reader)
-		return outcome, err
+		return outcome, cmp.Or(err, reader.err)
 	})
 }
 
@@ -96,6 +101,7 @@ func readFile(file *gguf.Model, threads int) (fileOutcome, error) {
 type rowReader struct {
 	mu      sync.Mutex
 	tensors map[string]*weightStats
+	err     error
 }
 
 // widestRow bounds the values that are decoded as one row. Only a flat table has more.
@@ -116,9 +122,14 @@ func (*rowReader) RowSize(t *gguf.Tensor) int64 {
 }
 
 func (r *rowReader) ReadRows(t *gguf.Tensor, first int64, rows []byte) {
-	part := statsOf(ggml.Type(t.Type), rowWidth(t), first, rows)
+	var part *weightStats
+	err := panics.Catch(func() { part = statsOf(ggml.Type(t.Type), rowWidth(t), first, rows) })
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if err != nil {
+		r.err = err
+		return
+	}
 	if whole := r.tensors[t.Name]; whole != nil {
 		whole.add(part)
 		return

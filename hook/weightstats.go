@@ -158,18 +158,15 @@ func (g *Graph) statsInMemory(t *ggml.Tensor) *weightStats {
 			return nil
 		}
 	}
-	if !isPacked(t) || !t.Type.Decodes() || !keepsLayout(t.Buffer) {
+	if !isPacked(t) || !t.Type.Decodes() || t.CheckReadable() != nil || isReordered(t) {
 		return nil
 	}
 	return statsOf(t.Type, t.Ne[0], 0, t.Bytes(0, t.Size(), new([]byte)))
 }
 
-// keepsLayout reports whether a buffer gives weights back as a file has them. The
-// CPU's repacking buffers crash when read, and SYCL reorders weights in place.
-func keepsLayout(b ggml.Buffer) bool {
-	if b == 0 {
-		return false
-	}
-	d := b.Device()
-	return b.IsHost() || d != 0 && d.IsGPU() && !strings.HasPrefix(d.Name(), "SYCL")
+// isReordered reports whether a weight may read back in another layout than its
+// type's. SYCL rearranges quantized ones in place.
+func isReordered(t *ggml.Tensor) bool {
+	d := t.Buffer.Device()
+	return d != 0 && !t.Type.IsFloat() && strings.HasPrefix(d.Name(), "SYCL")
 }

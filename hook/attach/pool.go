@@ -219,6 +219,16 @@ func (s *source) addRest(now *profile.Run) {
 			run.Gaps = append(run.Gaps, gap)
 		}
 	}
+	for _, weight := range now.NonfiniteWeights {
+		if weight.Name = s.named(weight.Name); !slices.Contains(run.NonfiniteWeights, weight) {
+			run.NonfiniteWeights = append(run.NonfiniteWeights, weight)
+		}
+	}
+	for _, name := range now.ZeroWeights {
+		if name = s.named(name); !slices.Contains(run.ZeroWeights, name) {
+			run.ZeroWeights = append(run.ZeroWeights, name)
+		}
+	}
 	for site, tokens := range now.Uncomputed {
 		if run.Uncomputed == nil {
 			run.Uncomputed = map[string]int64{}

@@ -195,9 +195,27 @@ func TestAClampIsBlamedOnWhatOverflowed(t *testing.T) {
 	}
 }
 
-// The first convolution reads the embeddings, so its patches are known without an oracle.
-func TestAConvolutionsInputIsMeasuredBeforeItsCast(t *testing.T) {
+// checkPatches holds the first convolution's input to the embeddings, which it is made of.
+func checkPatches(t *testing.T, patches []row, spec synth.Spec, tokens []int32) {
+	t.Helper()
 	const kernel = 7
+	weights, err := spec.Weights()
+	if err != nil {
+		t.Fatal(err)
+	}
+	embeddings := oracle.Dequantize(gguf.F32, weights["token_embd.weight"].Data)
+	for i, got := range patches {
+		want := 0.0
+		for _, token := range tokens[max(0, i-kernel/2):min(len(tokens), i+kernel/2+1)] {
+			want = math.Max(want, oracle.MaxAbs(embeddings[int(token)*spec.Width:][:spec.Width]))
+		}
+		if !within(got.maxAbs, want, tolerance) || got.nonfinite > 0 {
+			t.Fatalf("patch %d is %+v, want %g", i, got, want)
+		}
+	}
+}
+
+func TestAConvolutionsInputIsMeasuredBeforeItsCast(t *testing.T) {
 	base := synth.Convolutional()
 	tokens := base.Tokenize(text)
 	at := int(tokens[positionOf(base)])*base.Width + 5
@@ -208,20 +226,7 @@ func TestAConvolutionsInputIsMeasuredBeforeItsCast(t *testing.T) {
 	} {
 		for _, g := range pinnedTargets {
 			r := g.record(t, g.job(t, spec, text))
-			weights, err := spec.Weights()
-			if err != nil {
-				t.Fatal(err)
-			}
-			embeddings := oracle.Dequantize(gguf.F32, weights["token_embd.weight"].Data)
-			for i, got := range r.inputs("conv1d") {
-				want := 0.0
-				for _, token := range tokens[max(0, i-kernel/2):min(len(tokens), i+kernel/2+1)] {
-					want = math.Max(want, oracle.MaxAbs(embeddings[int(token)*spec.Width:][:spec.Width]))
-				}
-				if !within(got.maxAbs, want, tolerance) || got.nonfinite > 0 {
-					t.Fatalf("%s, %s: patch %d is %+v, want %g", name, g, i, got, want)
-				}
-			}
+			checkPatches(t, r.inputs("conv1d"), spec, tokens)
 			if len(r.inputs("conv1d")) != len(tokens) || hasDamage(r, "output") || len(r.Gaps) > 0 {
 				t.Errorf("%s, %s: %d patches, gaps %v, faults %v", name, g, len(r.inputs("conv1d")), r.Gaps, r.Faults)
 			}

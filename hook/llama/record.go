@@ -41,6 +41,8 @@ func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o 
 			run.Prompts[i].Name = p.Name
 		}
 	}
+	// CUDA cannot stop a graph that it spreads over streams, and one stream gives the same results.
+	o.Env = append(slices.Clone(o.Env), "GGML_CUDA_GRAPH_OPT=0")
 	sealed := false
 	err := recordTask.Run(ctx, job, job.Child(o), func(r io.Reader) error {
 		if err := stream.Receive(r, &run, watched{w, progress}); err != nil {

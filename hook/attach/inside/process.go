@@ -9,11 +9,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"unsafe"
 
+	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 )
@@ -102,6 +104,29 @@ func modelOf(nodes []*ggml.Tensor) (path string, model *gguf.Model) {
 		}
 	}
 	return "", nil
+}
+
+// readings has one reading of each model's weights, which all of its contexts share.
+var readings struct {
+	sync.Mutex
+	byPath map[string]*hook.Weights
+}
+
+// weightsOf returns the reading of a model that the program has loaded, or nil for nil.
+func weightsOf(model *gguf.Model) *hook.Weights {
+	if model == nil {
+		return nil
+	}
+	readings.Lock()
+	defer readings.Unlock()
+	if readings.byPath == nil {
+		readings.byPath = map[string]*hook.Weights{}
+	}
+	path := model.Files[0]
+	if readings.byPath[path] == nil {
+		readings.byPath[path] = hook.ReadWeights(hook.Files{model}, runtime.GOMAXPROCS(0))
+	}
+	return readings.byPath[path]
 }
 
 // holds reports whether the model has some of the weights, and none in another shape.

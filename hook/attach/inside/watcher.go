@@ -110,7 +110,7 @@ func (w *Watcher) connect(nodes []*ggml.Tensor) error {
 	}
 	w.link, w.warmups = link, warmupsOf(model)
 	w.hook = hook.New(hook.Options{Threads: runtime.GOMAXPROCS(0), HostOnly: w.settings.HostOnly})
-	w.recorder = hook.NewRecorder(w.link, hook.RecorderOptions{Kinds: w.settings.Kinds})
+	w.recorder = hook.NewRecorder(w.link, hook.RecorderOptions{Kinds: w.settings.Kinds, Weights: weightsOf(model)})
 	return nil
 }
 
@@ -168,13 +168,10 @@ func (w *Watcher) release() {
 	}
 }
 
-// multiplying are parts of the names of the operations that multiply.
-var multiplying = []string{"MUL_MAT", "OUT_PROD", "FLASH_ATTN", "CONV", "IM2COL", "INDEXER"}
-
-// needsWatching takes a fork's fused products too, which the recorder makes gaps of.
+// needsWatching takes operations that the hook does not know too, which it makes gaps of.
 func needsWatching(node *ggml.Tensor) bool {
-	multiplies := slices.ContainsFunc(multiplying, func(part string) bool { return strings.Contains(node.Op(), part) })
-	return multiplies || node.Src[0] != nil && node.Src[0].Buffer.HoldsWeights()
+	readsWeight := node.Src[0] != nil && node.Src[0].Buffer.HoldsWeights()
+	return readsWeight || !hook.IsPlainOp(node.Op()) || strings.HasPrefix(node.Op(), "IM2COL")
 }
 
 func (w *Watcher) label(b *hook.Batch) {
