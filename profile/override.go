@@ -45,7 +45,7 @@ func (p *Policy) raiseEffects(effects []overrideEffect, s *Site, kind Kind) {
 		return
 	}
 	held := p.holds(&Engine{}, s, kind)[0] // on any build, since a policy outlives its engine
-	var later Limits // what the overrides after this one set, together
+	var later Limits                       // what the overrides after this one set, together
 	for i, o := range slices.Backward(p.Overrides) {
 		if o.applies(s, kind) {
 			effects[i] = max(effects[i], o.effectOn(held, later))

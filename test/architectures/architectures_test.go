@@ -40,13 +40,14 @@ const (
 type suite struct {
 	binary string
 	engine install.Engine
+	ops    map[string]bool // those that some model has input columns at
 }
 
 func TestNewestBuild(t *testing.T) {
 	build := newestBuild(t)
 	engine, err := install.Find(t.Context(), install.Options{Dir: build})
 	must(t, err)
-	s := suite{testenv.Binary(t), engine}
+	s := suite{testenv.Binary(t), engine, map[string]bool{}}
 	models := writeModels(t, build)
 	t.Logf("%d models of %s", len(models), build)
 	if len(models) < fewestModels {
@@ -55,6 +56,13 @@ func TestNewestBuild(t *testing.T) {
 	for _, model := range models {
 		t.Run(strings.TrimSuffix(filepath.Base(model), ".gguf"), func(t *testing.T) { s.checkModel(t, model) })
 	}
+	t.Run("what multiplies and is no matmul is measured", func(t *testing.T) {
+		for _, op := range []string{"LIGHTNING_INDEXER", "SSM_SCAN", "GATED_DELTA_NET"} {
+			if !s.ops[op] {
+				t.Errorf("no model has an input at %s", op)
+			}
+		}
+	})
 	t.Run("a wrong profile fails", s.checkWrongProfiles)
 	t.Run("a NaN fails", s.checkNaN)
 }
@@ -69,6 +77,9 @@ func (s suite) checkModel(t *testing.T, model string) {
 	}
 	if !slices.ContainsFunc(r.Sites, func(s profile.Site) bool { return s.Columns[profile.NormInput] > 0 }) {
 		t.Error("no site has a norm_input")
+	}
+	for _, site := range r.Sites {
+		s.ops[site.Op] = s.ops[site.Op] || site.Has(profile.Input)
 	}
 	// These weights are so small that columns underflow. A default run computes those
 	// again, and from there on its maxima are truer than the engine's.
