@@ -12,17 +12,17 @@ import (
 )
 
 // scoreTensors is more than deviceScores.add ever makes.
-const scoreTensors = 48
+const scoreTensors = 64
 
 // score is Redo without results, on the node's device where that can be done:
 // on the host, a long context would take many times longer than the model. It
-// fills in only the scores and the share.
+// fills in only the scores and the shares.
 func (a *Attention) score(columns []int, f func(Attended) error) error {
 	if len(columns) == 0 {
 		return nil
 	}
-	pad, op := a.node.graph.hook.reducer.PadFor(a.node.Buffer), a.flash()
-	if pad == nil || a.node.restored || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
+	pad, op := a.scorePad(), a.flash()
+	if pad == nil {
 		return a.Redo(columns, false, f)
 	}
 	heads := a.node.Ne[1]
@@ -31,11 +31,11 @@ func (a *Attention) score(columns []int, f func(Attended) error) error {
 		byHead[c%heads] = append(byHead[c%heads], c)
 	}
 	// add holds five values for each cell of each column, and some small ones.
-	d, most := deviceScores{pad: pad, flash: op, heads: heads}, max(1, scratch.WorkBytes/(4*6*(op.k.Ne[1]+op.q.Ne[0])))
+	d, most := deviceScores{pad: pad, flash: op, heads: heads}, max(1, scratch.WorkBytes/(4*6*(op.k.Ne[1]+op.q.Ne[0]+earlyCells)))
 	pad.Reset()
 	for _, columns := range byHead {
 		for part := range slices.Chunk(columns, min(most, scratch.ResultBytes/32)) {
-			if !pad.HasRoom(scoreTensors, 5*4*len(part)) {
+			if !pad.HasRoom(scoreTensors, 7*4*len(part)) {
 				d.flush()
 			}
 			d.add(part)
@@ -48,6 +48,15 @@ func (a *Attention) score(columns []int, f func(Attended) error) error {
 		}
 	}
 	return a.Redo(d.left, false, f)
+}
+
+// scorePad returns the device's memory for scores, or nil if the host has to compute them.
+func (a *Attention) scorePad() *scratch.Pad {
+	op := a.flash()
+	if a.node.restored || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
+		return nil
+	}
+	return a.node.graph.hook.reducer.PadFor(a.node.Buffer)
 }
 
 type deviceScores struct {
@@ -63,6 +72,7 @@ type pendingScores struct {
 	columns        []int
 	tokens         *ggml.Tensor
 	scores, shares []*ggml.Tensor // maxima, and sums of squares
+	early          []*ggml.Tensor // likewise, of the first cells' shares
 }
 
 // add adds the nodes for some columns of one head.
@@ -86,7 +96,10 @@ func (d *deviceScores) add(columns []int) {
 	if d.sinks != nil {
 		sink = s.Work(s.Cast(s.Alias(d.sinks, 4*head, [4]int{1, 1, 1, 1}, d.sinks.Nb), ggml.F32))
 	}
-	p.shares = reduce.AddSummary(s, s.InPlace(s.SoftMax(scores, bias, sink, scale)))
+	shares := s.InPlace(s.SoftMax(scores, bias, sink, scale))
+	early := s.Alias(shares, 0, [4]int{min(earlyCells, shares.Ne[0]), shares.Ne[1], 1, 1}, shares.Nb)
+	p.early = reduce.AddSummary(s, s.Work(s.Cast(early, ggml.F32)))
+	p.shares = reduce.AddSummary(s, shares)
 	if !scratch.Aligned(d.k, d.kvHead(head)*d.k.Nb[2]) || !scratch.Aligned(d.q, head*d.q.Nb[2]) || s.Commit() != nil {
 		d.left = append(d.left, columns...)
 		return
@@ -108,6 +121,7 @@ func (d *deviceScores) flush() {
 		}
 		scores, squares := d.pad.Result(p.scores[0]), d.pad.Result(p.scores[1])
 		shares, shareSquares := d.pad.Result(p.shares[0]), d.pad.Result(p.shares[1])
+		early := d.pad.Result(p.early[0])
 		for i, c := range p.columns {
 			// The device narrows Q and may clamp the scores, which is just what is in question.
 			if !(squares[i] <= math.MaxFloat32 && shareSquares[i] > 0 && scores[i] < nearLimit) {
@@ -115,7 +129,7 @@ func (d *deviceScores) flush() {
 				continue
 			}
 			rms := float32(math.Sqrt(float64(squares[i]) / float64(d.k.Ne[1])))
-			d.done = append(d.done, Attended{Column: c, Score: scores[i], ScoreRMS: rms, Share: shares[i]})
+			d.done = append(d.done, Attended{Column: c, Score: scores[i], ScoreRMS: rms, Share: shares[i], EarlyShare: early[i]})
 		}
 	}
 	d.pending = d.pending[:0]

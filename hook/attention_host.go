@@ -21,7 +21,11 @@ type Attended struct {
 	Score, ScoreRMS float32
 	// Share is the largest of the softmax's weights. The sum over V gives that
 	// cell a weight of 1, so it is the result divided by Share.
-	Share  float32
+	Share float32
+	// EarlyShare is the largest weight among the first cells.
+	EarlyShare float32
+	// Peak is the most that the sum over V holds on its way, or 0 if that fits f16.
+	Peak   float32
 	Result []float32 // nil unless it was asked for
 }
 
@@ -29,7 +33,7 @@ type Attended struct {
 // V as the engine has them, and shows each to f. Without results it stops at
 // the softmax, and does not read V.
 func (a *Attention) Redo(columns []int, results bool, f func(Attended) error) error {
-	return a.redo(columns, hostAttention{results: results}, f)
+	return a.redo(columns, hostAttention{results: results, peaks: results}, f)
 }
 
 // RedoWith is Redo with results, in which alter first changes each column of Q.
@@ -60,6 +64,8 @@ type hostAttention struct {
 	flash
 	node    *Node
 	results bool
+	peaks   bool
+	values  []float32             // V of the KV head in hand, if it is needed
 	alter   func(query []float32) // may be nil
 	reads   map[*ggml.Tensor]readFunc
 }
@@ -95,9 +101,10 @@ func (h *hostAttention) head(t *ggml.Tensor, plane [4]int) ([]float32, error) {
 func (h *hostAttention) redoHead(plane [4]int, columns []int, f func(Attended) error) error {
 	k, err := h.head(h.k, plane)
 	var v []float32
-	if err == nil && h.results {
+	if err == nil && (h.results || h.peaks) {
 		v, err = h.head(h.v, plane)
 	}
+	h.values = v
 	if err != nil {
 		return err
 	}
@@ -184,6 +191,9 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 		}
 		largest = max(largest, scores[i])
 	}
+	if h.peaks && a.Value*float32(len(scores)) > limit {
+		a.Peak = peakOf(scores, h.values, a.Value)
+	}
 	var sum float64
 	for i, logit := range scores {
 		if scores[i] = 0; !(logit-largest < negligible) {
@@ -198,6 +208,7 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 	for i := range scores {
 		scores[i] *= a.Share
 	}
+	a.EarlyShare = slices.Max(scores[:min(earlyCells, len(scores))])
 }
 
 func transposed(rows []float32, width int) []float32 {

@@ -51,9 +51,10 @@ func (c *cacheWatch) refresh(a *Attention, seen *keyNorms) {
 			seen.cached[i%heads] = max(seen.cached[i%heads], root*rms)
 		}
 	}
-	if f.sinks != nil {
-		_, largest := g.readCache(f.v)
-		seen.value = max(seen.value, largest)
+	_, largest := g.readCache(f.v)
+	seen.value = max(seen.value, largest)
+	for head := range seen.sums {
+		seen.sums[head] = largest * float32(f.v.Ne[1])
 	}
 }
 

@@ -120,26 +120,22 @@ func (g *Graph) followsFlush(t *ggml.Tensor) bool {
 	return search(g.byTensor[t])
 }
 
-// countTokens counts the tokens whose largest magnitude passes a test, which only
-// magnitudes below smallestNormal may. With no token axis it counts columns.
-func countTokens(j *reduce.Job, axis tokenAxis, test func(float32) bool) (count int) {
+// countTokens counts the tokens that have a column whose magnitude passes a test,
+// which only those below smallestNormal may. With no token axis it counts columns.
+func countTokens(j *reduce.Job, axis tokenAxis, test func(float32) bool) int {
 	if slices.Min(j.MaxAbs) >= smallestNormal || j.Tensor.Ne[0] == 1 {
 		return 0
 	}
-	maxima := j.MaxAbs
-	if axis.dim != 0 {
-		maxima = nil
-		for c := range j.Tensor.Columns() {
-			at := indexOf(c, j.Tensor.Ne)
-			token := axis.token(at)
-			maxima = append(maxima, make([]float32, max(0, token+1-len(maxima)))...)
-			maxima[token] = max(maxima[token], j.MaxAbs[j.Index(at[1], at[2], at[3])])
+	passed := map[int]bool{}
+	for c := range j.Tensor.Columns() {
+		at := indexOf(c, j.Tensor.Ne)
+		switch {
+		case !test(j.MaxAbs[j.Index(at[1], at[2], at[3])]):
+		case axis.dim == 0:
+			passed[c] = true
+		default:
+			passed[axis.token(at)] = true
 		}
 	}
-	for _, magnitude := range maxima {
-		if test(magnitude) {
-			count++
-		}
-	}
-	return count
+	return len(passed)
 }

@@ -73,7 +73,7 @@ func (o *output) wait() error {
 }
 
 func (o *output) send(site siteRef, kind profile.Kind, t tap) {
-	for _, b := range o.rows.fill(t, kind == profile.Input) {
+	for _, b := range o.rows.fill(t, kind) {
 		if b.Len() > 0 && o.err == nil {
 			b.Site, b.Kind = site.index, kind
 			o.notePeak(site, &b, t.batch)

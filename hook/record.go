@@ -142,7 +142,7 @@ func (r *Recorder) watchProduct(n *Node) {
 	input.WithSums = r.records(profile.BlockSum)
 	r.record(n.first, n, site, profile.Input, input, axis)
 	if n.Site.Weight != "" {
-		r.watchZeros(n.first, n.Source(1-n.weightSource()), site, input, tokenAxis{})
+		r.watchZeros(n.first, n.Source(1-n.weightSource()), site, input)
 	}
 	if input.WithSums {
 		r.record(n.first, n, site, profile.BlockSum, input, axis)
@@ -203,13 +203,12 @@ func (r *Recorder) noteWeightRange(n *Node, site siteRef, i int) {
 	r.ledger.noteWeight(name, s.Shape, stats)
 }
 
-// watchZeros makes a gap of t's columns of zeros, if the engine may have flushed
-// them. With a token axis, only a token's columns together count.
-func (r *Recorder) watchZeros(stop *Node, t *ggml.Tensor, site siteRef, job *reduce.Job, axis tokenAxis) {
+// watchZeros makes a gap of t's columns of zeros, if the engine may have flushed them.
+func (r *Recorder) watchZeros(stop *Node, t *ggml.Tensor, site siteRef, job *reduce.Job) {
 	g := stop.graph
 	stop.Watch(func() error {
 		isZero := func(magnitude float32) bool { return magnitude == 0 }
-		if g.mayFlush && countTokens(job, axis, isZero) > 0 && g.followsFlush(t) {
+		if g.mayFlush && countTokens(job, tokenAxis{}, isZero) > 0 && g.followsFlush(t) {
 			r.ledger.gap(site.name, profile.Input, "it has columns of zeros that the engine may have flushed, whose true size is unknown")
 		}
 		return nil

@@ -31,8 +31,8 @@ func (r *Recorder) watchAttention(a *Attention) {
 		seen = &keyNorms{}
 		r.keys[site.name] = seen
 	}
-	seen.begin(a.node.Batch())
 	key, value := a.operands()
+	seen.begin(a.node.Batch(), key.reader.Src[key.source].Ne[2])
 	seen.keysKnown = r.watchOperand(key, site, profile.Key, seen.addKeys)
 	seen.valuesKnown = r.watchOperand(value, site, profile.Value, seen.addValues)
 
@@ -67,9 +67,8 @@ func (r *Recorder) watchOperand(o operand, site siteRef, kind profile.Kind, see 
 		return nil
 	})
 	if r.records(kind) {
-		axis := findTokenAxis(t, stop.Batch(), false)
-		r.record(stop, stop, site, kind, job, axis)
-		r.watchZeros(stop, t, site, job, axis)
+		r.record(stop, stop, site, kind, job, findTokenAxis(t, stop.Batch(), false))
+		r.watchZeros(stop, t, site, job)
 	}
 	return true
 }

@@ -20,13 +20,19 @@ type keyNorms struct {
 	keys                   []float32 // the longest key of each KV head
 	cached                 []float32 // the same, as a cacheWatch has read them
 	value                  float32   // the largest magnitude in V
+	sums                   valueSums
+	streams                map[uintptr]bool // the parts of V that attention has read, by address
 	keysKnown, valuesKnown bool
 }
 
-func (k *keyNorms) begin(b *Batch) {
+func (k *keyNorms) begin(b *Batch, kvHeads int) {
 	// Only the driver's own chunks are known to start from an empty cache.
 	if !b.inferred && (b.Prompt != k.prompt || b.Chunk != k.chunk) {
 		*k = keyNorms{prompt: b.Prompt, chunk: b.Chunk}
+	}
+	if len(k.sums) != kvHeads {
+		k.sums = slices.Repeat(valueSums{slices.Max(append(k.sums, 0))}, kvHeads)
+		k.streams = map[uintptr]bool{}
 	}
 }
 
@@ -46,7 +52,10 @@ func (k *keyNorms) addKeys(j *reduce.Job) {
 	}
 }
 
-func (k *keyNorms) addValues(j *reduce.Job) { k.value = max(k.value, slices.Max(j.MaxAbs)) }
+func (k *keyNorms) addValues(j *reduce.Job) {
+	k.value = max(k.value, slices.Max(j.MaxAbs))
+	k.sums.add(j)
+}
 
 // longest returns a bound on the length of a KV head's keys as they are cached.
 func (k *keyNorms) longest(head int, cache *ggml.Tensor) float32 {
@@ -114,6 +123,13 @@ func (r *Recorder) recordFlash(a *Attention, site siteRef, axis tokenAxis, queri
 		setValueSum(sums.stats, i, results, exact.Share)
 		return nil
 	})
+	if err == nil && wantSums {
+		err = a.valuePeaks(seen, func(i int, peak float32) {
+			if sums.bounds[i] || peak > sums.stats.MaxAbs[i] {
+				sums.stats.MaxAbs[i], sums.bounds[i] = peak, false
+			}
+		})
+	}
 	if err == nil && wantScores {
 		err = r.out.emit(site, profile.Score, scores)
 	}

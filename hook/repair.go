@@ -128,7 +128,7 @@ func (g *guard) checkAttention(n *Node, queries, results *reduce.Job) error {
 		result, _, _ := reduce.Column(a.Result)
 		v.add(a.Column, a.Result, f, []sized{
 			{profile.Query, a.Query}, {profile.Key, a.Key}, {profile.Value, a.Value},
-			{profile.ValueSum, min(result/a.Share, math.MaxFloat32)}, {profile.Score, a.Score},
+			{profile.ValueSum, max(a.Peak, min(result/a.Share, math.MaxFloat32))}, {profile.Score, a.Score},
 		})
 		return nil
 	})

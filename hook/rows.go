@@ -64,8 +64,10 @@ type rows struct {
 }
 
 // fill returns the tap's rows as two blocks, measured ones and bounds. There is
-// a row for each column if every is set, and else one for each token's worst.
-func (r *rows) fill(t tap, every bool) *[2]profile.Block {
+// a row for each column of an input. Of the rest there is one for each token's
+// largest, and another for its smallest if that is too small for f16.
+func (r *rows) fill(t tap, kind profile.Kind) *[2]profile.Block {
+	every, lowerEdge := kind == profile.Input, kind.HasLowerEdge()
 	for i := range r.built {
 		b := &r.built[i]
 		*b = profile.Block{
@@ -89,6 +91,12 @@ func (r *rows) fill(t tap, every bool) *[2]profile.Block {
 		default:
 			c, largest := worst(t.stats, base, columns)
 			r.add(t, token, c, len(columns), base+columns[c], largest)
+			if !lowerEdge {
+				continue
+			}
+			if tiny := tiniest(t.stats, base, columns); tiny >= 0 && tiny != c && base+columns[tiny] != largest {
+				r.add(t, token, tiny, len(columns), base+columns[tiny], base+columns[tiny])
+			}
 		}
 	}
 	return &r.built
@@ -112,6 +120,17 @@ func worst(s *reduce.Stats, base int, columns []int) (column, largest int) {
 		column = broken
 	}
 	return column, largest
+}
+
+// tiniest returns the smallest of the columns that are too small for f16, or -1.
+func tiniest(s *reduce.Stats, base int, columns []int) int {
+	column := -1
+	for c, at := range columns {
+		if v := s.MaxAbs[base+at]; isTiny(v) && (column < 0 || v < s.MaxAbs[base+columns[column]]) {
+			column = c
+		}
+	}
+	return column
 }
 
 // add adds a row for the c'th of a token's n columns, which is at i in stats.

@@ -81,7 +81,7 @@ func (w *Weights) Fingerprints() (fingerprints []string, err error) {
 }
 
 func readFile(file *gguf.Model, threads int) (fileOutcome, error) {
-	if err := file.CheckTail(); err != nil {
+	if err := file.CheckZeros(); err != nil {
 		return fileOutcome{}, err
 	}
 	// A fork may read a type's number as another type. Raise the 1 when weightStats changes.

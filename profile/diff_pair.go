@@ -107,7 +107,9 @@ func (p *Profile) sendCells(ctx context.Context, queues map[seriesName]*queue, o
 		}
 		at = b.chunkID()
 		if q := queues[seriesName{p.Run.Sites[b.Site].Name, b.Kind}]; q != nil && b.Phase != PhaseWarmup {
-			next.cells, next.runs = appendCells(next.cells, b), append(next.runs, parcelRun{q, b.Len()})
+			before := len(next.cells)
+			next.cells = appendCells(next.cells, b)
+			next.runs = append(next.runs, parcelRun{q, len(next.cells) - before})
 		}
 		if len(next.cells) < parcelCells {
 			return nil
@@ -134,6 +136,9 @@ func appendCells(cells []cell, b *Block) []cell {
 		slots = nil // one row stands for the token, whichever head or expert was worst
 	}
 	for i, v := range b.MaxAbs {
+		if b.Kind.HasLowerEdge() && b.Kind != Input && i > 0 && b.Position[i] == b.Position[i-1] && v < f16Low {
+			continue // a second row, for the token's smallest head
+		}
 		c := cell{cellKey{b.chunkID(), b.Position[i], None}, v}
 		if slots != nil {
 			c.slot = slots[i]

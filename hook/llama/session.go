@@ -63,7 +63,7 @@ func prepare(o Options) (*Session, error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := file.CheckTail(); err != nil {
+		if err := file.CheckZeros(); err != nil {
 			return nil, err
 		}
 		s.Weights = append(s.Weights, file)
@@ -143,7 +143,7 @@ func (s *Session) plan(prompts []prompt.Prompt) error {
 		}
 		size := len(tokens)
 		switch {
-		case size+reserved <= wholeLen:
+		case size+reserved <= wholeLen, size <= wholeLen && s.options.Context == 0:
 			s.Settings.Context = max(s.Settings.Context, size+reserved)
 		case reserved >= chunkLen:
 			return fmt.Errorf("-n %d leaves no room for a prompt in a context of %d tokens; raise -c", generate, chunkLen)

@@ -70,6 +70,8 @@ func TestVerdicts(t *testing.T) {
 	for name, test := range map[string]func(shell){
 		"healthy models pass every gate":         healthyModelsPass,
 		"K and V have a lower edge":              cacheHasALowerEdge,
+		"one flushed head is seen":               flushedHeadIsSeen,
+		"the sum over V is held on its way":      valuePeakIsGated,
 		"a running sum is gated":                 runningSumIsGated,
 		"weights are held to f16":                weightsAreHeld,
 		"NaN in any weight fails":                nonfiniteWeightsFail,
@@ -102,6 +104,105 @@ func cacheHasALowerEdge(s shell) {
 		s.want(1, onCPU(model, "--gate", "all"), kind+" columns below: blk.1.attn,", "Too small for the engine's f16")
 		s.want(1, words("check p.arrow --backend cpu"), kind+" columns below")
 		s.want(0, words("check p.arrow --window 1e-15,65504"), "below the limit but not gated: "+kind)
+	}
+}
+
+func flushedHeadIsSeen(s shell) {
+	// The last KV head's values are tiny, and attn_output makes up for it.
+	spec := synth.Dense()
+	lastHead := (spec.KVHeads - 1) * spec.HeadSize
+	lastGroup := lastHead * spec.Heads / spec.KVHeads
+	twin := spec.Edited("blk.1.attn_output.weight", func(values []float32) {
+		for row := range slices.Chunk(values, spec.Heads*spec.HeadSize) {
+			scale(row[lastGroup:], 300)
+		}
+	})
+	flushed := twin.Edited("blk.1.attn_v.weight", func(values []float32) { scale(values[lastHead*spec.Width:], 1e-9) })
+	flushed = flushed.Edited("blk.1.attn_output.weight", func(values []float32) {
+		for row := range slices.Chunk(values, spec.Heads*spec.HeadSize) {
+			scale(row[lastGroup:], 1e9)
+		}
+	})
+	want := s.largest(0, onCPU(s.save(twin, "twin.gguf")), "output")
+	got := s.largest(1, onCPU(s.save(flushed, "m.gguf"), "--gate", "value"), "output")
+	if !(math.Abs(got/want-1) < 0.01) {
+		s.Errorf("the largest result is %v, want %v", got, want)
+	}
+	s.want(1, words("check p.arrow --backend cpu"), "value columns below")
+	s.want(0, words("diff p.arrow p.arrow"), "0 of")
+}
+
+func scale(values []float32, factor float32) {
+	for i := range values {
+		values[i] *= factor
+	}
+}
+
+// largest runs rangeprof, and returns the largest figure of a kind in its report.
+func (s shell) largest(status int, args []string, kind string, phrases ...string) (largest float64) {
+	s.Helper()
+	var report struct {
+		Rows []struct {
+			Kind string
+			Max  float64
+		}
+	}
+	args = slices.Concat(args, words("--format json --show all"))
+	s.check(json.Unmarshal(s.want(status, args, phrases...), &report))
+	for _, row := range report.Rows {
+		if row.Kind == kind {
+			largest = max(largest, row.Max)
+		}
+	}
+	return largest
+}
+
+// Only " to" has a value, and no token attends to it. But " the" attends to itself,
+// so until it comes to its own cell, all before it weigh the same.
+func valuePeakIsGated(s shell) {
+	const value = 3000
+	spec := synth.Dense()
+	spec.Layers = 1
+	const other, to, the = 0, 1, 2 // their channels
+	spec = spec.Edited("token_embd.weight", func(values []float32) {
+		clear(values)
+		for token := range spec.Vocabulary {
+			channel := map[int32]int{spec.Tokenize(" to")[1]: to, spec.Tokenize(" the")[1]: the}[int32(token)]
+			values[token*spec.Width+channel] = 1
+		}
+	})
+	set := func(tensor string, value float32, rowByChannel map[int]int) {
+		spec = spec.Edited("blk.0."+tensor+".weight", func(values []float32) {
+			clear(values)
+			for channel, row := range rowByChannel {
+				values[row*spec.Width+channel] = value
+			}
+		})
+	}
+	first, self := spec.HeadSize/2-1, spec.HeadSize/2-2 // RoPE hardly turns these
+	set("attn_q", 1, map[int]int{other: first, to: first, the: self})
+	set("attn_k", 1, map[int]int{other: first, the: self})
+	set("attn_v", value/float32(math.Sqrt(float64(spec.Width))), map[int]int{to: 0})
+	for norm, weight := range map[string]float32{"attn_norm": 1, "attn_q_norm": 4, "attn_k_norm": 4} {
+		spec = spec.Edited("blk.0."+norm+".weight", func(values []float32) {
+			copy(values, slices.Repeat([]float32{weight}, len(values)))
+		})
+	}
+	model := s.save(spec, "m.gguf")
+	lavapipe := s
+	lavapipe.env = slices.Concat(s.env, testenv.Lavapipe(s))
+	run := func(repeats int, flags string) []string {
+		return append(words(model+" --gate value_sum "+flags), "-p", strings.Repeat(" to", repeats)+" the")
+	}
+	s.want(0, run(21, "--device none"), "PASS")
+	for repeats, got := range map[float64]float64{
+		70:  s.largest(1, run(70, "--device none"), "value_sum"),
+		71:  s.largest(1, run(71, "--device none -ub 8"), "value_sum", `"cause": "overflow"`),
+		300: lavapipe.largest(1, run(300, ""), "value_sum"),
+	} {
+		if !(math.Abs(got/(repeats*value)-1) < 0.01) {
+			s.Errorf("the sum over %v values of %d peaks at %v", repeats, value, got)
+		}
 	}
 }
 
@@ -191,6 +292,9 @@ func longPromptRunsWhole(s shell) {
 	spec.Plants = []synth.Plant{{Kind: profile.ValueSum, Site: "blk.0.attn", Token: " to", Magnitude: 67000, Repeats: repeats}}
 	args := []string{s.save(spec, "m.gguf"), "-p", strings.Repeat(" to", repeats), "--device", "none", "--gate", "value_sum"}
 	s.want(1, args, "value_sum columns above", "1 chunk,")
+	spec.TrainedContext = repeats + 1 // so the prompt just fits, and what is generated does not
+	s.save(spec, "m.gguf")
+	s.want(1, append(args, "-n", "1"), "value_sum columns above", "1 chunk,")
 	s.want(0, append(args, "-c", "512"), "PASS", "only up to position 512")
 }
 
@@ -208,21 +312,9 @@ func splitKIsSeen(s shell) {
 		row := values[32*spec.FeedForward:][:spec.FeedForward]
 		copy(row[1024:], values[40*spec.FeedForward:])
 	})
-	args := []string{s.save(spec, "m.gguf"), "-p", text + strings.Repeat(" to", 200), "--format", "json", "--show", "all"}
-	largest := func(flags ...string) (result float64) {
-		var report struct {
-			Rows []struct {
-				Kind string
-				Max  float64
-			}
-		}
-		s.check(json.Unmarshal(s.want(1, append(args, flags...), `"problem": "clamped"`), &report))
-		for _, row := range report.Rows {
-			if row.Kind == "output" {
-				result = max(result, row.Max)
-			}
-		}
-		return result
+	args := []string{s.save(spec, "m.gguf"), "-p", text + strings.Repeat(" to", 200)}
+	largest := func(flags ...string) float64 {
+		return s.largest(1, append(args, flags...), "output", `"problem": "clamped"`)
 	}
 	if engines := largest("--no-repair"); engines == 65504 || math.Abs(engines-65504) > 100 {
 		s.Errorf("the engine gives %v, so it has not split K", engines)
