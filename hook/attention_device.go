@@ -97,8 +97,7 @@ func (d *deviceScores) add(columns []int) {
 		sink = s.Work(s.Cast(s.Alias(d.sinks, 4*head, [4]int{1, 1, 1, 1}, d.sinks.Nb), ggml.F32))
 	}
 	shares := s.InPlace(s.SoftMax(scores, bias, sink, scale))
-	early := s.Alias(shares, 0, [4]int{min(earlyCells, shares.Ne[0]), shares.Ne[1], 1, 1}, shares.Nb)
-	p.early = reduce.AddSummary(s, s.Work(s.Cast(early, ggml.F32)))
+	p.early = reduce.AddSummary(s, s.Work(s.Cast(s.Leading(shares, earlyCells), ggml.F32)))
 	p.shares = reduce.AddSummary(s, shares)
 	if !scratch.Aligned(d.k, d.kvHead(head)*d.k.Nb[2]) || !scratch.Aligned(d.q, head*d.q.Nb[2]) || s.Commit() != nil {
 		d.left = append(d.left, columns...)

@@ -17,7 +17,7 @@ import (
 )
 
 // The heads are no power of two, which gives ALiBi its second series of slopes.
-const headSize, heads, kvHeads, tokens, cells = 64, 6, 2, 9, 256
+const headSize, heads, kvHeads, tokens, cells = 64, 6, 2, 9, 2 * earlyCells
 
 // An attentionCase is a FLASH_ATTN_EXT that has run, with its operands' values.
 type attentionCase struct {
@@ -107,7 +107,9 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 		t.Run(fmt.Sprintf("%+v", variant), func(t *testing.T) {
 			// The CPU's own flash attention is the independent answer for the result.
 			cpu, shares := runAttention(t, ggml.CPU(), variant.alibi, variant.softcap, variant.sinks), map[int]float64{}
+			early := map[int]float32{}
 			err := cpu.node.Attention.Redo(columns, true, func(a Attended) error {
+				early[a.Column] = a.EarlyShare
 				shares[a.Column] = float64(a.Share)
 				same := func(a, b float32) bool { return agree(float64(a), float64(b), 0.03) }
 				if want := cpu.node.Result(a.Column); !slices.EqualFunc(a.Result, want, same) || !agree(float64(a.Score), cpu.largestScore(a.Column), 1e-3) {
@@ -123,6 +125,9 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 			err = device.node.Attention.score(columns[5:], func(a Attended) error {
 				if a.Query == 0 { // the host would have filled it in
 					onDevice++
+				}
+				if want := early[a.Column]; !(abs(a.EarlyShare-want) <= want/100) {
+					return fmt.Errorf("got %+v, want an early share of %g", a, want)
 				}
 				if !agree(float64(a.Score), device.largestScore(a.Column), 0.1) || !agree(float64(a.Share)/shares[a.Column], 1, 0.01) {
 					return fmt.Errorf("got %+v, want score %g and share %g", a, device.largestScore(a.Column), shares[a.Column])

@@ -48,12 +48,23 @@ func (s *Step) Work(t *ggml.Tensor) *ggml.Tensor {
 
 // InPlace lets t overwrite its first source, which must be in work memory.
 func (s *Step) InPlace(t *ggml.Tensor) *ggml.Tensor {
+	return s.put(place{tensor: t, address: s.addressOf(t.Src[0])})
+}
+
+// Leading returns the first n elements of each column of t, which must be in work memory.
+func (s *Step) Leading(t *ggml.Tensor, n int) *ggml.Tensor {
+	view := s.Leaf(t.Type, min(n, t.Ne[0]), t.Ne[1], t.Ne[2], t.Ne[3])
+	view.Nb = t.Nb
+	return s.put(place{tensor: view, address: s.addressOf(t)})
+}
+
+func (s *Step) addressOf(t *ggml.Tensor) uintptr {
 	for _, p := range s.places {
-		if p.tensor == t.Src[0] && p.within == nil {
-			return s.put(place{tensor: t, address: p.address})
+		if p.tensor == t && p.within == nil {
+			return p.address
 		}
 	}
-	panic("scratch: the source is not in this step's own memory")
+	panic("scratch: the tensor is not in this step's own memory")
 }
 
 // Result gives t memory that [Pad.Result] can read.
