@@ -67,7 +67,8 @@ type rows struct {
 // a row for each column of an input. Of the rest there is one for each token's
 // largest, and another for its smallest if that is too small for f16.
 func (r *rows) fill(t tap, kind profile.Kind) *[2]profile.Block {
-	every, lowerEdge := kind == profile.Input, kind.HasLowerEdge()
+	every := kind == profile.Input
+	lowerEdge := !every && kind.HasLowerEdge()
 	for i := range r.built {
 		b := &r.built[i]
 		*b = profile.Block{
