@@ -23,11 +23,11 @@ test:
 
 # The HTML pages in headless Chromium, which must be on PATH. Such a test has Browser in its name.
 test-browser:
-	$(TEST) -tags browser -run Browser ./kernels/survey ./reports ./internal/testenv/browser
+	$(TEST) -tags browser -run Browser ./internal/survey ./reports ./internal/testenv/browser
 
 # Every llama.cpp that conda-forge has. It installs some gigabytes.
 test-builds:
-	$(TEST) -tags builds -timeout 60m -run EveryBuild ./hook/llama ./hook/attach
+	$(TEST) -tags builds -timeout 60m -run EveryBuild ./internal/llama ./internal/attach
 
 # Every test model of the newest llama.cpp that PyPI has, which it builds once.
 # RANGEPROF_TEST_BUILD=/path/to/build tests a build of your own instead.

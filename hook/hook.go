@@ -16,9 +16,9 @@ import (
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/hook/internal/panics"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 	"github.com/rangeprof/rangeprof/hook/internal/scratch"
+	"github.com/rangeprof/rangeprof/internal/panics"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

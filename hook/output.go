@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rangeprof/rangeprof/hook/internal/panics"
+	"github.com/rangeprof/rangeprof/internal/panics"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

@@ -9,9 +9,9 @@ import (
 	"sync"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/hook/internal/panics"
 	"github.com/rangeprof/rangeprof/internal/cache"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/panics"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

@@ -7,13 +7,13 @@
 // so the two cannot differ. Weights are never narrowed.
 //
 // A driver can crash, and writes to standard error as it likes, so commands
-// use an Adapter inside a task of hook/llama/child.
+// use an Adapter inside a task of internal/child.
 package kernels
 
 import (
 	"cmp"
 
-	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
 // Info says what an adapter is. Its String names a software adapter as one.

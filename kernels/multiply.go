@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
-	"github.com/rangeprof/rangeprof/kernels/internal/wgsl"
+	"github.com/rangeprof/rangeprof/internal/gpu"
+	"github.com/rangeprof/rangeprof/internal/wgsl"
 )
 
 //go:embed multiply.wgsl

@@ -8,8 +8,8 @@ import (
 
 	"github.com/x448/float16"
 
-	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
-	"github.com/rangeprof/rangeprof/kernels/internal/wgsl"
+	"github.com/rangeprof/rangeprof/internal/gpu"
+	"github.com/rangeprof/rangeprof/internal/wgsl"
 )
 
 // A Scale says how activations are scaled before they are narrowed.

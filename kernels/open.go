@@ -2,7 +2,7 @@
 
 package kernels
 
-import "github.com/rangeprof/rangeprof/kernels/internal/gpu"
+import "github.com/rangeprof/rangeprof/internal/gpu"
 
 // ErrNoAdapter is Open's error on a machine with no driver. It says what to install.
 var ErrNoAdapter = gpu.ErrNoAdapter

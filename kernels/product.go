@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
 // Multiply returns the product: Rows values for each column of a dense one, or

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
 // DeviceTime returns how long the adapter spends on a product's passes, without

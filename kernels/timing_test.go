@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
 // slow takes a second to copy, and a millisecond for each pass.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
-	"github.com/rangeprof/rangeprof/kernels/internal/gpu"
+	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
 // MaxK is the longest row. The widest layers of today's models have under 2^17.

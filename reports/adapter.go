@@ -5,7 +5,7 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/rangeprof/rangeprof/kernels/survey/result"
+	"github.com/rangeprof/rangeprof/internal/survey/result"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

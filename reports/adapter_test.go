@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rangeprof/rangeprof/kernels/survey/result"
+	"github.com/rangeprof/rangeprof/internal/survey/result"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

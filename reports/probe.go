@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/internal/probe"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

@@ -4,7 +4,7 @@ import (
 	"math"
 	"path/filepath"
 
-	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/internal/probe"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

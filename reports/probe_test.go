@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
-	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/internal/probe"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/proof"
-	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
 // A Proof is the report of simulate, verify or compare.

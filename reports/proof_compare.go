@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/proof"
 )
 
 // Compared returns the report of a comparison.

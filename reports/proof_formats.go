@@ -8,8 +8,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
 // A sheet is a layout that can also be a web page.

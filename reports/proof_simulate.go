@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/proof"
 )
 
 // losingSites is how many sites are shown for each narrowing.

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/proof"
-	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
 func proofFacts() proof.Facts {

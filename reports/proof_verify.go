@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rangeprof/rangeprof/proof"
+	"github.com/rangeprof/rangeprof/internal/proof"
 )
 
 // failingSites is how many are shown for each batch size. Three such tables fit

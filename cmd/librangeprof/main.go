@@ -12,8 +12,8 @@ import (
 	"runtime/cgo"
 	"unsafe"
 
-	"github.com/rangeprof/rangeprof/hook/attach/inside"
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/attach/inside"
 )
 
 func main() {}

@@ -16,8 +16,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/hook/attach"
 	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/attach"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/profile"

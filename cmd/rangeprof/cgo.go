@@ -5,7 +5,7 @@ package main
 import (
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/internal/child"
 )
 
 // addEngineCommands adds what needs an engine. If this process was started to

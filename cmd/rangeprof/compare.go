@@ -16,10 +16,10 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/llama"
 	"github.com/rangeprof/rangeprof/internal/gguf"
-	"github.com/rangeprof/rangeprof/proof"
-	"github.com/rangeprof/rangeprof/proof/run"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/run"
 	"github.com/rangeprof/rangeprof/reports"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/llama"
+	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/reports"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/reports"
 )
 

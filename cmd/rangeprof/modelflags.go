@@ -14,10 +14,10 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/install/hub"
-	"github.com/rangeprof/rangeprof/hook/llama"
-	"github.com/rangeprof/rangeprof/hook/llama/prompt"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/hub"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/prompt"
 )
 
 // inputFlags returns the flags that name a model and its prompts.

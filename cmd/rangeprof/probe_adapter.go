@@ -12,8 +12,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/internal/outfile"
+	"github.com/rangeprof/rangeprof/internal/survey"
 	"github.com/rangeprof/rangeprof/kernels"
-	"github.com/rangeprof/rangeprof/kernels/survey"
 	"github.com/rangeprof/rangeprof/reports"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/probe"
-	"github.com/rangeprof/rangeprof/probe/devices"
+	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/probe/devices"
 )
 
 // 115 tokens end inside a large tile, as most prompts do and none of the others.

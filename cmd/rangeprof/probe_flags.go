@@ -15,9 +15,9 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/llama"
-	"github.com/rangeprof/rangeprof/probe"
-	"github.com/rangeprof/rangeprof/probe/devices"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/probe/devices"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/reports"
 )

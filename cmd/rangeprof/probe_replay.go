@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/probe"
-	"github.com/rangeprof/rangeprof/probe/devices"
+	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/probe/devices"
 )
 
 func probeReplayCommand() *cli.Command {

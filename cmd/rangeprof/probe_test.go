@@ -13,8 +13,8 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/probe"
 	"github.com/rangeprof/rangeprof/internal/testenv"
-	"github.com/rangeprof/rangeprof/probe"
 )
 
 func TestProbe(t *testing.T) { engineScripts(t, "testdata/probe") }

@@ -11,10 +11,10 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/probe"
+	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/run"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/proof"
-	"github.com/rangeprof/rangeprof/proof/run"
 	"github.com/rangeprof/rangeprof/reports"
 )
 

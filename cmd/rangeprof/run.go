@@ -10,7 +10,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/hook/llama"
+	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/reports"
 )

@@ -9,10 +9,10 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rangeprof/rangeprof/internal/probe/devices"
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/run"
 	"github.com/rangeprof/rangeprof/kernels"
-	"github.com/rangeprof/rangeprof/probe/devices"
-	"github.com/rangeprof/rangeprof/proof"
-	"github.com/rangeprof/rangeprof/proof/run"
 	"github.com/rangeprof/rangeprof/reports"
 )
 

@@ -8,8 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/rangeprof/rangeprof/hook/install/internal/download"
 	"github.com/rangeprof/rangeprof/internal/cache"
+	"github.com/rangeprof/rangeprof/internal/download"
 )
 
 // CacheDir gives the folder of the managed copies: RANGEPROF_CACHE, or else

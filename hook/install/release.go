@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/rangeprof/rangeprof/hook/install/internal/download"
+	"github.com/rangeprof/rangeprof/internal/download"
 )
 
 // A release is one of a project's releases on GitHub.

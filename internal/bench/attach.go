@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rangeprof/rangeprof/hook/llama"
+	"github.com/rangeprof/rangeprof/internal/llama"
 )
 
 // generated is how many tokens the test of generation makes.

@@ -13,10 +13,10 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/kernels"
-	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
 var productSize = flag.Int("product", 0, "the side of the kernels suite's matrices, a multiple of 256 (default: 4096, or 1024 on a software adapter)")

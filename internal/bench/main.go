@@ -21,8 +21,8 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/llama"
-	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/synth"
 )
 

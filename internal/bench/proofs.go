@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rangeprof/rangeprof/proof"
+	"github.com/rangeprof/rangeprof/internal/proof"
 )
 
 // benchCompare measures compare beside the two passes of llama-perplexity, on two

@@ -17,9 +17,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rangeprof/rangeprof/hook/llama"
-	"github.com/rangeprof/rangeprof/hook/llama/child"
-	"github.com/rangeprof/rangeprof/hook/llama/prompt"
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/prompt"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/synth"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 	"github.com/rangeprof/rangeprof/profile"

@@ -12,7 +12,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/hook/llama/child"
+	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 )
 

@@ -13,10 +13,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rangeprof/rangeprof/hook/llama"
-	"github.com/rangeprof/rangeprof/hook/llama/child"
-	"github.com/rangeprof/rangeprof/hook/llama/prompt"
+	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/prompt"
 	"github.com/rangeprof/rangeprof/internal/synth"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 	"github.com/rangeprof/rangeprof/profile"

@@ -14,8 +14,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/rangeprof/rangeprof/hook/llama/prompt"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/prompt"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/reports"
 )

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/hook"
-	"github.com/rangeprof/rangeprof/hook/stream"
+	"github.com/rangeprof/rangeprof/internal/stream"
 	"github.com/rangeprof/rangeprof/profile"
 )
 

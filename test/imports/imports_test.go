@@ -15,18 +15,37 @@ const module = "github.com/rangeprof/rangeprof/"
 // a pattern of path.Match, or a folder followed by "/..." for all that is in it.
 type rule struct{ packages, never, except []string }
 
+// engine is all that loads llama.cpp or drives it.
+var engine = []string{
+	"hook/...", "internal/llama", "internal/child", "internal/stream", "internal/attach/...", "internal/skiplogits",
+}
+
+// commands are the packages that stand behind one command each.
+var commands = []string{"internal/probe/...", "internal/proof/...", "internal/survey/..."}
+
 var rules = []rule{
 	// The data imports no sibling but the one that every output goes through.
 	{packages: []string{"profile/..."}, never: []string{"*/..."}, except: []string{"profile/...", "internal/outfile"}},
 	{packages: []string{"internal/outfile"}, never: []string{"*/..."}},
 	// What reads and shows results needs no engine, and so no cgo.
-	{packages: []string{"reports", "probe", "proof"}, never: []string{"hook/...", "kernels", "runtime/cgo"}},
+	{
+		packages: []string{"reports", "internal/render", "internal/probe", "internal/proof"},
+		never:    slices.Concat(engine, []string{"kernels/...", "runtime/cgo"}),
+	},
 	// The callback does not know who drives the engine, or what becomes of its rows.
-	{packages: []string{"hook", "hook/ggml", "hook/internal/..."}, never: []string{"hook/llama/...", "hook/attach/...", "hook/install/...", "hook/stream"}},
-	{packages: []string{"hook/..."}, never: []string{"kernels/...", "probe/...", "proof/...", "reports"}},
-	{packages: []string{"kernels"}, never: []string{"hook/...", "profile", "reports"}},
+	{
+		packages: []string{"hook", "hook/ggml", "hook/internal/..."},
+		never:    slices.Concat(engine, []string{"profile/gate"}),
+		except:   []string{"hook/ggml", "hook/internal/..."},
+	},
+	{packages: engine, never: slices.Concat(commands, []string{"kernels/...", "reports"})},
+	// Kernels know nothing of llama.cpp, nor of profiles.
+	{
+		packages: []string{"kernels/...", "internal/gpu", "internal/wgsl"},
+		never:    slices.Concat(engine, []string{"profile/...", "reports"}),
+	},
 	// The library inside another program defines none of ggml's functions in Go.
-	{packages: []string{"cmd/librangeprof"}, never: []string{"hook/ggml/unread", "kernels/...", "reports"}},
+	{packages: []string{"cmd/librangeprof"}, never: []string{"internal/skiplogits", "kernels/...", "reports"}},
 	{packages: []string{"cmd/..."}, never: []string{"internal/testenv/...", "internal/synth/oracle", "testing"}},
 }
 
@@ -69,7 +88,12 @@ func TestImportsGoOneWay(t *testing.T) {
 }
 
 func TestAWrongImportIsCaught(t *testing.T) {
-	for name, dependency := range map[string]string{"profile": module + "internal/gguf", "hook": module + "hook/llama", "reports": "runtime/cgo"} {
+	for name, dependency := range map[string]string{
+		"profile":     module + "internal/gguf",
+		"hook":        module + "internal/llama",
+		"reports":     "runtime/cgo",
+		"kernels/new": module + "profile",
+	} {
 		if broken(name, []string{dependency}) == nil {
 			t.Errorf("%s may import %s", name, dependency)
 		}

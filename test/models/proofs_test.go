@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 	"github.com/rangeprof/rangeprof/internal/testenv/perplexity"
-	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
 // A provenSite is what the tests read of a site in a proof's JSON.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/hook/internal/panics"
+	"github.com/rangeprof/rangeprof/internal/panics"
 )
 
 const (

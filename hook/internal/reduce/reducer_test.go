@@ -13,8 +13,8 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/hook/internal/panics"
 	"github.com/rangeprof/rangeprof/hook/internal/scratch"
+	"github.com/rangeprof/rangeprof/internal/panics"
 	"github.com/rangeprof/rangeprof/internal/testenv/loaded"
 )
 

@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/internal/testenv"
-	"github.com/rangeprof/rangeprof/proof/measure"
 )
 
 // An Output is what the tool printed for --kl-divergence.

@@ -1,0 +1,157 @@
+package hub
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha1"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/internal/download"
+)
+
+const defaultEndpoint = "https://huggingface.co/"
+
+// maxPages bounds a repository's list. A page has up to a thousand files.
+const maxPages = 200
+
+// These become file names in the cache, so nothing else is let through.
+var (
+	sha1Hex   = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	sha256Hex = regexp.MustCompile(`^[0-9a-f]{64}$`)
+)
+
+// A remote is a repository on the hub, at the head of its main branch.
+type remote struct {
+	client         *download.Client
+	repo           string
+	branch, commit string
+	files          []file
+}
+
+// A file is an item of the hub's tree API.
+type file struct {
+	Type string `json:"type"`
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+	OID  string `json:"oid"` // git's SHA-1
+	LFS  *struct {
+		OID string `json:"oid"` // SHA-256 of the content
+	} `json:"lfs"`
+}
+
+type branch struct {
+	Name   string `json:"name"`
+	Commit string `json:"targetCommit"`
+}
+
+func openRemote(repo string) (*remote, error) {
+	endpoint := cmp.Or(os.Getenv("MODEL_ENDPOINT"), os.Getenv("HF_ENDPOINT"), defaultEndpoint)
+	client, err := download.NewClient(endpoint, os.Getenv("HF_TOKEN"))
+	if err != nil {
+		return nil, fmt.Errorf("MODEL_ENDPOINT or HF_ENDPOINT: %w", err)
+	}
+	return &remote{client: client, repo: repo}, nil
+}
+
+// list learns the commit and its files, with the two requests that llama.cpp makes.
+func (r *remote) list(ctx context.Context) error {
+	api := r.client.URL("api/models/" + r.repo)
+	var refs struct {
+		Branches []branch `json:"branches"`
+	}
+	if _, err := r.client.JSON(ctx, api+"/refs", &refs); err != nil {
+		return r.explain(err)
+	}
+	for _, b := range refs.Branches {
+		if sha1Hex.MatchString(b.Commit) && filepath.IsLocal(b.Name) && (r.commit == "" || b.Name == "main") {
+			r.branch, r.commit = b.Name, b.Commit
+		}
+	}
+	if r.commit == "" {
+		return fmt.Errorf("%s lists no branch of the repository; check its name", r.client.Host())
+	}
+	next := api + "/tree/" + r.commit + "?recursive=true"
+	for range maxPages {
+		var page []file
+		var err error
+		if next, err = r.client.JSON(ctx, next, &page); err != nil {
+			return r.explain(err)
+		}
+		r.files = append(r.files, slices.DeleteFunc(page, func(f file) bool { return f.Type != "file" || !filepath.IsLocal(f.Path) })...)
+		if next == "" {
+			return nil
+		}
+	}
+	return fmt.Errorf("the repository's list runs past %d pages; download the file yourself and pass its path", maxPages)
+}
+
+// model gives the files of the model that quant names, first shard first.
+func (r *remote) model(quant string) ([]file, error) {
+	var names []string
+	byName := map[string]file{}
+	for _, f := range r.files {
+		names = append(names, f.Path)
+		byName[f.Path] = f
+	}
+	if len(models(names)) == 0 {
+		return nil, errors.New("the repository has no GGUF model; name one that has, often with -GGUF at the end")
+	}
+	first := choose(names, quant)
+	if first == "" {
+		return nil, fmt.Errorf("the repository has no %s; it has %s", quant, quants(names))
+	}
+	var files []file
+	for _, name := range shards(first) {
+		f, ok := byName[name]
+		if !ok {
+			return nil, fmt.Errorf("the repository lacks the shard %q; choose another quantization", name)
+		}
+		files = append(files, f)
+	}
+	return files, nil
+}
+
+// source says where f is and what it must hash to. The digest is also its name
+// in the cache.
+func (r *remote) source(f file) (download.File, error) {
+	d := download.File{URL: r.client.URL(r.repo + "/resolve/" + r.commit + "/" + f.Path), Size: f.Size}
+	switch {
+	case f.LFS != nil && sha256Hex.MatchString(f.LFS.OID):
+		d.Hash, d.Digest = sha256.New(), f.LFS.OID
+	case f.LFS == nil && sha1Hex.MatchString(f.OID):
+		// A file small enough to be kept in git has only git's own hash.
+		d.Hash, d.Digest = sha1.New(), f.OID
+		fmt.Fprintf(d.Hash, "blob %d\x00", f.Size)
+	default:
+		return d, fmt.Errorf("%s withholds its digest, as for a gated repository; %s", r.client.Host(), askAccess)
+	}
+	return d, nil
+}
+
+const askAccess = "accept the terms on the repository's page, and set HF_TOKEN to a token of that account"
+
+// explain turns a refusal into its cause. The hub answers 401 alike for a
+// repository that is private and one that does not exist.
+func (r *remote) explain(err error) error {
+	status, ok := errors.AsType[*download.StatusError](err)
+	switch {
+	case !ok:
+		return fmt.Errorf("from %s: %w", r.client.Host(), err)
+	case status.Header.Get("X-Error-Code") == "GatedRepo":
+		return errors.New("the repository is gated; " + askAccess)
+	case status.Code == http.StatusUnauthorized && os.Getenv("HF_TOKEN") != "":
+		return fmt.Errorf("%s did not accept HF_TOKEN for this repository; check the name and the token", r.client.Host())
+	case r.commit == "" && (status.Code == http.StatusUnauthorized || status.Code == http.StatusNotFound):
+		return fmt.Errorf("%s has no such repository, or it is private; check the name, or set HF_TOKEN", r.client.Host())
+	case status.Code == http.StatusUnauthorized || status.Code == http.StatusForbidden:
+		return fmt.Errorf("%w, so the repository may be gated; %s", err, askAccess)
+	}
+	return fmt.Errorf("from %s: %w; try again later", r.client.Host(), err)
+}

@@ -1,0 +1,96 @@
+//go:build cgo
+
+package llama
+
+import (
+	"hash/maphash"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A control compares the logits of a hooked run with those of a repeat with no
+// hook. It keeps a digest of each token's, since they are megabytes apiece.
+type control struct {
+	session *Session
+	seed    maphash.Seed
+	digests map[place]digest
+}
+
+type place struct {
+	phase                   profile.Phase
+	prompt, chunk, position int32
+}
+
+type digest struct {
+	hash         uint64
+	token, next  int32
+	largest, rms float32
+	finite       bool
+}
+
+func newControl(s *Session) *control {
+	return &control{session: s, seed: maphash.MakeSeed(), digests: map[place]digest{}}
+}
+
+// each shows f the digests of the batch that has just run.
+func (c *control) each(b hook.Batch, f func(place, digest)) {
+	for i := b.Skip; i < len(b.Tokens) && b.Phase != profile.PhaseEncoder; i++ {
+		logits := c.session.Logits(i)
+		largest, rms, nonfinite := hook.Magnitude(logits)
+		next, _ := greedy(logits) // a decoder has logits
+		f(place{b.Phase, b.Prompt, b.Chunk, b.Position + int32(i)},
+			digest{maphash.Bytes(c.seed, ggml.Raw(logits)), b.Tokens[i], next, largest, rms, nonfinite == 0})
+	}
+}
+
+// note keeps the digests of a hooked batch.
+func (c *control) note(b hook.Batch) { c.each(b, func(p place, d digest) { c.digests[p] = d }) }
+
+// run repeats the session's chunks in a context with no hook.
+func (c *control) run() (*profile.Control, error) {
+	if err := c.session.Start(nil); err != nil {
+		return nil, err
+	}
+	result := &profile.Control{Position: profile.None}
+	for _, chunk := range c.session.Chunks {
+		diverged := false // the two have generated different text
+		err := c.session.Run(chunk, Pass{Logits: true, After: func(b hook.Batch) error {
+			c.each(b, func(p place, plain digest) {
+				hooked, ok := c.digests[p]
+				if diverged = diverged || !ok || hooked.token != plain.token; !diverged {
+					compare(result, p, hooked, plain)
+				}
+			})
+			return nil
+		}})
+		if err != nil {
+			return nil, err
+		}
+	}
+	return result, nil
+}
+
+func compare(c *profile.Control, p place, hooked, plain digest) {
+	c.Tokens++
+	if hooked.hash == plain.hash {
+		return
+	}
+	c.Differing++
+	if hooked.next != plain.next {
+		c.Changed++
+	}
+	apart := func(a, b float32) float32 { return max(a-b, b-a) / max(a, b, 1e-30) }
+	worst := max(apart(hooked.largest, plain.largest), apart(hooked.rms, plain.rms))
+	switch {
+	case hooked.finite && !plain.finite:
+		if c.Nonfinite++; c.Nonfinite == 1 {
+			c.Prompt, c.Position = p.prompt, p.position
+		}
+	case hooked.finite && worst > c.Worst:
+		if c.Worst = worst; c.Nonfinite == 0 {
+			c.Prompt, c.Position = p.prompt, p.position
+		}
+	}
+}

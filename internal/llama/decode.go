@@ -1,0 +1,117 @@
+//go:build cgo
+
+package llama
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/internal/skiplogits"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A Pass says what happens around each batch of a chunk.
+type Pass struct {
+	// Hook, which must be the session's callback, shows each graph to the
+	// Observers. It is nil in a session with no hook.
+	Hook      *hook.Hook
+	Observers []hook.Observer
+	// Logits says that After reads them. Otherwise they may stay on the device.
+	Logits bool
+	// SpareLead computes no logits for the tokens of a chunk's lead.
+	SpareLead bool
+	// SkipPooledHead leaves out the pooled head of a model that has logits too.
+	// So does a pass with no hook.
+	SkipPooledHead bool
+	// After, if set, is called when a batch has run for the first time.
+	After func(hook.Batch) error
+}
+
+// Logits returns the logits of the i'th token of the batch that has just run,
+// in a pass that asked for them. It is nil if the model has none.
+func (s *Session) Logits(i int) []float32 { return s.context.Logits(i) }
+
+// Run runs a chunk from an empty cache, and then generates after it.
+func (s *Session) Run(c Chunk, p Pass) error {
+	if p.Hook != nil && !p.SkipPooledHead && s.hasTwoHeads() {
+		return s.runBothHeads(c, p)
+	}
+	return s.run(c, p, false)
+}
+
+func (s *Session) run(c Chunk, p Pass, repeat bool) error {
+	s.context.Forget()
+	tokens := slices.Concat(c.Lead, c.Tokens)
+	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index, Repeat: repeat}
+	if s.bidirectional() {
+		batch.Phase = profile.PhaseEncoder
+	} else if !s.context.Remembers() && len(tokens) > s.Settings.Ubatch {
+		return fmt.Errorf("this model has no cache, so a chunk must run as one batch; give -ub %d", len(tokens))
+	}
+	for at := 0; at < len(tokens); at += len(batch.Tokens) {
+		batch.Tokens = tokens[at:min(len(tokens), at+s.Settings.Ubatch)]
+		batch.Position, batch.Skip = c.Position+int32(at-len(c.Lead)), max(0, len(c.Lead)-at)
+		last := at+len(batch.Tokens) == len(tokens)
+		if err := s.step(batch, p, last && c.Generate > 0); err != nil {
+			return err
+		}
+	}
+	return s.generate(c.Generate, batch, p)
+}
+
+// generate feeds the likeliest token back, until there are n or the text ends.
+func (s *Session) generate(n int, batch hook.Batch, p Pass) error {
+	encoded := batch
+	for i := range n {
+		if s.Model.HasEncoder() {
+			// Every step computes cross-attention's K and V again. Once is enough to record.
+			batch.Encoded, encoded.Skip = new(encoded), len(encoded.Tokens)
+		}
+		token, err := s.Model.DecoderStart(), error(nil)
+		if i > 0 || !s.Model.HasEncoder() {
+			if token, err = greedy(s.Logits(len(batch.Tokens) - 1)); err != nil || token < 0 || s.Model.Vocabulary().Ends(token) {
+				return err
+			}
+		}
+		batch.Position += int32(len(batch.Tokens))
+		batch.Phase, batch.Tokens, batch.Skip = profile.PhaseGenerated, []int32{token}, 0
+		if err := s.step(batch, p, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// greedy returns the first token with the largest logit, or -1 if a logit is
+// NaN, since whatever followed would be made up.
+func greedy(logits []float32) (int32, error) {
+	if logits == nil {
+		return 0, errors.New("-n: this model has no logits, and cannot generate tokens")
+	}
+	return int32(slices.Index(logits, slices.Max(logits))), nil
+}
+
+func (s *Session) step(batch hook.Batch, p Pass, needLogits bool) error {
+	skiplogits.Set(!needLogits && !p.Logits)
+	if p.Hook != nil {
+		p.Hook.Begin(batch, p.Observers...)
+	}
+	var err error
+	switch {
+	case batch.Phase == profile.PhaseEncoder && s.Model.HasEncoder():
+		err = s.context.Encode(batch.Tokens)
+	case p.SpareLead:
+		err = s.context.DecodeFrom(batch.Tokens, batch.Skip)
+	default:
+		err = s.context.Decode(batch.Tokens)
+	}
+	if p.Hook != nil && err == nil {
+		err = p.Hook.End()
+	}
+	if p.After != nil && err == nil {
+		err = p.After(batch)
+	}
+	return err
+}

@@ -1,0 +1,80 @@
+//go:build cgo
+
+package llama
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/child"
+)
+
+// Load loads the engine into this process, which can hold only one.
+func (e Engine) Load() error {
+	if err := ggml.LoadLlama(e.Library, e.Plugins); err != nil {
+		return err
+	}
+	for _, server := range e.Servers {
+		if err := ggml.AddServer(server); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// GPUs returns the loaded engine's GPUs that have these names: all of them for
+// no names, and none for "none".
+func GPUs(names []string) ([]ggml.Device, error) {
+	all := slices.DeleteFunc(ggml.Devices(), func(d ggml.Device) bool { return !d.IsGPU() })
+	if len(names) == 0 {
+		return all, nil
+	}
+	chosen := []ggml.Device{}
+	for _, name := range names {
+		if name == "none" {
+			continue
+		}
+		i := slices.IndexFunc(all, func(d ggml.Device) bool { return strings.EqualFold(d.Name(), name) })
+		if i < 0 {
+			var have []string
+			for _, d := range all {
+				have = append(have, d.Name())
+			}
+			return nil, fmt.Errorf("--device %s: the engine has no such GPU (it has %s); --device none is the CPU alone",
+				name, cmp.Or(strings.Join(have, ", "), "no GPU at all"))
+		}
+		chosen = append(chosen, all[i])
+	}
+	return chosen, nil
+}
+
+// A Device describes one of the engine's devices.
+type Device struct {
+	Name, Description string
+	GPU               bool
+	Free, Total       uint64 // bytes
+}
+
+var listDevices = child.Register("devices", func(e Engine, out io.Writer) error {
+	if err := e.Load(); err != nil {
+		return err
+	}
+	var devices []Device
+	for _, d := range ggml.Devices() {
+		free, total := d.Memory()
+		devices = append(devices, Device{d.Name(), d.Description(), d.IsGPU(), free, total})
+	}
+	return json.NewEncoder(out).Encode(devices)
+})
+
+// Devices loads the engine in a child process, and lists its devices.
+func (e Engine) Devices(ctx context.Context, o child.Options) (devices []Device, err error) {
+	err = listDevices.Run(ctx, e, e.Child(o), func(r io.Reader) error { return json.NewDecoder(r).Decode(&devices) })
+	return devices, err
+}

@@ -1,0 +1,73 @@
+//go:build cgo
+
+package llama
+
+import (
+	"context"
+	"io"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/prompt"
+	"github.com/rangeprof/rangeprof/internal/stream"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A Job is a run to record.
+type Job struct {
+	Options
+	Prompts    []prompt.Prompt
+	HostOnly   bool // reduce nothing on a device
+	KeepTokens bool
+	NoText     bool
+	Kinds      []profile.Kind // besides input, which is always recorded
+	NoRepair   bool
+	Shard      *profile.Shard // the share of the chunks to run; nil for all
+	Control    bool           // repeat the run with no hook, and compare the logits
+	LowestEdge float64        // see hook.RecorderOptions
+}
+
+// Record runs the job in a child process, and seals what it reads into w. Run
+// has the facts that need no engine. Progress, if set, is told each change to
+// them.
+func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run)) error {
+	run.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
+		return k != profile.Input && !slices.Contains(job.Kinds, k)
+	})
+	run.Prompts = make([]profile.Prompt, len(job.Prompts))
+	for i, p := range job.Prompts {
+		run.Prompts[i].SHA256 = p.SHA256()
+		if !job.NoText {
+			run.Prompts[i].Name = p.Name
+		}
+	}
+	// CUDA cannot stop a graph that it spreads over streams, and one stream gives the same results.
+	o.Env = append(slices.Clone(o.Env), "GGML_CUDA_GRAPH_OPT=0")
+	sealed := false
+	err := recordTask.Run(ctx, job, job.Child(o), func(r io.Reader) error {
+		if err := stream.Receive(r, &run, watched{w, progress}); err != nil {
+			return err
+		}
+		sealed = true // while the child is still giving back its memory
+		return w.Seal()
+	})
+	if sealed {
+		return err
+	}
+	return stream.Finish(w, run, err)
+}
+
+// watched is a writer whose updates are also shown to a function.
+type watched struct {
+	*profile.Writer
+	progress func(profile.Run)
+}
+
+func (w watched) Update(run profile.Run) error {
+	if w.progress != nil {
+		w.progress(run)
+	}
+	return w.Writer.Update(run)
+}
+
+var recordTask = child.Register("record", record)

@@ -1,0 +1,165 @@
+//go:build cgo
+
+package llama
+
+import (
+	"errors"
+	"io"
+	"runtime"
+	"time"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/stream"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// coverageEvery is how stale a killed run's counts of products may be. Sending
+// them after every batch would slow a run of one token at a time.
+const coverageEvery = 250 * time.Millisecond
+
+// A recording is the child's side of [Record].
+type recording struct {
+	*Session
+	hook     *hook.Hook
+	recorder *hook.Recorder
+	sender   *stream.Sender
+	control  *control // nil unless it is asked for
+	shards   []profile.Shard
+
+	progress       stream.Progress
+	began, covered time.Time
+}
+
+func record(job Job, out io.Writer) error {
+	launched := time.Now()
+	// The live heap is so small that Go would collect after every few graphs, and
+	// take cores from the engine. This is never touched, so it takes no memory.
+	defer runtime.KeepAlive(make([]byte, 24<<20))
+	s, weights, err := openAndRead(job)
+	if err != nil {
+		return err
+	}
+	r := recording{Session: s, hook: hook.New(hook.Options{Threads: s.Settings.Threads, HostOnly: job.HostOnly}), sender: stream.NewSender(out)}
+	if job.Shard != nil {
+		if err := r.takeShard(*job.Shard); err != nil {
+			return err
+		}
+	}
+	if job.Control {
+		if s.bidirectional() && s.Chunks[0].Generate == 0 {
+			return errors.New("--control compares logits, and this model is an encoder, which has none")
+		}
+		r.control = newControl(s)
+	}
+	if err := s.Start(r.hook); err != nil {
+		return err
+	}
+	options := hook.RecorderOptions{Kinds: job.Kinds, KeepTokens: job.KeepTokens, Weights: weights, Repair: !job.NoRepair}
+	options.LowestEdge = job.LowestEdge
+	if !job.NoText {
+		options.Text = s.Model.Vocabulary().Text
+	}
+	r.recorder = hook.NewRecorder(r.sender, options)
+	if err := r.begin(launched, weights); err != nil {
+		return err
+	}
+	for _, c := range s.Chunks {
+		if err := r.runChunk(c); err != nil {
+			return err
+		}
+	}
+	return r.end()
+}
+
+// openAndRead is Open, and starts reading the weights. Where it can, that goes on
+// while the engine loads them, so that the two share one reading of the disk.
+func openAndRead(job Job) (*Session, *hook.Weights, error) {
+	s, err := prepare(job.Options)
+	if err != nil {
+		return nil, nil, err
+	}
+	var weights *hook.Weights
+	if s.Weights.HaveKnownTypes() {
+		weights = hook.ReadWeights(s.Weights, job.threads())
+	}
+	if err := s.load(job.Prompts); err != nil {
+		return nil, nil, err
+	}
+	if weights == nil {
+		weights = hook.ReadWeights(s.Weights, job.threads())
+	}
+	return s, weights, nil
+}
+
+func (r *recording) takeShard(shard profile.Shard) error {
+	corpus := make([]profile.PlannedChunk, len(r.Chunks))
+	for i, c := range r.Chunks {
+		corpus[i] = profile.PlannedChunk{ChunkID: profile.ChunkID{Prompt: c.Prompt, Chunk: c.Index}, Tokens: c.Len()}
+	}
+	from, to, err := shard.Take(corpus)
+	r.Chunks, r.shards = r.Chunks[from:to], []profile.Shard{shard}
+	return err
+}
+
+func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
+	fingerprints, err := weights.Fingerprints()
+	if err != nil {
+		return err
+	}
+	r.began = time.Now()
+	setup := stream.Setup{Settings: r.Settings, PromptTokens: r.PromptTokens, Shards: r.shards, Fingerprints: fingerprints}
+	setup.Started, setup.LoadSeconds = r.began.UTC(), r.began.Sub(launched).Seconds()
+	for _, d := range append(r.GPUs[:len(r.GPUs):len(r.GPUs)], ggml.CPU()) {
+		name, description := d.Public()
+		setup.Devices = append(setup.Devices, profile.Device{Name: name, Description: description})
+	}
+	r.progress.ChunksPlanned = len(r.Chunks)
+	for _, c := range r.Chunks {
+		r.progress.TokensPlanned += int64(c.Len())
+	}
+	return r.sender.Send(stream.Update{Setup: &setup, Progress: &r.progress})
+}
+
+func (r *recording) runChunk(c Chunk) error {
+	due := r.progress.Tokens + int64(c.Len())
+	err := r.Run(c, Pass{Hook: r.hook, Observers: []hook.Observer{r.recorder}, Logits: r.control != nil, After: r.afterBatch})
+	if err != nil {
+		return err
+	}
+	r.progress.TokensPlanned -= due - r.progress.Tokens // the model ended its text early
+	r.progress.ChunksDone++
+	if trace := r.recorder.Trace(); trace != nil {
+		err = r.Run(c, Pass{Hook: r.hook, Observers: []hook.Observer{trace}})
+		r.recorder.Explain(trace)
+	}
+	return err
+}
+
+func (r *recording) afterBatch(b hook.Batch) error {
+	if r.control != nil {
+		r.control.note(b)
+	}
+	r.progress.Tokens += int64(len(b.Tokens) - b.Skip)
+	r.progress.Seconds = time.Since(r.began).Seconds()
+	update := stream.Update{Progress: &r.progress}
+	if time.Since(r.covered) > coverageEvery {
+		update.Coverage, r.covered = new(r.recorder.Coverage()), time.Now()
+	}
+	return r.sender.Send(update)
+}
+
+func (r *recording) end() (err error) {
+	last := stream.Update{Progress: &r.progress, Coverage: new(r.recorder.Coverage()), Last: true}
+	for _, t := range r.Files.Tensors {
+		if len(t.Shape) > 1 && !r.recorder.Read(t.Name) {
+			last.Unused = append(last.Unused, t.Name)
+		}
+	}
+	if r.control != nil {
+		if last.Control, err = r.control.run(); err != nil {
+			return err
+		}
+	}
+	return r.sender.Send(last)
+}

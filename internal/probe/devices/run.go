@@ -1,0 +1,133 @@
+//go:build cgo
+
+package devices
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/probe"
+)
+
+// A Setup says who takes part.
+type Setup struct {
+	// Engine is nil to leave ggml out.
+	Engine *llama.Engine
+	// Devices names the engine's; none is the CPU. Without names they are every
+	// GPU, and the CPU if there is no GPU or WithCPU is set.
+	Devices []string
+	WithCPU bool
+	Threads int // 0 for every core
+
+	// Narrowings are the ways to run our kernel. Without any, no adapter is opened.
+	Narrowings []Narrowing
+	Adapter    string // part of its name, or empty for the fastest
+
+	Limit float64 // the NMSE past which a result is wrong
+}
+
+// Options are for the parent's side of a run.
+type Options struct {
+	child.Options
+	Progress func(done, total int64) // may be nil
+}
+
+// A Probe is a kind of trial that can be run.
+type Probe[Item, Result any] struct {
+	task   child.Task[request[Item]]
+	failed func(probe.Score) Result
+}
+
+// The probes.
+var (
+	Search = register("probe search", (*probe.Source).Search, func(s probe.Score) probe.Window { return probe.Window{Score: s} })
+	Sweep  = register("probe sweep", (*probe.Source).Sweep, func(s probe.Score) probe.Score { return s })
+	Replay = register("probe replay", (*probe.Source).Replay, func(s probe.Score) probe.Score { return s })
+)
+
+// A request is answered with the contestants, and then with a result for each
+// item on each of them, less the first Done.
+type request[Item any] struct {
+	Setup
+	Items []Item
+	Done  int
+}
+
+func register[Item, Result any](name string, prepare func(*probe.Source, Item) (probe.Trial[Result], error), failed func(probe.Score) Result) Probe[Item, Result] {
+	return Probe[Item, Result]{failed: failed, task: child.Register(name, func(r request[Item], w io.Writer) error {
+		f, err := open(r.Setup)
+		if err != nil {
+			return err
+		}
+		out, n := gob.NewEncoder(w), len(f.contestants)
+		if err := out.Encode(f.contestants); err != nil {
+			return err
+		}
+		var trial probe.Trial[Result]
+		for step := r.Done; step < len(r.Items)*n; step++ {
+			if step == r.Done || step%n == 0 {
+				trial, err = prepare(&f.source, r.Items[step/n])
+			}
+			var result Result
+			if err == nil {
+				result = trial(f.contestants[step%n], f.multipliers[step%n])
+			} else {
+				result = failed(probe.ScoreOf(err))
+			}
+			if err := out.Encode(result); err != nil {
+				return err
+			}
+		}
+		return nil
+	})}
+}
+
+// Run runs every item on every contestant.
+func (p Probe[Item, Result]) Run(ctx context.Context, s Setup, items []Item, o Options) (*probe.Table[Item, Result], error) {
+	if s.Engine != nil {
+		o.Options = s.Engine.Child(o.Options)
+	}
+	t := &probe.Table[Item, Result]{Items: items}
+	var results []Result
+	for t.Contestants == nil || len(results) < len(items)*len(t.Contestants) {
+		started := false
+		err := p.task.Run(ctx, request[Item]{s, items, len(results)}, o.Options, func(r io.Reader) error {
+			in := gob.NewDecoder(r)
+			var contestants []probe.Contestant
+			if err := in.Decode(&contestants); err != nil {
+				return err
+			}
+			if t.Contestants != nil && !slices.Equal(contestants, t.Contestants) {
+				return errors.New("the devices changed after a crash; run again with --verbose")
+			}
+			t.Contestants, started = contestants, true
+			return receive(in, &results, len(items)*len(contestants), o.Progress)
+		})
+		if _, crashed := errors.AsType[*child.Failure](err); crashed && started {
+			results = append(results, p.failed(probe.ScoreOf(err)))
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	t.Results = slices.Collect(slices.Chunk(results, len(t.Contestants)))
+	return t, nil
+}
+
+func receive[Result any](in *gob.Decoder, results *[]Result, total int, progress func(done, total int64)) error {
+	for len(*results) < total {
+		if progress != nil {
+			progress(int64(len(*results)), int64(total))
+		}
+		var result Result
+		if err := in.Decode(&result); err != nil {
+			return err
+		}
+		*results = append(*results, result)
+	}
+	return nil
+}

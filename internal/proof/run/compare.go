@@ -1,0 +1,101 @@
+//go:build cgo
+
+package run
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/proof"
+)
+
+// A Comparison is a request to hold B's logits against A's.
+type Comparison struct {
+	A, B Workload
+	BEnv []string // NAME=VALUE settings for B alone
+	// Changes, MaxKL, Exact and SecondHalf go into the result. SecondHalf also cuts
+	// and scores chunks as llama-perplexity does.
+	Changes           []string
+	MaxKL             float64
+	Exact, SecondHalf bool
+	NoText            bool
+}
+
+// GreedyTokens returns how many tokens a comparison generates by default, in a
+// context of the given size or of 0 for the default. An encoder generates none.
+func GreedyTokens(context int, model *gguf.Model) int {
+	const tokens = 32
+	if causal, stated := model.Bool(model.Architecture + ".attention.causal"); stated && !causal {
+		return 0
+	}
+	return min(tokens, cmp.Or(context, llama.DefaultContext)/4)
+}
+
+// Compare runs A and B in a process each, since a process holds one engine with
+// one environment. They take turns, so that neither slows the other. A leads
+// and keeps the score. It is an error if B turns out to be A, or never reads a name
+// in BEnv.
+func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison, error) {
+	// This process holds every end of the link, so neither side can mistake the
+	// other's death for a fault of its own.
+	ends, err := newLink()
+	if err != nil {
+		return nil, err
+	}
+	defer ends.close()
+	forA, forB := o.forEngine(job.A.Engine), o.forEngine(job.B.Engine)
+	forA.Files, forB.Files, forB.Env = ends.a, ends.b, slices.Concat(forB.Env, job.BEnv)
+
+	both, stop := context.WithCancel(ctx)
+	defer stop()
+	ended := make(chan error, 1)
+	go func() {
+		defer stop()
+		ended <- followTask.Run(both, job, forB, func(r io.Reader) error {
+			_, err := r.Read(make([]byte, 1)) // B writes nothing, and lives until it is stopped
+			return err
+		})
+	}()
+	result, err := receive[proof.Comparison](both, leadTask, job, forA, o.Progress)
+	stop()
+	switch errB := <-ended; {
+	case result != nil && result.Refusal != "":
+		return nil, errors.New(result.Refusal)
+	case err == nil || ctx.Err() != nil:
+		return result, err
+	case errors.Is(err, child.ErrInterrupted):
+		return result, fmt.Errorf("side B: %w", errB)
+	}
+	return result, fmt.Errorf("side A: %w", err)
+}
+
+// linkEnds are what each side inherits: a pipe to read, one to write, and the window.
+type linkEnds struct{ a, b []*os.File }
+
+func newLink() (ends linkEnds, err error) {
+	window, err := newWindow()
+	if err != nil {
+		return ends, fmt.Errorf("cannot share memory between A and B: %w", err)
+	}
+	fromA, toB, errDown := os.Pipe()
+	fromB, toA, errUp := os.Pipe()
+	ends = linkEnds{a: []*os.File{fromB, toB, window}, b: []*os.File{fromA, toA, window}}
+	if err = errors.Join(errDown, errUp, window.Truncate(int64(windowBytes))); err != nil {
+		ends.close()
+	}
+	return ends, err
+}
+
+func (e linkEnds) close() {
+	for _, f := range slices.Concat(e.a, e.b[:2]) {
+		f.Close()
+	}
+}

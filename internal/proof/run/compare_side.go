@@ -1,0 +1,138 @@
+//go:build cgo
+
+package run
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
+)
+
+// A side is A or B, loaded.
+type side struct {
+	*Workload
+	*link
+	session    *llama.Session
+	hook       *hook.Hook // nil until the replay
+	secondHalf bool
+}
+
+func openSide(w *Workload, secondHalf bool) (s side, err error) {
+	s = side{Workload: w, secondHalf: secondHalf}
+	if s.link, err = openLink(); err != nil {
+		return s, err
+	}
+	if s.session, err = w.open(); err != nil {
+		return s, err
+	}
+	switch {
+	case s.session.IsEncoder() && (!s.session.Model.HasEncoder() || !s.session.Model.HasDecoder()):
+		return s, errors.New("this model is an encoder, and has no logits to compare; verify checks its products")
+	case secondHalf && s.session.IsEncoder():
+		return s, errors.New("--second-half: this model has logits only for what it generates")
+	case secondHalf:
+		s.session.Chunks, err = halves(s.session)
+	}
+	return s, err
+}
+
+// halves cuts the prompts as llama-perplexity does. Only whole chunks count, a BOS
+// takes the place of each one's first token, and its first half is only context.
+func halves(s *llama.Session) (chunks []llama.Chunk, err error) {
+	prompts, size := make([][]int32, len(s.PromptTokens)), s.Settings.Context
+	for _, c := range s.Chunks {
+		prompts[c.Prompt] = append(prompts[c.Prompt], c.Tokens...)
+	}
+	for i, tokens := range prompts {
+		for at := 0; at+size <= len(tokens); at += size {
+			c := llama.Chunk{Prompt: int32(i), Index: int32(at / size), Position: int32(at + size/2)}
+			c.Lead, c.Tokens = slices.Clone(tokens[at:at+size/2]), tokens[at+size/2:at+size]
+			if tokens[0] == s.Model.Vocabulary().BOS() && len(c.Lead) > 0 {
+				c.Lead[0] = tokens[0]
+			}
+			chunks = append(chunks, c)
+		}
+	}
+	if chunks == nil {
+		return nil, fmt.Errorf("--second-half scores whole chunks of %d tokens, and the longest prompt has %d; lower -c", size, slices.Max(s.PromptTokens))
+	}
+	return chunks, nil
+}
+
+func (s *side) start(o startOrder) error {
+	s.session.Close()
+	if s.session = s.session.Fork(o.Width); !o.Hooked {
+		return s.session.Start(nil)
+	}
+	s.hook = hook.New(hook.Options{Threads: s.session.Settings.Threads, HostOnly: true})
+	return s.session.Start(s.hook)
+}
+
+func (s *side) pass() llama.Pass {
+	return llama.Pass{Hook: s.hook, Logits: true, SpareLead: s.secondHalf}
+}
+
+func (s *side) run(o runOrder) (answer, error) {
+	var digests hook.Digests
+	p := s.pass()
+	if o.FirstLayer {
+		p.Observers = []hook.Observer{firstLayer{&digests}}
+	} else if o.Digest {
+		p.Observers = []hook.Observer{&digests}
+	}
+	began := time.Now()
+	err := s.session.Follow(o.Batch, o.Fresh, p)
+	return answer{Took: time.Since(began), Digests: digests.List}, err
+}
+
+// texts returns the text of each token.
+func (s *side) texts() []string {
+	v := s.session.Model.Vocabulary()
+	texts := make([]string, v.Len())
+	for i := range texts {
+		texts[i] = v.Text(int32(i))
+	}
+	return texts
+}
+
+// followTask is B: it does as A says until it is stopped.
+var followTask = child.Register("compare B", func(job Comparison, _ io.Writer) error {
+	s, err := openSide(&job.B, job.SecondHalf)
+	for err == nil {
+		var o order
+		var a answer
+		if err = s.in.Decode(&o); err == nil {
+			a, err = s.obey(o, job.BEnv)
+		}
+		if err == nil {
+			err = s.out.Encode(a)
+		}
+	}
+	return err
+})
+
+func (s *side) obey(o order, env []string) (answer, error) {
+	vocabulary := s.session.Model.Vocabulary().Len()
+	switch {
+	case o.Start != nil:
+		err := s.start(*o.Start)
+		return answer{
+			Facts: s.facts(s.session), Chunks: s.session.Chunks, Vocabulary: vocabulary,
+			GPUs: s.gpus(), Unread: unreadNames(namesOf(env), s.Engine),
+		}, err
+	case o.Texts:
+		return answer{Texts: s.texts()}, nil
+	case o.Run != nil:
+		return s.run(*o.Run)
+	}
+	slots, logits := s.slots(o.Share.Tokens, vocabulary), logitsOf(s.session, o.Share.First, o.Share.Tokens)
+	measure.Spread(s.session.Settings.Threads, len(slots), vocabulary, func(i int) { copy(slots[i], logits[i]) })
+	return answer{}, nil
+}

@@ -1,0 +1,106 @@
+//go:build cgo
+
+package run
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
+)
+
+// replay finds the first node that differs. The run itself had no hook, which
+// would have changed both its logits and its speed.
+func (l *leader) replay() (*proof.Trace, error) {
+	if err := l.restartHooked(); err != nil {
+		return nil, err
+	}
+	// Other weights show at any width, unlike other kernels, so one token may do. Most
+	// often they show in the first layer, which spares a stop at each later node.
+	if !l.sameModel() {
+		short := l.history[0]
+		short.Batch.Tokens = short.Batch.Tokens[:1]
+		for _, short.FirstLayer = range []bool{true, false} {
+			if t, err := l.traceBatch(short); err != nil || t.Node != "" {
+				return t, err
+			}
+		}
+	}
+	// A batch before the last may differ too, if it had no logits to show it.
+	var t *proof.Trace
+	for _, o := range l.history {
+		var err error
+		if t, err = l.traceBatch(o); err != nil || t.Node != "" {
+			return t, err
+		}
+	}
+	return t, nil
+}
+
+func (l *leader) restartHooked() error {
+	hooked := startOrder{Width: l.session.Settings.Ubatch, Hooked: true}
+	if err := l.start(hooked); err != nil {
+		return err
+	}
+	_, err := l.ask(order{Start: &hooked})
+	return err
+}
+
+// digests runs a batch on both sides, which must be hooked.
+func (l *leader) digests(o runOrder) (a, b []hook.Digest, err error) {
+	o.Digest = true
+	own, err := l.run(o)
+	if err != nil {
+		return nil, nil, err
+	}
+	other, err := l.ask(order{Run: &o})
+	return own.Digests, other.Digests, err
+}
+
+func (l *leader) traceBatch(o runOrder) (*proof.Trace, error) {
+	a, b, err := l.digests(o)
+	if err != nil {
+		return nil, err
+	}
+	t := firstDifference(a, b)
+	t.Place, t.Tokens = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}, len(o.Batch.Tokens)
+	return t, nil
+}
+
+// firstLayer is an observer that is shown no node from the second layer on.
+type firstLayer struct{ hook.Observer }
+
+func (f firstLayer) Begin(g *hook.Graph) error {
+	head := *g
+	if i := slices.IndexFunc(g.Nodes, func(n *hook.Node) bool { return n.IsProduct() && n.Site.Layer > 0 }); i >= 0 {
+		head.Nodes = g.Nodes[:i]
+	}
+	return f.Observer.Begin(&head)
+}
+
+// firstDifference pairs nodes by key, since two builds need not have the same
+// graph. Nodes that share a key may come in any order, and pair only if both
+// graphs have as many.
+func firstDifference(a, b []hook.Digest) *proof.Trace {
+	counts, partners := map[string]int{}, map[string][]hook.Digest{}
+	for _, d := range a {
+		counts[d.Key]++
+	}
+	for _, d := range b {
+		partners[d.Key] = append(partners[d.Key], d)
+	}
+	t := &proof.Trace{}
+	for _, d := range a {
+		switch others := partners[d.Key]; {
+		case slices.ContainsFunc(others, func(o hook.Digest) bool { return o.Hash == d.Hash }):
+			t.Same++
+		case len(others) != counts[d.Key]:
+			t.Unmatched++
+		default:
+			t.Node, t.Op, t.Layer, t.Devices = d.Label, d.Op, d.Layer, [2]string{d.Device, others[0].Device}
+			return t
+		}
+	}
+	return t
+}

@@ -1,0 +1,280 @@
+//go:build cgo
+
+package run
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/probe/devices"
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
+	"github.com/rangeprof/rangeprof/kernels"
+)
+
+const (
+	// simulateBatch is the default width of a graph. Each context holds a batch's
+	// logits twice, which for a large vocabulary is 0.6 GB at this width.
+	simulateBatch = 512
+	// abreast is how many narrowings run in step, each with its own cache. For more,
+	// the reference is run again.
+	abreast = 4
+)
+
+// A Simulation is a request to run a model with its products narrowed.
+type Simulation struct {
+	Workload
+	Narrowings []devices.Narrowing
+	// Sites are patterns, as path.Match's, of the sites or roles that are narrowed.
+	// The others stay f32. None means all.
+	Sites          []string
+	Adapter        kernels.Options
+	MaxKL, MaxNMSE float64
+}
+
+// Simulate runs the reference, and each narrowing beside it.
+func Simulate(ctx context.Context, job Simulation, o Options) (*proof.Simulation, error) {
+	for _, pattern := range job.Sites {
+		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
+			return nil, fmt.Errorf("--sites %q: give a site or a role, with * for any text, such as blk.2.* or ffn_down", pattern)
+		}
+	}
+	return receive[proof.Simulation](ctx, simulateTask, job, o.forEngine(job.Engine), o.Progress)
+}
+
+var simulateTask = child.Register("simulate", simulate)
+
+type simulator struct {
+	Simulation
+	session  *llama.Session
+	hook     *hook.Hook
+	adapter  adapter
+	trials   []*trial
+	matched  map[string]bool // the patterns that some site has matched
+	reporter *reporter[proof.Simulation]
+
+	products, streamed int64
+	input, got, want   []float32 // kept from product to product
+}
+
+type trial struct {
+	devices.Narrowing
+	session *llama.Session
+	logits  measure.Tally
+	sites   ledger
+}
+
+func simulate(job Simulation, out io.Writer) error {
+	device, err := kernels.Open(job.Adapter)
+	if err != nil {
+		return err
+	}
+	job.Ubatch = cmp.Or(job.Ubatch, simulateBatch)
+	s := &simulator{Simulation: job, matched: map[string]bool{}}
+	s.adapter = adapter{Adapter: device, resident: map[slab]*kernels.Weights{}}
+	if s.session, err = s.open(); err != nil {
+		return err
+	}
+	// The contexts take turns, so one hook serves them all.
+	s.hook = hook.New(hook.Options{Threads: s.session.Settings.Threads, HostOnly: true})
+	if err := s.session.Start(s.hook); err != nil {
+		return err
+	}
+	for _, n := range job.Narrowings {
+		s.trials = append(s.trials, &trial{Narrowing: n, session: s.session.Fork(s.session.Settings.Ubatch)})
+	}
+	rounds := slices.Collect(slices.Chunk(s.trials, abreast))
+	s.reporter = newReporter(out, int64(len(rounds))*plannedTokens(s.session), s.snapshot)
+	for _, trials := range rounds {
+		if err := s.runRound(trials); err != nil {
+			return err
+		}
+	}
+	return s.reporter.finish()
+}
+
+func (s *simulator) runRound(trials []*trial) error {
+	for _, t := range trials {
+		if err := t.session.Start(s.hook); err != nil {
+			return err
+		}
+		defer t.session.Close()
+	}
+	reference := s.pass(func(n *hook.Node) { s.watchReference(n, trials) })
+	for _, c := range s.session.Chunks {
+		err := lead(s.session, c, reference, func(st step) error {
+			// A whole chunk can take minutes, and with nothing to generate its first
+			// graph has had every site.
+			if err := s.checkPatterns(); err != nil && c.Generate == 0 {
+				return err
+			}
+			for _, t := range trials {
+				if err := s.follow(t, st); err != nil {
+					return fmt.Errorf("at %s: %w", t.Name, err)
+				}
+			}
+			return s.reporter.advance(len(st.Tokens))
+		})
+		if err != nil {
+			return err
+		}
+		if err := s.checkPatterns(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *simulator) checkPatterns() error {
+	if i := slices.IndexFunc(s.Sites, func(pattern string) bool { return !s.matched[pattern] }); i >= 0 {
+		return fmt.Errorf("--sites %s matches no site or role of this model; a profile's report lists them", s.Sites[i])
+	}
+	return nil
+}
+
+func (s *simulator) follow(t *trial, st step) error {
+	if err := t.session.Follow(st.Batch, st.fresh, s.pass(func(n *hook.Node) { s.watchTrial(n, t) })); err != nil {
+		return err
+	}
+	first := st.firstScored()
+	for i, p := range st.compare(first, logitsOf(t.session, first, len(st.Tokens)-first)) {
+		t.logits.Add(st.place(first+i), p)
+	}
+	return nil
+}
+
+func (s *simulator) pass(watch eachProduct) llama.Pass {
+	return llama.Pass{Hook: s.hook, Observers: []hook.Observer{watch}, Logits: true, SkipPooledHead: true}
+}
+
+// eachProduct is an observer that is shown each product before its graph runs.
+type eachProduct func(*hook.Node)
+
+func (f eachProduct) Begin(g *hook.Graph) error {
+	for _, n := range g.Nodes {
+		if n.IsProduct() {
+			f(n)
+		}
+	}
+	return nil
+}
+
+func (eachProduct) End(*hook.Graph) error { return nil }
+
+func (s *simulator) narrows(site *hook.Site) bool {
+	narrows := len(s.Sites) == 0
+	for _, pattern := range s.Sites {
+		byName, _ := path.Match(pattern, site.Name) // Simulate has tried the pattern
+		if byRole, _ := path.Match(pattern, site.Role); byName || byRole {
+			narrows, s.matched[pattern] = true, true
+		}
+	}
+	return narrows
+}
+
+// read returns the node's operands. One that cannot be read ends the run, since
+// without it there is no reference.
+func (s *simulator) read(n *hook.Node) (*hook.Product, error) {
+	p, err := n.Product(s.session.Weights, s.input)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", n.Label(), err)
+	}
+	s.input = p.Input
+	return p, nil
+}
+
+// spareSoftware keeps the reference off a software adapter, which is the CPU too,
+// and far slower than ggml's own code.
+var spareSoftware = true
+
+// exact returns the product in f32.
+func (s *simulator) exact(p *hook.Product) (result []float32, err error) {
+	if spareSoftware && s.adapter.Info().Software {
+		return p.Multiply(s.hook.F32())
+	}
+	s.want, err = s.adapter.multiply(s.want, p, kernels.Narrowing{})
+	return s.want, err
+}
+
+// watchReference has the node computed in f32, and measures each trial against that.
+func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
+	if !s.narrows(n.Site) {
+		trials = nil
+	}
+	for _, t := range trials {
+		t.sites.open(n)
+	}
+	n.Watch(func() error {
+		p, err := s.read(n)
+		if err != nil {
+			return err
+		}
+		s.adapter.streamed = false
+		want, err := s.exact(p)
+		for i := 0; i < len(trials) && err == nil; i++ {
+			err = s.measure(n, p, want, trials[i])
+		}
+		if err != nil {
+			return err
+		}
+		if s.products++; s.adapter.streamed {
+			s.streamed++
+		}
+		n.ReplaceAll(want)
+		return nil
+	})
+}
+
+func (s *simulator) measure(n *hook.Node, p *hook.Product, want []float32, t *trial) (err error) {
+	if s.got, err = s.adapter.multiply(s.got, p, t.Narrowing.Narrowing); err != nil {
+		return err
+	}
+	errs, err := productErrors(p, s.got, want, s.session.Settings.Threads)
+	if err != nil {
+		return err
+	}
+	t.sites.open(n).add(errs, judgeAll(errs, s.MaxNMSE), func(column int, c *proof.Column) {
+		c.Prompt, c.Position, c.Columns = n.Batch().Prompt, n.Positions()[column], len(errs)
+		describeProduct(c, p, want, column)
+	})
+	return nil
+}
+
+// watchTrial has the node computed as the trial asks.
+func (s *simulator) watchTrial(n *hook.Node, t *trial) {
+	n.Watch(func() error {
+		p, err := s.read(n)
+		if err != nil {
+			return err
+		}
+		var result []float32
+		if s.narrows(n.Site) {
+			s.got, err = s.adapter.multiply(s.got, p, t.Narrowing.Narrowing)
+			result = s.got
+		} else {
+			result, err = s.exact(p)
+		}
+		if err == nil {
+			n.ReplaceAll(result)
+		}
+		return err
+	})
+}
+
+func (s *simulator) snapshot() *proof.Simulation {
+	result := &proof.Simulation{
+		Run: s.reporter.stamp(s.facts(s.session)), Adapter: s.adapter.Info().String(),
+		MaxKL: s.MaxKL, MaxNMSE: s.MaxNMSE, Patterns: s.Sites, Products: s.products, Streamed: s.streamed,
+	}
+	for _, t := range s.trials {
+		result.Trials = append(result.Trials, proof.Trial{Name: t.Name, Logits: t.logits.Logits(), Sites: t.sites.sites()})
+	}
+	return result
+}

@@ -1,0 +1,38 @@
+package survey
+
+import (
+	_ "embed"
+	"fmt"
+	"math"
+
+	"github.com/rangeprof/rangeprof/internal/gpu"
+)
+
+//go:embed rope.wgsl
+var ropeSource string
+
+// ropeCheck turns a head of so many pairs at several positions. A value's error
+// is taken as a part of the sum of its pair's magnitudes.
+func ropeCheck(pairs int, allowed allowances) closeCheck {
+	positions := []uint32{0, 1, 22, 511, maxAngle}
+	values := newRandom().uniform(2*pairs*len(positions), -1, 1)
+	want, scale := make([]float64, len(values)), make([]float64, len(values))
+	for token, position := range positions {
+		for i := range pairs {
+			first, second := 2*pairs*token+i, 2*pairs*token+i+pairs
+			x, y := float64(values[first]), float64(values[second])
+			sin, cos := math.Sincos(float64(position) * math.Pow(maxBase, -float64(i)/float64(pairs)))
+			want[first], want[second] = x*cos-y*sin, x*sin+y*cos
+			scale[first] = math.Abs(x) + math.Abs(y)
+			scale[second] = scale[first]
+		}
+	}
+	// The angle carries pow's error, and the rounding of its exponent and of itself.
+	angleError := maxAngle * (allowed["pow"] + 2*ulp)
+	return closeCheck{
+		name: fmt.Sprintf("RoPE, heads of %d", 2*pairs), want: want, scale: scale,
+		tolerance: angleError + max(allowed["sin"], allowed["cos"]) + 2*ulp,
+		run: launch(ropeSource, []uint32{uint32(pairs), math.Float32bits(-1 / float32(pairs)), math.Float32bits(maxBase)},
+			[2]int{gpu.Groups(pairs, threads), len(positions)}, gpu.Input(positions), gpu.Input(values), gpu.Output(len(want))),
+	}
+}
