@@ -109,7 +109,7 @@ func (d *Diff) excused(s SiteKind, lacking, other *Run) bool {
 		return false
 	}
 	earlier := lacking.Format == 1 && other.Format > 1 && lacking.Recorded(s.Kind)
-	otherOp := (s.Kind == Input || s.Kind == Output) && !s.Site.isMatmul()
+	otherOp := (s.Kind == Input || s.Kind == Output) && !s.Site.IsMatmul()
 	return !lacking.KnowsKind(s.Kind) || earlier && (s.Kind == NormInput || otherOp)
 }
 

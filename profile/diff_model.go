@@ -28,7 +28,7 @@ func matchModels(a, b *Run) ModelMatch {
 		return OtherAdapters
 	case requantized:
 		return OtherQuantization
-	case cmp.Or(a.identityDoubt(), b.identityDoubt()) != "":
+	case cmp.Or(a.IdentityDoubt(), b.IdentityDoubt()) != "":
 		return UnprovenModel
 	}
 	return SameModel
@@ -40,7 +40,7 @@ func modelsDiffer(a, b Model) bool {
 	switch {
 	case a.Fingerprint == "" || b.Fingerprint == "":
 		return false
-	case a.hashedWhole() == b.hashedWhole():
+	case a.HashedWhole() == b.HashedWhole():
 		return a.Fingerprint != b.Fingerprint
 	}
 	return !sameHeader(a, b) || a.Quantization != b.Quantization
@@ -51,11 +51,11 @@ func sameHeader(a, b Model) bool {
 }
 
 func adaptersDiffer(a, b *Run) bool {
-	if a.hasUnknownAdapters() || b.hasUnknownAdapters() {
-		hasAny := func(r *Run) bool { return r.hasUnknownAdapters() || len(r.Model.Adapters) > 0 }
+	if a.HasUnknownAdapters() || b.HasUnknownAdapters() {
+		hasAny := func(r *Run) bool { return r.HasUnknownAdapters() || len(r.Model.Adapters) > 0 }
 		return hasAny(a) != hasAny(b)
 	}
-	return !slices.Equal(Fingerprints(a.Model.Adapters).sorted(), Fingerprints(b.Model.Adapters).sorted())
+	return !slices.Equal(slices.Sorted(slices.Values(a.Model.Adapters)), slices.Sorted(slices.Values(b.Model.Adapters)))
 }
 
 // isRequantized looks at the weights' own types too, since a file that has only
@@ -84,8 +84,8 @@ func isRequantized(a, b *Run) bool {
 
 // IdentityDoubt says why the match is UnprovenModel.
 func (d *Diff) IdentityDoubt() string {
-	if doubt := d.Old.Run.identityDoubt(); doubt != "" {
+	if doubt := d.Old.Run.IdentityDoubt(); doubt != "" {
 		return "the old profile " + doubt
 	}
-	return "the new profile " + d.New.Run.identityDoubt()
+	return "the new profile " + d.New.Run.IdentityDoubt()
 }

@@ -136,7 +136,7 @@ func appendCells(cells []cell, b *Block) []cell {
 		slots = nil // one row stands for the token, whichever head or expert was worst
 	}
 	for i, v := range b.MaxAbs {
-		if b.Kind.HasLowerEdge() && b.Kind != Input && i > 0 && b.Position[i] == b.Position[i-1] && v < f16Low {
+		if b.Kind.HasLowerEdge() && b.Kind != Input && i > 0 && b.Position[i] == b.Position[i-1] && v < F16Min {
 			continue // a second row, for the token's smallest head
 		}
 		c := cell{cellKey{b.chunkID(), b.Position[i], None}, v}

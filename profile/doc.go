@@ -4,8 +4,8 @@
 // A run hands Blocks to a [Writer], which seals them into one Arrow file.
 // [Open] reads that file, or the spool that a killed run left. [Profile.Scan]
 // gives the Blocks back, [Profile.Measure] gives their distributions and
-// extremes, and [Ranges.Judge] holds those to a [Window]. [Profile.Assess] holds
-// a whole run to a [Policy], and [Ranges.Predict] says where a [Backend] would break.
+// extremes, and [Ranges.Judge] holds those to a [Window]. Package gate holds
+// a whole run to a policy, and says where a backend would break.
 //
 // The package has decided these things for its callers. A file whose rows do
 // not match its own counts is refused. Percentiles are exact, by nearest rank,

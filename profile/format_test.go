@@ -25,9 +25,6 @@ func TestAFormat1ProfileOpens(t *testing.T) {
 	ok(t, json.Unmarshal([]byte(takeApart(path).facts), &saved))
 	ok(t, json.Unmarshal(must(json.Marshal(run)), &read))
 	wantKept(t, "metadata", saved, read)
-	if a := assess(t, path, Policy{Kinds: []Kind{AllKinds}}); a.Verdict(true) != Fail || a.Findings[0].Fault == nil {
-		t.Errorf("its fault is not the first of %+v", a.Findings)
-	}
 }
 
 // wantKept allows what was read to have more keys than what was saved.
@@ -48,20 +45,5 @@ func wantKept(t *testing.T, at string, saved, read any) {
 		if saved != read {
 			t.Errorf("%s was saved as %v, and is read as %v", at, saved, read)
 		}
-	}
-}
-
-func TestAFormat1PolicyOpens(t *testing.T) {
-	want := Policy{
-		Kinds: []Kind{Output, Score}, Backend: "vulkan", AllowRepaired: true,
-		Limits:   Limits{DType: "f16", Prescale: new(Magnitude(1.0 / 64)), Margin: Margin{new(4.0), new(1.5)}, Below: Allowance{new(0.001), new(5e-4)}},
-		Coverage: Coverage{Tokens: 1000, Experts: 0.9}, Engine: Origin{Build: "b9*", Device: "Vulkan*"},
-		Overrides: []Override{
-			{Role: "ffn_down", Site: "blk.*", Op: "MUL_MAT", WeightType: "Q4_K", Limits: Limits{Prescale: new(Magnitude(1.0 / 256)), Margin: Margin{Top: new(2.0)}}},
-			{Kind: Output, Limits: Limits{Window: []Magnitude{0, 131072}}},
-		},
-	}
-	if got, err := ReadPolicy("testdata/format-1.toml"); err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %+v and %v", got, err)
 	}
 }

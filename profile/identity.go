@@ -2,94 +2,29 @@ package profile
 
 import (
 	"crypto/sha256"
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
 
-// shortDigits is how much of a fingerprint reports print, and so the least that
-// a policy may give.
-const shortDigits = 12
+// HashedWhole reports whether the fingerprint covers every byte of the model.
+func (m Model) HashedWhole() bool { return len(m.Fingerprint) == 2*sha256.Size }
 
-func shortFingerprint(fingerprint string) string {
-	return fingerprint[:min(len(fingerprint), shortDigits)]
-}
-
-// Fingerprints are those of models or adapters. In a policy each may be a prefix.
-type Fingerprints []string
-
-// UnmarshalText lets a policy write a list of one as a string.
-func (f *Fingerprints) UnmarshalText(text []byte) error {
-	*f = Fingerprints{string(text)}
-	return nil
-}
-
-// String lists them as reports do.
-func (f Fingerprints) String() string { return f.joined(" and ") }
-
-func (f Fingerprints) joined(separator string) string {
-	if len(f) == 0 {
-		return "none"
-	}
-	var short []string
-	for _, fingerprint := range f {
-		short = append(short, shortFingerprint(fingerprint))
-	}
-	return strings.Join(short, separator)
-}
-
-var fingerprintPrefix = regexp.MustCompile(fmt.Sprintf("^[0-9a-fA-F]{%d,%d}$", shortDigits, 2*sha256.Size))
-
-func (f Fingerprints) validate(key string) error {
-	for _, prefix := range f {
-		if !fingerprintPrefix.MatchString(prefix) {
-			return fmt.Errorf("%s has %.80q; give %d to %d hex digits of a fingerprint, as a report prints it",
-				key, prefix, shortDigits, 2*sha256.Size)
-		}
-	}
-	return nil
-}
-
-// sorted returns them in lower case, and in order.
-func (f Fingerprints) sorted() (list []string) {
-	for _, fingerprint := range f {
-		list = append(list, strings.ToLower(fingerprint))
-	}
-	slices.Sort(list)
-	return list
-}
-
-// anyStarts reports whether one of f is a prefix of the fingerprint.
-func (f Fingerprints) anyStarts(fingerprint string) bool {
-	return slices.ContainsFunc(f.sorted(), func(prefix string) bool { return strings.HasPrefix(fingerprint, prefix) })
-}
-
-// startAll reports whether f has a prefix for each fingerprint, and no more. What
-// adapters add is summed, so their order does not count.
-func (f Fingerprints) startAll(fingerprints Fingerprints) bool {
-	return slices.EqualFunc(fingerprints.sorted(), f.sorted(), strings.HasPrefix)
-}
-
-// hashedWhole reports whether the fingerprint covers every byte of the model.
-func (m Model) hashedWhole() bool { return len(m.Fingerprint) == 2*sha256.Size }
-
-// hasUnknownAdapters reports whether the run multiplied by an adapter, and has the
+// HasUnknownAdapters reports whether the run multiplied by an adapter, and has the
 // fingerprint of none. That is so in format 1, and in another program.
-func (r *Run) hasUnknownAdapters() bool {
+func (r *Run) HasUnknownAdapters() bool {
 	isAdapter := func(s Site) bool { return strings.Contains(s.Role, ".lora_") }
 	return len(r.Model.Adapters) == 0 && slices.ContainsFunc(r.Sites, isAdapter)
 }
 
-// identityDoubt says why the run's fingerprints do not cover all of its weights, in
+// IdentityDoubt says why the run's fingerprints do not cover all of its weights, in
 // words that follow "the profile". It is empty if they do.
-func (r *Run) identityDoubt() string {
+func (r *Run) IdentityDoubt() string {
 	switch {
 	case r.Model.Fingerprint == "":
 		return "has no fingerprint of its model"
-	case !r.Model.hashedWhole():
+	case !r.Model.HashedWhole():
 		return "is from an earlier rangeprof, whose fingerprint covers only samples of the model"
-	case r.hasUnknownAdapters():
+	case r.HasUnknownAdapters():
 		return "has no fingerprint of its adapters"
 	case r.Program != nil && len(r.Program.Models) > 0:
 		return "is of several models, and has the fingerprint of only one"

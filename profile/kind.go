@@ -81,14 +81,17 @@ func (k Kind) traits() kindTraits {
 // HasLowerEdge reports whether a column of the kind can be too small for f16.
 func (k Kind) HasLowerEdge() bool { return k.traits().lowerEdge }
 
-// limitedAs reports whether a limit that is stated for other holds for k.
-func (k Kind) limitedAs(other Kind) bool {
+// MayBeBound reports whether a row of the kind can hold an upper bound in place of its value.
+func (k Kind) MayBeBound() bool { return k.traits().bounded }
+
+// LimitedAs reports whether a limit that is stated for other holds for k.
+func (k Kind) LimitedAs(other Kind) bool {
 	return k == other || other != "" && k.traits().follows == other
 }
 
 // RecordedWith reports whether a run that asks for some kinds records k.
 func (k Kind) RecordedWith(asked []Kind) bool {
-	return k.traits().always || slices.ContainsFunc(asked, k.limitedAs)
+	return k.traits().always || slices.ContainsFunc(asked, k.LimitedAs)
 }
 
 // KnowsKind reports whether the release that made the run had the kind. A run is

@@ -52,10 +52,14 @@ type Activation struct {
 	Counts
 	Smallest, Largest, FirstNonfinite, FirstClamped *Column // nil if there is none
 
-	first            *Site // of Sites, in the graph
+	// First is the one of Sites that comes first in the graph.
+	First *Site
+	// Costliest has, for each window, the column below it with the worst NMSE. It
+	// is nil until [Profile.FindCostliest].
+	Costliest []*Column
+
 	series           []series
 	experts, reached int
-	costliest        []*Column // below each window; see price
 }
 
 // A Column is one row of a profile.
@@ -69,7 +73,8 @@ type Column struct {
 }
 
 // at returns c as a column of another site that reads the same activation.
-func (c *Column) at(s *Site) *Column {
+// At returns the column as that of another site which reads it.
+func (c *Column) At(s *Site) *Column {
 	moved := *c
 	moved.Site = s
 	return &moved
@@ -135,8 +140,8 @@ func (r *Ranges) Experts() (reached, all int) {
 	layers := map[int32][2]int{}
 	for _, a := range r.Activations {
 		// Of a layer's routed products, the one that saw the fewest counts.
-		if seen, ok := layers[a.first.Layer]; a.Kind == Input && a.experts > 0 && (!ok || a.reached < seen[0]) {
-			layers[a.first.Layer] = [2]int{a.reached, a.experts}
+		if seen, ok := layers[a.First.Layer]; a.Kind == Input && a.experts > 0 && (!ok || a.reached < seen[0]) {
+			layers[a.First.Layer] = [2]int{a.reached, a.experts}
 		}
 	}
 	for _, layer := range layers {
@@ -201,7 +206,7 @@ func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]
 
 func (p *Profile) activation(set []series, tallies []tally, wanted wantedColumns) *Activation {
 	t := &tallies[set[0]]
-	a := &Activation{Kind: set[0].kind(), Counts: t.counts(), first: &p.Run.Sites[set[0].site()], series: set}
+	a := &Activation{Kind: set[0].kind(), Counts: t.counts(), First: &p.Run.Sites[set[0].site()], series: set}
 	for _, s := range set {
 		site := &p.Run.Sites[s.site()]
 		if a.Sites = append(a.Sites, site); site.Experts > 0 {

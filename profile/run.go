@@ -163,6 +163,9 @@ type Site struct {
 	Columns map[Kind]int64 `json:"columns,omitempty"`
 }
 
+// IsMatmul reports whether the site is a MUL_MAT or a MUL_MAT_ID.
+func (s *Site) IsMatmul() bool { return s.Op == "" || s.Op == "MUL_MAT" || s.Op == "MUL_MAT_ID" }
+
 // HasWeight reports whether the site's product has a weight.
 func (s *Site) HasWeight() bool { return s.WeightType != "" }
 
@@ -189,3 +192,6 @@ type Reduction struct {
 	// Distrusted lists devices whose reductions disagreed with the host's.
 	Distrusted []string `json:"distrusted,omitempty"`
 }
+
+// Has reports whether the site has figures of a kind.
+func (s *Site) Has(kind Kind) bool { return s.Columns[kind] > 0 || kind == Weight && s.Weights != nil }

@@ -60,9 +60,9 @@ func (r *Run) Has(kind Kind) bool {
 	return slices.ContainsFunc(r.Sites, func(s Site) bool { return s.Has(kind) })
 }
 
-// Spoiled reports whether a fault was left as it was, so that what came after it
+// HasUnrepairedFault reports whether a fault was left as it was, so that what came after it
 // was measured on noise.
-func (r *Run) Spoiled() bool {
+func (r *Run) HasUnrepairedFault() bool {
 	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return !f.Repaired })
 }
 

@@ -14,8 +14,9 @@ func (s *Span) add(a *Activation, site *Site) {
 	if a.Largest == nil {
 		return
 	}
-	if s.Largest = larger(s.Largest, a.Largest.at(site)); plainHold(Window{}, site, a.Kind).Lower {
-		s.Smallest = smaller(s.Smallest, a.Smallest.at(site))
+	s.Largest = larger(s.Largest, a.Largest.At(site))
+	if site.HeldLow(a.Kind) {
+		s.Smallest = smaller(s.Smallest, a.Smallest.At(site))
 	}
 }
 
@@ -29,12 +30,12 @@ func (s Span) Join(o Span) Span {
 func (s Span) Prescales() (least, most int) {
 	least, most = -MaxExponent, MaxExponent
 	if s.Smallest != nil {
-		// f16Low is a power of two, so the exponents alone decide.
-		least = max(least, math.Ilogb(f16Low)-math.Ilogb(float64(s.Smallest.MaxAbs)))
+		// F16Min is a power of two, so the exponents alone decide.
+		least = max(least, math.Ilogb(F16Min)-math.Ilogb(float64(s.Smallest.MaxAbs)))
 	}
 	if s.Largest != nil {
 		v := float64(s.Largest.MaxAbs)
-		top := math.Ilogb(f16High) - math.Ilogb(v)
+		top := math.Ilogb(F16Max) - math.Ilogb(v)
 		if Prescaled(top).Side(v) > 0 {
 			top--
 		}

@@ -83,7 +83,7 @@ func (t *tally) add(pg *page, kind Kind, from, to int, windows []Window) {
 			t.bounds += int64(bound)
 		}
 	}
-	if kind == Output && high >= magnitude(f16High) {
+	if kind == Output && high >= magnitude(F16Max) {
 		t.addClamped(pg, from, to)
 	}
 	if high == 0 {
@@ -119,7 +119,7 @@ func (t *tally) addNonfinite(pg *page, from, to int) {
 
 func (t *tally) addClamped(pg *page, from, to int) {
 	for i, v := range pg.maxAbs[from:to] {
-		if v == f16High {
+		if v == F16Max {
 			t.clamped++
 			t.firstClamped.offer(mark{true, 0, pg.batch, from + i})
 		}

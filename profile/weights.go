@@ -33,7 +33,7 @@ type NonfiniteWeight struct {
 // columns are. Those with NaN or inf come first.
 func (r *Ranges) weights() (list []*Activation) {
 	add := func(site *Site) *Activation {
-		a := &Activation{Kind: Weight, Sites: []*Site{site}, first: site}
+		a := &Activation{Kind: Weight, Sites: []*Site{site}, First: site}
 		a.Below, a.Above = make([]int64, len(r.Windows)), make([]int64, len(r.Windows))
 		list = append(list, a)
 		return a
@@ -59,18 +59,18 @@ func (r *Ranges) weights() (list []*Activation) {
 // known, and at least the extreme row is outside any other window that it passes.
 func (w *WeightRange) describe(a *Activation, windows []Window) {
 	a.Columns = w.Rows
-	a.Largest = weightRow(a.first, w.Max, 0)
+	a.Largest = weightRow(a.First, w.Max, 0)
 	if w.Min > 0 {
-		a.Smallest = weightRow(a.first, w.Min, w.MinRMS)
+		a.Smallest = weightRow(a.First, w.Min, w.MinRMS)
 	}
-	a.costliest = slices.Repeat([]*Column{a.Smallest}, len(windows))
+	a.Costliest = slices.Repeat([]*Column{a.Smallest}, len(windows))
 	for i, window := range windows {
 		if window.Side(float64(w.Max)) > 0 {
 			a.Above[i] = max(1, w.Above)
 		}
 		if w.Min > 0 && window.Side(float64(w.Min)) < 0 {
 			a.Below[i] = w.Below
-			if window.Low > f16Low {
+			if window.Low > F16Min {
 				a.Below[i] = w.Rows // any may be, so no share of them can be allowed
 			}
 		}
@@ -81,5 +81,5 @@ func weightRow(site *Site, maxAbs, rms float32) *Column {
 	return &Column{Site: site, Prompt: None, Position: None, Expert: None, Head: None, MaxAbs: maxAbs, RMS: rms}
 }
 
-// judged returns all that a gate looks at: the weights, then the activations.
-func (r *Ranges) judged() []*Activation { return slices.Concat(r.Weights, r.Activations) }
+// WithWeights returns all that a gate looks at: the weights, then the activations.
+func (r *Ranges) WithWeights() []*Activation { return slices.Concat(r.Weights, r.Activations) }

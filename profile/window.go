@@ -12,10 +12,15 @@ import (
 )
 
 const (
-	f16Low  = 0x1p-14 // the smallest normal f16
-	f16High = 65504   // the largest finite one
+	// F16Max is the largest finite f16.
+	F16Max = 65504
+	// F16Min is the smallest normal f16. Values below it round to a few bits or to
+	// zero, and some GPUs flush them all.
+	F16Min = 0x1p-14
+	// Q8Max is the largest value of a block whose f16 scale is its maximum over 127.
+	Q8Max = 127 * F16Max
 
-	// f16Steps is how many of f16's subnormal steps make f16Low.
+	// f16Steps is how many of f16's subnormal steps make F16Min.
 	f16Steps = 1 << 10
 	// MaxExponent bounds a prescale's exponent on either side of 0. It keeps
 	// the prescale, and its inverse, a normal f32.
@@ -33,7 +38,7 @@ type Window struct {
 // dtypes are the magnitudes that each type holds, from its smallest normal one.
 // Q8_0 keeps each block's maximum, over 127, as an f16.
 var dtypes = map[string][2]float64{
-	"f16": {f16Low, f16High}, "bf16": {0x1p-126, 0x1.fep127}, "q8_0": {127 * f16Low, q8High},
+	"f16": {F16Min, F16Max}, "bf16": {0x1p-126, 0x1.fep127}, "q8_0": {127 * F16Min, Q8Max},
 }
 
 // DTypes lists what a window can be the window of.
@@ -41,9 +46,10 @@ func DTypes() []string { return slices.Sorted(maps.Keys(dtypes)) }
 
 // Prescaled returns the window of f16 for values that are first multiplied by
 // 2^exponent. Prescaled(0) is plain f16.
-func Prescaled(exponent int) Window { return windowOf("", exponent) }
+func Prescaled(exponent int) Window { return WindowOf("", exponent) }
 
-func windowOf(dtype string, exponent int) Window {
+// WindowOf is Prescaled for one of the [DTypes]. The empty name is f16.
+func WindowOf(dtype string, exponent int) Window {
 	edges := dtypes[cmp.Or(dtype, "f16")]
 	if dtype == "f16" {
 		dtype = ""
@@ -95,9 +101,12 @@ func (w Window) NMSE(rms float32) float64 {
 	return 1 // also for a NaN
 }
 
-// pricedBy returns what NMSE takes for a column. In Q8_0 it is the scale that
+// ColumnNMSE is NMSE for a column.
+func (w Window) ColumnNMSE(c *Column) float64 { return w.NMSE(w.errorScale(c.MaxAbs, c.RMS)) }
+
+// errorScale returns what NMSE takes for a column. In Q8_0 it is the scale that
 // rounds, and that follows the maximum.
-func (w Window) pricedBy(maxAbs, rms float32) float32 {
+func (w Window) errorScale(maxAbs, rms float32) float32 {
 	if w.DType == "q8_0" {
 		return maxAbs
 	}
@@ -106,18 +115,19 @@ func (w Window) pricedBy(maxAbs, rms float32) float32 {
 
 // ParsePrescale reads a power of two, written as 2^-6, 1/64 or 0.015625.
 func ParsePrescale(text string) (Window, error) {
-	v, ok := parseMagnitude(text)
+	v, ok := ParseMagnitude(text)
 	if !ok {
 		v = 0
 	}
-	exponent, err := prescaleExponent(v)
+	exponent, err := PrescaleExponent(v)
 	if err != nil {
 		return Window{}, err
 	}
 	return Prescaled(exponent), nil
 }
 
-func prescaleExponent(v float64) (int, error) {
+// PrescaleExponent returns the exponent of a prescale, which must be a power of two.
+func PrescaleExponent(v float64) (int, error) {
 	if fraction, _ := math.Frexp(v); fraction != 0.5 {
 		return 0, errors.New("a prescale must be a power of two, written as 2^-6, 1/64 or 0.015625")
 	}
@@ -131,8 +141,8 @@ func prescaleExponent(v float64) (int, error) {
 // ParseWindow reads LOW,HIGH. Each may be written in the ways of a prescale.
 func ParseWindow(text string) (Window, error) {
 	lowText, highText, _ := strings.Cut(text, ",")
-	low, lowOK := parseMagnitude(lowText)
-	high, highOK := parseMagnitude(highText)
+	low, lowOK := ParseMagnitude(lowText)
+	high, highOK := ParseMagnitude(highText)
 	switch {
 	case !lowOK || !highOK:
 		return Window{}, errors.New("a window must be two finite magnitudes, LOW,HIGH, such as 2^-14,65504")
@@ -142,8 +152,8 @@ func ParseWindow(text string) (Window, error) {
 	return Window{Low: low, High: high}, nil
 }
 
-// parseMagnitude reads 2^N, A/B or a decimal that is finite and not negative.
-func parseMagnitude(text string) (float64, bool) {
+// ParseMagnitude reads 2^N, A/B or a decimal that is finite and not negative.
+func ParseMagnitude(text string) (float64, bool) {
 	text = strings.TrimSpace(text)
 	if power, ok := strings.CutPrefix(text, "2^"); ok {
 		exponent, err := strconv.ParseInt(power, 10, 10) // 10 bits stay within a float64's exponent

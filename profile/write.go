@@ -88,9 +88,9 @@ func (w *Writer) Path() string {
 	return w.place.asked
 }
 
-// Spare keeps Seal from replacing a file after all. If there is one at the
+// KeepExisting keeps Seal from replacing a file after all. If there is one at the
 // path, the profile takes a fresh name after NAME-partial.arrow.
-func (w *Writer) Spare() {
+func (w *Writer) KeepExisting() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.place.option == Replace && exists(w.place.path) {

@@ -52,6 +52,12 @@ func inputs(site int, maxAbs ...float32) *Block {
 	return b
 }
 
+func columnsOf(kind Kind, site int, maxAbs ...float32) *Block {
+	b := inputs(site, maxAbs...)
+	b.Kind = kind
+	return b
+}
+
 func noise(r *rand.Rand, n int) []float32 {
 	values := make([]float32, n)
 	for i := range values {

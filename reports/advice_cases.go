@@ -19,16 +19,16 @@ type testMagnitude struct {
 }
 
 // tested returns the window that test cases are for: plain f16 if none was chosen.
-func (a *Advice) tested() profile.Window { return *cmp.Or(a.chosen, new(profile.Prescaled(0))) }
+func (a *Advice) tested() profile.Window { return *cmp.Or(a.Chosen, new(profile.Prescaled(0))) }
 
 // magnitudes lists the measured extremes, and both sides of each edge of the
 // prescale and of plain f16, in rising order.
 func (a *Advice) magnitudes() (list []testMagnitude) {
 	// f16Overflow is halfway from 65504 to the next step, and so rounds to inf.
 	const f16Overflow = 65520
-	list = append(list, testMagnitude{a.span.Largest.MaxAbs, "largest measured"})
-	if a.span.Smallest != nil {
-		list = append(list, testMagnitude{a.span.Smallest.MaxAbs, "smallest measured"})
+	list = append(list, testMagnitude{a.Span.Largest.MaxAbs, "largest measured"})
+	if a.Span.Smallest != nil {
+		list = append(list, testMagnitude{a.Span.Smallest.MaxAbs, "smallest measured"})
 	}
 	for _, w := range slices.Compact([]profile.Window{a.tested(), profile.Prescaled(0)}) {
 		low, high, name := float32(w.Low), float32(w.High), w.Name()

@@ -72,14 +72,14 @@ func (a *Advice) json() any {
 	verdict, _ := a.summary.Outcome()
 	out := jsonAdvice{
 		Reason: a.recommendation(&layout{quote: plain})[0], Scaling: unless(verdict != profile.Pass, a.scaling()),
-		Caveats: append([]string{}, a.caveats(plain)...), Smallest: a.extremeJSON(a.span.Smallest), Largest: a.extremeJSON(a.span.Largest),
-		Roles: factorsJSON(a.roles), Sites: factorsJSON(a.sites),
+		Caveats: append([]string{}, a.caveats(plain)...), Smallest: a.extremeJSON(a.Span.Smallest), Largest: a.extremeJSON(a.Span.Largest),
+		Roles: factorsJSON(a.Roles), Sites: factorsJSON(a.Sites),
 	}
 	if w := a.recommended(); w != nil {
 		out.Recommended = new(windowJSON(*w))
 	}
-	for _, c := range a.costs {
-		top, bottom := a.span.Room(c.Window)
+	for _, c := range a.Costs {
+		top, bottom := a.Span.Room(c.Window)
 		out.Prescales = append(out.Prescales, jsonCost{windowJSON(c.Window), c.Above, c.Below, finite(top), finite(bottom), unless(c.Above > 0 || c.NMSE == 0, c.NMSE)})
 	}
 	for i := range a.summary.Runs {

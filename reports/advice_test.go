@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 func advise(t *testing.T, asked *profile.Window, samples ...*sample) (*Advice, []string) {
@@ -127,7 +128,7 @@ func TestAdviceShowsTheSimplestScalingThatHolds(t *testing.T) {
 
 func wantPolicyToGate(t *testing.T, path string, passing []string) {
 	t.Helper()
-	policy, err := profile.ReadPolicy(path)
+	policy, err := gate.ReadPolicy(path)
 	check(t, err)
 	o := Options{Policy: policy, Gated: true}
 	if got := renderWith(t, Text, o, passing...); !strings.Contains(got, "\nPASS") {

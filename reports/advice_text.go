@@ -20,10 +20,10 @@ func (a *Advice) lay(l *layout) {
 		a.layTestCases(l)
 		return
 	}
-	if a.span.Largest == nil {
+	if a.Span.Largest == nil {
 		return
 	}
-	l.show(a.costTable(l), len(a.costs))
+	l.show(a.costTable(l), len(a.Costs))
 	l.say(a.extremes(l.quote)...)
 	a.layFactors(l)
 	l.show(a.runTable(l.quote), maxAdviceRows)
@@ -35,7 +35,7 @@ func (a *Advice) value(c *profile.Column) string {
 		return "-"
 	}
 	var windows []profile.Window
-	for _, cost := range a.costs {
+	for _, cost := range a.Costs {
 		windows = append(windows, cost.Window)
 	}
 	return figure(c.MaxAbs, windows)
@@ -54,27 +54,27 @@ func (a *Advice) recommendation(l *layout) []string {
 		return []string{l.strong("No recommendation") + ": " + reason + ".", "That hides the true range. The figures are those of the finite values."}
 	case verdict == profile.Unjudged:
 		return []string{l.strong("No recommendation") + ": " + reason + ".", "The figures are those of the columns that were read."}
-	case a.span.Largest == nil:
+	case a.Span.Largest == nil:
 		return []string{l.strong("No recommendation") + ": every input column is zero."}
-	case a.best == nil:
+	case a.Best == nil:
 		return []string{
-			fmt.Sprintf("%s every input column%s: they run from %s to %s.", l.strong("No single prescale holds"), of, a.value(a.span.Smallest), a.value(a.span.Largest)),
+			fmt.Sprintf("%s every input column%s: they run from %s to %s.", l.strong("No single prescale holds"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
 			a.alternative(), a.asked(),
 		}
 	}
 	why := "leaves the most room at its tighter edge"
-	if a.span.Smallest == nil {
+	if a.Span.Smallest == nil {
 		why = "no product has a weight, so none is held to the lower edge"
 	}
 	return []string{
-		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.", l.strong("Use "+a.best.Name()), of, why, a.room(*a.best)),
+		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.", l.strong("Use "+a.Best.Name()), of, why, a.room(*a.Best)),
 		a.limits(), a.asked(),
 	}
 }
 
 func (a *Advice) room(w profile.Window) string {
-	top, bottom := a.span.Room(w)
-	if a.span.Smallest == nil {
+	top, bottom := a.Span.Room(w)
+	if a.Span.Smallest == nil {
 		return times(top) + " at the top"
 	}
 	return fmt.Sprintf("%s at the top, %s at the bottom", times(top), times(bottom))
@@ -82,15 +82,15 @@ func (a *Advice) room(w profile.Window) string {
 
 // limits says how far one can go from the best prescale, and what breaks there.
 func (a *Advice) limits() string {
-	least, most := a.span.Prescales()
+	least, most := a.Span.Prescales()
 	var breaks []string
 	for _, exponent := range []int{most + 1, least - 1} {
-		if c, priced := a.cost(exponent); priced {
+		if c, priced := a.Cost(exponent); priced {
 			breaks = append(breaks, fmt.Sprintf("%s leaves %s", c.Window.Name(), outsideCount(c)))
 		}
 	}
-	needless := map[bool]string{true: ", so plain f16 does too"}[least <= 0 && most >= 0 && a.best.Prescale != 1]
-	return fmt.Sprintf("What holds is %s%s%s.", holding(a.span), needless, nonzero(len(breaks), "; "+strings.Join(breaks, ", and ")))
+	needless := map[bool]string{true: ", so plain f16 does too"}[least <= 0 && most >= 0 && a.Best.Prescale != 1]
+	return fmt.Sprintf("What holds is %s%s%s.", holding(a.Span), needless, nonzero(len(breaks), "; "+strings.Join(breaks, ", and ")))
 }
 
 // holding names the prescales that hold a span.
@@ -111,13 +111,13 @@ func holding(s profile.Span) string {
 
 // asked says how the prescale that was asked for fares, if it is not the best.
 func (a *Advice) asked() string {
-	if a.chosen == nil || a.best != nil && *a.chosen == *a.best {
+	if a.Chosen == nil || a.Best != nil && *a.Chosen == *a.Best {
 		return ""
 	}
-	if c, _ := a.cost(math.Ilogb(a.chosen.Prescale)); c.Above+c.Below > 0 {
-		return fmt.Sprintf("%s, which was asked for, leaves %s.", a.chosen.Name(), outsideCount(c))
+	if c, _ := a.Cost(math.Ilogb(a.Chosen.Prescale)); c.Above+c.Below > 0 {
+		return fmt.Sprintf("%s, which was asked for, leaves %s.", a.Chosen.Name(), outsideCount(c))
 	}
-	return fmt.Sprintf("%s, which was asked for, holds with %s.", a.chosen.Name(), a.room(*a.chosen))
+	return fmt.Sprintf("%s, which was asked for, holds with %s.", a.Chosen.Name(), a.room(*a.Chosen))
 }
 
 // The ways to scale, from the simplest. Each holds where an earlier one does.
@@ -132,11 +132,11 @@ const (
 // scaling returns the simplest way to scale that holds.
 func (a *Advice) scaling() string {
 	switch {
-	case a.roles == nil:
+	case a.Roles == nil:
 		return perProfile
-	case a.sites == nil:
+	case a.Sites == nil:
 		return perRole
-	case !slices.ContainsFunc(a.sites, unheld):
+	case !a.NeedsDynamicScale():
 		return perSite
 	case a.tensorScaleHolds():
 		return perTensor
@@ -162,7 +162,7 @@ func (a *Advice) caveats(quote style) (sentences []string) {
 		if past := w.othersAbove(); past != "" {
 			notes = append(notes, "This prices inputs alone, and other kinds pass 65504: "+past+".")
 		}
-		if faults := w.facts().Faults; len(faults) > 0 && !w.facts().Spoiled() {
+		if faults := w.facts().Faults; len(faults) > 0 && !w.facts().HasUnrepairedFault() {
 			notes = append(notes, "The engine itself overflowed, first at "+quote(faults[0].Site)+". That was repaired, so the figures are true, but a gate fails on it.")
 		}
 		for _, note := range notes {
@@ -180,14 +180,14 @@ func (a *Advice) recommended() *profile.Window {
 	if verdict, _ := a.summary.Outcome(); verdict != profile.Pass {
 		return nil
 	}
-	return a.best
+	return a.Best
 }
 
 func (a *Advice) costTable(l *layout) table {
 	t := newTable("prescale", ">low edge", ">high edge", ">above", ">below", ">top room", ">bottom room", ">worst NMSE", "")
 	recommended := a.recommended()
-	for _, c := range a.costs {
-		top, bottom := a.span.Room(c.Window)
+	for _, c := range a.Costs {
+		top, bottom := a.Span.Room(c.Window)
 		nmse, note := "-", ""
 		switch {
 		case c.Above > 0:
@@ -198,10 +198,10 @@ func (a *Advice) costTable(l *layout) table {
 		switch {
 		case recommended != nil && c.Window == *recommended:
 			note = l.strong("recommended")
-		case a.chosen != a.best && c.Window == *a.chosen:
+		case a.Chosen != a.Best && c.Window == *a.Chosen:
 			note = "asked for"
 		}
-		t.add(c.Window.Name(), edgeFigure(c.Window.Low, a.span), edgeFigure(c.Window.High, a.span),
+		t.add(c.Window.Name(), edgeFigure(c.Window.Low, a.Span), edgeFigure(c.Window.High, a.Span),
 			fmt.Sprint(c.Above), fmt.Sprint(c.Below), roomFigure(top), roomFigure(bottom), nmse, note)
 	}
 	return t
@@ -230,19 +230,19 @@ func roomFigure(room float64) string {
 }
 
 func (a *Advice) extremes(quote style) []string {
-	sentences := []string{fmt.Sprintf("The largest is %s, at %s.", a.value(a.span.Largest), a.where(a.span.Largest, quote))}
-	if c := a.span.Smallest; c != nil {
+	sentences := []string{fmt.Sprintf("The largest is %s, at %s.", a.value(a.Span.Largest), a.where(a.Span.Largest, quote))}
+	if c := a.Span.Smallest; c != nil {
 		sentences = append(sentences, fmt.Sprintf("The smallest is %s, at %s.", a.value(c), a.where(c, quote)),
-			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.", rounded(float64(a.faintest.RMS), 3), a.where(a.faintest, quote)))
+			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.", rounded(float64(a.Faintest.RMS), 3), a.where(a.Faintest, quote)))
 	}
 	return sentences
 }
 
 func (a *Advice) layFactors(l *layout) {
 	// What no prescale holds comes first, so that it is never left out.
-	sites := slices.Clone(a.sites)
+	sites := slices.Clone(a.Sites)
 	slices.SortStableFunc(sites, func(x, y profile.NamedSpan) int { return cmp.Compare(y.Ratio(), x.Ratio()) })
-	for i, spans := range [][]profile.NamedSpan{a.roles, sites} {
+	for i, spans := range [][]profile.NamedSpan{a.Roles, sites} {
 		t := newTable([]string{"role", "site"}[i], ">smallest", ">largest", "what holds", "use")
 		for _, s := range spans {
 			w, holds := s.Best()

@@ -62,18 +62,18 @@ func seriesJSON(list ...profile.SiteKind) []jsonSeries {
 func (d *Diff) json() any {
 	out := jsonDiff{
 		Ratio: d.Ratio, By: map[bool]string{true: "extremes", false: "column"}[d.Extremes], Unlike: d.Unlike,
-		Models: string(d.Models), Compared: d.total(func(c *profile.Change) int64 { return c.Compared }),
-		Damage: append([]string{}, d.damage(plain, false)...), Uncompared: append([]string{}, append(d.incomplete(plain), d.uncompared(plain)...)...),
+		Models: string(d.Models), Compared: d.Total(func(c *profile.Change) int64 { return c.Compared }),
+		Damage: append([]string{}, d.describeAll(d.Damage(false), plain)...), Uncompared: append([]string{}, append(d.describeAll(d.Incomplete(), plain), d.describeAll(d.Uncompared(), plain)...)...),
 		OnlyOld: seriesJSON(d.OnlyOld...), OnlyNew: seriesJSON(d.OnlyNew...), Changes: []jsonChange{},
 	}
 	verdict, reason := d.Outcome()
-	if out.Reason = reason; d.gated {
+	if out.Reason = reason; d.Gated {
 		out.Verdict = verdictJSON(verdict)
 	}
-	if c := d.first(differs); c != nil {
+	if c := d.First(differs); c != nil {
 		out.First = &seriesJSON(c.SiteKind)[0]
 	}
-	if c := d.first(beyond); c != nil {
+	if c := d.First(beyond); c != nil {
 		out.FirstBeyond = &seriesJSON(c.SiteKind)[0]
 	}
 	// What could not be compared is listed too, after what moved.

@@ -6,16 +6,17 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-func compare(t *testing.T, before, after *sample, o DiffOptions) *Diff {
+func compare(t *testing.T, before, after *sample, o gate.DiffOptions) *Diff {
 	t.Helper()
 	d, err := Compare(t.Context(), before.save(t, "old.arrow"), after.save(t, "new.arrow"), o)
 	check(t, err)
 	return d
 }
 
-var withinTwo = DiffOptions{DiffOptions: profile.DiffOptions{Ratio: 2}}
+var withinTwo = gate.DiffOptions{DiffOptions: profile.DiffOptions{Ratio: 2}}
 
 func TestDiffGoldenFiles(t *testing.T) {
 	after := newSample(2).plant("blk.0.attn_output", 0, 0.2501).plant("blk.0.ffn_down", 14, 2.71875).plant("output", 3, 1)
@@ -112,7 +113,7 @@ func TestADiffDoesNotMixModels(t *testing.T) {
 		wantWords(t, d, c.says)
 		meant := withinTwo
 		meant.AllowOtherModel = true
-		for _, o := range []DiffOptions{{}, meant} {
+		for _, o := range []gate.DiffOptions{{}, meant} {
 			if got, reason := compare(t, c.before, c.after, o).Outcome(); got == profile.Unjudged {
 				t.Errorf("%s with %+v: %s", c.json, o, reason)
 			}

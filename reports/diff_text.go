@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 const maxChanges = 15 // that a diff for people lists
@@ -32,14 +33,14 @@ func (d *Diff) lay(l *layout) {
 	}
 	l.show(t, maxChanges)
 	var notes []string
-	for _, reason := range slices.Concat(d.damage(l.quote, false), d.incomplete(l.quote)) {
+	for _, reason := range slices.Concat(d.describeAll(d.Damage(false), l.quote), d.describeAll(d.Incomplete(), l.quote)) {
 		notes = append(notes, "Note that "+reason+".")
 	}
-	for _, reason := range d.uncompared(l.quote) {
+	for _, reason := range d.describeAll(d.Uncompared(), l.quote) {
 		notes = append(notes, "Not compared: "+reason+".")
 	}
 	l.say(notes...)
-	if verdict, reason := d.outcome(l.quote); d.gated {
+	if verdict, reason := d.outcome(l.quote); d.Gated {
 		subject := map[bool]string{true: "no site's extremes", false: "no column"}[d.Extremes]
 		if len(d.Kinds) > 0 {
 			subject += " of " + strings.Trim(fmt.Sprint(d.Kinds), "[]")
@@ -63,7 +64,7 @@ func (d *Diff) sideBySide(quote style) table {
 		return [][2]string{
 			{"profile", quote(w.File)}, {"model", w.name()}, {"tokens", fmt.Sprint(f.Tokens)},
 			{"fingerprint", quote(short(f.Model.Fingerprint))},
-			{"adapters", quote(profile.Fingerprints(f.Model.Adapters).String())},
+			{"adapters", quote(gate.Fingerprints(f.Model.Adapters).String())},
 			{"prompts", quote(short(promptsHash(f.Prompts)))},
 			{"llama.cpp", quote(strings.Join(present(f.Engine.Build, short(f.Engine.Commit)), " "))}, {"libraries", quote(short(f.Engine.Hash))},
 			{"devices", strings.Join(devices, ", ")}, {"settings", d.ownSettings(side, quote)},
@@ -92,20 +93,20 @@ func (d *Diff) ownSettings(side int, quote style) string {
 }
 
 func (d *Diff) findings(quote style) []string {
-	compared, differing := d.total(func(c *profile.Change) int64 { return c.Compared }), d.total(func(c *profile.Change) int64 { return c.Differing })
+	compared, differing := d.Total(func(c *profile.Change) int64 { return c.Compared }), d.Total(func(c *profile.Change) int64 { return c.Differing })
 	method := "Column by column, on the same tokens"
 	if d.Extremes {
 		method = "By each site's extremes" + nonzero(len(d.Unlike), ", since "+d.Unlike)
 	}
 	sentences := []string{fmt.Sprintf("%s: %d of %d maxima differ, %d by more than %sx.",
-		method, differing, compared, d.total(func(c *profile.Change) int64 { return c.Beyond }), exact(d.Ratio))}
+		method, differing, compared, d.Total(func(c *profile.Change) int64 { return c.Beyond }), exact(d.Ratio))}
 	describe := func(c *profile.Change) string {
 		if c.Nonfinite[0] != c.Nonfinite[1] {
 			return seriesLabel(c.SiteKind, quote) + ", in its NaN or inf"
 		}
 		return seriesLabel(c.SiteKind, quote) + ", by up to " + d.ratio(c.Ratio)
 	}
-	first, far := d.first(differs), d.first(beyond)
+	first, far := d.First(differs), d.First(beyond)
 	if first != nil {
 		sentences = append(sentences, "The first to differ is "+describe(first)+".")
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // firstFault answers "where did my first NaN come from?", a sentence a line.
@@ -60,7 +61,7 @@ func sequel(f *profile.Fault) string {
 }
 
 // describeFault is the short form, for a list.
-func (w wording) describeFault(f profile.Finding) statement {
+func (w wording) describeFault(f gate.Finding) statement {
 	cause := "cause: " + w.quote(string(f.Fault.Cause))
 	if f.Fault.Cause == profile.CauseOverflow {
 		cause = "overflow at " + w.value(f.Column)
@@ -83,12 +84,12 @@ func (w wording) control() string {
 	case c.Nonfinite > 0:
 		return fmt.Sprintf("Only without the hook, the logits of %d of %s have NaN or inf, from %s: %s.",
 			c.Nonfinite, count(c.Tokens, "token"), at, w.hiddenBy())
-	case c.Differing == 0 && !c.Fails():
+	case c.Differing == 0 && !gate.ControlFails(c):
 		return fmt.Sprintf("Without the hook, the logits of %s are the same.", count(c.Tokens, "token"))
 	}
 	sentence := fmt.Sprintf("Without the hook, the logits of %d of %s differ, by up to %s%% at %s, and %d have another likeliest token",
 		c.Differing, count(c.Tokens, "token"), rounded(100*float64(c.Worst), 3), at, c.Changed)
-	if c.Fails() {
+	if gate.ControlFails(c) {
 		sentence += ": " + w.hiddenBy()
 	}
 	return sentence + "."

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 func TestAnUnrepairedFaultProvesNoWindow(t *testing.T) {
@@ -17,7 +18,7 @@ func TestAnUnrepairedFaultProvesNoWindow(t *testing.T) {
 }
 
 func TestABoundSaysSoInEveryFormat(t *testing.T) {
-	path, o := faulty().save(t, "p.arrow"), Options{ShowAll: true, Gated: true, Policy: profile.Policy{Kinds: []profile.Kind{profile.Score}}}
+	path, o := faulty().save(t, "p.arrow"), Options{ShowAll: true, Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{profile.Score}}}
 	for name, want := range map[string]string{"text": "≤1200", "md": "≤1200", "junit": "≤1200", "json": `"bound": true`} {
 		format, err := ParseFormat(name)
 		check(t, err)

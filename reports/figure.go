@@ -57,12 +57,12 @@ func exact(v float64) string {
 }
 
 // edges writes a window as [LOW, HIGH]. An edge is exact if the user stated
-// it, or if a finding is so close that a rounded one could seem to contradict it.
+// it, or if a column is so close that a rounded one could seem to contradict it.
 func edges(j profile.Judgement) string {
 	const tooClose = 0.05 // two digits are off by no more than this part
 	write := func(edge float64, short string) string {
-		if j.Window.Prescale == 0 || slices.ContainsFunc(j.Findings, func(f profile.Finding) bool {
-			return math.Abs(float64(f.MaxAbs)/edge-1) < tooClose
+		if j.Window.Prescale == 0 || slices.ContainsFunc(j.Extremes, func(c *profile.Column) bool {
+			return c != nil && !c.Bound && math.Abs(float64(c.MaxAbs)/edge-1) < tooClose
 		}) {
 			return exact(edge)
 		}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 const maxFindings = 10 // that a report for people lists
@@ -13,7 +14,7 @@ const maxFindings = 10 // that a report for people lists
 // what is outside its window, and last the NaN and inf that follow from those.
 func (w wording) findings() (t table, details [][]statement, rest string) {
 	const ranks = 4
-	firstDamage := slices.IndexFunc(w.Findings, func(f profile.Finding) bool { return f.Damage() })
+	firstDamage := slices.IndexFunc(w.Findings, func(f gate.Finding) bool { return f.Damage() })
 	var byRank [ranks][]int
 	for i, f := range w.Findings {
 		rank := 3
@@ -22,7 +23,7 @@ func (w wording) findings() (t table, details [][]statement, rest string) {
 			rank = 0
 		case f.Damage():
 			rank = 2
-		case f.Gates || f.Problem == profile.Above:
+		case f.Gates || f.Problem == gate.Above:
 			rank = 1
 		}
 		byRank[rank] = append(byRank[rank], i)
@@ -41,31 +42,31 @@ func (w wording) findings() (t table, details [][]statement, rest string) {
 	return t, details, andMore(len(w.Findings) - len(t.rows))
 }
 
-func (w wording) describe(f profile.Finding) statement {
+func (w wording) describe(f gate.Finding) statement {
 	phrases := append([]string{w.value(f.Column)}, w.token(f.Column)...)
 	switch {
 	case f.Fault != nil:
 		return w.describeFault(f)
 	case f.Damage():
-		if f.Problem == profile.Nonfinite {
+		if f.Problem == gate.Nonfinite {
 			phrases[0] = count(int(f.Nonfinite), "element")
 		}
 		return present(append(phrases, nonzero(f.Columns-1, "first of "+count(f.Columns, unitOf(f.Kind))))...)
-	case f.Problem == profile.Near && f.Edge == f.Hold.Window.High:
+	case f.Problem == gate.Near && f.Edge == f.Limit.Window.High:
 		return append(phrases, times(f.Edge/float64(f.MaxAbs))+" of room at the top")
-	case f.Problem == profile.Near:
+	case f.Problem == gate.Near:
 		return append(phrases, times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
 	}
 	phrases = append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, unitOf(f.Kind))), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))
-	if f.Hold.Window != w.main().Window && f.Hold.Narrowing == nil {
-		phrases = append(phrases, "held to "+windowName(f.Hold.Window))
+	if f.Limit.Window != w.main().Window && f.Limit.Narrowing == nil {
+		phrases = append(phrases, "held to "+windowName(f.Limit.Window))
 	}
 	phrases = append(phrases, limitsMissed(f)...)
 	switch {
 	case f.Gates:
-	case f.Hold.Gates && f.Hold.Lower:
+	case f.Limit.Gates && f.Limit.Lower:
 		phrases = append(phrases, "allowed")
-	case w.summary.Gated || f.Problem == profile.Below:
+	case w.summary.Gated || f.Problem == gate.Below:
 		phrases = append(phrases, "not gated")
 	}
 	return present(phrases...)

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // heatStretches is the most columns of a heat map: about two pixels each.
@@ -89,7 +90,7 @@ func HTML(s *Summary) ([]byte, error) {
 	if start.Prescale == 0 || start.DType != "" {
 		start = profile.Prescaled(0)
 	}
-	stops := exponents(span, &start)
+	stops := gate.Exponents(span, &start)
 	page.Live.Start, page.Ticks = slices.Index(stops, math.Ilogb(start.Prescale)), a.histogramTicks()
 	for _, exponent := range stops {
 		page.Live.Stops = append(page.Live.Stops, a.stop(s, profile.CostOf(exponent, surveys...), span))
@@ -131,18 +132,6 @@ func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 	}
 }
 
-// judgeAt is Judge for a prescale that was not measured, from its cost.
-func (w wording) judgeAt(c profile.Cost) profile.Judgement {
-	j := w.Priced(w.Judgements[0], c)
-	j.Findings = nil
-	for _, extreme := range []*profile.Column{j.Smallest, j.Largest} {
-		if extreme != nil { // edges writes an edge in full if one of these is close to it
-			j.Findings = append(j.Findings, profile.Finding{Column: extreme})
-		}
-	}
-	return j
-}
-
 func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []int) (err error) {
 	title := w.title()
 	sec := section{
@@ -162,7 +151,7 @@ func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []i
 			below, above := survey.Spreads[i].Outside(exponent)
 			outside = append(outside, [2]int64{below, above})
 		}
-		run.Verdicts, run.Outside = append(run.Verdicts, w.verdictLine(w.judgeAt(profile.CostOf(exponent, survey)))), append(run.Outside, outside)
+		run.Verdicts, run.Outside = append(run.Verdicts, w.verdictLine(w.JudgeAtPrescale(w.Judgements[0], profile.CostOf(exponent, survey)))), append(run.Outside, outside)
 	}
 	for i, r := range w.Rows {
 		if row := w.webRow(a, r, &survey.Spreads[i]); r.Kind == profile.Input {

@@ -9,6 +9,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // Magnitudes are widened to float64, so that a reader who compares one with an
@@ -111,9 +112,9 @@ type (
 		Bound    bool    `json:"bound,omitempty"`
 	}
 	jsonFinding struct {
-		Run     int             `json:"run"`
-		Problem profile.Problem `json:"problem"`
-		Kind    *profile.Kind   `json:"kind"`
+		Run     int           `json:"run"`
+		Problem gate.Problem  `json:"problem"`
+		Kind    *profile.Kind `json:"kind"`
 		*jsonColumn
 		Value      float64  `json:"value"`
 		Edge       float64  `json:"edge,omitempty"`
@@ -149,7 +150,7 @@ type (
 func JSON(s *Summary) ([]byte, error) {
 	report := jsonReport{Window: windowJSON(s.Windows[s.Main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{}}
 	report.Predictions, report.Warning = []jsonPrediction{}, s.mixedBuilds(plain)
-	for _, name := range profile.UncoveredBackends {
+	for _, name := range gate.UncoveredBackends {
 		report.Uncovered = append(report.Uncovered, strings.ToLower(name))
 	}
 	verdict, reason := s.Outcome()
@@ -165,8 +166,8 @@ func JSON(s *Summary) ([]byte, error) {
 		for _, f := range run.Findings {
 			report.Findings = append(report.Findings, run.findingJSON(i, f))
 		}
-		for _, b := range profile.Backends {
-			for _, p := range run.Predict(b) {
+		for _, b := range gate.Backends {
+			for _, p := range b.Predict(run.Ranges) {
 				report.Predictions = append(report.Predictions, jsonPrediction{
 					i, b.Flags[0], p.Kind, run.columnJSON(p.Column), float64(p.MaxAbs), p.Limit, conditions(p.Narrowing), b.Tested && p.Only == "",
 				})
@@ -222,7 +223,7 @@ func (r *Run) json() jsonRun {
 	j := r.Judgements[0]
 	least, most := j.Prescales()
 	prescale := func(exponent int, by *profile.Column) *float64 { return unless(by == nil, math.Ldexp(1, exponent)) }
-	out.Prescales = unless(least > most || j.Nonfinite > 0 || !out.Complete || f.Spoiled(), jsonPrescales{prescale(least, j.Smallest), prescale(most, j.Largest)})
+	out.Prescales = unless(least > most || j.Nonfinite > 0 || !out.Complete || f.HasUnrepairedFault(), jsonPrescales{prescale(least, j.Smallest), prescale(most, j.Largest)})
 	return out
 }
 
@@ -249,7 +250,7 @@ func (r *Run) columnJSON(c *profile.Column) *jsonColumn {
 	}
 }
 
-func (r *Run) findingJSON(run int, f profile.Finding) jsonFinding {
+func (r *Run) findingJSON(run int, f gate.Finding) jsonFinding {
 	out := jsonFinding{
 		Run: run, Problem: f.Problem, Kind: unless(f.Kind == "", f.Kind), jsonColumn: r.columnJSON(f.Column),
 		Value: float64(f.MaxAbs), Edge: f.Edge, Columns: f.Columns, NMSE: f.NMSE, Gates: f.Gates,

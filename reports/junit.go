@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 type (
@@ -78,7 +79,7 @@ func (w wording) junit() junitSuite {
 	for _, why := range w.reasons() {
 		c := engine
 		switch f := why.finding; {
-		case f == nil && !w.facts().Control.Fails():
+		case f == nil && !gate.ControlFails(w.facts().Control):
 			c = coverage
 		case f != nil && f.Kind == profile.Weight && f.Fault == nil:
 			c = weights

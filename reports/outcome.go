@@ -8,30 +8,36 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // Outcome returns the verdict on all the runs, and unless that is Pass, a line
 // that says why. With no gate, only NaN, inf, a clamp and the control run fail.
 func (s *Summary) Outcome() (profile.Verdict, string) { return s.outcome(plain) }
 
-func (s *Summary) outcome(st style) (verdict profile.Verdict, reason string) {
-	for i := range s.Runs {
-		w := s.wording(i, st)
-		switch v := w.Verdict(s.Gated); {
-		case v <= verdict:
-		case v == profile.Fail:
-			verdict, reason = v, w.reasons()[0].text
-		default:
-			verdict, reason = v, w.incomplete(w.Shortfalls[0])
-		}
+func (s *Summary) outcome(st style) (profile.Verdict, string) {
+	verdict, run := gate.Overall(s.assessments(), s.Gated)
+	switch verdict {
+	case profile.Fail:
+		return verdict, s.wording(run, st).reasons()[0].text
+	case profile.Unjudged:
+		w := s.wording(run, st)
+		return verdict, w.incomplete(w.Shortfalls[0])
 	}
-	return verdict, reason
+	return verdict, ""
+}
+
+func (s *Summary) assessments() (all []*gate.Assessment) {
+	for i := range s.Runs {
+		all = append(all, s.Runs[i].Assessment)
+	}
+	return all
 }
 
 // A reason is one way in which a run fails.
 type reason struct {
 	text    string
-	finding *profile.Finding // nil for the control run, coverage and the engine
+	finding *gate.Finding // nil for the control run, coverage and the engine
 }
 
 func (w wording) reasons() (list []reason) {
@@ -39,7 +45,7 @@ func (w wording) reasons() (list []reason) {
 	for _, f := range w.Failures(w.summary.Gated) {
 		list = append(list, reason{file + " " + w.failure(f), &f})
 	}
-	if w.facts().Control.Fails() {
+	if gate.ControlFails(w.facts().Control) {
 		list = append(list, reason{text: file + " fails its control run. " + strings.TrimSuffix(w.control(), ".")})
 	}
 	for _, unmet := range w.Unmet {
@@ -56,33 +62,33 @@ func (w wording) incomplete(shortfall string) string {
 	return line
 }
 
-func (w wording) failure(f profile.Finding) string {
+func (w wording) failure(f gate.Finding) string {
 	columns := count(f.Columns, "column")
 	if f.Kind != profile.Input {
 		columns = count(f.Columns, string(f.Kind)+" "+unitOf(f.Kind))
 	}
-	damage := map[profile.Problem]string{profile.Nonfinite: "NaN or inf", profile.Clamped: "a result clamped at 65504"}[f.Problem]
+	damage := map[gate.Problem]string{gate.Nonfinite: "NaN or inf", gate.Clamped: "a result clamped at 65504"}[f.Problem]
 	switch {
 	case f.Fault != nil:
 		return fmt.Sprintf("met %s at %s: %s", damage, w.quote(f.Site.Name), w.describeFault(f))
 	case f.Damage():
 		return fmt.Sprintf("has %s with %s, from %s", columns, damage, w.where(f.Column))
 	}
-	gate := "at " + windowName(f.Hold.Window)
-	if f.Hold.Narrowing != nil {
-		gate = "on " + w.summary.backend()
+	heldTo := "at " + windowName(f.Limit.Window)
+	if f.Limit.Narrowing != nil {
+		heldTo = "on " + w.summary.backend()
 	}
-	return fmt.Sprintf("fails %s: %s %s: %s", gate, columns, f.Problem,
+	return fmt.Sprintf("fails %s: %s %s: %s", heldTo, columns, f.Problem,
 		statement(present(append(append(w.where(f.Column), w.value(f.Column)), limitsMissed(f)...)...)))
 }
 
 // limitsMissed explains a finding whose edge is not simply its window's.
-func limitsMissed(f profile.Finding) (phrases []string) {
-	h := f.Hold
-	if margin := map[profile.Problem]float64{profile.Above: h.Top, profile.Below: h.Bottom}[f.Problem]; margin > 1 {
+func limitsMissed(f gate.Finding) (phrases []string) {
+	h := f.Limit
+	if margin := map[gate.Problem]float64{gate.Above: h.Top, gate.Below: h.Bottom}[f.Problem]; margin > 1 {
 		phrases = append(phrases, fmt.Sprintf("a margin of %sx puts the edge at %s", exact(margin), exact(f.Edge)))
 	}
-	if f.Problem == profile.Below && f.Gates && h.Below != (profile.Allowance{}) {
+	if f.Problem == gate.Below && f.Gates && h.Below != (gate.Allowance{}) {
 		phrases = append(phrases, "more than the policy allows")
 	}
 	if h.Narrowing != nil {
@@ -99,7 +105,7 @@ func windowName(w profile.Window) string {
 }
 
 func (s *Summary) backend() string {
-	b, _ := profile.FindBackend(s.Policy.Backend) // Summarize has validated it
+	b, _ := gate.FindBackend(s.Policy.Backend) // Summarize has validated it
 	return b.Name
 }
 
@@ -119,9 +125,9 @@ func (s *Summary) passed() string {
 	claim := fmt.Sprintf("every input column%s holds at %s", of, window)
 	others := s.otherKinds(func(r *Run, kind profile.Kind) bool { return slices.Contains(r.Gated, kind) && r.Run.Has(kind) })
 	switch {
-	case p.Overrides != nil || p.Below != profile.Allowance{}:
+	case p.Overrides != nil || p.Below != gate.Allowance{}:
 		claim = fmt.Sprintf("the columns%s meet the policy", of)
-	case p.Backend != "" && reflect.DeepEqual(p.Limits, profile.Limits{Margin: p.Margin}):
+	case p.Backend != "" && reflect.DeepEqual(p.Rule, gate.Rule{Margin: p.Margin}):
 		claim = fmt.Sprintf("every column%s that %s narrows holds", of, s.backend())
 	case p.Backend != "":
 		claim += fmt.Sprintf(", as does what else %s narrows", s.backend())
@@ -145,18 +151,18 @@ func (s *Summary) reservations() []string {
 			cutAt = min(cmp.Or(cutAt, at), at)
 		}
 	}
-	ungated := func(problem profile.Problem) string {
+	ungated := func(problem gate.Problem) string {
 		kinds := s.otherKinds(func(r *Run, kind profile.Kind) bool {
-			return slices.ContainsFunc(r.Findings, func(f profile.Finding) bool {
-				return f.Kind == kind && f.Problem == problem && !f.Hold.Gates
+			return slices.ContainsFunc(r.Findings, func(f gate.Finding) bool {
+				return f.Kind == kind && f.Problem == problem && !f.Limit.Gates
 			})
 		})
 		return nonzero(len(kinds), string(problem)+" the limit but not gated: "+kinds)
 	}
 	unknown := s.otherKinds(func(r *Run, kind profile.Kind) bool { return !r.Run.KnowsKind(kind) })
 	return present(
-		ungated(profile.Above),
-		ungated(profile.Below),
+		ungated(gate.Above),
+		ungated(gate.Below),
 		nonzero(faults, count(faults, "repaired fault")+" allowed"),
 		nonzero(unreached, count(unreached, "expert")+" never reached"),
 		nonzero(unread, count(unread, "tensor")+" never read"),

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // withOutput is a model with no attention, of which every kind was recorded.
@@ -23,7 +24,7 @@ func TestAPassClaimsOnlyWhatWasHeld(t *testing.T) {
 	s := withOutput(1, 100)
 	s.run.Unused = []string{"draft.weight"}
 	path := s.save(t, "p.arrow")
-	o := Options{Gated: true, Policy: profile.Policy{Kinds: []profile.Kind{profile.AllKinds}, Limits: profile.LimitsOf(profile.Prescaled(-6))}}
+	o := Options{Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{gate.AllKinds}, Rule: gate.RuleOf(profile.Prescaled(-6))}}
 	const want = "PASS: every input column holds at 2^-6, and every output column at f16; 1 tensor never read\n"
 	if got := renderWith(t, Text, o, path); !strings.HasSuffix(got, want) {
 		t.Errorf("got %s\nwant it to end in %s", got, want)

@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 const markup = "=1+1;@name|`</title></script><script>window.ran=1</script><img src=x>]]>&\"\x1b[2J\n# z"
@@ -91,7 +92,7 @@ func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 	}
 	policy := t.TempDir() + "/policy.toml"
 	check(t, advice.WritePolicy(policy))
-	_, err = profile.ReadPolicy(policy)
+	_, err = gate.ReadPolicy(policy)
 	check(t, err)
 }
 
@@ -151,7 +152,7 @@ func TestEachStopOfTheSliderAgreesWithTheGate(t *testing.T) {
 		}
 		for i, stop := range got.Stops {
 			window := profile.Prescaled(-14 - math.Ilogb(stop.Low))
-			summary, err := Summarize(t.Context(), []string{path}, Options{Policy: profile.Policy{Limits: profile.LimitsOf(window)}})
+			summary, err := Summarize(t.Context(), []string{path}, Options{Policy: gate.Policy{Rule: gate.RuleOf(window)}})
 			check(t, err)
 			w := summary.wording(0, plain)
 			if word, _ := w.verdict(w.main()); !strings.Contains(got.Runs[0].Verdicts[i], "]: "+word) {

@@ -5,25 +5,25 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // predictions has a sentence for each backend that would break, at the first
 // place where it would. With none, it is empty.
 func (w wording) predictions() (sentences []string) {
 	var spared []string
-	for _, b := range profile.Backends {
-		all := w.Predict(b)
+	for _, b := range gate.Backends {
+		all := b.Predict(w.Ranges)
 		if len(all) == 0 {
 			spared = append(spared, b.Name)
 			continue
 		}
 		// A path that every GPU takes matters more than an earlier one that few do.
-		first := all[max(0, slices.IndexFunc(all, func(p profile.Prediction) bool { return p.Only == "" }))]
-		others := len(slices.CompactFunc(all, func(a, b profile.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind })) - 1
+		first := all[max(0, slices.IndexFunc(all, func(p gate.Prediction) bool { return p.Only == "" }))]
+		others := len(slices.CompactFunc(all, func(a, b gate.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind })) - 1
 		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), nonzero(others, "; "+count(others, "more tensor")+" too")))
 	}
-	if sentences != nil && spared != nil && !w.facts().Spoiled() {
+	if sentences != nil && spared != nil && !w.facts().HasUnrepairedFault() {
 		sentences = append(sentences, strings.Join(spared, ", ")+": nothing that was measured passes a limit.")
 	}
 	if sentences != nil {
@@ -33,14 +33,14 @@ func (w wording) predictions() (sentences []string) {
 }
 
 // uncovered names the backends that a report says nothing of.
-func uncovered() string { return strings.Join(profile.UncoveredBackends, " and ") + " are not covered" }
+func uncovered() string { return strings.Join(gate.UncoveredBackends, " and ") + " are not covered" }
 
-func (w wording) prediction(p profile.Prediction) string {
+func (w wording) prediction(p gate.Prediction) string {
 	return fmt.Sprintf("%s's %s passes %s %s", w.quote(p.Site.Name), p.What, exact(p.Limit), conditions(p.Narrowing))
 }
 
 // conditions says when a backend takes a path.
-func conditions(n *profile.Narrowing) string {
+func conditions(n *gate.Narrowing) string {
 	widths := "at any batch width"
 	switch least, most := n.Widths[0], n.Widths[1]; {
 	case least > 0 && most > 0:
@@ -52,7 +52,7 @@ func conditions(n *profile.Narrowing) string {
 	}
 	phrases := present(widths, n.Only, n.With)
 	if n.IsOld() {
-		phrases = append(phrases, "in "+profile.TestedBuild+" but not "+profile.SourceCommit)
+		phrases = append(phrases, "in "+gate.TestedBuild+" but not "+gate.SourceCommit)
 	}
 	return statement(phrases).String()
 }

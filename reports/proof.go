@@ -9,6 +9,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // A Proof is the report of simulate, verify or compare.
@@ -103,7 +104,7 @@ func (p *Proof) problem(c proof.Check, quote style) string {
 
 func siteProblem(c proof.Column) string {
 	switch at := tokenAt(c.Place); c.Outcome {
-	case proof.Spoiled:
+	case proof.HasUnrepairedFault:
 		return "is given NaN or inf at " + at + ", by its weights or by a node before it"
 	case proof.Nonfinite:
 		return fmt.Sprintf("gives NaN or inf at %s, from an input of %s", at, magnitude(c.MaxAbs))
@@ -113,7 +114,7 @@ func siteProblem(c proof.Column) string {
 }
 
 var outcomeWords = map[proof.Outcome]string{
-	proof.Holds: "holds", proof.Spoiled: "given NaN", proof.Wrong: "finite but wrong", proof.Clamped: "clamped", proof.Nonfinite: "NaN or inf",
+	proof.Holds: "holds", proof.HasUnrepairedFault: "given NaN", proof.Wrong: "finite but wrong", proof.Clamped: "clamped", proof.Nonfinite: "NaN or inf",
 }
 
 func tokenAt(p measure.Place) string {
@@ -160,7 +161,7 @@ func logitCells(l measure.Logits, maxKL float64) []string {
 // factsWording words a proof's facts as it would a profile's.
 func factsWording(f proof.Facts, quote style) wording {
 	run := profile.Run{Model: f.Model, Engine: f.Engine, Settings: f.Settings, Prompts: f.Prompts}
-	return wording{&Run{Assessment: &profile.Assessment{Ranges: &profile.Ranges{Run: run}}}, nil, quote}
+	return wording{&Run{Assessment: &gate.Assessment{Ranges: &profile.Ranges{Run: run}}}, nil, quote}
 }
 
 func (l *sheet) proofTitle(f proof.Facts, phrases ...string) {

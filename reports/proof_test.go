@@ -56,7 +56,7 @@ func sampleProofs(site string) map[string]*Proof {
 			Run: proofFacts(), MaxNMSE: 5e-4, Cases: []proof.Case{{Site: site, Batch: 512, File: "case.gguf", Test: "test_mul_mat(...)"}},
 			Passes: []proof.Pass{
 				{Batch: 512, Widest: 512, Repeated: true, Sites: []proof.Site{healthy, siteWith(site, proof.Clamped, 0.08),
-					siteWith("blk.3.attn", proof.Spoiled, math.NaN()), siteWith("output", proof.Spoiled, math.NaN())}},
+					siteWith("blk.3.attn", proof.HasUnrepairedFault, math.NaN()), siteWith("output", proof.HasUnrepairedFault, math.NaN())}},
 				{Batch: 1, Widest: 1, Sites: []proof.Site{healthy}},
 			},
 		}),

@@ -88,7 +88,7 @@ func layFailing(l *sheet, p proof.Pass) {
 	spoiled := 0
 	for _, s := range proof.Failing(p.Sites) {
 		c := s.Worst
-		if c.Outcome == proof.Spoiled {
+		if c.Outcome == proof.HasUnrepairedFault {
 			if spoiled++; spoiled > 1 {
 				continue
 			}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 const (
@@ -33,7 +34,7 @@ func (w wording) provenance() []entry {
 		{"prompts", w.prompts()},
 		{"model", present(w.quote(f.Model.File), w.quote(f.Model.Architecture), nonzero(f.Model.Layers, count(f.Model.Layers, "layer")),
 			w.labelled("fingerprint", short(f.Model.Fingerprint)),
-			nonzero(len(f.Model.Adapters), w.labelled("adapters", profile.Fingerprints(f.Model.Adapters).String())))},
+			nonzero(len(f.Model.Adapters), w.labelled("adapters", gate.Fingerprints(f.Model.Adapters).String())))},
 		{"engine", present(w.labelled("llama.cpp", f.Engine.Build), w.labelled("commit", short(f.Engine.Commit)),
 			w.labelled("libraries", short(f.Engine.Hash)))},
 		{"backends", []string{uncovered()}},

@@ -18,6 +18,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
@@ -107,11 +108,11 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func render(t *testing.T, format Format, gate *profile.Window, paths ...string) string {
+func render(t *testing.T, format Format, window *profile.Window, paths ...string) string {
 	t.Helper()
 	var o Options
-	if gate != nil {
-		o = Options{Policy: profile.Policy{Limits: profile.LimitsOf(*gate)}, Gated: true}
+	if window != nil {
+		o = Options{Policy: gate.Policy{Rule: gate.RuleOf(*window)}, Gated: true}
 	}
 	return renderWith(t, format, o, paths...)
 }

@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // usualExponent is the prescale that patches most often propose, 2^-6.
@@ -24,7 +25,7 @@ const usualExponent = -6
 // Options say what a report holds profiles to, and what it shows.
 type Options struct {
 	// Policy is what findings refer to. It gives a verdict only if Gated.
-	Policy profile.Policy
+	Policy gate.Policy
 	Gated  bool
 	// ShowAll gives every kind a table, and By, if set, regroups the tables.
 	ShowAll bool
@@ -48,7 +49,7 @@ type Run struct {
 	File string // its base name, since reports get posted
 	// Label is the model's name, with the file's if another run has that name too.
 	Label string
-	*profile.Assessment
+	*gate.Assessment
 	Judgements []profile.Judgement // of the inputs, one for each of the Summary's windows
 	// Grouped are the Rows as Options.By has them, and Tables those of the kinds shown.
 	Grouped, Tables []profile.Row
@@ -63,19 +64,18 @@ func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error)
 		return nil, err
 	}
 	s := &Summary{Options: o, Windows: []profile.Window{profile.Prescaled(0), profile.Prescaled(usualExponent)}}
-	gate := o.Policy.InputWindow()
-	if !slices.Contains(s.Windows, gate) {
-		s.Windows = append(s.Windows, gate)
+	own := o.Policy.InputWindow()
+	if !slices.Contains(s.Windows, own) {
+		s.Windows = append(s.Windows, own)
 	}
-	s.Main = slices.Index(s.Windows, gate)
-	var facts []*profile.Run
+	s.Main = slices.Index(s.Windows, own)
 	namesakes := map[string]int{}
 	for _, path := range distinct(paths) {
 		run, err := s.summarize(ctx, path)
 		if err != nil {
 			return nil, err
 		}
-		s.Runs, facts = append(s.Runs, run), append(facts, &run.Run)
+		s.Runs = append(s.Runs, run)
 		namesakes[run.Label]++
 	}
 	for i := range s.Runs {
@@ -83,11 +83,7 @@ func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error)
 			r.Label = r.File + ": " + r.Label
 		}
 	}
-	err := o.Policy.CheckOverrides(facts...)
-	if verdict, _ := s.Outcome(); verdict == profile.Pass { // any other says more, and is true whatever is missing
-		err = cmp.Or(err, o.Policy.CheckKinds(facts...))
-	}
-	if err != nil {
+	if err := o.Policy.CheckUse(s.assessments(), o.Gated); err != nil {
 		return nil, err
 	}
 	return s, nil
@@ -111,7 +107,7 @@ func (s *Summary) summarize(ctx context.Context, path string) (run Run, err erro
 		return run, err
 	}
 	defer p.Close()
-	if run.Assessment, err = p.Assess(ctx, &s.Policy, s.Windows...); err != nil {
+	if run.Assessment, err = gate.Assess(ctx, p, &s.Policy, s.Windows...); err != nil {
 		return run, err
 	}
 	run.File, run.Grouped = filepath.Base(path), run.Rows

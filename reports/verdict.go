@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // failures has a statement for each way in which j fails.
@@ -38,7 +39,7 @@ func (w wording) verdict(j profile.Judgement) (string, []statement) {
 	}
 	statements := w.failures(j)
 	// NaN and inf hide how large a column was, so then no room can be claimed.
-	if len(room) > 0 && j.Nonfinite == 0 && !w.facts().Spoiled() {
+	if len(room) > 0 && j.Nonfinite == 0 && !w.facts().HasUnrepairedFault() {
 		room[0] = strings.Replace(room[0], " at", " of room at", 1)
 		statements = append(statements, room)
 	}
@@ -64,7 +65,7 @@ func (w wording) prescales() (sentences []string) {
 	switch {
 	case j.Nonfinite > 0:
 		subject = "every finite value, but NaN and inf hide the true range"
-	case w.facts().Spoiled():
+	case w.facts().HasUnrepairedFault():
 		subject = "every column as it was read, but the fault hides the true range"
 	case len(w.facts().Shortfalls(profile.Input)) > 0:
 		subject = "every column that was read"
@@ -92,7 +93,7 @@ func (w wording) alarms() []string {
 	if fault := w.firstFault(); fault != nil {
 		alarms = append(alarms, fault[0]+" "+fault[len(fault)-1])
 	}
-	if w.facts().Control.Fails() {
+	if gate.ControlFails(w.facts().Control) {
 		alarms = append(alarms, w.control())
 	}
 	if alarms = append(alarms, w.unseen()...); len(alarms) > most {

@@ -12,6 +12,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 	"github.com/rangeprof/rangeprof/reports"
 )
 
@@ -51,7 +52,7 @@ Example:
 	}
 }
 
-func parseDiffFlags(cmd *cli.Command) (o reports.DiffOptions, err error) {
+func parseDiffFlags(cmd *cli.Command) (o gate.DiffOptions, err error) {
 	o.Extremes, o.AllowRepaired = cmd.Bool("extremes"), cmd.Bool("allow-repaired")
 	o.AllowOtherModel = cmd.Bool("allow-other-model")
 	if text := cmd.String("max-ratio"); cmd.IsSet("max-ratio") {

@@ -46,7 +46,7 @@ func merge(ctx context.Context, cmd *cli.Command) error {
 	defer out.Discard()
 	shortfalls := merger.Run.Shortfalls(profile.Input)
 	if len(shortfalls) > 0 {
-		out.Spare()
+		out.KeepExisting()
 	}
 	if err := merger.Write(ctx, out); err != nil {
 		return err

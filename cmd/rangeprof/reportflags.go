@@ -12,25 +12,26 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 	"github.com/rangeprof/rangeprof/reports"
 )
 
 // reportFlags returns the flags of a command that prints a report.
 func reportFlags() []cli.Flag {
 	names := reports.FormatNames()
-	gate := func(name, usage string) cli.Flag {
+	gateFlag := func(name, usage string) cli.Flag {
 		return &cli.StringFlag{Name: name, Usage: usage, Local: true, OnlyOnce: true, Category: gateCategory}
 	}
 	return []cli.Flag{
 		&cli.StringFlag{Name: "format", Value: names[0], Local: true, Usage: "print the report as `FORMAT`: " + strings.Join(names, ", ")},
 		&cli.StringFlag{Name: "show", Value: string(profile.Input), Local: true, Usage: "give a table to `KINDS`: input, or all"},
 		&cli.StringFlag{Name: "by", Local: true, Usage: "regroup the tables by `KEY`: " + listed(profile.Bys)},
-		gate("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
-		gate("window", "gate on the window `LOW,HIGH`"),
-		gate("dtype", "gate on the window of `TYPE`: "+listed(profile.DTypes())+" (default: f16)"),
-		gate("gate", "gate on these `KINDS` too, such as output,score, or on all"),
-		gate("backend", "gate on what the backend `NAME` narrows: "+listed(profile.BackendFlags())),
-		gate("policy", "gate on the TOML policy in `FILE`"),
+		gateFlag("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
+		gateFlag("window", "gate on the window `LOW,HIGH`"),
+		gateFlag("dtype", "gate on the window of `TYPE`: "+listed(profile.DTypes())+" (default: f16)"),
+		gateFlag("gate", "gate on these `KINDS` too, such as output,score, or on all"),
+		gateFlag("backend", "gate on what the backend `NAME` narrows: "+listed(gate.BackendFlags())),
+		gateFlag("policy", "gate on the TOML policy in `FILE`"),
 		&cli.BoolFlag{Name: "allow-repaired", Local: true, Category: gateCategory, Usage: "excuse the engine's overflows that were repaired"},
 	}
 }
@@ -78,7 +79,7 @@ func parseReportFlags(cmd *cli.Command) (o reportOptions, err error) {
 // policyFlags each say a part of what a policy's file does.
 var policyFlags = []string{"prescale", "window", "dtype", "gate", "backend"}
 
-func parsePolicy(cmd *cli.Command) (p profile.Policy, err error) {
+func parsePolicy(cmd *cli.Command) (p gate.Policy, err error) {
 	for _, name := range policyFlags {
 		if !cmd.IsSet(name) {
 			continue
@@ -91,20 +92,20 @@ func parsePolicy(cmd *cli.Command) (p profile.Policy, err error) {
 		}
 	}
 	if cmd.IsSet("policy") {
-		return profile.ReadPolicy(cmd.String("policy"))
+		return gate.ReadPolicy(cmd.String("policy"))
 	}
 	return p, nil
 }
 
-func setPolicy(p *profile.Policy, flag, value string) (err error) {
+func setPolicy(p *gate.Policy, flag, value string) (err error) {
 	var w profile.Window
 	switch flag {
 	case "prescale":
 		w, err = profile.ParsePrescale(value)
-		p.Prescale = profile.LimitsOf(w).Prescale
+		p.Prescale = gate.RuleOf(w).Prescale
 	case "window":
 		w, err = profile.ParseWindow(value)
-		p.Window = profile.LimitsOf(w).Window
+		p.Window = gate.RuleOf(w).Window
 	case "dtype":
 		p.DType = strings.ToLower(value)
 	case "backend":

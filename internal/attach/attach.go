@@ -61,7 +61,7 @@ func Record(job Job, run profile.Run, create func(profile.Run) (*profile.Writer,
 		p.stop("it ran so few tokens that all may be warm-ups, and its model's file was not found to tell")
 	}
 	if failure != nil || p.trouble != "" {
-		p.out.Spare() // -o asked for an earlier profile to give way to a whole one
+		p.out.KeepExisting() // -o asked for an earlier profile to give way to a whole one
 	}
 	if p.err == nil {
 		p.err = p.out.Update(p.run)

@@ -20,9 +20,9 @@ type Outcome int
 // The outcomes.
 const (
 	Holds Outcome = iota
-	// Spoiled is a column that has no finite reference, so the fault lies before
+	// HasUnrepairedFault is a column that has no finite reference, so the fault lies before
 	// it or in its weights.
-	Spoiled
+	HasUnrepairedFault
 	Wrong // finite, and past the limit
 	Clamped
 	Nonfinite
@@ -55,7 +55,7 @@ func Judge(e measure.Error, limit float64) Column {
 	c := Column{NMSE: e.NMSE(), Limit: measure.Figure(limit)}
 	switch {
 	case !measure.Figure(e.Signal).Finite():
-		c.Outcome = Spoiled
+		c.Outcome = HasUnrepairedFault
 	case !e.Finite():
 		c.Outcome = Nonfinite
 	case !c.NMSE.Within(limit):
@@ -67,7 +67,7 @@ func Judge(e measure.Error, limit float64) Column {
 // Compare is positive if c is worse than other: by outcome, then by its share of
 // its limit.
 func (c Column) Compare(other Column) int {
-	if c.Outcome != other.Outcome || c.Outcome == Spoiled || c.Outcome == Nonfinite {
+	if c.Outcome != other.Outcome || c.Outcome == HasUnrepairedFault || c.Outcome == Nonfinite {
 		return cmp.Compare(c.Outcome, other.Outcome)
 	}
 	return cmp.Compare(c.NMSE/c.Limit, other.NMSE/other.Limit)

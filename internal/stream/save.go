@@ -38,7 +38,7 @@ func Finish(w *profile.Writer, run profile.Run, stopped error) error {
 		}
 		return errors.Join(stopped, err)
 	}
-	w.Spare() // -o asked for an earlier profile to give way to a whole one
+	w.KeepExisting() // -o asked for an earlier profile to give way to a whole one
 	if err := w.Seal(); err != nil {
 		return fmt.Errorf("%w; %w", stopped, err)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/synth"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 func TestMain(m *testing.M) {
@@ -46,7 +47,7 @@ type trial struct {
 
 // takes reports whether the trial's settings lead down a narrowing's path.
 // The pinned engine has BLAS, and lavapipe none of the hardware that Only names.
-func (c trial) takes(n *profile.Narrowing) bool {
+func (c trial) takes(n *gate.Narrowing) bool {
 	return n.Only == "" && c.width >= n.Widths[0] && (n.Widths[1] == 0 || c.width <= n.Widths[1]) &&
 		(!strings.Contains(n.With, "BLAS") || c.width < 32) &&
 		!strings.Contains(n.With, map[string]string{"on": "without flash", "off": "with flash"}[c.flash])
@@ -98,7 +99,7 @@ func (c trial) record(t *testing.T) *profile.Ranges {
 
 // rowOf identifies a row of the table. A prediction has a copy of it, with the limit
 // at its site.
-func rowOf(backend string, n *profile.Narrowing) string {
+func rowOf(backend string, n *gate.Narrowing) string {
 	row := *n
 	if row.OverScale {
 		row.Limit = 0
@@ -110,10 +111,10 @@ func rowOf(backend string, n *profile.Narrowing) string {
 // It marks the narrowings that it saw break.
 func (c trial) run(t *testing.T, proved map[string]bool) {
 	ranges := c.record(t)
-	backend, err := profile.FindBackend(c.backend)
+	backend, err := gate.FindBackend(c.backend)
 	check(t, err)
-	paths := map[int32][]*profile.Narrowing{}
-	for _, p := range ranges.Predict(backend) {
+	paths := map[int32][]*gate.Narrowing{}
+	for _, p := range backend.Predict(ranges) {
 		if c.takes(p.Narrowing) {
 			paths[p.Site.Layer] = append(paths[p.Site.Layer], p.Narrowing)
 		}
@@ -193,7 +194,7 @@ func TestBackendsBreakWherePredicted(t *testing.T) {
 	for _, c := range trials() {
 		t.Run(fmt.Sprintf("%s-%s-%s-ub%d-fa-%s", c.backend, c.plants[0].Kind, c.weights, c.width, c.flash), func(t *testing.T) { c.run(t, proved) })
 	}
-	for _, b := range profile.Backends {
+	for _, b := range gate.Backends {
 		for i := range b.Narrowings {
 			n := &b.Narrowings[i]
 			if b.Tested && canBreakInATrial(n) && !proved[rowOf(b.Name, n)] {
@@ -203,7 +204,7 @@ func TestBackendsBreakWherePredicted(t *testing.T) {
 	}
 }
 
-func canBreakInATrial(n *profile.Narrowing) bool {
+func canBreakInATrial(n *gate.Narrowing) bool {
 	switch {
 	case n.Only != "", n.OnCPU:
 		return false // lavapipe lacks the hardware, and the pinned engine refuses no matmul

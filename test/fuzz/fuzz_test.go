@@ -17,6 +17,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/prompt"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 	"github.com/rangeprof/rangeprof/reports"
 )
 
@@ -69,7 +70,7 @@ func addSeed(f *testing.F, args ...any) {
 }
 
 // render prints a profile in one format, and returns the gate's verdict.
-func render(t *testing.T, path string, policy profile.Policy, pick uint8) (verdict profile.Verdict, read bool) {
+func render(t *testing.T, path string, policy gate.Policy, pick uint8) (verdict profile.Verdict, read bool) {
 	t.Helper()
 	summary, err := reports.Summarize(t.Context(), []string{path}, reports.Options{Policy: policy, Gated: true, ShowAll: true})
 	if err != nil {
@@ -93,7 +94,7 @@ func FuzzProfile(f *testing.F) {
 	addSeed(f, load(f, savedProfile))
 	addSeed(f, load(f, "../../profile/testdata/format-2.arrow"))
 	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
-		frugally(t, func() { render(t, save(t, "p.arrow", data), profile.Policy{}, format) })
+		frugally(t, func() { render(t, save(t, "p.arrow", data), gate.Policy{}, format) })
 	})
 }
 
@@ -130,7 +131,7 @@ func FuzzFacts(f *testing.F) {
 			return
 		}
 		frugally(t, func() {
-			if verdict, read := render(t, w.Path(), profile.Policy{}, format); read && verdict == profile.Pass &&
+			if verdict, read := render(t, w.Path(), gate.Policy{}, format); read && verdict == profile.Pass &&
 				(run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Faults) > 0 || len(run.Sites) == 0 || magnitude > 65504 && magnitude <= math.MaxFloat32) {
 				t.Error("it passes")
 			}
@@ -143,13 +144,13 @@ func FuzzPolicy(f *testing.F) {
 	addSeed(f, []byte("format = 1\nprescale = \"2^-6\"\n"))
 	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
 		frugally(t, func() {
-			policy, err := profile.ReadPolicy(save(t, "p.toml", data))
+			policy, err := gate.ReadPolicy(save(t, "p.toml", data))
 			if err != nil {
 				return
 			}
 			again := filepath.Join(t.TempDir(), "again.toml")
 			if err = policy.Write(again); err == nil {
-				_, err = profile.ReadPolicy(again)
+				_, err = gate.ReadPolicy(again)
 			}
 			if err != nil {
 				t.Errorf("it does not survive being saved: %v", err)

@@ -11,6 +11,7 @@ import (
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/internal/stream"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // FuzzStream holds that whatever the engine's process sends, a profile that is
@@ -40,7 +41,7 @@ func FuzzStream(f *testing.F) {
 		frugally(t, func() {
 			stopped := stream.Receive(bytes.NewReader(data), &run, w)
 			finished := stream.Finish(w, run, stopped)
-			verdict, read := render(t, w.Path(), profile.Policy{}, format)
+			verdict, read := render(t, w.Path(), gate.Policy{}, format)
 			if finished == nil && !read || stopped != nil && read && verdict == profile.Pass {
 				t.Errorf("the stream ended with %v; the profile is read: %v, with verdict %v", stopped, read, verdict)
 			}

@@ -18,6 +18,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/synth"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 const text = "A column is one token's vector, and the largest magnitude in it is all that a window cares about."
@@ -92,7 +93,7 @@ func healthyModelsPass(s shell) {
 		synth.Dense().WithType(gguf.F16).Scaled("blk.1.ffn_down.weight", 1e-5), // f16 loses nothing of itself
 	} {
 		s.want(0, onCPU(s.save(spec, "m.gguf"), "--gate", "all"), "PASS")
-		for _, backend := range profile.BackendFlags() {
+		for _, backend := range gate.BackendFlags() {
 			s.want(0, words("check p.arrow --backend "+backend), "PASS")
 		}
 	}

@@ -43,7 +43,7 @@ func (v *verifier) checkAttention(n *hook.Node, a *account) (err error) {
 	}
 	for token := range columns {
 		if spoiled[token] {
-			columns[token].Outcome = proof.Spoiled
+			columns[token].Outcome = proof.HasUnrepairedFault
 		}
 	}
 	a.add(sub.errs, columns, func(token int, c *proof.Column) {

@@ -179,7 +179,7 @@ func TestNaNThatNoKernelMadeStillFails(t *testing.T) {
 	key.Plants = []synth.Plant{{Kind: profile.Key, Site: "blk.1.attn", Token: " the", Magnitude: 9.1e4}}
 	for site, spec := range map[string]synth.Spec{"blk.1.attn": key, "blk.1.ffn_up": edited(synth.Dense(), "blk.1.ffn_up.weight", poison)} {
 		v := verified(t, verification(workload(t, spec), 8))
-		if c := proof.Decisive(v.Checks()); c.Verdict() != profile.Fail || c.Name != site || c.Site.Worst.Outcome != proof.Spoiled {
+		if c := proof.Decisive(v.Checks()); c.Verdict() != profile.Fail || c.Name != site || c.Site.Worst.Outcome != proof.HasUnrepairedFault {
 			t.Errorf("got %+v, want %s", c.Site, site)
 		}
 	}

@@ -1,10 +1,12 @@
-package profile
+package gate
 
 import (
 	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // An overrideEffect is how far an override gets at the site where it gets furthest.
@@ -18,13 +20,12 @@ const (
 	takesEffect
 )
 
-// CheckOverrides refuses an override that can have no effect on any of the runs,
-// since whoever wrote it believes in a limit that nothing is held to.
-func (p *Policy) CheckOverrides(runs ...*Run) error {
+// checkOverrides refuses an override that can have no effect on any of the runs.
+func (p *Policy) checkOverrides(runs ...*profile.Run) error {
 	effects := make([]overrideEffect, len(p.Overrides))
 	for _, run := range runs {
 		for i := range run.Sites {
-			for _, kind := range Kinds {
+			for _, kind := range profile.Kinds {
 				if run.Sites[i].Has(kind) {
 					p.raiseEffects(effects, &run.Sites[i], kind)
 				}
@@ -32,7 +33,7 @@ func (p *Policy) CheckOverrides(runs ...*Run) error {
 		}
 	}
 	for i, o := range p.Overrides {
-		if problem := effects[i].problem(cmp.Or(o.Kind, Input)); problem != "" {
+		if problem := effects[i].problem(cmp.Or(o.Kind, profile.Input)); problem != "" {
 			return fmt.Errorf("override %d of the policy (%s) %s", i+1, o.describe(), problem)
 		}
 	}
@@ -40,12 +41,12 @@ func (p *Policy) CheckOverrides(runs ...*Run) error {
 }
 
 // raiseEffects notes what each override does to one kind at one site.
-func (p *Policy) raiseEffects(effects []overrideEffect, s *Site, kind Kind) {
+func (p *Policy) raiseEffects(effects []overrideEffect, s *profile.Site, kind profile.Kind) {
 	if !slices.ContainsFunc(p.Overrides, func(o Override) bool { return o.applies(s, kind) }) {
 		return
 	}
-	held := p.holds(&Engine{}, s, kind)[0] // on any build, since a policy outlives its engine
-	var later Limits                       // what the overrides after this one set, together
+	held := p.limits(&profile.Engine{}, s, kind)[0] // on any build, since a policy outlives its engine
+	var later Rule                                  // what the overrides after this one set, together
 	for i, o := range slices.Backward(p.Overrides) {
 		if o.applies(s, kind) {
 			effects[i] = max(effects[i], o.effectOn(held, later))
@@ -54,7 +55,7 @@ func (p *Policy) raiseEffects(effects []overrideEffect, s *Site, kind Kind) {
 	}
 }
 
-func (l Limits) effectOn(held Hold, later Limits) overrideEffect {
+func (l Rule) effectOn(held Limit, later Rule) overrideEffect {
 	switch {
 	case !held.Gates:
 		return matchesUngated
@@ -66,10 +67,10 @@ func (l Limits) effectOn(held Hold, later Limits) overrideEffect {
 	return takesEffect
 }
 
-func (l Limits) needsLowerEdge() bool { return l.Margin.Bottom != nil || l.Below != Allowance{} }
+func (l Rule) needsLowerEdge() bool { return l.Margin.Bottom != nil || l.Below != Allowance{} }
 
 // replacedBy reports whether nothing of l is left in l.with(later).
-func (l Limits) replacedBy(later Limits) bool {
+func (l Rule) replacedBy(later Rule) bool {
 	laterEdges := later.Window != nil
 	return (l.Window == nil || later.statesWindow()) &&
 		(l.DType == "" || later.DType != "" || laterEdges) &&
@@ -80,7 +81,7 @@ func (l Limits) replacedBy(later Limits) bool {
 		(l.Below.NMSE == nil || later.Below.NMSE != nil)
 }
 
-func (e overrideEffect) problem(kind Kind) string {
+func (e overrideEffect) problem(kind profile.Kind) string {
 	switch e {
 	case matchesNothing:
 		return fmt.Sprintf("matches no site with %s columns; rangeprof report --by site lists the sites", kind)

@@ -1,16 +1,18 @@
-package profile
+package gate
 
 import (
 	"strings"
 	"testing"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 func TestAnOverrideMustHaveAnEffect(t *testing.T) {
 	run := testRun(4)
 	run.Sites[3].Precision = "f32"
-	run.Sites = append(run.Sites, Site{Name: "blk.1.kqv", Role: "kqv", Layer: 1})
+	run.Sites = append(run.Sites, profile.Site{Name: "blk.1.kqv", Role: "kqv", Layer: 1})
 	for i := range run.Sites {
-		run.Sites[i].Columns = map[Kind]int64{Input: 1, Output: 1}
+		run.Sites[i].Columns = map[profile.Kind]int64{profile.Input: 1, profile.Output: 1}
 	}
 	const shadowed, ungated, noEdge = "later overrides replace", "not narrowed there", "held to a lower edge"
 	for _, c := range []struct{ top, overrides, want string }{
@@ -38,7 +40,7 @@ func TestAnOverrideMustHaveAnEffect(t *testing.T) {
 		{"", "{role='ffn_up', prescale='2^0'}, {role='kqv', prescale='2^0', margin.top=2}", ""},
 	} {
 		policy := must(parsePolicy(t, "format = 1\n"+c.top+"\noverride = ["+c.overrides+"]"))
-		err := policy.CheckOverrides(&run)
+		err := policy.checkOverrides(&run)
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s %s: got %v, want %q", c.top, c.overrides, err, c.want)
 		}
@@ -47,37 +49,37 @@ func TestAnOverrideMustHaveAnEffect(t *testing.T) {
 
 func TestAPolicyPinsAModelAndItsAdapters(t *testing.T) {
 	whole := func(digit string) string { return strings.Repeat(digit, 64) }
-	of := func(model string, adapters ...string) func(*Run) {
-		return func(r *Run) { r.Model = Model{Fingerprint: model, Adapters: adapters} }
+	of := func(model string, adapters ...string) func(*profile.Run) {
+		return func(r *profile.Run) { r.Model = profile.Model{Fingerprint: model, Adapters: adapters} }
 	}
-	unknownAdapter := func(r *Run) {
+	unknownAdapter := func(r *profile.Run) {
 		r.Model.Fingerprint = whole("a")
 		r.Sites[0].Role = "ffn_up.lora_a"
 	}
-	twoModels := func(r *Run) {
+	twoModels := func(r *profile.Run) {
 		r.Model.Fingerprint = whole("a")
-		r.Program = &Program{Models: []string{"draft.gguf"}}
+		r.Program = &profile.Program{Models: []string{"draft.gguf"}}
 	}
 	const pin, adapters = "model.fingerprint = 'aaaaaaaaaaaa'\n", "model.adapters = ['cccccccccccc', 'BBBBBBBBBBBBB']"
 	b := inputs(1, 1)
 	for _, c := range []gateCase{
-		{pin, b, of(whole("a")), Pass},
-		{pin, b, of(whole("b")), Fail},
-		{"model.fingerprint = ['bbbbbbbbbbbb', 'AAAAAAAAAAAA']", b, of(whole("a")), Pass},
-		{"model.fingerprint = '" + whole("a") + "'", b, of(whole("a")[1:] + "b"), Fail},
-		{pin, b, of(whole("a")[:32]), Unjudged},
-		{pin, b, of(""), Unjudged},
-		{pin, b, twoModels, Unjudged},
-		{pin, b, of(whole("a"), whole("b")), Fail},
-		{pin, b, unknownAdapter, Fail},
-		{pin + adapters, b, of(whole("a"), whole("b"), whole("c")), Pass},
-		{pin + adapters, b, of(whole("a"), whole("b"), whole("b")), Fail},
-		{pin + adapters, b, of(whole("a"), whole("b")), Fail},
-		{pin + adapters, b, unknownAdapter, Unjudged},
-		{"model.adapters = 'bbbbbbbbbbbb'", b, of(whole("d"), whole("b")), Pass},
-		{"model.adapters = []", b, of(whole("d"), whole("b")), Fail},
-		{"model.adapters = []", b, of(whole("d")), Pass},
-		{"", b, of("", whole("b")), Pass},
+		{pin, b, of(whole("a")), profile.Pass},
+		{pin, b, of(whole("b")), profile.Fail},
+		{"model.fingerprint = ['bbbbbbbbbbbb', 'AAAAAAAAAAAA']", b, of(whole("a")), profile.Pass},
+		{"model.fingerprint = '" + whole("a") + "'", b, of(whole("a")[1:] + "b"), profile.Fail},
+		{pin, b, of(whole("a")[:32]), profile.Unjudged},
+		{pin, b, of(""), profile.Unjudged},
+		{pin, b, twoModels, profile.Unjudged},
+		{pin, b, of(whole("a"), whole("b")), profile.Fail},
+		{pin, b, unknownAdapter, profile.Fail},
+		{pin + adapters, b, of(whole("a"), whole("b"), whole("c")), profile.Pass},
+		{pin + adapters, b, of(whole("a"), whole("b"), whole("b")), profile.Fail},
+		{pin + adapters, b, of(whole("a"), whole("b")), profile.Fail},
+		{pin + adapters, b, unknownAdapter, profile.Unjudged},
+		{"model.adapters = 'bbbbbbbbbbbb'", b, of(whole("d"), whole("b")), profile.Pass},
+		{"model.adapters = []", b, of(whole("d"), whole("b")), profile.Fail},
+		{"model.adapters = []", b, of(whole("d")), profile.Pass},
+		{"", b, of("", whole("b")), profile.Pass},
 	} {
 		c.check(t)
 	}
@@ -102,7 +104,7 @@ func TestNothingInAPolicyIsDropped(t *testing.T) {
 			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
 	}
-	if p, err := parsePolicy(t, "Format = 1\nPrescale = '2^-6'"); err != nil || p.InputWindow() != Prescaled(-6) {
+	if p, err := parsePolicy(t, "Format = 1\nPrescale = '2^-6'"); err != nil || p.InputWindow() != profile.Prescaled(-6) {
 		t.Errorf("keys in another case gave %+v and %v", p, err)
 	}
 }

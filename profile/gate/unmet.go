@@ -1,11 +1,13 @@
-package profile
+package gate
 
 import (
 	"fmt"
 	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
-func (c Coverage) unmet(r *Ranges) (reasons []string) {
+func (c Coverage) unmet(r *profile.Ranges) (reasons []string) {
 	if r.Run.Tokens < c.Tokens {
 		reasons = append(reasons, fmt.Sprintf("it covers %d tokens, and the policy asks for %d", r.Run.Tokens, c.Tokens))
 	}
@@ -19,7 +21,7 @@ func (c Coverage) unmet(r *Ranges) (reasons []string) {
 
 // unmet asks that the device ran most of the products, since one that is merely
 // present proves nothing, and a few products on the CPU are normal.
-func (o Origin) unmet(run *Run) (reasons []string) {
+func (o Origin) unmet(run *profile.Run) (reasons []string) {
 	isBuild := func(name string) bool { return name != "" && matches(o.Build, name) }
 	if o.Build != "" && !isBuild(run.Engine.Build) && !isBuild(run.Engine.Commit) {
 		reasons = append(reasons, fmt.Sprintf("it comes from the build %q, and the policy asks for %q",
@@ -28,7 +30,7 @@ func (o Origin) unmet(run *Run) (reasons []string) {
 	var matching, all int64
 	for i := range run.Sites {
 		for name, n := range run.Sites[i].Products {
-			described := func(d Device) bool { return d.Name == name && matches(o.Device, d.Description) }
+			described := func(d profile.Device) bool { return d.Name == name && matches(o.Device, d.Description) }
 			all += n
 			if matches(o.Device, name) || slices.ContainsFunc(run.Engine.Devices, described) {
 				matching += n
@@ -43,8 +45,8 @@ func (o Origin) unmet(run *Run) (reasons []string) {
 }
 
 // unmet says how the run is known to be of other weights than those pinned.
-func (p ModelPin) unmet(run *Run) (reasons []string) {
-	if !p.isSet() || !run.Model.hashedWhole() {
+func (p ModelPin) unmet(run *profile.Run) (reasons []string) {
+	if !p.isSet() || !run.Model.HashedWhole() {
 		return nil
 	}
 	if p.Fingerprint != nil && !p.Fingerprint.anyStarts(run.Model.Fingerprint) {
@@ -52,7 +54,7 @@ func (p ModelPin) unmet(run *Run) (reasons []string) {
 			shortFingerprint(run.Model.Fingerprint), p.Fingerprint.joined(" or ")))
 	}
 	switch {
-	case !run.hasUnknownAdapters():
+	case !run.HasUnknownAdapters():
 		if !p.Adapters.startAll(run.Model.Adapters) {
 			reasons = append(reasons, fmt.Sprintf("its adapters are %s, and the policy asks for %s",
 				Fingerprints(run.Model.Adapters), p.Adapters))
@@ -64,8 +66,8 @@ func (p ModelPin) unmet(run *Run) (reasons []string) {
 }
 
 // unproven says why the run cannot show that it is of the weights that are pinned.
-func (p ModelPin) unproven(run *Run) []string {
-	if doubt := run.identityDoubt(); p.isSet() && doubt != "" {
+func (p ModelPin) unproven(run *profile.Run) []string {
+	if doubt := run.IdentityDoubt(); p.isSet() && doubt != "" {
 		return []string{"the policy pins a model, and the profile " + doubt}
 	}
 	return nil

@@ -22,23 +22,25 @@ type Judgement struct {
 	Below, Above, Nonfinite, Clamped int64
 	Span
 	FirstNonfinite *Column
-	Findings       []Finding // in graph order
+	// Extremes are the smallest and the largest column of each activation.
+	Extremes []*Column
 }
 
 // Judge holds the columns of a kind to r.Windows[window], whatever a policy says.
 func (r *Ranges) Judge(kind Kind, window int) Judgement {
 	j := Judgement{Window: r.Windows[window]}
-	holds := func(s *Site) []Hold { return []Hold{plainHold(j.Window, s, kind)} }
-	for _, a := range r.judged() {
+	for _, a := range r.WithWeights() {
 		if a.Kind != kind {
 			continue
 		}
-		j.Findings = append(j.Findings, r.findings(a, holds)...)
+		if a.Largest != nil {
+			j.Extremes = append(j.Extremes, a.Smallest, a.Largest)
+		}
 		j.Nonfinite += a.Nonfinite
 		j.Clamped += a.Clamped
 		j.Above += a.Above[window]
 		j.Largest, j.FirstNonfinite = larger(j.Largest, a.Largest), cmp.Or(j.FirstNonfinite, a.FirstNonfinite)
-		if holds(a.Sites[0])[0].Lower {
+		if a.Sites[0].HeldLow(kind) {
 			j.Below += a.Below[window]
 			j.Smallest = smaller(j.Smallest, a.Smallest)
 		}
@@ -47,10 +49,11 @@ func (r *Ranges) Judge(kind Kind, window int) Judgement {
 	return j
 }
 
-// Priced returns j, a Judgement of the inputs, as it would be at a prescale that
-// was not measured. Its Findings are left as they are.
-func (r *Ranges) Priced(j Judgement, c Cost) Judgement {
+// JudgeAtPrescale returns j, a Judgement of the inputs, as it would be at a prescale
+// that was not measured.
+func (r *Ranges) JudgeAtPrescale(j Judgement, c Cost) Judgement {
 	j.Window, j.Below, j.Above = c.Window, c.Below, c.Above
+	j.Extremes = []*Column{j.Smallest, j.Largest}
 	j.Verdict = r.verdictOn(j, Input)
 	return j
 }
@@ -59,8 +62,14 @@ func (r *Ranges) verdictOn(j Judgement, kind Kind) Verdict {
 	switch {
 	case j.Below+j.Above+j.Nonfinite+j.Clamped > 0:
 		return Fail
-	case len(r.AllShortfalls(kind)) > 0 || r.Run.Spoiled() || len(r.Run.NonfiniteWeights) > 0:
+	case len(r.AllShortfalls(kind)) > 0 || r.Run.HasUnrepairedFault() || len(r.Run.NonfiniteWeights) > 0:
 		return Unjudged
 	}
 	return Pass
+}
+
+// HeldLow reports whether the site's columns of a kind are held to the lower edge.
+// The input of a matmul with no weight is not: a softmax row is small by nature.
+func (s *Site) HeldLow(kind Kind) bool {
+	return kind.HasLowerEdge() && (kind != Input || s.HasWeight())
 }

@@ -21,7 +21,7 @@ type Spread struct {
 }
 
 // heldLow reports whether an activation is an input that is held to the lower edge.
-func (a *Activation) heldLow() bool { return a.Kind == Input && a.Sites[0].HasWeight() }
+func (a *Activation) heldLow() bool { return a.Kind == Input && a.Sites[0].HeldLow(Input) }
 
 // Survey adds to what r measured, in one more pass.
 func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {

@@ -1,9 +1,11 @@
-package profile
+package gate
 
 import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // Where the backend table comes from.
@@ -34,7 +36,7 @@ func (v GGMLVersion) before(other GGMLVersion) bool { return slices.Compare(v[:]
 
 // isPast reports whether the engine is known to have a change that SourceCommit
 // has, as does every ggml from the given version on.
-func (e *Engine) isPast(change GGMLVersion) bool {
+func isPast(e *profile.Engine, change GGMLVersion) bool {
 	var own GGMLVersion
 	if _, err := fmt.Sscanf(e.GGMLVersion, "%d.%d", &own[0], &own[1]); err == nil {
 		if !own.before(change) {

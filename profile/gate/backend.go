@@ -1,4 +1,4 @@
-package profile
+package gate
 
 import (
 	"cmp"
@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // A Backend is one of ggml's, and what it narrows.
@@ -25,7 +27,7 @@ type Backend struct {
 
 // A Narrowing is a place where a backend keeps a tensor in less than f32's range.
 type Narrowing struct {
-	Kind  Kind
+	Kind  profile.Kind
 	What  string  // what exceeds the limit, as in "blk.9.ffn_down's accumulator"
 	Limit float64 // the largest magnitude that it holds
 	// OverScale says that attention's scale is applied first, which divides the limit.
@@ -59,7 +61,7 @@ type Narrowing struct {
 // A SiteClass is a set of sites that weight types and ops cannot describe.
 type SiteClass struct {
 	Text string // as in "for KQ and KQV"
-	has  func(*Site) bool
+	has  func(*profile.Site) bool
 }
 
 // BackendFlags lists the names that FindBackend takes.
@@ -91,11 +93,11 @@ func containsFold(names []string, name string) bool {
 
 // narrowingsOf lists the rows that hold for a site's tensor in the engine's build,
 // at some batch width. Gates and predictions both ask here, so they agree.
-func (b *Backend) narrowingsOf(e *Engine, s *Site, kind Kind) (list []*Narrowing) {
+func (b *Backend) narrowingsOf(e *profile.Engine, s *profile.Site, kind profile.Kind) (list []*Narrowing) {
 	onCPU := b.leavesToCPU(e, s)
 	for i := range b.Narrowings {
 		n := &b.Narrowings[i]
-		if kind.limitedAs(n.Kind) && n.applies(s, onCPU) && !n.goneFrom(e) {
+		if kind.LimitedAs(n.Kind) && n.applies(s, onCPU) && !n.goneFrom(e) {
 			list = append(list, n.resolved(e, s))
 		}
 	}
@@ -103,7 +105,7 @@ func (b *Backend) narrowingsOf(e *Engine, s *Site, kind Kind) (list []*Narrowing
 }
 
 // narrowest returns the narrowing of a site's tensor with the lowest limit, or nil.
-func (b *Backend) narrowest(e *Engine, s *Site, kind Kind) (found *Narrowing) {
+func (b *Backend) narrowest(e *profile.Engine, s *profile.Site, kind profile.Kind) (found *Narrowing) {
 	for _, n := range b.narrowingsOf(e, s, kind) {
 		if found == nil || n.Limit < found.Limit {
 			found = n
@@ -113,53 +115,53 @@ func (b *Backend) narrowest(e *Engine, s *Site, kind Kind) (found *Narrowing) {
 }
 
 // anyNarrows reports whether some backend narrows a site's tensor.
-func anyNarrows(e *Engine, s *Site, kind Kind) bool {
+func anyNarrows(e *profile.Engine, s *profile.Site, kind profile.Kind) bool {
 	return slices.ContainsFunc(Backends, func(b Backend) bool { return b.narrowest(e, s, kind) != nil })
 }
 
 // leavesToCPU reports whether the backend's supports_op refuses a site's matmul.
 // Builds before SourceCommit could ask for a source's precision and not get it.
-func (b *Backend) leavesToCPU(e *Engine, s *Site) bool {
-	refusesPrecision := b.GPU && hasF32Range(s.SourcePrecision) && e.isPast(afterSource)
-	return s.isMatmul() && (refusesPrecision || containsFold(b.Unsupported, s.WeightType))
+func (b *Backend) leavesToCPU(e *profile.Engine, s *profile.Site) bool {
+	refusesPrecision := b.GPU && hasF32Range(s.SourcePrecision) && isPast(e, afterSource)
+	return s.IsMatmul() && (refusesPrecision || containsFold(b.Unsupported, s.WeightType))
 }
 
 func hasF32Range(precision string) bool { return precision == "f32" || precision == "bf16" }
 
-func (n *Narrowing) goneFrom(e *Engine) bool { return n.IsOld() && e.isPast(n.Until) }
+func (n *Narrowing) goneFrom(e *profile.Engine) bool { return n.IsOld() && isPast(e, n.Until) }
 
 // IsOld reports whether SourceCommit no longer does this.
 func (n *Narrowing) IsOld() bool { return n.Until != GGMLVersion{} }
 
 // matmulKinds are the tensors that a matmul's own kernel narrows.
-var matmulKinds = []Kind{Input, Output, BlockSum, Weight}
+var matmulKinds = []profile.Kind{profile.Input, profile.Output, profile.BlockSum, profile.Weight}
 
-func (n *Narrowing) applies(s *Site, onCPU bool) bool {
+func (n *Narrowing) applies(s *profile.Site, onCPU bool) bool {
 	ofMatmul := slices.Contains(matmulKinds, n.Kind)
 	switch {
 	case ofMatmul && n.OnCPU != onCPU:
 		return false
-	case ofMatmul && n.Ops == nil && !s.isMatmul():
+	case ofMatmul && n.Ops == nil && !s.IsMatmul():
 		return false
-	case n.Ops != nil && !slices.Contains(n.Ops, s.op()):
+	case n.Ops != nil && !slices.Contains(n.Ops, opOf(s)):
 		return false
 	case n.Sites != nil && !n.Sites.has(s):
 		return false
 	case n.UnlessF32 && hasF32Range(s.Precision):
 		return false
 	}
-	weight, known := s.multipliesBy()
+	weight, known := multipliesBy(s)
 	return !known || (n.Weights == nil || containsFold(n.Weights, weight)) && !containsFold(n.Except, weight)
 }
 
 // resolved returns the row with the limit and widths that it has at a site, in a build.
 // A scale that was not recorded is taken for 1; the usual one is far less.
-func (n *Narrowing) resolved(e *Engine, s *Site) *Narrowing {
+func (n *Narrowing) resolved(e *profile.Engine, s *profile.Site) *Narrowing {
 	row := *n
 	switch {
 	case n.OverScale && s.Scale != 0:
 		row.Limit /= math.Abs(float64(s.Scale))
-	case n.OldWidths != [2]int{} && !e.isPast(afterSource):
+	case n.OldWidths != [2]int{} && !isPast(e, afterSource):
 		row.Widths = n.OldWidths
 	default:
 		return n
@@ -167,39 +169,37 @@ func (n *Narrowing) resolved(e *Engine, s *Site) *Narrowing {
 	return &row
 }
 
-func (s *Site) op() string { return cmp.Or(s.Op, "MUL_MAT") }
-
-func (s *Site) isMatmul() bool { return s.op() == "MUL_MAT" || s.op() == "MUL_MAT_ID" }
+func opOf(s *profile.Site) string { return cmp.Or(s.Op, "MUL_MAT") }
 
 // attentionRole matches KQ and KQV, in any stack of layers: kq, dec.kqv_2.
 var attentionRole = regexp.MustCompile(`(^|\.)kqv?(_\d+)?$`)
 
 // multipliesBy returns the type of a site's weight, or of what stands in its place.
 // That of a direct convolution's kernel is not known.
-func (s *Site) multipliesBy() (weightType string, known bool) {
+func multipliesBy(s *profile.Site) (weightType string, known bool) {
 	switch {
 	case s.HasWeight():
 		return s.WeightType, true
 	case attentionRole.MatchString(s.Role):
 		return "f16", true // the default cache
 	}
-	return "f32", s.isMatmul()
+	return "f32", s.IsMatmul()
 }
 
 // A Prediction is a column that a backend would not hold. It does not depend on
 // the device that the profile was taken on, nor on its batch width.
 type Prediction struct {
 	*Narrowing
-	*Column // the largest of its site
+	*profile.Column // the largest of its site
 }
 
 // Predict lists what would exceed b's limits, in graph order and then the weights. A tensor has one
 // Prediction for each path that would break. Nothing is predicted past the layer
 // of a fault that was not repaired, since that was measured on noise.
-func (r *Ranges) Predict(b Backend) (list []Prediction) {
+func (b *Backend) Predict(r *profile.Ranges) (list []Prediction) {
 	sound := r.Activations
-	if i := slices.IndexFunc(r.Run.Faults, func(f Fault) bool { return !f.Repaired }); i >= 0 {
-		for len(sound) > 0 && sound[len(sound)-1].first.Layer != r.Run.Faults[i].Layer {
+	if i := slices.IndexFunc(r.Run.Faults, func(f profile.Fault) bool { return !f.Repaired }); i >= 0 {
+		for len(sound) > 0 && sound[len(sound)-1].First.Layer != r.Run.Faults[i].Layer {
 			sound = sound[:len(sound)-1]
 		}
 	}
@@ -210,7 +210,7 @@ func (r *Ranges) Predict(b Backend) (list []Prediction) {
 		for _, p := range b.predict(&r.Run.Engine, a) {
 			// A running sum is at least its result, so it says nothing new if that breaks.
 			sameBreak := func(o Prediction) bool { return o.Site == p.Site && o.Kind == p.Kind && o.includes(p.Narrowing) }
-			if a.Kind != RunningSum || !slices.ContainsFunc(list, sameBreak) {
+			if a.Kind != profile.RunningSum || !slices.ContainsFunc(list, sameBreak) {
 				list = append(list, p.about(a.Kind))
 			}
 		}
@@ -219,7 +219,7 @@ func (r *Ranges) Predict(b Backend) (list []Prediction) {
 }
 
 // about words the prediction for a kind that has another's rows in the table.
-func (p Prediction) about(kind Kind) Prediction {
+func (p Prediction) about(kind profile.Kind) Prediction {
 	if kind != p.Kind {
 		row := *p.Narrowing
 		row.Kind = kind
@@ -236,12 +236,12 @@ func (n *Narrowing) includes(o *Narrowing) bool {
 }
 
 // predict names each path once, at the first of the activation's sites that takes it.
-func (b *Backend) predict(e *Engine, a *Activation) (list []Prediction) {
+func (b *Backend) predict(e *profile.Engine, a *profile.Activation) (list []Prediction) {
 	for _, s := range a.Sites {
 		for _, n := range b.narrowingsOf(e, s, a.Kind) {
 			named := slices.ContainsFunc(list, func(p Prediction) bool { return p.includes(n) })
 			if !named && float64(a.Largest.MaxAbs) > n.Limit {
-				list = append(list, Prediction{n, a.Largest.at(s)})
+				list = append(list, Prediction{n, a.Largest.At(s)})
 			}
 		}
 	}

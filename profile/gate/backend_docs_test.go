@@ -1,4 +1,4 @@
-package profile
+package gate
 
 import (
 	"flag"
@@ -12,7 +12,7 @@ import (
 var updateBackends = flag.Bool("update-backends", false, "write the table in docs/backends.md again")
 
 const (
-	backendsPage = "../docs/backends.md"
+	backendsPage = "../../docs/backends.md"
 	// backendsStart is the heading from which the page is made of the table.
 	backendsStart = "### Every backend\n"
 )

@@ -1,11 +1,14 @@
-package profile
+package gate
 
 import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 func parsePolicy(t *testing.T, text string) (Policy, error) {
@@ -15,7 +18,7 @@ func parsePolicy(t *testing.T, text string) (Policy, error) {
 }
 
 func TestAPolicyComesBackAsWritten(t *testing.T) {
-	for _, want := range []Policy{must(ReadPolicy("testdata/format-1.toml")), {}, {Limits: Limits{Below: Allowance{Share: new(0.0)}}}} {
+	for _, want := range []Policy{must(ReadPolicy("../testdata/format-1.toml")), {}, {Rule: Rule{Below: Allowance{Share: new(0.0)}}}} {
 		path := filepath.Join(t.TempDir(), "policy.toml")
 		ok(t, want.Write(path, "for a model named\nbackend = 'cpu'"))
 		if got, err := ReadPolicy(path); err != nil || !reflect.DeepEqual(got, want) {
@@ -32,7 +35,7 @@ func TestAPolicyAsEditorsSaveIt(t *testing.T) {
 		"\ufeffformat = 1\r\nprescale = '1/64'\r\n", "format=1\nprescale=1.5625e-2",
 		"\xff\xfe" + strings.Join(strings.Split("format=1\nprescale='2^-6'", ""), "\x00") + "\x00",
 	} {
-		if p, err := parsePolicy(t, text); err != nil || p.InputWindow() != Prescaled(-6) {
+		if p, err := parsePolicy(t, text); err != nil || p.InputWindow() != profile.Prescaled(-6) {
 			t.Errorf("%q gave %+v and %v", text, p, err)
 		}
 	}
@@ -81,15 +84,19 @@ func TestAnOversizedPolicyIsRefusedCheaply(t *testing.T) {
 		strings.Repeat("[[a]]\n", maxEntries-1):                                                           "unknown or empty",
 		"override = [" + strings.Repeat("{a=1},", maxUnknown) + strings.Repeat(" ", maxPolicy-1000) + "]": "unknown key",
 	} {
-		wantCheapRefusal(t, want, func() error {
-			_, err := parsePolicy(t, "format = 1\n"+text)
-			return err
-		})
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := parsePolicy(t, "format = 1\n"+text)
+		runtime.ReadMemStats(&after)
+		spent := (after.TotalAlloc - before.TotalAlloc) >> 20
+		if err == nil || !strings.Contains(err.Error(), want) || spent > 256 {
+			t.Errorf("got %.200v after %d MiB, want %q", err, spent, want)
+		}
 	}
 }
 
 func TestTheManualsPolicyOpens(t *testing.T) {
-	_, text, _ := strings.Cut(string(must(os.ReadFile("../docs/ci.md"))), "```toml\n")
+	_, text, _ := strings.Cut(string(must(os.ReadFile("../../docs/ci.md"))), "```toml\n")
 	text, _, _ = strings.Cut(text, "```")
 	if p, err := parsePolicy(t, text); err != nil || len(p.Overrides) != 1 {
 		t.Errorf("got %+v and %v", p, err)

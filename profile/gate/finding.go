@@ -1,8 +1,10 @@
-package profile
+package gate
 
 import (
 	"cmp"
 	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // A Problem is what a finding is about.
@@ -23,12 +25,12 @@ const nearFactor = 2
 // Nonfinite and Clamped the first.
 type Finding struct {
 	Problem Problem
-	Kind    Kind // empty for a fault that is no overflow
-	*Column
-	// Either Activation and Hold are set, or Fault.
-	Activation *Activation
-	Hold       Hold
-	Fault      *Fault
+	Kind    profile.Kind // empty for a fault that is no overflow
+	*profile.Column
+	// Either Activation and Limit are set, or Fault.
+	Activation *profile.Activation
+	Limit      Limit
+	Fault      *profile.Fault
 
 	Columns int64   // how many have the problem; 0 for Near
 	Edge    float64 // the edge that is passed or near, margin included; else 0
@@ -39,8 +41,8 @@ type Finding struct {
 // Damage reports whether the engine went wrong, as opposed to a backend that might.
 func (f *Finding) Damage() bool { return f.Problem == Nonfinite || f.Problem == Clamped }
 
-// damage returns an activation's NaN, inf and clamps, which fail any gate.
-func (a *Activation) damage() (list []Finding) {
+// damageOf returns an activation's NaN, inf and clamps, which fail any gate.
+func damageOf(a *profile.Activation) (list []Finding) {
 	if a.Nonfinite > 0 {
 		list = append(list, Finding{Problem: Nonfinite, Kind: a.Kind, Activation: a, Column: a.FirstNonfinite, Columns: a.Nonfinite, Gates: true})
 	}
@@ -50,11 +52,11 @@ func (a *Activation) damage() (list []Finding) {
 	return list
 }
 
-// top returns the finding at h's upper edge, whose Problem is empty if there is
+// atTop returns the finding at h's upper edge, whose Problem is empty if there is
 // none. A bound proves nothing large.
-func (r *Ranges) top(a *Activation, h Hold) Finding {
-	f := Finding{Kind: a.Kind, Activation: a, Hold: h, Column: a.Largest}
-	if a.Largest == nil || a.Largest.Bound || a.Clamped > 0 && a.Largest.MaxAbs == f16High {
+func atTop(r *profile.Ranges, a *profile.Activation, h Limit) Finding {
+	f := Finding{Kind: a.Kind, Activation: a, Limit: h, Column: a.Largest}
+	if a.Largest == nil || a.Largest.Bound || a.Clamped > 0 && a.Largest.MaxAbs == profile.F16Max {
 		return f
 	}
 	switch above, largest := a.Above[slices.Index(r.Windows, h.inner())], float64(a.Largest.MaxAbs); {
@@ -66,9 +68,9 @@ func (r *Ranges) top(a *Activation, h Hold) Finding {
 	return f
 }
 
-// bottom is top for the lower edge.
-func (r *Ranges) bottom(a *Activation, h Hold) Finding {
-	f := Finding{Kind: a.Kind, Activation: a, Hold: h, Column: a.Smallest}
+// atBottom is atTop for the lower edge.
+func atBottom(r *profile.Ranges, a *profile.Activation, h Limit) Finding {
+	f := Finding{Kind: a.Kind, Activation: a, Limit: h, Column: a.Smallest}
 	if a.Smallest == nil || !a.Kind.HasLowerEdge() {
 		return f
 	}
@@ -77,9 +79,9 @@ func (r *Ranges) bottom(a *Activation, h Hold) Finding {
 	case below > 0:
 		f.Problem, f.Columns, f.Edge = Below, below, h.inner().Low
 		if h.Below.NMSE != nil {
-			f.Column = a.costliest[inner]
+			f.Column = a.Costliest[inner]
 		}
-		nmse := h.Window.NMSE(h.Window.pricedBy(f.MaxAbs, f.RMS))
+		nmse := h.Window.ColumnNMSE(f.Column)
 		if h.Below.NMSE != nil || smallest < h.Window.Low {
 			f.NMSE = nmse
 		}
@@ -94,19 +96,19 @@ func (a Allowance) allows(share, nmse float64) bool {
 	return a != Allowance{} && (a.Share == nil || share <= *a.Share) && (a.NMSE == nil || nmse <= *a.NMSE)
 }
 
-// findings returns an activation's findings. The sites that share it may be
+// findingsOf returns an activation's findings. The sites that share it may be
 // held to different things, and at each edge the gravest stands for them all.
-func (r *Ranges) findings(a *Activation, holds func(*Site) []Hold) []Finding {
-	list := a.damage()
+func findingsOf(r *profile.Ranges, a *profile.Activation, limits func(*profile.Site) []Limit) []Finding {
+	list := damageOf(a)
 	if a.Largest == nil {
 		return list
 	}
-	for _, edge := range []func(*Activation, Hold) Finding{r.top, r.bottom} {
+	for _, edge := range []func(*profile.Ranges, *profile.Activation, Limit) Finding{atTop, atBottom} {
 		var gravest Finding
 		for _, s := range a.Sites {
-			for _, h := range holds(s) {
-				if f := edge(a, h); f.gravity() > gravest.gravity() {
-					f.Column = f.at(s)
+			for _, h := range limits(s) {
+				if f := edge(r, a, h); f.gravity() > gravest.gravity() {
+					f.Column = f.At(s)
 					gravest = f
 				}
 			}
@@ -133,7 +135,7 @@ func (f *Finding) gravity() int {
 // withFaults puts a run's faults among findings that are in graph order. The
 // first fault stands first, and the others ahead of their site's findings. A
 // fault takes the place of the damage that it left in its own site's output.
-func withFaults(findings []Finding, run *Run, allowRepaired bool) []Finding {
+func withFaults(findings []Finding, run *profile.Run, allowRepaired bool) []Finding {
 	order := map[string]int{}
 	for i := range run.Sites {
 		order[run.Sites[i].Name] = i
@@ -149,7 +151,7 @@ func withFaults(findings []Finding, run *Run, allowRepaired bool) []Finding {
 	var all []placed
 	explained, at := map[damage]bool{}, -1
 	for i := range run.Faults {
-		f := run.Faults[i].finding()
+		f := findingOf(&run.Faults[i])
 		f.Gates = !allowRepaired || !f.Fault.Repaired
 		explained[damage{f.Site.Name, f.Problem}] = f.Gates
 		if site, known := order[f.Site.Name]; known && i > 0 { // any other node follows the fault before it
@@ -159,12 +161,12 @@ func withFaults(findings []Finding, run *Run, allowRepaired bool) []Finding {
 	}
 	for _, f := range findings {
 		switch {
-		case f.Kind == Weight && f.Damage(): // it is no site's, and comes before them all
+		case f.Kind == profile.Weight && f.Damage(): // it is no site's, and comes before them all
 			all = append(all, placed{-1, f})
-		case f.Kind == Weight: // what the run itself saw says more
+		case f.Kind == profile.Weight: // what the run itself saw says more
 			all = append(all, placed{len(run.Sites), f})
-		case f.Kind != Output || !explained[damage{f.Site.Name, f.Problem}]:
-			all = append(all, placed{order[f.Activation.first.Name], f})
+		case f.Kind != profile.Output || !explained[damage{f.Site.Name, f.Problem}]:
+			all = append(all, placed{order[f.Activation.First.Name], f})
 		}
 	}
 	slices.SortStableFunc(all, func(a, b placed) int { return cmp.Compare(a.at, b.at) })
@@ -175,13 +177,13 @@ func withFaults(findings []Finding, run *Run, allowRepaired bool) []Finding {
 	return findings
 }
 
-func (f *Fault) finding() Finding {
+func findingOf(f *profile.Fault) Finding {
 	problem := Nonfinite
 	if f.Clamped {
 		problem = Clamped
 	}
-	return Finding{Problem: problem, Kind: f.Kind, Fault: f, Columns: f.Columns, Column: &Column{
-		Site:   &Site{Name: f.Site, Layer: f.Layer, Op: f.Op},
-		Prompt: f.Prompt, Position: f.Position, Expert: f.Expert, Head: None, MaxAbs: f.Value,
+	return Finding{Problem: problem, Kind: f.Kind, Fault: f, Columns: f.Columns, Column: &profile.Column{
+		Site:   &profile.Site{Name: f.Site, Layer: f.Layer, Op: f.Op},
+		Prompt: f.Prompt, Position: f.Position, Expert: f.Expert, Head: profile.None, MaxAbs: f.Value,
 	}}
 }

@@ -1,9 +1,7 @@
 package profile
 
 import (
-	"fmt"
 	"math"
-	"slices"
 	"testing"
 )
 
@@ -59,7 +57,7 @@ func TestWhatWasNotSeenDoesNotPass(t *testing.T) {
 func TestOnlyProductsWithAWeightAreHeldToTheLowerEdge(t *testing.T) {
 	run := testRun(2)
 	run.Sites[0].WeightType = ""
-	if j := judge(t, Prescaled(0), run, inputs(0, 1e-6)); j.Verdict != Pass || len(j.Findings) != 1 || j.Findings[0].Gates {
+	if j := judge(t, Prescaled(0), run, inputs(0, 1e-6)); j.Verdict != Pass || j.Below != 0 {
 		t.Errorf("a low column with no weight gave %+v", j)
 	}
 	if j := judge(t, Prescaled(0), run, inputs(0, 1e5)); j.Verdict != Fail {
@@ -68,21 +66,5 @@ func TestOnlyProductsWithAWeightAreHeldToTheLowerEdge(t *testing.T) {
 	run.Sites[1].Shares = run.Sites[0].Name
 	if j := judge(t, Prescaled(0), run, inputs(0, 1e-6), inputs(1, 1e-6)); j.Below != 1 || j.Smallest.Site.Name != "blk.0.ffn_down" {
 		t.Errorf("a low column that a weight shares gave %+v", j)
-	}
-}
-
-func TestFindingsAreTheWorstOfEachSiteInGraphOrder(t *testing.T) {
-	nan := inputs(2, 1, 1, 1)
-	nan.Nonfinite[1], nan.Nonfinite[2] = 1, 9
-	var got []string
-	for _, f := range judge(t, Prescaled(0), testRun(5), inputs(4, 32751, 2e-4), inputs(3, 40000, 1e-4), nan, inputs(1, 7e4, 9e4, 9e4, 1e-5, 1e-6)).Findings {
-		got = append(got, fmt.Sprint(f.Problem, " ", f.Site.Name, " ", f.Position, f.Columns, f.Gates))
-	}
-	want := []string{
-		"above blk.0.ffn_down 1 3 true", "below blk.0.ffn_down 4 2 true", "nonfinite blk.1.ffn_up 1 2 true",
-		"near blk.1.ffn_down 0 0 false", "near blk.1.ffn_down 1 0 false",
-	}
-	if !slices.Equal(got, want) {
-		t.Errorf("got  %q\nwant %q", got, want)
 	}
 }

@@ -1,18 +1,19 @@
-package profile
+package gate
 
 import (
 	"cmp"
 	"math"
 	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
-// A Hold is what the columns of one kind at one site are held to.
-type Hold struct {
-	Window Window
+// A Limit is what the columns of one kind at one site are held to.
+type Limit struct {
+	Window profile.Window
 	// Top and Bottom are the margins, at least 1.
 	Top, Bottom float64
-	// Lower says that the lower edge counts. It does not for the input of a
-	// matmul with no weight: a softmax row is small by nature.
+	// Lower says that the lower edge counts.
 	Lower bool
 	Below Allowance
 	Gates bool
@@ -20,13 +21,12 @@ type Hold struct {
 	Narrowing *Narrowing
 }
 
-func plainHold(w Window, s *Site, kind Kind) Hold {
-	lower := kind.HasLowerEdge() && (kind != Input || s.HasWeight())
-	return Hold{Window: w, Top: 1, Bottom: 1, Lower: lower, Gates: true}
+func plainLimit(w profile.Window, s *profile.Site, kind profile.Kind) Limit {
+	return Limit{Window: w, Top: 1, Bottom: 1, Lower: s.HeldLow(kind), Gates: true}
 }
 
 // inner returns the window less its margins.
-func (h Hold) inner() Window {
+func (h Limit) inner() profile.Window {
 	w := h.Window
 	w.High /= h.Top
 	// Where the margins cross, what is past the top must not count as below, which
@@ -39,63 +39,63 @@ func (h Hold) inner() Window {
 // backend aside. A prescale and Q8_0 are ways to narrow an input, so the other
 // kinds stay with plain f16, unless everything is bf16, which under a backend it
 // is not.
-func (p *Policy) WindowOf(kind Kind) Window { return p.limitsOf(kind).InputWindow() }
+func (p *Policy) WindowOf(kind profile.Kind) profile.Window { return p.ruleOf(kind).InputWindow() }
 
-func (p *Policy) limitsOf(kind Kind) Limits {
-	if kind == Input {
-		return p.Limits
+func (p *Policy) ruleOf(kind profile.Kind) Rule {
+	if kind == profile.Input {
+		return p.Rule
 	}
-	l := Limits{Margin: Margin{Top: p.Margin.Top}}
+	l := Rule{Margin: Margin{Top: p.Margin.Top}}
 	if p.DType == "bf16" && p.Backend == "" {
 		l.DType = p.DType
 	}
 	return l
 }
 
-// holds returns what a site's columns of a kind are held to. One that does not
+// limits returns what a site's columns of a kind are held to. One that does not
 // gate still gives findings.
-func (p *Policy) holds(e *Engine, s *Site, kind Kind) []Hold {
-	l := p.limitsOf(kind)
-	if kind == Weight && !anyNarrows(e, s, kind) { // such as F16, which no cast can change
-		return []Hold{{Window: windowOf("bf16", 0), Top: 1, Bottom: 1}}
+func (p *Policy) limits(e *profile.Engine, s *profile.Site, kind profile.Kind) []Limit {
+	l := p.ruleOf(kind)
+	if kind == profile.Weight && !anyNarrows(e, s, kind) { // such as F16, which no cast can change
+		return []Limit{{Window: profile.WindowOf("bf16", 0), Top: 1, Bottom: 1}}
 	}
 	for i := range p.Overrides {
 		if o := &p.Overrides[i]; o.applies(s, kind) {
-			l = l.with(o.Limits)
+			l = l.with(o.Rule)
 		}
 	}
-	shown := plainHold(l.InputWindow(), s, kind)
+	shown := plainLimit(l.InputWindow(), s, kind)
 	h := shown
 	shown.Gates = false
 	h.Top, h.Bottom, h.Below = *cmp.Or(l.Margin.Top, &h.Top), *cmp.Or(l.Margin.Bottom, &h.Bottom), l.Below
-	if p.names(kind) || kind == Input && (p.Backend == "" || l.statesWindow()) {
-		return []Hold{h}
+	if p.names(kind) || kind == profile.Input && (p.Backend == "" || l.statesWindow()) {
+		return []Limit{h}
 	}
 	backend, _ := FindBackend(p.Backend) // with none, nothing is narrowed
 	if h.Narrowing = backend.narrowest(e, s, kind); h.Narrowing == nil {
-		return []Hold{shown}
+		return []Limit{shown}
 	}
 	if !l.statesWindow() {
 		// The lower edge stays f16's even for Q8_0, whose error there has grown
 		// to about the usual limit of 5e-4.
 		h.Window.High = h.Narrowing.Limit
 	}
-	return []Hold{h, shown}
+	return []Limit{h, shown}
 }
 
 // windows adds to a list those that the policy needs counted in a run.
-func (p *Policy) windows(list []Window, run *Run) []Window {
+func (p *Policy) windows(list []profile.Window, run *profile.Run) []profile.Window {
 	list = slices.Clone(list)
-	add := func(w Window) {
+	add := func(w profile.Window) {
 		if !slices.Contains(list, w) {
 			list = append(list, w)
 		}
 	}
-	for _, kind := range Kinds {
+	for _, kind := range profile.Kinds {
 		add(p.WindowOf(kind))
 		for i := range run.Sites {
 			if s := &run.Sites[i]; s.Has(kind) {
-				for _, h := range p.holds(&run.Engine, s, kind) {
+				for _, h := range p.limits(&run.Engine, s, kind) {
 					add(h.Window)
 					add(h.inner())
 				}
@@ -110,17 +110,17 @@ func (p *Policy) windows(list []Window, run *Run) []Window {
 func (p *Policy) LowestBoundedEdge() float64 {
 	lowest := math.Inf(1)
 	for _, kind := range p.gatedKinds() {
-		if !kind.traits().bounded {
+		if !kind.MayBeBound() {
 			continue
 		}
 		// Overrides add up, so the lowest edge may meet the widest margin.
-		all := []Limits{p.limitsOf(kind)}
+		all := []Rule{p.ruleOf(kind)}
 		for _, o := range p.Overrides {
-			if kind.limitedAs(o.Kind) {
-				all = append(all, all[0].with(o.Limits))
+			if kind.LimitedAs(o.Kind) {
+				all = append(all, all[0].with(o.Rule))
 			}
 		}
-		edge, margin := float64(f16High), 1.0
+		edge, margin := float64(profile.F16Max), 1.0
 		for _, l := range all {
 			edge = min(edge, l.InputWindow().High)
 			margin = max(margin, *cmp.Or(l.Margin.Top, &margin))

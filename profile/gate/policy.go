@@ -1,4 +1,4 @@
-package profile
+package gate
 
 import (
 	"cmp"
@@ -8,19 +8,21 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // A Policy is what a gate asks of a profile. The zero Policy holds every input
 // column to plain f16.
 type Policy struct {
 	// Kinds join Input in the gate. AllKinds stands for every one.
-	Kinds []Kind `toml:"kinds,omitempty"`
+	Kinds []profile.Kind `toml:"kinds,omitempty"`
 	// Backend adds what that backend narrows, and unless a window is stated,
 	// holds inputs only where it narrows them.
 	Backend string `toml:"backend,omitempty"`
 	// AllowRepaired excuses the faults that were repaired.
 	AllowRepaired bool `toml:"allow_repaired,omitempty"`
-	Limits
+	Rule
 	Coverage Coverage `toml:"coverage,omitempty"`
 	Engine   Origin   `toml:"engine,omitempty"`
 	Model    ModelPin `toml:"model,omitempty"`
@@ -29,10 +31,10 @@ type Policy struct {
 }
 
 // AllKinds stands for every kind, among a Policy's Kinds.
-const AllKinds Kind = "all"
+const AllKinds profile.Kind = "all"
 
-// Limits are what a site's columns are held to. What is not set is inherited.
-type Limits struct {
+// A Rule is what a site's columns are held to. What is not set is inherited.
+type Rule struct {
 	// DType and Prescale make a window, or else Window states its two edges.
 	DType    string      `toml:"dtype,omitempty"`
 	Prescale *Magnitude  `toml:"prescale,omitempty"`
@@ -82,7 +84,7 @@ func (p ModelPin) validate() error {
 	return cmp.Or(p.Fingerprint.validate("model.fingerprint"), p.Adapters.validate("model.adapters"))
 }
 
-// An Override changes the Limits of the sites that match all of its patterns,
+// An Override changes the Rule of the sites that match all of its patterns,
 // which are path.Match's.
 type Override struct {
 	Role       string `toml:"role,omitempty"`
@@ -90,30 +92,30 @@ type Override struct {
 	Op         string `toml:"op,omitempty"`
 	WeightType string `toml:"weight_type,omitempty"`
 	// Kind is Input if it is empty.
-	Kind Kind `toml:"kind,omitempty"`
-	Limits
+	Kind profile.Kind `toml:"kind,omitempty"`
+	Rule
 }
 
-// LimitsOf returns the Limits that state a window.
-func LimitsOf(w Window) Limits {
+// RuleOf returns the Rule that states a window.
+func RuleOf(w profile.Window) Rule {
 	if w.Prescale == 0 {
-		return Limits{Window: []Magnitude{Magnitude(w.Low), Magnitude(w.High)}}
+		return Rule{Window: []Magnitude{Magnitude(w.Low), Magnitude(w.High)}}
 	}
-	return Limits{DType: w.DType, Prescale: new(Magnitude(w.Prescale))}
+	return Rule{DType: w.DType, Prescale: new(Magnitude(w.Prescale))}
 }
 
-func (l Limits) statesWindow() bool { return l.DType != "" || l.Prescale != nil || l.Window != nil }
+func (l Rule) statesWindow() bool { return l.DType != "" || l.Prescale != nil || l.Window != nil }
 
-// InputWindow returns the window that valid Limits state.
-func (l Limits) InputWindow() Window {
+// InputWindow returns the window that a valid Rule states.
+func (l Rule) InputWindow() profile.Window {
 	if l.Window != nil {
-		return Window{Low: float64(l.Window[0]), High: float64(l.Window[1])}
+		return profile.Window{Low: float64(l.Window[0]), High: float64(l.Window[1])}
 	}
-	return windowOf(l.DType, math.Ilogb(float64(*cmp.Or(l.Prescale, new(Magnitude(1))))))
+	return profile.WindowOf(l.DType, math.Ilogb(float64(*cmp.Or(l.Prescale, new(Magnitude(1))))))
 }
 
 // with returns l as o changes it.
-func (l Limits) with(o Limits) Limits {
+func (l Rule) with(o Rule) Rule {
 	if o.statesWindow() {
 		l.Window = o.Window
 	}
@@ -132,19 +134,16 @@ func matches(pattern, name string) bool {
 	return matched
 }
 
-func (o *Override) applies(s *Site, kind Kind) bool {
-	return kind.limitedAs(cmp.Or(o.Kind, Input)) && matches(o.Role, s.Role) && matches(o.Site, s.Name) &&
+func (o *Override) applies(s *profile.Site, kind profile.Kind) bool {
+	return kind.LimitedAs(cmp.Or(o.Kind, profile.Input)) && matches(o.Role, s.Role) && matches(o.Site, s.Name) &&
 		matches(o.Op, s.Op) && matches(o.WeightType, s.WeightType)
 }
 
-// Has reports whether the site has figures of a kind.
-func (s *Site) Has(kind Kind) bool { return s.Columns[kind] > 0 || kind == Weight && s.Weights != nil }
-
-// CheckKinds refuses a kind that is named, and of which none of the runs has a
+// checkKinds refuses a kind that is named, and of which none of the runs has a
 // column, since that part of the gate could never fail.
-func (p *Policy) CheckKinds(runs ...*Run) error {
+func (p *Policy) checkKinds(runs ...*profile.Run) error {
 	for _, kind := range p.Kinds {
-		if kind != AllKinds && !slices.ContainsFunc(runs, func(r *Run) bool { return r.Has(kind) }) {
+		if kind != AllKinds && !slices.ContainsFunc(runs, func(r *profile.Run) bool { return r.Has(kind) }) {
 			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s", kind, AllKinds)
 		}
 	}
@@ -181,7 +180,7 @@ func (p *Policy) Validate() error {
 }
 
 func (p *Policy) validateOverride(o *Override) error {
-	kind := cmp.Or(o.Kind, Input)
+	kind := cmp.Or(o.Kind, profile.Input)
 	if err := cmp.Or(checkKind(kind), o.validate(), checkPatterns(o.Role, o.Site, o.Op, o.WeightType)); err != nil {
 		return err
 	}
@@ -198,16 +197,16 @@ func (p *Policy) validateOverride(o *Override) error {
 	return nil
 }
 
-func (l Limits) validate() error {
+func (l Rule) validate() error {
 	switch {
 	case l.Window != nil && (l.Prescale != nil || l.DType != ""):
 		return errors.New("a gate has one window; state its edges, or a prescale and dtype, not both")
 	case l.Window != nil && (len(l.Window) != 2 || !(0 <= l.Window[0] && l.Window[0] < l.Window[1] && l.Window[1] <= math.MaxFloat64)):
 		return errors.New("window must be [LOW, HIGH], two finite magnitudes with LOW the less")
-	case l.DType != "" && !slices.Contains(DTypes(), l.DType):
-		return fmt.Errorf("%q is no dtype; they are %s", l.DType, strings.Join(DTypes(), ", "))
+	case l.DType != "" && !slices.Contains(profile.DTypes(), l.DType):
+		return fmt.Errorf("%q is no dtype; they are %s", l.DType, strings.Join(profile.DTypes(), ", "))
 	case l.Prescale != nil:
-		if _, err := prescaleExponent(float64(*l.Prescale)); err != nil {
+		if _, err := profile.PrescaleExponent(float64(*l.Prescale)); err != nil {
 			return err
 		}
 	}
@@ -225,9 +224,9 @@ func within(key string, v *float64, least, most float64) error {
 	return fmt.Errorf("%s is %v, and must be from %v to %v", key, *v, least, most)
 }
 
-func checkKind(kind Kind) error {
-	if !slices.Contains(Kinds, kind) {
-		return fmt.Errorf("%q is no kind; they are %s", kind, strings.Trim(fmt.Sprint(Kinds), "[]"))
+func checkKind(kind profile.Kind) error {
+	if !slices.Contains(profile.Kinds, kind) {
+		return fmt.Errorf("%q is no kind; they are %s", kind, strings.Trim(fmt.Sprint(profile.Kinds), "[]"))
 	}
 	return nil
 }
@@ -242,14 +241,14 @@ func checkPatterns(patterns ...string) error {
 }
 
 // names reports whether the policy asks for a kind at every site.
-func (p *Policy) names(kind Kind) bool {
+func (p *Policy) names(kind profile.Kind) bool {
 	return slices.Contains(p.Kinds, kind) || slices.Contains(p.Kinds, AllKinds)
 }
 
 // gatedKinds lists the kinds that the policy can hold at some site.
-func (p *Policy) gatedKinds() []Kind {
+func (p *Policy) gatedKinds() []profile.Kind {
 	backend, _ := FindBackend(p.Backend)
-	return slices.DeleteFunc(slices.Clone(Kinds), func(k Kind) bool {
-		return k != Input && !p.names(k) && !slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return k.limitedAs(n.Kind) })
+	return slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
+		return k != profile.Input && !p.names(k) && !slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return k.LimitedAs(n.Kind) })
 	})
 }

@@ -1,4 +1,4 @@
-package profile
+package gate
 
 import (
 	"bytes"
@@ -16,6 +16,9 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/rangeprof/rangeprof/internal/outfile"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 const (
@@ -39,7 +42,7 @@ type policyFile struct {
 func ReadPolicy(path string) (Policy, error) {
 	p, err := readPolicy(path)
 	if err != nil {
-		return p, fmt.Errorf("cannot use the policy %s: %w", path, cause(err))
+		return p, fmt.Errorf("cannot use the policy %s: %w", path, outfile.Cause(err))
 	}
 	return p, nil
 }
@@ -182,7 +185,7 @@ type Magnitude float64
 
 // UnmarshalText reads any of those notations.
 func (m *Magnitude) UnmarshalText(text []byte) error {
-	v, ok := parseMagnitude(string(text))
+	v, ok := profile.ParseMagnitude(string(text))
 	if !ok {
 		return errors.New(`write a magnitude as "2^-6", "1/64" or 0.015625`)
 	}

@@ -1,29 +1,32 @@
-package profile
+package gate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // controlTolerance is the largest Control.Worst that passes. Fused and unfused
 // kernels round differently, which moves logits by far less.
 const controlTolerance = 0.05
 
-// Fails reports whether the run without the hook went wrong.
-func (c *Control) Fails() bool {
+// ControlFails reports whether the run without the hook went wrong.
+func ControlFails(c *profile.Control) bool {
 	return c != nil && (c.Nonfinite > 0 || !(c.Worst <= controlTolerance))
 }
 
 // An Assessment is a profile held to a Policy.
 type Assessment struct {
-	*Ranges
+	*profile.Ranges
 	// Findings are of every kind. The run's first fault is first, and the rest are
 	// in graph order.
 	Findings []Finding
 	// Gated are the kinds that the policy holds at some site, or would if they had
 	// been recorded.
-	Gated []Kind
+	Gated []profile.Kind
 	// Unmet says how the run misses the policy's coverage, engine or model.
 	Unmet []string
 	// Shortfalls are the reasons why the run cannot pass, though it may not fail.
@@ -32,25 +35,25 @@ type Assessment struct {
 
 // Assess measures a profile and holds it to a valid policy. The Ranges' Windows
 // start with shown.
-func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (*Assessment, error) {
+func Assess(ctx context.Context, p *profile.Profile, policy *Policy, shown ...profile.Window) (*Assessment, error) {
 	ranges, err := p.Measure(ctx, policy.windows(shown, &p.Run)...)
 	if err != nil {
 		return nil, err
 	}
 	if policy.Below.NMSE != nil || slices.ContainsFunc(policy.Overrides, func(o Override) bool { return o.Below.NMSE != nil }) {
-		if err := p.price(ctx, ranges); err != nil {
-			return nil, p.explain(err)
+		if err := p.FindCostliest(ctx, ranges); err != nil {
+			return nil, err
 		}
 	}
 	a := &Assessment{Ranges: ranges, Gated: policy.gatedIn(&p.Run)}
 	a.Shortfalls = ranges.AllShortfalls(a.Gated...)
-	for _, activation := range ranges.judged() {
-		holds := func(s *Site) []Hold { return policy.holds(&p.Run.Engine, s, activation.Kind) }
-		a.Findings = append(a.Findings, ranges.findings(activation, holds)...)
-		a.noteInconclusiveBound(activation, holds(activation.Sites[0])[0])
+	for _, activation := range ranges.WithWeights() {
+		limits := func(s *profile.Site) []Limit { return policy.limits(&p.Run.Engine, s, activation.Kind) }
+		a.Findings = append(a.Findings, findingsOf(ranges, activation, limits)...)
+		a.noteInconclusiveBound(activation, limits(activation.Sites[0])[0])
 	}
 	a.Findings = withFaults(a.Findings, &a.Run, policy.AllowRepaired)
-	if len(p.Run.Shortfalls(Input)) == 0 { // or else the rest of the run might have covered enough
+	if len(p.Run.Shortfalls(profile.Input)) == 0 { // or else the rest of the run might have covered enough
 		a.Unmet = policy.Coverage.unmet(ranges)
 	}
 	a.Unmet = slices.Concat(a.Unmet, policy.Engine.unmet(&p.Run), policy.Model.unmet(&p.Run))
@@ -59,7 +62,7 @@ func (p *Profile) Assess(ctx context.Context, policy *Policy, shown ...Window) (
 }
 
 // noteInconclusiveBound notes a bound that is past an edge: the columns may be on either side.
-func (a *Assessment) noteInconclusiveBound(activation *Activation, h Hold) {
+func (a *Assessment) noteInconclusiveBound(activation *profile.Activation, h Limit) {
 	c := activation.Largest
 	if !h.Gates || c == nil || !c.Bound || float64(c.MaxAbs) <= h.inner().High {
 		return
@@ -73,12 +76,14 @@ func (a *Assessment) noteInconclusiveBound(activation *Activation, h Hold) {
 
 // gatedIn leaves out of gatedKinds what the backend narrows at none of a run's
 // products. A run that did not record attention has no site to ask about.
-func (p *Policy) gatedIn(run *Run) []Kind {
+func (p *Policy) gatedIn(run *profile.Run) []profile.Kind {
 	backend, _ := FindBackend(p.Backend)
-	return slices.DeleteFunc(p.gatedKinds(), func(k Kind) bool {
-		ofMatmul := k.limitedAs(Output) || k == BlockSum || k == Weight
+	return slices.DeleteFunc(p.gatedKinds(), func(k profile.Kind) bool {
+		ofMatmul := k.LimitedAs(profile.Output) || k == profile.BlockSum || k == profile.Weight
 		return !run.KnowsKind(k) || ofMatmul && !p.names(k) &&
-			!slices.ContainsFunc(run.Sites, func(s Site) bool { return s.Columns[Input] > 0 && backend.narrowest(&run.Engine, &s, k) != nil })
+			!slices.ContainsFunc(run.Sites, func(s profile.Site) bool {
+				return s.Columns[profile.Input] > 0 && backend.narrowest(&run.Engine, &s, k) != nil
+			})
 	})
 }
 
@@ -88,12 +93,37 @@ func (a *Assessment) Failures(gated bool) []Finding {
 }
 
 // Verdict is the answer of the gate, or of a run that has none.
-func (a *Assessment) Verdict(gated bool) Verdict {
+func (a *Assessment) Verdict(gated bool) profile.Verdict {
 	switch {
-	case len(a.Failures(gated))+len(a.Unmet) > 0 || a.Run.Control.Fails():
-		return Fail
+	case len(a.Failures(gated))+len(a.Unmet) > 0 || ControlFails(a.Run.Control):
+		return profile.Fail
 	case len(a.Shortfalls) > 0:
-		return Unjudged
+		return profile.Unjudged
 	}
-	return Pass
+	return profile.Pass
+}
+
+// Overall returns the gravest verdict on some runs, and the first run that has it.
+func Overall(runs []*Assessment, gated bool) (verdict profile.Verdict, run int) {
+	for i, a := range runs {
+		if v := a.Verdict(gated); v > verdict {
+			verdict = v
+			run = i
+		}
+	}
+	return verdict, run
+}
+
+// CheckUse refuses a policy with a part that could never fail these runs, since
+// whoever wrote it believes in a limit that nothing is held to.
+func (p *Policy) CheckUse(assessments []*Assessment, gated bool) error {
+	var runs []*profile.Run
+	for _, a := range assessments {
+		runs = append(runs, &a.Run)
+	}
+	err := p.checkOverrides(runs...)
+	if verdict, _ := Overall(assessments, gated); verdict != profile.Pass {
+		return err // that verdict says more, and is true whatever kinds are missing
+	}
+	return cmp.Or(err, p.checkKinds(runs...))
 }
