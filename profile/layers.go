@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// A Layer is the inputs of the products with a weight in one layer. Its Roles
+// A Layer is the inputs of the matmuls with a weight in one layer. Its Roles
 // and Group are empty.
 type Layer struct {
 	Stack  string // such as "enc.", in a model with more than one

@@ -72,8 +72,7 @@ type Column struct {
 	Bound            bool // MaxAbs is only an upper bound
 }
 
-// at returns c as a column of another site that reads the same activation.
-// At returns the column as that of another site which reads it.
+// At returns c as a column of another site that reads the same activation.
 func (c *Column) At(s *Site) *Column {
 	moved := *c
 	moved.Site = s
@@ -139,7 +138,7 @@ func (r *Row) setPercentiles(ranks *selection, group int) {
 func (r *Ranges) Experts() (reached, all int) {
 	layers := map[int32][2]int{}
 	for _, a := range r.Activations {
-		// Of a layer's routed products, the one that saw the fewest counts.
+		// Of a layer's MUL_MAT_IDs, the one that saw the fewest counts.
 		if seen, ok := layers[a.First.Layer]; a.Kind == Input && a.experts > 0 && (!ok || a.reached < seen[0]) {
 			layers[a.First.Layer] = [2]int{a.reached, a.experts}
 		}

@@ -5,11 +5,11 @@ import (
 	"slices"
 )
 
-// A Survey is what it takes to price every prescale at once.
+// A Survey is what it takes to judge every prescale at once.
 type Survey struct {
 	*Ranges
 	Spreads []Spread // one for each of Ranges.Rows
-	// Faintest is the input column of a product with a weight that has the least
+	// Faintest is the input column of a matmul with a weight that has the least
 	// rms, and so the worst predicted NMSE at any prescale. It may be nil.
 	Faintest *Column
 }
@@ -79,11 +79,11 @@ type Cost struct {
 	Window       Window
 	Below, Above int64 // that fail a gate
 	// NMSE is predicted for the worst column that is not above the window. It is 0
-	// if no product has a weight.
+	// if no matmul has a weight.
 	NMSE float64
 }
 
-// CostOf prices Prescaled(exponent) over all the surveys.
+// CostOf returns the cost of Prescaled(exponent) over all the surveys.
 func CostOf(exponent int, surveys ...*Survey) Cost {
 	c := Cost{Window: Prescaled(exponent)}
 	for _, s := range surveys {

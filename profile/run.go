@@ -141,7 +141,7 @@ type Site struct {
 	WeightType string  `json:"weight_type,omitempty"`
 	Shape      []int64 `json:"shape,omitempty"`     // the weight's, ne[0] first
 	Precision  string  `json:"precision,omitempty"` // f32 if the node asks for it
-	Experts    int     `json:"experts,omitempty"`   // how many a routed product has
+	Experts    int     `json:"experts,omitempty"`   // how many a MUL_MAT_ID has
 
 	// SourceType is the type of a matmul's second source, and SourcePrecision f32 or
 	// bf16 if the node asks for it. Scale is attention's. Format 1 has none of them.
@@ -151,7 +151,7 @@ type Site struct {
 	// Weights is nil if the site has no weight, or it could not be read.
 	Weights *WeightRange `json:"weights,omitempty"`
 
-	// Products counts how often each device ran this site's product.
+	// Products counts how often each device ran this site's matmul.
 	Products map[string]int64 `json:"products,omitempty"`
 	// Widths are the smallest and largest batch, in tokens, that it ran on.
 	Widths [2]int `json:"widths"`
@@ -166,7 +166,7 @@ type Site struct {
 // IsMatmul reports whether the site is a MUL_MAT or a MUL_MAT_ID.
 func (s *Site) IsMatmul() bool { return s.Op == "" || s.Op == "MUL_MAT" || s.Op == "MUL_MAT_ID" }
 
-// HasWeight reports whether the site's product has a weight.
+// HasWeight reports whether the site's matmul has a weight.
 func (s *Site) HasWeight() bool { return s.WeightType != "" }
 
 // A Gap is something that the run should have read and could not. A profile

@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -62,9 +61,9 @@ func Assess(ctx context.Context, p *profile.Profile, policy *Policy, shown ...pr
 }
 
 // noteInconclusiveBound notes a bound that is past an edge: the columns may be on either side.
-func (a *Assessment) noteInconclusiveBound(activation *profile.Activation, h Limit) {
+func (a *Assessment) noteInconclusiveBound(activation *profile.Activation, limit Limit) {
 	c := activation.Largest
-	if !h.Gates || c == nil || !c.Bound || float64(c.MaxAbs) <= h.inner().High {
+	if !limit.Gates || c == nil || !c.Bound || float64(c.MaxAbs) <= limit.inner().High {
 		return
 	}
 	reason := fmt.Sprintf("%s is known only by a bound, which is past the gate's edge; "+
@@ -75,7 +74,7 @@ func (a *Assessment) noteInconclusiveBound(activation *profile.Activation, h Lim
 }
 
 // gatedIn leaves out of gatedKinds what the backend narrows at none of a run's
-// products. A run that did not record attention has no site to ask about.
+// matmuls. A run that did not record attention has no site to ask about.
 func (p *Policy) gatedIn(run *profile.Run) []profile.Kind {
 	backend, _ := FindBackend(p.Backend)
 	return slices.DeleteFunc(p.gatedKinds(), func(k profile.Kind) bool {
@@ -103,7 +102,7 @@ func (a *Assessment) Verdict(gated bool) profile.Verdict {
 	return profile.Pass
 }
 
-// Overall returns the gravest verdict on some runs, and the first run that has it.
+// Overall returns the worst verdict on some runs, and the first run that has it.
 func Overall(runs []*Assessment, gated bool) (verdict profile.Verdict, run int) {
 	for i, a := range runs {
 		if v := a.Verdict(gated); v > verdict {
@@ -112,18 +111,4 @@ func Overall(runs []*Assessment, gated bool) (verdict profile.Verdict, run int) 
 		}
 	}
 	return verdict, run
-}
-
-// CheckUse refuses a policy with a part that could never fail these runs, since
-// whoever wrote it believes in a limit that nothing is held to.
-func (p *Policy) CheckUse(assessments []*Assessment, gated bool) error {
-	var runs []*profile.Run
-	for _, a := range assessments {
-		runs = append(runs, &a.Run)
-	}
-	err := p.checkOverrides(runs...)
-	if verdict, _ := Overall(assessments, gated); verdict != profile.Pass {
-		return err // that verdict says more, and is true whatever kinds are missing
-	}
-	return cmp.Or(err, p.checkKinds(runs...))
 }

@@ -34,9 +34,9 @@ var Backends = []Backend{
 var UncoveredBackends = []string{"SYCL", "OpenCL"}
 
 const (
-	// shiftedHigh is for the kernels that divide softmax's weights by 8 before
+	// shiftedMax is for the kernels that divide softmax's weights by 8 before
 	// they sum over V: FATTN_KQ_MAX_OFFSET in the CUDA and Vulkan sources.
-	shiftedHigh = 8 * profile.F16Max
+	shiftedMax = 8 * profile.F16Max
 
 	flash    = "with flash attention"
 	noFlash  = "without flash attention"
@@ -74,8 +74,8 @@ var (
 
 // Ops.
 var (
-	dense              = []string{"MUL_MAT"}
-	routed             = []string{"MUL_MAT_ID"}
+	mulMat             = []string{"MUL_MAT"}
+	mulMatID           = []string{"MUL_MAT_ID"}
 	cpuConvolutions    = []string{"CONV_2D", "CONV_3D", "CONV_TRANSPOSE_1D", "CONV_TRANSPOSE_2D"}
 	vulkanConvolutions = []string{"CONV_2D", "CONV_3D", "CONV_TRANSPOSE_2D"}
 )
@@ -144,7 +144,7 @@ var armRows = []Narrowing{
 		Until: afterSource, Source: "vec.cpp, simd-mappings.h",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: dense, Sites: bothF16,
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: mulMat, Sites: bothF16,
 		Only: armF16, Source: "llamafile/sgemm.cpp",
 	},
 	{
@@ -172,7 +172,7 @@ var cudaRows = []Narrowing{
 		Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, Ops: dense, UnlessF32: true, Widths: from(9),
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true, Widths: from(9),
 		Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
@@ -217,7 +217,7 @@ var cudaRows = []Narrowing{
 		Only: volta, Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: floats, Ops: dense, UnlessF32: true, Widths: from(9),
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true, Widths: from(9),
 		Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
 	},
 
@@ -257,7 +257,7 @@ var cudaRows = []Narrowing{
 		Kind: profile.Score, What: "score", Limit: 4 * profile.F16Max, OverScale: true, Only: "on P100, V100, Vega and RDNA1",
 		With: flash, Source: "fattn-tile.cuh",
 	},
-	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedHigh, With: flash, Source: "fattn-common.cuh"},
+	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, Source: "fattn-common.cuh"},
 
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: []string{"CONV_2D", "LIGHTNING_INDEXER"},
@@ -280,7 +280,7 @@ var cudaRows = []Narrowing{
 
 var vulkanRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: dense, Sites: perHead,
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat, Sites: perHead,
 		Widths: from(2), Source: "ggml-vulkan.cpp",
 	},
 	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Widths: from(9), Source: "mul_mm.comp"},
@@ -291,14 +291,14 @@ var vulkanRows = []Narrowing{
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"}, UnlessF32: true,
-		Ops: dense, Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
+		Ops: mulMat, Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"}, UnlessF32: true,
 		Widths: from(9), Source: "ggml-vulkan.cpp, mul_mm.comp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: dense, Sites: perHead,
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat, Sites: perHead,
 		Widths: from(2), Source: "ggml-vulkan.cpp",
 	},
 	{
@@ -319,7 +319,7 @@ var vulkanRows = []Narrowing{
 		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, With: flash, Until: GGMLVersion{0, 26},
 		Source: "flash_attn.comp",
 	},
-	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedHigh, With: flash, Source: "flash_attn.comp"},
+	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, Source: "flash_attn.comp"},
 
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: vulkanConvolutions, Only: coopMatrices,
@@ -337,27 +337,27 @@ var vulkanRows = []Narrowing{
 
 var metalRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: dense, Widths: from(17),
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat, Widths: from(17),
 		OldWidths: from(9), Source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: dense, Sites: unevenRows,
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat, Sites: unevenRows,
 		Widths: [2]int{9, 16}, Source: "ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: routed, Widths: from(32),
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMatID, Widths: from(32),
 		Source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: dense,
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat,
 		Widths: from(17), OldWidths: from(9), Source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: dense,
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat,
 		Sites: unevenRows, Widths: [2]int{9, 16}, Source: "ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: routed,
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMatID,
 		Widths: from(32), Source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{Kind: profile.Query, What: "query", Limit: profile.F16Max, Source: "fa_common.metal, fa_vec_common.metal"},
@@ -369,23 +369,23 @@ var metalRows = []Narrowing{
 }
 
 var webGPURows = []Narrowing{
-	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: dense, Widths: from(5), Source: "mul_mat_reg_tile.wgsl"},
-	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: routed, Widths: from(2), Source: "mul_mat_id.wgsl"},
+	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMat, Widths: from(5), Source: "mul_mat_reg_tile.wgsl"},
+	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2), Source: "mul_mat_id.wgsl"},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: slices.Concat(integerTypes, []string{"q1_0"}),
 		Widths: upTo(4), Only: desktopGPUs, Source: "quantize_q8.wgsl",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: dense, Widths: from(5), Only: subgroupMatrices,
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMat, Widths: from(5), Only: subgroupMatrices,
 		Source: "mul_mat_subgroup_matrix.wgsl",
 	},
-	{Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: routed, Widths: from(2), Source: "mul_mat_id.wgsl"},
+	{Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2), Source: "mul_mat_id.wgsl"},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: dense, Widths: from(5),
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMat, Widths: from(5),
 		Source: "mul_mat_reg_tile.wgsl",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: routed, Widths: from(2),
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMatID, Widths: from(2),
 		Source: "mul_mat_id.wgsl",
 	},
 	{

@@ -33,7 +33,7 @@ type Finding struct {
 	Fault      *profile.Fault
 
 	Columns int64   // how many have the problem; 0 for Near
-	Edge    float64 // the edge that is passed or near, margin included; else 0
+	Edge    float64 // the edge that is exceeded or near, margin included; else 0
 	NMSE    float64 // predicted, for a Below that is outside the window itself
 	Gates   bool    // whether it fails a gate
 }
@@ -52,42 +52,42 @@ func damageOf(a *profile.Activation) (list []Finding) {
 	return list
 }
 
-// atTop returns the finding at h's upper edge, whose Problem is empty if there is
+// atTop returns the finding at limit's upper edge, whose Problem is empty if there is
 // none. A bound proves nothing large.
-func atTop(r *profile.Ranges, a *profile.Activation, h Limit) Finding {
-	f := Finding{Kind: a.Kind, Activation: a, Limit: h, Column: a.Largest}
+func atTop(r *profile.Ranges, a *profile.Activation, limit Limit) Finding {
+	f := Finding{Kind: a.Kind, Activation: a, Limit: limit, Column: a.Largest}
 	if a.Largest == nil || a.Largest.Bound || a.Clamped > 0 && a.Largest.MaxAbs == profile.F16Max {
 		return f
 	}
-	switch above, largest := a.Above[slices.Index(r.Windows, h.inner())], float64(a.Largest.MaxAbs); {
+	switch above, largest := a.Above[slices.Index(r.Windows, limit.inner())], float64(a.Largest.MaxAbs); {
 	case above > 0:
-		f.Problem, f.Columns, f.Edge, f.Gates = Above, above, h.inner().High, h.Gates
-	case largest*nearFactor >= h.Window.High && h.Window.Side(largest) == 0:
-		f.Problem, f.Edge = Near, h.Window.High
+		f.Problem, f.Columns, f.Edge, f.Gates = Above, above, limit.inner().High, limit.Gates
+	case largest*nearFactor >= limit.Window.High && limit.Window.Side(largest) == 0:
+		f.Problem, f.Edge = Near, limit.Window.High
 	}
 	return f
 }
 
 // atBottom is atTop for the lower edge.
-func atBottom(r *profile.Ranges, a *profile.Activation, h Limit) Finding {
-	f := Finding{Kind: a.Kind, Activation: a, Limit: h, Column: a.Smallest}
+func atBottom(r *profile.Ranges, a *profile.Activation, limit Limit) Finding {
+	f := Finding{Kind: a.Kind, Activation: a, Limit: limit, Column: a.Smallest}
 	if a.Smallest == nil || !a.Kind.HasLowerEdge() {
 		return f
 	}
-	inner := slices.Index(r.Windows, h.inner())
+	inner := slices.Index(r.Windows, limit.inner())
 	switch below, smallest := a.Below[inner], float64(a.Smallest.MaxAbs); {
 	case below > 0:
-		f.Problem, f.Columns, f.Edge = Below, below, h.inner().Low
-		if h.Below.NMSE != nil {
+		f.Problem, f.Columns, f.Edge = Below, below, limit.inner().Low
+		if limit.Below.NMSE != nil {
 			f.Column = a.Costliest[inner]
 		}
-		nmse := h.Window.ColumnNMSE(f.Column)
-		if h.Below.NMSE != nil || smallest < h.Window.Low {
+		nmse := limit.Window.ColumnNMSE(f.Column)
+		if limit.Below.NMSE != nil || smallest < limit.Window.Low {
 			f.NMSE = nmse
 		}
-		f.Gates = h.Gates && h.Lower && !h.Below.allows(float64(below)/float64(a.Columns), nmse)
-	case h.Lower && smallest <= h.Window.Low*nearFactor && h.Window.Side(smallest) == 0:
-		f.Problem, f.Edge = Near, h.Window.Low
+		f.Gates = limit.Gates && limit.Lower && !limit.Below.allows(float64(below)/float64(a.Columns), nmse)
+	case limit.Lower && smallest <= limit.Window.Low*nearFactor && limit.Window.Side(smallest) == 0:
+		f.Problem, f.Edge = Near, limit.Window.Low
 	}
 	return f
 }
@@ -97,30 +97,30 @@ func (a Allowance) allows(share, nmse float64) bool {
 }
 
 // findingsOf returns an activation's findings. The sites that share it may be
-// held to different things, and at each edge the gravest stands for them all.
+// held to different things, and at each edge the worst stands for them all.
 func findingsOf(r *profile.Ranges, a *profile.Activation, limits func(*profile.Site) []Limit) []Finding {
 	list := damageOf(a)
 	if a.Largest == nil {
 		return list
 	}
 	for _, edge := range []func(*profile.Ranges, *profile.Activation, Limit) Finding{atTop, atBottom} {
-		var gravest Finding
+		var worst Finding
 		for _, s := range a.Sites {
-			for _, h := range limits(s) {
-				if f := edge(r, a, h); f.gravity() > gravest.gravity() {
+			for _, limit := range limits(s) {
+				if f := edge(r, a, limit); f.severity() > worst.severity() {
 					f.Column = f.At(s)
-					gravest = f
+					worst = f
 				}
 			}
 		}
-		if gravest.Problem != "" {
-			list = append(list, gravest)
+		if worst.Problem != "" {
+			list = append(list, worst)
 		}
 	}
 	return list
 }
 
-func (f *Finding) gravity() int {
+func (f *Finding) severity() int {
 	switch {
 	case f.Gates:
 		return 3

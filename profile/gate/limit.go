@@ -26,12 +26,12 @@ func plainLimit(w profile.Window, s *profile.Site, kind profile.Kind) Limit {
 }
 
 // inner returns the window less its margins.
-func (h Limit) inner() profile.Window {
-	w := h.Window
-	w.High /= h.Top
+func (limit Limit) inner() profile.Window {
+	w := limit.Window
+	w.High /= limit.Top
 	// Where the margins cross, what is past the top must not count as below, which
 	// can be allowed.
-	w.Low = min(w.Low*h.Bottom, math.Nextafter(w.High, math.Inf(1)))
+	w.Low = min(w.Low*limit.Bottom, math.Nextafter(w.High, math.Inf(1)))
 	return w
 }
 
@@ -45,42 +45,42 @@ func (p *Policy) ruleOf(kind profile.Kind) Rule {
 	if kind == profile.Input {
 		return p.Rule
 	}
-	l := Rule{Margin: Margin{Top: p.Margin.Top}}
+	rule := Rule{Margin: Margin{Top: p.Margin.Top}}
 	if p.DType == "bf16" && p.Backend == "" {
-		l.DType = p.DType
+		rule.DType = p.DType
 	}
-	return l
+	return rule
 }
 
 // limits returns what a site's columns of a kind are held to. One that does not
 // gate still gives findings.
 func (p *Policy) limits(e *profile.Engine, s *profile.Site, kind profile.Kind) []Limit {
-	l := p.ruleOf(kind)
+	rule := p.ruleOf(kind)
 	if kind == profile.Weight && !anyNarrows(e, s, kind) { // such as F16, which no cast can change
 		return []Limit{{Window: profile.WindowOf("bf16", 0), Top: 1, Bottom: 1}}
 	}
 	for i := range p.Overrides {
 		if o := &p.Overrides[i]; o.applies(s, kind) {
-			l = l.with(o.Rule)
+			rule = rule.with(o.Rule)
 		}
 	}
-	shown := plainLimit(l.InputWindow(), s, kind)
-	h := shown
+	shown := plainLimit(rule.InputWindow(), s, kind)
+	limit := shown
 	shown.Gates = false
-	h.Top, h.Bottom, h.Below = *cmp.Or(l.Margin.Top, &h.Top), *cmp.Or(l.Margin.Bottom, &h.Bottom), l.Below
-	if p.names(kind) || kind == profile.Input && (p.Backend == "" || l.statesWindow()) {
-		return []Limit{h}
+	limit.Top, limit.Bottom, limit.Below = *cmp.Or(rule.Margin.Top, &limit.Top), *cmp.Or(rule.Margin.Bottom, &limit.Bottom), rule.Below
+	if p.names(kind) || kind == profile.Input && (p.Backend == "" || rule.statesWindow()) {
+		return []Limit{limit}
 	}
 	backend, _ := FindBackend(p.Backend) // with none, nothing is narrowed
-	if h.Narrowing = backend.narrowest(e, s, kind); h.Narrowing == nil {
+	if limit.Narrowing = backend.narrowest(e, s, kind); limit.Narrowing == nil {
 		return []Limit{shown}
 	}
-	if !l.statesWindow() {
+	if !rule.statesWindow() {
 		// The lower edge stays f16's even for Q8_0, whose error there has grown
 		// to about the usual limit of 5e-4.
-		h.Window.High = h.Narrowing.Limit
+		limit.Window.High = limit.Narrowing.Limit
 	}
-	return []Limit{h, shown}
+	return []Limit{limit, shown}
 }
 
 // windows adds to a list those that the policy needs counted in a run.
@@ -95,9 +95,9 @@ func (p *Policy) windows(list []profile.Window, run *profile.Run) []profile.Wind
 		add(p.WindowOf(kind))
 		for i := range run.Sites {
 			if s := &run.Sites[i]; s.Has(kind) {
-				for _, h := range p.limits(&run.Engine, s, kind) {
-					add(h.Window)
-					add(h.inner())
+				for _, limit := range p.limits(&run.Engine, s, kind) {
+					add(limit.Window)
+					add(limit.inner())
 				}
 			}
 		}
@@ -121,9 +121,9 @@ func (p *Policy) LowestBoundedEdge() float64 {
 			}
 		}
 		edge, margin := float64(profile.F16Max), 1.0
-		for _, l := range all {
-			edge = min(edge, l.InputWindow().High)
-			margin = max(margin, *cmp.Or(l.Margin.Top, &margin))
+		for _, rule := range all {
+			edge = min(edge, rule.InputWindow().High)
+			margin = max(margin, *cmp.Or(rule.Margin.Top, &margin))
 		}
 		lowest = min(lowest, edge/margin)
 	}

@@ -104,25 +104,27 @@ func RuleOf(w profile.Window) Rule {
 	return Rule{DType: w.DType, Prescale: new(Magnitude(w.Prescale))}
 }
 
-func (l Rule) statesWindow() bool { return l.DType != "" || l.Prescale != nil || l.Window != nil }
-
-// InputWindow returns the window that a valid Rule states.
-func (l Rule) InputWindow() profile.Window {
-	if l.Window != nil {
-		return profile.Window{Low: float64(l.Window[0]), High: float64(l.Window[1])}
-	}
-	return profile.WindowOf(l.DType, math.Ilogb(float64(*cmp.Or(l.Prescale, new(Magnitude(1))))))
+func (rule Rule) statesWindow() bool {
+	return rule.DType != "" || rule.Prescale != nil || rule.Window != nil
 }
 
-// with returns l as o changes it.
-func (l Rule) with(o Rule) Rule {
-	if o.statesWindow() {
-		l.Window = o.Window
+// InputWindow returns the window that a valid Rule states.
+func (rule Rule) InputWindow() profile.Window {
+	if rule.Window != nil {
+		return profile.Window{Low: float64(rule.Window[0]), High: float64(rule.Window[1])}
 	}
-	l.DType, l.Prescale = cmp.Or(o.DType, l.DType), cmp.Or(o.Prescale, l.Prescale)
-	l.Margin = Margin{cmp.Or(o.Margin.Top, l.Margin.Top), cmp.Or(o.Margin.Bottom, l.Margin.Bottom)}
-	l.Below = Allowance{cmp.Or(o.Below.Share, l.Below.Share), cmp.Or(o.Below.NMSE, l.Below.NMSE)}
-	return l
+	return profile.WindowOf(rule.DType, math.Ilogb(float64(*cmp.Or(rule.Prescale, new(Magnitude(1))))))
+}
+
+// with returns rule as o changes it.
+func (rule Rule) with(o Rule) Rule {
+	if o.statesWindow() {
+		rule.Window = o.Window
+	}
+	rule.DType, rule.Prescale = cmp.Or(o.DType, rule.DType), cmp.Or(o.Prescale, rule.Prescale)
+	rule.Margin = Margin{cmp.Or(o.Margin.Top, rule.Margin.Top), cmp.Or(o.Margin.Bottom, rule.Margin.Bottom)}
+	rule.Below = Allowance{cmp.Or(o.Below.Share, rule.Below.Share), cmp.Or(o.Below.NMSE, rule.Below.NMSE)}
+	return rule
 }
 
 // matches pays no heed to case: ggml writes q4_K, and file names Q4_K.
@@ -139,17 +141,6 @@ func (o *Override) applies(s *profile.Site, kind profile.Kind) bool {
 		matches(o.Op, s.Op) && matches(o.WeightType, s.WeightType)
 }
 
-// checkKinds refuses a kind that is named, and of which none of the runs has a
-// column, since that part of the gate could never fail.
-func (p *Policy) checkKinds(runs ...*profile.Run) error {
-	for _, kind := range p.Kinds {
-		if kind != AllKinds && !slices.ContainsFunc(runs, func(r *profile.Run) bool { return r.Has(kind) }) {
-			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s", kind, AllKinds)
-		}
-	}
-	return nil
-}
-
 func (o *Override) patterns() (list []string) {
 	for _, p := range [][2]string{{"role", o.Role}, {"site", o.Site}, {"op", o.Op}, {"weight_type", o.WeightType}} {
 		if p[1] != "" {
@@ -157,87 +148,6 @@ func (o *Override) patterns() (list []string) {
 		}
 	}
 	return list
-}
-
-// Validate refuses a policy that is unclear, or that could not mean what it says.
-func (p *Policy) Validate() error {
-	err := cmp.Or(p.validate(), p.Model.validate(), checkPatterns(p.Engine.Build, p.Engine.Device),
-		within("coverage.experts", &p.Coverage.Experts, 0, 1), within("coverage.tokens", new(float64(p.Coverage.Tokens)), 0, math.MaxFloat64))
-	for _, kind := range p.Kinds {
-		if kind != AllKinds {
-			err = cmp.Or(err, checkKind(kind))
-		}
-	}
-	if _, unknown := FindBackend(p.Backend); p.Backend != "" {
-		err = cmp.Or(err, unknown)
-	}
-	for i := range p.Overrides {
-		if wrong := p.validateOverride(&p.Overrides[i]); wrong != nil {
-			return cmp.Or(err, fmt.Errorf("override %d: %w", i+1, wrong))
-		}
-	}
-	return err
-}
-
-func (p *Policy) validateOverride(o *Override) error {
-	kind := cmp.Or(o.Kind, profile.Input)
-	if err := cmp.Or(checkKind(kind), o.validate(), checkPatterns(o.Role, o.Site, o.Op, o.WeightType)); err != nil {
-		return err
-	}
-	switch {
-	case o.Kind == "" && o.patterns() == nil:
-		return errors.New("it needs a role, site, op, weight_type or kind to match")
-	case !o.statesWindow() && o.Margin == Margin{} && o.Below == Allowance{}:
-		return errors.New("it changes nothing; give it a prescale, window, dtype, margin or below")
-	case !kind.HasLowerEdge() && o.needsLowerEdge():
-		return fmt.Errorf("%s has no lower edge", kind)
-	case !slices.Contains(p.gatedKinds(), kind):
-		return fmt.Errorf("the gate does not hold %s; add it to kinds", kind)
-	}
-	return nil
-}
-
-func (l Rule) validate() error {
-	switch {
-	case l.Window != nil && (l.Prescale != nil || l.DType != ""):
-		return errors.New("a gate has one window; state its edges, or a prescale and dtype, not both")
-	case l.Window != nil && (len(l.Window) != 2 || !(0 <= l.Window[0] && l.Window[0] < l.Window[1] && l.Window[1] <= math.MaxFloat64)):
-		return errors.New("window must be [LOW, HIGH], two finite magnitudes with LOW the less")
-	case l.DType != "" && !slices.Contains(profile.DTypes(), l.DType):
-		return fmt.Errorf("%q is no dtype; they are %s", l.DType, strings.Join(profile.DTypes(), ", "))
-	case l.Prescale != nil:
-		if _, err := profile.PrescaleExponent(float64(*l.Prescale)); err != nil {
-			return err
-		}
-	}
-	return cmp.Or(within("margin.top", l.Margin.Top, 1, math.MaxFloat64), within("margin.bottom", l.Margin.Bottom, 1, math.MaxFloat64),
-		within("below.share", l.Below.Share, 0, 1), within("below.nmse", l.Below.NMSE, 0, 1))
-}
-
-func within(key string, v *float64, least, most float64) error {
-	switch {
-	case v == nil || *v >= least && *v <= most:
-		return nil
-	case most == math.MaxFloat64:
-		return fmt.Errorf("%s is %v, and must be a finite number of at least %v", key, *v, least)
-	}
-	return fmt.Errorf("%s is %v, and must be from %v to %v", key, *v, least, most)
-}
-
-func checkKind(kind profile.Kind) error {
-	if !slices.Contains(profile.Kinds, kind) {
-		return fmt.Errorf("%q is no kind; they are %s", kind, strings.Trim(fmt.Sprint(profile.Kinds), "[]"))
-	}
-	return nil
-}
-
-func checkPatterns(patterns ...string) error {
-	for _, pattern := range patterns {
-		if _, err := path.Match(pattern, ""); err != nil {
-			return fmt.Errorf("%q: %w", pattern, err)
-		}
-	}
-	return nil
 }
 
 // names reports whether the policy asks for a kind at every site.

@@ -19,8 +19,8 @@ func (c Coverage) unmet(r *profile.Ranges) (reasons []string) {
 	return reasons
 }
 
-// unmet asks that the device ran most of the products, since one that is merely
-// present proves nothing, and a few products on the CPU are normal.
+// unmet asks that the device ran most of the matmuls, since one that is merely
+// present proves nothing, and a few matmuls on the CPU are normal.
 func (o Origin) unmet(run *profile.Run) (reasons []string) {
 	isBuild := func(name string) bool { return name != "" && matches(o.Build, name) }
 	if o.Build != "" && !isBuild(run.Engine.Build) && !isBuild(run.Engine.Commit) {

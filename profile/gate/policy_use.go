@@ -55,30 +55,30 @@ func (p *Policy) raiseEffects(effects []overrideEffect, s *profile.Site, kind pr
 	}
 }
 
-func (l Rule) effectOn(held Limit, later Rule) overrideEffect {
+func (rule Rule) effectOn(held Limit, later Rule) overrideEffect {
 	switch {
 	case !held.Gates:
 		return matchesUngated
-	case l.needsLowerEdge() && (!held.Lower || held.Window.Low == 0):
+	case rule.needsLowerEdge() && (!held.Lower || held.Window.Low == 0):
 		return lacksLowerEdge
-	case l.replacedBy(later):
+	case rule.replacedBy(later):
 		return isShadowed
 	}
 	return takesEffect
 }
 
-func (l Rule) needsLowerEdge() bool { return l.Margin.Bottom != nil || l.Below != Allowance{} }
+func (rule Rule) needsLowerEdge() bool { return rule.Margin.Bottom != nil || rule.Below != Allowance{} }
 
-// replacedBy reports whether nothing of l is left in l.with(later).
-func (l Rule) replacedBy(later Rule) bool {
+// replacedBy reports whether nothing of rule is left in rule.with(later).
+func (rule Rule) replacedBy(later Rule) bool {
 	laterEdges := later.Window != nil
-	return (l.Window == nil || later.statesWindow()) &&
-		(l.DType == "" || later.DType != "" || laterEdges) &&
-		(l.Prescale == nil || later.Prescale != nil || laterEdges) &&
-		(l.Margin.Top == nil || later.Margin.Top != nil) &&
-		(l.Margin.Bottom == nil || later.Margin.Bottom != nil) &&
-		(l.Below.Share == nil || later.Below.Share != nil) &&
-		(l.Below.NMSE == nil || later.Below.NMSE != nil)
+	return (rule.Window == nil || later.statesWindow()) &&
+		(rule.DType == "" || later.DType != "" || laterEdges) &&
+		(rule.Prescale == nil || later.Prescale != nil || laterEdges) &&
+		(rule.Margin.Top == nil || later.Margin.Top != nil) &&
+		(rule.Margin.Bottom == nil || later.Margin.Bottom != nil) &&
+		(rule.Below.Share == nil || later.Below.Share != nil) &&
+		(rule.Below.NMSE == nil || later.Below.NMSE != nil)
 }
 
 func (e overrideEffect) problem(kind profile.Kind) string {
@@ -102,4 +102,29 @@ func (o *Override) describe() string {
 		keys = append(keys, fmt.Sprintf("kind = %q", o.Kind))
 	}
 	return strings.Join(keys, ", ")
+}
+
+// CheckUse refuses a policy with a part that could never fail these runs, since
+// whoever wrote it believes in a limit that nothing is held to.
+func (p *Policy) CheckUse(assessments []*Assessment, gated bool) error {
+	var runs []*profile.Run
+	for _, a := range assessments {
+		runs = append(runs, &a.Run)
+	}
+	err := p.checkOverrides(runs...)
+	if verdict, _ := Overall(assessments, gated); verdict != profile.Pass {
+		return err // that verdict says more, and is true whatever kinds are missing
+	}
+	return cmp.Or(err, p.checkKinds(runs...))
+}
+
+// checkKinds refuses a kind that is named, and of which none of the runs has a
+// column, since that part of the gate could never fail.
+func (p *Policy) checkKinds(runs ...*profile.Run) error {
+	for _, kind := range p.Kinds {
+		if kind != AllKinds && !slices.ContainsFunc(runs, func(r *profile.Run) bool { return r.Has(kind) }) {
+			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s", kind, AllKinds)
+		}
+	}
+	return nil
 }
