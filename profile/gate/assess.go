@@ -39,7 +39,8 @@ func Assess(ctx context.Context, p *profile.Profile, policy *Policy, shown ...pr
 	if err != nil {
 		return nil, err
 	}
-	if policy.Below.NMSE != nil || slices.ContainsFunc(policy.Overrides, func(o Override) bool { return o.Below.NMSE != nil }) {
+	allowsByNMSE := func(o Override) bool { return o.Below.NMSE != nil }
+	if policy.Below.NMSE != nil || slices.ContainsFunc(policy.Overrides, allowsByNMSE) {
 		if err := p.FindCostliest(ctx, ranges); err != nil {
 			return nil, err
 		}
@@ -78,17 +79,21 @@ func (a *Assessment) noteInconclusiveBound(activation *profile.Activation, limit
 func (p *Policy) gatedIn(run *profile.Run) []profile.Kind {
 	backend, _ := FindBackend(p.Backend)
 	return slices.DeleteFunc(p.gatedKinds(), func(k profile.Kind) bool {
+		if !run.KnowsKind(k) {
+			return true
+		}
 		ofMatmul := k.LimitedAs(profile.Output) || k == profile.BlockSum || k == profile.Weight
-		return !run.KnowsKind(k) || ofMatmul && !p.names(k) &&
-			!slices.ContainsFunc(run.Sites, func(s profile.Site) bool {
-				return s.Columns[profile.Input] > 0 && backend.narrowest(&run.Engine, &s, k) != nil
-			})
+		narrowed := func(s profile.Site) bool {
+			return s.Columns[profile.Input] > 0 && backend.narrowest(&run.Engine, &s, k) != nil
+		}
+		return ofMatmul && !p.names(k) && !slices.ContainsFunc(run.Sites, narrowed)
 	})
 }
 
 // Failures returns the findings that fail the run. With no gate, only damage does.
 func (a *Assessment) Failures(gated bool) []Finding {
-	return slices.DeleteFunc(slices.Clone(a.Findings), func(f Finding) bool { return !f.Gates || !gated && !f.Damage() })
+	harmless := func(f Finding) bool { return !f.Gates || !gated && !f.Damage() }
+	return slices.DeleteFunc(slices.Clone(a.Findings), harmless)
 }
 
 // Verdict is the answer of the gate, or of a run that has none.

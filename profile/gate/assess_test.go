@@ -35,12 +35,14 @@ type gateCase struct {
 func (c gateCase) check(t *testing.T) {
 	t.Helper()
 	run := testRun(2)
-	if run.Kinds = profile.Kinds; c.alter != nil {
+	run.Kinds = profile.Kinds
+	if c.alter != nil {
 		c.alter(&run)
 	}
 	path := save(t, run, inputs(0, 1), columnsOf(profile.Output, 0, 1), c.block)
 	if a := assess(t, path, must(parsePolicy(t, "format = 1\n"+c.policy))); a.Verdict(true) != c.want {
-		t.Errorf("%q on %s %v: verdict %v, want %v; %+v %q %q", c.policy, c.block.Kind, c.block.MaxAbs, a.Verdict(true), c.want, a.Findings, a.Unmet, a.Shortfalls)
+		t.Errorf("%q on %s %v: verdict %v, want %v; %+v %q %q",
+			c.policy, c.block.Kind, c.block.MaxAbs, a.Verdict(true), c.want, a.Findings, a.Unmet, a.Shortfalls)
 	}
 }
 
@@ -60,17 +62,25 @@ func TestAPolicysEdgesAreInside(t *testing.T) {
 		{"dtype = 'q8_0'", profile.Input, 0.00775146484375, 0},
 		{"dtype = 'bf16'", profile.Input, 3.3895313892515355e38, math.MaxFloat32},
 		{"[[override]]\nrole = '*_down'\nprescale = '2^-6'", profile.Input, 4192256, 1e30},
-		{"[[override]]\nweight_type = 'Q4_K'\nprescale = '2^-6'\n[[override]]\nsite = 'blk.0.ffn_down'\nmargin.top = 2", profile.Input, 2096128, 1e30},
+		{
+			"[[override]]\nweight_type = 'Q4_K'\nprescale = '2^-6'\n" +
+				"[[override]]\nsite = 'blk.0.ffn_down'\nmargin.top = 2",
+			profile.Input, 2096128, 1e30,
+		},
 		{"[[override]]\nrole = 'ffn_up'\nprescale = '2^-6'", profile.Input, 65504, 1e30},
 	} {
-		for v, want := range map[float32]profile.Verdict{c.edge: profile.Pass, math.Nextafter32(c.edge, 1): profile.Pass, math.Nextafter32(c.edge, c.outward): profile.Fail} {
+		for v, want := range map[float32]profile.Verdict{
+			c.edge: profile.Pass, math.Nextafter32(c.edge, 1): profile.Pass,
+			math.Nextafter32(c.edge, c.outward): profile.Fail,
+		} {
 			gateCase{policy: c.policy, block: columnsOf(c.kind, 1, v), want: want}.check(t)
 		}
 	}
 }
 
 func TestKindsJoinTheGate(t *testing.T) {
-	nan, bound := columnsOf(profile.NormInput, 1, 1), columnsOf(profile.Score, 1, 30000)
+	nan := columnsOf(profile.NormInput, 1, 1)
+	bound := columnsOf(profile.Score, 1, 30000)
 	nan.Nonfinite[0], bound.Bound = 1, true
 	inputsOnly := func(r *profile.Run) { r.Kinds = []profile.Kind{profile.Input} }
 	gap := func(r *profile.Run) { r.Gaps = []profile.Gap{{Kind: profile.Score, Reason: "unread"}} }
@@ -104,7 +114,10 @@ func TestABackendGatesWhatItNarrows(t *testing.T) {
 		{"backend = 'vulkan'", inputs(1, 9.1e4), nil, profile.Fail},
 		{"backend = 'vulkan'\nprescale = '2^-6'", inputs(1, 9.1e4), nil, profile.Pass},
 		{"backend = 'vulkan'", columnsOf(profile.Output, 1, 7e4), nil, profile.Fail},
-		{"backend = 'vulkan'", columnsOf(profile.Output, 1, 7e4), func(r *profile.Run) { r.Sites[1].Precision = "f32" }, profile.Pass},
+		{
+			"backend = 'vulkan'", columnsOf(profile.Output, 1, 7e4),
+			func(r *profile.Run) { r.Sites[1].Precision = "f32" }, profile.Pass,
+		},
 		{"backend = 'metal'", columnsOf(profile.Output, 1, 7e4), nil, profile.Pass},
 		{"backend = 'HIP'", columnsOf(profile.BlockSum, 1, 145894), nil, profile.Fail},
 		{"backend = 'cuda'", columnsOf(profile.BlockSum, 1, 145894), f16, profile.Pass},
@@ -116,10 +129,16 @@ func TestABackendGatesWhatItNarrows(t *testing.T) {
 
 func TestEachSiteOfASharedActivationIsHeld(t *testing.T) {
 	run := testRun(2)
-	run.Kinds, run.Sites[1].Shares, run.Sites[1].WeightType = profile.Kinds, run.Sites[0].Name, "f16"
+	run.Kinds = profile.Kinds
+	run.Sites[1].Shares = run.Sites[0].Name
+	run.Sites[1].WeightType = "f16"
 	path := save(t, run, inputs(0, 9.1e4), inputs(1, 9.1e4))
-	for _, policy := range []Policy{{Backend: "cpu"}, {Overrides: []Override{{Role: "ffn_up", Rule: RuleOf(profile.Prescaled(-6))}}}} {
-		if failures := assess(t, path, policy).Failures(true); len(failures) != 1 || failures[0].Site.Role != "ffn_down" {
+	for _, policy := range []Policy{
+		{Backend: "cpu"},
+		{Overrides: []Override{{Role: "ffn_up", Rule: RuleOf(profile.Prescaled(-6))}}},
+	} {
+		failures := assess(t, path, policy).Failures(true)
+		if len(failures) != 1 || failures[0].Site.Role != "ffn_down" {
 			t.Errorf("%+v gave %+v", policy, failures)
 		}
 	}
@@ -131,8 +150,10 @@ func TestWhatIsAllowedBelow(t *testing.T) {
 	low := inputs(1, 2e-5, 4e-5, 1, 1)
 	low.RMS[0], low.RMS[1] = 1e-5, 1e-6
 	for policy, want := range map[string]profile.Verdict{
-		"": profile.Fail, "below.share = 0.5": profile.Pass, "below.share = 0.49": profile.Fail, "below.nmse = 3.1e-4": profile.Pass, "below.nmse = 2.8e-4": profile.Fail,
-		"below = {share = 0.25, nmse = 1}": profile.Fail, "[[override]]\nrole = 'ffn_down'\nbelow.nmse = 5e-4": profile.Pass,
+		"": profile.Fail, "below.share = 0.5": profile.Pass, "below.share = 0.49": profile.Fail,
+		"below.nmse = 3.1e-4": profile.Pass, "below.nmse = 2.8e-4": profile.Fail,
+		"below = {share = 0.25, nmse = 1}":                   profile.Fail,
+		"[[override]]\nrole = 'ffn_down'\nbelow.nmse = 5e-4": profile.Pass,
 	} {
 		gateCase{policy, low, nil, want}.check(t)
 	}
@@ -146,8 +167,11 @@ func TestFaultsTheControlRunAndProvenance(t *testing.T) {
 	}
 	control := func(c profile.Control) func(*profile.Run) { return func(r *profile.Run) { r.Control = &c } }
 	origin := func(r *profile.Run) {
-		r.Engine = profile.Engine{Build: "b9222", Devices: []profile.Device{{Name: "Vulkan0", Description: "Example GPU"}}}
-		r.Sites[0].Products, r.Sites[1].Experts = map[string]int64{"Vulkan0": 9, "CPU": 1}, 4
+		r.Engine = profile.Engine{
+			Build: "b9222", Devices: []profile.Device{{Name: "Vulkan0", Description: "Example GPU"}},
+		}
+		r.Sites[0].Products = map[string]int64{"Vulkan0": 9, "CPU": 1}
+		r.Sites[1].Experts = 4
 	}
 	b := inputs(1, 1, 1, 1)
 	b.Expert = []int32{3, 0, 3}
@@ -171,12 +195,16 @@ func TestFaultsTheControlRunAndProvenance(t *testing.T) {
 
 func TestACauseStandsBeforeItsEffects(t *testing.T) {
 	run := testRun(3)
-	run.Faults = []profile.Fault{{Site: "blk.0.ffn_down", Clamped: true, Kind: profile.Output}, {Site: "blk.1.ffn_up", Kind: profile.Input}}
+	run.Faults = []profile.Fault{
+		{Site: "blk.0.ffn_down", Clamped: true, Kind: profile.Output},
+		{Site: "blk.1.ffn_up", Kind: profile.Input},
+	}
 	var blocks []*profile.Block
 	for _, kind := range []profile.Kind{profile.ValueSum, profile.Score, profile.Value, profile.Key, profile.Query} {
 		blocks = append(blocks, columnsOf(kind, 2, 7e4))
 	}
-	blocks = append(blocks, columnsOf(profile.Output, 1, 65504), columnsOf(profile.Output, 0, 7e4), columnsOf(profile.BlockSum, 0, 7e4), inputs(0, 4e4))
+	blocks = append(blocks, columnsOf(profile.Output, 1, 65504), columnsOf(profile.Output, 0, 7e4),
+		columnsOf(profile.BlockSum, 0, 7e4), inputs(0, 4e4))
 	var got []string
 	for _, f := range assess(t, save(t, run, blocks...), Policy{}).Findings {
 		got = append(got, fmt.Sprint(f.Problem, " ", f.Kind))

@@ -102,22 +102,25 @@ var sharedRows = []Narrowing{
 
 // fallbackRows are the CPU's, for the matmuls that a GPU refuses.
 var fallbackRows = []Narrowing{
-	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: cpuQ8, OnCPU: true, With: fallback, Source: "ggml-cpu.c"},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_1", "q5_1"}, OnCPU: true,
-		With: fallback, Source: "ggml-cpu.c",
+		Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: cpuQ8, OnCPU: true, With: fallback,
+		Source: "ggml-cpu.c",
+	},
+	{
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_1", "q5_1"},
+		OnCPU: true, With: fallback, Source: "ggml-cpu.c",
 	},
 }
 
 var cpuRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, With: noBLAS, Until: afterSource,
-		Source: "ggml-cpu.c",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, With: noBLAS,
+		Until: afterSource, Source: "ggml-cpu.c",
 	},
 	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: cpuQ8, With: noBLAS, Source: "ggml-cpu.c"},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_1", "q5_1"}, With: noBLAS,
-		Source: "ggml-cpu.c",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_1", "q5_1"},
+		With: noBLAS, Source: "ggml-cpu.c",
 	},
 	{
 		Kind: profile.Query, What: "query", Limit: profile.F16Max, Widths: upTo(63), With: flash, Until: afterSource,
@@ -128,8 +131,8 @@ var cpuRows = []Narrowing{
 		Source: "ggml-cpu.c",
 	},
 	{
-		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, Widths: upTo(63), With: flash, Until: afterSource,
-		Source: "ops.cpp",
+		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, Widths: upTo(63), With: flash,
+		Until: afterSource, Source: "ops.cpp",
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: cpuConvolutions,
@@ -140,12 +143,12 @@ var cpuRows = []Narrowing{
 // armRows are sums in f16, which no node's precision prevents.
 var armRows = []Narrowing{
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Only: armF16, With: noBLAS,
-		Until: afterSource, Source: "vec.cpp, simd-mappings.h",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Only: armF16,
+		With: noBLAS, Until: afterSource, Source: "vec.cpp, simd-mappings.h",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: mulMat, Sites: bothF16,
-		Only: armF16, Source: "llamafile/sgemm.cpp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: mulMat,
+		Sites: bothF16, Only: armF16, Source: "llamafile/sgemm.cpp",
 	},
 	{
 		Kind: profile.Score, What: "score", Limit: profile.F16Max, Widths: upTo(63), Only: armF16, With: flash,
@@ -156,33 +159,33 @@ var armRows = []Narrowing{
 		Until: afterSource, Source: "vec.cpp",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: cpuConvolutions,
-		Only: armF16, Until: afterSource, Source: "ops.cpp, vec.cpp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"},
+		Ops: cpuConvolutions, Only: armF16, Until: afterSource, Source: "ops.cpp, vec.cpp",
 	},
 }
 
 var cudaRows = []Narrowing{
 	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, Source: "mmvf.cu, mmf.cuh"},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"iq1_m"}, UnlessF32: true, Widths: from(9),
-		Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"iq1_m"}, UnlessF32: true,
+		Widths: from(9), Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, UnlessF32: true, Widths: from(64), Only: volta,
-		Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, UnlessF32: true, Widths: from(64),
+		Only: volta, Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true, Widths: from(9),
-		Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true,
+		Widths: from(9), Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f8_e4m3"}, UnlessF32: true, Widths: from(9),
-		Only: noFP8, Source: "fp8.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f8_e4m3"}, UnlessF32: true,
+		Widths: from(9), Only: noFP8, Source: "fp8.cu, ggml-cuda.cu",
 	},
 	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: cudaSummed, Source: "quantize.cu, mmq.cuh"},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.Q8Max, Except: slices.Concat(floats, cudaSummed), Widths: upTo(8),
-		Source: "quantize.cu, mmvq.cu",
+		Kind: profile.Input, What: "input", Limit: profile.Q8Max, Except: slices.Concat(floats, cudaSummed),
+		Widths: upTo(8), Source: "quantize.cu, mmvq.cu",
 	},
 
 	{
@@ -194,8 +197,8 @@ var cudaRows = []Narrowing{
 		Widths: from(9), Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: floats, UnlessF32: true, Widths: from(9),
-		Only: "on P100 and Vega, and for some types on RDNA3", Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: floats, UnlessF32: true,
+		Widths: from(9), Only: "on P100 and Vega, and for some types on RDNA3", Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f8_e4m3"}, UnlessF32: true,
@@ -203,27 +206,27 @@ var cudaRows = []Narrowing{
 	},
 
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Weights: []string{"iq1_m"}, UnlessF32: true, Widths: from(9),
-		Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Weights: []string{"iq1_m"}, UnlessF32: true,
+		Widths: from(9), Source: "mmq.cu, ggml-cuda.cu",
 	},
 	// These keep each block's scale and minimum in f16, and a minimum can be as large as a
 	// weight.
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Weights: []string{"q2_K", "q4_K", "q5_K"}, Widths: from(9),
-		Source: "mmq-load-tiles.cuh",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Weights: []string{"q2_K", "q4_K", "q5_K"},
+		Widths: from(9), Source: "mmq-load-tiles.cuh",
 	},
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: floats, UnlessF32: true, Widths: from(64),
 		Only: volta, Source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true, Widths: from(9),
-		Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true,
+		Widths: from(9), Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
 	},
 
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_0", "q4_1", "q5_1", "iq1_s"},
-		Source: "vecdotq.cuh, mmq.cuh",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max,
+		Weights: []string{"q4_0", "q4_1", "q5_1", "iq1_s"}, Source: "vecdotq.cuh, mmq.cuh",
 	},
 	{
 		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q5_0"}, Widths: upTo(8),
@@ -242,8 +245,8 @@ var cudaRows = []Narrowing{
 		Source: "mmvq.cu, mmq.cuh",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_K", "q5_K"}, Widths: from(2),
-		Only: "on GB10 and Orin", Source: "mmq-few.cu, mmvq.cu",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_K", "q5_K"},
+		Widths: from(2), Only: "on GB10 and Orin", Source: "mmq-few.cu, mmvq.cu",
 	},
 	{
 		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q2_K"}, Widths: from(2),
@@ -254,8 +257,8 @@ var cudaRows = []Narrowing{
 	// Each term of the scaled Q/4 times K is f16, and their sum f32. The score stands in
 	// for its largest term.
 	{
-		Kind: profile.Score, What: "score", Limit: 4 * profile.F16Max, OverScale: true, Only: "on P100, V100, Vega and RDNA1",
-		With: flash, Source: "fattn-tile.cuh",
+		Kind: profile.Score, What: "score", Limit: 4 * profile.F16Max, OverScale: true,
+		Only: "on P100, V100, Vega and RDNA1", With: flash, Source: "fattn-tile.cuh",
 	},
 	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, Source: "fattn-common.cuh"},
 
@@ -280,26 +283,29 @@ var cudaRows = []Narrowing{
 
 var vulkanRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat, Sites: perHead,
-		Widths: from(2), Source: "ggml-vulkan.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat,
+		Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
 	},
-	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Widths: from(9), Source: "mul_mm.comp"},
+	{
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Widths: from(9),
+		Source: "mul_mm.comp",
+	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.Q8Max,
 		Weights: slices.Concat(integerTypes, []string{"q2_0", "iq1_s", "iq1_m", "iq4_xs"}), Widths: upTo(8),
 		Only: integerDots, Source: "quantize_q8_1.comp",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"}, UnlessF32: true,
-		Ops: mulMat, Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"},
+		UnlessF32: true, Ops: mulMat, Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"}, UnlessF32: true,
-		Widths: from(9), Source: "ggml-vulkan.cpp, mul_mm.comp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"},
+		UnlessF32: true, Widths: from(9), Source: "ggml-vulkan.cpp, mul_mm.comp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat, Sites: perHead,
-		Widths: from(2), Source: "ggml-vulkan.cpp",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat,
+		Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
 	},
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Widths: from(9),
@@ -311,8 +317,14 @@ var vulkanRows = []Narrowing{
 		Source: "mul_mmq_funcs.glsl, mul_mat_vecq_funcs.glsl",
 	},
 
-	{Kind: profile.Query, What: "query", Limit: profile.F16Max, Widths: from(2), With: noFlash, Source: "ggml-vulkan.cpp"},
-	{Kind: profile.Query, What: "query", Limit: profile.F16Max, OverScale: true, With: flash, Source: "flash_attn.comp"},
+	{
+		Kind: profile.Query, What: "query", Limit: profile.F16Max, Widths: from(2), With: noFlash,
+		Source: "ggml-vulkan.cpp",
+	},
+	{
+		Kind: profile.Query, What: "query", Limit: profile.F16Max, OverScale: true, With: flash,
+		Source: "flash_attn.comp",
+	},
 	{Kind: profile.Score, What: "score", Limit: profile.F16Max, UnlessF32: true, Source: "ggml-vulkan.cpp"},
 	// The division by 8 was read in ggml 0.25.3.
 	{
@@ -337,16 +349,16 @@ var vulkanRows = []Narrowing{
 
 var metalRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat, Widths: from(17),
-		OldWidths: from(9), Source: "mul_mm.metal, ggml-metal-common.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat,
+		Widths: from(17), OldWidths: from(9), Source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat, Sites: unevenRows,
-		Widths: [2]int{9, 16}, Source: "ggml-metal-common.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat,
+		Sites: unevenRows, Widths: [2]int{9, 16}, Source: "ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMatID, Widths: from(32),
-		Source: "mul_mm.metal, ggml-metal-common.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMatID,
+		Widths: from(32), Source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat,
@@ -369,28 +381,38 @@ var metalRows = []Narrowing{
 }
 
 var webGPURows = []Narrowing{
-	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMat, Widths: from(5), Source: "mul_mat_reg_tile.wgsl"},
-	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2), Source: "mul_mat_id.wgsl"},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: slices.Concat(integerTypes, []string{"q1_0"}),
-		Widths: upTo(4), Only: desktopGPUs, Source: "quantize_q8.wgsl",
-	},
-	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMat, Widths: from(5), Only: subgroupMatrices,
-		Source: "mul_mat_subgroup_matrix.wgsl",
-	},
-	{Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2), Source: "mul_mat_id.wgsl"},
-	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMat, Widths: from(5),
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMat, Widths: from(5),
 		Source: "mul_mat_reg_tile.wgsl",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMatID, Widths: from(2),
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2),
 		Source: "mul_mat_id.wgsl",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: withOffset, Widths: upTo(4), Only: desktopGPUs,
+		Kind: profile.Input, What: "input", Limit: profile.Q8Max,
+		Weights: slices.Concat(integerTypes, []string{"q1_0"}), Widths: upTo(4), Only: desktopGPUs,
 		Source: "quantize_q8.wgsl",
+	},
+	{
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMat, Widths: from(5),
+		Only: subgroupMatrices, Source: "mul_mat_subgroup_matrix.wgsl",
+	},
+	{
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2),
+		Source: "mul_mat_id.wgsl",
+	},
+	{
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMat,
+		Widths: from(5), Source: "mul_mat_reg_tile.wgsl",
+	},
+	{
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMatID,
+		Widths: from(2), Source: "mul_mat_id.wgsl",
+	},
+	{
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: withOffset, Widths: upTo(4),
+		Only: desktopGPUs, Source: "quantize_q8.wgsl",
 	},
 	{Kind: profile.Query, What: "query", Limit: profile.F16Max, Source: "flash_attn.wgsl"},
 	{Kind: profile.Score, What: "score", Limit: profile.F16Max, Only: subgroupMatrices, Source: "flash_attn.wgsl"},

@@ -172,7 +172,8 @@ func TestARMSumsInF16WhereX86DoesNot(t *testing.T) {
 func TestAMatmulThatAGPURefusesHasTheCPUsLimits(t *testing.T) {
 	for _, backend := range []string{"cuda", "vulkan", "metal", "webgpu"} {
 		for _, precision := range []string{"f32", "bf16"} {
-			f16, q41 := matmul("f16"), matmul("q4_1")
+			f16 := matmul("f16")
+			q41 := matmul("q4_1")
 			f16.SourcePrecision = precision
 			q41.SourcePrecision = precision
 			checkTable(t, []tableCase{

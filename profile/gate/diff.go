@@ -125,16 +125,20 @@ func (d *Diff) unproven() (reasons []Reason) {
 func (d *Diff) Damage(failing bool) (reasons []Reason) {
 	for _, side := range []int{New, Old} {
 		r := d.Side(side)
-		excused := func(f profile.Fault) bool { return failing && f.Repaired && (side == Old || d.options.AllowRepaired) }
+		excused := func(f profile.Fault) bool {
+			return failing && f.Repaired && (side == Old || d.options.AllowRepaired)
+		}
 		faults := slices.DeleteFunc(slices.Clone(r.Run.Faults), excused)
 		if len(faults) > 0 {
-			reasons = append(reasons, Reason{Cause: EngineFault, Side: side, Count: int64(len(faults)), Fault: faults[0]})
+			count := int64(len(faults))
+			reasons = append(reasons, Reason{Cause: EngineFault, Side: side, Count: count, Fault: faults[0]})
 		}
 		for _, a := range r.Activations {
 			if a.Nonfinite+a.Clamped == 0 {
 				continue
 			}
-			reason := Reason{Cause: NonfiniteColumns, Side: side, Series: []profile.SiteKind{{Site: a.Sites[0], Kind: a.Kind}}}
+			series := []profile.SiteKind{{Site: a.Sites[0], Kind: a.Kind}}
+			reason := Reason{Cause: NonfiniteColumns, Side: side, Series: series}
 			if a.Nonfinite == 0 {
 				reason.Cause = ClampedColumns
 			}

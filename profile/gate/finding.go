@@ -43,12 +43,14 @@ func (f *Finding) Damage() bool { return f.Problem == Nonfinite || f.Problem == 
 
 // damageOf returns an activation's NaN, inf and clamps, which fail any gate.
 func damageOf(a *profile.Activation) (list []Finding) {
-	if a.Nonfinite > 0 {
-		list = append(list, Finding{Problem: Nonfinite, Kind: a.Kind, Activation: a, Column: a.FirstNonfinite, Columns: a.Nonfinite, Gates: true})
+	add := func(problem Problem, first *profile.Column, columns int64) {
+		if columns > 0 {
+			f := Finding{Problem: problem, Kind: a.Kind, Activation: a, Column: first, Columns: columns, Gates: true}
+			list = append(list, f)
+		}
 	}
-	if a.Clamped > 0 {
-		list = append(list, Finding{Problem: Clamped, Kind: a.Kind, Activation: a, Column: a.FirstClamped, Columns: a.Clamped, Gates: true})
-	}
+	add(Nonfinite, a.FirstNonfinite, a.Nonfinite)
+	add(Clamped, a.FirstClamped, a.Clamped)
 	return list
 }
 
@@ -59,9 +61,14 @@ func atTop(r *profile.Ranges, a *profile.Activation, limit Limit) Finding {
 	if a.Largest == nil || a.Largest.Bound || a.Clamped > 0 && a.Largest.MaxAbs == profile.F16Max {
 		return f
 	}
-	switch above, largest := a.Above[slices.Index(r.Windows, limit.inner())], float64(a.Largest.MaxAbs); {
+	above := a.Above[slices.Index(r.Windows, limit.inner())]
+	largest := float64(a.Largest.MaxAbs)
+	switch {
 	case above > 0:
-		f.Problem, f.Columns, f.Edge, f.Gates = Above, above, limit.inner().High, limit.Gates
+		f.Problem = Above
+		f.Columns = above
+		f.Edge = limit.inner().High
+		f.Gates = limit.Gates
 	case largest*nearFactor >= limit.Window.High && limit.Window.Side(largest) == 0:
 		f.Problem, f.Edge = Near, limit.Window.High
 	}
@@ -75,9 +82,13 @@ func atBottom(r *profile.Ranges, a *profile.Activation, limit Limit) Finding {
 		return f
 	}
 	inner := slices.Index(r.Windows, limit.inner())
-	switch below, smallest := a.Below[inner], float64(a.Smallest.MaxAbs); {
+	below := a.Below[inner]
+	smallest := float64(a.Smallest.MaxAbs)
+	switch {
 	case below > 0:
-		f.Problem, f.Columns, f.Edge = Below, below, limit.inner().Low
+		f.Problem = Below
+		f.Columns = below
+		f.Edge = limit.inner().Low
 		if limit.Below.NMSE != nil {
 			f.Column = a.Costliest[inner]
 		}
@@ -107,7 +118,8 @@ func findingsOf(r *profile.Ranges, a *profile.Activation, limits func(*profile.S
 		var worst Finding
 		for _, s := range a.Sites {
 			for _, limit := range limits(s) {
-				if f := edge(r, a, limit); f.severity() > worst.severity() {
+				f := edge(r, a, limit)
+				if f.severity() > worst.severity() {
 					f.Column = f.At(s)
 					worst = f
 				}
@@ -149,7 +161,8 @@ func withFaults(findings []Finding, run *profile.Run, allowRepaired bool) []Find
 		problem Problem
 	}
 	var all []placed
-	explained, at := map[damage]bool{}, -1
+	explained := map[damage]bool{}
+	at := -1
 	for i := range run.Faults {
 		f := findingOf(&run.Faults[i])
 		f.Gates = !allowRepaired || !f.Fault.Repaired

@@ -67,12 +67,15 @@ func (p *Policy) limits(e *profile.Engine, s *profile.Site, kind profile.Kind) [
 	shown := plainLimit(rule.InputWindow(), s, kind)
 	limit := shown
 	shown.Gates = false
-	limit.Top, limit.Bottom, limit.Below = *cmp.Or(rule.Margin.Top, &limit.Top), *cmp.Or(rule.Margin.Bottom, &limit.Bottom), rule.Below
+	limit.Top = *cmp.Or(rule.Margin.Top, &limit.Top)
+	limit.Bottom = *cmp.Or(rule.Margin.Bottom, &limit.Bottom)
+	limit.Below = rule.Below
 	if p.names(kind) || kind == profile.Input && (p.Backend == "" || rule.statesWindow()) {
 		return []Limit{limit}
 	}
 	backend, _ := FindBackend(p.Backend) // with none, nothing is narrowed
-	if limit.Narrowing = backend.narrowest(e, s, kind); limit.Narrowing == nil {
+	limit.Narrowing = backend.narrowest(e, s, kind)
+	if limit.Narrowing == nil {
 		return []Limit{shown}
 	}
 	if !rule.statesWindow() {
@@ -120,7 +123,8 @@ func (p *Policy) LowestBoundedEdge() float64 {
 				all = append(all, all[0].with(o.Rule))
 			}
 		}
-		edge, margin := float64(profile.F16Max), 1.0
+		edge := float64(profile.F16Max)
+		margin := 1.0
 		for _, rule := range all {
 			edge = min(edge, rule.InputWindow().High)
 			margin = max(margin, *cmp.Or(rule.Margin.Top, &margin))

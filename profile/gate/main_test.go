@@ -24,19 +24,28 @@ func ok(t testing.TB, err error) {
 
 // testRun is a finished run with the given number of sites, in two roles.
 func testRun(sites int) profile.Run {
-	run := profile.Run{Model: profile.Model{Name: "test"}, Kinds: []profile.Kind{profile.Input}, Tokens: 4, TokensPlanned: 4, ChunksDone: 1, ChunksPlanned: 1}
+	run := profile.Run{
+		Model: profile.Model{Name: "test"}, Kinds: []profile.Kind{profile.Input}, Tokens: 4, TokensPlanned: 4,
+		ChunksDone: 1, ChunksPlanned: 1,
+	}
 	for i := range sites {
 		role := []string{"ffn_up", "ffn_down"}[i%2]
-		run.Sites = append(run.Sites, profile.Site{Name: fmt.Sprintf("blk.%d.%s", i/2, role), Role: role, Layer: int32(i / 2), WeightType: "q4_K"})
+		run.Sites = append(run.Sites, profile.Site{
+			Name: fmt.Sprintf("blk.%d.%s", i/2, role), Role: role, Layer: int32(i / 2), WeightType: "q4_K",
+		})
 	}
 	return run
 }
 
 // inputs is a block of finite columns with the given maxima.
 func inputs(site int, maxAbs ...float32) *profile.Block {
-	b := &profile.Block{Site: site, Kind: profile.Input, Phase: profile.PhasePrompt, MaxAbs: maxAbs, Nonfinite: make([]int32, len(maxAbs))}
+	b := &profile.Block{
+		Site: site, Kind: profile.Input, Phase: profile.PhasePrompt, MaxAbs: maxAbs,
+		Nonfinite: make([]int32, len(maxAbs)),
+	}
 	for i, v := range maxAbs {
-		b.Position, b.RMS = append(b.Position, int32(i)), append(b.RMS, v/4)
+		b.Position = append(b.Position, int32(i))
+		b.RMS = append(b.RMS, v/4)
 	}
 	return b
 }

@@ -66,7 +66,9 @@ func Exponents(span profile.Span, chosen *profile.Window) (list []int) {
 	if chosen != nil && chosen.Prescale != 0 {
 		ends = append(ends, math.Ilogb(chosen.Prescale))
 	}
-	for exponent := min(slices.Max(ends), profile.MaxExponent); exponent >= max(slices.Min(ends), -profile.MaxExponent); exponent-- {
+	first := min(slices.Max(ends), profile.MaxExponent)
+	last := max(slices.Min(ends), -profile.MaxExponent)
+	for exponent := first; exponent >= last; exponent-- {
 		list = append(list, exponent)
 	}
 	return list

@@ -121,7 +121,8 @@ func (rule Rule) with(o Rule) Rule {
 	if o.statesWindow() {
 		rule.Window = o.Window
 	}
-	rule.DType, rule.Prescale = cmp.Or(o.DType, rule.DType), cmp.Or(o.Prescale, rule.Prescale)
+	rule.DType = cmp.Or(o.DType, rule.DType)
+	rule.Prescale = cmp.Or(o.Prescale, rule.Prescale)
 	rule.Margin = Margin{cmp.Or(o.Margin.Top, rule.Margin.Top), cmp.Or(o.Margin.Bottom, rule.Margin.Bottom)}
 	rule.Below = Allowance{cmp.Or(o.Below.Share, rule.Below.Share), cmp.Or(o.Below.NMSE, rule.Below.NMSE)}
 	return rule
@@ -132,7 +133,8 @@ func matches(pattern, name string) bool {
 	if pattern == "" || strings.EqualFold(pattern, name) {
 		return true
 	}
-	matched, _ := path.Match(strings.ToLower(pattern), strings.ReplaceAll(strings.ToLower(name), "/", " ")) // Validate has tried the pattern
+	name = strings.ReplaceAll(strings.ToLower(name), "/", " ") // or * would stop there
+	matched, _ := path.Match(strings.ToLower(pattern), name)   // Validate has tried the pattern
 	return matched
 }
 
@@ -159,6 +161,7 @@ func (p *Policy) names(kind profile.Kind) bool {
 func (p *Policy) gatedKinds() []profile.Kind {
 	backend, _ := FindBackend(p.Backend)
 	return slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
-		return k != profile.Input && !p.names(k) && !slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return k.LimitedAs(n.Kind) })
+		narrowed := slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return k.LimitedAs(n.Kind) })
+		return k != profile.Input && !p.names(k) && !narrowed
 	})
 }

@@ -18,7 +18,11 @@ func parsePolicy(t *testing.T, text string) (Policy, error) {
 }
 
 func TestAPolicyComesBackAsWritten(t *testing.T) {
-	for _, want := range []Policy{must(ReadPolicy("../testdata/format-1.toml")), {}, {Rule: Rule{Below: Allowance{Share: new(0.0)}}}} {
+	for _, want := range []Policy{
+		must(ReadPolicy("../testdata/format-1.toml")),
+		{},
+		{Rule: Rule{Below: Allowance{Share: new(0.0)}}},
+	} {
 		path := filepath.Join(t.TempDir(), "policy.toml")
 		ok(t, want.Write(path, "for a model named\nbackend = 'cpu'"))
 		if got, err := ReadPolicy(path); err != nil || !reflect.DeepEqual(got, want) {
@@ -66,11 +70,15 @@ func TestABadPolicyIsRefusedWithItsCause(t *testing.T) {
 		"[[override]]\nsite='['\ndtype='f16'":      "syntax error in pattern",
 		"[[override]]\nkind='score'\nmargin.top=2": "add it to kinds",
 	} {
-		if _, err := parsePolicy(t, "format = 1\n"+text); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "policy.toml") {
+		_, err := parsePolicy(t, "format = 1\n"+text)
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "policy.toml") {
 			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
 	}
-	for text, want := range map[string]string{"": "format = 1", "format = 2\nnovelty = 1": "newer rangeprof", strings.Repeat("#", maxPolicy+1): "larger than"} {
+	for text, want := range map[string]string{
+		"": "format = 1", "format = 2\nnovelty = 1": "newer rangeprof",
+		strings.Repeat("#", maxPolicy+1): "larger than",
+	} {
 		if _, err := parsePolicy(t, text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.30q gave %v, want %q", text, err, want)
 		}
@@ -79,10 +87,14 @@ func TestABadPolicyIsRefusedWithItsCause(t *testing.T) {
 
 func TestAnOversizedPolicyIsRefusedCheaply(t *testing.T) {
 	for text, want := range map[string]string{
-		"override = [" + strings.Repeat("{a=1},", 20_000) + "]":                                           "keys and tables",
-		"override = [" + strings.Repeat("{top=1},", maxEntries-2) + "]":                                   "unknown or empty",
-		strings.Repeat("[[a]]\n", maxEntries-1):                                                           "unknown or empty",
-		"override = [" + strings.Repeat("{a=1},", maxUnknown) + strings.Repeat(" ", maxPolicy-1000) + "]": "unknown key",
+		"override = [" + strings.Repeat("{a=1},", 20_000) +
+			"]": "keys and tables",
+		"override = [" + strings.Repeat("{top=1},", maxEntries-2) +
+			"]": "unknown or empty",
+		strings.Repeat("[[a]]\n",
+			maxEntries-1): "unknown or empty",
+		"override = [" + strings.Repeat("{a=1},", maxUnknown) + strings.Repeat(" ", maxPolicy-1000) +
+			"]": "unknown key",
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)

@@ -66,7 +66,8 @@ func readPolicy(path string) (Policy, error) {
 	}
 	switch {
 	case file.Format > policyFormat: // which may well have keys that are unknown here
-		return Policy{}, fmt.Errorf("it is in policy format %d, and this rangeprof reads format %d; use a newer rangeprof", file.Format, policyFormat)
+		return Policy{}, fmt.Errorf("it is in policy format %d, and this rangeprof reads format %d; "+
+			"use a newer rangeprof", file.Format, policyFormat)
 	case err != nil:
 		return Policy{}, locate(err, string(text))
 	case file.Format < 1:
@@ -81,12 +82,14 @@ func checkPolicySize(text []byte) error {
 	}
 	entries := 0
 	for line := range bytes.Lines(text) {
-		if entries += bytes.Count(line, []byte("=")); bytes.HasPrefix(bytes.TrimSpace(line), []byte("[")) {
+		entries += bytes.Count(line, []byte("="))
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("[")) {
 			entries++
 		}
 	}
 	if entries > maxEntries {
-		return fmt.Errorf("it has %d keys and tables, and the limit is %d; join overrides with patterns", entries, maxEntries)
+		return fmt.Errorf("it has %d keys and tables, and the limit is %d; join overrides with patterns",
+			entries, maxEntries)
 	}
 	return nil
 }
@@ -165,13 +168,15 @@ var bareMagnitude = regexp.MustCompile(`[=,[]\s*\d+[\^/]`)
 func locate(err error, text string) error {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
-		return fmt.Errorf("line %d: unknown key %.80s; docs/ci.md lists the keys, and those of no table must come before the first [table]",
-			line, strings.Join(unknown.Errors[0].Key(), "."))
+		return fmt.Errorf("line %d: unknown key %.80s; docs/ci.md lists the keys, "+
+			"and those of no table must come before the first [table]", line,
+			strings.Join(unknown.Errors[0].Key(), "."))
 	}
 	if bad, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := bad.Position()
 		lines := strings.Split(text, "\n")
-		source, problem := strings.TrimSpace(lines[min(line, len(lines))-1]), strings.TrimPrefix(bad.Error(), "toml: ")
+		source := strings.TrimSpace(lines[min(line, len(lines))-1])
+		problem := strings.TrimPrefix(bad.Error(), "toml: ")
 		if bareMagnitude.MatchString(source) {
 			problem = `a power or a fraction needs quotes, as in "2^-6"`
 		}

@@ -104,7 +104,8 @@ func TestNothingInAPolicyIsDropped(t *testing.T) {
 			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
 	}
-	if p, err := parsePolicy(t, "Format = 1\nPrescale = '2^-6'"); err != nil || p.InputWindow() != profile.Prescaled(-6) {
+	p, err := parsePolicy(t, "Format = 1\nPrescale = '2^-6'")
+	if err != nil || p.InputWindow() != profile.Prescaled(-6) {
 		t.Errorf("keys in another case gave %+v and %v", p, err)
 	}
 }

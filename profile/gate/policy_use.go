@@ -123,7 +123,8 @@ func (p *Policy) CheckUse(assessments []*Assessment, gated bool) error {
 func (p *Policy) checkKinds(runs ...*profile.Run) error {
 	for _, kind := range p.Kinds {
 		if kind != AllKinds && !slices.ContainsFunc(runs, func(r *profile.Run) bool { return r.Has(kind) }) {
-			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s", kind, AllKinds)
+			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s",
+				kind, AllKinds)
 		}
 	}
 	return nil

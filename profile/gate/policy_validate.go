@@ -14,8 +14,13 @@ import (
 
 // Validate refuses a policy that is unclear, or that could not mean what it says.
 func (p *Policy) Validate() error {
-	err := cmp.Or(p.validate(), p.Model.validate(), checkPatterns(p.Engine.Build, p.Engine.Device),
-		within("coverage.experts", &p.Coverage.Experts, 0, 1), within("coverage.tokens", new(float64(p.Coverage.Tokens)), 0, math.MaxFloat64))
+	err := cmp.Or(
+		p.validate(),
+		p.Model.validate(),
+		checkPatterns(p.Engine.Build, p.Engine.Device),
+		within("coverage.experts", &p.Coverage.Experts, 0, 1),
+		within("coverage.tokens", new(float64(p.Coverage.Tokens)), 0, math.MaxFloat64),
+	)
 	for _, kind := range p.Kinds {
 		if kind != AllKinds {
 			err = cmp.Or(err, checkKind(kind))
@@ -54,7 +59,7 @@ func (rule Rule) validate() error {
 	switch {
 	case rule.Window != nil && (rule.Prescale != nil || rule.DType != ""):
 		return errors.New("a gate has one window; state its edges, or a prescale and dtype, not both")
-	case rule.Window != nil && (len(rule.Window) != 2 || !(0 <= rule.Window[0] && rule.Window[0] < rule.Window[1] && rule.Window[1] <= math.MaxFloat64)):
+	case rule.Window != nil && !areEdges(rule.Window):
 		return errors.New("window must be [LOW, HIGH], two finite magnitudes with LOW the less")
 	case rule.DType != "" && !slices.Contains(profile.DTypes(), rule.DType):
 		return fmt.Errorf("%q is no dtype; they are %s", rule.DType, strings.Join(profile.DTypes(), ", "))
@@ -63,8 +68,16 @@ func (rule Rule) validate() error {
 			return err
 		}
 	}
-	return cmp.Or(within("margin.top", rule.Margin.Top, 1, math.MaxFloat64), within("margin.bottom", rule.Margin.Bottom, 1, math.MaxFloat64),
-		within("below.share", rule.Below.Share, 0, 1), within("below.nmse", rule.Below.NMSE, 0, 1))
+	return cmp.Or(
+		within("margin.top", rule.Margin.Top, 1, math.MaxFloat64),
+		within("margin.bottom", rule.Margin.Bottom, 1, math.MaxFloat64),
+		within("below.share", rule.Below.Share, 0, 1),
+		within("below.nmse", rule.Below.NMSE, 0, 1),
+	)
+}
+
+func areEdges(w []Magnitude) bool {
+	return len(w) == 2 && 0 <= w[0] && w[0] < w[1] && w[1] <= math.MaxFloat64
 }
 
 func within(key string, v *float64, least, most float64) error {

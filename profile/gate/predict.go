@@ -16,9 +16,9 @@ type Prediction struct {
 	*profile.Column // the largest of its site
 }
 
-// Predict lists what would exceed b's limits, in graph order and then the weights. A tensor has one
-// Prediction for each path that would break. Nothing is predicted past the layer
-// of a fault that was not repaired, since that was measured on noise.
+// Predict lists what would exceed b's limits, in graph order and then the weights.
+// A tensor has one Prediction for each path that would break. Nothing is predicted past
+// the layer of a fault that was not repaired, since that was measured on noise.
 func (b *Backend) Predict(r *profile.Ranges) (list []Prediction) {
 	sound := r.Activations
 	if i := slices.IndexFunc(r.Run.Faults, func(f profile.Fault) bool { return !f.Repaired }); i >= 0 {
@@ -32,7 +32,9 @@ func (b *Backend) Predict(r *profile.Ranges) (list []Prediction) {
 		}
 		for _, p := range b.predict(&r.Run.Engine, a) {
 			// A running sum is at least its result, so it says nothing new if that breaks.
-			sameBreak := func(o Prediction) bool { return o.Site == p.Site && o.Kind == p.Kind && o.includes(p.Narrowing) }
+			sameBreak := func(o Prediction) bool {
+				return o.Site == p.Site && o.Kind == p.Kind && o.includes(p.Narrowing)
+			}
 			if a.Kind != profile.RunningSum || !slices.ContainsFunc(list, sameBreak) {
 				list = append(list, p.about(a.Kind))
 			}

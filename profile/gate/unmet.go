@@ -9,7 +9,8 @@ import (
 
 func (c Coverage) unmet(r *profile.Ranges) (reasons []string) {
 	if r.Run.Tokens < c.Tokens {
-		reasons = append(reasons, fmt.Sprintf("it covers %d tokens, and the policy asks for %d", r.Run.Tokens, c.Tokens))
+		reasons = append(reasons, fmt.Sprintf("it covers %d tokens, and the policy asks for %d",
+			r.Run.Tokens, c.Tokens))
 	}
 	reached, all := r.Experts()
 	if all > 0 && float64(reached)/float64(all) < c.Experts {
@@ -38,8 +39,8 @@ func (o Origin) unmet(run *profile.Run) (reasons []string) {
 		}
 	}
 	if o.Device != "" && 2*matching <= all {
-		reasons = append(reasons, fmt.Sprintf("%d of its %d products ran on the device %q, and the policy asks for most",
-			matching, all, o.Device))
+		reasons = append(reasons, fmt.Sprintf(
+			"%d of its %d products ran on the device %q, and the policy asks for most", matching, all, o.Device))
 	}
 	return reasons
 }
