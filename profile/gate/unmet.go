@@ -40,7 +40,7 @@ func (o Origin) unmet(run *profile.Run) (reasons []string) {
 	}
 	if o.Device != "" && 2*matching <= all {
 		reasons = append(reasons, fmt.Sprintf(
-			"%d of its %d products ran on the device %q, and the policy asks for most", matching, all, o.Device))
+			"%d of its %d matmuls ran on the device %q, and the policy asks for most", matching, all, o.Device))
 	}
 	return reasons
 }
