@@ -102,8 +102,8 @@ func (o DiffOptions) Compares(kind Kind) bool {
 }
 
 // excused reports whether a run lacks a series of the other's only for coming from
-// an earlier release, which had fewer kinds and measured fewer norms and operations. What was asked
-// for by name is never excused.
+// an earlier release, which had fewer kinds and measured fewer norms and operations.
+// What was asked for by name is never excused.
 func (d *Diff) excused(s SiteKind, lacking, other *Run) bool {
 	if slices.Contains(d.Kinds, s.Kind) {
 		return false
@@ -127,8 +127,10 @@ func (o DiffOptions) compared(r *Ranges) (list []SiteKind, activations map[serie
 	activations = map[seriesName]*Activation{}
 	for _, a := range r.Activations {
 		for _, site := range a.Sites {
-			if s := (SiteKind{site, a.Kind}); o.Compares(a.Kind) {
-				list, activations[s.name()] = append(list, s), a
+			if o.Compares(a.Kind) {
+				s := SiteKind{site, a.Kind}
+				list = append(list, s)
+				activations[s.name()] = a
 			}
 		}
 	}
@@ -144,7 +146,8 @@ func (d *Diff) match() {
 	})
 	seen := map[[2]*Activation]bool{}
 	for _, s := range newList {
-		a, b := before[s.name()], after[s.name()]
+		a := before[s.name()]
+		b := after[s.name()]
 		if a == nil && !d.excused(s, &d.Old.Run, &d.New.Run) {
 			d.OnlyNew = append(d.OnlyNew, s)
 		}
@@ -181,11 +184,13 @@ func (c *Change) compareExtremes(a, b *Column, limit float64) {
 
 // count counts a pair of magnitudes, and reports whether it is the worst so far.
 func (c *Change) count(a, b float32, limit float64) bool {
-	if c.Compared++; a == b {
+	c.Compared++
+	if a == b {
 		return false
 	}
 	ratio := float64(max(a, b)) / math.Abs(float64(min(a, b)))
-	if c.Differing++; ratio > limit {
+	c.Differing++
+	if ratio > limit {
 		c.Beyond++
 	}
 	worst := ratio > c.Ratio

@@ -68,7 +68,8 @@ func (d *Diff) pairColumns(ctx context.Context, before, after *Profile) error {
 	byName := map[seriesName]*queue{}
 	for _, c := range d.Changes {
 		q := &queue{Change: c}
-		pr.queues, byName[c.name()] = append(pr.queues, q), q
+		pr.queues = append(pr.queues, q)
+		byName[c.name()] = q
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	var parcels [2]chan parcel
@@ -81,7 +82,8 @@ func (d *Diff) pairColumns(ctx context.Context, before, after *Profile) error {
 	}
 	group.Go(func() error {
 		if !pr.run(parcels) {
-			return fmt.Errorf("cannot pair the columns of %s and %s: more than %d are out of step; profile both with the same -ub, or give --extremes",
+			return fmt.Errorf("cannot pair the columns of %s and %s: more than %d are out of step; "+
+				"profile both with the same -ub, or give --extremes",
 				before.path, after.path, maxWaiting)
 		}
 		return nil
@@ -164,7 +166,8 @@ func (pr *pairing) run(parcels [2]chan parcel) bool {
 		if next, ok := <-parcels[side]; ok {
 			pr.add(side, next)
 		} else {
-			parcels[side], pr.at[side] = nil, everything.Last
+			parcels[side] = nil
+			pr.at[side] = everything.Last
 		}
 		if pr.waiting[0]+pr.waiting[1] >= due {
 			pr.settle()
@@ -183,21 +186,29 @@ func (pr *pairing) run(parcels [2]chan parcel) bool {
 func (pr *pairing) add(side int, next parcel) {
 	pr.at[side] = next.cells[len(next.cells)-1].ChunkID
 	for _, run := range next.runs {
-		q, cells := run.queue, next.cells[:run.cells]
+		q := run.queue
+		cells := next.cells[:run.cells]
 		next.cells = next.cells[run.cells:]
-		others, n := q.cells[1-side], 0
-		for ; len(q.cells[side]) == 0 && n < min(len(cells), len(others)) && cells[n].cellKey == others[n].cellKey; n++ {
+		others := q.cells[1-side]
+		most := min(len(cells), len(others))
+		if len(q.cells[side]) > 0 { // earlier ones still wait
+			most = 0
+		}
+		n := 0
+		for ; n < most && cells[n].cellKey == others[n].cellKey; n++ {
 			if side == 0 {
 				q.pair(cells[n], others[n], pr.limit)
 			} else {
 				q.pair(others[n], cells[n], pr.limit)
 			}
 		}
-		if q.cells[1-side] = others[n:]; n == len(others) {
+		q.cells[1-side] = others[n:]
+		if n == len(others) {
 			q.cells[1-side] = nil // thousands of empty queues would hold on to their memory
 		}
 		q.cells[side] = append(q.cells[side], cells[n:]...)
-		pr.waiting[side], pr.waiting[1-side] = pr.waiting[side]+len(cells)-n, pr.waiting[1-side]-n
+		pr.waiting[side] += len(cells) - n
+		pr.waiting[1-side] -= n
 	}
 }
 
@@ -214,7 +225,8 @@ func (pr *pairing) settle() {
 			for late < len(cells) && cells[late].ChunkID.compare(pr.at[1-side]) < 0 {
 				late++
 			}
-			if q.cells[side] = cells[late:]; late == len(cells) {
+			q.cells[side] = cells[late:]
+			if late == len(cells) {
 				q.cells[side] = nil
 			}
 			q.Unpaired[side] += int64(late)
@@ -232,9 +244,11 @@ func (q *queue) pairSorted(limit float64) {
 	for len(a) > 0 && len(b) > 0 {
 		switch order := a[0].compare(b[0]); {
 		case order < 0:
-			leftA, a = append(leftA, a[0]), a[1:]
+			leftA = append(leftA, a[0])
+			a = a[1:]
 		case order > 0:
-			leftB, b = append(leftB, b[0]), b[1:]
+			leftB = append(leftB, b[0])
+			b = b[1:]
 		default:
 			q.pair(a[0], b[0], limit)
 			a, b = a[1:], b[1:]
@@ -244,19 +258,24 @@ func (q *queue) pairSorted(limit float64) {
 }
 
 func (c *Change) pair(a, b cell, limit float64) {
-	x, y := float64(a.value), float64(b.value)
+	x := float64(a.value)
+	y := float64(b.value)
 	switch {
 	case math.IsNaN(x) || math.IsNaN(y): // Nonfinite has them
 	case math.Signbit(x) != math.Signbit(y):
 		c.Mixed++
 	case c.count(float32(math.Abs(x)), float32(math.Abs(y)), limit):
-		c.Old, c.New = a.column(c.Site), b.column(c.Site)
+		c.Old = a.column(c.Site)
+		c.New = b.column(c.Site)
 	}
 }
 
 func (c cell) column(site *Site) *Column {
 	v := float64(c.value)
-	column := &Column{Site: site, Prompt: c.Prompt, Position: c.position, Expert: None, Head: c.slot, MaxAbs: float32(math.Abs(v)), Bound: math.Signbit(v)}
+	column := &Column{
+		Site: site, Prompt: c.Prompt, Position: c.position, Expert: None, Head: c.slot, MaxAbs: float32(math.Abs(v)),
+		Bound: math.Signbit(v),
+	}
 	if site.Experts > 0 {
 		column.Expert, column.Head = c.slot, None
 	}

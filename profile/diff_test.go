@@ -9,7 +9,8 @@ import (
 )
 
 func compareFiles(t testing.TB, before, after string, o DiffOptions) (*Diff, error) {
-	a, b := must(Open(before)), must(Open(after))
+	a := must(Open(before))
+	b := must(Open(after))
 	defer a.Close()
 	defer b.Close()
 	return Compare(t.Context(), a, b, o)
@@ -26,7 +27,8 @@ func (c corpus) rebatch(width int, r *rand.Rand) corpus {
 				whole := blocks[site]
 				b := &Block{Site: site, Kind: Input, Phase: PhasePrompt, Prompt: whole.Prompt, Chunk: whole.Chunk}
 				for _, j := range r.Perm(min(width, whole.Len()-from)) {
-					b.Position, b.MaxAbs = append(b.Position, whole.Position[from+j]), append(b.MaxAbs, whole.MaxAbs[from+j])
+					b.Position = append(b.Position, whole.Position[from+j])
+					b.MaxAbs = append(b.MaxAbs, whole.MaxAbs[from+j])
 				}
 				b.RMS, b.Nonfinite = b.MaxAbs, make([]int32, b.Len())
 				cut = append(cut, b)
@@ -52,7 +54,11 @@ func TestColumnsArePairedWhateverTheBatches(t *testing.T) {
 		for i, change := range d.Changes {
 			want := Change{SiteKind: change.SiteKind, Ratio: 1, Compared: long + 307}
 			if i == 2 {
-				want.Ratio, want.Differing, want.Beyond, want.Old, want.New = 8, 2, 1, change.Old, change.New
+				want.Ratio = 8
+				want.Differing = 2
+				want.Beyond = 1
+				want.Old = change.Old
+				want.New = change.New
 				if change.New.Position != long+100 || change.New.MaxAbs != 8*change.Old.MaxAbs {
 					t.Errorf("the worst pair is %+v and %+v", change.Old, change.New)
 				}
@@ -66,15 +72,19 @@ func TestColumnsArePairedWhateverTheBatches(t *testing.T) {
 
 func TestWhatCannotBePairedIsCounted(t *testing.T) {
 	run := testRun(4)
-	run.Prompts, run.Sites[0].Experts = []Prompt{{SHA256: "a", Tokens: 2}}, 8
+	run.Prompts = []Prompt{{SHA256: "a", Tokens: 2}}
+	run.Sites[0].Experts = 8
 	routed := func(experts []int32, maxAbs ...float32) *Block {
 		b := inputs(0, maxAbs...)
-		b.Position, b.Expert = []int32{0, 0, 1, 1}, experts
+		b.Position = []int32{0, 0, 1, 1}
+		b.Expert = experts
 		return b
 	}
 	score := func(bound bool, head int32) *Block {
 		b := inputs(1, 4, 5)
-		b.Kind, b.Bound, b.Head = Score, bound, []int32{head, head}
+		b.Kind = Score
+		b.Bound = bound
+		b.Head = []int32{head, head}
 		return b
 	}
 	nan := inputs(1, 3, 0)
@@ -88,11 +98,13 @@ func TestWhatCannotBePairedIsCounted(t *testing.T) {
 		{Ratio: 1, Mixed: 2},
 	} {
 		got := *d.Changes[i]
-		if got.SiteKind, got.Old, got.New = (SiteKind{}), nil, nil; got != want {
+		got.SiteKind, got.Old, got.New = (SiteKind{}), nil, nil
+		if got != want {
 			t.Errorf("change %d is %+v, want %+v", i, got, want)
 		}
 	}
-	if len(d.OnlyOld) != 1 || d.OnlyOld[0].Site.Name != "blk.1.ffn_up" || len(d.OnlyNew) != 1 || d.OnlyNew[0].Site.Name != "blk.1.ffn_down" {
+	if len(d.OnlyOld) != 1 || d.OnlyOld[0].Site.Name != "blk.1.ffn_up" || len(d.OnlyNew) != 1 ||
+		d.OnlyNew[0].Site.Name != "blk.1.ffn_down" {
 		t.Errorf("only the old has %v, and only the new %v", d.OnlyOld, d.OnlyNew)
 	}
 
@@ -109,7 +121,8 @@ func TestOtherTokensAreComparedByExtremes(t *testing.T) {
 		copy(blocks[0].MaxAbs, []float32{2, 4, 8})
 	}
 	before := c.save(t, 0, 0)
-	c.blocks[0][0].MaxAbs[1], c.blocks[1][0].MaxAbs[0] = 0.5, 16
+	c.blocks[0][0].MaxAbs[1] = 0.5
+	c.blocks[1][0].MaxAbs[0] = 16
 	for want, edit := range map[string]func(*Run){
 		"the prompts differ":    func(r *Run) { r.Prompts[0].SHA256 = "other" },
 		"tokenized differently": func(r *Run) { r.Prompts[0].Tokens++ },
@@ -117,7 +130,8 @@ func TestOtherTokensAreComparedByExtremes(t *testing.T) {
 		"does not say":          func(r *Run) { r.Prompts = nil },
 	} {
 		d := must(compareFiles(t, before, c.save(t, 0, 0, edit), DiffOptions{Ratio: 3}))
-		if got := d.Changes[0]; !d.Extremes || !strings.Contains(d.Unlike, want) || got.Ratio != 4 || got.Differing != 2 || got.Beyond != 1 {
+		got := d.Changes[0]
+		if !d.Extremes || !strings.Contains(d.Unlike, want) || got.Ratio != 4 || got.Differing != 2 || got.Beyond != 1 {
 			t.Errorf("%s: got %q and %+v", want, d.Unlike, got)
 		}
 	}
@@ -127,7 +141,8 @@ func TestReorderedRowsAreRefused(t *testing.T) {
 	c := newCorpus(1, []int{3, 3})
 	run, blocks := c.run(0, 0)
 	slices.Reverse(blocks)
-	if _, err := compareFiles(t, c.save(t, 0, 0), save(t, run, blocks...), DiffOptions{}); err == nil || !strings.Contains(err.Error(), "another order") {
+	_, err := compareFiles(t, c.save(t, 0, 0), save(t, run, blocks...), DiffOptions{})
+	if err == nil || !strings.Contains(err.Error(), "another order") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -141,7 +156,8 @@ func TestAnEarlierFormatLacksNothingThatItCouldNotHave(t *testing.T) {
 		p.Run.Format = format
 		return p
 	}
-	later := open(2, columnsOf(Cast, 0, 1), columnsOf(RunningSum, 0, 1), columnsOf(NormInput, 1, 1), columnsOf(Output, 0, 1))
+	later := open(2, columnsOf(Cast, 0, 1), columnsOf(RunningSum, 0, 1), columnsOf(NormInput, 1, 1),
+		columnsOf(Output, 0, 1))
 	for _, c := range []struct {
 		format  int
 		kinds   []Kind

@@ -36,7 +36,8 @@ func (h *Histogram) add(values []float32) {
 // Outside counts the magnitudes below and above the window of Prescaled(exponent).
 func (h *Histogram) Outside(exponent int) (below, above int64) {
 	w := Prescaled(exponent)
-	low, high := binOf(w.Low), binOf(w.High)
+	low := binOf(w.Low)
+	high := binOf(w.High)
 	for bin, n := range h {
 		if bin < low {
 			below += n

@@ -39,7 +39,8 @@ func (r *Ranges) Judge(kind Kind, window int) Judgement {
 		j.Nonfinite += a.Nonfinite
 		j.Clamped += a.Clamped
 		j.Above += a.Above[window]
-		j.Largest, j.FirstNonfinite = larger(j.Largest, a.Largest), cmp.Or(j.FirstNonfinite, a.FirstNonfinite)
+		j.Largest = larger(j.Largest, a.Largest)
+		j.FirstNonfinite = cmp.Or(j.FirstNonfinite, a.FirstNonfinite)
 		if a.Sites[0].HeldLow(kind) {
 			j.Below += a.Below[window]
 			j.Smallest = smaller(j.Smallest, a.Smallest)
@@ -52,7 +53,9 @@ func (r *Ranges) Judge(kind Kind, window int) Judgement {
 // JudgeAtPrescale returns j, a Judgement of the inputs, as it would be at a prescale
 // that was not measured.
 func (r *Ranges) JudgeAtPrescale(j Judgement, c Cost) Judgement {
-	j.Window, j.Below, j.Above = c.Window, c.Below, c.Above
+	j.Window = c.Window
+	j.Below = c.Below
+	j.Above = c.Above
 	j.Extremes = []*Column{j.Smallest, j.Largest}
 	j.Verdict = r.verdictOn(j, Input)
 	return j

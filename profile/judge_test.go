@@ -14,11 +14,14 @@ func TestEdgesAreInside(t *testing.T) {
 		exponent      int
 		edge, outward float32
 	}{{0, 65504, 1e30}, {0, 6.103515625e-5, 0}, {-6, 4192256, 1e30}, {-6, 0.00390625, 0}} {
-		for v, want := range map[float32]Verdict{c.edge: Pass, math.Nextafter32(c.edge, 1): Pass, math.Nextafter32(c.edge, c.outward): Fail} {
+		for v, want := range map[float32]Verdict{
+			c.edge: Pass, math.Nextafter32(c.edge, 1): Pass, math.Nextafter32(c.edge, c.outward): Fail,
+		} {
 			j := judge(t, Prescaled(c.exponent), testRun(1), inputs(0, v))
 			least, most := j.Prescales()
 			if listed := least <= c.exponent && c.exponent <= most; j.Verdict != want || listed != (want == Pass) {
-				t.Errorf("%v at 2^%d: verdict %v and prescales %v to %v, want verdict %v", v, c.exponent, j.Verdict, least, most, want)
+				t.Errorf("%v at 2^%d: verdict %v and prescales %v to %v, want verdict %v",
+					v, c.exponent, j.Verdict, least, most, want)
 			}
 		}
 	}
@@ -38,7 +41,8 @@ func TestWhatWasNotSeenDoesNotPass(t *testing.T) {
 	} {
 		run := testRun(1)
 		c.alter(&run)
-		if inside, outside := judge(t, Prescaled(0), run, inputs(0, 1)), judge(t, Prescaled(0), run, inputs(0, 1e5)); inside.Verdict != c.want || outside.Verdict != Fail {
+		inside, outside := judge(t, Prescaled(0), run, inputs(0, 1)), judge(t, Prescaled(0), run, inputs(0, 1e5))
+		if inside.Verdict != c.want || outside.Verdict != Fail {
 			t.Errorf("%s: verdicts %v and %v, want %v and %v", name, inside.Verdict, outside.Verdict, c.want, Fail)
 		}
 	}
@@ -64,7 +68,8 @@ func TestOnlyProductsWithAWeightAreHeldToTheLowerEdge(t *testing.T) {
 		t.Errorf("a high column with no weight gave %+v", j)
 	}
 	run.Sites[1].Shares = run.Sites[0].Name
-	if j := judge(t, Prescaled(0), run, inputs(0, 1e-6), inputs(1, 1e-6)); j.Below != 1 || j.Smallest.Site.Name != "blk.0.ffn_down" {
+	j := judge(t, Prescaled(0), run, inputs(0, 1e-6), inputs(1, 1e-6))
+	if j.Below != 1 || j.Smallest.Site.Name != "blk.0.ffn_down" {
 		t.Errorf("a low column that a weight shares gave %+v", j)
 	}
 }

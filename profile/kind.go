@@ -61,7 +61,8 @@ var kindTable = []kindTraits{
 var Kinds = kindsOf(kindTable)
 
 // graphOrder lists every kind in the order that a site's tensors are made.
-var graphOrder = kindsOf(slices.SortedFunc(slices.Values(kindTable), func(a, b kindTraits) int { return a.step - b.step }))
+var graphOrder = kindsOf(slices.SortedFunc(slices.Values(kindTable),
+	func(a, b kindTraits) int { return a.step - b.step }))
 
 func kindsOf(table []kindTraits) (kinds []Kind) {
 	for _, traits := range table {

@@ -41,7 +41,8 @@ func TestFiguresAgreeWithASort(t *testing.T) {
 		rapid.Map(rapid.Uint32Range(0x3f80_0000, 0x3f80_0004), math.Float32frombits), // neighbours and ties
 		rapid.SampledFrom([]float32{0, float32(math.Copysign(0, -1)), math.SmallestNonzeroFloat32, math.MaxFloat32}))
 	rapid.Check(t, func(rt *rapid.T) {
-		a, b := rapid.SliceOfN(value, 1, 250).Draw(rt, "layer 0"), rapid.SliceOfN(value, 0, 250).Draw(rt, "layer 1")
+		a := rapid.SliceOfN(value, 1, 250).Draw(rt, "layer 0")
+		b := rapid.SliceOfN(value, 0, 250).Draw(rt, "layer 1")
 		r := must(measureFile(t, save(t, testRun(3), inputs(0, a...), inputs(2, b...))))
 		if got, want := figuresOf(r.Rows[0]), bySorting(slices.Concat(a, b)); got != want {
 			rt.Fatalf("got %v, want %v", got, want)
@@ -52,7 +53,8 @@ func TestFiguresAgreeWithASort(t *testing.T) {
 // Over fewRows, passes take wider digits.
 func TestFiguresOfAMillionColumns(t *testing.T) {
 	values := noise(rand.New(rand.NewPCG(5, 6)), fewRows+1)
-	if got, want := figuresOf(must(measureFile(t, save(t, testRun(1), inputs(0, values...)))).Rows[0]), bySorting(values); got != want {
+	got, want := figuresOf(must(measureFile(t, save(t, testRun(1), inputs(0, values...)))).Rows[0]), bySorting(values)
+	if got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
@@ -60,7 +62,9 @@ func TestFiguresOfAMillionColumns(t *testing.T) {
 // With many roles a pass takes fewer bits, and with many batches several workers count.
 func TestFiguresOfALargeProfile(t *testing.T) {
 	const roles = 300
-	random, run, window := rand.New(rand.NewPCG(3, 4)), testRun(roles), Window{Low: 0.5, High: 60}
+	random := rand.New(rand.NewPCG(3, 4))
+	run := testRun(roles)
+	window := Window{Low: 0.5, High: 60}
 	values := make([][]float32, roles)
 	var blocks []*Block
 	for chunk := range int32(4) {
@@ -82,9 +86,11 @@ func TestFiguresOfALargeProfile(t *testing.T) {
 			}
 		}
 		if figuresOf(row) != bySorting(all) || row.Below[0] != below || row.Above[0] != above {
-			t.Fatalf("%v: got %v and %+v, want %v, %d below, %d above", row.Roles, figuresOf(row), row.Counts, bySorting(all), below, above)
+			t.Fatalf("%v: got %v and %+v, want %v, %d below, %d above",
+				row.Roles, figuresOf(row), row.Counts, bySorting(all), below, above)
 		}
-		if at := int(row.Largest.Prompt)*len(all)/4 + int(row.Largest.Position); at != slices.Index(all, slices.Max(all)) {
+		at := int(row.Largest.Prompt)*len(all)/4 + int(row.Largest.Position)
+		if at != slices.Index(all, slices.Max(all)) {
 			t.Fatalf("%v: the largest is not column %d", row.Roles, at)
 		}
 	}
@@ -94,7 +100,8 @@ func TestZeroAndNonfiniteColumns(t *testing.T) {
 	b := inputs(0, 0, 0, 0, 5, 7)
 	b.Nonfinite[2], b.Nonfinite[3] = 64, 1
 	row := must(measureFile(t, save(t, testRun(1), b), Prescaled(0))).Rows[0]
-	if row.Columns != 5 || row.Zero != 2 || row.Nonfinite != 2 || row.Below[0] != 0 || figuresOf(row) != [5]float32{5, 5, 5, 7, 7} {
+	if row.Columns != 5 || row.Zero != 2 || row.Nonfinite != 2 || row.Below[0] != 0 ||
+		figuresOf(row) != [5]float32{5, 5, 5, 7, 7} {
 		t.Errorf("got %+v and %v", row.Counts, figuresOf(row))
 	}
 }
@@ -110,7 +117,8 @@ func TestSharedActivationsAreCountedOnce(t *testing.T) {
 		}
 		output := inputs(len(run.Sites), 1)
 		output.Kind = Output
-		blocks, run.Sites = append(blocks, inputs(len(run.Sites), values...), output), append(run.Sites, site)
+		blocks = append(blocks, inputs(len(run.Sites), values...), output)
+		run.Sites = append(run.Sites, site)
 	}
 	add(0, "q", "", 1, 2)
 	add(0, "k", "q", 1, 2)
@@ -132,8 +140,10 @@ func TestSharedActivationsAreCountedOnce(t *testing.T) {
 		got = append(got, fmt.Sprintf("%s %v %d %v", row.Kind, row.Roles, row.Columns, row.P99))
 	}
 	want := []string{
-		"input [k q v] 4 4", "input [k q] 2 6", "input [q] 2 2", "input [k] 2 91000", "input [v] 2 8", "input [router] 1 9", "input [gate up] 2 9",
-		"output [q] 4 1", "output [k] 4 1", "output [v] 3 1", "output [router] 1 1", "output [gate] 1 1", "output [up] 1 1",
+		"input [k q v] 4 4", "input [k q] 2 6", "input [q] 2 2", "input [k] 2 91000", "input [v] 2 8",
+		"input [router] 1 9", "input [gate up] 2 9",
+		"output [q] 4 1", "output [k] 4 1", "output [v] 3 1", "output [router] 1 1", "output [gate] 1 1",
+		"output [up] 1 1",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)

@@ -38,7 +38,9 @@ type target struct {
 }
 
 func (p *Profile) newSelection(groups, workers int) *selection {
-	s := &selection{targets: make([][len(percentiles)]target, groups), workers: workers, unknown: magnitudeBits, widest: maxDigit}
+	s := &selection{
+		targets: make([][len(percentiles)]target, groups), workers: workers, unknown: magnitudeBits, widest: maxDigit,
+	}
 	if len(p.batches)*p.largest < fewRows {
 		s.widest = fewRowsDigit
 	}
@@ -50,7 +52,8 @@ func (s *selection) plan(each int) {
 	histograms := s.workers * len(s.targets) * each
 	fit := bits.Len(uint(histogramBins/max(1, histograms))) - 1
 	s.digit = min(uint(max(1, fit)), s.widest, s.unknown)
-	s.each, s.counts = each, make([][]int64, histograms)
+	s.each = each
+	s.counts = make([][]int64, histograms)
 }
 
 func (s *selection) done() bool { return s.unknown == 0 }
@@ -67,7 +70,9 @@ func (s *selection) histogram(worker, group, t int) []int64 {
 // add counts values of a group, zeros apart. Workers may call it concurrently.
 func (s *selection) add(worker, group int, values []float32) {
 	// Masking the shifts spares the loop a check on each.
-	known, next, mask := s.unknown&31, (s.unknown-s.digit)&31, uint32(1)<<s.digit-1
+	known := s.unknown & 31
+	next := (s.unknown - s.digit) & 31
+	mask := uint32(1)<<s.digit - 1
 	if s.each == 1 {
 		counts := s.histogram(worker, group, 0)
 		for _, v := range values {
@@ -79,7 +84,9 @@ func (s *selection) add(worker, group int, values []float32) {
 	}
 	// Few values agree with any target, so one loop passes over most at once.
 	targets := s.targets[group]
-	a, b, c := targets[0].prefix, targets[1].prefix, targets[2].prefix
+	a := targets[0].prefix
+	b := targets[1].prefix
+	c := targets[2].prefix
 	for _, v := range values {
 		m := magnitude(v)
 		if prefix := m >> known; (prefix == a || prefix == b || prefix == c) && m != 0 {
@@ -101,7 +108,8 @@ func (s *selection) advance() {
 			}
 		}
 		for t, percent := range percentiles {
-			target, counts := &s.targets[group][t], s.histogram(0, group, t%s.each)
+			target := &s.targets[group][t]
+			counts := s.histogram(0, group, t%s.each)
 			if s.unknown == magnitudeBits {
 				target.rank = nearestRank(percent, counts)
 			}

@@ -21,7 +21,8 @@ func TestAHistogramCountsExactlyAtEveryEdge(t *testing.T) {
 	ok(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		exponent := rapid.IntRange(-100, 126).Draw(t, "exponent")
-		low, high := float32(math.Ldexp(1, -14-exponent)), float32(math.Ldexp(65504, -exponent))
+		low := float32(math.Ldexp(1, -14-exponent))
+		high := float32(math.Ldexp(65504, -exponent))
 		values := append(rapid.SliceOf(rapid.Float32Range(0, math.MaxFloat32)).Draw(t, "values"), 0)
 		for _, edge := range []float32{low, high} {
 			values = append(values, math.Nextafter32(edge, 0), edge, math.Nextafter32(edge, math.MaxFloat32))
@@ -51,10 +52,14 @@ func TestAHistogramCountsExactlyAtEveryEdge(t *testing.T) {
 
 func TestCostsAreThoseOfTheGate(t *testing.T) {
 	run := testRun(4)
-	run.Sites[1].Shares, run.Sites[3].WeightType, run.Sites[3].Role = run.Sites[0].Name, "", "kqv"
-	faint, output := inputs(2, 0, 3, 5), inputs(2, 1e9, 1e-9)
+	run.Sites[1].Shares = run.Sites[0].Name
+	run.Sites[3].WeightType = ""
+	run.Sites[3].Role = "kqv"
+	faint := inputs(2, 0, 3, 5)
+	output := inputs(2, 1e9, 1e-9)
 	faint.RMS[2], output.Kind = 1e-4, Output
-	p, r := openAndMeasure(t, save(t, run, inputs(0, 0.01, 9e4), inputs(1, 0.01, 9e4), faint, output, inputs(3, 1e-9, 2e5)))
+	p, r := openAndMeasure(t,
+		save(t, run, inputs(0, 0.01, 9e4), inputs(1, 0.01, 9e4), faint, output, inputs(3, 1e-9, 2e5)))
 	s := must(p.Survey(t.Context(), r))
 	for exponent, want := range map[int][2]int64{0: {0, 2}, -1: {0, 1}, -6: {0, 0}, -8: {1, 0}, -16: {2, 0}} {
 		if c := CostOf(exponent, s); [2]int64{c.Below, c.Above} != want || c.NMSE != c.Window.NMSE(1e-4) {
@@ -86,9 +91,11 @@ func TestNMSEPredictsHeavyTailedColumns(t *testing.T) {
 			for i := range n {
 				v := float64(float32(0.02 * draw(i)))
 				e := float64(float16.Fromfloat32(float32(v*w.Prescale)).Float32())/w.Prescale - v
-				noise, signal = noise+e*e, signal+v*v
+				noise = noise + e*e
+				signal = signal + v*v
 			}
-			if got := w.NMSE(float32(math.Sqrt(signal / n))); !(got < 2*noise/signal && got > noise/signal/2 && got <= 1) {
+			got := w.NMSE(float32(math.Sqrt(signal / n)))
+			if !(got < 2*noise/signal && got > noise/signal/2 && got <= 1) {
 				t.Errorf("%s at %s: predicted %g, and f16 gives %g", name, w.Name(), got, noise/signal)
 			}
 		}
@@ -134,7 +141,8 @@ func TestLayersAndHeatAgreeWithTheRows(t *testing.T) {
 	c := newCorpus(3, []int{batchRows / 2, 9}, []int{30})
 	c.blocks[2][3].Nonfinite[29] = 1
 	p, r := openAndMeasure(t, c.save(t, 0, 0))
-	layers, heat := must(p.Layers(t.Context(), r)), must(p.Heat(t.Context(), r, 100))
+	layers := must(p.Layers(t.Context(), r))
+	heat := must(p.Heat(t.Context(), r, 100))
 	const first = batchRows/2 + 9 // tokens of the first prompt
 	if len(layers) != 2 || heat.Stride != (first+30+99)/100 || heat.Starts[1] != (Token{0, int32(heat.Stride)}) {
 		t.Fatalf("got %d layers, and stretches of %d from %v", len(layers), heat.Stride, heat.Starts)
@@ -144,7 +152,8 @@ func TestLayersAndHeatAgreeWithTheRows(t *testing.T) {
 	cells := map[int][]float32{}
 	for _, row := range rowsOf(run, blocks...) {
 		cell := int(row.layer)*len(heat.Starts) + int(row.prompt*first+row.position)/int(heat.Stride)
-		values[row.layer], cells[cell] = append(values[row.layer], row.maxAbs), append(cells[cell], row.maxAbs)
+		values[row.layer] = append(values[row.layer], row.maxAbs)
+		cells[cell] = append(cells[cell], row.maxAbs)
 	}
 	for i, layer := range layers {
 		if got, want := figuresOf(layer.Row), bySorting(values[i]); got != want {

@@ -69,7 +69,8 @@ func (r *Run) HasUnrepairedFault() bool {
 // GapsIn gives the reasons for the gaps in some kinds, each once: one cause
 // tends to leave a gap in every layer.
 func (r *Run) GapsIn(kinds ...Kind) (reasons []string) {
-	sites, seen := map[string][]string{}, map[[2]string]bool{}
+	sites := map[string][]string{}
+	seen := map[[2]string]bool{}
 	for _, g := range r.Gaps {
 		key := [2]string{g.Reason, g.Site}
 		if g.Kind != "" && !slices.Contains(kinds, g.Kind) || seen[key] {

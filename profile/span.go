@@ -47,7 +47,8 @@ func (s Span) Prescales() (least, most int) {
 // Room returns the factors between the extremes and the edges of w. They are
 // less than 1 outside it, and infinite at an edge that nothing is held to.
 func (s Span) Room(w Window) (top, bottom float64) {
-	top, bottom = math.Inf(1), math.Inf(1)
+	top = math.Inf(1)
+	bottom = math.Inf(1)
 	if s.Largest != nil {
 		top = w.High / float64(s.Largest.MaxAbs)
 	}
@@ -69,8 +70,11 @@ func (s Span) Best() (w Window, holds bool) {
 	for exponent := least; exponent <= most; exponent++ {
 		// Of equals the first stays, which has more room at the top, where a miss
 		// is inf and not just a few lost bits.
-		if top, bottom := s.Room(Prescaled(exponent)); min(top, bottom) > best {
-			w, best = Prescaled(exponent), min(top, bottom)
+		top, bottom := s.Room(Prescaled(exponent))
+		room := min(top, bottom)
+		if room > best {
+			w = Prescaled(exponent)
+			best = room
 		}
 	}
 	return w, least <= most
@@ -102,7 +106,8 @@ func Spans(runs []*Ranges, name func(*Site) string) (spans []NamedSpan) {
 					continue
 				}
 				if _, ok := index[key]; !ok {
-					index[key], spans = len(spans), append(spans, NamedSpan{Name: key})
+					index[key] = len(spans)
+					spans = append(spans, NamedSpan{Name: key})
 				}
 				spans[index[key]].add(a, site)
 			}
@@ -121,13 +126,16 @@ func (p *Profile) WidestTensor(ctx context.Context) (widest Span, err error) {
 	}
 	tensors := slices.Repeat([]tensor{{chunk: everything.First}}, len(p.Run.Sites))
 	err = p.Scan(ctx, func(b *Block) error {
-		t, site := &tensors[b.Site], &p.Run.Sites[b.Site]
+		t := &tensors[b.Site]
+		site := &p.Run.Sites[b.Site]
 		if b.Kind != Input || !site.HasWeight() || b.Phase == PhaseWarmup {
 			return nil
 		}
-		if order := b.chunkID().compare(t.chunk); order < 0 {
+		order := b.chunkID().compare(t.chunk)
+		if order < 0 {
 			return p.reordered()
-		} else if order > 0 {
+		}
+		if order > 0 {
 			*t = tensor{chunk: b.chunkID()}
 		}
 		for i, v := range b.MaxAbs {
@@ -138,7 +146,8 @@ func (p *Profile) WidestTensor(ctx context.Context) (widest Span, err error) {
 				t.low = b.column(site, i)
 			}
 		}
-		if span := (Span{&t.low, &t.high}); span.Ratio() > widest.Ratio() {
+		span := Span{&t.low, &t.high}
+		if span.Ratio() > widest.Ratio() {
 			widest = Span{new(t.low), new(t.high)}
 		}
 		return nil
@@ -147,7 +156,10 @@ func (p *Profile) WidestTensor(ctx context.Context) (widest Span, err error) {
 }
 
 func (b *Block) column(site *Site, i int) Column {
-	return Column{Site: site, Prompt: b.Prompt, Position: b.Position[i], Expert: None, Head: None, MaxAbs: b.MaxAbs[i], RMS: b.RMS[i]}
+	return Column{
+		Site: site, Prompt: b.Prompt, Position: b.Position[i], Expert: None, Head: None, MaxAbs: b.MaxAbs[i],
+		RMS: b.RMS[i],
+	}
 }
 
 // Ratio returns the largest over the smallest, or 0 if either is missing.

@@ -34,7 +34,8 @@ type NonfiniteWeight struct {
 func (r *Ranges) weights() (list []*Activation) {
 	add := func(site *Site) *Activation {
 		a := &Activation{Kind: Weight, Sites: []*Site{site}, First: site}
-		a.Below, a.Above = make([]int64, len(r.Windows)), make([]int64, len(r.Windows))
+		a.Below = make([]int64, len(r.Windows))
+		a.Above = make([]int64, len(r.Windows))
 		list = append(list, a)
 		return a
 	}

@@ -54,7 +54,10 @@ func WindowOf(dtype string, exponent int) Window {
 	if dtype == "f16" {
 		dtype = ""
 	}
-	return Window{Prescale: math.Ldexp(1, exponent), Low: math.Ldexp(edges[0], -exponent), High: math.Ldexp(edges[1], -exponent), DType: dtype}
+	return Window{
+		Prescale: math.Ldexp(1, exponent), Low: math.Ldexp(edges[0], -exponent), High: math.Ldexp(edges[1], -exponent),
+		DType: dtype,
+	}
 }
 
 // Name returns a type such as "f16", a prescale such as "2^-6", both, or "window".

@@ -10,11 +10,15 @@ import (
 
 func TestParsePrescale(t *testing.T) {
 	for _, text := range []string{"2^-6", "1/64", "0.015625", " 1 / 64 ", "1.5625e-2", "0x1p-6"} {
-		if w, err := ParsePrescale(text); err != nil || w != (Window{Prescale: 0.015625, Low: 0.00390625, High: 4192256}) {
+		w, err := ParsePrescale(text)
+		if err != nil || w != (Window{Prescale: 0.015625, Low: 0.00390625, High: 4192256}) {
 			t.Errorf("%q gave %v and %v", text, w, err)
 		}
 	}
-	for _, text := range []string{"", "0", "-0.5", "0.0156", "1/60", "1/0", "0/0", "2^", "2^-6.5", "2^-127", "2^9999", "3^2", "NaN", "inf", "0,015625"} {
+	for _, text := range []string{
+		"", "0", "-0.5", "0.0156", "1/60", "1/0", "0/0", "2^", "2^-6.5", "2^-127", "2^9999", "3^2", "NaN", "inf",
+		"0,015625",
+	} {
 		if w, err := ParsePrescale(text); err == nil {
 			t.Errorf("%q gave %v", text, w)
 		}
@@ -22,7 +26,9 @@ func TestParsePrescale(t *testing.T) {
 }
 
 func TestParseWindow(t *testing.T) {
-	for text, want := range map[string]Window{"2^-8, 4192256": {Low: 0.00390625, High: 4192256}, "0,1e3": {High: 1000}} {
+	for text, want := range map[string]Window{
+		"2^-8, 4192256": {Low: 0.00390625, High: 4192256}, "0,1e3": {High: 1000},
+	} {
 		if w, err := ParseWindow(text); err != nil || w != want {
 			t.Errorf("%q gave %v and %v", text, w, err)
 		}
@@ -42,7 +48,8 @@ func TestNMSEPredictsRealRounding(t *testing.T) {
 		for range n {
 			v := (2*r.Float64() - 1) * scale
 			e := float64(float16.Fromfloat32(float32(v/64)).Float32())*64 - v
-			noise, signal = noise+e*e, signal+v*v
+			noise = noise + e*e
+			signal = signal + v*v
 		}
 		if got := Prescaled(-6).NMSE(float32(math.Sqrt(signal / n))); !(math.Abs(got/(noise/signal)-1) < 0.1) {
 			t.Errorf("at %g: predicted %g, and f16 gives %g", scale, got, noise/signal)
