@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"cmp"
 	"math"
 	"math/bits"
 	"slices"
@@ -32,15 +31,20 @@ func findAttention(n *Node) *Attention {
 		return nil
 	}
 	// A router's softmax also follows a product, but feeds none.
-	scores, weighed := n.graph.byTensor[n.Source(0)], n.reader("MUL_MAT")
+	scores := n.graph.byTensor[n.Source(0)]
+	weighed := n.reader("MUL_MAT")
 	for scores != nil && !scores.IsProduct() && slices.Contains(beforeSoftmax, scores.Op()) {
 		scores = n.graph.byTensor[scores.Source(0)]
 	}
-	if scores == nil || !scores.IsProduct() || scores.Site.Weight != "" || weighed == nil || weighed.Source(1) != n.Tensor {
+	if scores == nil || !scores.IsProduct() || scores.Site.Weight != "" {
 		return nil
 	}
-	scores.makesScores, weighed.weighsValues = true, true
-	return &Attention{n, scores, weighed}
+	if weighed == nil || weighed.Source(1) != n.Tensor {
+		return nil
+	}
+	scores.makesScores = true
+	weighed.weighsValues = true
+	return &Attention{node: n, scores: scores, weighed: weighed}
 }
 
 // beforeSoftmax are the operations that scale, cap and bias scores.
@@ -109,13 +113,18 @@ func (o operand) trace() (path operandPath) {
 		if n != nil || path.writer != nil {
 			break
 		}
-		if path.writer = g.lastWriter(t, o.reader); path.writer == nil {
+		path.writer = g.lastWriter(t, o.reader)
+		if path.writer == nil {
 			return operandPath{}
 		}
 		path.copies = append(path.copies, path.writer)
-		t, chain = path.writer.Source(0), nil
+		t = path.writer.Source(0)
+		chain = nil
 	}
-	path.fresh = cmp.Or(o.withHeadsApart(chain), t)
+	path.fresh = o.withHeadsApart(chain)
+	if path.fresh == nil {
+		path.fresh = t
+	}
 	return path
 }
 
@@ -125,8 +134,11 @@ func (o operand) trace() (path operandPath) {
 func (o operand) withHeadsApart(chain []*ggml.Tensor) *ggml.Tensor {
 	for _, root := range slices.Backward(chain) {
 		for _, t := range chain {
-			if p := o.reader.graph.producer(t); p != nil && p.Tensor == root && t.Type == ggml.F32 &&
-				t.Ne[0] == o.headSize && t.Nb[1] <= t.Nb[2] && t.Ne[2] == len(p.Batch().Tokens) {
+			p := o.reader.graph.producer(t)
+			if p == nil || p.Tensor != root || t.Type != ggml.F32 {
+				continue
+			}
+			if t.Ne[0] == o.headSize && t.Nb[1] <= t.Nb[2] && t.Ne[2] == len(p.Batch().Tokens) {
 				return t
 			}
 		}
@@ -157,7 +169,10 @@ type flash struct {
 
 func (a *Attention) flash() flash {
 	n := a.node
-	return flash{n.Src[0], n.Src[1], n.Src[2], n.Src[3], n.Src[4], n.Src[5], n.FloatParam(0), n.FloatParam(1), n.FloatParam(2)}
+	return flash{
+		q: n.Src[0], k: n.Src[1], v: n.Src[2], mask: n.Src[3], sinks: n.Src[4], cells: n.Src[5],
+		scale: n.FloatParam(0), alibi: n.FloatParam(1), softcap: n.FloatParam(2),
+	}
 }
 
 // kvHead returns the KV head that a head reads.

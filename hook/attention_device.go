@@ -21,17 +21,19 @@ func (a *Attention) score(columns []int, f func(Attended) error) error {
 	if len(columns) == 0 {
 		return nil
 	}
-	pad, op := a.scorePad(), a.flash()
+	pad := a.scorePad()
 	if pad == nil {
 		return a.Redo(columns, false, f)
 	}
+	op := a.flash()
 	heads := a.node.Ne[1]
 	byHead := make([][]int, heads)
 	for _, c := range columns {
 		byHead[c%heads] = append(byHead[c%heads], c)
 	}
 	// add holds five values for each cell of each column, and some small ones.
-	d, most := deviceScores{pad: pad, flash: op, heads: heads}, max(1, scratch.WorkBytes/(4*6*(op.k.Ne[1]+op.q.Ne[0]+earlyCells)))
+	most := max(1, scratch.WorkBytes/(4*6*(op.k.Ne[1]+op.q.Ne[0]+earlyCells)))
+	d := deviceScores{pad: pad, flash: op, heads: heads}
 	pad.Reset()
 	for _, columns := range byHead {
 		for part := range slices.Chunk(columns, min(most, scratch.ResultBytes/32)) {
@@ -77,20 +79,27 @@ type pendingScores struct {
 
 // add adds the nodes for some columns of one head.
 func (d *deviceScores) add(columns []int) {
-	s, head := d.pad.Step(), columns[0]%d.heads
+	s := d.pad.Step()
+	head := columns[0] % d.heads
+	kvHead := d.kvHead(head)
 	plane := func(t *ggml.Tensor, i int) *ggml.Tensor {
 		return s.Alias(t, i*t.Nb[2], [4]int{t.Ne[0], t.Ne[1], 1, 1}, t.Nb)
 	}
 	tokens := s.Result(s.Leaf(ggml.I32, len(columns)))
 	mask := s.Work(s.Gather(plane(d.mask, 0), tokens))
-	scores := s.Work(s.MulMat(plane(d.k, d.kvHead(head)), s.Work(s.Gather(plane(d.q, head), tokens))))
+	keys := plane(d.k, kvHead)
+	queries := s.Work(s.Gather(plane(d.q, head), tokens))
+	scores := s.Work(s.MulMat(keys, queries))
 	scores.AccumulateInF32()
 	bias := s.Work(s.Scale(mask, d.slope(head)))
-	p := pendingScores{columns: columns, tokens: tokens, scores: reduce.AddSummary(s, reduce.AddMasking(s, scores, mask))}
+	p := pendingScores{columns: columns, tokens: tokens}
+	p.scores = reduce.AddSummary(s, reduce.AddMasking(s, scores, mask))
 
 	scale := d.scale
 	if d.softcap != 0 {
-		scores, scale = s.InPlace(s.Tanh(s.InPlace(s.Scale(scores, scale/d.softcap)))), d.softcap
+		scores = s.InPlace(s.Scale(scores, scale/d.softcap))
+		scores = s.InPlace(s.Tanh(scores))
+		scale = d.softcap
 	}
 	var sink *ggml.Tensor
 	if d.sinks != nil {
@@ -99,7 +108,8 @@ func (d *deviceScores) add(columns []int) {
 	shares := s.InPlace(s.SoftMax(scores, bias, sink, scale))
 	p.early = reduce.AddSummary(s, s.Work(s.Cast(s.Leading(shares, earlyCells), ggml.F32)))
 	p.shares = reduce.AddSummary(s, shares)
-	if !scratch.Aligned(d.k, d.kvHead(head)*d.k.Nb[2]) || !scratch.Aligned(d.q, head*d.q.Nb[2]) || s.Commit() != nil {
+	aligned := scratch.Aligned(d.k, kvHead*d.k.Nb[2]) && scratch.Aligned(d.q, head*d.q.Nb[2])
+	if !aligned || s.Commit() != nil {
 		d.left = append(d.left, columns...)
 		return
 	}
@@ -128,7 +138,9 @@ func (d *deviceScores) flush() {
 				continue
 			}
 			rms := float32(math.Sqrt(float64(squares[i]) / float64(d.k.Ne[1])))
-			d.done = append(d.done, Attended{Column: c, Score: scores[i], ScoreRMS: rms, Share: shares[i], EarlyShare: early[i]})
+			d.done = append(d.done, Attended{
+				Column: c, Score: scores[i], ScoreRMS: rms, Share: shares[i], EarlyShare: early[i],
+			})
 		}
 	}
 	d.pending = d.pending[:0]

@@ -42,7 +42,9 @@ func (a *Attention) RedoWith(columns []int, alter func(query []float32), f func(
 }
 
 func (a *Attention) redo(columns []int, h hostAttention, f func(Attended) error) error {
-	h.flash, h.node, h.reads = a.flash(), a.node, map[*ggml.Tensor]readFunc{}
+	h.flash = a.flash()
+	h.node = a.node
+	h.reads = map[*ggml.Tensor]readFunc{}
 	groups := map[[4]int][]int{}
 	for _, c := range columns {
 		index := indexOf(c, a.node.Ne)
@@ -74,7 +76,8 @@ func (h *hostAttention) matrix(t *ggml.Tensor, column [4]int) Matrix {
 	if h.reads[t] == nil {
 		h.reads[t] = copyOf(t)
 	}
-	return h.node.withOriginal(t, matrixOf(t, h.reads[t], [4]int{2: column[2] % t.Ne[2], 3: column[3] % t.Ne[3]}))
+	plane := [4]int{2: column[2] % t.Ne[2], 3: column[3] % t.Ne[3]}
+	return h.node.withOriginal(t, matrixOf(t, h.reads[t], plane))
 }
 
 func (h *hostAttention) column(t *ggml.Tensor, column [4]int) []float32 {
@@ -92,22 +95,26 @@ func (h *hostAttention) head(t *ggml.Tensor, plane [4]int) ([]float32, error) {
 		return values, err
 	}
 	var picked []float32
-	for _, cell := range ggml.Elements[int32](h.cells.Bytes(stream*h.cells.Nb[1], 4*h.cells.Ne[0], new([]byte))) {
-		picked = append(picked, values[max(0, int(cell))*m.Width:][:m.Width]...) // the mask hides padding, which is -1
+	cells := h.cells.Bytes(stream*h.cells.Nb[1], 4*h.cells.Ne[0], new([]byte))
+	for _, cell := range ggml.Elements[int32](cells) {
+		row := max(0, int(cell)) // the mask hides padding, which is -1
+		picked = append(picked, values[row*m.Width:][:m.Width]...)
 	}
 	return picked, nil
 }
 
 func (h *hostAttention) redoHead(plane [4]int, columns []int, f func(Attended) error) error {
 	k, err := h.head(h.k, plane)
-	var v []float32
-	if err == nil && (h.results || h.peaks) {
-		v, err = h.head(h.v, plane)
-	}
-	h.values = v
 	if err != nil {
 		return err
 	}
+	var v []float32
+	if h.results || h.peaks {
+		if v, err = h.head(h.v, plane); err != nil {
+			return err
+		}
+	}
+	h.values = v
 	var common Attended
 	var badKeys, badValues int32
 	common.Key, _, badKeys = reduce.Column(k)
@@ -129,7 +136,8 @@ func (h *hostAttention) redoHead(plane [4]int, columns []int, f func(Attended) e
 
 func (h *hostAttention) attend(columns []int, common Attended, keys, values Matrix) ([]Attended, error) {
 	hook := h.node.graph.hook
-	attended, masks := make([]Attended, len(columns)), make([][]float32, len(columns))
+	attended := make([]Attended, len(columns))
+	masks := make([][]float32, len(columns))
 	var queries, sinks []float32
 	for i, c := range columns {
 		index := indexOf(c, h.node.Ne)
@@ -139,8 +147,11 @@ func (h *hostAttention) attend(columns []int, common Attended, keys, values Matr
 		if h.alter != nil {
 			h.alter(q)
 		}
-		attended[i], queries = common, append(queries, q...)
-		attended[i].Column, attended[i].Query, attended[i].Finite = c, largest, common.Finite && bad == 0
+		queries = append(queries, q...)
+		attended[i] = common
+		attended[i].Column = c
+		attended[i].Query = largest
+		attended[i].Finite = common.Finite && bad == 0
 		if h.mask != nil {
 			masks[i] = h.column(h.mask, index)
 		}
@@ -181,9 +192,11 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 	}
 	a.Score, a.ScoreRMS, _ = reduce.Column(scores)
 
-	slope, largest := h.slope(head), float32(-math.MaxFloat32)
+	slope := h.slope(head)
+	largest := float32(-math.MaxFloat32)
 	for i := range scores {
-		if scores[i] *= h.scale; h.softcap != 0 {
+		scores[i] *= h.scale
+		if h.softcap != 0 {
 			scores[i] = h.softcap * float32(math.Tanh(float64(scores[i]/h.softcap)))
 		}
 		if mask != nil {
@@ -196,7 +209,8 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 	}
 	var sum float64
 	for i, logit := range scores {
-		if scores[i] = 0; !(logit-largest < negligible) {
+		scores[i] = 0
+		if !(logit-largest < negligible) {
 			scores[i] = float32(math.Exp(float64(logit - largest)))
 			sum += float64(scores[i])
 		}
@@ -212,7 +226,8 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 }
 
 func transposed(rows []float32, width int) []float32 {
-	columns, height := make([]float32, len(rows)), len(rows)/width
+	columns := make([]float32, len(rows))
+	height := len(rows) / width
 	for i, v := range rows {
 		columns[i%width*height+i/width] = v
 	}

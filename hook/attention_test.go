@@ -28,19 +28,23 @@ type attentionCase struct {
 func runAttention(t *testing.T, d ggml.Device, alibi, softcap float32, withSinks bool) attentionCase {
 	t.Helper()
 	backend, err := d.Open(1)
-	if err = errors.Join(err, ggml.LoadStandalone()); err != nil {
+	err = errors.Join(err, ggml.LoadStandalone())
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(backend.Close)
 	b := ggml.NewBuilder(16)
 	t.Cleanup(b.Close)
 	graph := b.Reset()
-	q, mask, sinks := b.Leaf(ggml.F32, headSize, tokens, heads), b.Leaf(ggml.F16, cells, 64), b.Leaf(ggml.F32, heads)
+	q := b.Leaf(ggml.F32, headSize, tokens, heads)
+	mask := b.Leaf(ggml.F16, cells, 64)
+	sinks := b.Leaf(ggml.F32, heads)
 	k, v := b.Leaf(ggml.F16, headSize, cells, kvHeads), b.Leaf(ggml.F16, headSize, cells, kvHeads)
 	result := b.FlashAttention(q, k, v, mask, 0.125)
 	result.AccumulateInF32()
 	result.SetFloatParam(1, alibi)
-	if result.SetFloatParam(2, softcap); withSinks {
+	result.SetFloatParam(2, softcap)
+	if withSinks {
 		result.Src[4] = sinks
 	}
 	graph.Add(result)
@@ -52,9 +56,11 @@ func runAttention(t *testing.T, d ggml.Device, alibi, softcap float32, withSinks
 
 	random := rand.New(rand.NewPCG(1, 2))
 	normal := func(int) float32 { return float32(2 * random.NormFloat64()) }
-	c := attentionCase{q: fill(q, normal), k: fill(k, normal), v: fill(v, normal), sinks: fill(sinks, func(head int) float32 { return float32(3 * head) })}
+	c := attentionCase{q: fill(q, normal), k: fill(k, normal), v: fill(v, normal)}
+	c.sinks = fill(sinks, func(head int) float32 { return float32(3 * head) })
 	fill(mask, func(i int) float32 {
-		if distance := 40 + i/cells - i%cells; distance >= 0 {
+		distance := 40 + i/cells - i%cells
+		if distance >= 0 {
 			return -min(alibi, 1) * float32(distance)
 		}
 		return float32(math.Inf(-1))
@@ -70,12 +76,17 @@ func runAttention(t *testing.T, d ggml.Device, alibi, softcap float32, withSinks
 
 // fill writes values that f16 holds exactly, and returns them.
 func fill(t *ggml.Tensor, value func(i int) float32) []float32 {
-	values, halves := make([]float32, t.Columns()*t.Ne[0]), make([]uint16, t.Columns()*t.Ne[0])
+	values := make([]float32, t.Columns()*t.Ne[0])
+	halves := make([]uint16, len(values))
 	for i := range values {
 		half := float16.Fromfloat32(value(i))
 		values[i], halves[i] = half.Float32(), half.Bits()
 	}
-	t.Write(0, map[ggml.Type][]byte{ggml.F32: ggml.Raw(values), ggml.F16: ggml.Raw(halves)}[t.Type])
+	if t.Type == ggml.F32 {
+		t.Write(0, ggml.Raw(values))
+	} else {
+		t.Write(0, ggml.Raw(halves))
+	}
 	return values
 }
 
@@ -83,9 +94,11 @@ func fill(t *ggml.Tensor, value func(i int) float32) []float32 {
 func (c attentionCase) largestScore(column int) (largest float64) {
 	head, token := column%heads, column/heads
 	for cell := range 41 + token {
+		q := c.q[(head*tokens+token)*headSize:]
+		k := c.k[(head/(heads/kvHeads)*cells+cell)*headSize:]
 		var score float64
 		for i := range headSize {
-			score += float64(c.q[(head*tokens+token)*headSize+i]) * float64(c.k[(head/(heads/kvHeads)*cells+cell)*headSize+i])
+			score += float64(q[i]) * float64(k[i])
 		}
 		largest = max(largest, math.Abs(score))
 	}
@@ -106,14 +119,17 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 	}{{}, {alibi: 8}, {softcap: 5}, {sinks: true}} {
 		t.Run(fmt.Sprintf("%+v", variant), func(t *testing.T) {
 			// The CPU's own flash attention is the independent answer for the result.
-			cpu, shares := runAttention(t, ggml.CPU(), variant.alibi, variant.softcap, variant.sinks), map[int]float64{}
+			cpu := runAttention(t, ggml.CPU(), variant.alibi, variant.softcap, variant.sinks)
+			shares := map[int]float64{}
 			early := map[int]float32{}
 			err := cpu.node.Attention.Redo(columns, true, func(a Attended) error {
 				early[a.Column] = a.EarlyShare
 				shares[a.Column] = float64(a.Share)
 				same := func(a, b float32) bool { return agree(float64(a), float64(b), 0.03) }
-				if want := cpu.node.Result(a.Column); !slices.EqualFunc(a.Result, want, same) || !agree(float64(a.Score), cpu.largestScore(a.Column), 1e-3) {
-					return fmt.Errorf("got %+v, want score %g and %v", a, cpu.largestScore(a.Column), want)
+				want := cpu.node.Result(a.Column)
+				score := cpu.largestScore(a.Column)
+				if !slices.EqualFunc(a.Result, want, same) || !agree(float64(a.Score), score, 1e-3) {
+					return fmt.Errorf("got %+v, want score %g and %v", a, score, want)
 				}
 				return nil
 			})
@@ -121,7 +137,8 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 				t.Fatalf("%d columns: %v", len(shares), err)
 			}
 
-			device, onDevice := runAttention(t, gpu, variant.alibi, variant.softcap, variant.sinks), 0
+			device := runAttention(t, gpu, variant.alibi, variant.softcap, variant.sinks)
+			onDevice := 0
 			err = device.node.Attention.score(columns[5:], func(a Attended) error {
 				if a.Query == 0 { // the host would have filled it in
 					onDevice++
@@ -129,8 +146,9 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 				if want := early[a.Column]; !(abs(a.EarlyShare-want) <= want/100) {
 					return fmt.Errorf("got %+v, want an early share of %g", a, want)
 				}
-				if !agree(float64(a.Score), device.largestScore(a.Column), 0.1) || !agree(float64(a.Share)/shares[a.Column], 1, 0.01) {
-					return fmt.Errorf("got %+v, want score %g and share %g", a, device.largestScore(a.Column), shares[a.Column])
+				score := device.largestScore(a.Column)
+				if !agree(float64(a.Score), score, 0.1) || !agree(float64(a.Share)/shares[a.Column], 1, 0.01) {
+					return fmt.Errorf("got %+v, want score %g and share %g", a, score, shares[a.Column])
 				}
 				return nil
 			})
@@ -164,7 +182,8 @@ func TestAPartOfAFusedProductIsNotTakenForAllOfIt(t *testing.T) {
 	result := b.FlashAttention(b.Leaf(ggml.F32, headSize, tokens, heads), kv, kv, nil, 1)
 	graph.Add(result)
 
-	key, _ := newGraph(&Hook{}, Batch{Tokens: make([]int32, tokens)}, graph.Nodes()).byTensor[result].Attention.operands()
+	g := newGraph(&Hook{}, Batch{Tokens: make([]int32, tokens)}, graph.Nodes())
+	key, _ := g.byTensor[result].Attention.operands()
 	if got := key.trace().fresh; got != apart {
 		t.Errorf("K is taken to be a %s of %v", got.Op(), got.Ne)
 	}

@@ -25,7 +25,8 @@ type cacheWatch struct {
 
 // refresh widens what is known of a flash attention's cache, if that is needed.
 func (c *cacheWatch) refresh(a *Attention, seen *keyNorms) {
-	f, g := a.flash(), a.node.graph
+	f := a.flash()
+	g := a.node.graph
 	if !seen.keysKnown || !f.k.Type.Decodes() || !f.v.Type.Decodes() {
 		seen.keysKnown, seen.valuesKnown = false, false
 		return
@@ -36,7 +37,8 @@ func (c *cacheWatch) refresh(a *Attention, seen *keyNorms) {
 			c.cells = map[uintptr][]float32{}
 		}
 		keys, _ = g.readCache(f.k)
-		c.graph, c.stale = g, c.changes(f.k, keys) != len(g.Batch.Tokens)*f.k.Ne[2]
+		c.graph = g
+		c.stale = c.changes(f.k, keys) != len(g.Batch.Tokens)*f.k.Ne[2]
 	}
 	if !c.stale && seen.cached != nil {
 		return
@@ -44,7 +46,8 @@ func (c *cacheWatch) refresh(a *Attention, seen *keyNorms) {
 	if keys == nil {
 		keys, _ = g.readCache(f.k)
 	}
-	heads, root := f.k.Ne[2], float32(math.Sqrt(float64(f.k.Ne[0])))
+	heads := f.k.Ne[2]
+	root := float32(math.Sqrt(float64(f.k.Ne[0])))
 	seen.cached = append(seen.cached, make([]float32, max(0, heads-len(seen.cached)))...)
 	for _, stream := range keys {
 		for i, rms := range stream {
@@ -66,7 +69,8 @@ func (c *cacheWatch) changes(k *ggml.Tensor, keys [][]float32) (changed int) {
 		known = append(known, make([]float32, max(0, len(stream)-len(known)))...) // a cache starts as zeros
 		for i, rms := range stream {
 			if known[i] != rms {
-				known[i], changed = rms, changed+1
+				known[i] = rms
+				changed++
 			}
 		}
 		c.cells[address] = known
@@ -78,7 +82,8 @@ func (c *cacheWatch) changes(k *ggml.Tensor, keys [][]float32) (changed int) {
 // and the largest magnitude.
 func (g *Graph) readCache(t *ggml.Tensor) (rms [][]float32, largest float32) {
 	cells, heads := t.Ne[1], t.Ne[2]
-	job, read := reduce.NewJob(t), copyOf(t)
+	job := reduce.NewJob(t)
+	read := copyOf(t)
 	if t.Type.IsFloat() {
 		g.hook.reducer.Run(job)
 		largest = slices.Max(job.MaxAbs)
@@ -96,7 +101,8 @@ func (g *Graph) readCache(t *ggml.Tensor) (rms [][]float32, largest float32) {
 			values, _ := matrixOf(t, read, [4]int{2: head, 3: s}).Floats(0, cells) // the type decodes
 			for cell := range cells {
 				magnitude, size, _ := reduce.Column(values[cell*t.Ne[0]:][:t.Ne[0]])
-				rms[s][cell*heads+head], largest = size, max(largest, magnitude)
+				rms[s][cell*heads+head] = size
+				largest = max(largest, magnitude)
 			}
 		}
 	}

@@ -24,15 +24,16 @@ type tokenAxis struct {
 // unless batched says that the tensor has a matrix for each head.
 func findTokenAxis(t *ggml.Tensor, b *Batch, batched bool) tokenAxis {
 	tokens := len(b.Tokens)
-	switch split := b.streams > 1 && t.Ne[3] == b.streams; {
+	split := b.streams > 1 && t.Ne[3] == b.streams
+	switch {
 	case batched && t.Ne[1] == tokens:
 		return tokenAxis{dim: 1, per: 1}
 	case split && batched && t.Ne[1]*t.Ne[3] == tokens:
-		return tokenAxis{1, 1, t.Ne[1], 2}
+		return tokenAxis{dim: 1, per: 1, inner: t.Ne[1], outer: 2}
 	case split && t.Ne[2]*t.Ne[3] == tokens:
-		return tokenAxis{2, 1, t.Ne[2], 1}
+		return tokenAxis{dim: 2, per: 1, inner: t.Ne[2], outer: 1}
 	case b.inferred && !batched && t.Ne[1]*t.Ne[2] == tokens && t.Ne[3] == 1: // as a recurrent layer has them
-		return tokenAxis{1, 1, t.Ne[1], 1}
+		return tokenAxis{dim: 1, per: 1, inner: t.Ne[1], outer: 1}
 	}
 	var axis tokenAxis
 	for d := 1; d < 4; d++ {
@@ -102,7 +103,8 @@ func (n *Node) tokenAxis() tokenAxis {
 // token's slots, then the next token's. Slot s reads the token's activation
 // column s modulo Ne[1].
 func (n *Node) Experts() ([]int32, error) {
-	ids, count := n.Src[2], n.Src[0].Ne[2]
+	ids := n.Src[2]
+	count := n.Src[0].Ne[2]
 	var staging []byte
 	data := ggml.Elements[int32](ids.Bytes(0, ids.Size(), &staging))
 	experts := make([]int32, 0, ids.Ne[0]*ids.Ne[1])
@@ -136,7 +138,8 @@ func Values(t *ggml.Tensor, dst []float32) []float32 {
 	dst = slices.Grow(dst[:0], t.Ne[0]*t.Columns())[:t.Ne[0]*t.Columns()]
 	if t.Type == ggml.F32 && isPacked(t) {
 		staging := ggml.Raw(dst)
-		if data := t.Bytes(0, t.Size(), &staging); t.Buffer.IsHost() {
+		data := t.Bytes(0, t.Size(), &staging)
+		if t.Buffer.IsHost() {
 			copy(staging, data)
 		}
 		return dst

@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -28,9 +27,16 @@ type Coverage struct {
 
 // Apply puts the coverage into a run's facts.
 func (c Coverage) Apply(run *profile.Run) {
-	run.Sites, run.Gaps, run.Excerpts, run.Faults, run.Reduction = c.Sites, c.Gaps, c.Excerpts, c.Faults, c.Reduction
-	run.Uncomputed, run.WarmupTokens = c.Uncomputed, c.WarmupTokens
-	run.NonfiniteWeights, run.ZeroWeights, run.Flushed = c.NonfiniteWeights, c.ZeroWeights, c.Flushed
+	run.Sites = c.Sites
+	run.Gaps = c.Gaps
+	run.Excerpts = c.Excerpts
+	run.Faults = c.Faults
+	run.Reduction = c.Reduction
+	run.Uncomputed = c.Uncomputed
+	run.WarmupTokens = c.WarmupTokens
+	run.NonfiniteWeights = c.NonfiniteWeights
+	run.ZeroWeights = c.ZeroWeights
+	run.Flushed = c.Flushed
 }
 
 // A ledger keeps the sites and gaps of a run up to date.
@@ -56,7 +62,8 @@ func (l *ledger) site(n *Node) siteRef {
 	index, known := l.index[n.Site.Name]
 	if !known {
 		index = len(l.Sites)
-		l.index[n.Site.Name], l.Sites = index, append(l.Sites, describe(n))
+		l.index[n.Site.Name] = index
+		l.Sites = append(l.Sites, describe(n))
 	}
 	return siteRef{index, n.Site.Name, n.Site.Role}
 }
@@ -88,7 +95,8 @@ func describe(n *Node) profile.Site {
 }
 
 func (l *ledger) gap(site string, kind profile.Kind, reason string) {
-	if gap := (profile.Gap{Site: site, Kind: kind, Reason: reason}); !slices.Contains(l.Gaps, gap) {
+	gap := profile.Gap{Site: site, Kind: kind, Reason: reason}
+	if !slices.Contains(l.Gaps, gap) {
 		l.Gaps = append(l.Gaps, gap)
 	}
 }
@@ -108,7 +116,8 @@ func (l *ledger) noteWeight(name string, shape []int64, stats *weightStats) {
 	if len(shape) == 3 && shape[2] > 1 && strings.Contains(name, "exps") {
 		bad.Expert = int32(stats.FirstBad / shape[1])
 	}
-	if !slices.ContainsFunc(l.NonfiniteWeights, func(known profile.NonfiniteWeight) bool { return known.Name == name }) {
+	isSame := func(known profile.NonfiniteWeight) bool { return known.Name == name }
+	if !slices.ContainsFunc(l.NonfiniteWeights, isSame) {
 		l.NonfiniteWeights = append(l.NonfiniteWeights, bad)
 	}
 }
@@ -159,8 +168,12 @@ func (l *ledger) count(g *Graph) {
 		if !recorded {
 			continue
 		}
-		s, width := &l.Sites[index], len(n.Batch().Tokens)
-		s.Widths = [2]int{min(cmp.Or(s.Widths[0], width), width), max(s.Widths[1], width)}
+		s := &l.Sites[index]
+		width := len(n.Batch().Tokens)
+		if s.Widths[0] == 0 || width < s.Widths[0] {
+			s.Widths[0] = width
+		}
+		s.Widths[1] = max(s.Widths[1], width)
 		if n.IsProduct() {
 			if s.Products == nil {
 				s.Products = map[string]int64{}

@@ -61,11 +61,13 @@ type Node struct {
 }
 
 func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
-	g := &Graph{Batch: batch, Nodes: make([]*Node, len(tensors)), hook: h, byTensor: make(map[*ggml.Tensor]*Node, len(tensors))}
+	g := &Graph{Batch: batch, Nodes: make([]*Node, len(tensors)), hook: h, whole: h.whole}
+	g.byTensor = make(map[*ggml.Tensor]*Node, len(tensors))
 	nodes := make([]Node, len(tensors))
 	for i, t := range tensors {
 		nodes[i] = Node{Tensor: t, graph: g, index: i}
-		g.Nodes[i], g.byTensor[t] = &nodes[i], &nodes[i]
+		g.Nodes[i] = &nodes[i]
+		g.byTensor[t] = &nodes[i]
 	}
 	// An activation is what products have in common when they read the same columns.
 	type activation struct{ tensor, experts *ggml.Tensor }
@@ -87,14 +89,17 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 			if n.weightSource() == 1 {
 				key.experts = n.Tensor // a convolution's patches are its own
 			}
-			firsts[key] = cmp.Or(firsts[key], n)
+			if firsts[key] == nil {
+				firsts[key] = n
+			}
 			n.first = firsts[key]
 		}
 	}
-	if g.whole = h.whole; g.whole != 0 {
+	if g.whole != 0 {
 		g.inferBatch(h.label)
 	}
-	if nameSites(g); g.nameWeights() {
+	nameSites(g)
+	if g.nameWeights() {
 		nameSites(g)
 	}
 	g.findCasts()
@@ -133,7 +138,10 @@ func (n *Node) reader(ops ...string) *Node {
 // program has dropped the tokens whose logits it does not want.
 func (n *Node) Batch() *Batch {
 	b := cmp.Or(n.part, &n.graph.Batch)
-	if b.Encoded != nil && n.Site != nil && (strings.Contains(n.Site.Role, "cross_attn_k") || strings.Contains(n.Site.Role, "cross_attn_v")) {
+	if b.Encoded == nil || n.Site == nil {
+		return b
+	}
+	if strings.Contains(n.Site.Role, "cross_attn_k") || strings.Contains(n.Site.Role, "cross_attn_v") {
 		return b.Encoded
 	}
 	return b
@@ -153,14 +161,18 @@ func (g *Graph) producer(t *ggml.Tensor) *Node {
 // has a reader to come, as the residual stream does. The engine stops there anyway.
 func (g *Graph) cheapestStop(t *ggml.Tensor) *Node {
 	made := g.producer(t)
-	if made == nil || made.IsProduct() || len(made.readers) == 0 || slices.ContainsFunc(made.readers, func(r *Node) bool { return r.ViewSrc != nil }) {
+	if made == nil || made.IsProduct() || len(made.readers) == 0 {
+		return made
+	}
+	if slices.ContainsFunc(made.readers, func(r *Node) bool { return r.ViewSrc != nil }) {
 		return made // a reader that is a view of it may write to it
 	}
-	// A reader on another backend has a copy, and does not keep t alive.
-	if last := made.readers[len(made.readers)-1]; slices.Contains(last.Src[:], made.Tensor) {
-		if i := slices.IndexFunc(g.Nodes[made.index:last.index], (*Node).IsProduct); i >= 0 {
-			return g.Nodes[made.index+i]
-		}
+	last := made.readers[len(made.readers)-1]
+	if !slices.Contains(last.Src[:], made.Tensor) {
+		return made // a reader on another backend has a copy, and does not keep t alive
+	}
+	if i := slices.IndexFunc(g.Nodes[made.index:last.index], (*Node).IsProduct); i >= 0 {
+		return g.Nodes[made.index+i]
 	}
 	return made
 }
@@ -228,7 +240,8 @@ func (n *Node) Label() string {
 // layer returns the layer of the node's site or name, or else of the last site
 // before it.
 func (n *Node) layer() int32 {
-	if layer, err := strconv.Atoi(strings.TrimLeft(layerSuffix.FindString(n.Name()), "-_l")); n.Site == nil && err == nil {
+	layer, err := strconv.Atoi(strings.TrimLeft(layerSuffix.FindString(n.Name()), "-_l"))
+	if n.Site == nil && err == nil {
 		return int32(layer)
 	}
 	for _, earlier := range slices.Backward(n.graph.Nodes[:n.index+1]) {
@@ -269,7 +282,8 @@ func (n *Node) Source(i int) *ggml.Tensor {
 
 // uncopiedName strips backend#name#n, a copy's name, to the original's.
 func uncopiedName(t *ggml.Tensor) (name string, copied bool) {
-	if _, name, copied = strings.Cut(t.Name(), "#"); !copied {
+	_, name, copied = strings.Cut(t.Name(), "#")
+	if !copied {
 		return t.Name(), false
 	}
 	name, _, _ = strings.Cut(name, "#")

@@ -73,7 +73,8 @@ func (g *guard) Begin(graph *Graph) error {
 	if graph.Batch.inferred && graph.Batch.Phase != profile.PhaseEncoder {
 		return nil
 	}
-	if last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor); last != nil && last.Type.IsFloat() && (!g.always || !last.IsProduct()) {
+	last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor)
+	if last != nil && last.Type.IsFloat() && (!g.always || !last.IsProduct()) {
 		last.Watch(func() error { return g.checkLast(last) })
 	}
 	return nil
@@ -89,8 +90,9 @@ func (g *guard) checkLast(n *Node) error {
 		}
 	}
 	results := n.measure(n.Tensor)
+	n.runJobs()
 	// Some models pad their logits with -inf, for tokens that are only ever read.
-	if n.runJobs(); logits && !n.IsProduct() && onlyHides(results) {
+	if logits && !n.IsProduct() && onlyHides(results) {
 		return nil
 	}
 	return g.checkFinite(n, results, findTokenAxis(n.Tensor, n.Batch(), false))
@@ -115,7 +117,8 @@ func (g *guard) noteDamage(n *Node, token int, columns int64) error {
 		return nil
 	}
 	fault := newFault(n, token)
-	fault.Cause, fault.Columns = profile.CauseUnknown, columns
+	fault.Cause = profile.CauseUnknown
+	fault.Columns = columns
 	return g.note(n, fault)
 }
 
@@ -123,10 +126,13 @@ func (g *guard) noteDamage(n *Node, token int, columns int64) error {
 // and how many columns do.
 func firstNonfinite(j *reduce.Job, axis tokenAxis) (first [4]int, count int64) {
 	for i := range j.Tensor.Columns() {
-		if c := indexOf(i, j.Tensor.Ne); j.Nonfinite[j.Index(c[1], c[2], c[3])] > 0 {
-			if count++; count == 1 || axis.token(c) < axis.token(first) {
-				first = c
-			}
+		c := indexOf(i, j.Tensor.Ne)
+		if j.Nonfinite[j.Index(c[1], c[2], c[3])] == 0 {
+			continue
+		}
+		count++
+		if count == 1 || axis.token(c) < axis.token(first) {
+			first = c
 		}
 	}
 	return first, count
@@ -134,8 +140,8 @@ func firstNonfinite(j *reduce.Job, axis tokenAxis) (first [4]int, count int64) {
 
 func newFault(n *Node, token int) profile.Fault {
 	b := n.Batch()
-	if token >= 0 && token < b.Skip && b.Encoded == nil && b.Phase == profile.PhasePrompt { // the BOS before a later chunk
-		token = -1
+	if token >= 0 && token < b.Skip && b.Encoded == nil && b.Phase == profile.PhasePrompt {
+		token = -1 // the BOS before a later chunk
 	}
 	return profile.Fault{
 		Site: n.Label(), Layer: n.layer(), Op: n.Describe(), Device: n.Device(),
@@ -150,13 +156,15 @@ func (g *guard) note(n *Node, f profile.Fault) error {
 	}
 	for i := range g.faults {
 		if known := &g.faults[i]; f.Repeats(*known) {
-			known.Columns, known.Repaired = known.Columns+f.Columns, known.Repaired && f.Repaired
+			known.Columns += f.Columns
+			known.Repaired = known.Repaired && f.Repaired
 			return nil
 		}
 	}
 	g.faults = append(g.faults, f)
-	if b := n.Batch(); len(g.tokens) < namedFaults && f.Position != profile.None {
-		g.tokens = append(g.tokens, excerpt{prompt: f.Prompt, position: f.Position, token: b.tokenAt(f.Position)})
+	if len(g.tokens) < namedFaults && f.Position != profile.None {
+		token := n.Batch().tokenAt(f.Position)
+		g.tokens = append(g.tokens, excerpt{prompt: f.Prompt, position: f.Position, token: token})
 	}
 	if g.found == nil {
 		return nil

@@ -63,11 +63,13 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 	for _, at := range overflows {
 		c.original.overflowed = true
 		f := newFault(about, axis.token(at))
-		f.Op, f.Device = c.Describe(), c.Device()
+		f.Op = c.Describe()
+		f.Device = c.Device()
 		f.Cause = profile.CauseOverflow
 		f.Kind = c.kind
 		f.Value = sources.MaxAbs[sources.Index(at[1], at[2], at[3])]
-		f.InputsFinite, f.InputMax = true, f.Value
+		f.InputsFinite = true
+		f.InputMax = f.Value
 		f.Repaired = c.restores
 		errs = append(errs, c.guard.note(about, f))
 	}

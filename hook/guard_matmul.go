@@ -136,8 +136,10 @@ func (g *guard) checkOverflow(m *matmul, results *reduce.Job) error {
 		}
 	}
 	for i := range v.faults {
-		if f := &v.faults[i]; broken && f.Cause == profile.CauseArithmetic {
-			f.Cause, f.Weight = profile.CauseWeights, weight
+		f := &v.faults[i]
+		if broken && f.Cause == profile.CauseArithmetic {
+			f.Cause = profile.CauseWeights
+			f.Weight = weight
 		}
 	}
 	return errors.Join(err, v.note())

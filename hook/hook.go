@@ -122,8 +122,13 @@ func (h *Hook) Close() { h.pads.Close() }
 // Begin says that the engine is about to run one graph for the batch. The
 // observers are shown each node in the order that they stand here.
 func (h *Hook) Begin(batch Batch, observers ...Observer) {
-	h.batch, h.observers, h.graph, h.next, h.err = batch, observers, nil, 0, nil
-	h.whole, h.label = 0, nil
+	h.batch = batch
+	h.observers = observers
+	h.whole = 0
+	h.label = nil
+	h.graph = nil
+	h.next = 0
+	h.err = nil
 }
 
 // BeginGraph is Begin for a driver that has the graph, and does not know what it
@@ -132,7 +137,8 @@ func (h *Hook) Begin(batch Batch, observers ...Observer) {
 // those that are not watched, since they too change the cache.
 func (h *Hook) BeginGraph(graph ggml.Graph, label func(*Batch), observers ...Observer) {
 	h.Begin(Batch{}, observers...)
-	h.whole, h.label = graph, label
+	h.whole = graph
+	h.label = label
 }
 
 // End says that the graph has run, and returns the first error met during it.
@@ -165,13 +171,15 @@ func (h *Hook) Wants(t *ggml.Tensor) bool {
 		return false
 	}
 	if h.graph == nil {
-		if h.err = panics.Try(func() error { return h.open(t) }); h.err != nil {
+		h.err = panics.Try(func() error { return h.open(t) })
+		if h.err != nil {
 			return false
 		}
 	}
 	ahead := slices.IndexFunc(h.graph.Nodes[h.next:], func(n *Node) bool { return n.Tensor == t })
 	if ahead < 0 {
-		h.err = fmt.Errorf("%w: it ran more than one graph for a batch of %d tokens", ggml.ErrUnsupported, len(h.batch.Tokens))
+		h.err = fmt.Errorf("%w: it ran more than one graph for a batch of %d tokens",
+			ggml.ErrUnsupported, len(h.batch.Tokens))
 		return false
 	}
 	h.next += ahead + 1
@@ -179,12 +187,12 @@ func (h *Hook) Wants(t *ggml.Tensor) bool {
 }
 
 func (h *Hook) open(first *ggml.Tensor) error {
-	graph, ok := h.whole, true
+	graph := h.whole
 	if graph == 0 {
-		graph, ok = ggml.GraphOf(first)
-	}
-	if !ok {
-		return fmt.Errorf("%w: its nodes are not stored with their graph", ggml.ErrUnsupported)
+		var ok bool
+		if graph, ok = ggml.GraphOf(first); !ok {
+			return fmt.Errorf("%w: its nodes are not stored with their graph", ggml.ErrUnsupported)
+		}
 	}
 	if err := graph.CheckStoppable(); err != nil {
 		return err

@@ -25,20 +25,23 @@ func (g *Graph) inferBatch(label func(*Batch)) {
 	b.ofTokens = tokens != nil
 	caches := false
 	for _, n := range g.Nodes {
-		switch columns := g.weighedColumns(n); {
+		columns := g.weighedColumns(n)
+		switch {
 		case b.Tokens == nil && columns > 0:
 			b.Tokens = unknown(columns)
 		case !n.Runs():
 		case n.Op() == "ROPE" && positions == nil:
 			positions = g.indices(n)
 		case n.Op() == "FLASH_ATTN_EXT" || n.Op() == "SOFT_MAX":
-			b.ofTokens, b.streams = true, max(b.streams, n.Ne[3])
+			b.ofTokens = true
+			b.streams = max(b.streams, n.Ne[3])
 		case n.ViewSrc != nil && !n.IsView() && n.ViewSrc.Op() == "NONE":
 			caches = true
 		}
 	}
 	if b.Tokens == nil {
-		b.Tokens, b.ofTokens = unknown(1), false
+		b.Tokens = unknown(1)
+		b.ofTokens = false
 	}
 	if !caches || tokens == nil && positions == nil {
 		b.Phase = profile.PhaseEncoder
@@ -86,11 +89,11 @@ func (g *Graph) indices(n *Node) []int32 {
 	}
 	// The scheduler fills its copy only when that backend's turn comes.
 	if name, copied := uncopiedName(t); copied {
-		if original := g.whole.Find(name); original != nil && original.Type == t.Type && original.Ne == t.Ne {
-			t = original
-		} else {
+		original := g.whole.Find(name)
+		if original == nil || original.Type != t.Type || original.Ne != t.Ne {
 			return nil
 		}
+		t = original
 	}
 	if t.Empty() || t.CheckReadable() != nil {
 		return nil
@@ -105,7 +108,8 @@ func (g *Graph) lookups() (tokens, positions []int32) {
 		if n.Op() != "GET_ROWS" || !n.Runs() {
 			continue
 		}
-		switch table, ok := g.weightName(n.Source(0)); {
+		table, ok := g.weightName(n.Source(0))
+		switch {
 		case !ok:
 		case positions == nil && strings.Contains(table+n.Src[1].Name(), "pos"):
 			positions = g.indices(n)
@@ -131,9 +135,13 @@ func (b *Batch) looksGenerated() bool {
 // selections finds the nodes that keep only some of the batch's tokens, as
 // llama.cpp does before its last layer's FFN, and which tokens they keep.
 func (g *Graph) selections() map[*Node][]int32 {
-	found, tokens := map[*Node][]int32{}, len(g.Batch.Tokens)
+	found := map[*Node][]int32{}
+	tokens := len(g.Batch.Tokens)
 	for _, n := range g.Nodes {
-		if n.Op() != "GET_ROWS" || n.Src[0].Ne[1] != tokens || n.Src[0].Columns() != tokens || g.producer(n.Source(0)) == nil {
+		if n.Op() != "GET_ROWS" || n.Src[0].Ne[1] != tokens || n.Src[0].Columns() != tokens {
+			continue
+		}
+		if g.producer(n.Source(0)) == nil {
 			continue
 		}
 		kept := g.indices(n)
@@ -152,7 +160,8 @@ func (g *Graph) narrow(selections map[*Node][]int32) {
 		part := g.Batch
 		part.Tokens, part.Positions = nil, nil
 		for _, i := range kept {
-			part.Tokens, part.Positions = append(part.Tokens, g.Batch.Tokens[i]), append(part.Positions, g.Batch.Positions[i])
+			part.Tokens = append(part.Tokens, g.Batch.Tokens[i])
+			part.Positions = append(part.Positions, g.Batch.Positions[i])
 		}
 		var spread func(*Node)
 		spread = func(n *Node) {
@@ -174,7 +183,10 @@ func (g *Graph) inferEncoded() {
 			continue
 		}
 		if weight, _ := g.weightName(n.Source(0)); strings.Contains(weight, "cross_attn_k") {
-			encoded := Batch{Phase: profile.PhaseEncoder, Prompt: g.Batch.Prompt, Chunk: g.Batch.Chunk, Tokens: unknown(n.Src[1].Columns()), inferred: true}
+			encoded := Batch{
+				Phase: profile.PhaseEncoder, Prompt: g.Batch.Prompt, Chunk: g.Batch.Chunk,
+				Tokens: unknown(n.Src[1].Columns()), inferred: true,
+			}
 			if g.Batch.Phase == profile.PhaseWarmup {
 				encoded.Phase = profile.PhaseWarmup
 			}

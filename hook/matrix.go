@@ -75,8 +75,12 @@ func copyOf(t *ggml.Tensor) readFunc {
 func (f Files) reader(t *ggml.Tensor) (read readFunc, stored, ok bool) {
 	root := storageOf(t)
 	name, _ := uncopiedName(root)
+	hasName := func(file *gguf.Model) bool {
+		_, ok := file.Tensor(name)
+		return ok
+	}
 	for i, file := range f {
-		if slices.ContainsFunc(f[i+1:], func(other *gguf.Model) bool { _, ok := other.Tensor(name); return ok }) {
+		if slices.ContainsFunc(f[i+1:], hasName) {
 			return nil, false, true // adapters have the same names, and are never repacked
 		}
 		if entry, ok := file.Tensor(name); ok && root.Op() == "NONE" && ggml.Type(entry.Type) == t.Type {

@@ -30,7 +30,8 @@ func (f f32Multiplier) Multiply(m Matrix, x []float32) ([]float32, error) {
 	}
 	// The matrix's tile, the columns' and their product each get a quarter of the pad.
 	const tileValues = scratch.WorkBytes / 4 / 4
-	tile, columns := min(max(1, tileValues/m.Width), 2048), len(x)/m.Width
+	tile := min(max(1, tileValues/m.Width), 2048)
+	columns := len(x) / m.Width
 	result := make([]float32, columns*m.Rows)
 	for row := 0; row < m.Rows; row += tile {
 		weights, err := m.Floats(row, min(tile, m.Rows-row))
@@ -42,7 +43,8 @@ func (f f32Multiplier) Multiply(m Matrix, x []float32) ([]float32, error) {
 			if err != nil {
 				return nil, err
 			}
-			for rows, i := len(weights)/m.Width, 0; i*rows < len(part); i++ {
+			rows := len(weights) / m.Width
+			for i := 0; i*rows < len(part); i++ {
 				copy(result[(column+i)*m.Rows+row:], part[i*rows:][:rows])
 			}
 		}
@@ -53,7 +55,8 @@ func (f f32Multiplier) Multiply(m Matrix, x []float32) ([]float32, error) {
 func multiplyTile(pad *scratch.Pad, weights, x []float32, width int) ([]float32, error) {
 	pad.Reset()
 	s := pad.Step()
-	left, right := s.Work(s.Leaf(ggml.F32, width, len(weights)/width)), s.Work(s.Leaf(ggml.F32, width, len(x)/width))
+	left := s.Work(s.Leaf(ggml.F32, width, len(weights)/width))
+	right := s.Work(s.Leaf(ggml.F32, width, len(x)/width))
 	product := s.Work(s.MulMat(left, right))
 	if err := s.Commit(); err != nil {
 		return nil, err
@@ -139,10 +142,12 @@ func (n *Node) groupByMatrix(columns []int) (groups map[[4]int][]int, order [][4
 	groups = map[[4]int][]int{}
 	for _, c := range columns {
 		var plane [4]int
-		if index, stack := indexOf(c, n.Ne), n.Src[0].Ne; experts != nil {
+		if experts != nil {
 			plane[2] = int(experts[c])
 		} else {
-			plane[2], plane[3] = index[2]/(n.Ne[2]/stack[2]), index[3]/(n.Ne[3]/stack[3])
+			index := indexOf(c, n.Ne)
+			plane[2] = index[2] / (n.Ne[2] / n.Src[0].Ne[2])
+			plane[3] = index[3] / (n.Ne[3] / n.Src[0].Ne[3])
 		}
 		if groups[plane] == nil {
 			order = append(order, plane)

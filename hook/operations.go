@@ -69,7 +69,8 @@ func (n *Node) isNorm() bool { return slices.Contains(normOps, n.Op()) && n.Runs
 
 // watchMultiplier records a row for each token of each operand, that of its worst head.
 func (r *Recorder) watchMultiplier(n *Node) {
-	site, op := r.ledger.site(n), multipliers[n.Op()]
+	site := r.ledger.site(n)
+	op := multipliers[n.Op()]
 	r.noteWeightRange(n, site, 0)
 	for _, i := range op.inputs {
 		t := n.Src[i]

@@ -92,9 +92,11 @@ func (c *cast) keepSource(o *original) {
 		values = patchesOf(c.Tensor, values)
 	}
 	step := max(1, c.Nb[0]/c.Type.Bytes(c.Type.BlockLen()))
-	shape, rowOf := c.Ne, func(at [4]int) int { return at[1] }
+	shape := c.Ne
+	rowOf := func(at [4]int) int { return at[1] }
 	if c.Op() == "SET_ROWS" {
-		shape, rowOf = c.source.Ne, rowIndices(c.Src[1])
+		shape = c.source.Ne
+		rowOf = rowIndices(c.Src[1])
 	}
 	for column := range len(values) / shape[0] {
 		at := indexOf(column, shape)

@@ -48,7 +48,8 @@ func (o *output) emit(site siteRef, kind profile.Kind, t tap) error {
 		}
 		return o.err
 	}
-	before, done := o.busy, make(chan struct{})
+	before := o.busy
+	done := make(chan struct{})
 	o.busy = done
 	go func() {
 		defer close(done)
@@ -56,8 +57,9 @@ func (o *output) emit(site siteRef, kind profile.Kind, t tap) error {
 			<-before
 		}
 		// Nothing above this goroutine could recover.
-		if err := panics.Catch(func() { o.send(site, kind, t) }); err != nil {
-			o.err = cmp.Or(o.err, err)
+		err := panics.Catch(func() { o.send(site, kind, t) })
+		if err != nil && o.err == nil {
+			o.err = err
 		}
 	}()
 	return nil
@@ -75,7 +77,8 @@ func (o *output) wait() error {
 func (o *output) send(site siteRef, kind profile.Kind, t tap) {
 	for _, b := range o.rows.fill(t, kind) {
 		if b.Len() > 0 && o.err == nil {
-			b.Site, b.Kind = site.index, kind
+			b.Site = site.index
+			b.Kind = kind
 			o.notePeak(site, &b, t.batch)
 			o.err = o.sink.Append(trimmed(b))
 		}
@@ -107,7 +110,11 @@ func (o *output) excerpts(text func(int32) string, more []excerpt) (all []profil
 		all = append(all, profile.Excerpt{Prompt: e.prompt, Position: e.position, Text: text(e.token)})
 	}
 	slices.SortFunc(all, func(a, b profile.Excerpt) int {
-		return cmp.Or(cmp.Compare(a.Prompt, b.Prompt), cmp.Compare(a.Position, b.Position), cmp.Compare(a.Text, b.Text))
+		return cmp.Or(
+			cmp.Compare(a.Prompt, b.Prompt),
+			cmp.Compare(a.Position, b.Position),
+			cmp.Compare(a.Text, b.Text),
+		)
 	})
 	return slices.Compact(all)
 }

@@ -10,7 +10,8 @@ var precisions = map[int32]string{10: "f32", 15: "bf16"}
 // precision returns what a product or attention asks of its accumulator, or ""
 // for nothing.
 func (n *Node) precision() string {
-	switch a := n.Attention; {
+	a := n.Attention
+	switch {
 	case n.IsProduct():
 		return precisions[n.Param(0)]
 	case a == nil:

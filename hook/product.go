@@ -68,7 +68,8 @@ func (p *Product) Source(column int) []float32 {
 func (p *Product) Select(columns []int) *Product {
 	part := &Product{Matrices: p.Matrices, Slots: 1, Shared: 1, Input: make([]float32, 0, len(columns)*p.Width())}
 	for _, c := range columns {
-		part.Uses, part.Input = append(part.Uses, p.Uses[c]), append(part.Input, p.Source(c)...)
+		part.Uses = append(part.Uses, p.Uses[c])
+		part.Input = append(part.Input, p.Source(c)...)
 	}
 	return part
 }

@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -50,10 +49,15 @@ type Recorder struct {
 
 // NewRecorder returns a recorder that writes to sink.
 func NewRecorder(sink Sink, o RecorderOptions) *Recorder {
-	o.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool { return !k.RecordedWith(o.Kinds) })
-	r := &Recorder{options: o, ledger: newLedger(), out: newOutput(sink, o.KeepTokens), keys: map[string]*keyNorms{}}
+	isLeftOut := func(k profile.Kind) bool { return !k.RecordedWith(o.Kinds) }
+	o.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), isLeftOut)
+	r := &Recorder{options: o, ledger: newLedger(), out: newOutput(sink, o.KeepTokens)}
+	r.keys = map[string]*keyNorms{}
 	settings := guard{weights: newWeightTable(o.Weights), repair: o.Repair, always: r.records(profile.Output)}
-	settings.computeFrom = float32(min(nearLimit, cmp.Or(o.LowestEdge, nearLimit)))
+	settings.computeFrom = nearLimit
+	if o.LowestEdge != 0 {
+		settings.computeFrom = float32(min(nearLimit, o.LowestEdge))
+	}
 	r.guard = settings.fresh()
 	r.guard.found = func() error { return sink.Cover(r.Coverage()) }
 	return r
@@ -65,7 +69,8 @@ func (r *Recorder) records(kind profile.Kind) bool { return slices.Contains(r.op
 func (r *Recorder) Coverage() Coverage {
 	_ = r.out.wait() // End reports it
 	c := r.ledger.Coverage
-	c.Faults, c.Excerpts = r.guard.faults, r.out.excerpts(r.options.Text, r.guard.tokens)
+	c.Faults = r.guard.faults
+	c.Excerpts = r.out.excerpts(r.options.Text, r.guard.tokens)
 	c.Flushed = r.guard.flushed
 	return c
 }
@@ -116,7 +121,8 @@ func (r *Recorder) End(g *Graph) error {
 // watchProduct records n's activation when the first product that has the same
 // one runs, so that it is reduced once however many read it.
 func (r *Recorder) watchProduct(n *Node) {
-	site, axis := r.ledger.site(n), n.tokenAxis()
+	site := r.ledger.site(n)
+	axis := n.tokenAxis()
 	gap := func(reason string) {
 		for _, kind := range []profile.Kind{profile.Input, profile.BlockSum, profile.Output, profile.RunningSum} {
 			if r.records(kind) {
@@ -135,7 +141,8 @@ func (r *Recorder) watchProduct(n *Node) {
 	} else {
 		input = n.measureInput()
 		// Only a driver that chose the batch can have asked for all of it.
-		if b := n.Batch(); n.Site.Weight != "" && !FollowsPooling(n.Site.Weight) && !b.inferred && n.lacksTokens() && n.graph.endsShort() {
+		perToken := n.Site.Weight != "" && !FollowsPooling(n.Site.Weight)
+		if perToken && !n.Batch().inferred && n.lacksTokens() && n.graph.endsShort() {
 			gap("the engine computes it for only some of the tokens")
 		}
 	}
@@ -163,7 +170,8 @@ func (r *Recorder) watchRunningSums(n *Node, site siteRef, axis tokenAxis) {
 		r.ledger.gap(site.name, profile.RunningSum, "the matrix that it multiplies by cannot be read")
 		return
 	}
-	m, results := n.matmul, n.measure(n.Tensor)
+	m := n.matmul
+	results := n.measure(n.Tensor)
 	n.Watch(func() error {
 		computed, err := m.nearSums()
 		if err != nil {
@@ -178,7 +186,8 @@ func (r *Recorder) watchRunningSums(n *Node, site siteRef, axis tokenAxis) {
 			t.stats.MaxAbs[c] = min(reach*m.inputs.RMS[m.inputIndex(c)], math.MaxFloat32)
 		}
 		for c, sum := range computed {
-			t.stats.MaxAbs[c], t.bounds[c] = sum.value, sum.bound
+			t.stats.MaxAbs[c] = sum.value
+			t.bounds[c] = sum.bound
 		}
 		return r.emit(n, site, profile.RunningSum, t)
 	})
@@ -196,7 +205,8 @@ func (r *Recorder) noteWeightRange(n *Node, site siteRef, i int) {
 	}
 	stats := r.guard.weights.of(n, i)
 	if stats == nil {
-		r.ledger.gap(site.name, profile.Weight, "its weight is in no file that rangeprof knows, and cannot be read back")
+		r.ledger.gap(site.name, profile.Weight,
+			"its weight is in no file that rangeprof knows, and cannot be read back")
 		return
 	}
 	s.Weights = &stats.WeightRange
@@ -209,7 +219,8 @@ func (r *Recorder) watchZeros(stop *Node, t *ggml.Tensor, site siteRef, job *red
 	stop.Watch(func() error {
 		isZero := func(magnitude float32) bool { return magnitude == 0 }
 		if g.mayFlush && countTokens(job, tokenAxis{}, isZero) > 0 && g.followsFlush(t) {
-			r.ledger.gap(site.name, profile.Input, "it has columns of zeros that the engine may have flushed, whose true size is unknown")
+			r.ledger.gap(site.name, profile.Input,
+				"it has columns of zeros that the engine may have flushed, whose true size is unknown")
 		}
 		return nil
 	})
@@ -277,10 +288,13 @@ func (r *Recorder) watchNorm(n *Node) {
 	if !r.records(profile.NormInput) {
 		return
 	}
-	site, x := r.ledger.site(n), n.Source(0)
+	site := r.ledger.site(n)
+	x := n.Source(0)
 	stop := n.graph.cheapestStop(x)
 	if stop == nil {
-		if stop, x = n, n.Src[0]; x.Data == n.Data {
+		stop = n
+		x = n.Src[0]
+		if x.Data == n.Data {
 			r.ledger.gap(n.Site.Name, profile.NormInput, "the norm overwrites its input, which no node computes")
 			return
 		}

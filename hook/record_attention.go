@@ -17,12 +17,15 @@ func (r *Recorder) watchAttention(a *Attention) {
 		return
 	}
 	site := r.ledger.site(a.node)
-	stop, q := a.node, a.node.Src[0]
+	stop := a.node
+	q := a.node.Src[0]
 	if !a.IsFlash() {
-		stop, q = a.scores, a.scores.Src[1]
+		stop = a.scores
+		q = a.scores.Src[1]
 	}
+	axis := findTokenAxis(q, a.node.Batch(), true)
 	// Q, K and V are measured even if not recorded, since the bounds need them.
-	axis, queries := findTokenAxis(q, a.node.Batch(), true), stop.measure(q)
+	queries := stop.measure(q)
 	if r.records(profile.Query) {
 		r.record(stop, a.node, site, profile.Query, queries, axis)
 	}
@@ -54,7 +57,8 @@ func (r *Recorder) watchAttention(a *Attention) {
 // watchOperand records K or V, shows its job to see, and reports whether it can.
 func (r *Recorder) watchOperand(o operand, site siteRef, kind profile.Kind, see func(*reduce.Job)) bool {
 	path := o.trace()
-	t, stop := path.fresh, path.producer(o.reader.graph)
+	t := path.fresh
+	stop := path.producer(o.reader.graph)
 	if stop == nil {
 		if r.records(kind) {
 			r.ledger.gap(site.name, kind, "the graph does not compute it")
@@ -81,7 +85,8 @@ func (r *Recorder) watchProducts(a *Attention, site siteRef, axis tokenAxis) {
 	if !r.records(profile.ValueSum) {
 		return
 	}
-	shares, results := a.weighed.measure(a.weighed.Src[1]), a.weighed.measure(a.weighed.Tensor)
+	shares := a.weighed.measure(a.weighed.Src[1])
+	results := a.weighed.measure(a.weighed.Tensor)
 	a.weighed.Watch(func() error {
 		t := newTap(a.node.Batch(), axis, results)
 		t.stats = &reduce.Stats{}
@@ -97,15 +102,20 @@ func (r *Recorder) watchProducts(a *Attention, site siteRef, axis tokenAxis) {
 // measureScores returns the job for the scores that the mask lets through. If
 // the mask is not yet beside them when they are made, it is for all of them.
 func (a *Attention) measureScores() *reduce.Job {
-	n, mask := a.scores, a.node.Src[1]
-	if mask == nil || mask.Buffer.IsHost() != n.Buffer.IsHost() || !mask.Buffer.IsHost() && mask.Buffer.Device() != n.Buffer.Device() {
+	n := a.scores
+	mask := a.node.Src[1]
+	if mask == nil || mask.Buffer.IsHost() != n.Buffer.IsHost() {
+		return n.measure(n.Tensor)
+	}
+	if !mask.Buffer.IsHost() && mask.Buffer.Device() != n.Buffer.Device() {
 		return n.measure(n.Tensor)
 	}
 	if maker := n.graph.producer(a.node.Source(1)); maker != nil && maker.index > n.index {
 		return n.measure(n.Tensor)
 	}
 	job := reduce.NewJob(n.Tensor)
-	job.Mask, n.jobs = mask, append(n.jobs, job)
+	job.Mask = mask
+	n.jobs = append(n.jobs, job)
 	return job
 }
 
@@ -114,6 +124,7 @@ func setValueSum(sums *reduce.Stats, i int, results *reduce.Job, share float32) 
 	if !(share > 0) { // the mask hides everything, or the weights are NaN
 		share = 1
 	}
-	sums.MaxAbs[i], sums.RMS[i] = min(results.MaxAbs[i]/share, math.MaxFloat32), min(results.RMS[i]/share, math.MaxFloat32)
+	sums.MaxAbs[i] = min(results.MaxAbs[i]/share, math.MaxFloat32)
+	sums.RMS[i] = min(results.RMS[i]/share, math.MaxFloat32)
 	sums.Nonfinite[i] = results.Nonfinite[i]
 }

@@ -48,7 +48,8 @@ func (k *keyNorms) addKeys(j *reduce.Job) {
 	root := float32(math.Sqrt(float64(ne[0])))
 	for i := range j.Tensor.Columns() {
 		index := indexOf(i, ne)
-		k.keys[index[1]%heads] = max(k.keys[index[1]%heads], root*j.RMS[j.Index(index[1], index[2], index[3])])
+		head := index[1] % heads
+		k.keys[head] = max(k.keys[head], root*j.RMS[j.Index(index[1], index[2], index[3])])
 	}
 }
 
@@ -82,36 +83,47 @@ func (k *keyNorms) longest(head int, cache *ggml.Tensor) float32 {
 // A score is at most the length of its query times that of the longest key. The
 // sum over V is the result times the sum of the softmax's terms, each at most 1.
 // A sink adds a term that can be larger, so then the bound goes by V instead.
-func (r *Recorder) recordFlash(a *Attention, site siteRef, axis tokenAxis, queries, results *reduce.Job, seen *keyNorms) error {
-	f, columns := a.flash(), a.node.Columns()
+func (r *Recorder) recordFlash(
+	a *Attention, site siteRef, axis tokenAxis, queries, results *reduce.Job, seen *keyNorms,
+) error {
+	f := a.flash()
+	columns := a.node.Columns()
 	// The result has heads before tokens, and Q tokens before heads.
-	scores := tap{batch: a.node.Batch(), axis: axis, ne: f.q.Ne, steps: [4]int{0, results.Index(0, 1, 0), 1, results.Index(0, 0, 1)}}
+	steps := [4]int{0, results.Index(0, 1, 0), 1, results.Index(0, 0, 1)}
+	scores := tap{batch: a.node.Batch(), axis: axis, ne: f.q.Ne, steps: steps}
 	sums := scores
 	for _, t := range []*tap{&scores, &sums} {
-		t.stats, t.bounds = &reduce.Stats{}, slices.Repeat([]bool{true}, columns)
+		t.stats = &reduce.Stats{}
 		t.stats.Resize(columns)
+		t.bounds = slices.Repeat([]bool{true}, columns)
 	}
-	heads, cells := f.q.Ne[2], float32(f.k.Ne[1])
+	heads := f.q.Ne[2]
+	cells := float32(f.k.Ne[1])
 	reach := make([]float32, heads) // a score's bound, for a query of rms 1
 	for head := range reach {
 		reach[head] = float32(math.Sqrt(float64(f.q.Ne[0]))) * seen.longest(f.kvHead(head), f.k)
 	}
 	floor := float32(0)
 	if f.sinks != nil {
-		if floor = 1.5 * seen.value; !seen.valuesKnown {
+		floor = 1.5 * seen.value
+		if !seen.valuesKnown {
 			floor = math.MaxFloat32
 		}
 	}
 	wantScores, wantSums := r.records(profile.Score), r.records(profile.ValueSum)
 	var near []int
-	for first, step := 0, queries.Index(0, 1, 0); first < columns; first += heads {
+	step := queries.Index(0, 1, 0)
+	for first := 0; first < columns; first += heads {
 		token := first / heads
 		query := queries.Index(token%f.q.Ne[1], 0, token/f.q.Ne[1])
 		for head := range heads {
 			i := first + head
-			score, sum := reach[head]*queries.RMS[query+head*step], cells*max(results.MaxAbs[i], floor)
-			scores.stats.MaxAbs[i], sums.stats.MaxAbs[i] = score, sum
-			scores.stats.Nonfinite[i], sums.stats.Nonfinite[i] = queries.Nonfinite[query+head*step], results.Nonfinite[i]
+			score := reach[head] * queries.RMS[query+head*step]
+			scores.stats.MaxAbs[i] = score
+			scores.stats.Nonfinite[i] = queries.Nonfinite[query+head*step]
+			sum := cells * max(results.MaxAbs[i], floor)
+			sums.stats.MaxAbs[i] = sum
+			sums.stats.Nonfinite[i] = results.Nonfinite[i]
 			if wantScores && !(score < r.guard.computeFrom) || wantSums && !(sum < r.guard.computeFrom) {
 				near = append(near, i)
 			}
@@ -119,14 +131,18 @@ func (r *Recorder) recordFlash(a *Attention, site siteRef, axis tokenAxis, queri
 	}
 	err := a.score(near, func(exact Attended) error {
 		i := exact.Column
-		scores.stats.MaxAbs[i], scores.stats.RMS[i], scores.bounds[i], sums.bounds[i] = exact.Score, exact.ScoreRMS, false, false
+		scores.stats.MaxAbs[i] = exact.Score
+		scores.stats.RMS[i] = exact.ScoreRMS
+		scores.bounds[i] = false
+		sums.bounds[i] = false
 		setValueSum(sums.stats, i, results, exact.Share)
 		return nil
 	})
 	if err == nil && wantSums {
 		err = a.valuePeaks(seen, func(i int, peak float32) {
 			if sums.bounds[i] || peak > sums.stats.MaxAbs[i] {
-				sums.stats.MaxAbs[i], sums.bounds[i] = peak, false
+				sums.stats.MaxAbs[i] = peak
+				sums.bounds[i] = false
 			}
 		})
 	}

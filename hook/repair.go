@@ -17,7 +17,8 @@ import (
 // accumulator may clamp an inf to f32's largest.
 func atEnd(magnitude float32) bool {
 	const mantissa = 1<<23 - 1
-	return magnitude == math.MaxFloat32 || magnitude >= limit && math.Float32bits(magnitude)&mantissa == math.Float32bits(limit)&mantissa
+	sameMantissa := math.Float32bits(magnitude)&mantissa == math.Float32bits(limit)&mantissa
+	return magnitude == math.MaxFloat32 || magnitude >= limit && sameMantissa
 }
 
 // suspects returns the columns of a result that have NaN or inf, or may be clamped.
@@ -58,17 +59,24 @@ type verdict struct {
 // known. The fault has its token and its inputs. Tensors are the node's
 // intermediates, in the order that a kernel meets them.
 func (v *verdict) add(column int, truth []float32, f profile.Fault, tensors []sized) {
-	f.Clamped, f.InputsFinite, f.Cause = v.results.Nonfinite[column] == 0, true, profile.CauseKernel
+	f.Clamped = v.results.Nonfinite[column] == 0
+	f.InputsFinite = true
+	f.Cause = profile.CauseKernel
 	if i := firstOverflow(tensors); i >= 0 {
-		f.Cause, f.Kind, f.Value = profile.CauseOverflow, tensors[i].kind, tensors[i].magnitude
+		f.Cause = profile.CauseOverflow
+		f.Kind = tensors[i].kind
+		f.Value = tensors[i].magnitude
 	}
-	switch _, _, nonfinite := reduce.Column(truth); {
+	_, _, nonfinite := reduce.Column(truth)
+	switch {
 	case truth == nil:
 		if f.Cause == profile.CauseKernel {
 			f.Cause = profile.CauseUnknown
 		}
 	case nonfinite > 0:
-		f.Cause, f.Kind, f.Value = profile.CauseArithmetic, "", 0
+		f.Cause = profile.CauseArithmetic
+		f.Kind = ""
+		f.Value = 0
 	case v.guard.repair:
 		v.node.Replace(column, truth)
 		f.Repaired = true
@@ -132,7 +140,8 @@ func (g *guard) checkAttention(n *Node, queries, results *reduce.Job) error {
 		})
 		return nil
 	})
-	if err = errors.Join(err, v.note()); err != nil || damaged == nil {
+	err = errors.Join(err, v.note())
+	if err != nil || damaged == nil {
 		return err
 	}
 	return g.noteDamage(n, axis.token(indexOf(slices.Min(damaged), n.Ne)), int64(len(damaged)))

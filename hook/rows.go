@@ -23,7 +23,8 @@ type tap struct {
 }
 
 func newTap(batch *Batch, axis tokenAxis, j *reduce.Job) tap {
-	return tap{batch: batch, axis: axis, ne: j.Tensor.Ne, steps: [4]int{0, j.Index(1, 0, 0), j.Index(0, 1, 0), j.Index(0, 0, 1)}, stats: &j.Stats}
+	steps := [4]int{0, j.Index(1, 0, 0), j.Index(0, 1, 0), j.Index(0, 0, 1)}
+	return tap{batch: batch, axis: axis, ne: j.Tensor.Ne, steps: steps, stats: &j.Stats}
 }
 
 // routed gives the tap a column for each of a token's experts. They may all
@@ -33,7 +34,8 @@ func (t tap) routed(experts []int32) tap {
 		if t.ne[1] == 1 {
 			t.steps[1] = 0
 		}
-		t.experts, t.ne[1] = experts, len(experts)/t.ne[2]
+		t.experts = experts
+		t.ne[1] = len(experts) / t.ne[2]
 	}
 	return t
 }
@@ -43,11 +45,16 @@ func (t tap) routed(experts []int32) tap {
 // columns are taken for one token's.
 func (t tap) layout() (tokens, step int, columns []int) {
 	inner := t.ne
-	if tokens = 1; t.axis.dim != 0 {
-		tokens, step, inner[t.axis.dim] = t.ne[t.axis.dim]/t.axis.per, t.steps[t.axis.dim]*t.axis.per, t.axis.per
+	tokens = 1
+	if t.axis.dim != 0 {
+		tokens = t.ne[t.axis.dim] / t.axis.per
+		step = t.steps[t.axis.dim] * t.axis.per
+		inner[t.axis.dim] = t.axis.per
 	}
-	if outer := t.axis.dim + t.axis.outer; t.axis.inner != 0 {
-		tokens, inner[outer] = tokens*t.ne[outer], 1
+	if t.axis.inner != 0 {
+		outer := t.axis.dim + t.axis.outer
+		tokens *= t.ne[outer]
+		inner[outer] = 1
 	}
 	columns = make([]int, inner[1]*inner[2]*inner[3])
 	for i := range columns {
@@ -95,7 +102,8 @@ func (r *rows) fill(t tap, kind profile.Kind) *[2]profile.Block {
 			if !lowerEdge {
 				continue
 			}
-			if tiny := tiniest(t.stats, base, columns); tiny >= 0 && tiny != c && base+columns[tiny] != largest {
+			tiny := tiniest(t.stats, base, columns)
+			if tiny >= 0 && tiny != c && base+columns[tiny] != largest {
 				r.add(t, token, tiny, len(columns), base+columns[tiny], base+columns[tiny])
 			}
 		}
@@ -108,13 +116,17 @@ func (r *rows) fill(t tap, kind profile.Kind) *[2]profile.Block {
 func worst(s *reduce.Stats, base int, columns []int) (column, largest int) {
 	var magnitude float32
 	var nonfinite int32
-	largest, broken := base+columns[0], -1
+	largest = base + columns[0]
+	broken := -1
 	for c, at := range columns {
 		if v := s.MaxAbs[base+at]; v > magnitude {
-			column, largest, magnitude = c, base+at, v
+			column = c
+			largest = base + at
+			magnitude = v
 		}
 		if n := s.Nonfinite[base+at]; n > nonfinite {
-			broken, nonfinite = c, n
+			broken = c
+			nonfinite = n
 		}
 	}
 	if broken >= 0 {
@@ -143,7 +155,8 @@ func (r *rows) add(t tap, token, c, n, i, largest int) {
 	}
 	position, id := int32(profile.None), int32(profile.None)
 	if t.axis.dim != 0 {
-		position, id = t.batch.position(token), t.batch.Tokens[token]
+		position = t.batch.position(token)
+		id = t.batch.Tokens[token]
 	}
 	if t.experts != nil {
 		b.Expert = append(b.Expert, t.experts[token*n+c])

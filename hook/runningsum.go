@@ -168,7 +168,8 @@ func (s *sumSearch) try(rows, bounds []float32, from float32) {
 	likeliest := max(0, slices.Index(bounds, slices.Max(bounds)))
 	for i := range bounds {
 		row := (likeliest + i) % len(bounds)
-		if bound := boundSlack * bounds[row]; bound < from || bound <= s.largest {
+		bound := boundSlack * bounds[row]
+		if bound < from || bound <= s.largest {
 			s.bound = max(s.bound, bound)
 			continue
 		}

@@ -29,10 +29,11 @@ type place struct {
 }
 
 func (p place) site(role string) *Site {
-	if p.layer == profile.None {
-		return &Site{Name: p.stack + role, Role: p.stack + role, Layer: p.layer}
+	name := p.stack + role
+	if p.layer != profile.None {
+		name = p.stack + "blk." + strconv.Itoa(int(p.layer)) + "." + role
 	}
-	return &Site{Name: p.stack + "blk." + strconv.Itoa(int(p.layer)) + "." + role, Role: p.stack + role, Layer: p.layer}
+	return &Site{Name: name, Role: p.stack + role, Layer: p.layer}
 }
 
 // weightSite returns the site that is named after a weight.
@@ -42,7 +43,8 @@ func weightSite(weight string) (*Site, place) {
 	if stack, rest, ok := strings.Cut(role, "blk."); ok {
 		number, rest, _ := strings.Cut(rest, ".")
 		if layer, err := strconv.ParseUint(number, 10, 31); err == nil {
-			at, role = place{stack, int32(layer)}, rest
+			at = place{stack, int32(layer)}
+			role = rest
 		}
 	}
 	if role == "token_embd" { // only a tied head multiplies by the embeddings
@@ -123,7 +125,8 @@ func (m *namer) normSite(n *Node, role string) *Site {
 func nameSites(g *Graph) {
 	names := newNamer()
 	for _, n := range g.Nodes {
-		switch n.Attention = findAttention(n); {
+		n.Attention = findAttention(n)
+		switch {
 		case n.Attention != nil && strings.Contains(n.weightUpstream(), "cross_attn"):
 			n.Site = names.site(n, "cross_attn")
 		case n.Attention != nil:
@@ -254,12 +257,14 @@ func weightlessRole(n *Node) string {
 // rotates says what a Hadamard product rotates, by where its result goes.
 func (n *Node) rotates() string {
 	for r := n; r != nil; r = r.reader("VIEW", "RESHAPE", "PERMUTE", "CONT", "PAD") {
-		if writer := r.reader("SET_ROWS"); writer != nil && writer.ViewSrc != nil && strings.Contains(writer.ViewSrc.Name(), "v_l") {
-			return "v"
-		} else if writer != nil {
+		if writer := r.reader("SET_ROWS"); writer != nil {
+			if writer.ViewSrc != nil && strings.Contains(writer.ViewSrc.Name(), "v_l") {
+				return "v"
+			}
 			return "k"
 		}
-		if next := r.reader("FLASH_ATTN_EXT", "MUL_MAT"); next != nil && (!next.IsProduct() || next.softmax() != nil) {
+		next := r.reader("FLASH_ATTN_EXT", "MUL_MAT")
+		if next != nil && (!next.IsProduct() || next.softmax() != nil) {
 			return "q"
 		}
 	}

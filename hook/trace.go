@@ -123,7 +123,8 @@ func (t *Trace) inherited(n *Node) (o *origin, masked bool) {
 		if o := t.origins[root]; o != nil && o.fault != nil {
 			return o, false
 		}
-		masked = masked || t.origins[root] != nil || root.Op() == "NONE" && !n.graph.isWeight(root) && n.ViewSrc != root
+		isInput := root.Op() == "NONE" && !n.graph.isWeight(root) && n.ViewSrc != root
+		masked = masked || t.origins[root] != nil || isInput
 	}
 	return nil, masked
 }
@@ -131,8 +132,8 @@ func (t *Trace) inherited(n *Node) (o *origin, masked bool) {
 // onlyHides reports whether all of a tensor's non-finite values are -inf.
 func onlyHides(j *reduce.Job) bool {
 	for i := range j.Tensor.Columns() {
-		if c := indexOf(i, j.Tensor.Ne); j.Nonfinite[j.Index(c[1], c[2], c[3])] > 0 &&
-			!(slices.Max(readColumn(j.Tensor, c)) <= math.MaxFloat32) {
+		c := indexOf(i, j.Tensor.Ne)
+		if j.Nonfinite[j.Index(c[1], c[2], c[3])] > 0 && !(slices.Max(readColumn(j.Tensor, c)) <= math.MaxFloat32) {
 			return false
 		}
 	}
@@ -159,7 +160,10 @@ func (t *Trace) blame(n *Node, job *reduce.Job) (*origin, error) {
 }
 
 // unsafeOps can make NaN or inf of ordinary values, in any precision.
-var unsafeOps = []string{"DIV", "LOG", "SQRT", "EXP", "EXPM1", "SOFT_MAX", "NORM", "RMS_NORM", "L2_NORM", "SSM_SCAN", "SOLVE_TRI", "GATED_DELTA_NET"}
+var unsafeOps = []string{
+	"DIV", "LOG", "SQRT", "EXP", "EXPM1", "SOFT_MAX", "NORM", "RMS_NORM", "L2_NORM",
+	"SSM_SCAN", "SOLVE_TRI", "GATED_DELTA_NET",
+}
 
 // describe makes the fault of a node that is neither a product nor attention.
 func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
@@ -171,11 +175,14 @@ func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
 	}
 	largest, token := t.largestInput(n, token)
 	f := newFault(n, token)
-	f.Columns, f.InputsFinite, f.InputMax = count, true, largest
+	f.Columns = count
+	f.InputsFinite = true
+	f.InputMax = largest
 	for i, source := range n.Src {
 		if source != nil && n.graph.isWeight(n.Source(i)) {
 			if weight, broken := t.guard.brokenSource(n, i); broken {
-				f.Cause, f.Weight = profile.CauseWeights, weight
+				f.Cause = profile.CauseWeights
+				f.Weight = weight
 				return f
 			}
 		}
@@ -186,7 +193,9 @@ func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
 	case n.Type != ggml.F16 && (largest > huge || slices.Contains(unsafeOps, n.Describe())):
 		f.Cause = profile.CauseArithmetic
 	case largest > limit:
-		f.Cause, f.Kind, f.Value = profile.CauseOverflow, profile.Input, largest
+		f.Cause = profile.CauseOverflow
+		f.Kind = profile.Input
+		f.Value = largest
 	default:
 		f.Cause = profile.CauseKernel
 	}
@@ -208,11 +217,13 @@ func (t *Trace) largestInput(n *Node, token int) (largest float32, at int) {
 		axis := findTokenAxis(job.Tensor, n.Batch(), false)
 		for c := range job.Tensor.Columns() {
 			index := indexOf(c, job.Tensor.Ne)
-			v, owner := job.MaxAbs[job.Index(index[1], index[2], index[3])], axis.token(index)
+			v := job.MaxAbs[job.Index(index[1], index[2], index[3])]
+			owner := axis.token(index)
 			switch {
 			case v <= largest:
 			case token < 0 && (largest <= limit || owner == at):
-				largest, at = v, owner
+				largest = v
+				at = owner
 			case token >= 0 && (owner == token || owner < 0):
 				largest = v
 			}

@@ -30,9 +30,12 @@ func (g *Graph) nameWeights() bool {
 	if g.Batch.Phase == profile.PhaseEncoder {
 		stack = "enc."
 	}
-	names, roles, layers := map[*ggml.Tensor]string{}, g.rolesOf(products), map[string]int{}
+	names := map[*ggml.Tensor]string{}
+	roles := g.rolesOf(products)
+	layers := map[string]int{}
 	name := func(t *ggml.Tensor, role string) {
-		switch t = g.root(t); {
+		t = g.root(t)
+		switch {
 		case names[t] != "" || !madeUpName.MatchString(nameOf(t)):
 		case role == "output" || role == "output_norm":
 			names[t] = stack + role + ".weight"
@@ -43,7 +46,8 @@ func (g *Graph) nameWeights() bool {
 	}
 	for _, n := range products {
 		name(n.Source(n.weightSource()), roles[n])
-		if norm := g.stageBefore(n.Source(1)); norm != nil && norm.isTokenNorm() && norm.reader("MUL") != nil {
+		norm := g.stageBefore(n.Source(1))
+		if norm != nil && norm.isTokenNorm() && norm.reader("MUL") != nil {
 			name(norm.reader("MUL").Source(1), cmp.Or(normRoles[roles[n]], "norm"))
 		}
 	}
@@ -89,7 +93,8 @@ func (g *Graph) rolesOf(products []*Node) map[*Node]string {
 		case outputs[before] != "":
 			roles[n] = outputs[before]
 		case roles[before] == "linear":
-			roles[before], roles[n] = "ffn_up", "ffn_down"
+			roles[before] = "ffn_up"
+			roles[n] = "ffn_down"
 		case n == g.Nodes[len(g.Nodes)-1] && g.Batch.Phase != profile.PhaseEncoder:
 			roles[n] = "output"
 		case len(outputs) == 0 && n.fillsCache(): // for another graph's attention
@@ -111,17 +116,23 @@ func (g *Graph) attentionRoles() (roles, outputs map[*Node]string) {
 		if a == nil {
 			continue
 		}
-		query, last := n.Source(0), n
+		query := n.Source(0)
+		last := n
 		if !a.IsFlash() {
-			query, last = a.scores.Source(1), a.weighed
+			query = a.scores.Source(1)
+			last = a.weighed
 		}
 		key, value := a.operands()
 		k, v := key.trace().fresh, value.trace().fresh
-		q, attn := g.stageBefore(query), "attn"
+		q := g.stageBefore(query)
+		attn := "attn"
 		if k == nil {
 			attn = "cross_attn"
 		}
-		roles[g.stageBefore(v)], roles[g.stageBefore(k)], roles[q], outputs[last] = "attn_v", "attn_k", attn+"_q", attn+"_output"
+		roles[g.stageBefore(v)] = "attn_v"
+		roles[g.stageBefore(k)] = "attn_k"
+		roles[q] = attn + "_q"
+		outputs[last] = attn + "_output"
 		if q == g.stageBefore(k) {
 			roles[q] = "attn_qkv"
 		}

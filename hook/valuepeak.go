@@ -76,11 +76,13 @@ func (a *Attention) valuePeaks(seen *keyNorms, f func(column int, peak float32))
 			}
 			return nil
 		})
-		if columns = left; err != nil || columns == nil {
+		columns = left
+		if err != nil || columns == nil {
 			return err
 		}
 	}
-	if seesWholeCache := len(seen.streams) == 1 && op.v.Ne[3] == 1 && op.cells == nil; seesWholeCache {
+	seesWholeCache := len(seen.streams) == 1 && op.v.Ne[3] == 1 && op.cells == nil
+	if seesWholeCache {
 		h := hostAttention{flash: op, node: a.node, reads: map[*ggml.Tensor]readFunc{}}
 		for head := range seen.sums {
 			if !atRisk(head) {

@@ -43,7 +43,9 @@ func ReadWeights(files Files, threads int) *Weights {
 				return err
 			})
 			w.outcomes = append(w.outcomes, outcome)
-			w.err = cmp.Or(w.err, err)
+			if w.err == nil {
+				w.err = err
+			}
 		}
 	}()
 	return w
@@ -162,12 +164,14 @@ func (w *Weights) report(l *ledger) {
 	}
 	for i, file := range w.files {
 		for _, t := range file.Tensors {
-			stats, typ := w.outcomes[i].Tensors[t.Name], ggml.Type(t.Type)
+			stats := w.outcomes[i].Tensors[t.Name]
+			typ := ggml.Type(t.Type)
 			switch {
 			case stats != nil:
 				l.noteWeight(t.Name, t.Shape, stats)
 			case t.Size > 0 && !typ.IsInteger():
-				l.gap("", profile.Input, fmt.Sprintf("the engine cannot dequantize %s, so such weights may have NaN", typ))
+				reason := fmt.Sprintf("the engine cannot dequantize %s, so such weights may have NaN", typ)
+				l.gap("", profile.Input, reason)
 			}
 		}
 	}

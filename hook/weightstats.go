@@ -154,7 +154,8 @@ func (w *weightTable) of(n *Node, i int) *weightStats {
 
 func (g *Graph) statsInMemory(t *ggml.Tensor) *weightStats {
 	if name, copied := uncopiedName(t); copied { // the scheduler has yet to fill it
-		if t = g.find(name); t == nil {
+		t = g.find(name)
+		if t == nil {
 			return nil
 		}
 	}

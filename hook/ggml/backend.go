@@ -42,7 +42,8 @@ func LoadPlugins(folders []string) error {
 		c.loadPlugins.call(uintptr(cString(folder)))
 	}
 	if CPU() == 0 {
-		return errors.New("the engine has no CPU backend: no libggml-cpu was found beside it, or none loads on this machine")
+		return errors.New("the engine has no CPU backend: " +
+			"no libggml-cpu was found beside it, or none loads on this machine")
 	}
 	return nil
 }
@@ -58,7 +59,8 @@ func AddServer(endpoint string) error {
 		{"ggml_backend_rpc_add_server", "ggml_backend_register"},
 		{"ggml_backend_rpc_add_device", "ggml_backend_device_register"},
 	} {
-		add, register := registryFunction(registry, way[0]), library.lookup(way[1])
+		add := registryFunction(registry, way[0])
+		register := library.lookup(way[1])
 		if !add.present() || !register.present() {
 			continue
 		}
@@ -194,7 +196,8 @@ func (b Buffer) checkReadable() error {
 		return nil
 	}
 	name := c.buftName.call(b.kind()).string()
-	switch d := b.Device(); {
+	d := b.Device()
+	switch {
 	case b.isTensorParallel():
 		return errors.New("it is shared out among devices")
 	case strings.HasSuffix(name, "_Split"):

@@ -45,11 +45,16 @@ type Context struct {
 // was meant. Whether it took the callback shows only when a graph runs.
 func (m Model) NewContext(o ContextOptions) (*Context, error) {
 	ctx := &Context{vocabulary: m.Vocabulary(), callback: cgo.NewHandle(o.Callback)}
-	params, at := llama.contextDefaults.callReturningStruct(), contextFields
+	params := llama.contextDefaults.callReturningStruct()
+	at := contextFields
 	ints := params.ints()
-	ints[0], ints[1], ints[2] = int32(o.Len), int32(o.Batch), int32(o.Batch)
-	ints[at.threads], ints[at.threads+1] = int32(o.Threads), int32(o.Threads)
-	ints[2*at.callback+4], ints[2*at.callback+5] = int32(o.TypeK), int32(o.TypeV)
+	ints[0] = int32(o.Len)   // n_ctx
+	ints[1] = int32(o.Batch) // n_batch
+	ints[2] = int32(o.Batch) // n_ubatch
+	ints[at.threads] = int32(o.Threads)
+	ints[at.threads+1] = int32(o.Threads)
+	ints[2*at.callback+4] = int32(o.TypeK)
+	ints[2*at.callback+5] = int32(o.TypeV)
 	if at.flashEnum != 0 {
 		ints[at.flashEnum] = int32(o.Flash)
 	} else if o.Flash == FlashOn {
@@ -59,9 +64,11 @@ func (m Model) NewContext(o ContextOptions) (*Context, error) {
 		ints[slices.Index(ints, -1)+1] = poolingRank
 	}
 	if o.Callback != nil {
-		params[at.callback], params[at.callback+1] = evalAddress(), uint64(ctx.callback)
+		params[at.callback] = evalAddress()
+		params[at.callback+1] = uint64(ctx.callback)
 	}
-	if ctx.address = uintptr(llama.contextNew.callWordStruct(uintptr(m), params)); ctx.address == 0 {
+	ctx.address = uintptr(llama.contextNew.callWordStruct(uintptr(m), params))
+	if ctx.address == 0 {
 		ctx.callback.Delete()
 		return nil, fmt.Errorf("%w to make a context of %d tokens", ErrFailed, o.Len)
 	}
@@ -164,7 +171,8 @@ func (ctx *Context) run(f function, tokens []int32, firstOutput int) error {
 	if f == llama.encode || !ctx.Remembers() {
 		counts := slices.Repeat([]int32{1}, len(tokens))
 		sequences := slices.Repeat([]uint64{pin(unsafe.Pointer(new(int32)))}, len(tokens))
-		batch[4], batch[5] = pin(unsafe.Pointer(&counts[0])), pin(unsafe.Pointer(&sequences[0]))
+		batch[4] = pin(unsafe.Pointer(&counts[0]))
+		batch[5] = pin(unsafe.Pointer(&sequences[0]))
 	}
 	if status := f.callWordStruct(ctx.address, &batch).int(); status != 0 {
 		return fmt.Errorf("%w to run a batch of %d tokens (status %d)", ErrFailed, len(tokens), status)

@@ -50,7 +50,8 @@ func GraphOf(node *Tensor) (Graph, bool) {
 	header := (*object)(unsafe.Add(unsafe.Pointer(node), -int(unsafe.Sizeof(object{}))))
 	start := unsafe.Add(unsafe.Pointer(node), -int(header.offset))
 	for o := (*object)(start); o != nil; o = o.next {
-		if g := Graph(uintptr(start) + o.offset); o.kind == objectGraph && slices.Contains(g.Nodes(), node) {
+		g := Graph(uintptr(start) + o.offset)
+		if o.kind == objectGraph && slices.Contains(g.Nodes(), node) {
 			return g, true
 		}
 	}

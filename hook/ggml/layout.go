@@ -18,7 +18,8 @@ func proveLayout() error {
 	graph := b.Reset()
 	weight, activation := b.Leaf(F16, 64, 3), b.Leaf(F32, 64, 5, 7)
 	product := b.MulMat(weight, activation)
-	pooled, view := b.Max(product, 3), b.Transpose(product)
+	pooled := b.Max(product, 3)
+	view := b.Transpose(product)
 	graph.Add(pooled)
 	c.setName.call(weight.word(), uintptr(cString("weight")))
 	header := (*object)(unsafe.Add(unsafe.Pointer(weight), -int(unsafe.Sizeof(object{}))))
@@ -37,7 +38,8 @@ func proveLayout() error {
 		{"ggml_tensor.view_src", func() bool { return view.ViewSrc == product && product.ViewSrc == nil }},
 		{"ggml_tensor.name", func() bool { return weight.Name() == "weight" }},
 		{"ggml_object", func() bool {
-			return header.next != nil && unsafe.Add(unsafe.Pointer(header.next), unsafe.Sizeof(object{})) == unsafe.Pointer(activation) &&
+			return header.next != nil &&
+				unsafe.Add(unsafe.Pointer(header.next), unsafe.Sizeof(object{})) == unsafe.Pointer(activation) &&
 				header.next.offset-header.offset == activation.word()-weight.word()
 		}},
 		{"ggml_cgraph", func() bool {

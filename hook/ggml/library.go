@@ -126,5 +126,6 @@ func bind[T any](functions *T) error {
 }
 
 func unsupported(format string, args ...any) error {
-	return fmt.Errorf("%w: %s; use b5649 or later, or a fork that keeps its ABI", ErrUnsupported, fmt.Sprintf(format, args...))
+	reason := fmt.Sprintf(format, args...)
+	return fmt.Errorf("%w: %s; use b5649 or later, or a fork that keeps its ABI", ErrUnsupported, reason)
 }

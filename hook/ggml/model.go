@@ -69,7 +69,8 @@ func LoadLlama(path string, plugins []string) error {
 		return err
 	}
 	flashIsEnum := library.lookup("llama_flash_attn_type_name").present()
-	if contextFields, err = findContextLayout(llama.contextDefaults.callReturningStruct(), flashIsEnum); err != nil {
+	contextFields, err = findContextLayout(llama.contextDefaults.callReturningStruct(), flashIsEnum)
+	if err != nil {
 		return err
 	}
 	if err := LoadPlugins(plugins); err != nil {
@@ -101,15 +102,17 @@ func LoadModel(path string, o ModelOptions) (Model, error) {
 	params.ints()[modelFields.gpuLayers] = int32(o.GPULayers)
 	if o.TensorSplit != nil {
 		split := make([]float32, llama.maxDevices.call())
-		if copy(split, o.TensorSplit) < len(o.TensorSplit) {
+		if len(o.TensorSplit) > len(split) {
 			return 0, fmt.Errorf("-ts names %d devices, and llama.cpp takes at most %d", len(o.TensorSplit), len(split))
 		}
+		copy(split, o.TensorSplit)
 		params[modelFields.tensorSplit] = uint64(cArray(split))
 	}
 	var called bool
 	handle := cgo.NewHandle(&called)
 	defer handle.Delete()
-	params[modelFields.tensorSplit+1], params[modelFields.tensorSplit+2] = loadingAddress(), uint64(handle)
+	params[modelFields.tensorSplit+1] = loadingAddress()
+	params[modelFields.tensorSplit+2] = uint64(handle)
 
 	m := Model(llama.modelLoad.callWordStruct(uintptr(cString(path)), params))
 	if m == 0 {
@@ -161,9 +164,10 @@ func (m Model) Chat(messages [][2]string, open bool) (string, error) {
 	for i := range offsets {
 		offsets[i] += uintptr(unsafe.Pointer(&block[0]))
 	}
-	for text := make([]byte, len(block)+4096); ; {
-		n := llama.applyTemplate.call(template, uintptr(unsafe.Pointer(&offsets[0])), uintptr(len(messages)), flag(open),
-			uintptr(unsafe.Pointer(&text[0])), uintptr(len(text))).int()
+	text := make([]byte, len(block)+4096)
+	for {
+		n := llama.applyTemplate.call(template, uintptr(unsafe.Pointer(&offsets[0])), uintptr(len(messages)),
+			flag(open), uintptr(unsafe.Pointer(&text[0])), uintptr(len(text))).int()
 		if n < 0 {
 			return "", errors.New("libllama does not know the model's chat template")
 		}

@@ -34,7 +34,8 @@ func findContextLayout(defaults *blob, flashIsEnum bool) (contextLayout, error) 
 		return l, unsupported("cb_eval cannot be found in llama_context_params")
 	}
 	ints := defaults.ints()[:2*l.callback]
-	if l.threads = find(ints, 4, 4); l.threads < 3 {
+	l.threads = find(ints, 4, 4)
+	if l.threads < 3 {
 		return l, unsupported("n_threads cannot be found in llama_context_params")
 	}
 	if !flashIsEnum {

@@ -63,7 +63,8 @@ var graphHeaderSize int
 
 // measureHeader goes by a new graph, whose list of nodes follows its header.
 func measureHeader(g Graph) int {
-	header, nodes := (*graphHeader)(word(g).pointer()), g.Nodes()
+	header := (*graphHeader)(word(g).pointer())
+	nodes := g.Nodes()
 	size := int(uintptr(unsafe.Pointer(&nodes[0])) - uintptr(g))
 	const withoutUses, withUID = 80, 96
 	if size < withoutUses || size > withUID || int(header.nodeCount) != len(nodes) ||

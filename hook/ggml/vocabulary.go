@@ -29,7 +29,8 @@ func (v Vocabulary) Ends(token int32) bool {
 func (v Vocabulary) Tokenize(text string) []int32 {
 	// A token is at least a byte, but a tokenizer may add some or normalize
 	// the text into more. A negative count says how many there are.
-	for tokens := make([]int32, len(text)+8); ; {
+	tokens := make([]int32, len(text)+8)
+	for {
 		n := llama.tokenize.call(uintptr(v), uintptr(cString(text)), uintptr(len(text)),
 			uintptr(unsafe.Pointer(&tokens[0])), uintptr(len(tokens)), flag(true), flag(true)).int()
 		if n >= 0 {
@@ -41,8 +42,10 @@ func (v Vocabulary) Tokenize(text string) []int32 {
 
 // Text returns the token's bytes, which need not be whole characters.
 func (v Vocabulary) Text(token int32) string {
-	for text := make([]byte, 64); ; {
-		n := llama.tokenText.call(uintptr(v), uintptr(token), uintptr(unsafe.Pointer(&text[0])), uintptr(len(text)), 0, flag(true)).int()
+	text := make([]byte, 64)
+	for {
+		n := llama.tokenText.call(uintptr(v), uintptr(token),
+			uintptr(unsafe.Pointer(&text[0])), uintptr(len(text)), 0, flag(true)).int()
 		if n >= 0 {
 			return string(text[:n])
 		}

@@ -41,7 +41,8 @@ func LargestBlockSum(x []float32) float32 {
 
 func summarize(x []float32) column {
 	bits, squares := maxSquares(x)
-	if c, ok := plain(math.Float32frombits(bits), squares, len(x)); ok || bits == 0 {
+	c, ok := plain(math.Float32frombits(bits), squares, len(x))
+	if ok || bits == 0 {
 		return c
 	}
 	return summarizeCarefully(x)
@@ -69,7 +70,8 @@ func summarizeCarefully(x []float32) column {
 // maxSquares returns the bits of the largest magnitude and the sum of squares.
 // Magnitudes are compared as integers, which puts inf and NaN above the rest.
 func maxSquares(x []float32) (bits uint32, squares float32) {
-	if n := len(x) &^ (BlockLen - 1); vectorized && n > 0 {
+	n := len(x) &^ (BlockLen - 1)
+	if vectorized && n > 0 {
 		bits, squares = maxSquaresVector(x[:n])
 		x = x[n:]
 	}

@@ -15,7 +15,9 @@ func wanted(x []float32) (c column) {
 		if f := float64(v); math.IsNaN(f) || math.IsInf(f, 0) {
 			c.nonfinite++
 		} else {
-			c.maxAbs, squares, finite = max(c.maxAbs, v, -v), squares+f*f, finite+1
+			c.maxAbs = max(c.maxAbs, v, -v)
+			squares += f * f
+			finite++
 		}
 	}
 	c.rms = float32(math.Sqrt(squares / max(finite, 1)))
@@ -76,7 +78,8 @@ func TestVectorCodeAgreesWithTheDefinition(t *testing.T) {
 			}
 			sums := make([]float32, ceilDiv(len(x), BlockLen))
 			blockSums(sums, x)
-			if got, want := summarize(sums), wantedSums(x); got.nonfinite != want.nonfinite || !about(got.maxAbs, want.maxAbs, wanted(x).maxAbs) {
+			got, want := summarize(sums), wantedSums(x)
+			if got.nonfinite != want.nonfinite || !about(got.maxAbs, want.maxAbs, wanted(x).maxAbs) {
 				t.Fatalf("%v: sums %+v, want %+v", x, got, want)
 			}
 		}

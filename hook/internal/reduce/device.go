@@ -48,7 +48,8 @@ func (d *device) reduce(jobs []*Job, found func(answer)) (refused []*Job, err er
 			return err
 		}
 		for _, s := range pending {
-			a := answer{job: s.job, first: s.first, values: pair{d.pad.Result(s.results[0]), d.pad.Result(s.results[1])}}
+			a := answer{job: s.job, first: s.first}
+			a.values = pair{d.pad.Result(s.results[0]), d.pad.Result(s.results[1])}
 			if s.job.WithSums {
 				a.means = pair{d.pad.Result(s.results[2]), d.pad.Result(s.results[3])}
 			}
@@ -63,7 +64,8 @@ func (d *device) reduce(jobs []*Job, found func(answer)) (refused []*Job, err er
 		inner, step := j.slicing()
 		for first, n := 0, 0; first < j.Tensor.Columns(); first += inner * n {
 			n = min(step, (j.Tensor.Columns()-first)/inner)
-			if tokens := j.Tensor.Ne[1]; j.Mask != nil { // each head starts the mask again
+			if j.Mask != nil { // each head starts the mask again
+				tokens := j.Tensor.Ne[1]
 				n = min(n, tokens-first%tokens)
 			}
 			if !d.pad.HasRoom(tensorsPerSlice, 4*4*inner*n) {
@@ -119,7 +121,8 @@ func (j *Job) slicing() (inner, step int) {
 // addSlice adds the nodes for n outer indices from column first. It returns the
 // maxima and the sums of squares, and then the same of the blocks' means.
 func (d *device) addSlice(j *Job, first, n int) ([]*ggml.Tensor, error) {
-	t, s := j.Tensor, d.pad.Step()
+	t := j.Tensor
+	s := d.pad.Step()
 	ne := [4]int{t.Ne[0], j.ne[0], j.ne[1], j.ne[2]}
 	ne[1+j.outer()] = n
 	x := s.Alias(t, j.offset(first), ne, [4]int{t.Nb[0], j.nb[0], j.nb[1], j.nb[2]})
@@ -127,7 +130,8 @@ func (d *device) addSlice(j *Job, first, n int) ([]*ggml.Tensor, error) {
 		x = s.Work(s.Cast(x, ggml.F32))
 	}
 	if m := j.Mask; m != nil {
-		x = AddMasking(s, x, s.Work(s.Cast(s.Alias(m, j.maskOffset(first), ne, m.Nb), ggml.F32)))
+		mask := s.Alias(m, j.maskOffset(first), ne, m.Nb)
+		x = AddMasking(s, x, s.Work(s.Cast(mask, ggml.F32)))
 	}
 	x = padToBlocks(s, x)
 	results := AddSummary(s, x)
@@ -142,7 +146,9 @@ func (d *device) addSlice(j *Job, first, n int) ([]*ggml.Tensor, error) {
 func AddMasking(s *scratch.Step, x, mask *ggml.Tensor) *ggml.Tensor {
 	// ALiBi's finite penalties must underflow to 0, which takes two steps. A
 	// device's exp of any other number need not be exactly 1.
-	visible := s.InPlace(s.Exp(s.InPlace(s.Scale(s.InPlace(s.Scale(mask, 1e-30)), 1e-30))))
+	mask = s.InPlace(s.Scale(mask, 1e-30))
+	mask = s.InPlace(s.Scale(mask, 1e-30))
+	visible := s.InPlace(s.Exp(mask))
 	return s.InPlace(s.Mul(visible, x))
 }
 
@@ -155,7 +161,8 @@ func AddSummary(s *scratch.Step, x *ggml.Tensor) []*ggml.Tensor {
 		m = s.Work(s.Max(padToBlocks(s, m), BlockLen))
 	}
 	maxAbs := s.Result(s.Max(m, m.Ne[0]))
-	return []*ggml.Tensor{maxAbs, s.Result(s.Sum(s.InPlace(s.Square(magnitudes))))}
+	squares := s.InPlace(s.Square(magnitudes))
+	return []*ggml.Tensor{maxAbs, s.Result(s.Sum(squares))}
 }
 
 func padToBlocks(s *scratch.Step, x *ggml.Tensor) *ggml.Tensor {

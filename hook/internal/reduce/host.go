@@ -38,7 +38,8 @@ func (h *host) reduce(j *Job, first, end int) {
 		j.mask = j.Mask.Bytes(0, j.Mask.Size(), new([]byte))
 	}
 	for first < end {
-		start, next := j.offset(first), end
+		start := j.offset(first)
+		next := end
 		size := func() int { return j.offset(next-1) + j.columnSize() - start }
 		for !j.Tensor.Buffer.IsHost() && next-first > 1 && size() > stagingBytes {
 			next = first + (next-first)/2
@@ -104,7 +105,8 @@ func (w *worker) reduce(j *Job, i int, data []byte) {
 
 // floats returns the column of t that starts at data.
 func (w *worker) floats(t *ggml.Tensor, data []byte) []float32 {
-	n, size := t.Ne[0], t.Type.Bytes(1)
+	n := t.Ne[0]
+	size := t.Type.Bytes(1)
 	if t.Nb[0] != size {
 		w.packed = w.packed[:0]
 		for i := range n {
@@ -125,7 +127,8 @@ func (w *worker) visible(x []float32, t ggml.Type, mask []byte) []float32 {
 	w.shown = slices.Grow(w.shown[:0], len(x))[:len(x)]
 	t.Decode(w.shown, mask)
 	for i, m := range w.shown {
-		if w.shown[i] = 0; m >= -math.MaxFloat32 {
+		w.shown[i] = 0
+		if m >= -math.MaxFloat32 {
 			w.shown[i] = x[i]
 		}
 	}

@@ -34,7 +34,9 @@ func (s *Stats) Resize(n int) {
 }
 
 func (s *Stats) set(i int, c column) {
-	s.MaxAbs[i], s.RMS[i], s.Nonfinite[i] = c.maxAbs, c.rms, c.nonfinite
+	s.MaxAbs[i] = c.maxAbs
+	s.RMS[i] = c.rms
+	s.Nonfinite[i] = c.nonfinite
 }
 
 // A Job is one tensor to reduce, and then its result.
@@ -64,7 +66,8 @@ func NewJob(t *ggml.Tensor) *Job {
 	j := &Job{Tensor: t, ne: [3]int{1, 1, 1}}
 	order := []int{1, 2, 3}
 	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(t.Nb[a], t.Nb[b]) })
-	last, step := -1, 1
+	last := -1
+	step := 1
 	for _, d := range order {
 		j.steps[d] = step
 		step *= t.Ne[d]

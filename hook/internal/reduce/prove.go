@@ -26,7 +26,8 @@ func (r *Reducer) proveNonfinite(d ggml.Device, pad *scratch.Pad) error {
 	defer builder.Close()
 	builder.Reset()
 	// One is padded and pooled in steps, and the other is cast and pooled at once.
-	wide, narrow := builder.Leaf(ggml.F32, 1100, plantedColumns), builder.Leaf(ggml.F16, BlockLen, plantedColumns)
+	wide := builder.Leaf(ggml.F32, 1100, plantedColumns)
+	narrow := builder.Leaf(ggml.F16, BlockLen, plantedColumns)
 	var jobs []*Job
 	for _, t := range []*ggml.Tensor{wide, narrow} {
 		memory, err := d.Alloc(t.Size())

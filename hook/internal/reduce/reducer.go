@@ -126,13 +126,15 @@ func (r *Reducer) onHost(j *Job) {
 
 // onDevice returns the jobs that are left for the host.
 func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
-	t, pad := r.devices[d], r.pads.On(d)
+	t := r.devices[d]
+	pad := r.pads.On(d)
 	refused, err := (&device{pad}).reduce(jobs, func(a answer) {
 		if r.tamper != nil {
 			r.tamper(a)
 		}
 		agrees := r.accept(a)
-		if t.answers++; t.answers <= checkFirst || r.random.IntN(checkEvery) == 0 {
+		t.answers++
+		if t.answers <= checkFirst || r.random.IntN(checkEvery) == 0 {
 			agrees = r.check(a) && agrees
 		}
 		t.broken = t.broken || !agrees
@@ -158,8 +160,11 @@ func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
 // every maximum fits its sum of squares, which is a check of all columns that
 // costs no read.
 func (r *Reducer) accept(a answer) bool {
-	const doubtful, piece = -1, 8 << 10 // a mark in Nonfinite; columns for one thread
-	j, n, width := a.job, len(a.values.maxAbs), a.job.Tensor.Ne[0]
+	const doubtful = -1   // a mark in Nonfinite
+	const piece = 8 << 10 // columns for one thread
+	j := a.job
+	n := len(a.values.maxAbs)
+	width := j.Tensor.Ne[0]
 	var inconsistent atomic.Bool
 	root := float32(math.Sqrt(float64(width)))
 	r.Spread(n, piece, func(from, to int) {
@@ -170,7 +175,8 @@ func (r *Reducer) accept(a answer) bool {
 			}
 			if j.WithSums && ok {
 				var sums column
-				sums, ok = plain(BlockLen*a.means.maxAbs[i], BlockLen*BlockLen*a.means.squares[i], ceilDiv(width, BlockLen))
+				maxSum := BlockLen * a.means.maxAbs[i]
+				sums, ok = plain(maxSum, BlockLen*BlockLen*a.means.squares[i], ceilDiv(width, BlockLen))
 				j.Sums.set(a.first+i, sums)
 			}
 			if !ok {
@@ -196,9 +202,11 @@ const slack = 1e-2
 
 // check repeats the answer's largest column and a random one on the host.
 func (r *Reducer) check(a answer) bool {
-	j, agrees := a.job, true
+	j := a.job
+	agrees := true
 	maxima := j.MaxAbs[a.first:][:len(a.values.maxAbs)]
-	for _, i := range slices.Compact([]int{slices.Index(maxima, slices.Max(maxima)), r.random.IntN(len(maxima))}) {
+	largest := slices.Index(maxima, slices.Max(maxima))
+	for _, i := range slices.Compact([]int{largest, r.random.IntN(len(maxima))}) {
 		i += a.first
 		maxAbs, rms, nonfinite := j.MaxAbs[i], j.RMS[i], j.Nonfinite[i]
 		var sum float32

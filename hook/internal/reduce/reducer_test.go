@@ -27,10 +27,12 @@ type shape struct {
 }
 
 func dense(name string, typ ggml.Type, ne ...int) shape {
-	s, stride := shape{name: name, typ: typ, ne: [4]int{1, 1, 1, 1}}, 1
+	s := shape{name: name, typ: typ, ne: [4]int{1, 1, 1, 1}}
+	stride := 1
 	copy(s.ne[:], ne)
 	for d := range 4 {
-		s.stride[d], stride = stride, stride*s.ne[d]
+		s.stride[d] = stride
+		stride *= s.ne[d]
 	}
 	return s
 }
@@ -54,7 +56,8 @@ func (s shape) place(t *testing.T, d ggml.Device, fill func(x []float32)) (*ggml
 	t.Helper()
 	b := ggml.NewBuilder(4)
 	t.Cleanup(b.Close)
-	tensor, size := b.Leaf(s.typ, s.ne[:]...), s.typ.Bytes(1)
+	tensor := b.Leaf(s.typ, s.ne[:]...)
+	size := s.typ.Bytes(1)
 	for dim, stride := range s.stride {
 		tensor.Nb[dim] = stride * size
 	}
@@ -72,9 +75,11 @@ func (s shape) place(t *testing.T, d ggml.Device, fill func(x []float32)) (*ggml
 		fill(x)
 		start := c%s.ne[1]*s.stride[1] + c/s.ne[1]%s.ne[2]*s.stride[2] + c/s.ne[1]/s.ne[2]*s.stride[3]
 		for i, v := range x {
-			if at := start + i*s.stride[0]; s.typ == ggml.F16 {
+			at := start + i*s.stride[0]
+			if s.typ == ggml.F16 {
 				half := float16.Fromfloat32(v)
-				ggml.Elements[uint16](data)[at], x[i] = half.Bits(), half.Float32()
+				ggml.Elements[uint16](data)[at] = half.Bits()
+				x[i] = half.Float32()
 			} else {
 				ggml.Elements[float32](data)[at] = v
 			}
@@ -89,11 +94,13 @@ func checkJob(t *testing.T, j *Job, columns [][]float32) {
 	t.Helper()
 	ne := j.Tensor.Ne
 	for c, x := range columns {
-		i, want := j.Index(c%ne[1], c/ne[1]%ne[2], c/ne[1]/ne[2]), wanted(x)
+		i := j.Index(c%ne[1], c/ne[1]%ne[2], c/ne[1]/ne[2])
+		want := wanted(x)
 		if got := (column{j.MaxAbs[i], j.RMS[i], j.Nonfinite[i]}); !same(got, want) {
 			t.Fatalf("column %d: got %+v, want %+v", c, got, want)
 		}
-		if sums := wantedSums(x); j.WithSums && (j.Sums.Nonfinite[i] != sums.nonfinite ||
+		sums := wantedSums(x)
+		if j.WithSums && (j.Sums.Nonfinite[i] != sums.nonfinite ||
 			!about(j.Sums.MaxAbs[i], sums.maxAbs, want.maxAbs) || !about(j.Sums.RMS[i], sums.rms, want.maxAbs)) {
 			t.Fatalf("column %d: sums reach %g with rms %g, want %+v", c, j.Sums.MaxAbs[i], j.Sums.RMS[i], sums)
 		}
@@ -117,12 +124,14 @@ func TestEveryPlaceGivesTheDefinition(t *testing.T) {
 			}{{ggml.CPU(), pads}, {gpu, nil}, {gpu, pads}} {
 				random := rand.New(rand.NewPCG(5, 6))
 				tensor, columns := s.place(t, way.device, func(x []float32) { hardColumn(random, x) })
-				r, with, without := New(3, way.pads), NewJob(tensor), NewJob(tensor)
+				r := New(3, way.pads)
+				with, without := NewJob(tensor), NewJob(tensor)
 				with.WithSums = true
 				r.Run(with, without)
 				checkJob(t, with, columns)
 				checkJob(t, without, columns)
-				if onDevice := way.device == gpu && way.pads != nil; onDevice != (r.Counts.Host == 0) || r.Counts.Distrusted != nil {
+				onDevice := way.device == gpu && way.pads != nil
+				if onDevice != (r.Counts.Host == 0) || r.Counts.Distrusted != nil {
 					t.Errorf("on %s, reduced as %+v", way.device.Name(), r.Counts)
 				}
 			}
@@ -148,7 +157,8 @@ func TestFaultyDeviceIsCaught(t *testing.T) {
 		"one maximum is made up": func(a answer) { a.values.maxAbs[41] = 9 },
 	} {
 		for _, late := range []bool{false, true} {
-			r, j := New(1, pads), NewJob(tensor)
+			r := New(1, pads)
+			j := NewJob(tensor)
 			if late {
 				r.Run(j)
 			}
@@ -168,8 +178,10 @@ func TestMaskedScoresLeaveOutWhatIsHidden(t *testing.T) {
 	for _, d := range []ggml.Device{ggml.CPU(), gpu} {
 		for _, maskType := range []ggml.Type{ggml.F32, ggml.F16} {
 			random := rand.New(rand.NewPCG(9, 10))
-			scores, columns := dense("", ggml.F32, cells, tokens, heads).place(t, d, func(x []float32) { hardColumn(random, x) })
-			mask, rows := dense("", maskType, cells, tokens+11).place(t, d, func(x []float32) { // padded, as in older builds
+			hard := func(x []float32) { hardColumn(random, x) }
+			scores, columns := dense("", ggml.F32, cells, tokens, heads).place(t, d, hard)
+			// It is padded, as in older builds.
+			mask, rows := dense("", maskType, cells, tokens+11).place(t, d, func(x []float32) {
 				for i := range x {
 					x[i] = []float32{0, -300, float32(math.Inf(-1))}[random.IntN(3)]
 				}
@@ -181,7 +193,8 @@ func TestMaskedScoresLeaveOutWhatIsHidden(t *testing.T) {
 					}
 				}
 			}
-			r, j := New(2, pads), NewJob(scores)
+			r := New(2, pads)
+			j := NewJob(scores)
 			j.Mask = mask
 			r.Run(j)
 			checkJob(t, j, columns)
@@ -203,13 +216,16 @@ func TestADeviceThatHidesNonfiniteValuesIsNotUsed(t *testing.T) {
 		column := 0
 		tensor, columns := dense("", ggml.F32, 64, 500).place(t, gpu, func(x []float32) {
 			x[0] = float32(1 + column)
-			if column++; column == 77 {
+			column++
+			switch column {
+			case 77:
 				x[1] = float32(math.NaN())
-			} else if column == 78 {
+			case 78:
 				x[1] = float32(math.Inf(1))
 			}
 		})
-		r, j := New(1, newPads(t)), NewJob(tensor)
+		r := New(1, newPads(t))
+		j := NewJob(tensor)
 		r.tamper = func(a answer) {
 			for i, squares := range a.values.squares {
 				if hides(float64(squares)) {

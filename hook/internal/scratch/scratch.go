@@ -96,7 +96,11 @@ func newPad(d ggml.Device, threads int) *Pad {
 }
 
 // Reset starts a new graph.
-func (p *Pad) Reset() { p.graph, p.tensors, p.used = p.builder.Reset(), 0, 0 }
+func (p *Pad) Reset() {
+	p.graph = p.builder.Reset()
+	p.tensors = 0
+	p.used = 0
+}
 
 // HasRoom reports whether the graph can take a step of this size.
 func (p *Pad) HasRoom(tensors, resultBytes int) bool {
