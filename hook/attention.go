@@ -10,15 +10,14 @@ import (
 	"github.com/rangeprof/rangeprof/hook/ggml"
 )
 
-// Attention is one layer's attention: a FLASH_ATTN_EXT, or two products with a
-// softmax between them.
+// Attention is one layer's attention: a FLASH_ATTN_EXT, or the matmuls KQ and KQV with a softmax between them.
 type Attention struct {
-	node            *Node
-	scores, weighed *Node // the two products; nil with flash attention
+	node    *Node
+	kq, kqv *Node // nil with flash attention
 }
 
 // IsFlash reports whether it is one node, whose scores never exist as a tensor.
-func (a *Attention) IsFlash() bool { return a.scores == nil }
+func (a *Attention) IsFlash() bool { return a.kq == nil }
 
 func findAttention(n *Node) *Attention {
 	if !n.Runs() {
@@ -30,27 +29,27 @@ func findAttention(n *Node) *Attention {
 	if n.Op() != "SOFT_MAX" {
 		return nil
 	}
-	// A router's softmax also follows a product, but feeds none.
-	scores := n.graph.byTensor[n.Source(0)]
-	weighed := n.reader("MUL_MAT")
+	// A router's softmax also follows a matmul, but feeds none.
+	scores := n.graph.byTensor[n.source(0)]
+	kqv := n.reader("MUL_MAT")
 	for scores != nil && !scores.IsProduct() && slices.Contains(beforeSoftmax, scores.Op()) {
-		scores = n.graph.byTensor[scores.Source(0)]
+		scores = n.graph.byTensor[scores.source(0)]
 	}
-	if scores == nil || !scores.IsProduct() || scores.Site.Weight != "" {
+	if scores == nil || !scores.IsProduct() || scores.Site.weight != "" {
 		return nil
 	}
-	if weighed == nil || weighed.Source(1) != n.Tensor {
+	if kqv == nil || kqv.source(1) != n.Tensor {
 		return nil
 	}
-	scores.makesScores = true
-	weighed.weighsValues = true
-	return &Attention{node: n, scores: scores, weighed: weighed}
+	scores.isKQ = true
+	kqv.isKQV = true
+	return &Attention{node: n, kq: scores, kqv: kqv}
 }
 
 // beforeSoftmax are the operations that scale, cap and bias scores.
 var beforeSoftmax = []string{"SCALE", "UNARY", "ADD", "DIAG_MASK_INF"}
 
-// softmax returns the softmax that a product's result goes into, or nil.
+// softmax returns the softmax that a matmul's result goes into, or nil.
 func (n *Node) softmax() *Node {
 	for ; n != nil; n = n.reader(beforeSoftmax...) {
 		if softmax := n.reader("SOFT_MAX"); softmax != nil {
@@ -60,54 +59,54 @@ func (n *Node) softmax() *Node {
 	return nil
 }
 
-// operands returns the nodes that read K and V, and which of their sources it is.
-func (a *Attention) operands() (key, value operand) {
+// kv returns the nodes that read K and V, and which of their sources it is.
+func (a *Attention) kv() (key, value kvOperand) {
 	if a.IsFlash() {
-		return operand{a.node, 1, a.node.Src[1].Ne[0]}, operand{a.node, 2, a.node.Src[2].Ne[0]}
+		return kvOperand{a.node, 1, a.node.Src[1].Ne[0]}, kvOperand{a.node, 2, a.node.Src[2].Ne[0]}
 	}
-	return operand{a.scores, 0, a.scores.Src[0].Ne[0]}, operand{a.weighed, 0, a.weighed.Src[0].Ne[1]}
+	return kvOperand{a.kq, 0, a.kq.Src[0].Ne[0]}, kvOperand{a.kqv, 0, a.kqv.Src[0].Ne[1]}
 }
 
-// An operand is K or V as attention reads it.
-type operand struct {
+// A kvOperand is K or V as attention reads it.
+type kvOperand struct {
 	reader   *Node
 	source   int
 	headSize int
 }
 
-// An operandPath is how this batch's part of K or V gets to attention.
-type operandPath struct {
-	// fresh is that part as the model computed it: before it is cast, padded or
-	// written to the cache, and with its heads apart if it ever has them so. It is
-	// nil if the batch adds nothing.
-	fresh  *ggml.Tensor
-	writer *Node   // puts it in the cache, if there is one
-	copies []*Node // all that copy it on its way, the writer too
+// A kvPath is how this batch's part of K or V gets to attention.
+type kvPath struct {
+	// current is that part as the model computed it, llama.cpp's Kcur or Vcur: before it is cast, padded or
+	// written to the cache, and split into heads if it ever is. It is nil if the batch adds nothing.
+	current *ggml.Tensor
+	writer  *Node   // puts it in the cache, if there is one
+	copies  []*Node // all that copy it on its way, the writer too
 }
 
-// producer returns the node at which fresh can be measured, or nil.
-func (p operandPath) producer(g *Graph) *Node {
-	if p.fresh == nil || !p.fresh.Type.IsFloat() {
+// producer returns the node at which current can be measured, or nil.
+func (p kvPath) producer(g *Graph) *Node {
+	if p.current == nil || !p.current.Type.IsFloat() {
 		return nil
 	}
-	return g.producer(p.fresh)
+	return g.producer(p.current)
 }
 
-func (o operand) trace() (path operandPath) {
+// findPath follows K or V back from attention, through the cache, to where it is computed.
+func (o kvOperand) findPath() (path kvPath) {
 	g := o.reader.graph
-	t := o.reader.Source(o.source)
+	t := o.reader.source(o.source)
 	var chain []*ggml.Tensor
 	for {
 		chain = append(chain, t)
 		n := g.byTensor[t]
 		if n != nil && (t.IsView() || slices.Contains([]string{"CPY", "CONT", "PAD"}, t.Op())) {
 			path.copies = append(path.copies, n)
-			t = n.Source(0)
+			t = n.source(0)
 			continue
 		}
-		// Latent attention caches V and K's turned channels as one, with V first.
-		if n != nil && t.Op() == "CONCAT" && t.Ne[0] > o.headSize && n.Source(0).Ne[0] == o.headSize {
-			t = n.Source(0)
+		// MLA caches V and K's RoPE channels as one tensor, with V first.
+		if n != nil && t.Op() == "CONCAT" && t.Ne[0] > o.headSize && n.source(0).Ne[0] == o.headSize {
+			t = n.source(0)
 			continue
 		}
 		if n != nil || path.writer != nil {
@@ -115,23 +114,23 @@ func (o operand) trace() (path operandPath) {
 		}
 		path.writer = g.lastWriter(t, o.reader)
 		if path.writer == nil {
-			return operandPath{}
+			return kvPath{}
 		}
 		path.copies = append(path.copies, path.writer)
-		t = path.writer.Source(0)
+		t = path.writer.source(0)
 		chain = nil
 	}
-	path.fresh = o.withHeadsApart(chain)
-	if path.fresh == nil {
-		path.fresh = t
+	path.current = o.splitIntoHeads(chain)
+	if path.current == nil {
+		path.current = t
 	}
 	return path
 }
 
-// withHeadsApart picks from the views and copies between a producer and the cache.
-// Only the view nearest to the cache is sure to hold no more than the operand. A
-// fused QKV may have its heads apart only in a copy of one part.
-func (o operand) withHeadsApart(chain []*ggml.Tensor) *ggml.Tensor {
+// splitIntoHeads picks, from the views and copies between a producer and the cache, one that is split into heads.
+// Only the view nearest to the cache is sure to hold no more than the operand. A fused QKV may be split into
+// heads only in a copy of one part.
+func (o kvOperand) splitIntoHeads(chain []*ggml.Tensor) *ggml.Tensor {
 	for _, root := range slices.Backward(chain) {
 		for _, t := range chain {
 			p := o.reader.graph.producer(t)

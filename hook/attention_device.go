@@ -14,16 +14,15 @@ import (
 // scoreTensors is more than deviceScores.add ever makes.
 const scoreTensors = 64
 
-// score is Redo without results, on the node's device where that can be done:
-// on the host, a long context would take many times longer than the model. It
-// fills in only the scores and the shares.
-func (a *Attention) score(columns []int, f func(Attended) error) error {
+// recomputeScores is recompute without results, on the node's device where that can be done: on the host, a long
+// context would take many times longer than the model. It fills in only the scores and the probabilities.
+func (a *Attention) recomputeScores(columns []int, f func(Attended) error) error {
 	if len(columns) == 0 {
 		return nil
 	}
-	pad := a.scorePad()
-	if pad == nil {
-		return a.Redo(columns, false, f)
+	workspace := a.scoreWorkspace()
+	if workspace == nil {
+		return a.recompute(columns, false, f)
 	}
 	op := a.flash()
 	heads := a.node.Ne[1]
@@ -33,53 +32,53 @@ func (a *Attention) score(columns []int, f func(Attended) error) error {
 	}
 	// add holds five values for each cell of each column, and some small ones.
 	most := max(1, scratch.WorkBytes/(4*6*(op.k.Ne[1]+op.q.Ne[0]+earlyCells)))
-	d := deviceScores{pad: pad, flash: op, heads: heads}
-	pad.Reset()
+	d := deviceScores{workspace: workspace, flash: op, heads: heads}
+	workspace.Reset()
 	for _, columns := range byHead {
 		for part := range slices.Chunk(columns, min(most, scratch.ResultBytes/32)) {
-			if !pad.HasRoom(scoreTensors, 7*4*len(part)) {
+			if !workspace.HasRoom(scoreTensors, 7*4*len(part)) {
 				d.flush()
 			}
 			d.add(part)
 		}
 	}
 	d.flush()
-	for _, attended := range d.done {
-		if err := f(attended); err != nil {
+	for _, computed := range d.done {
+		if err := f(computed); err != nil {
 			return err
 		}
 	}
-	return a.Redo(d.left, false, f)
+	return a.recompute(d.left, false, f)
 }
 
-// scorePad returns the device's memory for scores, or nil if the host has to compute them.
-func (a *Attention) scorePad() *scratch.Pad {
+// scoreWorkspace returns the device's memory for scores, or nil if the host has to compute them.
+func (a *Attention) scoreWorkspace() *scratch.Workspace {
 	op := a.flash()
 	if a.node.restored || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
 		return nil
 	}
-	return a.node.graph.hook.reducer.PadFor(a.node.Buffer)
+	return a.node.graph.hook.reducer.WorkspaceFor(a.node.Buffer)
 }
 
 type deviceScores struct {
 	flash
-	pad     *scratch.Pad
-	heads   int
-	pending []pendingScores
-	done    []Attended
-	left    []int // columns that the device could not do
+	workspace *scratch.Workspace
+	heads     int
+	pending   []pendingScores
+	done      []Attended
+	left      []int // columns that the device could not do
 }
 
 type pendingScores struct {
-	columns        []int
-	tokens         *ggml.Tensor
-	scores, shares []*ggml.Tensor // maxima, and sums of squares
-	early          []*ggml.Tensor // likewise, of the first cells' shares
+	columns       []int
+	tokens        *ggml.Tensor
+	scores, probs []*ggml.Tensor // maxima, and sums of squares
+	early         []*ggml.Tensor // likewise, of the first cells' probabilities
 }
 
 // add adds the nodes for some columns of one head.
 func (d *deviceScores) add(columns []int) {
-	s := d.pad.Step()
+	s := d.workspace.Step()
 	head := columns[0] % d.heads
 	kvHead := d.kvHead(head)
 	plane := func(t *ggml.Tensor, i int) *ggml.Tensor {
@@ -105,9 +104,9 @@ func (d *deviceScores) add(columns []int) {
 	if d.sinks != nil {
 		sink = s.Work(s.Cast(s.Alias(d.sinks, 4*head, [4]int{1, 1, 1, 1}, d.sinks.Nb), ggml.F32))
 	}
-	shares := s.InPlace(s.SoftMax(scores, bias, sink, scale))
-	p.early = reduce.AddSummary(s, s.Work(s.Cast(s.Leading(shares, earlyCells), ggml.F32)))
-	p.shares = reduce.AddSummary(s, shares)
+	probs := s.InPlace(s.SoftMax(scores, bias, sink, scale))
+	p.early = reduce.AddSummary(s, s.Work(s.Cast(s.Leading(probs, earlyCells), ggml.F32)))
+	p.probs = reduce.AddSummary(s, probs)
 	aligned := scratch.Aligned(d.k, kvHead*d.k.Nb[2]) && scratch.Aligned(d.q, head*d.q.Nb[2])
 	if !aligned || s.Commit() != nil {
 		d.left = append(d.left, columns...)
@@ -122,27 +121,27 @@ func (d *deviceScores) add(columns []int) {
 }
 
 func (d *deviceScores) flush() {
-	err := d.pad.Compute()
+	err := d.workspace.Compute()
 	for _, p := range d.pending {
 		if err != nil {
 			d.left = append(d.left, p.columns...)
 			continue
 		}
-		scores, squares := d.pad.Result(p.scores[0]), d.pad.Result(p.scores[1])
-		shares, shareSquares := d.pad.Result(p.shares[0]), d.pad.Result(p.shares[1])
-		early := d.pad.Result(p.early[0])
+		scores, squares := d.workspace.Result(p.scores[0]), d.workspace.Result(p.scores[1])
+		probs, probSquares := d.workspace.Result(p.probs[0]), d.workspace.Result(p.probs[1])
+		early := d.workspace.Result(p.early[0])
 		for i, c := range p.columns {
-			// The device narrows Q and may clamp the scores, which is just what is in question.
-			if !(squares[i] <= math.MaxFloat32 && shareSquares[i] > 0 && scores[i] < nearLimit) {
+			// The device narrows Q and may clamp the scores, so the host computes those that are near the limit.
+			if !(squares[i] <= math.MaxFloat32 && probSquares[i] > 0 && scores[i] < nearLimit) {
 				d.left = append(d.left, c)
 				continue
 			}
 			rms := float32(math.Sqrt(float64(squares[i]) / float64(d.k.Ne[1])))
 			d.done = append(d.done, Attended{
-				Column: c, Score: scores[i], ScoreRMS: rms, Share: shares[i], EarlyShare: early[i],
+				Column: c, maxScore: scores[i], scoreRMS: rms, maxProb: probs[i], earlyMaxProb: early[i],
 			})
 		}
 	}
 	d.pending = d.pending[:0]
-	d.pad.Reset()
+	d.workspace.Reset()
 }

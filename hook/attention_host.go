@@ -8,40 +8,38 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
-// An Attended is one head of one token of flash attention, computed again.
+// An Attended is one head of one token of flash attention, recomputed.
 type Attended struct {
-	Column int // counted through the node's result
-	// Query, Key and Value are the largest finite magnitudes that it took in, and
-	// Finite says that there were no others. K and V count as a whole.
+	Column int // its index among the columns of the node's result
+	// Query, Key and Value are the largest finite magnitudes that it read, and Finite says that it read no NaN
+	// or inf. K and V count as a whole.
 	Query, Key, Value float32
 	Finite            bool
-	// Score and ScoreRMS describe Q·K where the mask lets it through.
-	Score, ScoreRMS float32
-	// Share is the largest of the softmax's weights. The sum over V gives that
-	// cell a weight of 1, so it is the result divided by Share.
-	Share float32
-	// EarlyShare is the largest weight among the first cells.
-	EarlyShare float32
-	// Peak is the most that the sum over V holds on its way, or 0 if that fits f16.
-	Peak   float32
-	Result []float32 // nil unless it was asked for
+	Result            []float32 // nil unless it was asked for
+
+	maxScore, scoreRMS float32 // of Q·K, where the mask lets it through
+	// maxProb is the softmax's largest probability. The sum over V gives that cell a weight of 1, so the sum is
+	// the result divided by maxProb.
+	maxProb      float32
+	earlyMaxProb float32 // the largest probability among the first earlyCells
+	peak         float32 // the most that the sum over V holds on its way, or 0 if that fits f16
 }
 
-// Redo computes columns of flash attention's result again in f32, from Q, K and
-// V as the engine has them, and shows each to f. Without results it stops at
-// the softmax, and does not read V.
-func (a *Attention) Redo(columns []int, results bool, f func(Attended) error) error {
-	return a.redo(columns, hostAttention{results: results, peaks: results}, f)
+// recompute computes columns of flash attention's result in f32, from Q, K and V as the engine has them,
+// and calls f with each. Without results it stops at the softmax, and does not read V.
+func (a *Attention) recompute(columns []int, results bool, f func(Attended) error) error {
+	return a.recomputeOnHost(columns, hostAttention{results: results, peaks: results}, f)
 }
 
-// RedoWith is Redo with results, in which alter first changes each column of Q.
+// RedoWith recomputes columns of flash attention's result in f32, after alter has changed each column of Q.
 func (a *Attention) RedoWith(columns []int, alter func(query []float32), f func(Attended) error) error {
-	return a.redo(columns, hostAttention{results: true, alter: alter}, f)
+	return a.recomputeOnHost(columns, hostAttention{results: true, alter: alter}, f)
 }
 
-func (a *Attention) redo(columns []int, h hostAttention, f func(Attended) error) error {
+func (a *Attention) recomputeOnHost(columns []int, h hostAttention, f func(Attended) error) error {
 	h.flash = a.flash()
 	h.node = a.node
 	h.reads = map[*ggml.Tensor]readFunc{}
@@ -54,7 +52,7 @@ func (a *Attention) redo(columns []int, h hostAttention, f func(Attended) error)
 	for i := range h.k.Ne[2] * h.q.Ne[3] {
 		plane := [4]int{2: i % h.k.Ne[2], 3: i / h.k.Ne[2]}
 		if len(groups[plane]) > 0 {
-			if err := h.redoHead(plane, groups[plane], f); err != nil {
+			if err := h.recomputeHead(plane, groups[plane], f); err != nil {
 				return err
 			}
 		}
@@ -62,12 +60,13 @@ func (a *Attention) redo(columns []int, h hostAttention, f func(Attended) error)
 	return nil
 }
 
+// hostAttention computes attention on the CPU, a KV head at a time.
 type hostAttention struct {
 	flash
 	node    *Node
 	results bool
 	peaks   bool
-	values  []float32             // V of the KV head in hand, if it is needed
+	values  []float32             // V of the current KV head, if it is needed
 	alter   func(query []float32) // may be nil
 	reads   map[*ggml.Tensor]readFunc
 }
@@ -103,7 +102,7 @@ func (h *hostAttention) head(t *ggml.Tensor, plane [4]int) ([]float32, error) {
 	return picked, nil
 }
 
-func (h *hostAttention) redoHead(plane [4]int, columns []int, f func(Attended) error) error {
+func (h *hostAttention) recomputeHead(plane [4]int, columns []int, f func(Attended) error) error {
 	k, err := h.head(h.k, plane)
 	if err != nil {
 		return err
@@ -122,10 +121,10 @@ func (h *hostAttention) redoHead(plane [4]int, columns []int, f func(Attended) e
 	common.Finite = badKeys+badValues == 0
 	keys := floatMatrix(k, h.k.Ne[0])
 	values := floatMatrix(transposed(v, h.v.Ne[0]), keys.Rows)
-	for part := range slices.Chunk(columns, max(1, redoValues/2/keys.Rows)) {
-		attended, err := h.attend(part, common, keys, values)
-		for i := 0; i < len(attended) && err == nil; i++ {
-			err = f(attended[i])
+	for part := range slices.Chunk(columns, max(1, recomputeValues/2/keys.Rows)) {
+		computed, err := h.attend(part, common, keys, values)
+		for i := 0; i < len(computed) && err == nil; i++ {
+			err = f(computed[i])
 		}
 		if err != nil {
 			return err
@@ -134,24 +133,25 @@ func (h *hostAttention) redoHead(plane [4]int, columns []int, f func(Attended) e
 	return nil
 }
 
+// attend computes some columns of one KV head. Common has what they share.
 func (h *hostAttention) attend(columns []int, common Attended, keys, values Matrix) ([]Attended, error) {
 	hook := h.node.graph.hook
-	attended := make([]Attended, len(columns))
+	computed := make([]Attended, len(columns))
 	masks := make([][]float32, len(columns))
 	var queries, sinks []float32
 	for i, c := range columns {
 		index := indexOf(c, h.node.Ne)
 		index[1], index[2] = index[2], index[1] // Q has tokens before heads
 		q := h.column(h.q, index)
-		largest, _, bad := reduce.Column(q)
+		largest, _, nonfinite := reduce.Column(q)
 		if h.alter != nil {
 			h.alter(q)
 		}
 		queries = append(queries, q...)
-		attended[i] = common
-		attended[i].Column = c
-		attended[i].Query = largest
-		attended[i].Finite = common.Finite && bad == 0
+		computed[i] = common
+		computed[i].Column = c
+		computed[i].Query = largest
+		computed[i].Finite = common.Finite && nonfinite == 0
 		if h.mask != nil {
 			masks[i] = h.column(h.mask, index)
 		}
@@ -159,29 +159,29 @@ func (h *hostAttention) attend(columns []int, common Attended, keys, values Matr
 	if h.sinks != nil {
 		sinks = h.column(h.sinks, [4]int{})
 	}
-	weights, err := hook.F32().Multiply(keys, queries)
+	weights, err := hook.F32().multiply(keys, queries)
 	if err != nil {
 		return nil, err
 	}
-	hook.reducer.Spread(len(columns), 8, func(from, to int) {
+	hook.reducer.Parallel(len(columns), 8, func(from, to int) {
 		for i := from; i < to; i++ {
-			h.softmax(&attended[i], weights[i*keys.Rows:][:keys.Rows], masks[i], sinks)
+			h.softmax(&computed[i], weights[i*keys.Rows:][:keys.Rows], masks[i], sinks)
 		}
 	})
 	if !h.results {
-		return attended, nil
+		return computed, nil
 	}
-	results, err := hook.F32().Multiply(values, weights)
-	for i := 0; i < len(attended) && err == nil; i++ {
-		attended[i].Result = results[i*values.Rows:][:values.Rows]
+	results, err := hook.F32().multiply(values, weights)
+	for i := 0; i < len(computed) && err == nil; i++ {
+		computed[i].Result = results[i*values.Rows:][:values.Rows]
 	}
-	return attended, err
+	return computed, err
 }
 
-// negligible is how far below the largest logit a weight is nothing in f32.
-const negligible = -30
+// negligibleLogit is how far below the largest logit a probability is lost in f32.
+const negligibleLogit = -30
 
-// softmax turns a column's scores into its weights, and describes both in a.
+// softmax turns a column's scores into probabilities, and describes both in a.
 func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 	head := a.Column % h.q.Ne[2]
 	hidden := func(i int) bool { return mask != nil && mask[i] < -math.MaxFloat32 }
@@ -190,7 +190,7 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 			scores[i] = 0
 		}
 	}
-	a.Score, a.ScoreRMS, _ = reduce.Column(scores)
+	a.maxScore, a.scoreRMS, _ = reduce.Column(scores)
 
 	slope := h.slope(head)
 	largest := float32(-math.MaxFloat32)
@@ -204,13 +204,13 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 		}
 		largest = max(largest, scores[i])
 	}
-	if h.peaks && a.Value*float32(len(scores)) > limit {
-		a.Peak = peakOf(scores, h.values, a.Value)
+	if h.peaks && a.Value*float32(len(scores)) > profile.F16Max {
+		a.peak = peakOf(scores, h.values, a.Value)
 	}
 	var sum float64
 	for i, logit := range scores {
 		scores[i] = 0
-		if !(logit-largest < negligible) {
+		if !(logit-largest < negligibleLogit) {
 			scores[i] = float32(math.Exp(float64(logit - largest)))
 			sum += float64(scores[i])
 		}
@@ -218,11 +218,11 @@ func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
 	if sinks != nil {
 		sum += math.Exp(float64(sinks[head] - largest))
 	}
-	a.Share = float32(1 / max(sum, 1)) // the sum is 0 if the mask hides everything
+	a.maxProb = float32(1 / max(sum, 1)) // the sum is 0 if the mask hides everything
 	for i := range scores {
-		scores[i] *= a.Share
+		scores[i] *= a.maxProb
 	}
-	a.EarlyShare = slices.Max(scores[:min(earlyCells, len(scores))])
+	a.earlyMaxProb = slices.Max(scores[:min(earlyCells, len(scores))])
 }
 
 func transposed(rows []float32, width int) []float32 {

@@ -5,17 +5,17 @@ package hook
 import "github.com/rangeprof/rangeprof/hook/ggml"
 
 // WatchSoftmax is [Node.Watch] for attention that is not flash. F is given the
-// softmax computed again in f32, and the largest score of each of its columns.
+// softmax recomputed in f32, and the largest score of each of its columns.
 // If the scores are no node's result, f is never called.
 func (a *Attention) WatchSoftmax(f func(weights, largest []float32) error) {
 	n := a.node
-	producer := n.graph.producer(n.Source(0))
+	producer := n.graph.producer(n.source(0))
 	if producer == nil {
 		return
 	}
 	var weights []float32
 	producer.Watch(func() error { // the softmax may overwrite its source
-		weights = Values(n.Source(0), nil)
+		weights = Values(n.source(0), nil)
 		return nil
 	})
 	n.Watch(func() error {
@@ -34,9 +34,9 @@ func (a *Attention) WatchSoftmax(f func(weights, largest []float32) error) {
 			if h.mask != nil {
 				mask = h.column(h.mask, index)
 			}
-			attended := Attended{Column: index[2]}
-			h.softmax(&attended, weights[c*n.Ne[0]:][:n.Ne[0]], mask, sinks)
-			largest[c] = attended.Score
+			computed := Attended{Column: index[2]}
+			h.softmax(&computed, weights[c*n.Ne[0]:][:n.Ne[0]], mask, sinks)
+			largest[c] = computed.maxScore
 		}
 		return f(weights, largest)
 	})

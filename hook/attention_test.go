@@ -107,7 +107,7 @@ func (c attentionCase) largestScore(column int) (largest float64) {
 
 func agree(a, b, tolerance float64) bool { return math.Abs(a-b) <= tolerance }
 
-func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
+func TestAttentionIsRecomputedAsGGMLDoesIt(t *testing.T) {
 	gpu := loaded.GPU(t)
 	columns := make([]int, heads*tokens)
 	for i := range columns {
@@ -118,37 +118,37 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 		sinks          bool
 	}{{}, {alibi: 8}, {softcap: 5}, {sinks: true}} {
 		t.Run(fmt.Sprintf("%+v", variant), func(t *testing.T) {
-			// The CPU's own flash attention is the independent answer for the result.
+			// The CPU's own flash attention is the independent reference for the result.
 			cpu := runAttention(t, ggml.CPU(), variant.alibi, variant.softcap, variant.sinks)
-			shares := map[int]float64{}
+			probs := map[int]float64{}
 			early := map[int]float32{}
-			err := cpu.node.Attention.Redo(columns, true, func(a Attended) error {
-				early[a.Column] = a.EarlyShare
-				shares[a.Column] = float64(a.Share)
+			err := cpu.node.Attention.recompute(columns, true, func(a Attended) error {
+				early[a.Column] = a.earlyMaxProb
+				probs[a.Column] = float64(a.maxProb)
 				same := func(a, b float32) bool { return agree(float64(a), float64(b), 0.03) }
-				want := cpu.node.Result(a.Column)
+				want := cpu.node.resultColumn(a.Column)
 				score := cpu.largestScore(a.Column)
-				if !slices.EqualFunc(a.Result, want, same) || !agree(float64(a.Score), score, 1e-3) {
+				if !slices.EqualFunc(a.Result, want, same) || !agree(float64(a.maxScore), score, 1e-3) {
 					return fmt.Errorf("got %+v, want score %g and %v", a, score, want)
 				}
 				return nil
 			})
-			if err != nil || len(shares) != len(columns) {
-				t.Fatalf("%d columns: %v", len(shares), err)
+			if err != nil || len(probs) != len(columns) {
+				t.Fatalf("%d columns: %v", len(probs), err)
 			}
 
 			device := runAttention(t, gpu, variant.alibi, variant.softcap, variant.sinks)
 			onDevice := 0
-			err = device.node.Attention.score(columns[5:], func(a Attended) error {
+			err = device.node.Attention.recomputeScores(columns[5:], func(a Attended) error {
 				if a.Query == 0 { // the host would have filled it in
 					onDevice++
 				}
-				if want := early[a.Column]; !(abs(a.EarlyShare-want) <= want/100) {
+				if want := early[a.Column]; !(abs(a.earlyMaxProb-want) <= want/100) {
 					return fmt.Errorf("got %+v, want an early share of %g", a, want)
 				}
 				score := device.largestScore(a.Column)
-				if !agree(float64(a.Score), score, 0.1) || !agree(float64(a.Share)/shares[a.Column], 1, 0.01) {
-					return fmt.Errorf("got %+v, want score %g and share %g", a, score, shares[a.Column])
+				if !agree(float64(a.maxScore), score, 0.1) || !agree(float64(a.maxProb)/probs[a.Column], 1, 0.01) {
+					return fmt.Errorf("got %+v, want score %g and share %g", a, score, probs[a.Column])
 				}
 				return nil
 			})
@@ -160,7 +160,7 @@ func TestAttentionIsRedoneAsGGMLDoesIt(t *testing.T) {
 }
 
 // Older builds copy each part out of a fused QKV, and only then split it into heads.
-func TestAPartOfAFusedProductIsNotTakenForAllOfIt(t *testing.T) {
+func TestAPartOfAFusedMatmulIsNotTakenForAllOfIt(t *testing.T) {
 	loaded.GPU(t)
 	if err := ggml.LoadStandalone(); err != nil {
 		t.Fatal(err)
@@ -183,8 +183,8 @@ func TestAPartOfAFusedProductIsNotTakenForAllOfIt(t *testing.T) {
 	graph.Add(result)
 
 	g := newGraph(&Hook{}, Batch{Tokens: make([]int32, tokens)}, graph.Nodes())
-	key, _ := g.byTensor[result].Attention.operands()
-	if got := key.trace().fresh; got != apart {
+	key, _ := g.byTensor[result].Attention.kv()
+	if got := key.findPath().current; got != apart {
 		t.Errorf("K is taken to be a %s of %v", got.Op(), got.Ne)
 	}
 }

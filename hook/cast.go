@@ -13,7 +13,7 @@ import (
 // After it their true size is gone, so it is measured at its source.
 type cast struct {
 	*Node
-	source *ggml.Tensor
+	input *ggml.Tensor
 
 	// Kind is Cast, or else Key or Value with the attention that reads them.
 	kind      profile.Kind
@@ -37,14 +37,14 @@ func (g *Graph) findCasts() {
 		if source == nil || n.isMask() {
 			continue
 		}
-		n.cast = &cast{Node: n, source: source, kind: profile.Cast, measured: source, stop: n}
-		if n.Op() == "SET_ROWS" && storageOf(n.Tensor).Op() == "NONE" {
+		n.cast = &cast{Node: n, input: source, kind: profile.Cast, measured: source, stop: n}
+		if n.Op() == "SET_ROWS" && n.Storage().Op() == "NONE" {
 			n.cast.cache = n.ViewSrc
 		}
 	}
 	for _, n := range g.Nodes {
 		if n.Attention != nil {
-			key, value := n.Attention.operands()
+			key, value := n.Attention.kv()
 			key.claimCasts(n, profile.Key)
 			value.claimCasts(n, profile.Value)
 		}
@@ -85,7 +85,7 @@ var maskSources = map[string]int{"FLASH_ATTN_EXT": 3, "SOFT_MAX": 1, "LIGHTNING_
 func (n *Node) isMask() bool {
 	return len(n.readers) > 0 && !slices.ContainsFunc(n.readers, func(reader *Node) bool {
 		if i, takesMask := maskSources[reader.Op()]; takesMask {
-			return reader.Source(i) != n.Tensor
+			return reader.source(i) != n.Tensor
 		}
 		// MiniMax M3 widens its mask again, to gather from it.
 		passesOn := reader.Type == n.Type && !reader.IsProduct() || reader.Op() == "GET_ROWS" || reader.Op() == "CPY"
@@ -94,8 +94,8 @@ func (n *Node) isMask() bool {
 }
 
 // claimCasts marks the casts on the way to K or V as theirs.
-func (o operand) claimCasts(attention *Node, kind profile.Kind) {
-	path := o.trace()
+func (o kvOperand) claimCasts(attention *Node, kind profile.Kind) {
+	path := o.findPath()
 	stop := path.producer(attention.graph)
 	for _, n := range path.copies {
 		c := n.cast
@@ -104,7 +104,7 @@ func (o operand) claimCasts(attention *Node, kind profile.Kind) {
 		}
 		c.kind = kind
 		c.attention = attention
-		c.measured = path.fresh
+		c.measured = path.current
 		c.stop = stop
 		if path.writer != nil {
 			c.cache = path.writer.ViewSrc

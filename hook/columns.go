@@ -3,7 +3,7 @@
 package hook
 
 import (
-	"fmt"
+	"math"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
@@ -86,40 +86,6 @@ func columnsOf(t *ggml.Tensor, reader *Node, count int) func(column [4]int) []fl
 	}
 }
 
-// tokenAxis returns the token dimension of a product's result, which is also
-// that of its activation.
-func (n *Node) tokenAxis() tokenAxis {
-	switch {
-	case n.weightSource() == 1:
-	case !n.IsRouted():
-		return findTokenAxis(n.Src[1], n.Batch(), n.Site.Weight == "" || n.Src[0].Ne[2] > 1)
-	case n.Ne[2] == len(n.Batch().Tokens):
-		return tokenAxis{dim: 2, per: 1}
-	}
-	return tokenAxis{}
-}
-
-// Experts returns a routed product's expert for each column of its result: a
-// token's slots, then the next token's. Slot s reads the token's activation
-// column s modulo Ne[1].
-func (n *Node) Experts() ([]int32, error) {
-	ids := n.Src[2]
-	count := n.Src[0].Ne[2]
-	var staging []byte
-	data := ggml.Elements[int32](ids.Bytes(0, ids.Size(), &staging))
-	experts := make([]int32, 0, ids.Ne[0]*ids.Ne[1])
-	for token := range ids.Ne[1] {
-		for slot := range ids.Ne[0] {
-			id := data[(token*ids.Nb[1]+slot*ids.Nb[0])/4]
-			if id < 0 || int(id) >= count {
-				return nil, fmt.Errorf("the engine routed a token of %s to expert %d of %d", n.Label(), id, count)
-			}
-			experts = append(experts, id)
-		}
-	}
-	return experts, nil
-}
-
 // isPacked reports whether t's columns follow one another with no gaps.
 func isPacked(t *ggml.Tensor) bool {
 	size := t.Type.Bytes(t.Ne[0])
@@ -152,7 +118,7 @@ func Values(t *ggml.Tensor, dst []float32) []float32 {
 	return dst
 }
 
-// Positions returns, for each column of the result of a product or of
+// Positions returns, for each column of the result of a matmul or of
 // attention, its token's position in the prompt, or profile.None.
 func (n *Node) Positions() []int32 {
 	axis := findTokenAxis(n.Tensor, n.Batch(), n.Op() == "SOFT_MAX")
@@ -168,3 +134,56 @@ func (n *Node) Positions() []int32 {
 
 // Magnitude describes values as a profile's row does.
 func Magnitude(values []float32) (maxAbs, rms float32, nonfinite int32) { return reduce.Column(values) }
+
+func maxAbsOf(values []float32) float32 {
+	maxAbs, _, _ := reduce.Column(values)
+	return maxAbs
+}
+
+func countNonfinite(values []float32) int32 {
+	_, _, nonfinite := reduce.Column(values)
+	return nonfinite
+}
+
+// resultColumn returns a column of the node's result.
+func (n *Node) resultColumn(column int) []float32 { return readColumn(n.Tensor, indexOf(column, n.Ne)) }
+
+// replaceColumn overwrites a column of the node's result, which is f32. Later observers see the new values, and so
+// does the rest of the graph.
+func (n *Node) replaceColumn(column int, values []float32) {
+	n.Write(offsetOf(n.Tensor, indexOf(column, n.Ne)), ggml.Raw(values))
+	n.stale = true
+}
+
+// ReplaceAll overwrites the node's whole result, for later observers and the rest of the graph.
+func (n *Node) ReplaceAll(values []float32) {
+	if isPacked(n.Tensor) {
+		n.replaceColumn(0, values)
+		return
+	}
+	for c := range n.Columns() {
+		n.replaceColumn(c, values[c*n.Ne[0]:][:n.Ne[0]])
+	}
+}
+
+// Indices returns the numbers from 0 to n-1.
+func Indices(n int) []int {
+	all := make([]int, n)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+func abs(v float32) float32 { return math.Float32frombits(math.Float32bits(v) &^ (1 << 31)) }
+
+// onlyNegativeInf reports whether all of a tensor's non-finite values are -inf.
+func onlyNegativeInf(j *reduce.Job) bool {
+	for i := range j.Tensor.Columns() {
+		c := indexOf(i, j.Tensor.Ne)
+		if j.Nonfinite[j.At(c)] > 0 && !(slices.Max(readColumn(j.Tensor, c)) <= math.MaxFloat32) {
+			return false
+		}
+	}
+	return true
+}

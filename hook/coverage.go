@@ -39,36 +39,38 @@ func (c Coverage) Apply(run *profile.Run) {
 	run.Flushed = c.Flushed
 }
 
-// A ledger keeps the sites and gaps of a run up to date.
-type ledger struct {
+// A coverageBuilder builds a run's Coverage as its graphs go by.
+type coverageBuilder struct {
 	Coverage
 	index   map[string]int  // into Sites
 	weights map[string]bool // those that a graph has read
 }
 
-// A siteRef is a site of the ledger.
+// A siteRef refers to one of a Coverage's sites.
 type siteRef struct {
 	index      int
 	name, role string
 }
 
-func newLedger() ledger { return ledger{index: map[string]int{}, weights: map[string]bool{}} }
+func newCoverageBuilder() coverageBuilder {
+	return coverageBuilder{index: map[string]int{}, weights: map[string]bool{}}
+}
 
 // size grows whenever there is something new that must not be lost to a crash.
-func (l *ledger) size() int { return len(l.Sites) + len(l.Gaps) }
+func (l *coverageBuilder) size() int { return len(l.Sites) + len(l.Gaps) }
 
 // site returns the node's site, which it adds if it is new.
-func (l *ledger) site(n *Node) siteRef {
+func (l *coverageBuilder) site(n *Node) siteRef {
 	index, known := l.index[n.Site.Name]
 	if !known {
 		index = len(l.Sites)
 		l.index[n.Site.Name] = index
-		l.Sites = append(l.Sites, describe(n))
+		l.Sites = append(l.Sites, describeSite(n))
 	}
 	return siteRef{index, n.Site.Name, n.Site.Role}
 }
 
-func describe(n *Node) profile.Site {
+func describeSite(n *Node) profile.Site {
 	s := profile.Site{Name: n.Site.Name, Role: n.Site.Role, Layer: n.Site.Layer, Op: n.Op(), Precision: n.precision()}
 	s.Scale = n.attentionScale()
 	if !n.IsProduct() {
@@ -77,7 +79,7 @@ func describe(n *Node) profile.Site {
 	s.SourcePrecision = n.sourcePrecision()
 	s.SourceType = n.Src[1].Type.String()
 	weight := n.Src[n.weightSource()]
-	if n.Site.Weight != "" {
+	if n.Site.weight != "" {
 		s.WeightType = weight.Type.String()
 		for d, length := range weight.Ne {
 			if d < 2 || length > 1 {
@@ -88,13 +90,13 @@ func describe(n *Node) profile.Site {
 	if n.IsRouted() {
 		s.Experts = weight.Ne[2]
 	}
-	if n.first.Site.Name != s.Name {
-		s.Shares = n.first.Site.Name
+	if n.firstReader.Site.Name != s.Name {
+		s.Shares = n.firstReader.Site.Name
 	}
 	return s
 }
 
-func (l *ledger) gap(site string, kind profile.Kind, reason string) {
+func (l *coverageBuilder) gap(site string, kind profile.Kind, reason string) {
 	gap := profile.Gap{Site: site, Kind: kind, Reason: reason}
 	if !slices.Contains(l.Gaps, gap) {
 		l.Gaps = append(l.Gaps, gap)
@@ -102,7 +104,7 @@ func (l *ledger) gap(site string, kind profile.Kind, reason string) {
 }
 
 // noteWeight notes a weight that has NaN or inf, or is a matrix of zeros.
-func (l *ledger) noteWeight(name string, shape []int64, stats *weightStats) {
+func (l *coverageBuilder) noteWeight(name string, shape []int64, stats *weightStats) {
 	if stats.BadRows == 0 {
 		if stats.Max == 0 && stats.Rows > 1 && !slices.Contains(l.ZeroWeights, name) {
 			l.ZeroWeights = append(l.ZeroWeights, name)
@@ -122,11 +124,11 @@ func (l *ledger) noteWeight(name string, shape []int64, stats *weightStats) {
 	}
 }
 
-func (l *ledger) noteRead(g *Graph) {
+func (l *coverageBuilder) noteRead(g *Graph) {
 	for _, n := range g.Nodes {
 		for i, t := range n.Src {
 			if t != nil && n.Runs() {
-				if name, ok := g.weightName(n.Source(i)); ok {
+				if name, ok := g.weightName(n.source(i)); ok {
 					l.weights[name] = true
 				}
 			}
@@ -134,17 +136,17 @@ func (l *ledger) noteRead(g *Graph) {
 	}
 }
 
-// countUncomputed counts the tokens that a program left out of a product.
-func (l *ledger) countUncomputed(n *Node) {
+// countUncomputed counts the tokens that a program left out of a matmul.
+func (l *coverageBuilder) countUncomputed(n *Node) {
 	g := n.graph
-	if !g.Batch.inferred || n.part == nil && !n.Empty() || n.Op() != "MUL_MAT" && !n.IsRouted() {
+	if !g.batch.inferred || n.subBatch == nil && !n.Empty() || n.Op() != "MUL_MAT" && !n.IsRouted() {
 		return
 	}
-	left := len(g.Batch.Tokens)
+	left := len(g.batch.Tokens)
 	if !n.Empty() {
-		left -= len(n.part.Tokens)
+		left -= len(n.subBatch.Tokens)
 	}
-	if weight, ok := g.weightName(n.Source(0)); ok && left > 0 && !madeUpName.MatchString(weight) {
+	if weight, ok := g.weightName(n.source(0)); ok && left > 0 && !autoName.MatchString(weight) {
 		if l.Uncomputed == nil {
 			l.Uncomputed = map[string]int64{}
 		}
@@ -154,9 +156,9 @@ func (l *ledger) countUncomputed(n *Node) {
 }
 
 // count adds a graph that has run.
-func (l *ledger) count(g *Graph) {
-	if g.Batch.Phase == profile.PhaseWarmup {
-		l.WarmupTokens += int64(len(g.Batch.Tokens))
+func (l *coverageBuilder) count(g *Graph) {
+	if g.batch.Phase == profile.PhaseWarmup {
+		l.WarmupTokens += int64(len(g.batch.Tokens))
 		return
 	}
 	for _, n := range g.Nodes {
@@ -182,7 +184,7 @@ func (l *ledger) count(g *Graph) {
 		}
 	}
 	l.Reduction = g.hook.reducer.Counts
-	if g.hook.reducer.Suspect {
+	if g.hook.reducer.Unreliable {
 		reason := "the maxima that " + strings.Join(l.Reduction.Distrusted, " and ") +
 			" computed stopped agreeing with the host's, so earlier ones are in doubt; run again with --reduce host"
 		l.gap("", profile.Input, reason)

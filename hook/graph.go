@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,12 +14,12 @@ import (
 
 // A Graph is what the engine computes for one batch.
 type Graph struct {
-	Batch Batch
+	batch Batch
 	Nodes []*Node // in the order that they run
 
 	hook     *Hook
 	byTensor map[*ggml.Tensor]*Node
-	whole    ggml.Graph // set if the batch is inferred
+	cgraph   ggml.Graph // set if the batch is inferred
 
 	weightNames map[*ggml.Tensor]string // for the weights that have none
 	mayFlush    bool                    // of any node
@@ -28,7 +27,7 @@ type Graph struct {
 
 // A Node is one operation of a graph. Its tensors hold their values only while
 // a function given to Watch runs: the result always, and the sources unless the
-// operation ran in place, which a product never does.
+// operation ran in place, which a matmul never does.
 type Node struct {
 	*ggml.Tensor
 	// Site is set for all that is recorded: what multiplies, attention, norms and casts.
@@ -38,19 +37,19 @@ type Node struct {
 	// Repeated says that an earlier graph has shown the node with the same values.
 	Repeated bool
 
-	graph   *Graph
-	index   int
-	part    *Batch      // if set, the only tokens of the graph's batch that it works on
-	readers []*Node     // the nodes that have this one as a source
-	first   *Node       // of a product: the graph's first that reads the same activation
-	inputs  *reduce.Job // of such a first product: that activation
+	graph       *Graph
+	index       int
+	subBatch    *Batch      // if set, the only tokens of the graph's batch that it works on
+	readers     []*Node     // the nodes that have this one as a source
+	firstReader *Node       // of a matmul: the graph's first that reads the same activation
+	inputs      *reduce.Job // of such a first matmul: that activation
 
-	makesScores, weighsValues bool    // it is the first or the second matmul of attention
-	matmul                    *matmul // once the guard has looked at it
-	cast                      *cast
+	isKQ, isKQV bool    // it is the first or the second matmul of attention
+	matmul      *matmul // once the guard has looked at it
+	cast        *cast
 
-	// originals has the values that casts lost of its sources. The result is computed
-	// again from them, and is then restored.
+	// originals has the f32 values of those sources that lost some in a cast. The result is recomputed from
+	// them, and is then restored.
 	originals                map[*ggml.Tensor]originalView
 	needsRestoring, restored bool
 	mayFlush                 bool // its zeros need not be true ones
@@ -61,7 +60,7 @@ type Node struct {
 }
 
 func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
-	g := &Graph{Batch: batch, Nodes: make([]*Node, len(tensors)), hook: h, whole: h.whole}
+	g := &Graph{batch: batch, Nodes: make([]*Node, len(tensors)), hook: h, cgraph: h.cgraph}
 	g.byTensor = make(map[*ggml.Tensor]*Node, len(tensors))
 	nodes := make([]Node, len(tensors))
 	for i, t := range tensors {
@@ -69,7 +68,7 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 		g.Nodes[i] = &nodes[i]
 		g.byTensor[t] = &nodes[i]
 	}
-	// An activation is what products have in common when they read the same columns.
+	// An activation is what matmuls have in common when they read the same columns.
 	type activation struct{ tensor, experts *ggml.Tensor }
 	firsts := map[activation]*Node{}
 	for _, n := range g.Nodes {
@@ -80,22 +79,22 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 			if t == nil || t == n.Tensor { // ggml_cast names its result as a source
 				continue
 			}
-			if source := g.byTensor[n.Source(i)]; source != nil {
+			if source := g.byTensor[n.source(i)]; source != nil {
 				source.readers = append(source.readers, n)
 			}
 		}
 		if n.IsProduct() {
-			key := activation{n.Source(1), n.Source(2)}
+			key := activation{n.source(1), n.source(2)}
 			if n.weightSource() == 1 {
 				key.experts = n.Tensor // a convolution's patches are its own
 			}
 			if firsts[key] == nil {
 				firsts[key] = n
 			}
-			n.first = firsts[key]
+			n.firstReader = firsts[key]
 		}
 	}
-	if g.whole != 0 {
+	if g.cgraph != 0 {
 		g.inferBatch(h.label)
 	}
 	nameSites(g)
@@ -112,7 +111,7 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 
 // find returns the graph's leaf or node with that name, or nil.
 func (g *Graph) find(name string) *ggml.Tensor {
-	whole := g.whole
+	whole := g.cgraph
 	if whole == 0 {
 		whole, _ = ggml.GraphOf(g.Nodes[0].Tensor) // that is how the nodes were found
 	}
@@ -121,7 +120,7 @@ func (g *Graph) find(name string) *ggml.Tensor {
 
 // isCastInto reports whether a cast of the graph writes to a tensor.
 func (g *Graph) isCastInto(storage *ggml.Tensor) bool {
-	return slices.ContainsFunc(g.Nodes, func(n *Node) bool { return n.cast != nil && storageOf(n.Tensor) == storage })
+	return slices.ContainsFunc(g.Nodes, func(n *Node) bool { return n.cast != nil && n.Storage() == storage })
 }
 
 // reader returns the first node that reads n's result with one of these
@@ -131,20 +130,6 @@ func (n *Node) reader(ops ...string) *Node {
 		return n.readers[i]
 	}
 	return nil
-}
-
-// Batch returns the tokens that the node works on. That is the graph's batch,
-// except for the products that make cross-attention's K and V, and where a
-// program has dropped the tokens whose logits it does not want.
-func (n *Node) Batch() *Batch {
-	b := cmp.Or(n.part, &n.graph.Batch)
-	if b.Encoded == nil || n.Site == nil {
-		return b
-	}
-	if strings.Contains(n.Site.Role, "cross_attn_k") || strings.Contains(n.Site.Role, "cross_attn_v") {
-		return b.Encoded
-	}
-	return b
 }
 
 // producer returns the node that computes t's values, or nil if t is an input.
@@ -157,7 +142,7 @@ func (g *Graph) producer(t *ggml.Tensor) *Node {
 	return nil
 }
 
-// cheapestStop is like producer, but prefers a product that runs while t still
+// cheapestStop is like producer, but prefers a matmul that runs while t still
 // has a reader to come, as the residual stream does. The engine stops there anyway.
 func (g *Graph) cheapestStop(t *ggml.Tensor) *Node {
 	made := g.producer(t)
@@ -195,11 +180,11 @@ func (n *Node) measure(t *ggml.Tensor) *reduce.Job {
 	return n.jobs[len(n.jobs)-1]
 }
 
-// measureInput is measure for a product's activation. The job is done when the
-// first product that reads it has run.
+// measureInput is measure for a matmul's activation. The job is done when the
+// first matmul that reads it has run.
 func (n *Node) measureInput() *reduce.Job {
-	n.first.inputs = n.first.measure(n.first.Src[1])
-	return n.first.inputs
+	n.firstReader.inputs = n.firstReader.measure(n.firstReader.Src[1])
+	return n.firstReader.inputs
 }
 
 // runJobs does the node's jobs, or does them again.
@@ -211,27 +196,12 @@ func (n *Node) runJobs() {
 	}
 }
 
-// IsProduct reports whether the node is a MUL_MAT or a MUL_MAT_ID that runs.
-func (n *Node) IsProduct() bool { return (n.Op() == "MUL_MAT" || n.IsRouted()) && n.Runs() }
-
-// weightSource returns which of a product's sources is its weight, or would be.
-// That is the first, except in a convolution, which multiplies patches by it.
-func (n *Node) weightSource() int {
-	if n.graph.root(n.Source(0)).Op() != "NONE" && n.graph.isWeight(n.Source(1)) {
-		return 1
-	}
-	return 0
-}
-
-// IsRouted reports whether the node is a MUL_MAT_ID.
-func (n *Node) IsRouted() bool { return n.Op() == "MUL_MAT_ID" }
-
 // Label names the node for a message.
 func (n *Node) Label() string {
 	if n.Site != nil {
 		return n.Site.Name
 	}
-	if name := n.Name(); !madeUpName.MatchString(name) {
+	if name := n.Name(); !autoName.MatchString(name) {
 		return name
 	}
 	return strings.ToLower(n.Describe())
@@ -262,10 +232,10 @@ func (n *Node) Device() string {
 	return "CPU"
 }
 
-// Source returns the node's i'th source as the model's code gave it. Where that
+// source returns the node's i'th source as the model's code gave it. Where that
 // lies on another backend, the scheduler has put a copy in its place, which it
 // links to the original by name alone.
-func (n *Node) Source(i int) *ggml.Tensor {
+func (n *Node) source(i int) *ggml.Tensor {
 	t := n.Src[i]
 	if t == nil || n.graph.byTensor[t] != nil {
 		return t
@@ -294,10 +264,15 @@ func uncopiedName(t *ggml.Tensor) (name string, copied bool) {
 func (g *Graph) root(t *ggml.Tensor) *ggml.Tensor {
 	for t.IsView() {
 		if n := g.byTensor[t]; n != nil {
-			t = n.Source(0)
+			t = n.source(0)
 		} else {
 			t = t.Src[0]
 		}
 	}
 	return t
+}
+
+func nameOf(t *ggml.Tensor) string {
+	name, _ := uncopiedName(t)
+	return name
 }

@@ -10,23 +10,20 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// limit is f16's largest value.
-const limit = 65504
+// faultsWithText is how many faults have their token's text kept.
+const faultsWithText = 3
 
-// namedFaults is how many faults have their token's text kept.
-const namedFaults = 3
-
-// A guard is the observer that catches the engine going wrong at a matmul, a cast
-// or flash attention, and repairs it. After an overflow everything is noise, just
-// when the true range is wanted.
+// A guard is the observer that finds the engine's faults at a matmul, a cast or flash attention, and may replace
+// a wrong result by a recomputed one. Otherwise all that follows an overflow would be noise, just when its true
+// range is wanted.
 type guard struct {
 	weights *weightTable
 	repair  bool
-	// always checks every result. Otherwise only those are checked whose operands
+	// checkAll checks every result. Otherwise only those are checked whose operands
 	// could make them go wrong, which needs few more stops than recording inputs does.
-	always      bool
-	computeFrom float32      // the least bound that is not left as a bound
-	found       func() error // is called when there is a new fault
+	checkAll  bool
+	exactFrom float32      // where a bound reaches this, the exact value is computed
+	onFault   func() error // is called when there is a new fault
 
 	faults  []profile.Fault
 	tokens  []excerpt
@@ -37,17 +34,17 @@ type guard struct {
 	caches map[*ggml.Tensor]*original // those that have lost values in this chunk
 }
 
-// fresh returns a guard with the same settings that has seen nothing yet.
-func (g *guard) fresh() guard {
+// emptyCopy returns a guard with the same settings that has seen nothing yet.
+func (g *guard) emptyCopy() guard {
 	return guard{
-		weights: g.weights, repair: g.repair, always: g.always, computeFrom: g.computeFrom,
+		weights: g.weights, repair: g.repair, checkAll: g.checkAll, exactFrom: g.exactFrom,
 		flushed: map[string]int64{}, caches: map[*ggml.Tensor]*original{},
 	}
 }
 
 // Begin implements [Observer].
 func (g *guard) Begin(graph *Graph) error {
-	b := &graph.Batch
+	b := &graph.batch
 	if b.Phase == profile.PhaseWarmup { // its tokens are made up
 		return nil
 	}
@@ -64,35 +61,35 @@ func (g *guard) Begin(graph *Graph) error {
 			g.watchMatmul(g.matmulOf(n))
 		case n.cast != nil:
 			g.watchCast(n.cast)
-		case g.always && n.Attention != nil && n.Attention.IsFlash():
+		case g.checkAll && n.Attention != nil && n.Attention.IsFlash():
 			queries, results := n.measure(n.Src[0]), n.measure(n.Tensor)
 			n.Watch(func() error { return g.checkAttention(n, queries, results) })
 		}
 	}
 	// A program's own graph may go on to sample, which makes -inf on purpose.
-	if graph.Batch.inferred && graph.Batch.Phase != profile.PhaseEncoder {
+	if graph.batch.inferred && graph.batch.Phase != profile.PhaseEncoder {
 		return nil
 	}
 	last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor)
-	if last != nil && last.Type.IsFloat() && (!g.always || !last.IsProduct()) {
+	if last != nil && last.Type.IsFloat() && (!g.checkAll || !last.IsProduct()) {
 		last.Watch(func() error { return g.checkLast(last) })
 	}
 	return nil
 }
 
-// checkLast checks a graph's result, which no product reads.
+// checkLast checks a graph's result, which no matmul reads.
 func (g *guard) checkLast(n *Node) error {
 	logits := n.Batch().Phase != profile.PhaseEncoder
 	// Logits are large, and a bad weight shows in those of any token.
-	if logits && !g.always {
-		if _, _, nonfinite := reduce.Column(n.Result(n.Columns() - 1)); nonfinite == 0 {
+	if logits && !g.checkAll {
+		if countNonfinite(n.resultColumn(n.Columns()-1)) == 0 {
 			return nil
 		}
 	}
 	results := n.measure(n.Tensor)
 	n.runJobs()
 	// Some models pad their logits with -inf, for tokens that are only ever read.
-	if logits && !n.IsProduct() && onlyHides(results) {
+	if logits && !n.IsProduct() && onlyNegativeInf(results) {
 		return nil
 	}
 	return g.checkFinite(n, results, findTokenAxis(n.Tensor, n.Batch(), false))
@@ -106,13 +103,12 @@ func (g *guard) checkFinite(n *Node, j *reduce.Job, axis tokenAxis) error {
 		return nil
 	}
 	column, count := firstNonfinite(j, axis)
-	return g.noteDamage(n, axis.token(column), count)
+	return g.noteUnexplained(n, axis.token(column), count)
 }
 
-// noteDamage notes that NaN or inf has reached a node, unless a fault explains
-// that. Something between the nodes that are watched made it, and only a [Trace]
-// can tell what.
-func (g *guard) noteDamage(n *Node, token int, columns int64) error {
+// noteUnexplained notes that NaN or inf has reached a node, unless a known fault explains that. A node that is not
+// watched made it, and only a [Trace] can tell which.
+func (g *guard) noteUnexplained(n *Node, token int, columns int64) error {
 	if slices.ContainsFunc(g.faults, func(f profile.Fault) bool { return !f.Repaired && !f.Clamped }) {
 		return nil
 	}
@@ -127,7 +123,7 @@ func (g *guard) noteDamage(n *Node, token int, columns int64) error {
 func firstNonfinite(j *reduce.Job, axis tokenAxis) (first [4]int, count int64) {
 	for i := range j.Tensor.Columns() {
 		c := indexOf(i, j.Tensor.Ne)
-		if j.Nonfinite[j.Index(c[1], c[2], c[3])] == 0 {
+		if j.Nonfinite[j.At(c)] == 0 {
 			continue
 		}
 		count++
@@ -162,12 +158,15 @@ func (g *guard) note(n *Node, f profile.Fault) error {
 		}
 	}
 	g.faults = append(g.faults, f)
-	if len(g.tokens) < namedFaults && f.Position != profile.None {
+	if len(g.tokens) < faultsWithText && f.Position != profile.None {
 		token := n.Batch().tokenAt(f.Position)
 		g.tokens = append(g.tokens, excerpt{prompt: f.Prompt, position: f.Position, token: token})
 	}
-	if g.found == nil {
+	if g.onFault == nil {
 		return nil
 	}
-	return g.found()
+	return g.onFault()
 }
+
+// nearLimit is where a figure becomes a finding, and so must be exact and no bound.
+const nearLimit = profile.F16Max / 2

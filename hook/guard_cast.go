@@ -13,7 +13,7 @@ import (
 )
 
 // A castCheck is the guard's watch on one cast. If the narrow type loses values,
-// it keeps the originals, and what reads them is computed again from those.
+// it keeps the originals, and what reads them is recomputed from those.
 //
 // No NaN need follow such a loss: a key of inf can drop its token from attention,
 // and a value that is flushed to zero looks like a true zero.
@@ -21,14 +21,14 @@ type castCheck struct {
 	*cast
 	guard    *guard
 	original *original // nil while nothing is lost
-	restores bool      // whether every reader will be computed again
+	restores bool      // whether every reader will be recomputed
 }
 
 func (g *guard) watchCast(c *cast) {
 	check := &castCheck{cast: c, guard: g}
 	if g.caches[c.cache] != nil { // an earlier batch lost values, which are still read
-		check.follow()
-		c.Watch(check.keep)
+		check.startOriginal()
+		c.Watch(check.saveOriginal)
 	}
 	sources := c.stop.measure(c.measured)
 	var patches *reduce.Job
@@ -43,16 +43,16 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 	overflows := c.overflows(sources)
 	tiny := countTokens(sources, axis, isTiny)
 	// A patch can be lost though its row of the image has larger values elsewhere.
-	lostPatch := patches != nil && slices.Min(patches.MaxAbs) < smallestNormal
+	lostPatch := patches != nil && slices.Min(patches.MaxAbs) < profile.F16Min
 	if len(overflows) == 0 && tiny == 0 && !lostPatch {
 		return nil
 	}
 	if c.original == nil {
-		c.follow()
+		c.startOriginal()
 		if c.stop == c.Node {
-			_ = c.keep() // it cannot fail
+			_ = c.saveOriginal() // it cannot fail
 		} else {
-			c.Watch(c.keep)
+			c.Watch(c.saveOriginal)
 		}
 	}
 	about := cmp.Or(c.attention, c.Node)
@@ -67,7 +67,7 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 		f.Device = c.Device()
 		f.Cause = profile.CauseOverflow
 		f.Kind = c.kind
-		f.Value = sources.MaxAbs[sources.Index(at[1], at[2], at[3])]
+		f.Value = sources.MaxAbs[sources.At(at)]
 		f.InputsFinite = true
 		f.InputMax = f.Value
 		f.Repaired = c.restores
@@ -79,17 +79,17 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 // overflows returns the columns that the cast turns into NaN or inf, in the order
 // of their tokens. A quantized type holds more than f16, so ggml is asked.
 func (c *castCheck) overflows(sources *reduce.Job) (columns [][4]int) {
-	if slices.Max(sources.MaxAbs) <= limit {
+	if slices.Max(sources.MaxAbs) <= profile.F16Max {
 		return nil
 	}
 	column := columnsOf(c.measured, nil, c.measured.Columns())
 	for i := range c.measured.Columns() {
 		at := indexOf(i, c.measured.Ne)
-		index := sources.Index(at[1], at[2], at[3])
-		if sources.MaxAbs[index] <= limit || sources.Nonfinite[index] > 0 && c.kind != profile.Cast {
+		index := sources.At(at)
+		if sources.MaxAbs[index] <= profile.F16Max || sources.Nonfinite[index] > 0 && c.kind != profile.Cast {
 			continue // what came in bad is no fault of the cast
 		}
-		if !holds(c.Type, column(at)) {
+		if !canStore(c.Type, column(at)) {
 			columns = append(columns, at)
 		}
 	}
@@ -98,23 +98,22 @@ func (c *castCheck) overflows(sources *reduce.Job) (columns [][4]int) {
 	return columns
 }
 
-// holds reports whether a type can store values with no more NaN or inf than they have.
-func holds(t ggml.Type, values []float32) bool {
+// canStore reports whether a type can store values with no more NaN or inf than they have.
+func canStore(t ggml.Type, values []float32) bool {
 	padding := (t.BlockLen() - len(values)%t.BlockLen()) % t.BlockLen()
 	values = append(values, make([]float32, padding)...)
-	_, _, before := reduce.Column(values)
+	before := countNonfinite(values)
 	stored, ok := t.Encode(values)
 	if !ok {
 		return false
 	}
 	t.Decode(values, stored)
-	_, _, after := reduce.Column(values)
-	return after <= before
+	return countNonfinite(values) <= before
 }
 
-// follow starts an original, and hands it to the nodes that read the cast's result.
-func (c *castCheck) follow() {
-	g, storage := c.guard, storageOf(c.Tensor)
+// startOriginal starts an original, and gives it to the nodes that read the cast's result.
+func (c *castCheck) startOriginal() {
+	g, storage := c.guard, c.Storage()
 	if c.cache != nil && g.caches[c.cache] == nil {
 		g.caches[c.cache] = &original{}
 	}
@@ -128,18 +127,18 @@ func (c *castCheck) follow() {
 			continue // the last writes to it
 		}
 		for i, t := range n.Src {
-			if t != nil && storageOf(n.Source(i)) == storage {
-				c.handTo(n, i)
+			if t != nil && n.source(i).Storage() == storage {
+				c.giveOriginalTo(n, i)
 			}
 		}
 	}
 }
 
-func (c *castCheck) handTo(reader *Node, source int) {
+func (c *castCheck) giveOriginalTo(reader *Node, source int) {
 	if reader.originals == nil {
 		reader.originals = map[*ggml.Tensor]originalView{}
 	}
-	reader.originals[reader.Src[source]] = originalView{c.original, startOf(reader.Source(source))}
+	reader.originals[reader.Src[source]] = originalView{c.original, startOf(reader.source(source))}
 	recomputable := reader.IsProduct() || reader.Op() == "FLASH_ATTN_EXT"
 	if !recomputable || !c.guard.repair {
 		c.restores = false
@@ -150,16 +149,16 @@ func (c *castCheck) handTo(reader *Node, source int) {
 	reader.watchFirst(func() error { return c.guard.restore(reader) })
 }
 
-// keep runs when the cast has. With no repair, nothing would read what is kept of
-// a cache, while a convolution's input is still measured from it.
-func (c *castCheck) keep() error {
+// saveOriginal runs after the cast. With no repair, nothing would read what is saved of a cache, while a
+// convolution's input is still measured from it.
+func (c *castCheck) saveOriginal() error {
 	if c.guard.repair || c.cache == nil {
-		c.keepSource(c.original)
+		c.saveInput(c.original)
 	}
 	return nil
 }
 
-// restore computes a matmul or flash attention again from the originals of its
+// restore recomputes a matmul or flash attention from the originals of its
 // sources, once, and puts that in the place of the engine's result.
 func (g *guard) restore(n *Node) error {
 	if !n.needsRestoring {
@@ -170,12 +169,12 @@ func (g *guard) restore(n *Node) error {
 	all := Indices(n.Columns())
 	var err error
 	if n.IsProduct() {
-		err = n.Redo(all, g.weights.files, n.graph.hook.F32(), func(r Redone) error {
-			copy(results[r.Column*n.Ne[0]:], r.Result)
+		err = n.recompute(all, g.weights.files, func(r matmulColumn) error {
+			copy(results[r.index*n.Ne[0]:], r.result)
 			return nil
 		})
 	} else {
-		err = n.Attention.Redo(all, true, func(a Attended) error {
+		err = n.Attention.recompute(all, true, func(a Attended) error {
 			copy(results[a.Column*n.Ne[0]:], a.Result)
 			return nil
 		})

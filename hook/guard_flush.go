@@ -8,17 +8,15 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
-// smallestNormal is where f16 starts to lose values: it rounds those below to a
-// few bits or to zero, and some GPUs flush them all.
-const smallestNormal = 0x1p-14
+// isTiny reports whether f16 loses a magnitude: it rounds those below its normal range to a few bits or to zero,
+// and some GPUs flush them all.
+func isTiny(magnitude float32) bool { return magnitude > 0 && magnitude < profile.F16Min }
 
-func isTiny(magnitude float32) bool { return magnitude > 0 && magnitude < smallestNormal }
-
-// checkFlush computes again the columns of a matmul that f16 may have lost, and
-// puts back those that it did. Otherwise a later column would be taken for a true
-// zero, and a worse underflow would pass where a milder one fails.
+// checkFlush recomputes the columns of a matmul that f16 may have flushed, and replaces those that it did.
+// Otherwise a later column would be taken for a true zero, and a worse underflow would pass where a milder one fails.
 func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
 	if m.weight != nil && m.weight.Tiny && !m.Buffer.IsHost() {
 		m.noteMayFlush() // the results of single rows, in an f16 accumulator
@@ -27,17 +25,17 @@ func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
 	if len(columns) == 0 {
 		return nil
 	}
-	if !g.repair || m.graph.root(m.Source(0)).Op() != "NONE" {
+	if !g.repair || m.graph.root(m.source(0)).Op() != "NONE" {
 		m.noteMayFlush()
 		return nil
 	}
 	result := columnsOf(m.Tensor, nil, len(columns))
-	err := m.Redo(columns, g.weights.files, m.graph.hook.F32(), func(r Redone) error {
-		if size, _, _ := reduce.Column(r.Result); isTiny(size) {
+	err := m.recompute(columns, g.weights.files, func(r matmulColumn) error {
+		if isTiny(maxAbsOf(r.result)) {
 			m.noteMayFlush() // what follows can lose it yet, as the CPU's table for GELU does
 		}
-		if wasFlushed(result(indexOf(r.Column, m.Ne)), r.Result) {
-			m.Replace(r.Column, r.Result)
+		if wasFlushed(result(indexOf(r.index, m.Ne)), r.result) {
+			m.replaceColumn(r.index, r.result)
 			if !m.Repeated {
 				g.flushed[m.Label()]++
 			}
@@ -64,12 +62,12 @@ func (m *matmul) flushSuspects(results *reduce.Job) (columns []int) {
 		return nil // nothing is narrowed
 	}
 	tinyWeights := m.weight != nil && m.weight.Below > 0 && m.Src[0].Type != ggml.BF16 && !m.Buffer.IsHost()
-	if !tinyWeights && slices.Min(results.MaxAbs) >= smallestNormal && slices.Min(m.inputs.MaxAbs) >= smallestNormal {
+	if !tinyWeights && slices.Min(results.MaxAbs) >= profile.F16Min && slices.Min(m.inputs.MaxAbs) >= profile.F16Min {
 		return nil
 	}
 	for c, result := range results.MaxAbs {
 		input := m.inputs.MaxAbs[m.inputIndex(c)]
-		lost := tinyWeights || input < smallestNormal || result < smallestNormal
+		lost := tinyWeights || input < profile.F16Min || result < profile.F16Min
 		if lost && input > 0 && results.Nonfinite[c] == 0 {
 			columns = append(columns, c)
 		}
@@ -79,7 +77,7 @@ func (m *matmul) flushSuspects(results *reduce.Job) (columns []int) {
 
 // wasFlushed reports whether got has lost values of want, wholly or in part.
 func wasFlushed(got, want []float32) bool {
-	if _, _, nonfinite := reduce.Column(want); nonfinite > 0 {
+	if countNonfinite(want) > 0 {
 		return false
 	}
 	for i, v := range got {
@@ -87,7 +85,7 @@ func wasFlushed(got, want []float32) bool {
 			return true
 		}
 	}
-	return isFarOff(got, want)
+	return exceedsRounding(got, want)
 }
 
 // noteMayFlush says that zeros in the node's result, or in what is made of it,
@@ -107,11 +105,11 @@ func (g *Graph) followsFlush(t *ggml.Tensor) bool {
 			return false
 		}
 		seen[n] = true
-		if n.mayFlush || n.IsProduct() && n.Site.Weight != "" {
+		if n.mayFlush || n.IsProduct() && n.Site.weight != "" {
 			return n.mayFlush
 		}
 		for i, source := range n.Src {
-			if source != nil && search(g.byTensor[n.Source(i)]) {
+			if source != nil && search(g.byTensor[n.source(i)]) {
 				return true
 			}
 		}
@@ -120,17 +118,17 @@ func (g *Graph) followsFlush(t *ggml.Tensor) bool {
 	return search(g.byTensor[t])
 }
 
-// countTokens counts the tokens that have a column whose magnitude passes a test,
-// which only those below smallestNormal may. With no token axis it counts columns.
+// countTokens counts the tokens that have a column whose magnitude satisfies test, which must be false from
+// profile.F16Min up. With no token axis it counts columns.
 func countTokens(j *reduce.Job, axis tokenAxis, test func(float32) bool) int {
-	if slices.Min(j.MaxAbs) >= smallestNormal || j.Tensor.Ne[0] == 1 {
+	if slices.Min(j.MaxAbs) >= profile.F16Min || j.Tensor.Ne[0] == 1 {
 		return 0
 	}
 	passed := map[int]bool{}
 	for c := range j.Tensor.Columns() {
 		at := indexOf(c, j.Tensor.Ne)
 		switch {
-		case !test(j.MaxAbs[j.Index(at[1], at[2], at[3])]):
+		case !test(j.MaxAbs[j.At(at)]):
 		case axis.dim == 0:
 			passed[c] = true
 		default:

@@ -13,28 +13,28 @@ import (
 
 // smallestOverflow is the least activation that any backend cannot narrow: 32
 // of them make a block sum that f16 cannot hold.
-const smallestOverflow = limit / reduce.BlockLen
+const smallestOverflow = profile.F16Max / reduce.BlockLen
 
 // smallBound is a bound on a result below which the result itself may be tiny. It
 // is the root of a row's length too high, and rows have up to 65,536 weights.
-const smallBound = 256 * smallestNormal
+const smallBound = 256 * profile.F16Min
 
 func (g *guard) watchMatmul(m *matmul) {
-	if m.Node == m.first {
+	if m.Node == m.firstReader {
 		m.Watch(func() error { return g.checkFinite(m.Node, m.inputs, m.tokenAxis()) })
 	}
 	check := func() error { return g.checkMatmul(m, m.measure(m.Tensor)) }
-	if g.always || !m.isAttention() && m.weight == nil {
+	if g.checkAll || !m.isAttention() && m.weight == nil {
 		m.measure(m.Tensor)
 		m.Watch(check)
 		return
 	}
-	m.first.Watch(func() error {
+	m.firstReader.Watch(func() error {
 		if m.isSafe() {
 			return nil
 		}
 		m.measure(m.Tensor)
-		if m.Node != m.first {
+		if m.Node != m.firstReader {
 			m.watchFirst(check)
 			return nil
 		}
@@ -52,8 +52,8 @@ func (m *matmul) isSafe() bool {
 	if m.weight == nil {
 		return true // attention's, whose K and V are checked at their casts
 	}
-	return m.weight.Max <= limit && !m.weight.Tiny && slices.Min(m.inputs.MaxAbs) >= smallestNormal &&
-		m.reach()*slices.Max(m.inputs.RMS) < nearLimit && m.reach()*slices.Min(m.inputs.RMS) >= smallBound
+	return m.weight.Max <= profile.F16Max && !m.weight.Tiny && slices.Min(m.inputs.MaxAbs) >= profile.F16Min &&
+		m.boundPerRMS()*slices.Max(m.inputs.RMS) < nearLimit && m.boundPerRMS()*slices.Min(m.inputs.RMS) >= smallBound
 }
 
 func (g *guard) checkMatmul(m *matmul, results *reduce.Job) error {
@@ -73,16 +73,17 @@ func (g *guard) checkMatmul(m *matmul, results *reduce.Job) error {
 // be clamped. The CPU never clamps. A GPU that splits K clamps each part, so there
 // any result can be wrong if something on the way to it exceeds the limit.
 func (m *matmul) overflowSuspects(results *reduce.Job) ([]int, error) {
-	columns := suspects(results)
+	columns := suspectColumns(results)
 	if !m.Buffer.IsHost() {
 		sums, err := m.nearSums()
 		if err != nil {
 			return nil, err
 		}
-		heavy := m.weight != nil && m.weight.Max > limit
+		largeWeight := m.weight != nil && m.weight.Max > profile.F16Max
 		for c, result := range results.MaxAbs {
 			large := result >= nearLimit && (!m.isBounded() || sums[c] == runningSum{})
-			if heavy || large || sums[c].value > limit || m.inputs.MaxAbs[m.inputIndex(c)] > limit {
+			input := m.inputs.MaxAbs[m.inputIndex(c)]
+			if largeWeight || large || sums[c].value > profile.F16Max || input > profile.F16Max {
 				columns = append(columns, c)
 			}
 		}
@@ -101,38 +102,36 @@ func (g *guard) checkOverflow(m *matmul, results *reduce.Job) error {
 	axis := m.tokenAxis()
 	weight, broken := g.brokenSource(m.Node, 0)
 	if broken && weight == "" { // K or V
-		return g.noteDamage(m.Node, axis.token(indexOf(columns[0], m.Ne)), int64(len(columns)))
+		return g.noteUnexplained(m.Node, axis.token(indexOf(columns[0], m.Ne)), int64(len(columns)))
 	}
 	sums, err := m.nearSums()
 	if err != nil {
 		return err
 	}
-	var experts []int32
-	if m.IsRouted() {
-		if experts, err = m.Experts(); err != nil {
-			return err
-		}
+	experts, err := m.experts()
+	if err != nil {
+		return err
 	}
-	v := verdict{guard: g, node: m.Node, results: results}
+	v := nodeFaults{guard: g, node: m.Node, results: results}
 	result := columnsOf(m.Tensor, nil, len(columns))
-	judge := func(r Redone) error {
-		at := indexOf(r.Column, m.Ne)
-		tensors := m.intermediates(r, sums[r.Column])
-		if results.Nonfinite[r.Column] == 0 && !r.showsClamp(result(at), tensors) {
+	check := func(r matmulColumn) error {
+		at := indexOf(r.index, m.Ne)
+		tensors := m.intermediates(r, sums[r.index])
+		if results.Nonfinite[r.index] == 0 && !r.showsClamp(result(at), tensors) {
 			return nil
 		}
 		f := newFault(m.Node, axis.token(at))
 		if experts != nil {
-			f.Expert = experts[r.Column]
+			f.Expert = experts[r.index]
 		}
-		f.InputMax, _, _ = reduce.Column(r.Input)
-		v.add(r.Column, r.Result, f, tensors)
+		f.InputMax = maxAbsOf(r.input)
+		v.add(r.index, r.result, f, tensors)
 		return nil
 	}
-	err = m.Redo(columns, g.weights.files, m.graph.hook.F32(), judge)
+	err = m.recompute(columns, g.weights.files, check)
 	if errors.Is(err, ErrUnreadable) {
 		for _, c := range columns {
-			err = judge(Redone{Column: c, Input: readColumn(m.Src[1], m.inputOf(c))})
+			err = check(matmulColumn{index: c, input: readColumn(m.Src[1], m.inputOf(c))})
 		}
 	}
 	for i := range v.faults {
@@ -146,37 +145,36 @@ func (g *guard) checkOverflow(m *matmul, results *reduce.Job) error {
 }
 
 // intermediates returns what a backend may have narrowed to make a column.
-func (m *matmul) intermediates(r Redone, running runningSum) []sized {
-	input, output := sized{kind: profile.Input}, sized{kind: profile.Output}
-	input.magnitude, _, _ = reduce.Column(r.Input)
-	output.magnitude, _, _ = reduce.Column(r.Result)
-	if m.makesScores {
+func (m *matmul) intermediates(r matmulColumn, running runningSum) []kindMax {
+	input := kindMax{profile.Input, maxAbsOf(r.input)}
+	output := kindMax{profile.Output, maxAbsOf(r.result)}
+	if m.isKQ {
 		input.kind, output.kind = profile.Query, profile.Score
 	}
-	weight := sized{kind: profile.Weight}
+	weight := kindMax{kind: profile.Weight}
 	if m.weight != nil && !m.Buffer.IsHost() {
 		weight.magnitude = m.weight.Max
 	}
-	accumulator := sized{profile.RunningSum, running.value}
-	sum := sized{profile.BlockSum, reduce.LargestBlockSum(r.Input)}
+	accumulator := kindMax{profile.RunningSum, running.value}
+	sum := kindMax{profile.BlockSum, reduce.LargestBlockSum(r.input)}
 	switch {
 	case m.Src[0].Type.IsFloat():
-		return []sized{input, weight, output, accumulator}
-	case m.Buffer.IsHost() && input.magnitude <= 127*limit: // the CPU quantizes activations, with an f16 scale
-		return []sized{sum}
-	case input.magnitude > limit:
-		return []sized{input}
+		return []kindMax{input, weight, output, accumulator}
+	case m.Buffer.IsHost() && input.magnitude <= 127*profile.F16Max:
+		return []kindMax{sum} // the CPU quantizes activations, with an f16 scale
+	case input.magnitude > profile.F16Max:
+		return []kindMax{input}
 	}
-	return []sized{weight, output, accumulator, sum}
+	return []kindMax{weight, output, accumulator, sum}
 }
 
 // showsClamp reports whether the engine's finite result, got, was clamped. Tensors
 // are the intermediates. With no true result, only f16's largest value tells.
-func (r Redone) showsClamp(got []float32, tensors []sized) bool {
-	if r.Result == nil {
-		return slices.ContainsFunc(got, func(v float32) bool { return atEnd(abs(v)) })
+func (r matmulColumn) showsClamp(got []float32, tensors []kindMax) bool {
+	if r.result == nil {
+		return slices.ContainsFunc(got, func(v float32) bool { return isF16Max(abs(v)) })
 	}
-	if WasClamped(got, r.Result) {
+	if WasClamped(got, r.result) {
 		return true
 	}
 	if firstOverflow(tensors) < 0 {
@@ -184,22 +182,22 @@ func (r Redone) showsClamp(got []float32, tensors []sized) bool {
 	}
 	worst := 0
 	for row, v := range got {
-		if stuckAtLimit(abs(v), abs(r.Result[row])) {
+		if isNearClamp(abs(v), abs(r.result[row])) {
 			return true
 		}
-		if abs(v-r.Result[row]) > abs(got[worst]-r.Result[worst]) {
+		if abs(v-r.result[row]) > abs(got[worst]-r.result[worst]) {
 			worst = row
 		}
 	}
 	weights, err := r.matrix.Floats(worst, 1)
-	return err != nil || abs(got[worst]-r.Result[worst]) > roundingError(r.matrix.Type, weights, r.Input)
+	return err != nil || abs(got[worst]-r.result[worst]) > roundingError(r.matrix.Type, weights, r.input)
 }
 
-// stuckAtLimit reports whether got is about f16's largest value, as a clamped part
+// isNearClamp reports whether got is about f16's largest value, as a clamped part
 // plus a small one is, while the true magnitude is clearly larger.
-func stuckAtLimit(got, want float32) bool {
+func isNearClamp(got, want float32) bool {
 	const halfStep, smallPart = 16, 256 // f16's values are 32 apart there
-	return want > limit+halfStep && abs(got-limit) < min(smallPart, (want-limit)/2)
+	return want > profile.F16Max+halfStep && abs(got-profile.F16Max) < min(smallPart, (want-profile.F16Max)/2)
 }
 
 // roundingError bounds what a sound kernel's result for one row can be off by.
@@ -211,8 +209,8 @@ func roundingError(t ggml.Type, weights, input []float32) (bound float32) {
 	)
 	for from := 0; from < len(input); from += widest {
 		to := min(len(input), from+widest)
-		largestInput, _, _ := reduce.Column(input[from:to])
-		largestWeight, _, _ := reduce.Column(weights[from:to])
+		largestInput := maxAbsOf(input[from:to])
+		largestWeight := maxAbsOf(weights[from:to])
 		for i := from; i < to; i++ {
 			bound += relative * abs(weights[i]*input[i])
 			if !t.IsFloat() { // with an offset, each input's error meets the block's largest weight
@@ -226,7 +224,7 @@ func roundingError(t ggml.Type, weights, input []float32) (bound float32) {
 // brokenSource reports whether the node's i'th source holds NaN or inf, and
 // gives its name if it is a weight.
 func (g *guard) brokenSource(n *Node, i int) (weight string, broken bool) {
-	if weight, isWeight := n.graph.weightName(n.Source(i)); isWeight {
+	if weight, isWeight := n.graph.weightName(n.source(i)); isWeight {
 		stats := g.weights.of(n, i)
 		return weight, stats != nil && stats.BadRows > 0
 	}
@@ -238,8 +236,7 @@ func (g *guard) brokenSource(n *Node, i int) (weight string, broken bool) {
 	for plane := range t.Ne[2] * t.Ne[3] {
 		matrix := n.withOriginal(t, matrixOf(t, read, indexOf(plane*t.Ne[1], t.Ne)))
 		_ = matrix.eachRow(func(row []float32) { // only a file can fail
-			_, _, nonfinite := reduce.Column(row)
-			broken = broken || nonfinite > 0
+			broken = broken || countNonfinite(row) > 0
 		})
 	}
 	return "", broken

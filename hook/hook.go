@@ -1,13 +1,41 @@
 //go:build cgo
 
-// Package hook is ggml's eval callback. It names the sites of each graph,
-// stops the engine at the nodes that its observers want, and reduces their
-// tensors where they lie. The [Recorder] is the observer that turns those into
-// a profile's columns.
+// Package hook is ggml's eval callback. It names the sites of each graph, stops the engine at the nodes that its
+// observers want, and reduces their tensors on the device that has them.
 //
-// The package knows nothing of how the engine is driven. Whoever does that
-// loads it with [ggml.Load], installs a [Hook] as its callback, and puts Begin
-// and End around each graph.
+// It knows nothing of how the engine is driven. The driver loads the engine with [ggml.Load], installs a [Hook]
+// as its callback, and puts Begin and End around each graph. The [Recorder] is the observer that makes a profile.
+//
+// What a graph is, worked out before it runs:
+//
+//	hook.go           the callback
+//	graph.go          nodes, their sources and readers, and how to stop at one
+//	batch*.go         which tokens a graph works on, as given or as inferred from it
+//	site*.go          the lasting name of each node, also where weights have no names
+//	matmul.go         MUL_MAT and MUL_MAT_ID: their weight, activation and experts
+//	attention.go      finding attention, and the path of K and V through the cache
+//	cast*.go          nodes that narrow values, and the f32 values that they lose
+//	operations.go     every other operation, and whether it multiplies
+//	precision.go      the ggml_prec and the scale that a node asks for
+//
+// The observers:
+//
+//	record*.go        what is recorded for each kind, and its rows
+//	coverage.go       the sites and gaps of a run
+//	guard*.go         the engine's overflows, clamps and flushes, and their repair
+//	trace.go          the node that made a NaN, found in a replay
+//	digest.go         a hash of each result, to compare two engines
+//
+// The arithmetic that they share:
+//
+//	columns.go        reading a tensor's columns, and the token of each
+//	matrix.go         reading a weight's rows, from the file or from memory
+//	operands.go       a copy of a matmul's operands, for other packages
+//	recompute.go      a matmul in f32
+//	runningsum.go     the most that a matmul's accumulator holds
+//	attention_*.go    attention in f32: its scores, its softmax and the peak of its sum over V
+//	kvbounds.go       bounds on what is in the KV cache
+//	weight*.go        the range of every weight
 package hook
 
 import (
@@ -19,60 +47,7 @@ import (
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 	"github.com/rangeprof/rangeprof/hook/internal/scratch"
 	"github.com/rangeprof/rangeprof/internal/panics"
-	"github.com/rangeprof/rangeprof/profile"
 )
-
-// A Batch says which tokens a graph works on.
-type Batch struct {
-	Phase  profile.Phase
-	Prompt int32
-	Chunk  int32
-	// Position is that of the first token. The others follow on.
-	Position int32
-	Tokens   []int32
-	// Skip counts leading tokens that are only context, and are not recorded.
-	Skip int
-	// Encoded is the encoder's batch, for a graph of an encoder-decoder's decoder.
-	Encoded *Batch
-	// Positions, if set, has each token's position, or None where that is not
-	// known. It is for a batch of several sequences, and overrides Position.
-	Positions []int32
-	// Repeat says that the tokens have run before, and run again only for the head
-	// that follows pooling. The nodes before that head are [Node.Repeated].
-	Repeat bool
-
-	inferred bool // it was worked out from the graph, and Tokens may be None
-	ofTokens bool // of such a batch: the graph looks tokens up, or has attention
-	streams  int  // of such a batch: how many caches attention splits it among
-}
-
-// Len returns how many tokens the batch has. That is 0 for a graph that works
-// on something else, such as a convolution or a shift of the cache.
-func (b *Batch) Len() int {
-	if b.inferred && !b.ofTokens {
-		return 0
-	}
-	return len(b.Tokens)
-}
-
-// tokenAt returns the token at a position, or None if that does not tell.
-func (b *Batch) tokenAt(position int32) int32 {
-	if b.Positions != nil {
-		return profile.None
-	}
-	return b.Tokens[position-b.Position]
-}
-
-// position returns the position of the batch's i'th token, or None for -1.
-func (b *Batch) position(i int) int32 {
-	if i < 0 {
-		return profile.None
-	}
-	if b.Positions != nil {
-		return b.Positions[i]
-	}
-	return b.Position + int32(i)
-}
 
 // An Observer follows the graphs that the engine runs.
 type Observer interface {
@@ -93,12 +68,12 @@ type Options struct {
 // A Hook is the [ggml.Callback] of one engine context. It is not safe for
 // concurrent use.
 type Hook struct {
-	pads    scratch.Pads
-	reducer *reduce.Reducer
+	workspaces scratch.Workspaces
+	reducer    *reduce.Reducer
 
 	batch     Batch
 	observers []Observer
-	whole     ggml.Graph // with label, what BeginGraph was given
+	cgraph    ggml.Graph // with label, what BeginGraph was given
 	label     func(*Batch)
 	graph     *Graph
 	next      int // the first node that the engine has not asked about
@@ -107,24 +82,24 @@ type Hook struct {
 
 // New returns a hook that watches nothing until Begin.
 func New(o Options) *Hook {
-	h := &Hook{pads: scratch.Pads{Threads: o.Threads}}
+	h := &Hook{workspaces: scratch.Workspaces{Threads: o.Threads}}
 	if o.HostOnly {
 		h.reducer = reduce.New(o.Threads, nil)
 	} else {
-		h.reducer = reduce.New(o.Threads, &h.pads)
+		h.reducer = reduce.New(o.Threads, &h.workspaces)
 	}
 	return h
 }
 
 // Close frees what the hook holds on devices.
-func (h *Hook) Close() { h.pads.Close() }
+func (h *Hook) Close() { h.workspaces.Close() }
 
 // Begin says that the engine is about to run one graph for the batch. The
 // observers are shown each node in the order that they stand here.
 func (h *Hook) Begin(batch Batch, observers ...Observer) {
 	h.batch = batch
 	h.observers = observers
-	h.whole = 0
+	h.cgraph = 0
 	h.label = nil
 	h.graph = nil
 	h.next = 0
@@ -137,7 +112,7 @@ func (h *Hook) Begin(batch Batch, observers ...Observer) {
 // those that are not watched, since they too change the cache.
 func (h *Hook) BeginGraph(graph ggml.Graph, label func(*Batch), observers ...Observer) {
 	h.Begin(Batch{}, observers...)
-	h.whole = graph
+	h.cgraph = graph
 	h.label = label
 }
 
@@ -187,7 +162,7 @@ func (h *Hook) Wants(t *ggml.Tensor) bool {
 }
 
 func (h *Hook) open(first *ggml.Tensor) error {
-	graph := h.whole
+	graph := h.cgraph
 	if graph == 0 {
 		var ok bool
 		if graph, ok = ggml.GraphOf(first); !ok {

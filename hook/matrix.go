@@ -34,7 +34,7 @@ type Matrix struct {
 type readFunc func(offset, size int) ([]byte, error)
 
 // matrixOf returns the matrix of t that a column lies in. With a nil read it
-// reads t where it lies.
+// reads t in place.
 func matrixOf(t *ggml.Tensor, read readFunc, column [4]int) Matrix {
 	if read == nil {
 		var staging []byte
@@ -73,8 +73,8 @@ func copyOf(t *ggml.Tensor) readFunc {
 // a view of one. Stored says that it is read from a file. A weight that no
 // file has can be read only where it is sure not to be repacked.
 func (f Files) reader(t *ggml.Tensor) (read readFunc, stored, ok bool) {
-	root := storageOf(t)
-	name, _ := uncopiedName(root)
+	root := t.Storage()
+	name := nameOf(root)
 	hasName := func(file *gguf.Model) bool {
 		_, ok := file.Tensor(name)
 		return ok
@@ -135,7 +135,7 @@ func (m Matrix) Floats(first, n int) ([]float32, error) {
 	return values, nil
 }
 
-// eachRow shows f every row in turn.
+// eachRow calls f with every row in turn.
 func (m Matrix) eachRow(f func(row []float32)) error {
 	const cachedValues = 64 << 10 // decoded at a time, so that they stay in a core's cache
 	step := max(1, cachedValues/m.Width)

@@ -62,9 +62,9 @@ func TestAFaultOfTheHooksIsAnError(t *testing.T) {
 			defer b.Close()
 			graph := b.Reset()
 			weight, x := b.Leaf(ggml.F32, width, 1), b.Leaf(ggml.F32, width, tokens)
-			product := b.MulMat(weight, x)
-			graph.Add(product)
-			for _, tensor := range []*ggml.Tensor{weight, x, product} {
+			result := b.MulMat(weight, x)
+			graph.Add(result)
+			for _, tensor := range []*ggml.Tensor{weight, x, result} {
 				memory, err := unix.Mmap(-1, 0, tensor.Size(), unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANON)
 				if err == nil && c.hole && tensor == x {
 					err = unix.Mprotect(memory[len(memory)/4:len(memory)/4*3], unix.PROT_NONE)
@@ -77,8 +77,8 @@ func TestAFaultOfTheHooksIsAnError(t *testing.T) {
 			h := New(Options{Threads: 4})
 			defer h.Close()
 			h.Begin(Batch{Phase: profile.PhasePrompt, Tokens: make([]int32, tokens)}, c.observer)
-			if h.Wants(product) {
-				h.Computed(product)
+			if h.Wants(result) {
+				h.Computed(result)
 			}
 			if err := h.End(); err == nil || !strings.Contains(err.Error(), c.want) {
 				t.Errorf("got %v, want %q", err, c.want)

@@ -7,7 +7,7 @@ import "math"
 // precisions are the values of ggml_prec that rule out f16.
 var precisions = map[int32]string{10: "f32", 15: "bf16"}
 
-// precision returns what a product or attention asks of its accumulator, or ""
+// precision returns what a matmul or attention asks of its accumulator, or ""
 // for nothing.
 func (n *Node) precision() string {
 	a := n.Attention
@@ -19,7 +19,7 @@ func (n *Node) precision() string {
 	case a.IsFlash():
 		return precisions[n.Param(3)]
 	default:
-		return a.scores.precision()
+		return a.kq.precision()
 	}
 }
 

@@ -22,7 +22,7 @@ func TestASiteHasItsSourcesPrecision(t *testing.T) {
 		result := b.MulMat(b.Leaf(ggml.F16, 64, 8), b.Leaf(ggml.F16, 64, tokens))
 		result.SetFloatParam(3, math.Float32frombits(prec))
 		graph.Add(result)
-		site := describe(newGraph(h, Batch{Tokens: make([]int32, tokens)}, graph.Nodes()).Nodes[0])
+		site := describeSite(newGraph(h, Batch{Tokens: make([]int32, tokens)}, graph.Nodes()).Nodes[0])
 		if site.SourcePrecision != want || site.Precision != "" || site.SourceType != "f16" {
 			t.Errorf("ggml_prec %d gave %+v, want the source precision %q", prec, site, want)
 		}

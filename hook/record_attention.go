@@ -16,12 +16,12 @@ func (r *Recorder) watchAttention(a *Attention) {
 	if !slices.ContainsFunc(attentionKinds, r.records) {
 		return
 	}
-	site := r.ledger.site(a.node)
+	site := r.coverage.site(a.node)
 	stop := a.node
 	q := a.node.Src[0]
 	if !a.IsFlash() {
-		stop = a.scores
-		q = a.scores.Src[1]
+		stop = a.kq
+		q = a.kq.Src[1]
 	}
 	axis := findTokenAxis(q, a.node.Batch(), true)
 	// Q, K and V are measured even if not recorded, since the bounds need them.
@@ -29,12 +29,12 @@ func (r *Recorder) watchAttention(a *Attention) {
 	if r.records(profile.Query) {
 		r.record(stop, a.node, site, profile.Query, queries, axis)
 	}
-	seen := r.keys[site.name]
+	seen := r.kv[site.name]
 	if seen == nil {
-		seen = &keyNorms{}
-		r.keys[site.name] = seen
+		seen = &kvBounds{}
+		r.kv[site.name] = seen
 	}
-	key, value := a.operands()
+	key, value := a.kv()
 	seen.begin(a.node.Batch(), key.reader.Src[key.source].Ne[2])
 	seen.keysKnown = r.watchOperand(key, site, profile.Key, seen.addKeys)
 	seen.valuesKnown = r.watchOperand(value, site, profile.Value, seen.addValues)
@@ -50,18 +50,18 @@ func (r *Recorder) watchAttention(a *Attention) {
 			return r.recordFlash(a, site, axis, queries, results, seen)
 		})
 	default:
-		r.watchProducts(a, site, axis)
+		r.watchKQAndKQV(a, site, axis)
 	}
 }
 
-// watchOperand records K or V, shows its job to see, and reports whether it can.
-func (r *Recorder) watchOperand(o operand, site siteRef, kind profile.Kind, see func(*reduce.Job)) bool {
-	path := o.trace()
-	t := path.fresh
+// watchOperand records K or V and passes its job to see. It reports whether the graph computes it.
+func (r *Recorder) watchOperand(o kvOperand, site siteRef, kind profile.Kind, see func(*reduce.Job)) bool {
+	path := o.findPath()
+	t := path.current
 	stop := path.producer(o.reader.graph)
 	if stop == nil {
 		if r.records(kind) {
-			r.ledger.gap(site.name, kind, "the graph does not compute it")
+			r.coverage.gap(site.name, kind, "the graph does not compute it")
 		}
 		return false
 	}
@@ -77,23 +77,22 @@ func (r *Recorder) watchOperand(o operand, site siteRef, kind profile.Kind, see 
 	return true
 }
 
-// watchProducts records the scores and value sums of attention made of products.
-func (r *Recorder) watchProducts(a *Attention, site siteRef, axis tokenAxis) {
+// watchKQAndKQV records the scores and value sums of attention that is not flash.
+func (r *Recorder) watchKQAndKQV(a *Attention, site siteRef, axis tokenAxis) {
 	if r.records(profile.Score) {
-		r.record(a.scores, a.node, site, profile.Score, a.measureScores(), axis)
+		r.record(a.kq, a.node, site, profile.Score, a.measureScores(), axis)
 	}
 	if !r.records(profile.ValueSum) {
 		return
 	}
-	shares := a.weighed.measure(a.weighed.Src[1])
-	results := a.weighed.measure(a.weighed.Tensor)
-	a.weighed.Watch(func() error {
-		t := newTap(a.node.Batch(), axis, results)
-		t.stats = &reduce.Stats{}
-		t.stats.Resize(len(results.MaxAbs))
+	probs := a.kqv.measure(a.kqv.Src[1])
+	results := a.kqv.measure(a.kqv.Tensor)
+	a.kqv.Watch(func() error {
+		t := newMeasurement(a.node.Batch(), axis, results)
+		t.stats = reduce.NewStats(len(results.MaxAbs))
 		for i := range results.MaxAbs {
 			index := indexOf(i, t.ne)
-			setValueSum(t.stats, i, results, shares.MaxAbs[shares.Index(index[1], index[2], index[3])])
+			setValueSum(t.stats, i, results, probs.MaxAbs[probs.At(index)])
 		}
 		return r.out.emit(site, profile.ValueSum, t)
 	})
@@ -102,7 +101,7 @@ func (r *Recorder) watchProducts(a *Attention, site siteRef, axis tokenAxis) {
 // measureScores returns the job for the scores that the mask lets through. If
 // the mask is not yet beside them when they are made, it is for all of them.
 func (a *Attention) measureScores() *reduce.Job {
-	n := a.scores
+	n := a.kq
 	mask := a.node.Src[1]
 	if mask == nil || mask.Buffer.IsHost() != n.Buffer.IsHost() {
 		return n.measure(n.Tensor)
@@ -110,7 +109,7 @@ func (a *Attention) measureScores() *reduce.Job {
 	if !mask.Buffer.IsHost() && mask.Buffer.Device() != n.Buffer.Device() {
 		return n.measure(n.Tensor)
 	}
-	if maker := n.graph.producer(a.node.Source(1)); maker != nil && maker.index > n.index {
+	if maker := n.graph.producer(a.node.source(1)); maker != nil && maker.index > n.index {
 		return n.measure(n.Tensor)
 	}
 	job := reduce.NewJob(n.Tensor)
@@ -120,11 +119,88 @@ func (a *Attention) measureScores() *reduce.Job {
 }
 
 // setValueSum gives the sum over V behind a column of attention's result.
-func setValueSum(sums *reduce.Stats, i int, results *reduce.Job, share float32) {
-	if !(share > 0) { // the mask hides everything, or the weights are NaN
-		share = 1
+func setValueSum(sums *reduce.Stats, i int, results *reduce.Job, maxProb float32) {
+	if !(maxProb > 0) { // the mask hides everything, or the weights are NaN
+		maxProb = 1
 	}
-	sums.MaxAbs[i] = min(results.MaxAbs[i]/share, math.MaxFloat32)
-	sums.RMS[i] = min(results.RMS[i]/share, math.MaxFloat32)
+	sums.MaxAbs[i] = min(results.MaxAbs[i]/maxProb, math.MaxFloat32)
+	sums.RMS[i] = min(results.RMS[i]/maxProb, math.MaxFloat32)
 	sums.Nonfinite[i] = results.Nonfinite[i]
+}
+
+// recordFlash records bounds on what flash attention never stores, and computes
+// the columns where a bound comes near the limit.
+//
+// A score is at most the norm of its query times the largest norm of a key. The
+// sum over V is the result times the sum of the softmax's terms, each at most 1.
+// A sink adds a term that can be larger, so then the bound goes by V instead.
+func (r *Recorder) recordFlash(
+	a *Attention, site siteRef, axis tokenAxis, queries, results *reduce.Job, seen *kvBounds,
+) error {
+	f := a.flash()
+	columns := a.node.Columns()
+	// The result has heads before tokens, and Q tokens before heads.
+	steps := [4]int{0, results.Index(0, 1, 0), 1, results.Index(0, 0, 1)}
+	scores := measurement{batch: a.node.Batch(), axis: axis, ne: f.q.Ne, steps: steps}
+	sums := scores
+	for _, t := range []*measurement{&scores, &sums} {
+		t.stats = reduce.NewStats(columns)
+		t.bounds = slices.Repeat([]bool{true}, columns)
+	}
+	heads := f.q.Ne[2]
+	cells := float32(f.k.Ne[1])
+	perRMS := make([]float32, heads) // a score's bound, for a query of rms 1
+	for head := range perRMS {
+		perRMS[head] = float32(math.Sqrt(float64(f.q.Ne[0]))) * seen.maxKeyNorm(f.kvHead(head), f.k)
+	}
+	floor := float32(0)
+	if f.sinks != nil {
+		floor = 1.5 * seen.maxValue
+		if !seen.valuesKnown {
+			floor = math.MaxFloat32
+		}
+	}
+	wantScores, wantSums := r.records(profile.Score), r.records(profile.ValueSum)
+	var near []int
+	step := queries.Index(0, 1, 0)
+	for first := 0; first < columns; first += heads {
+		token := first / heads
+		query := queries.Index(token%f.q.Ne[1], 0, token/f.q.Ne[1])
+		for head := range heads {
+			i := first + head
+			score := perRMS[head] * queries.RMS[query+head*step]
+			scores.stats.MaxAbs[i] = score
+			scores.stats.Nonfinite[i] = queries.Nonfinite[query+head*step]
+			sum := cells * max(results.MaxAbs[i], floor)
+			sums.stats.MaxAbs[i] = sum
+			sums.stats.Nonfinite[i] = results.Nonfinite[i]
+			if wantScores && !(score < r.guard.exactFrom) || wantSums && !(sum < r.guard.exactFrom) {
+				near = append(near, i)
+			}
+		}
+	}
+	err := a.recomputeScores(near, func(exact Attended) error {
+		i := exact.Column
+		scores.stats.MaxAbs[i] = exact.maxScore
+		scores.stats.RMS[i] = exact.scoreRMS
+		scores.bounds[i] = false
+		sums.bounds[i] = false
+		setValueSum(sums.stats, i, results, exact.maxProb)
+		return nil
+	})
+	if err == nil && wantSums {
+		err = a.valuePeaks(seen, func(i int, peak float32) {
+			if sums.bounds[i] || peak > sums.stats.MaxAbs[i] {
+				sums.stats.MaxAbs[i] = peak
+				sums.bounds[i] = false
+			}
+		})
+	}
+	if err == nil && wantScores {
+		err = r.out.emit(site, profile.Score, scores)
+	}
+	if err == nil && wantSums {
+		err = r.out.emit(site, profile.ValueSum, sums)
+	}
+	return err
 }

@@ -14,16 +14,16 @@ import (
 //
 // A kernel adds up a row's terms in order, or in consecutive parts where it splits
 // K. So the most that its accumulator holds is the largest sum of consecutive
-// terms, which is at most the length of the row times that of the column.
+// terms, which is at most the L2 norm of the row times that of the column.
 type matmul struct {
 	*Node
 	inputs *reduce.Job
 	weight *weightStats // of its first source, if that is a weight that can be read
 	rows   *reduce.Job  // of its first source, if that is no weight
 
-	table       *weightTable
-	computeFrom float32            // the bound from which a running sum is computed
-	computed    map[int]runningSum // by column of the result; nil until they are
+	table     *weightTable
+	exactFrom float32            // the bound from which a running sum is computed
+	computed  map[int]runningSum // by column of the result; nil until they are
 }
 
 // A runningSum is that of one column, or an upper bound on it.
@@ -40,9 +40,9 @@ func (g *guard) matmulOf(n *Node) *matmul {
 	if n.matmul != nil {
 		return n.matmul
 	}
-	m := &matmul{Node: n, inputs: n.measureInput(), table: g.weights, computeFrom: g.computeFrom}
+	m := &matmul{Node: n, inputs: n.measureInput(), table: g.weights, exactFrom: g.exactFrom}
 	m.weight = g.weights.of(n, 0)
-	if !n.graph.isWeight(n.Source(0)) && !m.isAttention() && n.Src[0].Type.IsFloat() {
+	if !n.graph.isWeight(n.source(0)) && !m.isAttention() && n.Src[0].Type.IsFloat() {
 		m.rows = n.measure(n.Src[0])
 	}
 	n.matmul = m
@@ -51,18 +51,18 @@ func (g *guard) matmulOf(n *Node) *matmul {
 
 // isAttention reports whether it is one of attention's two. Their sums are the
 // kinds Score and ValueSum.
-func (m *matmul) isAttention() bool { return m.weighsValues || m.makesScores }
+func (m *matmul) isAttention() bool { return m.isKQV || m.isKQ }
 
 // isBounded reports whether its running sums can be known.
 func (m *matmul) isBounded() bool { return m.weight != nil || m.rows != nil }
 
-// reach returns the bound on a running sum for an activation with an rms of 1.
-func (m *matmul) reach() float32 {
+// boundPerRMS returns the bound on a running sum for an activation with an rms of 1.
+func (m *matmul) boundPerRMS() float32 {
 	width := m.Src[0].Ne[0]
 	if m.weight != nil {
-		return lengthOf(boundSlack*m.weight.longestRow(m.Src[0]), width)
+		return l2Norm(boundSlack*m.weight.maxRowNorm(m.Src[0]), width)
 	}
-	return lengthOf(boundSlack*lengthOf(slices.Max(m.rows.RMS), width), width)
+	return l2Norm(boundSlack*l2Norm(slices.Max(m.rows.RMS), width), width)
 }
 
 // inputIndex returns where in inputs the activation of a result's column is.
@@ -71,7 +71,7 @@ func (m *matmul) inputIndex(column int) int {
 		return column
 	}
 	at := m.inputOf(column)
-	return m.inputs.Index(at[1], at[2], at[3])
+	return m.inputs.At(at)
 }
 
 // nearSums computes the running sums whose bounds come near the limit, once.
@@ -79,14 +79,14 @@ func (m *matmul) nearSums() (map[int]runningSum, error) {
 	if m.computed != nil || !m.isBounded() {
 		return m.computed, nil
 	}
-	reach := m.reach()
-	if reach*slices.Max(m.inputs.RMS) < m.computeFrom {
+	perRMS := m.boundPerRMS()
+	if perRMS*slices.Max(m.inputs.RMS) < m.exactFrom {
 		return nil, nil
 	}
 	var near []int
 	for c := range m.Columns() {
 		i := m.inputIndex(c)
-		if reach*m.inputs.RMS[i] >= m.computeFrom && m.inputs.Nonfinite[i] == 0 {
+		if perRMS*m.inputs.RMS[i] >= m.exactFrom && m.inputs.Nonfinite[i] == 0 {
 			near = append(near, c)
 		}
 	}
@@ -106,44 +106,44 @@ func (m *matmul) nearSums() (map[int]runningSum, error) {
 
 // compute returns the running sums of a matrix with the columns in x. Adding up
 // terms one by one is slow, so it does that only where two tighter bounds still
-// reach computeFrom: that of the row's own length, and the sum of its terms' magnitudes.
+// reach exactFrom: that of the row's own norm, and the sum of its terms' magnitudes.
 func (m *matmul) compute(matrix Matrix, x []float32) ([]runningSum, error) {
 	width := matrix.Width
-	rowLengths, err := m.table.lengthsOf(matrix)
+	rowNorms, err := m.table.rowNormsOf(matrix)
 	if err != nil {
 		return nil, err
 	}
-	var columnLengths []float32
+	var columnNorms []float32
 	for column := range slices.Chunk(x, width) {
 		_, rms, _ := reduce.Column(column)
-		columnLengths = append(columnLengths, lengthOf(boundSlack*rms, width))
+		columnNorms = append(columnNorms, l2Norm(boundSlack*rms, width))
 	}
-	longestColumn := slices.Max(columnLengths)
-	var longRows []int
-	var longestLeft float32
-	for row, length := range rowLengths {
-		if length*longestColumn >= m.computeFrom {
-			longRows = append(longRows, row)
+	maxColumnNorm := slices.Max(columnNorms)
+	var largeRows []int
+	var maxOtherNorm float32
+	for row, length := range rowNorms {
+		if length*maxColumnNorm >= m.exactFrom {
+			largeRows = append(largeRows, row)
 		} else {
-			longestLeft = max(longestLeft, length)
+			maxOtherNorm = max(maxOtherNorm, length)
 		}
 	}
-	searches := make([]sumSearch, len(columnLengths))
+	searches := make([]sumSearch, len(columnNorms))
 	for c := range searches {
-		searches[c] = sumSearch{column: x[c*width:][:width], bound: longestLeft * columnLengths[c]}
+		searches[c] = sumSearch{column: x[c*width:][:width], bound: maxOtherNorm * columnNorms[c]}
 	}
-	for tile := range slices.Chunk(longRows, max(1, redoValues/2/max(width, len(searches)))) {
+	for tile := range slices.Chunk(largeRows, max(1, recomputeValues/2/max(width, len(searches)))) {
 		rows, err := matrix.pick(tile)
 		if err != nil {
 			return nil, err
 		}
-		bounds, err := m.graph.hook.F32().Multiply(floatMatrix(magnitudes(rows), width), magnitudes(x))
+		bounds, err := m.graph.hook.F32().multiply(floatMatrix(magnitudes(rows), width), magnitudes(x))
 		if err != nil {
 			return nil, err
 		}
-		m.graph.hook.reducer.Spread(len(searches), 1, func(from, to int) {
+		m.graph.hook.reducer.Parallel(len(searches), 1, func(from, to int) {
 			for c := from; c < to; c++ {
-				searches[c].try(rows, bounds[c*len(tile):][:len(tile)], m.computeFrom)
+				searches[c].try(rows, bounds[c*len(tile):][:len(tile)], m.exactFrom)
 			}
 		})
 	}
@@ -173,13 +173,13 @@ func (s *sumSearch) try(rows, bounds []float32, from float32) {
 			s.bound = max(s.bound, bound)
 			continue
 		}
-		s.largest = max(s.largest, largestRun(rows[row*width:][:width], s.column))
+		s.largest = max(s.largest, largestPartialSum(rows[row*width:][:width], s.column))
 	}
 }
 
-// largestRun returns the largest magnitude among the sums of consecutive terms of
+// largestPartialSum returns the largest magnitude among the sums of consecutive terms of
 // a dot product. It stops counting at a NaN.
-func largestRun(row, column []float32) float32 {
+func largestPartialSum(row, column []float32) float32 {
 	var sum, high, low float64
 	for i, weight := range row {
 		sum += float64(weight) * float64(column[i])
@@ -193,23 +193,21 @@ func largestRun(row, column []float32) float32 {
 	return float32(min(high-low, math.MaxFloat32))
 }
 
-// lengthsOf returns the length of each row of a matrix.
-func (w *weightTable) lengthsOf(m Matrix) ([]float32, error) {
-	if lengths := w.rowLengths[m.Name]; lengths != nil {
-		return lengths, nil
+// rowNormsOf returns the L2 norm of each row of a matrix.
+func (w *weightTable) rowNormsOf(m Matrix) ([]float32, error) {
+	if norms := w.rowNorms[m.Name]; norms != nil {
+		return norms, nil
 	}
-	var lengths []float32
+	var norms []float32
 	err := m.eachRow(func(row []float32) {
 		_, rms, _ := reduce.Column(row)
-		lengths = append(lengths, lengthOf(rms, m.Width))
+		norms = append(norms, l2Norm(rms, m.Width))
 	})
 	if err == nil && m.Name != "" {
-		w.rowLengths[m.Name] = lengths
+		w.rowNorms[m.Name] = norms
 	}
-	return lengths, err
+	return norms, err
 }
-
-func abs(v float32) float32 { return math.Float32frombits(math.Float32bits(v) &^ (1 << 31)) }
 
 func magnitudes(values []float32) []float32 {
 	all := make([]float32, len(values))

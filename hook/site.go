@@ -18,8 +18,8 @@ type Site struct {
 	Name  string
 	Role  string
 	Layer int32
-	// Weight is the weight's name in the model's file, or empty.
-	Weight string
+	// weight is the weight's name in the model's file, or empty.
+	weight string
 }
 
 // A place is the part of a site's name that gives its layer.
@@ -51,7 +51,7 @@ func weightSite(weight string) (*Site, place) {
 		role = "output"
 	}
 	site := at.site(role)
-	site.Weight = weight
+	site.weight = weight
 	return site, at
 }
 
@@ -85,7 +85,7 @@ func (g *Graph) isWeight(t *ggml.Tensor) bool {
 
 // A namer names the sites that have no weight, in graph order. Such a site belongs
 // to the layer of the weight that it follows from, or failing that to the layer of
-// the last product with one.
+// the last matmul with one.
 type namer struct {
 	last  place
 	taken map[string]int
@@ -114,7 +114,7 @@ func (m *namer) unique(s *Site) *Site {
 // normSite names a norm after its weight, or else by its role.
 func (m *namer) normSite(n *Node, role string) *Site {
 	weight, ok := n.normWeight()
-	if !ok || madeUpName.MatchString(weight) {
+	if !ok || autoName.MatchString(weight) {
 		return m.site(n, role)
 	}
 	site, _ := weightSite(weight)
@@ -132,7 +132,7 @@ func nameSites(g *Graph) {
 		case n.Attention != nil:
 			n.Site = names.site(n, "attn")
 		case n.IsProduct():
-			if weight, ok := g.weightName(n.Source(n.weightSource())); ok {
+			if weight, ok := g.weightName(n.source(n.weightSource())); ok {
 				n.Site, names.last = weightSite(weight)
 			} else {
 				n.Site = names.site(n, weightlessRole(n))
@@ -149,15 +149,15 @@ func nameOtherSites(g *Graph) {
 	sites := map[*Node]*Site{}
 	for _, n := range g.Nodes {
 		switch {
-		case n.IsProduct() && n.Site.Weight != "":
-			_, names.last = weightSite(n.Site.Weight)
+		case n.IsProduct() && n.Site.weight != "":
+			_, names.last = weightSite(n.Site.weight)
 		case n.Site != nil:
 		case n.isNorm() && n.Op() == "GROUP_NORM":
 			sites[n] = names.normSite(n, "group_norm")
 		case n.isNorm():
 			sites[n] = names.normSite(n, "head_norm")
-		case n.isMultiplier():
-			sites[n] = names.multiplierSite(n)
+		case n.isMatmulLike():
+			sites[n] = names.matmulLikeSite(n)
 		case n.cast != nil && n.cast.kind == profile.Cast:
 			sites[n] = names.castSite(n)
 		}
@@ -167,14 +167,14 @@ func nameOtherSites(g *Graph) {
 	}
 }
 
-// multiplierSite names a convolution after its kernel, and the rest after their operation.
-func (m *namer) multiplierSite(n *Node) *Site {
-	weight, ok := n.graph.weightName(n.Source(0))
-	if !ok || madeUpName.MatchString(weight) {
+// matmulLikeSite names a convolution after its kernel, and the rest after their operation.
+func (m *namer) matmulLikeSite(n *Node) *Site {
+	weight, ok := n.graph.weightName(n.source(0))
+	if !ok || autoName.MatchString(weight) {
 		return m.site(n, strings.ToLower(n.Op()))
 	}
 	site, _ := weightSite(weight)
-	site.Weight = "" // it is no matmul's
+	site.weight = "" // it is no matmul's
 	return site
 }
 
@@ -199,17 +199,17 @@ func (m *namer) castSite(n *Node) *Site {
 // went through, or "". The order of the nodes cannot tell: Vulkan moves up those
 // that wait for nothing, such as the K and V of a later cross-attention.
 func (n *Node) weightUpstream() string {
-	for n != nil && (n.Site == nil || n.Site.Weight == "") {
+	for n != nil && (n.Site == nil || n.Site.weight == "") {
 		source := 0
 		if n.IsProduct() {
 			source = 1
 		}
-		n = n.graph.byTensor[n.Source(source)]
+		n = n.graph.byTensor[n.source(source)]
 	}
 	if n == nil {
 		return ""
 	}
-	return n.Site.Weight
+	return n.Site.weight
 }
 
 // isTokenNorm reports whether the node normalizes one column for each token, as
@@ -223,7 +223,7 @@ func (n *Node) normWeight() (string, bool) {
 		n = reshaped // llama.cpp gives it a dimension more, and takes that away again
 	}
 	if scaled := n.reader("MUL"); scaled != nil {
-		return n.graph.weightName(scaled.Source(1))
+		return n.graph.weightName(scaled.source(1))
 	}
 	return "", false
 }
@@ -231,30 +231,30 @@ func (n *Node) normWeight() (string, bool) {
 var (
 	// layerSuffix is how llama.cpp puts a layer in a name: kq-3, cache_k_l3.
 	layerSuffix = regexp.MustCompile(`(-|_l)\d+$`)
-	// madeUpName matches what ggml calls a tensor that was given no name.
-	madeUpName = regexp.MustCompile(`^((node|leaf)_\d+)?( |$)`)
+	// autoName matches what ggml calls a tensor that was given no name.
+	autoName = regexp.MustCompile(`^((node|leaf)_\d+)?( |$)`)
 )
 
-// weightlessRole goes by what a product does where it can, since older builds
-// leave attention's products unnamed.
+// weightlessRole goes by what a matmul does where it can, since older builds
+// leave attention's matmuls unnamed.
 func weightlessRole(n *Node) string {
 	g := n.graph
-	if g.root(n.Source(1)).Op() == "SOFT_MAX" {
+	if g.root(n.source(1)).Op() == "SOFT_MAX" {
 		return "kqv"
 	}
 	if n.softmax() != nil {
 		return "kq"
 	}
-	if left, _ := uncopiedName(g.root(n.Source(0))); strings.Contains(left, "_rot") {
+	if strings.Contains(nameOf(g.root(n.source(0))), "_rot") {
 		return n.rotates() + "_rotation"
 	}
-	if name := n.Name(); !madeUpName.MatchString(name) {
+	if name := n.Name(); !autoName.MatchString(name) {
 		return layerSuffix.ReplaceAllString(name, "")
 	}
 	return "product"
 }
 
-// rotates says what a Hadamard product rotates, by where its result goes.
+// rotates says what a Hadamard matmul rotates, by where its result goes.
 func (n *Node) rotates() string {
 	for r := n; r != nil; r = r.reader("VIEW", "RESHAPE", "PERMUTE", "CONT", "PAD") {
 		if writer := r.reader("SET_ROWS"); writer != nil {

@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"math"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
@@ -17,12 +16,12 @@ import (
 // The first node with a non-finite result need not be the one: a mask is full
 // of -inf, and a graph may compute values that it throws away. So each bad
 // tensor is given an origin, which is its first bad source's or else its own,
-// and the answer is the origin of the first one that is put to use.
+// and the trace reports the origin of the first one that is put to use.
 type Trace struct {
 	guard   guard
 	jobs    map[*ggml.Tensor]*reduce.Job
 	origins map[*ggml.Tensor]*origin // by root; a cache's lasts from graph to graph
-	answer  *origin
+	found   *origin
 }
 
 // An origin is a fault, with the token that it is about. That of a mask has none.
@@ -39,7 +38,7 @@ func (r *Recorder) Trace() *Trace {
 		return nil
 	}
 	r.traced = true
-	return &Trace{guard: r.guard.fresh(), origins: map[*ggml.Tensor]*origin{}}
+	return &Trace{guard: r.guard.emptyCopy(), origins: map[*ggml.Tensor]*origin{}}
 }
 
 func (r *Recorder) unexplained() int {
@@ -48,15 +47,15 @@ func (r *Recorder) unexplained() int {
 
 // Explain puts what the trace found in the place of the unexplained fault.
 func (r *Recorder) Explain(t *Trace) {
-	if t.answer != nil {
-		r.guard.faults[r.unexplained()] = *t.answer.fault
-		r.guard.tokens = append(r.guard.tokens, t.answer.tokens...)
+	if t.found != nil {
+		r.guard.faults[r.unexplained()] = *t.found.fault
+		r.guard.tokens = append(r.guard.tokens, t.found.tokens...)
 	}
 }
 
 // Begin implements [Observer].
 func (t *Trace) Begin(g *Graph) error {
-	if t.answer != nil {
+	if t.found != nil {
 		return nil
 	}
 	if err := t.guard.Begin(g); err != nil { // to make the same repairs as the run did
@@ -84,8 +83,8 @@ func (t *Trace) End(g *Graph) error {
 }
 
 func (t *Trace) use(o *origin) {
-	if t.answer == nil && o != nil && o.fault != nil {
-		t.answer = o
+	if t.found == nil && o != nil && o.fault != nil {
+		t.found = o
 	}
 }
 
@@ -97,12 +96,12 @@ func (t *Trace) inspect(n *Node, job *reduce.Job) (err error) {
 	}
 	o := inherited
 	switch {
-	case t.answer != nil || slices.Max(job.Nonfinite) == 0:
+	case t.found != nil || slices.Max(job.Nonfinite) == 0:
 		o = nil
-	case o == nil && masked && onlyHides(job):
+	case o == nil && masked && onlyNegativeInf(job):
 		o = &origin{}
 	case o == nil:
-		o, err = t.blame(n, job)
+		o, err = t.findCause(n, job)
 	}
 	t.origins[n.Tensor] = o
 	if n.ViewSrc != nil && o != nil { // it wrote into a cache
@@ -119,7 +118,7 @@ func (t *Trace) inherited(n *Node) (o *origin, masked bool) {
 		if source == nil {
 			continue
 		}
-		root := n.graph.root(n.Source(i))
+		root := n.graph.root(n.source(i))
 		if o := t.origins[root]; o != nil && o.fault != nil {
 			return o, false
 		}
@@ -129,34 +128,23 @@ func (t *Trace) inherited(n *Node) (o *origin, masked bool) {
 	return nil, masked
 }
 
-// onlyHides reports whether all of a tensor's non-finite values are -inf.
-func onlyHides(j *reduce.Job) bool {
-	for i := range j.Tensor.Columns() {
-		c := indexOf(i, j.Tensor.Ne)
-		if j.Nonfinite[j.Index(c[1], c[2], c[3])] > 0 && !(slices.Max(readColumn(j.Tensor, c)) <= math.MaxFloat32) {
-			return false
-		}
-	}
-	return true
-}
-
-// blame describes a node that made NaN or inf of finite activations.
-func (t *Trace) blame(n *Node, job *reduce.Job) (*origin, error) {
-	judge := t.guard.fresh()
-	judge.repair = false
+// findCause describes a node that made NaN or inf of finite activations.
+func (t *Trace) findCause(n *Node, job *reduce.Job) (*origin, error) {
+	checker := t.guard.emptyCopy()
+	checker.repair = false
 	var err error
 	switch {
 	case n.IsProduct() && n.Src[1].Type.IsFloat():
-		err = judge.checkOverflow(n.matmul, job)
+		err = checker.checkOverflow(n.matmul, job)
 	case n.Attention != nil && n.Attention.IsFlash():
-		err = judge.checkAttention(n, nil, job)
+		err = checker.checkAttention(n, nil, job)
 	default:
-		err = judge.note(n, t.describe(n, job))
+		err = checker.note(n, t.describe(n, job))
 	}
-	if len(judge.faults) == 0 {
+	if len(checker.faults) == 0 {
 		return nil, err
 	}
-	return &origin{&judge.faults[0], judge.tokens}, err
+	return &origin{&checker.faults[0], checker.tokens}, err
 }
 
 // unsafeOps can make NaN or inf of ordinary values, in any precision.
@@ -165,7 +153,7 @@ var unsafeOps = []string{
 	"SSM_SCAN", "SOLVE_TRI", "GATED_DELTA_NET",
 }
 
-// describe makes the fault of a node that is neither a product nor attention.
+// describe makes the fault of a node that is neither a matmul nor attention.
 func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
 	axis := findTokenAxis(job.Tensor, n.Batch(), n.Attention != nil)
 	column, count := firstNonfinite(job, axis)
@@ -179,7 +167,7 @@ func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
 	f.InputsFinite = true
 	f.InputMax = largest
 	for i, source := range n.Src {
-		if source != nil && n.graph.isWeight(n.Source(i)) {
+		if source != nil && n.graph.isWeight(n.source(i)) {
 			if weight, broken := t.guard.brokenSource(n, i); broken {
 				f.Cause = profile.CauseWeights
 				f.Weight = weight
@@ -187,12 +175,12 @@ func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
 			}
 		}
 	}
-	// Past this, the product of three values can leave f32.
+	// Above this, multiplying three values can overflow f32.
 	const huge = 1e12
 	switch {
 	case n.Type != ggml.F16 && (largest > huge || slices.Contains(unsafeOps, n.Describe())):
 		f.Cause = profile.CauseArithmetic
-	case largest > limit:
+	case largest > profile.F16Max:
 		f.Cause = profile.CauseOverflow
 		f.Kind = profile.Input
 		f.Value = largest
@@ -203,25 +191,25 @@ func (t *Trace) describe(n *Node, job *reduce.Job) profile.Fault {
 }
 
 // largestInput returns the largest magnitude that the node read for a token. For
-// token -1 it finds the first token with one past f16's end, or else the largest.
+// token -1 it finds the first token with one that exceeds f16, or else the largest.
 func (t *Trace) largestInput(n *Node, token int) (largest float32, at int) {
 	at = token
 	for i, source := range n.Src {
-		if source == nil || n.graph.root(n.Source(i)) == n.Tensor {
+		if source == nil || n.graph.root(n.source(i)) == n.Tensor {
 			continue
 		}
-		job := t.jobs[n.graph.root(n.Source(i))]
+		job := t.jobs[n.graph.root(n.source(i))]
 		if job == nil {
 			continue
 		}
 		axis := findTokenAxis(job.Tensor, n.Batch(), false)
 		for c := range job.Tensor.Columns() {
 			index := indexOf(c, job.Tensor.Ne)
-			v := job.MaxAbs[job.Index(index[1], index[2], index[3])]
+			v := job.MaxAbs[job.At(index)]
 			owner := axis.token(index)
 			switch {
 			case v <= largest:
-			case token < 0 && (largest <= limit || owner == at):
+			case token < 0 && (largest <= profile.F16Max || owner == at):
 				largest = v
 				at = owner
 			case token >= 0 && (owner == token || owner < 0):

@@ -15,34 +15,34 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// Weights is one reading of every weight in a model's files, whether a token
-// reaches it or not. It runs in the background, and its outcome is cached.
+// Weights is a scan of every weight in a model's files, whether a token reaches it or not. It runs in the
+// background, and its result is cached.
 type Weights struct {
-	files    Files
-	done     chan struct{}
-	outcomes []fileOutcome // one for each of files
-	err      error
+	files Files
+	done  chan struct{}
+	stats []fileStats // one for each of files
+	err   error
 }
 
-// A fileOutcome is what the reading found in one model or adapter.
-type fileOutcome struct {
+// A fileStats is what the scan found in one model or adapter.
+type fileStats struct {
 	Fingerprint string
 	Tensors     map[string]*weightStats
 }
 
-// ReadWeights starts the reading. ggml aborts on a type that it does not have,
+// ReadWeights starts the scan. ggml aborts on a type that it does not have,
 // so call it after the engine has loaded the files, or if [Files.HaveKnownTypes].
 func ReadWeights(files Files, threads int) *Weights {
 	w := &Weights{files: files, done: make(chan struct{})}
 	go func() {
 		defer close(w.done)
 		for _, file := range files {
-			var outcome fileOutcome
+			var stats fileStats
 			err := panics.Try(func() (err error) {
-				outcome, err = readFile(file, threads)
+				stats, err = scanFile(file, threads)
 				return err
 			})
-			w.outcomes = append(w.outcomes, outcome)
+			w.stats = append(w.stats, stats)
 			if w.err == nil {
 				w.err = err
 			}
@@ -73,29 +73,29 @@ func typesOf(file *gguf.Model) (types []gguf.Type) {
 	return types
 }
 
-// Fingerprints waits for the reading, and returns the fingerprint of each file.
+// Fingerprints waits for the scan, and returns the fingerprint of each file.
 func (w *Weights) Fingerprints() (fingerprints []string, err error) {
 	<-w.done
-	for _, outcome := range w.outcomes {
-		fingerprints = append(fingerprints, outcome.Fingerprint)
+	for _, stats := range w.stats {
+		fingerprints = append(fingerprints, stats.Fingerprint)
 	}
 	return fingerprints, w.err
 }
 
-func readFile(file *gguf.Model, threads int) (fileOutcome, error) {
+func scanFile(file *gguf.Model, threads int) (fileStats, error) {
 	if err := file.CheckZeros(); err != nil {
-		return fileOutcome{}, err
+		return fileStats{}, err
 	}
 	// A fork may read a type's number as another type. Raise the 1 when weightStats changes.
-	question := "weights 1"
+	key := "weights 1"
 	for _, t := range typesOf(file) {
-		question += fmt.Sprint(" ", ggml.Type(t), ggml.Type(t).Decodes())
+		key += fmt.Sprint(" ", ggml.Type(t), ggml.Type(t).Decodes())
 	}
-	return cache.Remember(question, file.Files, func() (outcome fileOutcome, err error) {
+	return cache.Remember(key, file.Files, func() (stats fileStats, err error) {
 		reader := &rowReader{tensors: map[string]*weightStats{}}
-		outcome.Tensors = reader.tensors
-		outcome.Fingerprint, err = file.Scan(threads, reader)
-		return outcome, cmp.Or(err, reader.err)
+		stats.Tensors = reader.tensors
+		stats.Fingerprint, err = file.Scan(threads, reader)
+		return stats, cmp.Or(err, reader.err)
 	})
 }
 
@@ -142,8 +142,8 @@ func (r *rowReader) ReadRows(t *gguf.Tensor, first int64, rows []byte) {
 // find returns the stats of the tensors that have a name, or nil. Adapters have
 // the same names as each other.
 func (w *Weights) find(name string, t ggml.Type) (found *weightStats) {
-	for _, outcome := range w.outcomes {
-		stats := outcome.Tensors[name]
+	for _, file := range w.stats {
+		stats := file.Tensors[name]
 		switch {
 		case stats == nil || stats.Type != t:
 		case found == nil:
@@ -155,8 +155,8 @@ func (w *Weights) find(name string, t ggml.Type) (found *weightStats) {
 	return found
 }
 
-// report waits for the reading, and adds what it found wrong to a run's ledger.
-func (w *Weights) report(l *ledger) {
+// report waits for the scan, and adds what it found wrong to a run's coverage.
+func (w *Weights) report(l *coverageBuilder) {
 	<-w.done
 	if w.err != nil {
 		l.gap("", profile.Input, "the model's file is cut short, or cannot be read")
@@ -164,7 +164,7 @@ func (w *Weights) report(l *ledger) {
 	}
 	for i, file := range w.files {
 		for _, t := range file.Tensors {
-			stats := w.outcomes[i].Tensors[t.Name]
+			stats := w.stats[i].Tensors[t.Name]
 			typ := ggml.Type(t.Type)
 			switch {
 			case stats != nil:

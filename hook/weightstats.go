@@ -17,7 +17,7 @@ type weightStats struct {
 	Type  ggml.Type
 	Width int
 	profile.WeightRange
-	Longest float32 // the greatest length of a row
+	Longest float32 // the largest L2 norm of a row
 	Tiny    bool    // some row is below f16's normal range, and not zeros
 
 	// The rows that have NaN or inf, and the first of them.
@@ -46,10 +46,10 @@ func statsOf(t ggml.Type, width int, first int64, rows []byte) *weightStats {
 
 func statsOfRow(row []float32, index int64) *weightStats {
 	largest, rms, nonfinite := reduce.Column(row)
-	s := &weightStats{Longest: lengthOf(rms, len(row)), Tiny: isTiny(largest)}
+	s := &weightStats{Longest: l2Norm(rms, len(row)), Tiny: isTiny(largest)}
 	s.Rows = 1
 	s.Max = largest
-	if largest > limit {
+	if largest > profile.F16Max {
 		s.Above = 1
 	}
 	if !s.Tiny || !fitsSubnormals(row) {
@@ -74,8 +74,8 @@ func fitsSubnormals(row []float32) bool {
 	return !slices.ContainsFunc(row, func(v float32) bool { return v/step != float32(int32(v/step)) })
 }
 
-// lengthOf returns the Euclidean length of n values with that rms.
-func lengthOf(rms float32, n int) float32 {
+// l2Norm returns the L2 norm of n values with that rms.
+func l2Norm(rms float32, n int) float32 {
 	return min(rms*float32(math.Sqrt(float64(n))), math.MaxFloat32)
 }
 
@@ -97,21 +97,21 @@ func (s *weightStats) add(o *weightStats) {
 	s.HasNaN = s.HasNaN || o.HasNaN
 }
 
-// longestRow bounds the length of a row of t, which is the weight or a view of it.
-func (s *weightStats) longestRow(t *ggml.Tensor) float32 {
+// maxRowNorm bounds the L2 norm of a row of t, which is the weight or a view of it.
+func (s *weightStats) maxRowNorm(t *ggml.Tensor) float32 {
 	if t.Ne[0] <= s.Width && t.Nb[0] == t.Type.Bytes(t.Type.BlockLen()) {
 		return s.Longest
 	}
-	return lengthOf(s.Max, t.Ne[0])
+	return l2Norm(s.Max, t.Ne[0])
 }
 
 // A weightTable has what is known of the weights that a run's graphs read.
 type weightTable struct {
 	files Files
-	read  *Weights // nil if there are no files
+	scan  *Weights // nil if there are no files
 	stats map[weightKey]*weightStats
-	// rowLengths has the matrices, by name, whose running sums have been computed.
-	rowLengths map[string][]float32
+	// rowNorms has the matrices, by name, whose running sums have been computed.
+	rowNorms map[string][]float32
 }
 
 // A weightKey tells a weight from all others, also where it has no name.
@@ -121,7 +121,7 @@ type weightKey struct {
 }
 
 func newWeightTable(read *Weights) *weightTable {
-	table := &weightTable{read: read, stats: map[weightKey]*weightStats{}, rowLengths: map[string][]float32{}}
+	table := &weightTable{scan: read, stats: map[weightKey]*weightStats{}, rowNorms: map[string][]float32{}}
 	if read != nil {
 		table.files = read.files
 	}
@@ -129,21 +129,21 @@ func newWeightTable(read *Weights) *weightTable {
 }
 
 // of returns the stats of a node's i'th source. They are nil if it is no weight,
-// or is in no file and cannot be read where it lies.
+// or is in no file and cannot be read in place.
 func (w *weightTable) of(n *Node, i int) *weightStats {
-	name, isWeight := n.graph.weightName(n.Source(i))
+	name, isWeight := n.graph.weightName(n.source(i))
 	if !isWeight {
 		return nil
 	}
-	t := n.graph.root(n.Source(i))
+	t := n.graph.root(n.source(i))
 	key := weightKey{name, t.Data}
 	stats, known := w.stats[key]
 	if known {
 		return stats
 	}
-	if w.read != nil {
-		<-w.read.done
-		stats = w.read.find(name, t.Type)
+	if w.scan != nil {
+		<-w.scan.done
+		stats = w.scan.find(name, t.Type)
 	}
 	if stats == nil {
 		stats = n.graph.statsInMemory(t)

@@ -31,10 +31,10 @@ func CPU() Device {
 	return 0
 }
 
-// LoadPlugins loads the backends of a build that keeps them as plug-ins, from
+// loadPlugins loads the backends of a build that keeps them as plug-ins, from
 // the first of folders that has them. Every build has a CPU backend, so a build
 // without plug-ins is known by having that one already.
-func LoadPlugins(folders []string) error {
+func loadPlugins(folders []string) error {
 	for _, folder := range folders {
 		if CPU() != 0 {
 			break
@@ -126,8 +126,8 @@ func (d Device) Supports(node *Tensor) bool {
 	return c.deviceSupports.call(uintptr(d), node.word()).bool()
 }
 
-// Reaches reports whether the device's kernels can read what is in a buffer.
-func (d Device) Reaches(b Buffer) bool {
+// CanRead reports whether the device's kernels can read what is in a buffer.
+func (d Device) CanRead(b Buffer) bool {
 	if b == 0 {
 		return d.isCPU()
 	}

@@ -56,7 +56,7 @@ func (b *Builder) Pad(t *Tensor, n int) *Tensor {
 // Transpose returns a view of t with its first two dimensions swapped.
 func (b *Builder) Transpose(t *Tensor) *Tensor { return c.transpose.call(b.context, t.word()).tensor() }
 
-// MulMat returns the product of a weight with an activation.
+// MulMat returns the MUL_MAT of a weight and an activation.
 func (b *Builder) MulMat(weight, activation *Tensor) *Tensor {
 	return c.mulMat.call(b.context, weight.word(), activation.word()).tensor()
 }
@@ -77,7 +77,7 @@ func (b *Builder) Exp(t *Tensor) *Tensor { return c.exp.call(b.context, t.word()
 // Tanh returns the hyperbolic tangent of each element.
 func (b *Builder) Tanh(t *Tensor) *Tensor { return c.tanh.call(b.context, t.word()).tensor() }
 
-// Mul returns the product of t and u, element by element.
+// Mul returns t times u, element by element.
 func (b *Builder) Mul(t, u *Tensor) *Tensor {
 	return c.mul.call(b.context, t.word(), u.word()).tensor()
 }

@@ -72,7 +72,7 @@ func (m Model) NewContext(o ContextOptions) (*Context, error) {
 		ctx.callback.Delete()
 		return nil, fmt.Errorf("%w to make a context of %d tokens", ErrFailed, o.Len)
 	}
-	err := ctx.prove(o)
+	err := ctx.checkOptions(o)
 	if err == nil {
 		err = ctx.setAdapters(o.Adapters)
 	}
@@ -83,7 +83,7 @@ func (m Model) NewContext(o ContextOptions) (*Context, error) {
 	return ctx, nil
 }
 
-func (ctx *Context) prove(o ContextOptions) error {
+func (ctx *Context) checkOptions(o ContextOptions) error {
 	get := func(f function) int { return f.call(ctx.address).int() }
 	// The length is rounded up, to a multiple of 256 at most.
 	if n := get(llama.contextLen); n < o.Len || n >= o.Len+512 {

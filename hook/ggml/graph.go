@@ -22,8 +22,8 @@ func (g Graph) Find(name string) *Tensor {
 	return c.graphFind.call(uintptr(g), uintptr(cString(name))).tensor()
 }
 
-// CompareMade orders two tensors of one context by when they were made.
-func CompareMade(a, b *Tensor) int { return cmp.Compare(a.word(), b.word()) }
+// CompareCreation orders two tensors of one context by when they were made.
+func CompareCreation(a, b *Tensor) int { return cmp.Compare(a.word(), b.word()) }
 
 // Add appends t to the graph, after whatever it needs that is not there yet.
 func (g Graph) Add(t *Tensor) { c.expand.call(uintptr(g), t.word()) }
@@ -44,7 +44,7 @@ const objectGraph = 1 // GGML_OBJECT_TYPE_GRAPH
 //
 // The eval callback is shown one node at a time, yet what to read at a node
 // depends on who uses it later, and only the whole graph tells whether every
-// product was seen. A graph lives in the same context as its nodes, and a
+// matmul was seen. A graph lives in the same context as its nodes, and a
 // context is a list of objects, so the graph can be found from any of them.
 func GraphOf(node *Tensor) (Graph, bool) {
 	header := (*object)(unsafe.Add(unsafe.Pointer(node), -int(unsafe.Sizeof(object{}))))

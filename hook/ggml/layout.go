@@ -7,9 +7,9 @@ import (
 	"unsafe"
 )
 
-// proveLayout has the library build a graph whose every field is known, and
+// checkLayout has the library build a graph whose every field is known, and
 // checks that Tensor, object and traits find those values where they expect.
-func proveLayout() error {
+func checkLayout() error {
 	if size := uintptr(c.tensorOverhead.call()); size < unsafe.Sizeof(object{})+unsafe.Sizeof(Tensor{}) {
 		return unsupported("its ggml_tensor is too small (%d bytes with its header)", size)
 	}
@@ -17,25 +17,25 @@ func proveLayout() error {
 	defer b.Close()
 	graph := b.Reset()
 	weight, activation := b.Leaf(F16, 64, 3), b.Leaf(F32, 64, 5, 7)
-	product := b.MulMat(weight, activation)
-	pooled := b.Max(product, 3)
-	view := b.Transpose(product)
+	result := b.MulMat(weight, activation)
+	pooled := b.Max(result, 3)
+	view := b.Transpose(result)
 	graph.Add(pooled)
 	c.setName.call(weight.word(), uintptr(cString("weight")))
 	header := (*object)(unsafe.Add(unsafe.Pointer(weight), -int(unsafe.Sizeof(object{}))))
 
-	// Each check may follow only pointers that earlier ones have proved.
+	// Each check may follow only pointers that earlier ones have checked.
 	for _, check := range []struct {
 		field string
 		holds func() bool
 	}{
-		{"ggml_tensor.type", func() bool { return weight.Type == F16 && product.Type == F32 }},
-		{"ggml_tensor.ne", func() bool { return product.Ne == [4]int{3, 5, 7, 1} }},
-		{"ggml_tensor.nb", func() bool { return product.Nb == [4]int{4, 12, 60, 420} }},
-		{"ggml_tensor.src", func() bool { return product.Src[0] == weight && product.Src[1] == activation }},
-		{"ggml_tensor.op", func() bool { return product.Op() == "MUL_MAT" && weight.Op() == "NONE" }},
+		{"ggml_tensor.type", func() bool { return weight.Type == F16 && result.Type == F32 }},
+		{"ggml_tensor.ne", func() bool { return result.Ne == [4]int{3, 5, 7, 1} }},
+		{"ggml_tensor.nb", func() bool { return result.Nb == [4]int{4, 12, 60, 420} }},
+		{"ggml_tensor.src", func() bool { return result.Src[0] == weight && result.Src[1] == activation }},
+		{"ggml_tensor.op", func() bool { return result.Op() == "MUL_MAT" && weight.Op() == "NONE" }},
 		{"ggml_tensor.op_params", func() bool { return pooled.Param(1) == 3 && pooled.Param(2) == 1 }},
-		{"ggml_tensor.view_src", func() bool { return view.ViewSrc == product && product.ViewSrc == nil }},
+		{"ggml_tensor.view_src", func() bool { return view.ViewSrc == result && result.ViewSrc == nil }},
 		{"ggml_tensor.name", func() bool { return weight.Name() == "weight" }},
 		{"ggml_object", func() bool {
 			return header.next != nil &&
@@ -43,8 +43,8 @@ func proveLayout() error {
 				header.next.offset-header.offset == activation.word()-weight.word()
 		}},
 		{"ggml_cgraph", func() bool {
-			found, ok := GraphOf(product)
-			return ok && found == graph && slices.Equal(graph.Nodes(), []*Tensor{product, pooled})
+			found, ok := GraphOf(result)
+			return ok && found == graph && slices.Equal(graph.Nodes(), []*Tensor{result, pooled})
 		}},
 		{"ggml_type_traits", func() bool { return F16.traits().blockLen == 1 && F16.traits().blockSize == 2 }},
 		{"ggml_tensor.data", func() bool { return placesData(weight, b.Leaf(F16, 8)) }},
@@ -54,7 +54,7 @@ func proveLayout() error {
 		}
 	}
 	graphHeaderSize = measureHeader(graph)
-	hasComputeFlag = product.flags&flagCompute != 0
+	hasComputeFlag = result.flags&flagCompute != 0
 	return nil
 }
 

@@ -99,7 +99,7 @@ func Load(path string) error {
 	if err := bind(&c); err != nil {
 		return err
 	}
-	return proveLayout()
+	return checkLayout()
 }
 
 // Symbol returns the address of a function of the loaded library, or nil.

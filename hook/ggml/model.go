@@ -73,7 +73,7 @@ func LoadLlama(path string, plugins []string) error {
 	if err != nil {
 		return err
 	}
-	if err := LoadPlugins(plugins); err != nil {
+	if err := loadPlugins(plugins); err != nil {
 		return err
 	}
 	llama.backendInit.call()

@@ -9,7 +9,7 @@ import (
 
 // llama.cpp's parameter structs are passed by value and gain fields in the
 // middle from one build to the next. The functions here find fields by their
-// default values. Each guess is then proved, by a getter or by a callback
+// default values. Each guess is then checked, by a getter or by a callback
 // firing, where it is used.
 
 func (b *blob) ints() []int32 { return unsafe.Slice((*int32)(unsafe.Pointer(b)), 2*len(b)) }

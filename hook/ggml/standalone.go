@@ -8,7 +8,7 @@ import (
 	"unsafe"
 )
 
-// standalone holds the functions that make and run a product with no model.
+// standalone holds the functions that make and run a matmul with no model.
 var standalone struct {
 	quantize     function `c:"ggml_quantize_chunk"`
 	mulMatID     function `c:"ggml_mul_mat_id"`
@@ -38,7 +38,7 @@ func (t Type) Quantize(values []float32, k int) []byte {
 	return data
 }
 
-// MulMatID returns the product of each token's experts with its activation.
+// MulMatID returns the MUL_MAT_ID of each token's experts and its activation.
 func (b *Builder) MulMatID(experts, activation, ids *Tensor) *Tensor {
 	return standalone.mulMatID.call(b.context, experts.word(), activation.word(), ids.word()).tensor()
 }
@@ -51,7 +51,7 @@ func (b *Builder) FlashAttention(q, k, v, mask *Tensor, scale float32) *Tensor {
 	return t
 }
 
-// AccumulateInF32 asks a product or an attention for GGML_PREC_F32. The
+// AccumulateInF32 asks a matmul or an attention for GGML_PREC_F32. The
 // functions that do so have changed names, but not where they store it.
 func (t *Tensor) AccumulateInF32() {
 	const precisionF32, attentionParam = 10, 3

@@ -103,22 +103,22 @@ func (t *Tensor) CheckReadable() error {
 	if t.Data == 0 {
 		return fmt.Errorf("cannot read %s: it has no memory", t.Name())
 	}
-	if err := t.owner().Buffer.checkReadable(); err != nil {
+	if err := t.Storage().Buffer.checkReadable(); err != nil {
 		return fmt.Errorf("cannot read %s: %w", t.Name(), err)
 	}
 	return nil
 }
 
-// owner returns the tensor whose memory t has: the one that it is a view of, or else t.
-func (t *Tensor) owner() *Tensor {
+// Storage returns the tensor whose memory t has: the one that it is a view of, or else t.
+func (t *Tensor) Storage() *Tensor {
 	if t.ViewSrc != nil {
 		return t.ViewSrc
 	}
 	return t
 }
 
-// mustReach panics where ggml would abort. A panic can be recovered from.
-func (t *Tensor) mustReach(offset, size int) {
+// mustContain panics where ggml would abort on a read or a write. A panic can be recovered from.
+func (t *Tensor) mustContain(offset, size int) {
 	if err := t.CheckReadable(); err != nil {
 		panic(err)
 	}
@@ -134,8 +134,8 @@ func (t *Tensor) Bytes(offset, size int, scratch *[]byte) []byte {
 	if size == 0 {
 		return nil
 	}
-	t.mustReach(offset, size)
-	if t.owner().Buffer.IsHost() {
+	t.mustContain(offset, size)
+	if t.Storage().Buffer.IsHost() {
 		data := unsafe.Slice((*byte)(word(t.Data+uintptr(offset)).pointer()), size)
 		// A bad address must fault here in Go, and not in a function of ggml's.
 		touch(data)
@@ -151,18 +151,18 @@ func touch(data []byte) byte { return data[0] | data[len(data)-1] }
 
 // Write replaces the tensor's data from offset on. It panics as Bytes does.
 func (t *Tensor) Write(offset int, data []byte) {
-	if t.owner().Buffer.IsHost() {
+	if t.Storage().Buffer.IsHost() {
 		copy(t.Bytes(offset, len(data), nil), data)
 		return
 	}
-	t.mustReach(offset, len(data))
+	t.mustContain(offset, len(data))
 	c.tensorSet.call(t.word(), uintptr(unsafe.Pointer(&data[0])), uintptr(offset), uintptr(len(data)))
 }
 
 // FitsIn reports whether t would lie within the memory of another tensor, if it
 // started at a byte offset from that one.
 func (t *Tensor) FitsIn(other *Tensor, offset int) bool {
-	owner := other.owner()
+	owner := other.Storage()
 	start := int(other.Data-owner.Data) + offset
 	return other.Data != 0 && start >= 0 && start+t.Size() <= owner.Size()
 }
@@ -172,7 +172,7 @@ func (t *Tensor) FitsIn(other *Tensor, offset int) bool {
 // It becomes a view, though with no source to bring into a graph. To a backend any
 // other leaf owns its memory, and CUDA, HIP and SYCL write zeros after a quantized one.
 func (t *Tensor) PlaceIn(other *Tensor, offset int) {
-	t.ViewSrc = other.owner()
+	t.ViewSrc = other.Storage()
 	t.viewOffset = other.Data - t.ViewSrc.Data + uintptr(offset)
 	if t.ViewSrc.Buffer == 0 {
 		t.Data = t.ViewSrc.Data + t.viewOffset
@@ -183,15 +183,15 @@ func (t *Tensor) PlaceIn(other *Tensor, offset int) {
 
 func (t *Tensor) word() uintptr { return uintptr(unsafe.Pointer(t)) }
 
-// An Element is a Go type that has the bytes of one of ggml's.
-type Element interface{ float32 | int32 | uint16 }
+// An element is a Go type that has the bytes of one of ggml's.
+type element interface{ float32 | int32 | uint16 }
 
 // Elements returns the same memory as data, as values.
-func Elements[T Element](data []byte) []T {
+func Elements[T element](data []byte) []T {
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(T(0))))
 }
 
 // Raw returns the same memory as values, as bytes.
-func Raw[T Element](values []T) []byte {
+func Raw[T element](values []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(values))), len(values)*int(unsafe.Sizeof(T(0))))
 }

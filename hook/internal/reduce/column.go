@@ -4,25 +4,25 @@ package reduce
 
 import "math"
 
-// A column is what a run of values comes down to.
+// A column is the summary of a run of values.
 type column struct {
 	maxAbs, rms float32
 	nonfinite   int32
 }
 
 // Between these maxima a sum of squares is accurate in f32: the largest square
-// is neither subnormal nor, times any column's length, past f32's end.
+// is neither subnormal nor, times any column's length, too large for f32.
 const (
-	plainLow  = 1e-15
-	plainHigh = 1e15
+	accurateLow  = 1e-15
+	accurateHigh = 1e15
 )
 
 const signBit = 1 << 31
 
-// plain returns the column that has this maximum and this f32 sum of n squares,
+// columnFrom returns the column that has this maximum and this f32 sum of n squares,
 // or false if those are not to be relied on. A NaN in either is not.
-func plain(maxAbs, squares float32, n int) (column, bool) {
-	ok := maxAbs >= plainLow && maxAbs <= plainHigh && squares <= math.MaxFloat32
+func columnFrom(maxAbs, squares float32, n int) (column, bool) {
+	ok := maxAbs >= accurateLow && maxAbs <= accurateHigh && squares <= math.MaxFloat32
 	return column{maxAbs: maxAbs, rms: float32(math.Sqrt(float64(squares / float32(n))))}, ok
 }
 
@@ -41,15 +41,15 @@ func LargestBlockSum(x []float32) float32 {
 
 func summarize(x []float32) column {
 	bits, squares := maxSquares(x)
-	c, ok := plain(math.Float32frombits(bits), squares, len(x))
+	c, ok := columnFrom(math.Float32frombits(bits), squares, len(x))
 	if ok || bits == 0 {
 		return c
 	}
-	return summarizeCarefully(x)
+	return summarizeInF64(x)
 }
 
-// summarizeCarefully is the definition, for any values.
-func summarizeCarefully(x []float32) column {
+// summarizeInF64 is the definition, for any values.
+func summarizeInF64(x []float32) column {
 	var c column
 	var squares float64
 	for _, v := range x {

@@ -16,13 +16,13 @@ const widestPool = 512
 // tensorsPerSlice is more than addSlice ever makes.
 const tensorsPerSlice = 32
 
-// A pair is a device's answer for a run of columns.
+// A pair is a device's figures for a run of columns.
 type pair struct {
 	maxAbs, squares []float32
 }
 
-// An answer covers the job's columns from first on.
-type answer struct {
+// A deviceResult is what a device computed for the job's columns from first on.
+type deviceResult struct {
 	job    *Job
 	first  int
 	values pair
@@ -31,12 +31,12 @@ type answer struct {
 
 // device reduces with a graph on the tensor's own device.
 type device struct {
-	pad *scratch.Pad
+	workspace *scratch.Workspace
 }
 
-// reduce calls found with answers that together cover the jobs, and returns
+// reduce calls found with results that together cover the jobs, and returns
 // the jobs that the device cannot do.
-func (d *device) reduce(jobs []*Job, found func(answer)) (refused []*Job, err error) {
+func (d *device) reduce(jobs []*Job, found func(deviceResult)) (refused []*Job, err error) {
 	type slice struct {
 		job     *Job
 		first   int
@@ -44,22 +44,22 @@ func (d *device) reduce(jobs []*Job, found func(answer)) (refused []*Job, err er
 	}
 	var pending []slice
 	flush := func() error {
-		if err := d.pad.Compute(); err != nil {
+		if err := d.workspace.Compute(); err != nil {
 			return err
 		}
 		for _, s := range pending {
-			a := answer{job: s.job, first: s.first}
-			a.values = pair{d.pad.Result(s.results[0]), d.pad.Result(s.results[1])}
+			a := deviceResult{job: s.job, first: s.first}
+			a.values = pair{d.workspace.Result(s.results[0]), d.workspace.Result(s.results[1])}
 			if s.job.WithSums {
-				a.means = pair{d.pad.Result(s.results[2]), d.pad.Result(s.results[3])}
+				a.means = pair{d.workspace.Result(s.results[2]), d.workspace.Result(s.results[3])}
 			}
 			found(a)
 		}
 		pending = pending[:0]
-		d.pad.Reset()
+		d.workspace.Reset()
 		return nil
 	}
-	d.pad.Reset()
+	d.workspace.Reset()
 	for _, j := range jobs {
 		inner, step := j.slicing()
 		for first, n := 0, 0; first < j.Tensor.Columns(); first += inner * n {
@@ -68,13 +68,13 @@ func (d *device) reduce(jobs []*Job, found func(answer)) (refused []*Job, err er
 				tokens := j.Tensor.Ne[1]
 				n = min(n, tokens-first%tokens)
 			}
-			if !d.pad.HasRoom(tensorsPerSlice, 4*4*inner*n) {
+			if !d.workspace.HasRoom(tensorsPerSlice, 4*4*inner*n) {
 				if err := flush(); err != nil {
 					return nil, err
 				}
 			}
 			results, err := d.addSlice(j, first, n)
-			if errors.Is(err, scratch.ErrCannot) {
+			if errors.Is(err, scratch.ErrUnsupported) {
 				refused = append(refused, j)
 				break
 			}
@@ -93,8 +93,8 @@ func (j *Job) outer() int {
 	return d
 }
 
-// isPlain reports whether kernels can read the job's tensor as it lies.
-func (j *Job) isPlain() bool {
+// isContiguousF32 reports whether kernels can read the job's tensor in place.
+func (j *Job) isContiguousF32() bool {
 	t := j.Tensor
 	return t.Type == ggml.F32 && t.Nb[0] == 4 && j.outer() == 0 && (j.ne[0] == 1 || j.nb[0] == 4*t.Ne[0])
 }
@@ -104,7 +104,7 @@ func (j *Job) isPlain() bool {
 func (j *Job) slicing() (inner, step int) {
 	inner = j.Tensor.Columns() / j.ne[j.outer()]
 	copies := 1 // the magnitudes
-	if !j.isPlain() || !scratch.Aligned(j.Tensor, 0) || !scratch.Aligned(j.Tensor, j.nb[0]) {
+	if !j.isContiguousF32() || !scratch.Aligned(j.Tensor, 0) || !scratch.Aligned(j.Tensor, j.nb[0]) {
 		copies++
 	}
 	if j.Tensor.Ne[0]%BlockLen != 0 {
@@ -122,11 +122,11 @@ func (j *Job) slicing() (inner, step int) {
 // maxima and the sums of squares, and then the same of the blocks' means.
 func (d *device) addSlice(j *Job, first, n int) ([]*ggml.Tensor, error) {
 	t := j.Tensor
-	s := d.pad.Step()
+	s := d.workspace.Step()
 	ne := [4]int{t.Ne[0], j.ne[0], j.ne[1], j.ne[2]}
 	ne[1+j.outer()] = n
 	x := s.Alias(t, j.offset(first), ne, [4]int{t.Nb[0], j.nb[0], j.nb[1], j.nb[2]})
-	if !j.isPlain() || !scratch.Aligned(t, j.offset(first)) {
+	if !j.isContiguousF32() || !scratch.Aligned(t, j.offset(first)) {
 		x = s.Work(s.Cast(x, ggml.F32))
 	}
 	if m := j.Mask; m != nil {

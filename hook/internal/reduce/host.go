@@ -45,7 +45,7 @@ func (h *host) reduce(j *Job, first, end int) {
 			next = first + (next-first)/2
 		}
 		data := j.Tensor.Bytes(start, size(), &h.staging)
-		h.spread(first, next, max(1, pieceBytes/j.columnSize()), func(w *worker, from, to int) {
+		h.parallel(first, next, max(1, pieceBytes/j.columnSize()), func(w *worker, from, to int) {
 			for i := from; i < to; i++ {
 				w.reduce(j, i, data[j.offset(i)-start:])
 			}
@@ -54,10 +54,10 @@ func (h *host) reduce(j *Job, first, end int) {
 	}
 }
 
-// spread calls do for pieces of a range, shared out among the workers. The
+// parallel calls do for pieces of a range, shared out among the workers. The
 // caller works too and waits only for pieces that were taken, so it loses
 // nothing when the engine's idle threads, which spin, keep the others off a core.
-func (h *host) spread(first, end, piece int, do func(w *worker, from, to int)) {
+func (h *host) parallel(first, end, piece int, do func(w *worker, from, to int)) {
 	pieces := ceilDiv(end-first, piece)
 	if pieces == 1 {
 		do(&h.workers[0], first, end)

@@ -5,8 +5,8 @@
 //
 // A tensor on a GPU is reduced there, by a small ggml graph, since copying
 // activations to the host is what makes profiling slow. The host does the
-// rest, and its answer is the definition: a device's maxima must equal it bit
-// for bit, and a device that is caught differing is not used again.
+// rest, and its result is the definition: a device's maxima must equal it bit
+// for bit, and a device that is found to differ is not used again.
 package reduce
 
 import (
@@ -24,6 +24,13 @@ type Stats struct {
 	MaxAbs    []float32 // the largest finite magnitude, or 0 if there is none
 	RMS       []float32 // over the finite elements
 	Nonfinite []int32
+}
+
+// NewStats returns zeros for n columns.
+func NewStats(n int) *Stats {
+	s := &Stats{}
+	s.Resize(n)
+	return s
 }
 
 // Resize makes room for n columns.
@@ -92,6 +99,9 @@ func (j *Job) maskOffset(i int) int {
 // Index returns where in Stats the tensor's column (i1, i2, i3) is.
 func (j *Job) Index(i1, i2, i3 int) int { return i1*j.steps[1] + i2*j.steps[2] + i3*j.steps[3] }
 
+// At is Index for a column that is given by its index in each dimension.
+func (j *Job) At(column [4]int) int { return j.Index(column[1], column[2], column[3]) }
+
 // offset returns where the column at index i of Stats starts, in bytes.
 func (j *Job) offset(i int) int {
 	if j.ne[1] == 1 {
@@ -106,3 +116,13 @@ func (j *Job) columnSize() int { return (j.Tensor.Ne[0]-1)*j.Tensor.Nb[0] + j.Te
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 func roundUp(a, b int) int { return ceilDiv(a, b) * b }
+
+// SetColumn replaces the result for the column at index i by that of other values.
+func (j *Job) SetColumn(i int, values []float32) {
+	j.set(i, summarize(values))
+	if j.WithSums {
+		sums := make([]float32, ceilDiv(len(values), BlockLen))
+		blockSums(sums, values)
+		j.Sums.set(i, summarize(sums))
+	}
+}

@@ -14,7 +14,7 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// A device's first answers are all checked, and then one in checkEvery. A check
+// A device's first results are all checked, and then one in checkEvery. A check
 // reads two columns back, which takes about as long as a reduction.
 const (
 	checkFirst = 32
@@ -25,33 +25,32 @@ const (
 type Reducer struct {
 	// Counts says where columns were reduced so far.
 	Counts profile.Reduction
-	// Suspect is set when a device was caught after its earlier answers had
-	// been handed out.
-	Suspect bool
+	// Unreliable is set when a device proves wrong after earlier results of its own were used.
+	Unreliable bool
 
-	host    host
-	pads    *scratch.Pads // nil to do everything on the host
-	devices map[ggml.Device]*trust
-	random  *rand.Rand
-	// tamper lets a test be a faulty device.
-	tamper func(answer)
+	host       host
+	workspaces *scratch.Workspaces // nil to do everything on the host
+	devices    map[ggml.Device]*deviceState
+	random     *rand.Rand
+	// alterResult lets a test be a faulty device.
+	alterResult func(deviceResult)
 }
 
-// trust is what is known of one device.
-type trust struct {
-	answers  int
-	believed bool // some of its answers have been handed out
-	broken   bool
+// A deviceState is what is known of one device.
+type deviceState struct {
+	results int
+	used    bool // some of its results have been used
+	broken  bool
 }
 
-// New returns a reducer that uses that many threads on the host. Without pads,
+// New returns a reducer that uses that many threads on the host. Without workspaces,
 // it copies tensors from their devices.
-func New(threads int, pads *scratch.Pads) *Reducer {
+func New(threads int, workspaces *scratch.Workspaces) *Reducer {
 	return &Reducer{
-		host:    host{workers: make([]worker, threads)},
-		pads:    pads,
-		devices: map[ggml.Device]*trust{},
-		random:  rand.New(rand.NewPCG(1, 2)),
+		host:       host{workers: make([]worker, threads)},
+		workspaces: workspaces,
+		devices:    map[ggml.Device]*deviceState{},
+		random:     rand.New(rand.NewPCG(1, 2)),
 	}
 }
 
@@ -63,7 +62,7 @@ func (r *Reducer) Run(jobs ...*Job) {
 		if j.WithSums {
 			j.Sums.Resize(j.Tensor.Columns())
 		}
-		if buffer := j.Tensor.Buffer; r.PadFor(buffer) != nil {
+		if buffer := j.Tensor.Buffer; r.WorkspaceFor(buffer) != nil {
 			byDevice[buffer.Device()] = append(byDevice[buffer.Device()], j)
 		} else {
 			r.onHost(j)
@@ -76,47 +75,47 @@ func (r *Reducer) Run(jobs ...*Job) {
 	}
 }
 
-// PadFor returns the pad of the GPU that owns a buffer, or nil if work on its
+// WorkspaceFor returns the workspace of the GPU that owns a buffer, or nil if work on its
 // tensors is for the host.
-func (r *Reducer) PadFor(b ggml.Buffer) *scratch.Pad {
-	if r.pads == nil || b.IsHost() {
+func (r *Reducer) WorkspaceFor(b ggml.Buffer) *scratch.Workspace {
+	if r.workspaces == nil || b.IsHost() {
 		return nil
 	}
 	d := b.Device()
-	pad := r.pads.On(d)
-	if pad == nil || !d.Reaches(b) {
+	workspace := r.workspaces.On(d)
+	if workspace == nil || !d.CanRead(b) {
 		return nil
 	}
 	if r.devices[d] == nil {
-		r.devices[d] = r.admit(d, pad)
+		r.devices[d] = r.testDevice(d, workspace)
 	}
 	if r.devices[d].broken {
 		return nil
 	}
-	return pad
+	return workspace
 }
 
-// admit tries a device before any of its answers is used.
-func (r *Reducer) admit(d ggml.Device, pad *scratch.Pad) *trust {
-	err := r.proveNonfinite(d, pad)
+// testDevice tries a device before any of its results is used.
+func (r *Reducer) testDevice(d ggml.Device, workspace *scratch.Workspace) *deviceState {
+	err := r.testNonfinite(d, workspace)
 	if errors.Is(err, errHidesNonfinite) {
-		r.distrust(d)
+		r.noteDistrusted(d)
 	}
-	if errors.Is(err, scratch.ErrCannot) { // as on OpenCL, which cannot pool
-		r.pads.Drop(d)
+	if errors.Is(err, scratch.ErrUnsupported) { // as on OpenCL, which cannot pool
+		r.workspaces.Drop(d)
 	}
-	return &trust{broken: err != nil}
+	return &deviceState{broken: err != nil}
 }
 
-func (r *Reducer) distrust(d ggml.Device) {
+func (r *Reducer) noteDistrusted(d ggml.Device) {
 	name, _ := d.Public()
 	r.Counts.Distrusted = append(r.Counts.Distrusted, name)
 }
 
-// Spread calls do for pieces of the range from 0 to n, on the reducer's threads.
+// Parallel calls do for pieces of the range from 0 to n, on the reducer's threads.
 // A panic on any of them is raised again in the caller.
-func (r *Reducer) Spread(n, piece int, do func(from, to int)) {
-	r.host.spread(0, n, piece, func(_ *worker, from, to int) { do(from, to) })
+func (r *Reducer) Parallel(n, piece int, do func(from, to int)) {
+	r.host.parallel(0, n, piece, func(_ *worker, from, to int) { do(from, to) })
 }
 
 func (r *Reducer) onHost(j *Job) {
@@ -127,21 +126,21 @@ func (r *Reducer) onHost(j *Job) {
 // onDevice returns the jobs that are left for the host.
 func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
 	t := r.devices[d]
-	pad := r.pads.On(d)
-	refused, err := (&device{pad}).reduce(jobs, func(a answer) {
-		if r.tamper != nil {
-			r.tamper(a)
+	workspace := r.workspaces.On(d)
+	refused, err := (&device{workspace}).reduce(jobs, func(a deviceResult) {
+		if r.alterResult != nil {
+			r.alterResult(a)
 		}
 		agrees := r.accept(a)
-		t.answers++
-		if t.answers <= checkFirst || r.random.IntN(checkEvery) == 0 {
+		t.results++
+		if t.results <= checkFirst || r.random.IntN(checkEvery) == 0 {
 			agrees = r.check(a) && agrees
 		}
 		t.broken = t.broken || !agrees
 	})
 	if t.broken {
-		r.distrust(d)
-		r.Suspect = r.Suspect || t.believed
+		r.noteDistrusted(d)
+		r.Unreliable = r.Unreliable || t.used
 	}
 	if err != nil || t.broken {
 		return jobs
@@ -149,45 +148,43 @@ func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
 	for _, j := range jobs {
 		if !slices.Contains(refused, j) {
 			r.Counts.Device += int64(j.Tensor.Columns())
-			t.believed = true
+			t.used = true
 		}
 	}
 	return refused
 }
 
-// accept copies the device's answer into its job. Columns that a device cannot
-// judge, with NaN, inf or extreme values, go to the host. It reports whether
-// every maximum fits its sum of squares, which is a check of all columns that
-// costs no read.
-func (r *Reducer) accept(a answer) bool {
-	const doubtful = -1   // a mark in Nonfinite
+// accept copies the device's result into its job. Columns with NaN, inf or extreme values go to the host.
+// It reports whether every maximum fits its sum of squares, which checks all columns and costs no read.
+func (r *Reducer) accept(a deviceResult) bool {
+	const forHost = -1    // a mark in Nonfinite
 	const piece = 8 << 10 // columns for one thread
 	j := a.job
 	n := len(a.values.maxAbs)
 	width := j.Tensor.Ne[0]
 	var inconsistent atomic.Bool
 	root := float32(math.Sqrt(float64(width)))
-	r.Spread(n, piece, func(from, to int) {
+	r.Parallel(n, piece, func(from, to int) {
 		for i := from; i < to; i++ {
-			c, ok := plain(a.values.maxAbs[i], a.values.squares[i], width)
-			if ok && (c.rms > c.maxAbs*(1+slack) || c.maxAbs > c.rms*root*(1+slack)) {
+			c, ok := columnFrom(a.values.maxAbs[i], a.values.squares[i], width)
+			if ok && (c.rms > c.maxAbs*(1+tolerance) || c.maxAbs > c.rms*root*(1+tolerance)) {
 				inconsistent.Store(true)
 			}
 			if j.WithSums && ok {
 				var sums column
 				maxSum := BlockLen * a.means.maxAbs[i]
-				sums, ok = plain(maxSum, BlockLen*BlockLen*a.means.squares[i], ceilDiv(width, BlockLen))
+				sums, ok = columnFrom(maxSum, BlockLen*BlockLen*a.means.squares[i], ceilDiv(width, BlockLen))
 				j.Sums.set(a.first+i, sums)
 			}
 			if !ok {
-				c.nonfinite = doubtful
+				c.nonfinite = forHost
 			}
 			j.set(a.first+i, c)
 		}
 	})
 	for i, end := a.first, a.first+n; i < end; i++ {
 		from := i
-		for i < end && j.Nonfinite[i] == doubtful {
+		for i < end && j.Nonfinite[i] == forHost {
 			i++
 		}
 		if i > from {
@@ -197,11 +194,11 @@ func (r *Reducer) accept(a answer) bool {
 	return !inconsistent.Load()
 }
 
-// slack covers the difference that the order of an f32 summation makes.
-const slack = 1e-2
+// tolerance covers the difference that the order of an f32 summation makes.
+const tolerance = 1e-2
 
-// check repeats the answer's largest column and a random one on the host.
-func (r *Reducer) check(a answer) bool {
+// check repeats the result's largest column and a random one on the host.
+func (r *Reducer) check(a deviceResult) bool {
 	j := a.job
 	agrees := true
 	maxima := j.MaxAbs[a.first:][:len(a.values.maxAbs)]
@@ -215,10 +212,10 @@ func (r *Reducer) check(a answer) bool {
 		}
 		r.host.reduce(j, i, i+1)
 		r.Counts.Checked++
-		agrees = agrees && maxAbs == j.MaxAbs[i] && nonfinite == j.Nonfinite[i] && near(rms, j.RMS[i], rms) &&
-			(!j.WithSums || near(sum, j.Sums.MaxAbs[i], maxAbs))
+		agrees = agrees && maxAbs == j.MaxAbs[i] && nonfinite == j.Nonfinite[i] && isClose(rms, j.RMS[i], rms) &&
+			(!j.WithSums || isClose(sum, j.Sums.MaxAbs[i], maxAbs))
 	}
 	return agrees
 }
 
-func near(a, b, scale float32) bool { return max(a-b, b-a) <= slack*scale }
+func isClose(a, b, scale float32) bool { return max(a-b, b-a) <= tolerance*scale }

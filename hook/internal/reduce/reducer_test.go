@@ -26,7 +26,7 @@ type shape struct {
 	offset     int
 }
 
-func dense(name string, typ ggml.Type, ne ...int) shape {
+func contiguous(name string, typ ggml.Type, ne ...int) shape {
 	s := shape{name: name, typ: typ, ne: [4]int{1, 1, 1, 1}}
 	stride := 1
 	copy(s.ne[:], ne)
@@ -38,13 +38,13 @@ func dense(name string, typ ggml.Type, ne ...int) shape {
 }
 
 var shapes = []shape{
-	dense("one element", ggml.F32, 1),
-	dense("one block", ggml.F32, 32, 40),
-	dense("ragged", ggml.F32, 203, 37),
-	dense("three pooling steps", ggml.F32, 50257, 9),
-	dense("four dimensions", ggml.F32, 64, 5, 3, 2),
-	dense("f16", ggml.F16, 96, 33),
-	dense("more than the scratch memory", ggml.F32, 40000, 430),
+	contiguous("one element", ggml.F32, 1),
+	contiguous("one block", ggml.F32, 32, 40),
+	contiguous("ragged", ggml.F32, 203, 37),
+	contiguous("three pooling steps", ggml.F32, 50257, 9),
+	contiguous("four dimensions", ggml.F32, 64, 5, 3, 2),
+	contiguous("f16", ggml.F16, 96, 33),
+	contiguous("more than the scratch memory", ggml.F32, 40000, 430),
 	{"permuted", ggml.F32, [4]int{64, 11, 4, 1}, [4]int{1, 256, 64, 2816}, 0},
 	{"a part of each column", ggml.F32, [4]int{64, 4, 11, 1}, [4]int{1, 64, 768, 8448}, 256},
 	{"misaligned", ggml.F32, [4]int{64, 20, 1, 1}, [4]int{1, 64, 1280, 1280}, 3},
@@ -107,30 +107,30 @@ func checkJob(t *testing.T, j *Job, columns [][]float32) {
 	}
 }
 
-func newPads(t *testing.T) *scratch.Pads {
-	pads := &scratch.Pads{Threads: 2}
-	t.Cleanup(pads.Close)
-	return pads
+func newWorkspaces(t *testing.T) *scratch.Workspaces {
+	workspaces := &scratch.Workspaces{Threads: 2}
+	t.Cleanup(workspaces.Close)
+	return workspaces
 }
 
 // One table of cases holds for every way of reducing.
 func TestEveryPlaceGivesTheDefinition(t *testing.T) {
-	gpu, pads := loaded.GPU(t), newPads(t)
+	gpu, workspaces := loaded.GPU(t), newWorkspaces(t)
 	for _, s := range shapes {
 		t.Run(s.name, func(t *testing.T) {
 			for _, way := range []struct {
-				device ggml.Device
-				pads   *scratch.Pads
-			}{{ggml.CPU(), pads}, {gpu, nil}, {gpu, pads}} {
+				device     ggml.Device
+				workspaces *scratch.Workspaces
+			}{{ggml.CPU(), workspaces}, {gpu, nil}, {gpu, workspaces}} {
 				random := rand.New(rand.NewPCG(5, 6))
 				tensor, columns := s.place(t, way.device, func(x []float32) { hardColumn(random, x) })
-				r := New(3, way.pads)
+				r := New(3, way.workspaces)
 				with, without := NewJob(tensor), NewJob(tensor)
 				with.WithSums = true
 				r.Run(with, without)
 				checkJob(t, with, columns)
 				checkJob(t, without, columns)
-				onDevice := way.device == gpu && way.pads != nil
+				onDevice := way.device == gpu && way.workspaces != nil
 				if onDevice != (r.Counts.Host == 0) || r.Counts.Distrusted != nil {
 					t.Errorf("on %s, reduced as %+v", way.device.Name(), r.Counts)
 				}
@@ -140,33 +140,33 @@ func TestEveryPlaceGivesTheDefinition(t *testing.T) {
 }
 
 func TestFaultyDeviceIsCaught(t *testing.T) {
-	gpu, pads := loaded.GPU(t), newPads(t)
+	gpu, workspaces := loaded.GPU(t), newWorkspaces(t)
 	random := rand.New(rand.NewPCG(7, 8))
-	tensor, columns := dense("", ggml.F32, 256, 100).place(t, gpu, func(x []float32) {
+	tensor, columns := contiguous("", ggml.F32, 256, 100).place(t, gpu, func(x []float32) {
 		for i := range x {
 			x[i] = float32(random.NormFloat64())
 		}
 	})
-	for name, fault := range map[string]func(answer){
-		"every maximum is slightly low": func(a answer) {
+	for name, fault := range map[string]func(deviceResult){
+		"every maximum is slightly low": func(a deviceResult) {
 			for i := range a.values.maxAbs {
 				a.values.maxAbs[i] *= 0.999999
 			}
 		},
-		"one maximum is lost":    func(a answer) { a.values.maxAbs[41] = 1e-3 },
-		"one maximum is made up": func(a answer) { a.values.maxAbs[41] = 9 },
+		"one maximum is lost":    func(a deviceResult) { a.values.maxAbs[41] = 1e-3 },
+		"one maximum is made up": func(a deviceResult) { a.values.maxAbs[41] = 9 },
 	} {
 		for _, late := range []bool{false, true} {
-			r := New(1, pads)
+			r := New(1, workspaces)
 			j := NewJob(tensor)
 			if late {
 				r.Run(j)
 			}
-			r.tamper = fault
+			r.alterResult = fault
 			r.Run(j)
 			checkJob(t, j, columns)
-			if !slices.Equal(r.Counts.Distrusted, []string{gpu.Name()}) || r.Suspect != late {
-				t.Errorf("%s: %+v, and earlier answers suspect: %v", name, r.Counts, r.Suspect)
+			if !slices.Equal(r.Counts.Distrusted, []string{gpu.Name()}) || r.Unreliable != late {
+				t.Errorf("%s: %+v, and earlier answers suspect: %v", name, r.Counts, r.Unreliable)
 			}
 		}
 	}
@@ -174,14 +174,14 @@ func TestFaultyDeviceIsCaught(t *testing.T) {
 
 func TestMaskedScoresLeaveOutWhatIsHidden(t *testing.T) {
 	const cells, tokens, heads = 96, 21, 3
-	gpu, pads := loaded.GPU(t), newPads(t)
+	gpu, workspaces := loaded.GPU(t), newWorkspaces(t)
 	for _, d := range []ggml.Device{ggml.CPU(), gpu} {
 		for _, maskType := range []ggml.Type{ggml.F32, ggml.F16} {
 			random := rand.New(rand.NewPCG(9, 10))
 			hard := func(x []float32) { hardColumn(random, x) }
-			scores, columns := dense("", ggml.F32, cells, tokens, heads).place(t, d, hard)
+			scores, columns := contiguous("", ggml.F32, cells, tokens, heads).place(t, d, hard)
 			// It is padded, as in older builds.
-			mask, rows := dense("", maskType, cells, tokens+11).place(t, d, func(x []float32) {
+			mask, rows := contiguous("", maskType, cells, tokens+11).place(t, d, func(x []float32) {
 				for i := range x {
 					x[i] = []float32{0, -300, float32(math.Inf(-1))}[random.IntN(3)]
 				}
@@ -193,7 +193,7 @@ func TestMaskedScoresLeaveOutWhatIsHidden(t *testing.T) {
 					}
 				}
 			}
-			r := New(2, pads)
+			r := New(2, workspaces)
 			j := NewJob(scores)
 			j.Mask = mask
 			r.Run(j)
@@ -206,7 +206,7 @@ func TestMaskedScoresLeaveOutWhatIsHidden(t *testing.T) {
 }
 
 // Fast math may assume that there is no NaN or inf. Such a device is right about every
-// finite column, so checking a sample of its answers would not catch it.
+// finite column, so checking a sample of its results would not catch it.
 func TestADeviceThatHidesNonfiniteValuesIsNotUsed(t *testing.T) {
 	gpu := loaded.GPU(t)
 	for name, hides := range map[string]func(float64) bool{
@@ -214,7 +214,7 @@ func TestADeviceThatHidesNonfiniteValuesIsNotUsed(t *testing.T) {
 		"inf": func(v float64) bool { return math.IsInf(v, 0) },
 	} {
 		column := 0
-		tensor, columns := dense("", ggml.F32, 64, 500).place(t, gpu, func(x []float32) {
+		tensor, columns := contiguous("", ggml.F32, 64, 500).place(t, gpu, func(x []float32) {
 			x[0] = float32(1 + column)
 			column++
 			switch column {
@@ -224,9 +224,9 @@ func TestADeviceThatHidesNonfiniteValuesIsNotUsed(t *testing.T) {
 				x[1] = float32(math.Inf(1))
 			}
 		})
-		r := New(1, newPads(t))
+		r := New(1, newWorkspaces(t))
 		j := NewJob(tensor)
-		r.tamper = func(a answer) {
+		r.alterResult = func(a deviceResult) {
 			for i, squares := range a.values.squares {
 				if hides(float64(squares)) {
 					a.values.maxAbs[i], a.values.squares[i] = 1, 1
@@ -235,8 +235,8 @@ func TestADeviceThatHidesNonfiniteValuesIsNotUsed(t *testing.T) {
 		}
 		r.Run(j)
 		checkJob(t, j, columns)
-		if !slices.Equal(r.Counts.Distrusted, []string{gpu.Name()}) || r.Counts.Device != 0 || r.Suspect {
-			t.Errorf("%s: %+v, and earlier answers suspect: %v", name, r.Counts, r.Suspect)
+		if !slices.Equal(r.Counts.Distrusted, []string{gpu.Name()}) || r.Counts.Device != 0 || r.Unreliable {
+			t.Errorf("%s: %+v, and earlier answers suspect: %v", name, r.Counts, r.Unreliable)
 		}
 	}
 }
@@ -246,7 +246,7 @@ func TestAPanicOnAnyThreadReachesTheCaller(t *testing.T) {
 	var all sync.WaitGroup
 	all.Add(threads)
 	err := panics.Catch(func() {
-		New(threads, nil).Spread(threads, 1, func(int, int) {
+		New(threads, nil).Parallel(threads, 1, func(int, int) {
 			all.Done()
 			all.Wait() // so each piece is on a thread of its own
 			panic("planted")

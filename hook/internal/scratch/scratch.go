@@ -1,7 +1,7 @@
 //go:build cgo
 
-// Package scratch runs small ggml graphs beside the engine's own, in fixed
-// memory, on the engine's tensors as they lie.
+// Package scratch runs small ggml graphs beside the engine's own, in a fixed workspace on each device. They read
+// the engine's tensors in place.
 package scratch
 
 import (
@@ -21,50 +21,50 @@ const (
 	margin = 64 << 10
 )
 
-// ErrCannot means that the device lacks an operation, or the step is too big.
-var ErrCannot = errors.New("the device cannot run this graph")
+// ErrUnsupported means that the device lacks an operation, or the step is too big.
+var ErrUnsupported = errors.New("the device cannot run this graph")
 
-// Pads opens one Pad for each device, when it is first needed.
-type Pads struct {
+// Workspaces opens one Workspace for each device, when it is first needed.
+type Workspaces struct {
 	Threads int // for the CPU
-	open    map[ggml.Device]*Pad
+	open    map[ggml.Device]*Workspace
 }
 
-// On returns the device's pad, or nil if it has no room for one or cannot be trusted with one.
-func (p *Pads) On(d ggml.Device) *Pad {
-	pad, tried := p.open[d]
+// On returns the device's workspace, or nil if it has no room for one or cannot be trusted with one.
+func (p *Workspaces) On(d ggml.Device) *Workspace {
+	workspace, tried := p.open[d]
 	if !tried && d.RunsOwnGraphs() {
 		if p.open == nil {
-			p.open = map[ggml.Device]*Pad{}
+			p.open = map[ggml.Device]*Workspace{}
 		}
-		pad = newPad(d, p.Threads)
-		p.open[d] = pad
+		workspace = newWorkspace(d, p.Threads)
+		p.open[d] = workspace
 	}
-	return pad
+	return workspace
 }
 
-// Close frees every pad.
-func (p *Pads) Close() {
+// Close frees every workspace.
+func (p *Workspaces) Close() {
 	for d := range p.open {
 		p.Drop(d)
 	}
 	p.open = nil
 }
 
-// Drop frees the device's pad, and opens none for it again.
-func (p *Pads) Drop(d ggml.Device) {
-	if pad := p.open[d]; pad != nil {
-		pad.builder.Close()
-		pad.memory.Close()
-		pad.backend.Close()
+// Drop frees the device's workspace, and opens none for it again.
+func (p *Workspaces) Drop(d ggml.Device) {
+	if workspace := p.open[d]; workspace != nil {
+		workspace.builder.Close()
+		workspace.memory.Close()
+		workspace.backend.Close()
 		p.open[d] = nil
 	}
 }
 
-// A Pad builds and runs one graph at a time on one device. A graph is a series
+// A Workspace builds and runs one graph at a time on one device. A graph is a series
 // of steps. Each step has the work memory to itself and leaves only results,
 // which all come back in one read.
-type Pad struct {
+type Workspace struct {
 	device  ggml.Device
 	backend ggml.Backend
 	builder *ggml.Builder
@@ -79,7 +79,7 @@ type Pad struct {
 	staging []byte
 }
 
-func newPad(d ggml.Device, threads int) *Pad {
+func newWorkspace(d ggml.Device, threads int) *Workspace {
 	memory, err := d.Alloc(ResultBytes + WorkBytes + 2*margin)
 	if err != nil {
 		return nil
@@ -89,27 +89,27 @@ func newPad(d ggml.Device, threads int) *Pad {
 		memory.Close()
 		return nil
 	}
-	return &Pad{
+	return &Workspace{
 		device: d, backend: backend, builder: ggml.NewBuilder(graphTensors),
 		memory: memory, base: memory.Base(), align: memory.Alignment(),
 	}
 }
 
 // Reset starts a new graph.
-func (p *Pad) Reset() {
+func (p *Workspace) Reset() {
 	p.graph = p.builder.Reset()
 	p.tensors = 0
 	p.used = 0
 }
 
 // HasRoom reports whether the graph can take a step of this size.
-func (p *Pad) HasRoom(tensors, resultBytes int) bool {
+func (p *Workspace) HasRoom(tensors, resultBytes int) bool {
 	return p.tensors+tensors < graphTensors && p.used+resultBytes <= ResultBytes
 }
 
 // Compute runs the graph and reads its results. Call it from the goroutine of the
 // eval callback: attach takes a graph on any other thread for the program's.
-func (p *Pad) Compute() error {
+func (p *Workspace) Compute() error {
 	if len(p.graph.Nodes()) == 0 {
 		return nil
 	}
@@ -123,7 +123,7 @@ func (p *Pad) Compute() error {
 }
 
 // Result returns the values of a step's result, until the next Compute.
-func (p *Pad) Result(t *ggml.Tensor) []float32 {
+func (p *Workspace) Result(t *ggml.Tensor) []float32 {
 	return ggml.Elements[float32](p.results[t.Data-p.base:][:t.Size()])
 }
 

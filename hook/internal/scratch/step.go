@@ -8,7 +8,7 @@ import "github.com/rangeprof/rangeprof/hook/ggml"
 // pass it at once to Work, InPlace or Result; nodes run in that order.
 type Step struct {
 	*ggml.Builder
-	pad        *Pad
+	workspace  *Workspace
 	work, used int // bytes of work memory, and of the graph's results
 	places     []place
 }
@@ -22,7 +22,7 @@ type place struct {
 }
 
 // Step starts the graph's next step.
-func (p *Pad) Step() *Step { return &Step{Builder: p.builder, pad: p, used: p.used} }
+func (p *Workspace) Step() *Step { return &Step{Builder: p.builder, workspace: p, used: p.used} }
 
 // Alias returns a leaf that reads t's memory from offset, in another shape.
 // Unlike ggml_view it does not bring the nodes behind t into the graph. The
@@ -43,7 +43,7 @@ func (s *Step) Alias(t *ggml.Tensor, offset int, ne, nb [4]int) *ggml.Tensor {
 
 // Work gives t memory that lasts until the step ends.
 func (s *Step) Work(t *ggml.Tensor) *ggml.Tensor {
-	return s.put(place{tensor: t, address: s.pad.base + ResultBytes + margin + s.take(&s.work, t)})
+	return s.put(place{tensor: t, address: s.workspace.base + ResultBytes + margin + s.take(&s.work, t)})
 }
 
 // InPlace lets t overwrite its first source, which must be in work memory.
@@ -67,44 +67,44 @@ func (s *Step) addressOf(t *ggml.Tensor) uintptr {
 	panic("scratch: the tensor is not in this step's own memory")
 }
 
-// Result gives t memory that [Pad.Result] can read.
+// Result gives t memory that [Workspace.Result] can read.
 func (s *Step) Result(t *ggml.Tensor) *ggml.Tensor {
-	return s.put(place{tensor: t, address: s.pad.base + s.take(&s.used, t)})
+	return s.put(place{tensor: t, address: s.workspace.base + s.take(&s.used, t)})
 }
 
 func (s *Step) take(used *int, t *ggml.Tensor) uintptr {
 	offset := *used
-	*used += (t.Size() + s.pad.align - 1) / s.pad.align * s.pad.align
+	*used += (t.Size() + s.workspace.align - 1) / s.workspace.align * s.workspace.align
 	return uintptr(offset)
 }
 
 func (s *Step) put(p place) *ggml.Tensor {
 	s.places = append(s.places, p)
-	s.pad.tensors++
+	s.workspace.tensors++
 	return p.tensor
 }
 
-// Commit adds the step to the graph, or returns ErrCannot and adds nothing.
+// Commit adds the step to the graph, or returns ErrUnsupported and adds nothing.
 func (s *Step) Commit() error {
 	if s.work > WorkBytes+margin || s.used > ResultBytes+margin {
-		return ErrCannot
+		return ErrUnsupported
 	}
 	for _, p := range s.places {
-		if p.within != nil && (!s.pad.device.Reaches(p.within.Buffer) || !p.tensor.FitsIn(p.within, p.offset)) {
-			return ErrCannot
+		if p.within != nil && (!s.workspace.device.CanRead(p.within.Buffer) || !p.tensor.FitsIn(p.within, p.offset)) {
+			return ErrUnsupported
 		}
-		if p.tensor.Op() != "NONE" && !s.pad.device.Supports(p.tensor) {
-			return ErrCannot
+		if p.tensor.Op() != "NONE" && !s.workspace.device.Supports(p.tensor) {
+			return ErrUnsupported
 		}
 	}
 	for _, p := range s.places {
 		if p.within != nil {
 			p.tensor.PlaceIn(p.within, p.offset)
 		} else {
-			s.pad.memory.Place(p.tensor, p.address)
+			s.workspace.memory.Place(p.tensor, p.address)
 		}
-		s.pad.graph.Add(p.tensor)
+		s.workspace.graph.Add(p.tensor)
 	}
-	s.pad.used = s.used
+	s.workspace.used = s.used
 	return nil
 }

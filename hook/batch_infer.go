@@ -13,35 +13,35 @@ import (
 // inferBatch works out the batch from the graph's inputs, before any node runs.
 // A wrong guess mislabels columns, and loses none.
 func (g *Graph) inferBatch(label func(*Batch)) {
-	b := &g.Batch
+	b := &g.batch
 	tokens, positions := g.lookups()
-	if !slices.ContainsFunc(g.Nodes, func(n *Node) bool { return g.weighedColumns(n) == len(tokens) }) {
+	if !slices.ContainsFunc(g.Nodes, func(n *Node) bool { return g.weightMatmulColumns(n) == len(tokens) }) {
 		tokens = nil
 	}
 	if len(positions) != len(tokens) { // T5 looks up a bias for each pair of positions
 		positions = nil
 	}
 	*b = Batch{Phase: profile.PhasePrompt, Tokens: tokens, inferred: true, streams: 1}
-	b.ofTokens = tokens != nil
+	b.hasTokens = tokens != nil
 	caches := false
 	for _, n := range g.Nodes {
-		columns := g.weighedColumns(n)
+		columns := g.weightMatmulColumns(n)
 		switch {
 		case b.Tokens == nil && columns > 0:
-			b.Tokens = unknown(columns)
+			b.Tokens = allNone(columns)
 		case !n.Runs():
 		case n.Op() == "ROPE" && positions == nil:
 			positions = g.indices(n)
 		case n.Op() == "FLASH_ATTN_EXT" || n.Op() == "SOFT_MAX":
-			b.ofTokens = true
+			b.hasTokens = true
 			b.streams = max(b.streams, n.Ne[3])
 		case n.ViewSrc != nil && !n.IsView() && n.ViewSrc.Op() == "NONE":
 			caches = true
 		}
 	}
 	if b.Tokens == nil {
-		b.Tokens = unknown(1)
-		b.ofTokens = false
+		b.Tokens = allNone(1)
+		b.hasTokens = false
 	}
 	if !caches || tokens == nil && positions == nil {
 		b.Phase = profile.PhaseEncoder
@@ -55,7 +55,7 @@ func (g *Graph) inferBatch(label func(*Batch)) {
 			b.Positions[i] = int32(i)
 		}
 	default:
-		b.Positions = unknown(len(b.Tokens))
+		b.Positions = allNone(len(b.Tokens))
 	}
 
 	selections := g.selections()
@@ -66,15 +66,14 @@ func (g *Graph) inferBatch(label func(*Batch)) {
 		label(b)
 	}
 	g.inferEncoded()
-	g.narrow(selections)
+	g.assignSubBatches(selections)
 }
 
-func unknown(n int) []int32 { return slices.Repeat([]int32{profile.None}, n) }
+func allNone(n int) []int32 { return slices.Repeat([]int32{profile.None}, n) }
 
-// weighedColumns returns how many columns a product with a weight multiplies,
-// and -1 for any other node.
-func (g *Graph) weighedColumns(n *Node) int {
-	if n.Op() != "MUL_MAT" || !n.Runs() || !g.isWeight(n.Source(0)) {
+// weightMatmulColumns returns how many columns a MUL_MAT with a weight multiplies, and -1 for any other node.
+func (g *Graph) weightMatmulColumns(n *Node) int {
+	if n.Op() != "MUL_MAT" || !n.Runs() || !g.isWeight(n.source(0)) {
 		return -1
 	}
 	return n.Src[1].Columns()
@@ -83,13 +82,13 @@ func (g *Graph) weighedColumns(n *Node) int {
 // indices returns the node's second source if that is a list of integers that the
 // program has filled in, and else nil.
 func (g *Graph) indices(n *Node) []int32 {
-	t := n.Source(1)
+	t := n.source(1)
 	if t == nil || t.Type != ggml.I32 || t.Columns() != 1 || t.Nb[0] != 4 || g.root(t).Op() != "NONE" {
 		return nil
 	}
 	// The scheduler fills its copy only when that backend's turn comes.
 	if name, copied := uncopiedName(t); copied {
-		original := g.whole.Find(name)
+		original := g.cgraph.Find(name)
 		if original == nil || original.Type != t.Type || original.Ne != t.Ne {
 			return nil
 		}
@@ -108,7 +107,7 @@ func (g *Graph) lookups() (tokens, positions []int32) {
 		if n.Op() != "GET_ROWS" || !n.Runs() {
 			continue
 		}
-		table, ok := g.weightName(n.Source(0))
+		table, ok := g.weightName(n.source(0))
 		switch {
 		case !ok:
 		case positions == nil && strings.Contains(table+n.Src[1].Name(), "pos"):
@@ -136,12 +135,12 @@ func (b *Batch) looksGenerated() bool {
 // llama.cpp does before its last layer's FFN, and which tokens they keep.
 func (g *Graph) selections() map[*Node][]int32 {
 	found := map[*Node][]int32{}
-	tokens := len(g.Batch.Tokens)
+	tokens := len(g.batch.Tokens)
 	for _, n := range g.Nodes {
 		if n.Op() != "GET_ROWS" || n.Src[0].Ne[1] != tokens || n.Src[0].Columns() != tokens {
 			continue
 		}
-		if g.producer(n.Source(0)) == nil {
+		if g.producer(n.source(0)) == nil {
 			continue
 		}
 		kept := g.indices(n)
@@ -153,20 +152,20 @@ func (g *Graph) selections() map[*Node][]int32 {
 	return found
 }
 
-// narrow gives each selection, and all that follows from it, a batch of the
+// assignSubBatches gives each selection, and all that follows from it, a batch of the
 // tokens that it keeps.
-func (g *Graph) narrow(selections map[*Node][]int32) {
+func (g *Graph) assignSubBatches(selections map[*Node][]int32) {
 	for n, kept := range selections {
-		part := g.Batch
+		part := g.batch
 		part.Tokens, part.Positions = nil, nil
 		for _, i := range kept {
-			part.Tokens = append(part.Tokens, g.Batch.Tokens[i])
-			part.Positions = append(part.Positions, g.Batch.Positions[i])
+			part.Tokens = append(part.Tokens, g.batch.Tokens[i])
+			part.Positions = append(part.Positions, g.batch.Positions[i])
 		}
 		var spread func(*Node)
 		spread = func(n *Node) {
-			if n.part == nil {
-				n.part = &part
+			if n.subBatch == nil {
+				n.subBatch = &part
 				for _, reader := range n.readers {
 					spread(reader)
 				}
@@ -179,18 +178,18 @@ func (g *Graph) narrow(selections map[*Node][]int32) {
 // inferEncoded finds the encoder's batch in a graph of an encoder-decoder's decoder.
 func (g *Graph) inferEncoded() {
 	for _, n := range g.Nodes {
-		if n.Op() != "MUL_MAT" || !n.Runs() || g.root(n.Source(1)).Op() != "NONE" {
+		if n.Op() != "MUL_MAT" || !n.Runs() || g.root(n.source(1)).Op() != "NONE" {
 			continue
 		}
-		if weight, _ := g.weightName(n.Source(0)); strings.Contains(weight, "cross_attn_k") {
+		if weight, _ := g.weightName(n.source(0)); strings.Contains(weight, "cross_attn_k") {
 			encoded := Batch{
-				Phase: profile.PhaseEncoder, Prompt: g.Batch.Prompt, Chunk: g.Batch.Chunk,
-				Tokens: unknown(n.Src[1].Columns()), inferred: true,
+				Phase: profile.PhaseEncoder, Prompt: g.batch.Prompt, Chunk: g.batch.Chunk,
+				Tokens: allNone(n.Src[1].Columns()), inferred: true,
 			}
-			if g.Batch.Phase == profile.PhaseWarmup {
+			if g.batch.Phase == profile.PhaseWarmup {
 				encoded.Phase = profile.PhaseWarmup
 			}
-			g.Batch.Encoded = &encoded
+			g.batch.Encoded = &encoded
 			return
 		}
 	}

@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
@@ -55,11 +54,8 @@ type originalView struct {
 	start int // in bytes of the narrow tensor
 }
 
-// storageOf returns the tensor that owns t's memory.
-func storageOf(t *ggml.Tensor) *ggml.Tensor { return cmp.Or(t.ViewSrc, t) }
-
 // startOf returns where t starts in its storage, in bytes.
-func startOf(t *ggml.Tensor) int { return int(t.Data - storageOf(t).Data) }
+func startOf(t *ggml.Tensor) int { return int(t.Data - t.Storage().Data) }
 
 // elementAt returns the index of the element that starts at an offset in bytes.
 func elementAt(t ggml.Type, offset int) int { return offset / t.Bytes(t.BlockLen()) * t.BlockLen() }
@@ -81,13 +77,13 @@ func (n *Node) remeasure(j *reduce.Job) {
 	column := columnsOf(t, n, t.Columns())
 	for c := range t.Columns() {
 		at := indexOf(c, t.Ne)
-		j.SetColumn(j.Index(at[1], at[2], at[3]), column(at))
+		j.SetColumn(j.At(at), column(at))
 	}
 }
 
-// keepSource copies the values that a cast has just read into o.
-func (c *cast) keepSource(o *original) {
-	values := Values(c.source, nil)
+// saveInput copies the values that a cast has just read into o.
+func (c *cast) saveInput(o *original) {
+	values := Values(c.input, nil)
 	if c.makesPatches() {
 		values = patchesOf(c.Tensor, values)
 	}
@@ -95,7 +91,7 @@ func (c *cast) keepSource(o *original) {
 	shape := c.Ne
 	rowOf := func(at [4]int) int { return at[1] }
 	if c.Op() == "SET_ROWS" {
-		shape = c.source.Ne
+		shape = c.input.Ne
 		rowOf = rowIndices(c.Src[1])
 	}
 	for column := range len(values) / shape[0] {

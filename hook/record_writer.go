@@ -15,12 +15,12 @@ import (
 // on. For a smaller one, handing the work over would cost more than doing it.
 const overlapTokens = 64
 
-// An output turns taps into blocks for a sink, in the order given.
-type output struct {
+// A rowWriter turns measurements into blocks for a sink, in the order given.
+type rowWriter struct {
 	sink  Sink
-	rows  rows
+	rows  rowBuilder
 	peaks map[peakKey]excerpt
-	busy  chan struct{} // closed when the last tap is done; nil if it is known to be
+	busy  chan struct{} // closed when the last measurement is done; nil if it is known to be
 	err   error
 }
 
@@ -36,12 +36,12 @@ type excerpt struct {
 	value                   float32
 }
 
-func newOutput(sink Sink, keepTokens bool) output {
-	return output{sink: sink, rows: rows{keepTokens: keepTokens}, peaks: map[peakKey]excerpt{}}
+func newRowWriter(sink Sink, keepTokens bool) rowWriter {
+	return rowWriter{sink: sink, rows: rowBuilder{keepTokens: keepTokens}, peaks: map[peakKey]excerpt{}}
 }
 
-// emit sends a tap's rows, perhaps later. Its stats must not change.
-func (o *output) emit(site siteRef, kind profile.Kind, t tap) error {
+// emit sends a measurement's rows, perhaps later. Its stats must not change.
+func (o *rowWriter) emit(site siteRef, kind profile.Kind, t measurement) error {
 	if len(t.batch.Tokens) < overlapTokens {
 		if o.wait() == nil {
 			o.send(site, kind, t)
@@ -66,7 +66,7 @@ func (o *output) emit(site siteRef, kind profile.Kind, t tap) error {
 }
 
 // wait returns when all rows are sent, with the sink's first error.
-func (o *output) wait() error {
+func (o *rowWriter) wait() error {
 	if o.busy != nil {
 		<-o.busy
 		o.busy = nil
@@ -74,7 +74,7 @@ func (o *output) wait() error {
 	return o.err
 }
 
-func (o *output) send(site siteRef, kind profile.Kind, t tap) {
+func (o *rowWriter) send(site siteRef, kind profile.Kind, t measurement) {
 	for _, b := range o.rows.fill(t, kind) {
 		if b.Len() > 0 && o.err == nil {
 			b.Site = site.index
@@ -85,7 +85,7 @@ func (o *output) send(site siteRef, kind profile.Kind, t tap) {
 	}
 }
 
-func (o *output) notePeak(site siteRef, b *profile.Block, batch *Batch) {
+func (o *rowWriter) notePeak(site siteRef, b *profile.Block, batch *Batch) {
 	key := peakKey{kind: b.Kind}
 	if b.Kind == profile.Input {
 		key.role = site.role
@@ -102,7 +102,7 @@ func (o *output) notePeak(site siteRef, b *profile.Block, batch *Batch) {
 }
 
 // excerpts returns the text of the tokens at the peaks, and of some more.
-func (o *output) excerpts(text func(int32) string, more []excerpt) (all []profile.Excerpt) {
+func (o *rowWriter) excerpts(text func(int32) string, more []excerpt) (all []profile.Excerpt) {
 	if text == nil {
 		return nil
 	}

@@ -43,15 +43,6 @@ func (n *Node) Product(files Files, input []float32) (*Product, error) {
 	return p, err
 }
 
-// Indices returns the numbers from 0 to n-1.
-func Indices(n int) []int {
-	all := make([]int, n)
-	for i := range all {
-		all[i] = i
-	}
-	return all
-}
-
 // Rows returns how many values a column of the result has.
 func (p *Product) Rows() int { return p.Matrices[0].Rows }
 
@@ -63,7 +54,7 @@ func (p *Product) Source(column int) []float32 {
 	return p.Input[(column/p.Slots*p.Shared+column%p.Slots%p.Shared)*p.Width():][:p.Width()]
 }
 
-// Select returns the product that has only these columns of the result, each
+// Select returns the matmul that has only these columns of the result, each
 // with a copy of its activation.
 func (p *Product) Select(columns []int) *Product {
 	part := &Product{Matrices: p.Matrices, Slots: 1, Shared: 1, Input: make([]float32, 0, len(columns)*p.Width())}
@@ -77,7 +68,7 @@ func (p *Product) Select(columns []int) *Product {
 // Multiply returns the whole result.
 func (p *Product) Multiply(by Multiplier) ([]float32, error) {
 	if len(p.Matrices) == 1 && p.Slots == p.Shared {
-		return by.Multiply(p.Matrices[0], p.Input)
+		return by.multiply(p.Matrices[0], p.Input)
 	}
 	groups := make([][]int, len(p.Matrices))
 	for c, m := range p.Uses {
@@ -89,7 +80,7 @@ func (p *Product) Multiply(by Multiplier) ([]float32, error) {
 		if len(columns) == 0 {
 			continue
 		}
-		part, err := by.Multiply(p.Matrices[m], p.Select(columns).Input)
+		part, err := by.multiply(p.Matrices[m], p.Select(columns).Input)
 		if err != nil {
 			return nil, err
 		}

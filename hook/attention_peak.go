@@ -7,36 +7,15 @@ import (
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
-// Flash attention weighs each cell against the largest score so far, and scales
-// its sum down when a larger one comes. So the sum over V can overflow on its way
-// to a small result. This file finds that peak, by way of ever tighter bounds.
+// Flash attention weights each cell relative to the largest score so far, and scales its sum down when a larger
+// one comes. So the sum over V can overflow on its way to a small result. This file finds that peak, by way of
+// ever tighter bounds.
 
-// earlyCells is how many of the first cells [Attended.EarlyShare] looks at.
+// earlyCells is how many of the first cells Attended.earlyMaxProb covers.
 const earlyCells = 256
-
-// valueSums holds a bound for each KV head on any sum of its cached values, each
-// with a weight of at most 1.
-type valueSums []float32
-
-// add adds a batch's values.
-func (sums valueSums) add(j *reduce.Job) {
-	ne := j.Tensor.Ne
-	headsApart := ne[1] == len(sums) && ne[2] > 1
-	for i := range j.Tensor.Columns() {
-		at := indexOf(i, ne)
-		magnitude := j.MaxAbs[j.Index(at[1], at[2], at[3])]
-		if headsApart {
-			sums[at[1]] += magnitude
-			continue
-		}
-		for head := range sums {
-			sums[head] += magnitude
-		}
-	}
-}
 
 // largestSum returns the largest magnitude that such a sum of these rows can have.
 func largestSum(rows []float32, width int) (largest float32) {
@@ -53,12 +32,12 @@ func largestSum(rows []float32, width int) (largest float32) {
 	return largest
 }
 
-// valuePeaks shows f the columns whose sum over V exceeds f16 on its way.
-func (a *Attention) valuePeaks(seen *keyNorms, f func(column int, peak float32)) error {
+// valuePeaks calls f with the columns whose sum over V exceeds f16 on its way.
+func (a *Attention) valuePeaks(seen *kvBounds, f func(column int, peak float32)) error {
 	op := a.flash()
 	seen.streams[op.v.Data] = true
 	atRisk := func(head int) bool {
-		return !seen.valuesKnown || min(seen.sums[head], seen.value*float32(op.v.Ne[1])) > limit
+		return !seen.valuesKnown || min(seen.sums[head], seen.maxValue*float32(op.v.Ne[1])) > profile.F16Max
 	}
 	if !slices.ContainsFunc(Indices(op.k.Ne[2]), atRisk) {
 		return nil
@@ -67,11 +46,11 @@ func (a *Attention) valuePeaks(seen *keyNorms, f func(column int, peak float32))
 		return slices.DeleteFunc(columns, func(c int) bool { return !atRisk(op.kvHead(c % op.q.Ne[2])) })
 	}
 	columns := columnsAtRisk(Indices(a.node.Columns()))
-	if seen.valuesKnown && a.scorePad() != nil {
+	if seen.valuesKnown && a.scoreWorkspace() != nil {
 		// Once a cell has been met, no later one weighs more against it than it does in the end.
 		var left []int
-		err := a.score(columns, func(c Attended) error {
-			if !(seen.value*max(earlyCells, 1/c.EarlyShare) <= limit) {
+		err := a.recomputeScores(columns, func(c Attended) error {
+			if !(seen.maxValue*max(earlyCells, 1/c.earlyMaxProb) <= profile.F16Max) {
 				left = append(left, c.Column)
 			}
 			return nil
@@ -95,9 +74,9 @@ func (a *Attention) valuePeaks(seen *keyNorms, f func(column int, peak float32))
 			seen.sums[head] = largestSum(values, op.v.Ne[0])
 		}
 	}
-	return a.redo(columnsAtRisk(columns), hostAttention{peaks: true}, func(c Attended) error {
-		if c.Peak > limit {
-			f(c.Column, c.Peak)
+	return a.recomputeOnHost(columnsAtRisk(columns), hostAttention{peaks: true}, func(c Attended) error {
+		if c.peak > profile.F16Max {
+			f(c.Column, c.peak)
 		}
 		return nil
 	})
@@ -106,29 +85,29 @@ func (a *Attention) valuePeaks(seen *keyNorms, f func(column int, peak float32))
 // peakOf returns the largest magnitude that the sum over V has as its cells are
 // added in order, or 0 if that cannot exceed f16. No value exceeds largestValue.
 func peakOf(logits, values []float32, largestValue float32) float32 {
-	weigh := func(add func(cell int, rescale, weight float32)) {
+	eachCell := func(add func(cell int, rescale, weight float32)) {
 		top := float32(-math.MaxFloat32)
 		for cell, logit := range logits {
 			switch {
 			case logit > top:
 				add(cell, float32(math.Exp(float64(top)-float64(logit))), 1)
 				top = logit
-			case logit-top >= negligible:
+			case logit-top >= negligibleLogit:
 				add(cell, 1, float32(math.Exp(float64(logit-top))))
 			}
 		}
 	}
 	var weights, mostWeight float32
-	weigh(func(_ int, rescale, weight float32) {
+	eachCell(func(_ int, rescale, weight float32) {
 		weights = weights*rescale + weight
 		mostWeight = max(mostWeight, weights)
 	})
-	if mostWeight*largestValue <= limit {
+	if mostWeight*largestValue <= profile.F16Max {
 		return 0
 	}
 	var peak float32
 	sum := make([]float32, len(values)/len(logits))
-	weigh(func(cell int, rescale, weight float32) {
+	eachCell(func(cell int, rescale, weight float32) {
 		for i, v := range values[cell*len(sum):][:len(sum)] {
 			sum[i] = sum[i]*rescale + weight*v
 			if abs(sum[i]) > peak {

@@ -15,19 +15,19 @@ import (
 
 var errHidesNonfinite = errors.New("NaN or inf does not come through the device's reduction")
 
-// plantedColumns is enough for each of the three values to lie at 16 places in a column.
-const plantedColumns = 48
+// testColumns is enough for each of the three values to lie at 16 places in a column.
+const testColumns = 48
 
-// proveNonfinite has a device reduce columns with NaN or inf in them. CUDA and Metal are
-// built with fast math, which may drop either, and the checks of later answers are
+// testNonfinite has a device reduce columns with NaN or inf in them. CUDA and Metal are
+// built with fast math, which may drop either, and the checks of later results are
 // samples that would seldom meet one.
-func (r *Reducer) proveNonfinite(d ggml.Device, pad *scratch.Pad) error {
+func (r *Reducer) testNonfinite(d ggml.Device, workspace *scratch.Workspace) error {
 	builder := ggml.NewBuilder(4)
 	defer builder.Close()
 	builder.Reset()
 	// One is padded and pooled in steps, and the other is cast and pooled at once.
-	wide := builder.Leaf(ggml.F32, 1100, plantedColumns)
-	narrow := builder.Leaf(ggml.F16, BlockLen, plantedColumns)
+	wide := builder.Leaf(ggml.F32, 1100, testColumns)
+	narrow := builder.Leaf(ggml.F16, BlockLen, testColumns)
 	var jobs []*Job
 	for _, t := range []*ggml.Tensor{wide, narrow} {
 		memory, err := d.Alloc(t.Size())
@@ -36,16 +36,16 @@ func (r *Reducer) proveNonfinite(d ggml.Device, pad *scratch.Pad) error {
 		}
 		defer memory.Close()
 		memory.Place(t, memory.Base())
-		t.Write(0, planted(t))
+		t.Write(0, withNonfinite(t))
 		jobs = append(jobs, NewJob(t))
 	}
 	hidden := false
-	refused, err := (&device{pad}).reduce(jobs, func(a answer) {
-		if r.tamper != nil {
-			r.tamper(a)
+	refused, err := (&device{workspace}).reduce(jobs, func(a deviceResult) {
+		if r.alterResult != nil {
+			r.alterResult(a)
 		}
 		for i, maxAbs := range a.values.maxAbs {
-			_, finite := plain(maxAbs, a.values.squares[i], a.job.Tensor.Ne[0])
+			_, finite := columnFrom(maxAbs, a.values.squares[i], a.job.Tensor.Ne[0])
 			hidden = hidden || finite
 		}
 	})
@@ -55,18 +55,18 @@ func (r *Reducer) proveNonfinite(d ggml.Device, pad *scratch.Pad) error {
 	case hidden:
 		return errHidesNonfinite
 	case len(refused) == len(jobs):
-		return scratch.ErrCannot
+		return scratch.ErrUnsupported
 	}
 	return nil
 }
 
-// planted returns data for t that is all ones, but for one NaN or inf in each column.
-func planted(t *ggml.Tensor) []byte {
+// withNonfinite returns data for t that is all ones, but for one NaN or inf in each column.
+func withNonfinite(t *ggml.Tensor) []byte {
 	width := t.Ne[0]
 	bad := []float64{math.NaN(), math.Inf(1), math.Inf(-1)}
-	values := slices.Repeat([]float32{1}, width*plantedColumns)
-	for c := range plantedColumns {
-		at := c / len(bad) * (width - 1) / (plantedColumns/len(bad) - 1) // from the first element to the last
+	values := slices.Repeat([]float32{1}, width*testColumns)
+	for c := range testColumns {
+		at := c / len(bad) * (width - 1) / (testColumns/len(bad) - 1) // from the first element to the last
 		values[c*width+at] = float32(bad[c%len(bad)])
 	}
 	if t.Type == ggml.F32 {

@@ -7,14 +7,14 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// A tap is a measured tensor, with what it takes to label its columns.
-type tap struct {
+// A measurement is a reduced tensor, with what it takes to label its columns.
+type measurement struct {
 	batch *Batch
 	axis  tokenAxis
 	ne    [4]int
 	steps [4]int // how far apart in stats two neighbours in each dimension are
 	stats *reduce.Stats
-	// experts is set for a routed product: one for each slot of each token.
+	// experts is set for a MUL_MAT_ID: one for each slot of each token.
 	experts []int32
 	// bounds, if set, says which of stats are only upper bounds.
 	bounds []bool
@@ -22,14 +22,14 @@ type tap struct {
 	worstOnly bool
 }
 
-func newTap(batch *Batch, axis tokenAxis, j *reduce.Job) tap {
+func newMeasurement(batch *Batch, axis tokenAxis, j *reduce.Job) measurement {
 	steps := [4]int{0, j.Index(1, 0, 0), j.Index(0, 1, 0), j.Index(0, 0, 1)}
-	return tap{batch: batch, axis: axis, ne: j.Tensor.Ne, steps: steps, stats: &j.Stats}
+	return measurement{batch: batch, axis: axis, ne: j.Tensor.Ne, steps: steps, stats: &j.Stats}
 }
 
-// routed gives the tap a column for each of a token's experts. They may all
+// withExperts gives the measurement a column for each of a token's experts. They may all
 // read the one that is stored.
-func (t tap) routed(experts []int32) tap {
+func (t measurement) withExperts(experts []int32) measurement {
 	if experts != nil {
 		if t.ne[1] == 1 {
 			t.steps[1] = 0
@@ -40,10 +40,10 @@ func (t tap) routed(experts []int32) tap {
 	return t
 }
 
-// layout returns how many tokens the tap has, how far apart they are in stats,
+// layout returns how many tokens the measurement has, how far apart they are in stats,
 // and where the columns of the first one are. With no token dimension, all the
 // columns are taken for one token's.
-func (t tap) layout() (tokens, step int, columns []int) {
+func (t measurement) layout() (tokens, step int, columns []int) {
 	inner := t.ne
 	tokens = 1
 	if t.axis.dim != 0 {
@@ -64,16 +64,16 @@ func (t tap) layout() (tokens, step int, columns []int) {
 	return tokens, step, columns
 }
 
-// rows builds blocks, each in the memory of the last.
-type rows struct {
+// A rowBuilder builds blocks, each in the memory of the last.
+type rowBuilder struct {
 	keepTokens bool
 	built      [2]profile.Block // measured rows, and bounds
 }
 
-// fill returns the tap's rows as two blocks, measured ones and bounds. There is
+// fill returns the measurement's rows as two blocks, measured ones and bounds. There is
 // a row for each column of an input. Of the rest there is one for each token's
 // largest, and another for its smallest if that is too small for f16.
-func (r *rows) fill(t tap, kind profile.Kind) *[2]profile.Block {
+func (r *rowBuilder) fill(t measurement, kind profile.Kind) *[2]profile.Block {
 	every := kind == profile.Input
 	lowerEdge := !every && kind.HasLowerEdge()
 	for i := range r.built {
@@ -97,12 +97,12 @@ func (r *rows) fill(t tap, kind profile.Kind) *[2]profile.Block {
 				r.add(t, token, c, len(columns), base+at, base+at)
 			}
 		default:
-			c, largest := worst(t.stats, base, columns)
+			c, largest := worstColumn(t.stats, base, columns)
 			r.add(t, token, c, len(columns), base+columns[c], largest)
 			if !lowerEdge {
 				continue
 			}
-			tiny := tiniest(t.stats, base, columns)
+			tiny := smallestTinyColumn(t.stats, base, columns)
 			if tiny >= 0 && tiny != c && base+columns[tiny] != largest {
 				r.add(t, token, tiny, len(columns), base+columns[tiny], base+columns[tiny])
 			}
@@ -111,9 +111,9 @@ func (r *rows) fill(t tap, kind profile.Kind) *[2]profile.Block {
 	return &r.built
 }
 
-// worst returns the column with the most NaN and inf, or if none has any the
+// worstColumn returns the column with the most NaN and inf, or if none has any the
 // largest. It also gives where in stats the largest is.
-func worst(s *reduce.Stats, base int, columns []int) (column, largest int) {
+func worstColumn(s *reduce.Stats, base int, columns []int) (column, largest int) {
 	var magnitude float32
 	var nonfinite int32
 	largest = base + columns[0]
@@ -135,8 +135,8 @@ func worst(s *reduce.Stats, base int, columns []int) (column, largest int) {
 	return column, largest
 }
 
-// tiniest returns the smallest of the columns that are too small for f16, or -1.
-func tiniest(s *reduce.Stats, base int, columns []int) int {
+// smallestTinyColumn returns the smallest of the columns that are too small for f16, or -1.
+func smallestTinyColumn(s *reduce.Stats, base int, columns []int) int {
 	column := -1
 	for c, at := range columns {
 		if v := s.MaxAbs[base+at]; isTiny(v) && (column < 0 || v < s.MaxAbs[base+columns[column]]) {
@@ -148,7 +148,7 @@ func tiniest(s *reduce.Stats, base int, columns []int) int {
 
 // add adds a row for the c'th of a token's n columns, which is at i in stats.
 // Its magnitudes are those at largest.
-func (r *rows) add(t tap, token, c, n, i, largest int) {
+func (r *rowBuilder) add(t measurement, token, c, n, i, largest int) {
 	b := &r.built[0]
 	if t.bounds != nil && t.bounds[largest] && t.stats.Nonfinite[i] == 0 {
 		b = &r.built[1]
