@@ -186,7 +186,7 @@ func (l *coverageBuilder) count(g *Graph) {
 	l.Reduction = g.hook.reducer.Counts
 	if g.hook.reducer.Unreliable {
 		reason := "the maxima that " + strings.Join(l.Reduction.Distrusted, " and ") +
-			" computed stopped agreeing with the host's, so earlier ones are in doubt; run again with --reduce host"
+			" computed differ from the host's, so earlier ones may be wrong too; run again with --reduce host"
 		l.gap("", profile.Input, reason)
 	}
 }

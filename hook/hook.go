@@ -130,7 +130,7 @@ func (h *Hook) End() error {
 	}
 	for _, n := range h.graph.Nodes {
 		if len(n.watchers) > 0 {
-			return fmt.Errorf("%w: it did not show %s to the eval callback", ggml.ErrUnsupported, n.Label())
+			return fmt.Errorf("%w: it did not call the eval callback for %s", ggml.ErrUnsupported, n.Label())
 		}
 	}
 	var errs []error

@@ -55,7 +55,7 @@ func TestAFaultOfTheHooksIsAnError(t *testing.T) {
 		"at the end":          {observer: faultyObserver{end: planted}, want: "planted"},
 		"while building rows": {observer: recorder(), want: "planted"},
 		"in unmapped memory":  {observer: recorder(), hole: true, want: "invalid memory address"},
-		"past a tensor's end": {observer: faultyObserver{watch: overrun}, want: "bytes, and not"},
+		"past a tensor's end": {observer: faultyObserver{watch: overrun}, want: "are outside"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := ggml.NewBuilder(8)

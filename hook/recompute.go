@@ -21,7 +21,7 @@ func (h *Hook) F32() Multiplier { return Multiplier{&h.workspaces} }
 func (f Multiplier) multiply(m Matrix, x []float32) ([]float32, error) {
 	workspace := f.workspaces.On(ggml.CPU())
 	if workspace == nil {
-		return nil, errors.New("there is no memory for a product in f32")
+		return nil, errors.New("there is no memory for a matmul in f32")
 	}
 	// The matrix's tile, the columns' and their result each get a quarter of the workspace.
 	const tileValues = scratch.WorkBytes / 4 / 4

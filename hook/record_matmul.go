@@ -119,7 +119,7 @@ func (r *Recorder) noteWeightRange(n *Node, site siteRef, i int) {
 	stats := r.guard.weights.of(n, i)
 	if stats == nil {
 		r.coverage.gap(site.name, profile.Weight,
-			"its weight is in no file that rangeprof knows, and cannot be read back")
+			"its weight is in none of the model's files, and cannot be read from memory")
 		return
 	}
 	s.Weights = &stats.WeightRange

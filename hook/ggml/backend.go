@@ -138,7 +138,7 @@ func (d Device) CanRead(b Buffer) bool {
 func (d Device) Alloc(size int) (Buffer, error) {
 	b := Buffer(c.buftAlloc.call(d.bufferType(), uintptr(size)))
 	if b == 0 {
-		return 0, fmt.Errorf("%s cannot spare %d MiB", d.Name(), size>>20)
+		return 0, fmt.Errorf("%s cannot allocate %d MiB", d.Name(), size>>20)
 	}
 	return b, nil
 }
@@ -199,9 +199,9 @@ func (b Buffer) checkReadable() error {
 	d := b.Device()
 	switch {
 	case b.isTensorParallel():
-		return errors.New("it is shared out among devices")
+		return errors.New("it is split across devices")
 	case strings.HasSuffix(name, "_Split"):
-		return errors.New("its rows are shared out among devices")
+		return errors.New("its rows are split across devices")
 	case d != 0 && d.isCPU():
 		return errors.New("the engine has repacked it")
 	}

@@ -93,7 +93,7 @@ func (ctx *Context) checkOptions(o ContextOptions) error {
 		return unsupported("asked for batches of %d tokens, it took %d", o.Batch, n)
 	}
 	if o.Rank && get(llama.pooling) != poolingRank {
-		return unsupported("pooling_type is not where it seemed in llama_context_params")
+		return unsupported("pooling_type is not at the expected offset in llama_context_params")
 	}
 	if n, batch := get(llama.threads), get(llama.batchThreads); n != o.Threads || batch != o.Threads {
 		return unsupported("asked for %d threads, it took %d and %d", o.Threads, n, batch)

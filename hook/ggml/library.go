@@ -12,7 +12,7 @@ import (
 )
 
 // ErrUnsupported marks a library that loads but cannot be driven safely.
-var ErrUnsupported = errors.New("cannot drive this llama.cpp")
+var ErrUnsupported = errors.New("cannot use this llama.cpp")
 
 // c holds ggml's functions. Each field is looked up under its tag.
 var c struct {

@@ -119,7 +119,7 @@ func LoadModel(path string, o ModelOptions) (Model, error) {
 		return 0, fmt.Errorf("%w to load the model", ErrFailed)
 	}
 	if !called {
-		return 0, unsupported("progress_callback is not where it seemed in llama_model_params")
+		return 0, unsupported("progress_callback is not at the expected offset in llama_model_params")
 	}
 	return m, nil
 }

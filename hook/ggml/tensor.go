@@ -123,7 +123,7 @@ func (t *Tensor) mustContain(offset, size int) {
 		panic(err)
 	}
 	if offset < 0 || size < 0 || offset+size > t.Size() {
-		panic(fmt.Errorf("%s has %d bytes, and not %d from %d", t.Name(), t.Size(), size, offset))
+		panic(fmt.Errorf("%d bytes at offset %d are outside %s, which has %d", size, offset, t.Name(), t.Size()))
 	}
 }
 
