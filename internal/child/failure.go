@@ -16,6 +16,8 @@ type Failure struct {
 	Cause string
 	// Log is the end of the engine's log, if the engine had a part in it.
 	Log []string
+	// Crash says how a child died that gave no error of its own, as in "crashed (SIGSEGV)".
+	Crash string
 }
 
 func (f *Failure) Error() string { return f.Cause }
@@ -75,10 +77,11 @@ func explain(message string, exit error, log string) *Failure {
 		f.Cause += refusal(log)
 		return f
 	}
-	f.Cause = fmt.Sprintf("the engine crashed (%s)", how)
+	f.Crash = fmt.Sprintf("crashed (%s)", how)
 	if reasons := abortReason.FindAllString(strings.Join(f.Log, "\n"), -1); reasons != nil {
-		f.Cause = "the engine aborted: " + reasons[len(reasons)-1]
+		f.Crash = "aborted: " + reasons[len(reasons)-1]
 	}
+	f.Cause = "the engine " + f.Crash
 	return f
 }
 

@@ -7,7 +7,6 @@ import (
 	"encoding/gob"
 	"errors"
 	"io"
-	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/gpu"
@@ -33,9 +32,9 @@ var task = child.Register("survey", func(o kernels.Options, out io.Writer) error
 func Run(ctx context.Context, adapter kernels.Options, o child.Options) (*result.Report, error) {
 	var r result.Report
 	err := task.Run(ctx, adapter, o, func(in io.Reader) error { return gob.NewDecoder(in).Decode(&r) })
-	if f, ok := errors.AsType[*child.Failure](err); ok && strings.HasPrefix(f.Cause, "the engine") {
+	if f, ok := errors.AsType[*child.Failure](err); ok && f.Crash != "" {
 		// No engine was loaded.
-		f.Cause = "the adapter's driver" + strings.TrimPrefix(f.Cause, "the engine") + "; --verbose shows its log"
+		f.Cause = "the adapter's driver " + f.Crash + "; --verbose shows its log"
 	}
 	if err != nil {
 		return nil, err
