@@ -2,12 +2,12 @@ package kernels
 
 import "fmt"
 
-// Activations are the columns of a product, laid out as ggml's.
+// Activations are the columns of a matmul, laid out as ggml's.
 type Activations struct {
 	// Values holds the columns one after another, each of the weights' K.
 	Values []float32
 
-	// Experts is nil for a dense product. For a routed one it holds Slots ids for
+	// Experts is nil for a MUL_MAT. For a MUL_MAT_ID it holds Slots ids for
 	// each token, and the result has a column for each id. Values then has either
 	// one column for each token, or several: slot s reads column s modulo their
 	// number, as in MUL_MAT_ID.

@@ -2,8 +2,8 @@
 // the activations to f16 as a backend would. Each shader stands beside its
 // reference in Go.
 //
-// A product is three passes: narrow the activations, dequantize the weights to
-// f32, and multiply in tiles. A dense product is a routed one with one expert,
+// A matmul is three passes: narrow the activations, dequantize the weights to
+// f32, and multiply in tiles. A MUL_MAT runs as a MUL_MAT_ID with one expert,
 // so the two cannot differ. Weights are never narrowed.
 //
 // A driver can crash, and writes to standard error as it likes, so commands
@@ -16,11 +16,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
-// Info says what an adapter is. Its String names a software adapter as one.
-type Info = gpu.Info
-
 // DefaultMemory is in bytes. WebGPU does not tell how much memory an adapter
-// has, and this leaves a 4 GiB card room for a product's buffers.
+// has, and this leaves a 4 GiB card room for a matmul's buffers.
 const DefaultMemory = 2 << 30
 
 // Options choose and set up an adapter. The zero value is the default.
@@ -28,24 +25,24 @@ type Options struct {
 	// Name is part of the adapter's description. Without it, a GPU is preferred.
 	Name string
 	// Memory is how many bytes of weights may stay on the adapter. The others
-	// are streamed to it for each product.
+	// are streamed to it for each matmul.
 	Memory int
 }
 
 // An Adapter is an open WebGPU device. It serves one goroutine at a time.
 type Adapter struct {
 	device    gpu.Device
-	room      int // bytes of Options.Memory that are free
+	free      int // bytes, of Options.Memory
 	maxBuffer int // bytes
 }
 
 // On returns the adapter that runs its jobs on d.
 func On(d gpu.Device, o Options) *Adapter {
-	return &Adapter{device: d, room: cmp.Or(o.Memory, DefaultMemory), maxBuffer: gpu.MaxBuffer}
+	return &Adapter{device: d, free: cmp.Or(o.Memory, DefaultMemory), maxBuffer: gpu.MaxBuffer}
 }
 
-// Info says what the adapter is.
-func (a *Adapter) Info() Info { return a.device.Info() }
+// Info says what the adapter is. Its String names a software adapter as one.
+func (a *Adapter) Info() gpu.Info { return a.device.Info() }
 
 // Close frees the adapter and all weights on it.
 func (a *Adapter) Close() { a.device.Close() }

@@ -76,7 +76,7 @@ func (m Matrix) Dequantize() ([]float32, error) {
 	return values, nil
 }
 
-// Dequantize returns the weights as f32, as a product on the adapter reads them.
+// Dequantize returns the weights as f32, as a matmul on the adapter reads them.
 func (w *Weights) Dequantize() (values []float32, err error) {
 	k := w.matrix.K
 	for _, p := range w.pieces {

@@ -1,5 +1,5 @@
 // Expands rows of ggml weights to f32, four weights in each invocation, padded
-// with zeros to whole steps of the product. The layouts are ggml-common.h's.
+// with zeros to whole steps of the matmul. The layouts are ggml-common.h's.
 // Every product here is exact, so fusing cannot change a bit.
 
 struct Params {

@@ -12,7 +12,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/testenv/loaded"
 )
 
-func wantGGMLs(t *testing.T, m Matrix) {
+func wantSameAsGGML(t *testing.T, m Matrix) {
 	t.Helper()
 	want := make([]float32, m.K*m.Rows)
 	ggml.Type(m.Type).Decode(want, m.Data)
@@ -40,12 +40,12 @@ func TestDequantizeAsGGMLDoes(t *testing.T) {
 			for range must(typ.Size([]int64{int64(k), 7})) {
 				m.Data = append(m.Data, byte(r.Uint32()))
 			}
-			wantGGMLs(t, m)
+			wantSameAsGGML(t, m)
 		}
 	}
 	halves := Matrix{Type: gguf.F16, K: 256, Rows: 256}
 	for bits := range 1 << 16 {
 		halves.Data = binary.LittleEndian.AppendUint16(halves.Data, uint16(bits))
 	}
-	wantGGMLs(t, halves)
+	wantSameAsGGML(t, halves)
 }

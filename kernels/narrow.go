@@ -24,7 +24,7 @@ const (
 	ColumnMax               // from each column's own maximum
 )
 
-// A Narrowing says what a product does to its activations and its sums. The
+// A Narrowing says what a matmul does to its activations and its sums. The
 // zero value does everything in f32.
 type Narrowing struct {
 	Scale Scale
@@ -38,11 +38,12 @@ type Narrowing struct {
 	HalfSum bool
 }
 
-// The exponents that a scale is held to. Undoing either takes a normal f32, and
+// The exponents that a scale is limited to. Undoing either takes a normal f32, and
 // half.wgsl gives the reason for the upper one.
 const minShift, maxShift = -126, 100
 
-const halfMax = 65504
+// f16Max is the largest finite f16, whose bits come just before inf's.
+var f16Max = float16.Frombits(float16.Inf(1).Bits() - 1).Float32()
 
 //go:embed narrow.wgsl
 var narrowSource string
@@ -72,7 +73,7 @@ func (n Narrowing) exponent() int {
 // overflow returns the magnitude that a value past f16's range becomes.
 func (n Narrowing) overflow() float32 {
 	if n.Clamp {
-		return halfMax
+		return f16Max
 	}
 	return float32(math.Inf(1))
 }
@@ -110,13 +111,13 @@ func (n Narrowing) narrowPass(values []float32, k int, sources []uint32, tensorM
 var narrowShader = fmt.Sprintf("const UNNARROWED = %du;\nconst TENSOR_MAX = %du;\nconst COLUMN_MAX = %du;\nconst MIN_SHIFT = %di;\nconst MAX_SHIFT = %di;\n",
 	Unnarrowed, TensorMax, ColumnMax, minShift, maxShift) + wgsl.Half + narrowSource
 
-// Narrow returns one column as a product reads it: scaled and narrowed.
+// Narrow returns one column as a matmul reads it: scaled and narrowed.
 func (a *Adapter) Narrow(column []float32, n Narrowing) (narrowed []float32, err error) {
 	if err := n.validate(); err != nil {
 		return nil, err
 	}
-	if len(column) == 0 || len(column) > MaxK {
-		return nil, fmt.Errorf("a column has from 1 to %d values, not %d", MaxK, len(column))
+	if len(column) == 0 || len(column) > maxK {
+		return nil, fmt.Errorf("a column has from 1 to %d values, not %d", maxK, len(column))
 	}
 	pass, _, _ := n.narrowPass(column, len(column), []uint32{0}, n.tensorMax(column))
 	err = a.device.Run([]gpu.Pass{pass}, func(result []byte) {
@@ -132,7 +133,7 @@ func (n Narrowing) Column(column []float32) []float32 {
 }
 
 // narrowColumn is the reference for narrow.wgsl. It returns the column as the
-// product reads it, and the exponent that it was scaled by.
+// matmul reads it, and the exponent that it was scaled by.
 func (n Narrowing) narrowColumn(column []float32, tensorMax float32) (narrowed []float32, shift int) {
 	const top = 14 // the exponent that a maximum is given
 	shift = n.exponent()

@@ -1,5 +1,5 @@
 // Scales and narrows one activation column in each workgroup. Columns come out
-// in the order of `sources`, padded with zeros to whole steps of the product.
+// in the order of `sources`, padded with zeros to whole steps of the matmul.
 
 struct Params {
     k: u32,

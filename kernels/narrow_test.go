@@ -10,7 +10,7 @@ import (
 
 var inf, nan = float32(math.Inf(1)), float32(math.NaN())
 
-// Package survey holds the shader to the reference on every f16 and each tie.
+// Package survey compares the shader with the reference on every f16 and each tie.
 func TestNarrowAtTheEdges(t *testing.T) {
 	for _, c := range []struct {
 		n        Narrowing

@@ -4,10 +4,7 @@ package kernels
 
 import "github.com/rangeprof/rangeprof/internal/gpu"
 
-// ErrNoAdapter is Open's error on a machine with no driver. It says what to install.
-var ErrNoAdapter = gpu.ErrNoAdapter
-
-// Open opens an adapter.
+// Open opens an adapter. On a machine with no driver, its error says what to install.
 func Open(o Options) (*Adapter, error) {
 	d, err := gpu.Open(o.Name)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
-// DeviceTime returns how long the adapter spends on a product's passes, without
+// DeviceTime returns how long the adapter spends on a matmul's passes, without
 // the copies to and from the host. It is the time that running them `repeats`
 // more times adds, divided by that number.
 func (w *Weights) DeviceTime(x Activations, n Narrowing, repeats int) (time.Duration, error) {

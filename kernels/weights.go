@@ -7,8 +7,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
-// MaxK is the longest row. The widest layers of today's models have under 2^17.
-const MaxK = 1 << 18
+// maxK is the longest row. The widest layers of today's models have under 2^17.
+const maxK = 1 << 18
 
 // A Matrix is weights as ggml stores them, with no gaps between rows.
 type Matrix struct {
@@ -37,8 +37,8 @@ func (m Matrix) validate() error {
 		return err
 	case size == 0 || m.Experts < 0:
 		return fmt.Errorf("weights of shape [%d %d %d] are empty", m.K, m.Rows, m.Experts)
-	case m.K > MaxK:
-		return fmt.Errorf("rows of %d weights pass the limit of %d", m.K, MaxK)
+	case m.K > maxK:
+		return fmt.Errorf("rows of %d weights pass the limit of %d", m.K, maxK)
 	case size != int64(len(m.Data)):
 		return fmt.Errorf("%s weights of shape %d take %d bytes, not %d", m.Type, shape, size, len(m.Data))
 	}
@@ -62,17 +62,17 @@ type piece struct {
 }
 
 // Upload puts as much of m on the adapter as Options.Memory has room for. Each
-// product streams the rest, so m.Data must stay as it is until Release.
+// matmul streams the rest, so m.Data must stay as it is until Release.
 func (a *Adapter) Upload(m Matrix) (*Weights, error) {
 	if err := m.validate(); err != nil {
 		return nil, err
 	}
-	w := &Weights{adapter: a, matrix: m, pieces: m.cut(min(a.maxBuffer/(4*padded(m.K)), gpu.MaxGroups))}
+	w := &Weights{adapter: a, matrix: m, pieces: m.split(min(a.maxBuffer/(4*padded(m.K)), gpu.MaxGroups))}
 	for _, p := range w.pieces {
-		if p.packed.Size > a.room {
+		if p.packed.Size > a.free {
 			break
 		}
-		a.room -= p.packed.Size
+		a.free -= p.packed.Size
 		w.resident += p.packed.Size
 		if err := a.device.Keep(p.packed); err != nil {
 			w.Release()
@@ -82,8 +82,8 @@ func (a *Adapter) Upload(m Matrix) (*Weights, error) {
 	return w, nil
 }
 
-// cut returns pieces of at most maxRows rows in all. The first is the largest.
-func (m Matrix) cut(maxRows int) (pieces []piece) {
+// split returns pieces of at most maxRows rows in all. The first is the largest.
+func (m Matrix) split(maxRows int) (pieces []piece) {
 	experts := max(maxRows/m.Rows, 1)
 	for expert := 0; expert < m.experts(); expert += experts {
 		for row := 0; row < m.Rows; row += maxRows {
@@ -98,11 +98,11 @@ func (m Matrix) cut(maxRows int) (pieces []piece) {
 // Resident returns how many bytes of the weights stay on the adapter.
 func (w *Weights) Resident() int { return w.resident }
 
-// Release frees the weights' room on the adapter. Later products stream them.
+// Release frees the weights' room on the adapter. Later matmuls stream them.
 func (w *Weights) Release() {
 	for _, p := range w.pieces {
 		w.adapter.device.Release(p.packed)
 	}
-	w.adapter.room += w.resident
+	w.adapter.free += w.resident
 	w.resident = 0
 }

@@ -1,5 +1,5 @@
 // Package gpu runs compute shaders. A job is plain data, so that a browser can
-// run the very same one, and only webgpu.go knows the WebGPU library.
+// run the very same one, and only the webgpu files know the WebGPU library.
 package gpu
 
 import (

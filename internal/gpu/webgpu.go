@@ -2,42 +2,18 @@
 
 package gpu
 
-/*
-// The Go library links this function, but does not expose it.
-void wgpuSetLogCallback(void *callback, void *userdata);
-void rangeprofWGPULog(int level, char *message, void *userdata);
-*/
-import "C"
-
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"math/bits"
-	"regexp"
-	"slices"
-	"strings"
-	"sync"
 	"time"
-	"unsafe"
 
 	"github.com/cogentcore/webgpu/wgpu"
 )
 
-// ErrNoAdapter is Open's error on a machine with no driver.
-var ErrNoAdapter = errors.New("no WebGPU adapter: install the Vulkan loader and your GPU's Vulkan driver. " +
-	"With no GPU, Mesa's software driver will do: libvulkan1 and mesa-vulkan-drivers on Debian and Ubuntu, " +
-	"vulkan-loader and mesa-vulkan-drivers on Fedora")
-
-// preference lists the kinds of adapter, the fastest first.
-var preference = []wgpu.AdapterType{
-	wgpu.AdapterTypeDiscreteGPU, wgpu.AdapterTypeIntegratedGPU, wgpu.AdapterTypeUnknown, wgpu.AdapterTypeCPU,
-}
-
 const (
-	storageUse = wgpu.BufferUsageStorage | wgpu.BufferUsageCopySrc | wgpu.BufferUsageCopyDst
-	uniformUse = wgpu.BufferUsageUniform | wgpu.BufferUsageCopyDst
-	readingUse = wgpu.BufferUsageMapRead | wgpu.BufferUsageCopyDst
+	storageUse  = wgpu.BufferUsageStorage | wgpu.BufferUsageCopySrc | wgpu.BufferUsageCopyDst
+	uniformUse  = wgpu.BufferUsageUniform | wgpu.BufferUsageCopyDst
+	readbackUse = wgpu.BufferUsageMapRead | wgpu.BufferUsageCopyDst
 
 	// alignment is the size of a vec4, and so of the largest array element.
 	alignment = 16
@@ -50,112 +26,26 @@ type device struct {
 	queue     *wgpu.Queue
 	pipelines map[string]*wgpu.ComputePipeline
 	kept      map[*Buffer]*wgpu.Buffer
-	// Allocating costs more than a small product, so a job borrows its buffers.
-	spare    map[class][]*wgpu.Buffer
+	// Allocating costs more than a small matmul, so a job borrows its buffers.
+	spare    map[sizeClass][]*wgpu.Buffer
 	borrowed []*wgpu.Buffer
 }
 
-// A class is buffers that can stand in for each other.
-type class struct {
+// A sizeClass is buffers that can stand in for each other.
+type sizeClass struct {
 	size uint64
 	use  wgpu.BufferUsage
-}
-
-// Open opens the fastest adapter whose description holds name, in any case.
-func Open(name string) (Device, error) {
-	wgpu.SetLogLevel(wgpu.LogLevelOff)
-	// With a descriptor, the library would pass fields that it has not set.
-	instance := wgpu.CreateInstance(nil)
-	d, err := open(instance, name)
-	if err != nil {
-		instance.Release()
-		return nil, err
-	}
-	return d, nil
-}
-
-func open(instance *wgpu.Instance, name string) (*device, error) {
-	adapters := instance.EnumerateAdapters(&wgpu.InstanceEnumerateAdapterOptons{Backends: wgpu.InstanceBackendPrimary})
-	if len(adapters) == 0 {
-		return nil, ErrNoAdapter
-	}
-	for _, a := range adapters {
-		defer a.Release()
-	}
-	rank := func(a *wgpu.Adapter) int { return slices.Index(preference, a.GetInfo().AdapterType) }
-	slices.SortStableFunc(adapters, func(a, b *wgpu.Adapter) int { return cmp.Compare(rank(a), rank(b)) })
-	drivers := findDrivers(instance)
-	var others []string
-	for _, a := range adapters {
-		info := describe(a.GetInfo(), drivers)
-		if !strings.Contains(strings.ToLower(info.String()), strings.ToLower(name)) {
-			others = append(others, info.Name)
-			continue
-		}
-		opened, err := a.RequestDevice(nil)
-		if err != nil {
-			return nil, fmt.Errorf("cannot open the adapter %s: %w; update its driver", info.Name, err)
-		}
-		return &device{
-			info: info, instance: instance, device: opened, queue: opened.GetQueue(),
-			pipelines: map[string]*wgpu.ComputePipeline{}, kept: map[*Buffer]*wgpu.Buffer{}, spare: map[class][]*wgpu.Buffer{},
-		}, nil
-	}
-	return nil, fmt.Errorf("no adapter is called %q; name one of: %s", name, strings.Join(others, "; "))
-}
-
-func describe(a wgpu.AdapterInfo, drivers map[string]string) Info {
-	name := a.DriverDescription // the library's Name is a number
-	return Info{
-		Name: name, Driver: cmp.Or(drivers[name], "the system's driver"),
-		API: a.BackendType.String(), Software: a.AdapterType == wgpu.AdapterTypeCPU,
-	}
-}
-
-var (
-	logging sync.Mutex
-	logged  []string
-	// chosenAdapter matches what wgpu logs of the adapter that a request gets.
-	chosenAdapter = regexp.MustCompile(`name: "(.*?)", .* driver: "(.*?)", driver_info: "(.*?)"`)
-)
-
-//export rangeprofWGPULog
-func rangeprofWGPULog(level C.int, message *C.char, userdata unsafe.Pointer) { //nolint:revive // cgo needs a name for each parameter
-	logged = append(logged, C.GoString(message))
-}
-
-// findDrivers returns each driver's name and version, by its adapter's name.
-// The library tells them to its log alone.
-func findDrivers(instance *wgpu.Instance) map[string]string {
-	logging.Lock()
-	defer logging.Unlock()
-	logged = nil
-	C.wgpuSetLogCallback(C.rangeprofWGPULog, nil)
-	wgpu.SetLogLevel(wgpu.LogLevelInfo)
-	for _, request := range []wgpu.RequestAdapterOptions{
-		{PowerPreference: wgpu.PowerPreferenceHighPerformance}, {PowerPreference: wgpu.PowerPreferenceLowPower}, {ForceFallbackAdapter: true},
-	} {
-		if a, err := instance.RequestAdapter(&request); err == nil {
-			a.Release()
-		}
-	}
-	wgpu.SetLogLevel(wgpu.LogLevelOff)
-	drivers := map[string]string{}
-	for _, m := range chosenAdapter.FindAllStringSubmatch(strings.Join(logged, "\n"), -1) {
-		drivers[m[1]] = cmp.Or(drivers[m[1]], strings.TrimSpace(m[2]+" "+m[3]))
-	}
-	return drivers
 }
 
 func (d *device) Info() Info { return d.info }
 
 func (d *device) Keep(b *Buffer) error {
-	held, err := d.device.CreateBuffer(&wgpu.BufferDescriptor{Size: aligned(b.Size), Usage: storageUse})
+	buffer, err := d.device.CreateBuffer(&wgpu.BufferDescriptor{Size: aligned(b.Size), Usage: storageUse})
 	if err != nil {
 		return err
 	}
-	d.kept[b] = held
-	if err := d.write(held, b.Data); err != nil {
+	d.kept[b] = buffer
+	if err := d.write(buffer, b.Data); err != nil {
 		return err
 	}
 	// Until the write is done, the library holds a second copy.
@@ -165,8 +55,8 @@ func (d *device) Keep(b *Buffer) error {
 }
 
 func (d *device) Release(b *Buffer) {
-	if held := d.kept[b]; held != nil {
-		held.Release()
+	if buffer := d.kept[b]; buffer != nil {
+		buffer.Release()
 		delete(d.kept, b)
 	}
 }
@@ -211,11 +101,11 @@ func (d *device) run(passes []Pass, read func([]byte)) error {
 		last = p.Buffers[len(p.Buffers)-1]
 	}
 	size := aligned(last.Size)
-	reading, err := d.borrow(size, readingUse)
+	readback, err := d.borrow(size, readbackUse)
 	if err != nil {
 		return err
 	}
-	if err := encoder.CopyBufferToBuffer(j.placed[last], 0, reading, 0, size); err != nil {
+	if err := encoder.CopyBufferToBuffer(j.placed[last], 0, readback, 0, size); err != nil {
 		return err
 	}
 	commands, err := encoder.Finish(nil)
@@ -224,11 +114,11 @@ func (d *device) run(passes []Pass, read func([]byte)) error {
 	}
 	defer commands.Release()
 	d.queue.Submit(commands)
-	if err := d.await(reading, size); err != nil {
+	if err := d.await(readback, size); err != nil {
 		return err
 	}
-	read(reading.GetMappedRange(0, uint(size))[:last.Size])
-	return reading.Unmap()
+	read(readback.GetMappedRange(0, uint(size))[:last.Size])
+	return readback.Unmap()
 }
 
 // await waits until the host can read a buffer.
@@ -237,7 +127,7 @@ func (d *device) await(b *wgpu.Buffer, size uint64) error {
 	if err := b.MapAsync(wgpu.MapModeRead, 0, size, func(s wgpu.BufferMapAsyncStatus) { status = &s }); err != nil {
 		return err
 	}
-	// A poll that waits has a time limit, which a software adapter can pass. So
+	// A poll that waits has a time limit, which a software adapter can exceed. So
 	// spin through a short job, and sleep for a small share of a long one.
 	for start := time.Now(); status == nil; d.device.Poll(false, nil) {
 		if waited := time.Since(start); waited > time.Millisecond {
@@ -295,18 +185,18 @@ func (j job) encode(p Pass) error {
 }
 
 func (j job) place(b *Buffer) (*wgpu.Buffer, error) {
-	if held := j.kept[b]; held != nil {
-		return held, nil
+	if buffer := j.kept[b]; buffer != nil {
+		return buffer, nil
 	}
-	held, err := j.borrow(aligned(b.Size), storageUse)
+	buffer, err := j.borrow(aligned(b.Size), storageUse)
 	if err != nil {
 		return nil, err
 	}
 	if b.Data == nil {
-		// What an earlier job left must not pass for this one's result.
-		return held, j.encoder.ClearBuffer(held, 0, aligned(b.Size))
+		// What an earlier job left must not be taken for this one's result.
+		return buffer, j.encoder.ClearBuffer(buffer, 0, aligned(b.Size))
 	}
-	return held, j.write(held, b.Data)
+	return buffer, j.write(buffer, b.Data)
 }
 
 func (d *device) pipeline(shader string) (*wgpu.ComputePipeline, error) {
@@ -337,7 +227,7 @@ func (d *device) write(b *wgpu.Buffer, data []byte) error {
 }
 
 func (d *device) borrow(size uint64, use wgpu.BufferUsage) (b *wgpu.Buffer, err error) {
-	c := class{1 << bits.Len64(size-1), use}
+	c := sizeClass{1 << bits.Len64(size-1), use}
 	if n := len(d.spare[c]); n > 0 {
 		b, d.spare[c] = d.spare[c][n-1], d.spare[c][:n-1]
 	} else if b, err = d.device.CreateBuffer(&wgpu.BufferDescriptor{Size: c.size, Usage: use}); err != nil {
@@ -349,7 +239,7 @@ func (d *device) borrow(size uint64, use wgpu.BufferUsage) (b *wgpu.Buffer, err 
 
 func (d *device) giveBack() {
 	for _, b := range d.borrowed {
-		c := class{b.GetSize(), b.GetUsage()}
+		c := sizeClass{b.GetSize(), b.GetUsage()}
 		d.spare[c] = append(d.spare[c], b)
 	}
 	d.borrowed = d.borrowed[:0]

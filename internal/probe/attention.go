@@ -50,19 +50,19 @@ var attentions = map[Op]struct {
 	from, to int
 	make     func(magnitude float64) *Attention
 }{
-	Query:    {0, 24, func(m float64) *Attention { return rivals(m, 0x1p-10) }},
-	Scores:   {8, 30, func(m float64) *Attention { return rivals(m/0x1p15, 0x1p15) }},
-	ValueSum: {8, 23, evenShares},
+	Query:    {0, 24, func(m float64) *Attention { return twoCloseScores(m, 0x1p-10) }},
+	Scores:   {8, 30, func(m float64) *Attention { return twoCloseScores(m/0x1p15, 0x1p15) }},
+	ValueSum: {8, 23, equalScores},
 }
 
 func newAttention() *Attention {
 	return &Attention{make([]float32, HeadSize), make([]float32, Keys*HeadSize), make([]float32, Keys*HeadSize)}
 }
 
-// rivals returns an attention whose first key scores q·k. The last scores a
+// twoCloseScores returns an attention whose first key scores q·k. The last scores a
 // little less from half of q, so that a clamp, which gives no NaN, shows by
 // changing the winner. The other keys score 0.
-func rivals(q, k float64) *Attention {
+func twoCloseScores(q, k float64) *Attention {
 	const nearlyTwice = 2 - 0x1p-8 // f16 tells the two scores apart
 	a, r := newAttention(), random(activationStream)
 	a.Q[0], a.Q[1] = float32(q), float32(q/2)
@@ -73,10 +73,10 @@ func rivals(q, k float64) *Attention {
 	return a
 }
 
-// evenShares returns an attention that weighs every key alike, and whose values
+// equalScores returns an attention that weighs every key alike, and whose values
 // add up to ±sum. They are whole multiples of its last bit, so that f16 adds
 // them without rounding, in any order.
-func evenShares(sum float64) *Attention {
+func equalScores(sum float64) *Attention {
 	a, r := newAttention(), random(activationStream)
 	bit := math.Ldexp(1, math.Ilogb(sum)) / octave
 	for i := range HeadSize {
@@ -93,7 +93,7 @@ func (s *Source) searchAttention(k Kernel) Trial[Window] {
 	return func(_ Contestant, m Multiplier) (w Window) {
 		attender, ok := m.(Attender)
 		if !ok {
-			return Window{Score: ScoreOf(ErrUnsupported)}
+			return Window{Score: ScoreOfError(ErrUnsupported)}
 		}
 		e := func(magnitude float64) ([]float32, []float64, error) {
 			a := kind.make(magnitude)

@@ -34,7 +34,7 @@ type Kernel struct {
 	K, Rows int // of the weights
 }
 
-// maxElements bounds each tensor of a made-up product, at 1 GiB of f32.
+// maxElements bounds each tensor of a made-up matmul, at 1 GiB of f32.
 const maxElements = 1 << 28
 
 // Validate refuses a shape that the type cannot have, or that is too large.

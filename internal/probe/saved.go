@@ -14,7 +14,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/outfile"
 )
 
-// The keys and tensors of a saved product.
+// The keys and tensors of a saved matmul.
 const (
 	savedFormat = 1
 
@@ -31,15 +31,15 @@ const (
 	typeI32 gguf.Type = 26
 )
 
-// A Saved product is one that a model gave, with the result that it should have.
+// A Saved matmul is one that a model gave, with the result that it should have.
 type Saved struct {
 	Product
 	Expected []float32
 	Site     string
-	Limit    float64 // the NMSE that it was held to; 0 means DefaultLimit
+	Limit    float64 // the NMSE that it was allowed; 0 means DefaultLimit
 }
 
-// Kernel returns the kernel that computes the product.
+// Kernel returns the kernel that computes the matmul.
 func (s *Saved) Kernel() Kernel {
 	k := Kernel{Op: Dense, Type: s.Type, Tokens: s.Tokens, K: s.K, Rows: s.Rows}
 	if s.Experts > 0 {
@@ -55,7 +55,7 @@ func (s *Saved) validate() error {
 	switch {
 	case len(s.Expected) != s.Results()*s.Rows:
 		return fmt.Errorf("the expected result has %d values where %d are due", len(s.Expected), s.Results()*s.Rows)
-	case !Judge(s.Expected, s.Expected, 0).Measured():
+	case !Compare(s.Expected, s.Expected, 0).Measured():
 		return errors.New("the expected result has NaN or inf, so no result could match it; the fault lies before this product")
 	case !(s.Limit >= 0 && s.Limit < 1):
 		return fmt.Errorf("its limit on the NMSE is %g, and must be from 0 to below 1", s.Limit)
@@ -81,7 +81,7 @@ func (s *Saved) tensors() []gguf.Tensor {
 	}
 }
 
-// Write saves the product as a GGUF file. It replaces no file, and leaves none
+// Write saves the matmul as a GGUF file. It replaces no file, and leaves none
 // if it fails.
 func (s *Saved) Write(path string) error {
 	if err := s.validate(); err != nil {
@@ -166,7 +166,7 @@ func readValues[T float32 | int32](file *gguf.Model, name string, values *[]T) e
 	return err
 }
 
-// A Replay describes a saved product without its tensors.
+// A Replay describes a saved matmul without its tensors.
 type Replay struct {
 	Kernel
 	Path, Site string
@@ -174,7 +174,7 @@ type Replay struct {
 	Limit      float64
 }
 
-// ReplayOf checks a saved product, and describes it.
+// ReplayOf checks a saved matmul, and describes it.
 func ReplayOf(path string) (Replay, error) {
 	s, err := ReadSaved(path)
 	if err != nil {
@@ -189,7 +189,7 @@ func ReplayOf(path string) (Replay, error) {
 	return r, nil
 }
 
-// Replay makes the trial that scores a saved product.
+// Replay makes the trial that scores a saved matmul.
 func (*Source) Replay(r Replay) (Trial[Score], error) {
 	s, err := ReadSaved(r.Path)
 	if err != nil {
@@ -198,8 +198,8 @@ func (*Source) Replay(r Replay) (Trial[Score], error) {
 	return func(_ Contestant, m Multiplier) Score {
 		got, err := m.Multiply(&s.Product)
 		if err != nil {
-			return ScoreOf(err)
+			return ScoreOfError(err)
 		}
-		return Judge(got, s.Expected, r.Limit)
+		return Compare(got, s.Expected, r.Limit)
 	}, nil
 }

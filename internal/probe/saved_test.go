@@ -16,7 +16,7 @@ import (
 
 func sample(t *testing.T, op Op) *Saved {
 	t.Helper()
-	p, weights, err := newSource().product(Kernel{Op: op, Tokens: 3, K: 8, Rows: 5}, 1)
+	p, weights, err := newSource().matmul(Kernel{Op: op, Tokens: 3, K: 8, Rows: 5}, 1)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -31,7 +31,7 @@ func sample(t *testing.T, op Op) *Saved {
 	return s
 }
 
-func TestSavedProductsReplay(t *testing.T) {
+func TestSavedMatmulsReplay(t *testing.T) {
 	for _, op := range []Op{Dense, Routed} {
 		path, s := filepath.Join(t.TempDir(), "case.gguf"), sample(t, op)
 		if err := s.Write(path); err != nil {
@@ -52,8 +52,8 @@ func TestSavedProductsReplay(t *testing.T) {
 	}
 }
 
-func TestBadProductsAreNotSaved(t *testing.T) {
-	for want, spoil := range map[string]func(*Saved){
+func TestBadMatmulsAreNotSaved(t *testing.T) {
+	for want, corrupt := range map[string]func(*Saved){
 		"expert id is not":    func(s *Saved) { s.IDs[3] = 4 },
 		"expert ids do not":   func(s *Saved) { s.IDs = nil },
 		"activations do not":  func(s *Saved) { s.Activation = s.Activation[1:] },
@@ -64,7 +64,7 @@ func TestBadProductsAreNotSaved(t *testing.T) {
 		"the product is empt": func(s *Saved) { s.Tokens = 0 },
 	} {
 		path, s := filepath.Join(t.TempDir(), "case.gguf"), sample(t, Routed)
-		spoil(s)
+		corrupt(s)
 		err := s.Write(path)
 		if _, statErr := os.Stat(path); err == nil || !strings.Contains(err.Error(), want) || statErr == nil {
 			t.Errorf("got %v, want %q and no file", err, want)

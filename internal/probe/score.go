@@ -3,22 +3,21 @@ package probe
 import (
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
 )
 
-// DefaultLimit is the NMSE that ggml's test-backend-ops allows a product.
+// DefaultLimit is the NMSE that ggml's test-backend-ops allows a matmul.
 const DefaultLimit = 5e-4
 
-// An Outcome says what became of a product.
+// An Outcome says what became of a matmul.
 type Outcome string
 
 // The outcomes, as JSON spells them.
 const (
 	Holds       Outcome = "holds"
-	Wrong       Outcome = "wrong"     // finite, and past the limit
+	Wrong       Outcome = "wrong"     // finite, and its NMSE exceeds the limit
 	Clamped     Outcome = "clamped"   // wrong, and the same for any larger input; only a search can tell
 	Nonfinite   Outcome = "nonfinite" // NaN or inf; which of them depends only on the weights
 	Unsupported Outcome = "unsupported"
@@ -41,19 +40,19 @@ type Score struct {
 // Measured reports whether the result was finite, so that it has an NMSE.
 func (s Score) Measured() bool { return s.Outcome == Holds || s.Outcome == Wrong }
 
-// ScoreOf returns the score of a product that gave an error.
-func ScoreOf(err error) Score {
+// ScoreOfError returns the score of a matmul that gave an error.
+func ScoreOfError(err error) Score {
 	if errors.Is(err, ErrUnsupported) {
 		return Score{Outcome: Unsupported}
 	}
 	return Score{Outcome: Failed, Cause: err.Error()}
 }
 
-// Judge holds a result to a limit on its NMSE.
-func Judge[T float32 | float64](got []float32, want []T, limit float64) Score {
+// Compare scores a result by its NMSE against want.
+func Compare[T float32 | float64](got []float32, want []T, limit float64) Score {
 	switch {
 	case len(got) != len(want) || len(got) == 0:
-		return ScoreOf(fmt.Errorf("the result has %d values where %d are due", len(got), len(want)))
+		return ScoreOfError(fmt.Errorf("the result has %d values where %d are due", len(got), len(want)))
 	case slices.ContainsFunc(got, func(v float32) bool { return !finite(v) }):
 		return Score{Outcome: Nonfinite}
 	}
@@ -64,4 +63,4 @@ func Judge[T float32 | float64](got []float32, want []T, limit float64) Score {
 	return s
 }
 
-func finite(v float32) bool { return math.Abs(float64(v)) <= math.MaxFloat32 }
+func finite(v float32) bool { return measure.Figure(v).Finite() }

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// reach bounds the search of a product: from 2^-reach to 2^reach.
-	reach = 48
+	// maxExponent bounds the search of a matmul: from 2^-maxExponent to 2^maxExponent.
+	maxExponent = 48
 	// stride is how many powers of two lie between the magnitudes that are tried
 	// first. f16's window spans 30, so no prescale can fall between them.
 	stride = 8
@@ -51,8 +51,8 @@ func (w Window) Covers(want profile.Window) bool {
 // ParseExpected reads a prescale whose window a search can reach.
 func ParseExpected(prescale string) (*profile.Window, error) {
 	w, err := profile.ParsePrescale(prescale)
-	if err == nil && (w.Low < power(-reach).magnitude() || w.High > power(reach).magnitude()) {
-		err = fmt.Errorf("its window lies outside the search, which goes from 2^-%d to 2^%[1]d", reach)
+	if err == nil && (w.Low < power(-maxExponent).magnitude() || w.High > power(maxExponent).magnitude()) {
+		err = fmt.Errorf("its window lies outside the search, which goes from 2^-%d to 2^%[1]d", maxExponent)
 	}
 	return &w, err
 }
@@ -62,7 +62,7 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 	if !k.Op.IsProduct() {
 		return s.searchAttention(k), nil
 	}
-	full, weights, err := s.product(k, searchBound)
+	full, weights, err := s.matmul(k, searchBound)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 		small, large := scaled(m, full, fullExact), scaled(m, &single, singleExact)
 		w, start := se.floor(small)
 		if w.Outcome == Holds {
-			se.ceiling(&w, large, start, power(reach))
+			se.ceiling(&w, large, start, power(maxExponent))
 		}
 		return se.result(w)
 	}, nil
@@ -118,7 +118,7 @@ func power(exponent int) level { return level(exponent * octave) }
 
 func (l level) magnitude() float64 { return math.Ldexp(1+float64(l&(octave-1))/octave, int(l>>10)) }
 
-// A search keeps the first product that could not run, and runs none after it.
+// A search keeps the first matmul that could not run, and runs none after it.
 type search struct {
 	limit   float64
 	stopped *Score
@@ -129,9 +129,9 @@ func (s *search) try(e experiment, l level) (Score, []float32) {
 		return *s.stopped, nil
 	}
 	got, want, err := e(l.magnitude())
-	score := Judge(got, want, s.limit)
+	score := Compare(got, want, s.limit)
 	if err != nil {
-		score = ScoreOf(err)
+		score = ScoreOfError(err)
 	}
 	if !score.Outcome.Ran() {
 		s.stopped = &score
@@ -153,7 +153,7 @@ func (s *search) floor(e experiment) (w Window, start level) {
 	scores := map[level]Score{}
 	w.Score, _ = s.try(e, 0)
 	scores[0] = w.Score
-	for distance := stride; distance <= reach; distance += stride {
+	for distance := stride; distance <= maxExponent; distance += stride {
 		for _, l := range []level{power(-distance), power(distance)} {
 			score, _ := s.try(e, l)
 			if scores[l] = score; score.Outcome == Holds && (w.Outcome != Holds || w.NMSE > tolerance(score)) {
@@ -164,7 +164,7 @@ func (s *search) floor(e experiment) (w Window, start level) {
 	if w.Outcome != Holds {
 		return w, 0
 	}
-	last, found := walk(start, power(-reach), octave, func(l level) bool {
+	last, found := lastGood(start, power(-maxExponent), octave, func(l level) bool {
 		score, known := scores[l]
 		if !known {
 			score, _ = s.try(e, l)
@@ -184,7 +184,7 @@ func (s *search) ceiling(w *Window, e experiment, start, end level) {
 		*w = Window{Score: score}
 		return
 	}
-	last, found := walk(start, end, 1, func(l level) bool {
+	last, found := lastGood(start, end, 1, func(l level) bool {
 		score, _ := s.try(e, l)
 		if score.Outcome != Holds {
 			w.Above = score.Outcome // the last to fail is the nearest
@@ -213,14 +213,14 @@ func (s *search) clamp(w *Window, e experiment, start, last level) level {
 	if moves(last) {
 		return last
 	}
-	below, _ := walk(max(start, last-octave), last, 1, moves)
+	below, _ := lastGood(max(start, last-octave), last, 1, moves)
 	return below + 1
 }
 
-// walk goes in strides from a level where good is true towards end, and then
+// lastGood goes in strides from a level where good is true towards end, and then
 // halves the stride in which it turned false. It returns the last good level,
 // to a multiple of unit, and whether it met one that is not.
-func walk(from, end, unit level, good func(level) bool) (last level, found bool) {
+func lastGood(from, end, unit level, good func(level) bool) (last level, found bool) {
 	for last = from; last != end; {
 		next := min(max(end, last-power(stride)), last+power(stride))
 		if good(next) {

@@ -34,10 +34,10 @@ func TestSearchFindsEveryPrescale(t *testing.T) {
 
 func TestSearchSeesFaultyPrescales(t *testing.T) {
 	right := prescaled(0x1p-6, 64)
-	spoiled := func(spoil func([]float32) []float32) Multiplier {
+	corrupted := func(corrupt func([]float32) []float32) Multiplier {
 		return multiplierFunc(func(p *Product) ([]float32, error) {
 			result, err := right.Multiply(p)
-			return spoil(result), err
+			return corrupt(result), err
 		})
 	}
 	flush := func(v float32) float32 {
@@ -59,9 +59,9 @@ func TestSearchSeesFaultyPrescales(t *testing.T) {
 		"not scaled back": {prescaled(0x1p-6, 1), Wrong, "", 0},
 		"back twice":      {prescaled(0x1p-6, 4096), Wrong, "", 0},
 		"zeros":           {prescaled(0x1p-60, 0), Wrong, "", 0},
-		"reversed":        {spoiled(func(r []float32) []float32 { slices.Reverse(r); return r }), Wrong, "", 0},
-		"one NaN":         {spoiled(func(r []float32) []float32 { r[5] = float32(math.NaN()); return r }), Nonfinite, "", 0},
-		"short":           {spoiled(func(r []float32) []float32 { return r[1:] }), Failed, "", 0},
+		"reversed":        {corrupted(func(r []float32) []float32 { slices.Reverse(r); return r }), Wrong, "", 0},
+		"one NaN":         {corrupted(func(r []float32) []float32 { r[5] = float32(math.NaN()); return r }), Nonfinite, "", 0},
+		"short":           {corrupted(func(r []float32) []float32 { return r[1:] }), Failed, "", 0},
 	} {
 		w := searchOn(t, Dense, c.m)
 		if w.Covers(profile.Prescaled(-6)) || w.Outcome != c.outcome || w.Above != c.above || w.Ceiling.At != c.ceiling {

@@ -6,7 +6,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gguf"
 )
 
-// A routed product has these many experts, and each token uses some of them.
+// A MUL_MAT_ID has this many experts, and each token uses some of them.
 const experts, expertsUsed = 4, 2
 
 // A Quantizer stores rows of k values in a type, and also returns the values
@@ -19,7 +19,7 @@ type Trial[Result any] func(Contestant, Multiplier) Result
 // A Source makes trials.
 type Source struct {
 	Quantize Quantizer
-	Limit    float64 // the NMSE past which a result is wrong
+	Limit    float64 // the NMSE above which a result is wrong
 
 	// The last weights are kept, since some types are slow to quantize.
 	last        weightsKey
@@ -46,9 +46,9 @@ func signed(r *rand.Rand) float32 { return 2*r.Float32() - 1 }
 
 func sign(r *rand.Rand) float32 { return float32(2*r.IntN(2) - 1) }
 
-// product returns a product with an activation of zeros, and its dequantized
+// matmul returns a matmul with an activation of zeros, and its dequantized
 // weights, which are uniform in ±bound.
-func (s *Source) product(k Kernel, bound float32) (*Product, []float32, error) {
+func (s *Source) matmul(k Kernel, bound float32) (*Product, []float32, error) {
 	key := weightsKey{k, bound}
 	key.Tokens = 0
 	if key != s.last {

@@ -43,7 +43,7 @@ type Activation struct {
 	Length      int
 }
 
-// A Case is one product of a sweep.
+// A Case is one matmul of a sweep.
 type Case struct {
 	Kernel
 	Activation
@@ -149,7 +149,7 @@ func (a Activation) fill(column []float32, token int, r *rand.Rand) {
 // Sweep makes the trial that scores a case. Once it has run on ggml's CPU
 // backend, it compares later results with that one as well.
 func (s *Source) Sweep(c Case) (Trial[Score], error) {
-	p, weights, err := s.product(c.Kernel, sweepBound)
+	p, weights, err := s.matmul(c.Kernel, sweepBound)
 	if err != nil {
 		return nil, err
 	}
@@ -159,16 +159,16 @@ func (s *Source) Sweep(c Case) (Trial[Score], error) {
 	}
 	want := p.Exact(weights)
 	var cpu []float32
-	return func(who Contestant, m Multiplier) Score {
+	return func(target Contestant, m Multiplier) Score {
 		got, err := m.Multiply(p)
 		if err != nil {
-			return ScoreOf(err)
+			return ScoreOfError(err)
 		}
-		score := Judge(got, want, s.Limit)
-		if against := Judge(got, cpu, s.Limit); against.Measured() {
+		score := Compare(got, want, s.Limit)
+		if against := Compare(got, cpu, s.Limit); against.Measured() {
 			score.AgainstCPU = []float64{against.NMSE}
 		}
-		if who.CPU && score.Measured() {
+		if target.CPU && score.Measured() {
 			cpu = got
 		}
 		return score

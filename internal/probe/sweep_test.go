@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func TestJudge(t *testing.T) {
+func TestCompare(t *testing.T) {
 	nan, inf := float32(math.NaN()), float32(math.Inf(-1))
 	for _, c := range []struct {
 		got, want []float32
@@ -23,7 +23,7 @@ func TestJudge(t *testing.T) {
 		{[]float32{1e-30}, []float32{0}, Wrong},
 		{nil, nil, Failed},
 	} {
-		if s := Judge(c.got, c.want, DefaultLimit); s.Outcome != c.outcome {
+		if s := Compare(c.got, c.want, DefaultLimit); s.Outcome != c.outcome {
 			t.Errorf("%v against %v: got %+v, want %s", c.got, c.want, s, c.outcome)
 		}
 	}

@@ -18,7 +18,7 @@ const (
 	NothingSeen         // there were no logits, or no sites
 	Missed              // a site has a gap
 	NonfiniteLogits
-	Diverged // the mean KL divergence is past its limit
+	Diverged // the mean KL divergence exceeds its limit
 	Differs  // logits that had to be identical are not
 	BadSite
 )
@@ -43,7 +43,7 @@ func (c Check) Verdict() profile.Verdict {
 	return profile.Pass
 }
 
-// Decisive returns the first of the checks with the gravest verdict.
+// Decisive returns the first of the checks with the worst verdict.
 func Decisive(checks []Check) Check {
 	if len(checks) == 0 {
 		return Check{Problem: NothingSeen}

@@ -62,7 +62,7 @@ type Pass struct {
 	Sites    []Site `json:"sites"`
 }
 
-// A Case is a product that failed, for others to run.
+// A Case is a matmul that failed, for others to run.
 type Case struct {
 	Site  string `json:"site"`
 	Batch int    `json:"batch"`
@@ -107,7 +107,7 @@ type Speed struct {
 // Greedy says whether A and B generate the same text.
 type Greedy struct {
 	Tokens int64 `json:"tokens"` // that were compared
-	// Split is where they first part, and is nil if they never do.
+	// Split is where they diverge, and is nil if they never do.
 	Split *measure.Place `json:"split"`
 	// A and B are the text of each one's token there, unless text is not kept.
 	A string `json:"a,omitempty"`

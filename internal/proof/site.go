@@ -1,10 +1,3 @@
-// Package proof has what simulate, verify and compare find, and judges it. It
-// needs no engine: package run does the inference, and package measure the
-// arithmetic.
-//
-// The reference is the same model with every product done in f32 from
-// dequantized weights. A proof that compared nothing, missed a site or ended
-// early can fail, but never pass.
 package proof
 
 import (
@@ -20,10 +13,10 @@ type Outcome int
 // The outcomes.
 const (
 	Holds Outcome = iota
-	// HasUnrepairedFault is a column that has no finite reference, so the fault lies before
-	// it or in its weights.
+	// HasUnrepairedFault is a column that has no finite reference, so the fault
+	// lies before it or in its weights.
 	HasUnrepairedFault
-	Wrong // finite, and past the limit
+	Wrong // finite, and its NMSE exceeds the limit
 	Clamped
 	Nonfinite
 )
@@ -35,7 +28,7 @@ func (o Outcome) String() string {
 // MarshalJSON implements json.Marshaler.
 func (o Outcome) MarshalJSON() ([]byte, error) { return []byte(`"` + o.String() + `"`), nil }
 
-// A Column is one column of a result, held against the reference's.
+// A Column is one column of a result, compared with the reference's.
 type Column struct {
 	Outcome Outcome        `json:"outcome"`
 	NMSE    measure.Figure `json:"nmse"`
@@ -50,8 +43,8 @@ type Column struct {
 	ResultMaxAbs float32 `json:"result_max_abs"`
 }
 
-// Judge returns the column that has this error.
-func Judge(e measure.Error, limit float64) Column {
+// NewColumn returns the column that has this error, with its outcome under the limit.
+func NewColumn(e measure.Error, limit float64) Column {
 	c := Column{NMSE: e.NMSE(), Limit: measure.Figure(limit)}
 	switch {
 	case !measure.Figure(e.Signal).Finite():

@@ -67,12 +67,12 @@ func (b builtin) measure(d gpu.Device, n int) (result.Accuracy, error) {
 	return a, nil
 }
 
-// allowances are the errors that a tolerance grants to each built-in.
-type allowances map[string]float64
+// errorBounds are the errors that a tolerance allows each built-in.
+type errorBounds map[string]float64
 
-// allow grants twice the measured error, since a sample misses the worst case.
-func allow(measured []result.Accuracy) allowances {
-	a := allowances{}
+// boundsOf returns twice the measured error, since a sample misses the worst case.
+func boundsOf(measured []result.Accuracy) errorBounds {
+	a := errorBounds{}
 	for _, m := range measured {
 		a[m.Function] = max(a[m.Function], 2*float64(m.Error))
 	}

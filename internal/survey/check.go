@@ -10,7 +10,7 @@ import (
 
 // A check compares a kernel's result with what it should be.
 type check interface {
-	judge(gpu.Device) (result.Check, error)
+	evaluate(gpu.Device) (result.Check, error)
 }
 
 // An exactCheck compares bits. Any NaN equals any other.
@@ -24,7 +24,7 @@ type exactCheck struct {
 	signedZeros bool
 }
 
-func (c exactCheck) judge(d gpu.Device) (result.Check, error) {
+func (c exactCheck) evaluate(d gpu.Device) (result.Check, error) {
 	got, err := c.run(d)
 	if err == nil && c.baseline != nil {
 		c.want, err = c.baseline(d)
@@ -32,7 +32,7 @@ func (c exactCheck) judge(d gpu.Device) (result.Check, error) {
 	if err != nil {
 		return result.Check{}, fmt.Errorf("%s: %w", c.name, err)
 	}
-	return tally(c.name, got, len(c.want), func(i int) (float64, bool) { return float64(c.want[i]), c.same(got[i], c.want[i]) }), nil
+	return countWrong(c.name, got, len(c.want), func(i int) (float64, bool) { return float64(c.want[i]), c.same(got[i], c.want[i]) }), nil
 }
 
 func (c exactCheck) same(got, want float32) bool {
@@ -43,7 +43,7 @@ func (c exactCheck) same(got, want float32) bool {
 	return math.Float32bits(got) == math.Float32bits(want) || bothNaN || got == want && !c.signedZeros
 }
 
-// A closeCheck holds each value's error, as a part of its scale, to a tolerance.
+// A closeCheck compares each value's error, as a part of its scale, with a tolerance.
 type closeCheck struct {
 	name        string
 	run         kernel
@@ -51,28 +51,28 @@ type closeCheck struct {
 	tolerance   float64
 }
 
-// maxTolerance keeps an adapter with useless built-ins from excusing itself. It
-// is about twenty times the 2^-11 that WGSL allows a sine.
+// maxTolerance bounds a tolerance, however inexact the adapter's built-ins are.
+// It is about twenty times the 2^-11 that WGSL allows a sine.
 const maxTolerance = 0.01
 
-func (c closeCheck) judge(d gpu.Device) (result.Check, error) {
+func (c closeCheck) evaluate(d gpu.Device) (result.Check, error) {
 	got, err := c.run(d)
 	if err != nil {
 		return result.Check{}, fmt.Errorf("%s: %w", c.name, err)
 	}
 	tolerance := min(c.tolerance, maxTolerance)
 	var worst float64
-	tallied := tally(c.name, got, len(c.want), func(i int) (float64, bool) {
+	checked := countWrong(c.name, got, len(c.want), func(i int) (float64, bool) {
 		off := math.Abs(float64(got[i])-c.want[i]) / math.Abs(c.scale[i])
 		worst = max(worst, off)
 		return c.want[i], off <= tolerance
 	})
-	tallied.Approximate, tallied.Error, tallied.Tolerance = true, result.Figure(worst), result.Figure(tolerance)
-	return tallied, nil
+	checked.Approximate, checked.Error, checked.Tolerance = true, result.Figure(worst), result.Figure(tolerance)
+	return checked, nil
 }
 
-// tally counts the values that are not right.
-func tally(name string, got []float32, values int, compare func(i int) (want float64, right bool)) result.Check {
+// countWrong counts the values that are not right.
+func countWrong(name string, got []float32, values int, compare func(i int) (want float64, right bool)) result.Check {
 	c := result.Check{Name: name, Values: values}
 	for i := range values {
 		want, right := compare(i)

@@ -81,7 +81,7 @@ func (p dot) kernel(main, multiplyAdd string, tokensPerGroup int) kernel {
 		gpu.Input(slices.Concat(p.weights, p.columns)), gpu.Output(p.rows*p.tokens))
 }
 
-// dotChecks holds the plain kernel on one token, and the tiled one on several.
+// dotChecks tests the plain kernel on one token, and the tiled one on several.
 func dotChecks(rows, k, tokens int) []exactCheck {
 	const tileTokens = 4
 	one, several := newDot(rows, k, 1), newDot(rows, k, tokens)
@@ -92,10 +92,10 @@ func dotChecks(rows, k, tokens int) []exactCheck {
 	}
 }
 
-// fusingControl shows what becomes of the dot product with WGSL's own arithmetic.
-func fusingControl(name, multiplyAdd string) control {
+// fusingTest shows what becomes of the dot product with WGSL's own arithmetic.
+func fusingTest(name, multiplyAdd string) behaviourTest {
 	p := newDot(256, 2048, 1)
-	return control{name, p.kernel(dotPlainSource, multiplyAdd, 1), []behaviour{
+	return behaviourTest{name, p.kernel(dotPlainSource, multiplyAdd, 1), []behaviour{
 		{"fused", p.reference(fma32)},
 		{"not fused", p.reference(func(a, b, c float32) float32 { return float32(a*b) + c })},
 	}}

@@ -37,23 +37,23 @@ const (
 	prescale    = "var shift = params.prescale;"
 )
 
-var bothProducts = []string{"dense product at 2^-6, 22", "routed product"}
+var bothMatmuls = []string{"dense product at 2^-6, 22", "routed product"}
 
 var mutations = []mutation{
-	{"no narrowing", []string{narrowing, "v = bitcast<vec4u>(bitcast<vec4f>(v) * bitcast<f32>(u32(127 + shift) << 23u));"}, append(bothProducts, "narrow all")},
-	{"no scaling back", []string{scalingBack, "sums + f32(shifts[at] * 0)"}, append(bothProducts, "inside both windows")},
-	{"scaling twice", []string{narrowing, "v = narrow4(v, 2 * shift, params.overflow);"}, bothProducts},
-	{"scaling back twice", []string{"127 - shifts[at]", "127 - 2 * shifts[at]"}, bothProducts},
-	{"2^-5 for 2^-6", []string{prescale, "var shift = params.prescale + 1;"}, bothProducts},
-	{"2^-7 for 2^-6", []string{prescale, "var shift = params.prescale - 1;"}, bothProducts},
-	{"a clamp for the prescale", []string{"shift = clamp(shift, MIN_SHIFT, MAX_SHIFT);", "shift = 0;", narrowing, "v = narrow4(v, 0, HALF_MAX);"}, bothProducts},
+	{"no narrowing", []string{narrowing, "v = bitcast<vec4u>(bitcast<vec4f>(v) * bitcast<f32>(u32(127 + shift) << 23u));"}, append(bothMatmuls, "narrow all")},
+	{"no scaling back", []string{scalingBack, "sums + f32(shifts[at] * 0)"}, append(bothMatmuls, "inside both windows")},
+	{"scaling twice", []string{narrowing, "v = narrow4(v, 2 * shift, params.overflow);"}, bothMatmuls},
+	{"scaling back twice", []string{"127 - shifts[at]", "127 - 2 * shifts[at]"}, bothMatmuls},
+	{"2^-5 for 2^-6", []string{prescale, "var shift = params.prescale + 1;"}, bothMatmuls},
+	{"2^-7 for 2^-6", []string{prescale, "var shift = params.prescale - 1;"}, bothMatmuls},
+	{"a clamp for the prescale", []string{"shift = clamp(shift, MIN_SHIFT, MAX_SHIFT);", "shift = 0;", narrowing, "v = narrow4(v, 0, HALF_MAX);"}, bothMatmuls},
 	{"a clamp that takes inf", []string{"value, magnitude >= INFINITY", "value, magnitude > INFINITY"}, []string{"NaN and inf stay non-finite under"}},
 	{"ties away from zero", []string{"- 1u + odd", ""}, []string{"narrow all"}},
 	{"an f32 accumulator for f16", []string{"if HALF_SUM", "if false"}, []string{"product with an f16"}},
 	{"the wrong expert", []string{"tile.first_row + min", "min"}, []string{"routed product"}},
 	{"a transposed store", []string{"(at - params.first_column) * params.rows + r", "r * tile.columns + column"}, []string{"dense product"}},
 	{"a transposed store of the dot", []string{"(first_token + t) * params.rows + id.x", "id.x * params.tokens + first_token + t"}, []string{"q1_0 · q8_0, 512×128, tiled"}},
-	{"a dropped weight", []string{"4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k)", "4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k - 1u)"}, append(bothProducts, "dequantize q4_K")},
+	{"a dropped weight", []string{"4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k)", "4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k - 1u)"}, append(bothMatmuls, "dequantize q4_K")},
 	{"a dropped weight of the norm", []string{"y = exact_mul(y, values[i]);", ""}, []string{"RMS norm, rows of 1000, fused"}},
 	{"a dropped epsilon", []string{"exact_add(mean, params.epsilon)", "mean"}, []string{"RMS norm, rows of 1000, fused"}},
 	{"an fma that rounds twice", []string{exactFMA, "exact_add(exact_mul(bitcast<u32>(a), bitcast<u32>(b)), c)"}, []string{"q1_0 · q8_0, 256×2048, plain"}},
@@ -79,8 +79,8 @@ var barriers = map[string]string{
 
 func TestEachMutantFailsItsChecks(t *testing.T) {
 	checks := map[string]check{}
-	for _, c := range allChecks(allow(must(measureBuiltins(device)))) {
-		checks[must(c.judge(device)).Name] = c
+	for _, c := range allChecks(boundsOf(must(measureBuiltins(device)))) {
+		checks[must(c.evaluate(device)).Name] = c
 	}
 	all := slices.Clone(mutations)
 	// lavapipe runs invocations in a fixed order. On a GPU a race can be won by luck.
@@ -108,7 +108,7 @@ func wantFailure(t *testing.T, m mutation, prefix string, checks map[string]chec
 		}
 		ran++
 		d := &mutant{Device: device, edits: m.edits}
-		if r := must(c.judge(d)); r.Wrong == 0 {
+		if r := must(c.evaluate(d)); r.Wrong == 0 {
 			t.Errorf("%s passes", name)
 		}
 	}
@@ -117,10 +117,10 @@ func wantFailure(t *testing.T, m mutation, prefix string, checks map[string]chec
 	}
 }
 
-// spoiled is a device whose results each have a number turned to NaN.
-type spoiled struct{ gpu.Device }
+// withNaN is a device whose results each have a number turned to NaN.
+type withNaN struct{ gpu.Device }
 
-func (s spoiled) Run(passes []gpu.Pass, read func([]byte)) error {
+func (s withNaN) Run(passes []gpu.Pass, read func([]byte)) error {
 	return s.Device.Run(passes, func(data []byte) {
 		values := slices.Clone(gpu.View[float32](data))
 		values[slices.IndexFunc(values, func(v float32) bool { return !math.IsNaN(float64(v)) })] = float32(math.NaN())
@@ -129,7 +129,7 @@ func (s spoiled) Run(passes []gpu.Pass, read func([]byte)) error {
 }
 
 func TestOneNaNFailsEveryCheck(t *testing.T) {
-	r := must(survey(spoiled{device}))
+	r := must(survey(withNaN{device}))
 	for _, c := range r.Checks {
 		if c.Wrong == 0 {
 			t.Errorf("%s passes", c.Name)
@@ -146,7 +146,7 @@ func TestOneNaNFailsEveryCheck(t *testing.T) {
 func TestTolerancesFollowTheMeasurements(t *testing.T) {
 	for factor, passes := range map[string]bool{"1.001": true, "1.1": false} {
 		d := &mutant{Device: device, edits: []string{"return exp(x)", "return " + factor + " * exp(x)", "+ exp(-x)", "+ " + factor + " * exp(-x)"}}
-		r := must(swigluCheck(1000, allow(must(measureBuiltins(d)))).judge(d))
+		r := must(swigluCheck(1000, boundsOf(must(measureBuiltins(d)))).evaluate(d))
 		if (r.Wrong == 0) != passes || r.Error < 5e-4 {
 			t.Errorf("with exp times %s: %+v", factor, r)
 		}

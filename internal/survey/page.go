@@ -21,11 +21,11 @@ var (
 // A page holds the jobs that the checks give a device, and the bits that must
 // come back. Its script knows nothing of any kernel.
 type page struct {
-	Version  string        `json:"version"`
-	Shaders  []string      `json:"shaders"`
-	Blobs    []string      `json:"blobs"` // in gzip, then base64
-	Checks   []pageCheck   `json:"checks"`
-	Controls []pageControl `json:"controls"`
+	Version        string              `json:"version"`
+	Shaders        []string            `json:"shaders"`
+	Blobs          []string            `json:"blobs"` // in gzip, then base64
+	Checks         []pageCheck         `json:"checks"`
+	BehaviourTests []pageBehaviourTest `json:"controls"`
 
 	shaders, blobs map[string]int
 }
@@ -38,7 +38,7 @@ type (
 		Want        int      `json:"want"` // a blob, unless there is a baseline
 		SignedZeros bool     `json:"signedZeros"`
 	}
-	pageControl struct {
+	pageBehaviourTest struct {
 		Name       string         `json:"name"`
 		Job        *pageJob       `json:"job"`
 		Behaviours map[string]int `json:"behaviours"` // blobs
@@ -62,7 +62,7 @@ type (
 	}
 )
 
-// Page returns one HTML file that runs the exact checks and the controls in a
+// Page returns one HTML file that runs the exact checks and the behaviour tests in a
 // browser. It asks for nothing else, and making it needs no adapter.
 func Page(version string) ([]byte, error) {
 	p, err := newPage(version)
@@ -85,15 +85,15 @@ func newPage(version string) (p *page, err error) {
 		entry.Want = p.expect(entry.Job, c.want)
 		p.Checks = append(p.Checks, entry)
 	}
-	for _, c := range controls() {
-		entry := pageControl{Name: c.name, Behaviours: map[string]int{}}
+	for _, c := range behaviourTests() {
+		entry := pageBehaviourTest{Name: c.name, Behaviours: map[string]int{}}
 		if entry.Job, err = p.record(c.run); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.name, err)
 		}
 		for _, b := range c.behaviours {
 			entry.Behaviours[b.name] = p.expect(entry.Job, b.gives)
 		}
-		p.Controls = append(p.Controls, entry)
+		p.BehaviourTests = append(p.BehaviourTests, entry)
 	}
 	return p, nil
 }

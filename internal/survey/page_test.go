@@ -38,7 +38,7 @@ func TestBrowserDoesNotPassAMutant(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			p := must(newPage("test"))
-			p.Controls = p.Controls[:0]
+			p.BehaviourTests = p.BehaviourTests[:0]
 			for _, check := range p.Checks {
 				if strings.HasPrefix(check.Name, "RMS norm") {
 					p.Checks = []pageCheck{check}

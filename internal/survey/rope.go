@@ -13,7 +13,7 @@ var ropeSource string
 
 // ropeCheck turns a head of so many pairs at several positions. A value's error
 // is taken as a part of the sum of its pair's magnitudes.
-func ropeCheck(pairs int, allowed allowances) closeCheck {
+func ropeCheck(pairs int, bounds errorBounds) closeCheck {
 	positions := []uint32{0, 1, 22, 511, maxAngle}
 	values := newRandom().uniform(2*pairs*len(positions), -1, 1)
 	want, scale := make([]float64, len(values)), make([]float64, len(values))
@@ -28,10 +28,10 @@ func ropeCheck(pairs int, allowed allowances) closeCheck {
 		}
 	}
 	// The angle carries pow's error, and the rounding of its exponent and of itself.
-	angleError := maxAngle * (allowed["pow"] + 2*ulp)
+	angleError := maxAngle * (bounds["pow"] + 2*ulp)
 	return closeCheck{
 		name: fmt.Sprintf("RoPE, heads of %d", 2*pairs), want: want, scale: scale,
-		tolerance: angleError + max(allowed["sin"], allowed["cos"]) + 2*ulp,
+		tolerance: angleError + max(bounds["sin"], bounds["cos"]) + 2*ulp,
 		run: launch(ropeSource, []uint32{uint32(pairs), math.Float32bits(-1 / float32(pairs)), math.Float32bits(maxBase)},
 			[2]int{gpu.Groups(pairs, threads), len(positions)}, gpu.Input(positions), gpu.Input(values), gpu.Output(len(want))),
 	}

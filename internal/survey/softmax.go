@@ -13,7 +13,7 @@ var softmaxSource string
 
 // softmaxCheck has rows whose exponentials overflow and underflow f32, unless
 // the maximum is taken off first.
-func softmaxCheck(n int, allowed allowances) closeCheck {
+func softmaxCheck(n int, bounds errorBounds) closeCheck {
 	const grid = 1024 // steps to the unit, so that taking off the maximum is exact
 	r := newRandom()
 	offsets := []float64{0, 500, -500}
@@ -32,7 +32,7 @@ func softmaxCheck(n int, allowed allowances) closeCheck {
 	additions := gpu.Groups(n, threads) + threads
 	return closeCheck{
 		name: fmt.Sprintf("softmax, rows of %d", n), want: want, scale: want,
-		tolerance: 2*allowed["exp"] + (float64(additions)/2+divisionUlps)*ulp,
+		tolerance: 2*bounds["exp"] + (float64(additions)/2+divisionUlps)*ulp,
 		run:       launch(softmaxSource, gpu.Words(n), [2]int{len(offsets), 1}, gpu.Input(values), gpu.Output(len(want))),
 	}
 }

@@ -2,7 +2,7 @@
 //
 // Kernels whose rounding is pinned must match their references bit for bit. What
 // WGSL leaves open is observed and never fails: fusing, subnormals, and the
-// error of the built-in functions. Kernels that use those functions are held to
+// error of the built-in functions. Kernels that use those functions get
 // tolerances that follow from the measured errors. A NaN fails any tolerance.
 package survey
 
@@ -20,13 +20,13 @@ func exactChecks() []exactCheck {
 		[]exactCheck{arithmeticCheck(10000)},
 		dotChecks(256, 2048, tokens), dotChecks(64, 6144, tokens), dotChecks(512, 128, tokens),
 		[]exactCheck{normCheck(1000, false), normCheck(1000, true)},
-		productChecks(),
+		matmulChecks(),
 		[]exactCheck{quantizeCheck(100)},
 	)
 }
 
-func closeChecks(allowed allowances) []closeCheck {
-	return []closeCheck{softmaxCheck(1000, allowed), ropeCheck(64, allowed), swigluCheck(1000, allowed)}
+func closeChecks(bounds errorBounds) []closeCheck {
+	return []closeCheck{softmaxCheck(1000, bounds), ropeCheck(64, bounds), swigluCheck(1000, bounds)}
 }
 
 // samples is how many arguments a built-in function is measured at.
@@ -48,28 +48,28 @@ func survey(d gpu.Device) (r *result.Report, err error) {
 	if r.Accuracies, err = measureBuiltins(d); err != nil {
 		return nil, err
 	}
-	for _, c := range controls() {
+	for _, c := range behaviourTests() {
 		b, err := c.observe(d)
 		if err != nil {
 			return nil, err
 		}
 		r.Behaviours = append(r.Behaviours, b)
 	}
-	for _, c := range allChecks(allow(r.Accuracies)) {
-		judged, err := c.judge(d)
+	for _, c := range allChecks(boundsOf(r.Accuracies)) {
+		checked, err := c.evaluate(d)
 		if err != nil {
 			return nil, err
 		}
-		r.Checks = append(r.Checks, judged)
+		r.Checks = append(r.Checks, checked)
 	}
 	return r, nil
 }
 
-func allChecks(allowed allowances) (checks []check) {
+func allChecks(bounds errorBounds) (checks []check) {
 	for _, c := range exactChecks() {
 		checks = append(checks, c)
 	}
-	for _, c := range closeChecks(allowed) {
+	for _, c := range closeChecks(bounds) {
 		checks = append(checks, c)
 	}
 	return checks

@@ -32,32 +32,32 @@ func TestTheAdapterPasses(t *testing.T) {
 }
 
 func TestSizesBelowOnAndOffTheWorkgroup(t *testing.T) {
-	allowed := allow(must(measureBuiltins(device)))
+	bounds := boundsOf(must(measureBuiltins(device)))
 	for _, n := range []int{1, threads - 1, threads, threads + 1, 3*threads + 5} {
 		checks := []check{
 			arithmeticCheck(n), normCheck(n, false), normCheck(n, true), quantizeCheck(n),
-			softmaxCheck(n, allowed), ropeCheck(n, allowed), swigluCheck(n, allowed),
+			softmaxCheck(n, bounds), ropeCheck(n, bounds), swigluCheck(n, bounds),
 		}
 		// A tile has 4 tokens, and 512 values of each.
 		for _, c := range slices.Concat(dotChecks(n, 128, 3), dotChecks(n, 512, 4), dotChecks(n, 640, 5)) {
 			checks = append(checks, c)
 		}
 		for _, c := range checks {
-			if r := must(c.judge(device)); r.Wrong > 0 || r.Values == 0 {
+			if r := must(c.evaluate(device)); r.Wrong > 0 || r.Values == 0 {
 				t.Errorf("at %d: %+v", n, r)
 			}
 		}
 	}
 }
 
-func TestControlsTellTheBehavioursApart(t *testing.T) {
+func TestBehavioursCanBeToldApart(t *testing.T) {
 	const separate = "exact_add(exact_mul(bitcast<u32>(a), bitcast<u32>(b)), c)"
 	for multiplyAdd, want := range map[string]string{exactFMA: "fused", separate: "not fused", "bitcast<u32>(a * b)": "neither fused nor not fused"} {
-		if got := must(fusingControl("", multiplyAdd).observe(device)).Observed; got != want {
+		if got := must(fusingTest("", multiplyAdd).observe(device)).Observed; got != want {
 			t.Errorf("%s is %s, want %s", multiplyAdd, got, want)
 		}
 	}
-	for _, c := range controls() {
+	for _, c := range behaviourTests() {
 		if slices.Equal(c.behaviours[0].gives, c.behaviours[1].gives) {
 			t.Errorf("%s cannot tell its behaviours apart", c.name)
 		}
@@ -134,8 +134,8 @@ func TestQuantizeReferenceAgainstGGML(t *testing.T) {
 
 func TestEveryKernelCanBeRecordedForThePage(t *testing.T) {
 	p := must(newPage("test"))
-	if len(p.Checks) != len(exactChecks()) || len(p.Controls) != len(controls()) {
-		t.Fatalf("the page has %d checks and %d controls", len(p.Checks), len(p.Controls))
+	if len(p.Checks) != len(exactChecks()) || len(p.BehaviourTests) != len(behaviourTests()) {
+		t.Fatalf("the page has %d checks and %d controls", len(p.Checks), len(p.BehaviourTests))
 	}
 	for _, c := range p.Checks {
 		for i, word := range slices.Sorted(slices.Values(c.Job.order)) {

@@ -3,7 +3,7 @@ package survey
 import "math"
 
 // swigluCheck gates n values: y * x * sigmoid(x).
-func swigluCheck(n int, allowed allowances) closeCheck {
+func swigluCheck(n int, bounds errorBounds) closeCheck {
 	r := newRandom()
 	gates, ups := r.uniform(n, -maxExponent, maxExponent), r.uniform(n, -100, 100)
 	want := make([]float64, n)
@@ -12,6 +12,6 @@ func swigluCheck(n int, allowed allowances) closeCheck {
 	}
 	return closeCheck{
 		name: "SwiGLU", want: want, scale: want, run: apply("y * x / (1.0 + exp(-x))", gates, ups),
-		tolerance: allowed["exp"] + (2+divisionUlps)*ulp,
+		tolerance: bounds["exp"] + (2+divisionUlps)*ulp,
 	}
 }

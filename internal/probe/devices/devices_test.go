@@ -147,13 +147,13 @@ func TestKnownAnswers(t *testing.T) {
 	}
 }
 
-func TestMadeUpWeightsAreWithinTheirBound(t *testing.T) {
+func TestRandomWeightsAreWithinTheirBound(t *testing.T) {
 	values := make([]float32, 4096)
 	for i := range values {
 		values[i] = float32(i%33-16) / 32
 	}
 	for _, kind := range kernels.Types() {
-		_, weights, err := makeUp(kind, values, 512)
+		_, weights, err := quantizeWithoutEngine(kind, values, 512)
 		var peak float64
 		for _, w := range weights {
 			peak = max(peak, math.Abs(float64(w)))
@@ -166,8 +166,8 @@ func TestMadeUpWeightsAreWithinTheirBound(t *testing.T) {
 
 // aborting makes ggml abort on the odd items, when the CPU has its turn.
 var aborting = register("aborting", func(_ *probe.Source, item int) (probe.Trial[probe.Score], error) {
-	return func(who probe.Contestant, _ probe.Multiplier) probe.Score {
-		if b := ggml.NewBuilder(4); item%2 == 1 && who.CPU {
+	return func(target probe.Contestant, _ probe.Multiplier) probe.Score {
+		if b := ggml.NewBuilder(4); item%2 == 1 && target.CPU {
 			b.MulMat(b.Leaf(ggml.F32, 2), b.Leaf(ggml.F32, 3))
 		}
 		return probe.Score{Outcome: probe.Holds, NMSE: float64(item)}
@@ -177,10 +177,10 @@ var aborting = register("aborting", func(_ *probe.Source, item int) (probe.Trial
 func TestAnAbortCostsOneResult(t *testing.T) {
 	table := run(t, aborting, Setup{Engine: engine(t, testenv.Pinned), Devices: []string{"blas", "none"}}, nil, []int{0, 1, 2, 3})
 	for item, scores := range table.Results {
-		for who, s := range scores {
-			if aborts := item%2 == 1 && who == 0; aborts && (s.Outcome != probe.Failed || !strings.Contains(s.Cause, "ggml_can_mul_mat")) ||
+		for target, s := range scores {
+			if aborts := item%2 == 1 && target == 0; aborts && (s.Outcome != probe.Failed || !strings.Contains(s.Cause, "ggml_can_mul_mat")) ||
 				!aborts && (s.Outcome != probe.Holds || s.NMSE != float64(item)) {
-				t.Errorf("item %d on %s: got %+v", item, table.Contestants[who].Name, s)
+				t.Errorf("item %d on %s: got %+v", item, table.Contestants[target].Name, s)
 			}
 		}
 	}

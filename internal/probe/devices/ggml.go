@@ -60,7 +60,7 @@ func quantizeByEngine(t gguf.Type, values []float32, k int) ([]byte, []float32, 
 	return data, dequantized, nil
 }
 
-// A backend runs each product as a graph of one node, on its device alone.
+// A backend runs each matmul as a graph of one node, on its device alone.
 // With no scheduler, nothing can fall back to another device unseen.
 type backend struct {
 	device  ggml.Device
@@ -101,10 +101,10 @@ func (b *backend) Attend(a *probe.Attention) ([]float32, error) {
 	node := b.builder.FlashAttention(leaf(ggml.F32, probe.HeadSize, tokens), leaf(ggml.F16, probe.HeadSize, probe.Keys),
 		leaf(ggml.F16, probe.HeadSize, probe.Keys), leaf(ggml.F16, probe.Keys, padded), probe.Scale)
 	node.AccumulateInF32()
-	return b.run(graph, node, ggml.Raw(a.Q), halves(a.K), halves(a.V), make([]byte, ggml.F16.Bytes(probe.Keys*padded)))
+	return b.run(graph, node, ggml.Raw(a.Q), f16Bytes(a.K), f16Bytes(a.V), make([]byte, ggml.F16.Bytes(probe.Keys*padded)))
 }
 
-func halves(values []float32) []byte {
+func f16Bytes(values []float32) []byte {
 	bits := make([]uint16, len(values))
 	for i, v := range values {
 		bits[i] = float16.Fromfloat32(v).Bits()
@@ -127,7 +127,7 @@ func (b *backend) run(graph ggml.Graph, node *ggml.Tensor, sources ...[]byte) ([
 			node.Src[i].Write(0, data)
 		}
 	}
-	// Memory is reused, and what a kernel leaves unwritten must not pass for its result.
+	// Memory is reused, and what a kernel leaves unwritten must not be taken for its result.
 	result := slices.Repeat([]float32{float32(math.NaN())}, node.Ne[0]*node.Columns())
 	node.Write(0, ggml.Raw(result))
 	graph.Add(node)

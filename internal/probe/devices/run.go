@@ -14,7 +14,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/probe"
 )
 
-// A Setup says who takes part.
+// A Setup says which targets are probed.
 type Setup struct {
 	// Engine is nil to leave ggml out.
 	Engine *llama.Engine
@@ -28,7 +28,7 @@ type Setup struct {
 	Narrowings []Narrowing
 	Adapter    string // part of its name, or empty for the fastest
 
-	Limit float64 // the NMSE past which a result is wrong
+	Limit float64 // the NMSE above which a result is wrong
 }
 
 // Options are for the parent's side of a run.
@@ -50,7 +50,7 @@ var (
 	Replay = register("probe replay", (*probe.Source).Replay, func(s probe.Score) probe.Score { return s })
 )
 
-// A request is answered with the contestants, and then with a result for each
+// A request is answered with the targets, and then with a result for each
 // item on each of them, less the first Done.
 type request[Item any] struct {
 	Setup
@@ -60,24 +60,24 @@ type request[Item any] struct {
 
 func register[Item, Result any](name string, prepare func(*probe.Source, Item) (probe.Trial[Result], error), failed func(probe.Score) Result) Probe[Item, Result] {
 	return Probe[Item, Result]{failed: failed, task: child.Register(name, func(r request[Item], w io.Writer) error {
-		f, err := open(r.Setup)
+		all, err := open(r.Setup)
 		if err != nil {
 			return err
 		}
-		out, n := gob.NewEncoder(w), len(f.contestants)
-		if err := out.Encode(f.contestants); err != nil {
+		out, n := gob.NewEncoder(w), len(all.list)
+		if err := out.Encode(all.list); err != nil {
 			return err
 		}
 		var trial probe.Trial[Result]
 		for step := r.Done; step < len(r.Items)*n; step++ {
 			if step == r.Done || step%n == 0 {
-				trial, err = prepare(&f.source, r.Items[step/n])
+				trial, err = prepare(&all.source, r.Items[step/n])
 			}
 			var result Result
 			if err == nil {
-				result = trial(f.contestants[step%n], f.multipliers[step%n])
+				result = trial(all.list[step%n], all.multipliers[step%n])
 			} else {
-				result = failed(probe.ScoreOf(err))
+				result = failed(probe.ScoreOfError(err))
 			}
 			if err := out.Encode(result); err != nil {
 				return err
@@ -87,7 +87,7 @@ func register[Item, Result any](name string, prepare func(*probe.Source, Item) (
 	})}
 }
 
-// Run runs every item on every contestant.
+// Run runs every item on every target.
 func (p Probe[Item, Result]) Run(ctx context.Context, s Setup, items []Item, o Options) (*probe.Table[Item, Result], error) {
 	if s.Engine != nil {
 		o.Options = s.Engine.Child(o.Options)
@@ -98,18 +98,18 @@ func (p Probe[Item, Result]) Run(ctx context.Context, s Setup, items []Item, o O
 		started := false
 		err := p.task.Run(ctx, request[Item]{s, items, len(results)}, o.Options, func(r io.Reader) error {
 			in := gob.NewDecoder(r)
-			var contestants []probe.Contestant
-			if err := in.Decode(&contestants); err != nil {
+			var list []probe.Contestant
+			if err := in.Decode(&list); err != nil {
 				return err
 			}
-			if t.Contestants != nil && !slices.Equal(contestants, t.Contestants) {
+			if t.Contestants != nil && !slices.Equal(list, t.Contestants) {
 				return errors.New("the devices changed after a crash; run again with --verbose")
 			}
-			t.Contestants, started = contestants, true
-			return receive(in, &results, len(items)*len(contestants), o.Progress)
+			t.Contestants, started = list, true
+			return receive(in, &results, len(items)*len(list), o.Progress)
 		})
 		if _, crashed := errors.AsType[*child.Failure](err); crashed && started {
-			results = append(results, p.failed(probe.ScoreOf(err)))
+			results = append(results, p.failed(probe.ScoreOfError(err)))
 		} else if err != nil {
 			return nil, err
 		}

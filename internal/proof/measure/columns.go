@@ -34,7 +34,7 @@ func Between[T float32 | float64](got []float32, want []T) Error {
 // Columns returns the error of each column of rows values.
 func Columns(got, want []float32, rows, threads int) []Error {
 	errors := make([]Error, len(want)/rows)
-	Spread(threads, len(errors), rows, func(c int) {
+	Parallel(threads, len(errors), rows, func(c int) {
 		errors[c] = Between(got[c*rows:][:rows], want[c*rows:][:rows])
 	})
 	return errors

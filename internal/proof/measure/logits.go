@@ -70,23 +70,23 @@ const lanes = 8
 
 // largest returns the largest value, or NaN unless all are finite.
 func largest(x []float32) float32 {
-	best, poison := float32(-math.MaxFloat32), float32(0)
+	best, nan := float32(-math.MaxFloat32), float32(0)
 	if n := len(x) &^ (lanes - 1); vectorized && n > 0 {
-		best, poison = largestVector(x[:n])
+		best, nan = largestVector(x[:n])
 		x = x[n:]
 	}
 	for _, v := range x {
-		if poison += v * 0; v > best { // inf times 0 is NaN too
+		if nan += v * 0; v > best { // inf times 0 is NaN too
 			best = v
 		}
 	}
-	return best + poison
+	return best + nan
 }
 
-// faint is how far below the largest a logit's token counts for nothing: a
-// million of them have a probability of 1e-20. It keeps products clear of
+// negligible is how far below the largest a logit's token counts for nothing: a
+// million of them have a probability of 1e-20. It keeps the sums' terms clear of
 // subnormals, which are slow.
-const faint = -60
+const negligible = -60
 
 // sums are over a vocabulary, where a and b are logits less their largest.
 type sums struct {
@@ -102,11 +102,11 @@ func exponentials(base, other []float32, baseMax, otherMax float32) (s sums) {
 	}
 	for i := done; i < len(base); i++ {
 		a, b := float64(base[i]-baseMax), float64(other[i]-otherMax)
-		if a > faint {
+		if a > negligible {
 			e := math.Exp(a)
 			s.base, s.gap = s.base+e, s.gap+e*(a-b)
 		}
-		if b > faint {
+		if b > negligible {
 			s.other += math.Exp(b)
 		}
 	}

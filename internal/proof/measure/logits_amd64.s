@@ -15,7 +15,7 @@
 SPLAT(log2e<>, $0x3fb8aa3b) // 1/ln 2
 SPLAT(ln2High<>, $0x3f317218) // the f32 nearest ln 2
 SPLAT(ln2Low<>, $0xb102e308) // what that lacks
-SPLAT(faint<>, $0xc2700000) // as in logits.go
+SPLAT(negligible<>, $0xc2700000) // as in logits.go
 SPLAT(over5040<>, $0x39500d01) // 1/7!
 SPLAT(over720<>, $0x3ab60b61) // 1/6!
 SPLAT(over120<>, $0x3c088889) // 1/5!
@@ -24,11 +24,11 @@ SPLAT(over6<>, $0x3e2aaaab) // 1/3!
 SPLAT(over2<>, $0x3f000000) // 1/2!
 SPLAT(over1<>, $0x3f800000) // 1/1!
 
-// EXP sets e to e^x, and keep to all ones, where x is above faint. Elsewhere both
+// EXP sets e to e^x, and keep to all ones, where x is above negligible. Elsewhere both
 // are 0. With x = n·ln 2 + r and |r| ≤ 0.35, Taylor's series of e^r to the 7th
 // power is off by 5e-9, and 2^n is added to its exponent.
 #define EXP(x, e, keep, n, r) \
-	VCMPPS       $30, faint<>(SB), x, keep; \
+	VCMPPS       $30, negligible<>(SB), x, keep; \
 	VANDPS       keep, x, r;                \
 	VMULPS       log2e<>(SB), r, n;         \
 	VROUNDPS     $8, n, n;                  \
@@ -101,7 +101,7 @@ lanes:
 	VZEROUPPER
 	RET
 
-// func largestVector(x []float32) (best, poison float32)
+// func largestVector(x []float32) (best, nan float32)
 TEXT ·largestVector(SB), NOSPLIT, $0-32
 	MOVQ    x_base+0(FP), SI
 	MOVQ    x_len+8(FP), CX
@@ -129,6 +129,6 @@ lanes:
 	VORPS        X2, X1, X1
 	VHADDPS      X1, X1, X1
 	VHADDPS      X1, X1, X1
-	VMOVSS       X1, poison+28(FP)
+	VMOVSS       X1, nan+28(FP)
 	VZEROUPPER
 	RET

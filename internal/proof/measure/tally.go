@@ -37,20 +37,20 @@ type Logits struct {
 
 // A Tally adds positions up. It keeps four bytes of each, for the percentile.
 type Tally struct {
-	counts             Logits
-	agreeing           int64
-	kl, baseLoss, gain moments
-	divergences        []float32
+	counts                  Logits
+	agreeing                int64
+	kl, baseLoss, extraLoss moments
+	divergences             []float32
 }
 
 // Add takes in one position.
 func (t *Tally) Add(at Place, p Position) {
 	c := &t.counts
 	c.Positions++
-	c.Differing += one(!p.Identical)
-	c.Nonfinite += one(!p.Finite)
-	c.BaseNonfinite += one(!p.BaseFinite)
-	t.agreeing += one(p.Finite && p.Top == p.BaseTop)
+	c.Differing += oneIf(!p.Identical)
+	c.Nonfinite += oneIf(!p.Finite)
+	c.BaseNonfinite += oneIf(!p.BaseFinite)
+	t.agreeing += oneIf(p.Finite && p.Top == p.BaseTop)
 	if c.FirstNonfinite == nil && (!p.Finite || !p.BaseFinite) {
 		c.FirstNonfinite = &at
 	}
@@ -61,11 +61,11 @@ func (t *Tally) Add(at Place, p Position) {
 	t.divergences = append(t.divergences, float32(p.KL))
 	if p.HasNext {
 		t.baseLoss.add(p.BaseLoss)
-		t.gain.add(p.Loss - p.BaseLoss)
+		t.extraLoss.add(p.Loss - p.BaseLoss)
 	}
 }
 
-func one(b bool) int64 {
+func oneIf(b bool) int64 {
 	if b {
 		return 1
 	}
@@ -84,8 +84,8 @@ func (t *Tally) Logits() Logits {
 	slices.Sort(t.divergences)
 	l.P99KL = min(l.MaxKL, Figure(t.divergences[(99*l.Positions+99)/100-1]))
 	l.MeanKL, l.MeanKLError = Figure(t.kl.mean()), Figure(t.kl.standardError())
-	l.BasePerplexity, l.Ratio = Figure(math.Exp(t.baseLoss.mean())), Figure(math.Exp(t.gain.mean()))
-	l.RatioError = l.Ratio * Figure(t.gain.standardError())
+	l.BasePerplexity, l.Ratio = Figure(math.Exp(t.baseLoss.mean())), Figure(math.Exp(t.extraLoss.mean()))
+	l.RatioError = l.Ratio * Figure(t.extraLoss.standardError())
 	return l
 }
 

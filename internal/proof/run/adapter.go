@@ -12,42 +12,42 @@ import (
 	"github.com/rangeprof/rangeprof/kernels"
 )
 
-// slabBytes bounds the weights that are read at a time. A stack of experts can be
+// rowRangeBytes bounds the weights that are read at a time. A stack of experts can be
 // tens of gigabytes as f32.
-var slabBytes = 256 << 20
+var rowRangeBytes = 256 << 20
 
-// An adapter runs the engine's products on our kernels.
+// An adapter runs the engine's matmuls on our kernels.
 type adapter struct {
 	*kernels.Adapter
-	// resident has the slabs that fit the adapter. The others are read from the
-	// model's file for each product, so the host never holds the model again.
-	resident map[slab]*kernels.Weights
-	streamed bool // some product has had such a slab
+	// resident has the row ranges that fit the adapter. The others are read from the
+	// model's file for each matmul, so the host never holds the model again.
+	resident map[rowRange]*kernels.Weights
+	streamed bool // some matmul has had such a range
 	part     []float32
 }
 
-// A slab is some rows of each of a product's matrices.
-type slab struct {
+// A rowRange is some rows of each of a matmul's matrices.
+type rowRange struct {
 	name                         string
 	matrices, width, first, rows int
 }
 
-// multiply returns the product. It reuses dst's memory if there is enough.
+// multiply returns the result. It reuses dst's memory if there is enough.
 func (a *adapter) multiply(dst []float32, p *hook.Product, n kernels.Narrowing) ([]float32, error) {
 	x := kernels.Activations{Values: p.Input}
 	if len(p.Matrices) > 1 || p.Slots > 1 {
 		x.Experts, x.Slots = p.Uses, p.Slots
 	}
 	rows, size := p.Rows(), len(p.Uses)*p.Rows()
-	step := max(1, slabBytes/(uploadType(p).Bytes(p.Width())*len(p.Matrices)))
+	step := max(1, rowRangeBytes/(uploadType(p).Bytes(p.Width())*len(p.Matrices)))
 	dst = slices.Grow(dst[:0], size)[:size]
 	for first := 0; first < rows; first += step {
-		s := slab{p.Matrices[0].Name, len(p.Matrices), p.Width(), first, min(step, rows-first)}
+		s := rowRange{p.Matrices[0].Name, len(p.Matrices), p.Width(), first, min(step, rows-first)}
 		if s.rows == rows {
-			return a.multiplySlab(dst, p, s, x, n)
+			return a.multiplyRange(dst, p, s, x, n)
 		}
 		var err error
-		if a.part, err = a.multiplySlab(a.part, p, s, x, n); err != nil {
+		if a.part, err = a.multiplyRange(a.part, p, s, x, n); err != nil {
 			return nil, err
 		}
 		for c := range p.Uses {
@@ -57,10 +57,10 @@ func (a *adapter) multiply(dst []float32, p *hook.Product, n kernels.Narrowing) 
 	return dst, nil
 }
 
-func (a *adapter) multiplySlab(dst []float32, p *hook.Product, s slab, x kernels.Activations, n kernels.Narrowing) ([]float32, error) {
+func (a *adapter) multiplyRange(dst []float32, p *hook.Product, s rowRange, x kernels.Activations, n kernels.Narrowing) ([]float32, error) {
 	w := a.resident[s]
 	if w == nil {
-		m, err := readSlab(p, s)
+		m, err := readRange(p, s)
 		if err != nil {
 			return nil, err
 		}
@@ -85,7 +85,7 @@ func uploadType(p *hook.Product) ggml.Type {
 	return ggml.F32
 }
 
-func readSlab(p *hook.Product, s slab) (kernels.Matrix, error) {
+func readRange(p *hook.Product, s rowRange) (kernels.Matrix, error) {
 	t := uploadType(p)
 	data, err := readRows(p.Matrices, t, s.first, s.rows)
 	return kernels.Matrix{Type: gguf.Type(t), K: s.width, Rows: s.rows, Experts: s.matrices, Data: data}, err

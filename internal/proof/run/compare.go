@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/child"
@@ -17,7 +16,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/proof"
 )
 
-// A Comparison is a request to hold B's logits against A's.
+// A Comparison is a request to compare B's logits with A's.
 type Comparison struct {
 	A, B Workload
 	BEnv []string // NAME=VALUE settings for B alone
@@ -40,9 +39,9 @@ func GreedyTokens(context int, model *gguf.Model) int {
 }
 
 // Compare runs A and B in a process each, since a process holds one engine with
-// one environment. They take turns, so that neither slows the other. A leads
-// and keeps the score. It is an error if B turns out to be A, or never reads a name
-// in BEnv.
+// one environment. They take turns, so that neither slows the other. A tells
+// B what to run, and compares the logits. It is an error if B turns out to be the
+// same as A, or never reads a name in BEnv.
 func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison, error) {
 	// This process holds every end of the link, so neither side can mistake the
 	// other's death for a fault of its own.
@@ -59,12 +58,12 @@ func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison,
 	ended := make(chan error, 1)
 	go func() {
 		defer stop()
-		ended <- followTask.Run(both, job, forB, func(r io.Reader) error {
+		ended <- taskB.Run(both, job, forB, func(r io.Reader) error {
 			_, err := r.Read(make([]byte, 1)) // B writes nothing, and lives until it is stopped
 			return err
 		})
 	}()
-	result, err := receive[proof.Comparison](both, leadTask, job, forA, o.Progress)
+	result, err := receive[proof.Comparison](both, taskA, job, forA, o.Progress)
 	stop()
 	switch errB := <-ended; {
 	case result != nil && result.Refusal != "":
@@ -75,27 +74,4 @@ func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison,
 		return result, fmt.Errorf("side B: %w", errB)
 	}
 	return result, fmt.Errorf("side A: %w", err)
-}
-
-// linkEnds are what each side inherits: a pipe to read, one to write, and the window.
-type linkEnds struct{ a, b []*os.File }
-
-func newLink() (ends linkEnds, err error) {
-	window, err := newWindow()
-	if err != nil {
-		return ends, fmt.Errorf("cannot share memory between A and B: %w", err)
-	}
-	fromA, toB, errDown := os.Pipe()
-	fromB, toA, errUp := os.Pipe()
-	ends = linkEnds{a: []*os.File{fromB, toB, window}, b: []*os.File{fromA, toA, window}}
-	if err = errors.Join(errDown, errUp, window.Truncate(int64(windowBytes))); err != nil {
-		ends.close()
-	}
-	return ends, err
-}
-
-func (e linkEnds) close() {
-	for _, f := range slices.Concat(e.a, e.b[:2]) {
-		f.Close()
-	}
 }

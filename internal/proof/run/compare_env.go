@@ -66,11 +66,11 @@ func namesNotIn(path string, names []string) []string {
 		return names
 	}
 	defer unix.Munmap(library) //nolint:errcheck // It fails only for what was never mapped.
-	return slices.DeleteFunc(names, func(name string) bool { return holdsName(library, name) })
+	return slices.DeleteFunc(names, func(name string) bool { return containsName(library, name) })
 }
 
-// holdsName reports whether the name is a whole C string of the library.
-func holdsName(library []byte, name string) bool {
+// containsName reports whether the name is a whole C string of the library.
+func containsName(library []byte, name string) bool {
 	ending := []byte(name + "\x00")
 	for from := 0; ; {
 		i := bytes.Index(library[from:], ending)

@@ -4,6 +4,10 @@ package run
 
 import (
 	"encoding/gob"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,58 +19,58 @@ import (
 	"github.com/rangeprof/rangeprof/internal/proof"
 )
 
-// windowBytes is the shared memory that B's logits pass through, about a hundred
+// sharedBytes is the shared memory that B's logits pass through, about a hundred
 // tokens' at a time. A pipe would be slower than a GPU makes them.
-var windowBytes = 64 << 20
+var sharedBytes = 64 << 20
 
 // A link is one side's view of the other.
 type link struct {
 	in     *gob.Decoder
 	out    *gob.Encoder
-	window []float32
+	shared []float32
 }
 
 func openLink() (*link, error) {
-	window, err := unix.Mmap(int(child.File(2).Fd()), 0, windowBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	return &link{gob.NewDecoder(child.File(0)), gob.NewEncoder(child.File(1)), ggml.Elements[float32](window)}, err
+	shared, err := unix.Mmap(int(child.File(2).Fd()), 0, sharedBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	return &link{gob.NewDecoder(child.File(0)), gob.NewEncoder(child.File(1)), ggml.Elements[float32](shared)}, err
 }
 
-// slots returns room in the window for the logits of n tokens, or as many as fit.
+// slots returns room in the shared memory for the logits of n tokens, or as many as fit.
 func (l *link) slots(n, vocabulary int) [][]float32 {
-	slots := make([][]float32, min(n, len(l.window)/vocabulary))
+	slots := make([][]float32, min(n, len(l.shared)/vocabulary))
 	for i := range slots {
-		slots[i] = l.window[i*vocabulary:][:vocabulary]
+		slots[i] = l.shared[i*vocabulary:][:vocabulary]
 	}
 	return slots
 }
 
-// An order is what A asks of B. One of its parts is set.
-type order struct {
-	Start *startOrder
-	Run   *runOrder
-	Share *shareOrder
+// A request is what A asks of B. One of its parts is set.
+type request struct {
+	Start  *startRequest
+	Run    *runRequest
+	Logits *logitsRequest
 	// Texts asks for the text of every token.
 	Texts bool
 }
 
-// A startOrder makes a context like A's.
-type startOrder struct {
+// A startRequest makes a context like A's.
+type startRequest struct {
 	Width  int
 	Hooked bool
 }
 
-type runOrder struct {
+type runRequest struct {
 	Batch         hook.Batch
 	Fresh, Digest bool
 	// FirstLayer leaves the later layers out of the digests.
 	FirstLayer bool
 }
 
-// A shareOrder puts logits of the last batch in the window.
-type shareOrder struct{ First, Tokens int }
+// A logitsRequest puts logits of the last batch in the shared memory.
+type logitsRequest struct{ First, Tokens int }
 
-// An answer has what its order calls for.
-type answer struct {
+// A reply has what its request calls for.
+type reply struct {
 	Facts      proof.Facts
 	Chunks     []llama.Chunk
 	Vocabulary int
@@ -78,9 +82,32 @@ type answer struct {
 	Digests []hook.Digest
 }
 
-func (l *link) ask(o order) (a answer, err error) {
+func (l *link) ask(o request) (a reply, err error) {
 	if err = l.out.Encode(o); err == nil {
 		err = l.in.Decode(&a)
 	}
 	return a, err
+}
+
+// linkEnds are what each side inherits: a pipe to read, one to write, and the shared memory.
+type linkEnds struct{ a, b []*os.File }
+
+func newLink() (ends linkEnds, err error) {
+	shared, err := newSharedMemory()
+	if err != nil {
+		return ends, fmt.Errorf("cannot share memory between A and B: %w", err)
+	}
+	fromA, toB, errDown := os.Pipe()
+	fromB, toA, errUp := os.Pipe()
+	ends = linkEnds{a: []*os.File{fromB, toB, shared}, b: []*os.File{fromA, toA, shared}}
+	if err = errors.Join(errDown, errUp, shared.Truncate(int64(sharedBytes))); err != nil {
+		ends.close()
+	}
+	return ends, err
+}
+
+func (e linkEnds) close() {
+	for _, f := range slices.Concat(e.a, e.b[:2]) {
+		f.Close()
+	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/rangeprof/rangeprof/hook"
 )
 
-// A held against itself passes, whatever is wrong with the change that B was meant
+// A compared with itself passes, whatever is wrong with the change that B was meant
 // to have. So a comparison is refused unless B is shown to be another.
 const (
 	sameSides = "B is A again: it has the same libraries, model, devices and settings, so nothing would be compared; " +
@@ -32,14 +32,14 @@ type difference struct {
 	unread []string
 }
 
-// differenceOf takes B's answer to its start.
-func (l *leader) differenceOf(b answer) difference {
+// differenceOf takes B's reply to its start.
+func (a *sideA) differenceOf(b reply) difference {
 	d := difference{
-		certain: l.job.A.Facts.Engine.Hash != b.Facts.Engine.Hash || !l.sameModel(),
-		devices: !slices.Equal(l.gpus(), b.GPUs),
+		certain: a.job.A.Facts.Engine.Hash != b.Facts.Engine.Hash || !a.sameModel(),
+		devices: !slices.Equal(a.gpus(), b.GPUs),
 		unread:  b.Unread,
 	}
-	for name, value := range settingsOf(l.job.BEnv) {
+	for name, value := range settingsOf(a.job.BEnv) {
 		own, isSet := os.LookupEnv(name)
 		if (!isSet || own != value) && !slices.Contains(d.unread, name) {
 			d.certain = true
@@ -64,9 +64,9 @@ func namesOf(env []string) []string { return slices.Sorted(maps.Keys(settingsOf(
 //
 // A driver may put a name together at run time, so one that is not the engine's
 // gets the chance to move the logits, provided that nothing else could move them.
-func (l *leader) refusalAtStart() string {
-	d := l.difference
-	askedForDevices := !slices.Equal(l.job.A.Devices, l.job.B.Devices)
+func (a *sideA) refusalAtStart() string {
+	d := a.difference
+	askedForDevices := !slices.Equal(a.job.A.Devices, a.job.B.Devices)
 	if i := slices.IndexFunc(d.unread, isEngineSetting); i >= 0 {
 		return unreadSetting(d.unread[i])
 	}
@@ -81,8 +81,8 @@ func (l *leader) refusalAtStart() string {
 
 // refusalAtEnd settles, after a run whose logits were identical, what
 // refusalAtStart left open.
-func (l *leader) refusalAtEnd() (string, error) {
-	d := l.difference
+func (a *sideA) refusalAtEnd() (string, error) {
+	d := a.difference
 	switch {
 	case d.certain:
 		return "", nil
@@ -91,7 +91,7 @@ func (l *leader) refusalAtEnd() (string, error) {
 	case len(d.unread) > 0: // it has changed which GPUs there are
 		return "", nil
 	}
-	moved, err := l.anyNodeMoves()
+	moved, err := a.anyNodeMoves()
 	if moved || err != nil {
 		return "", err
 	}
@@ -105,13 +105,13 @@ func unreadSetting(name string) string {
 
 // anyNodeMoves replays the widest batch that starts a chunk, as the likeliest to be
 // offloaded, and reports whether B runs it on other devices than A. One that is merely
-// there, as under -ngl 0, or that llama.cpp passes over, makes no difference.
-func (l *leader) anyNodeMoves() (bool, error) {
-	if err := l.restartHooked(); err != nil {
+// there, as under -ngl 0, or that llama.cpp leaves unused, makes no difference.
+func (a *sideA) anyNodeMoves() (bool, error) {
+	if err := a.restartHooked(); err != nil {
 		return false, err
 	}
-	a, b, err := l.digests(l.widest)
-	return !slices.EqualFunc(a, b, func(x, y hook.Digest) bool { return x.Device == y.Device }), err
+	ofA, ofB, err := a.digests(a.widest)
+	return !slices.EqualFunc(ofA, ofB, func(x, y hook.Digest) bool { return x.Device == y.Device }), err
 }
 
 // gpus names the GPUs that the side may use. Unlike its facts they can hold a host.

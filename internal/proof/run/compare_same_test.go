@@ -60,7 +60,7 @@ func TestANameIsAWholeString(t *testing.T) {
 		"GGML_VK_DISABLE_F1": false, "VK_DISABLE_F16": false, "GML_VK_DISABLE_F16": false, "ggml_vk_disable_f16": false,
 		"STACKSIZE": false, "GGML_TYPE_F16": false, "GGML_CUDA_FORCE_MMQ": false,
 	} {
-		if got := holdsName(library, name); got != want {
+		if got := containsName(library, name); got != want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

@@ -38,14 +38,14 @@ func openSide(w *Workload, secondHalf bool) (s side, err error) {
 	case secondHalf && s.session.IsEncoder():
 		return s, errors.New("--second-half: this model has logits only for what it generates")
 	case secondHalf:
-		s.session.Chunks, err = halves(s.session)
+		s.session.Chunks, err = secondHalfChunks(s.session)
 	}
 	return s, err
 }
 
-// halves cuts the prompts as llama-perplexity does. Only whole chunks count, a BOS
+// secondHalfChunks cuts the prompts as llama-perplexity does. Only whole chunks count, a BOS
 // takes the place of each one's first token, and its first half is only context.
-func halves(s *llama.Session) (chunks []llama.Chunk, err error) {
+func secondHalfChunks(s *llama.Session) (chunks []llama.Chunk, err error) {
 	prompts, size := make([][]int32, len(s.PromptTokens)), s.Settings.Context
 	for _, c := range s.Chunks {
 		prompts[c.Prompt] = append(prompts[c.Prompt], c.Tokens...)
@@ -66,12 +66,12 @@ func halves(s *llama.Session) (chunks []llama.Chunk, err error) {
 	return chunks, nil
 }
 
-func (s *side) start(o startOrder) error {
+func (s *side) start(o startRequest) error {
 	s.session.Close()
 	if s.session = s.session.Fork(o.Width); !o.Hooked {
 		return s.session.Start(nil)
 	}
-	s.hook = hook.New(hook.Options{Threads: s.session.Settings.Threads, HostOnly: true})
+	s.hook = newHook(s.session)
 	return s.session.Start(s.hook)
 }
 
@@ -79,7 +79,7 @@ func (s *side) pass() llama.Pass {
 	return llama.Pass{Hook: s.hook, Logits: true, SpareLead: s.secondHalf}
 }
 
-func (s *side) run(o runOrder) (answer, error) {
+func (s *side) run(o runRequest) (reply, error) {
 	var digests hook.Digests
 	p := s.pass()
 	if o.FirstLayer {
@@ -89,7 +89,7 @@ func (s *side) run(o runOrder) (answer, error) {
 	}
 	began := time.Now()
 	err := s.session.Follow(o.Batch, o.Fresh, p)
-	return answer{Took: time.Since(began), Digests: digests.List}, err
+	return reply{Took: time.Since(began), Digests: digests.List}, err
 }
 
 // texts returns the text of each token.
@@ -102,14 +102,14 @@ func (s *side) texts() []string {
 	return texts
 }
 
-// followTask is B: it does as A says until it is stopped.
-var followTask = child.Register("compare B", func(job Comparison, _ io.Writer) error {
+// taskB is B: it does as A says until it is stopped.
+var taskB = child.Register("compare B", func(job Comparison, _ io.Writer) error {
 	s, err := openSide(&job.B, job.SecondHalf)
 	for err == nil {
-		var o order
-		var a answer
+		var o request
+		var a reply
 		if err = s.in.Decode(&o); err == nil {
-			a, err = s.obey(o, job.BEnv)
+			a, err = s.serve(o, job.BEnv)
 		}
 		if err == nil {
 			err = s.out.Encode(a)
@@ -118,21 +118,21 @@ var followTask = child.Register("compare B", func(job Comparison, _ io.Writer) e
 	return err
 })
 
-func (s *side) obey(o order, env []string) (answer, error) {
+func (s *side) serve(o request, env []string) (reply, error) {
 	vocabulary := s.session.Model.Vocabulary().Len()
 	switch {
 	case o.Start != nil:
 		err := s.start(*o.Start)
-		return answer{
+		return reply{
 			Facts: s.facts(s.session), Chunks: s.session.Chunks, Vocabulary: vocabulary,
 			GPUs: s.gpus(), Unread: unreadNames(namesOf(env), s.Engine),
 		}, err
 	case o.Texts:
-		return answer{Texts: s.texts()}, nil
+		return reply{Texts: s.texts()}, nil
 	case o.Run != nil:
 		return s.run(*o.Run)
 	}
-	slots, logits := s.slots(o.Share.Tokens, vocabulary), logitsOf(s.session, o.Share.First, o.Share.Tokens)
-	measure.Spread(s.session.Settings.Threads, len(slots), vocabulary, func(i int) { copy(slots[i], logits[i]) })
-	return answer{}, nil
+	slots, logits := s.slots(o.Logits.Tokens, vocabulary), logitsOf(s.session, o.Logits.First, o.Logits.Tokens)
+	measure.Parallel(s.session.Settings.Threads, len(slots), vocabulary, func(i int) { copy(slots[i], logits[i]) })
+	return reply{}, nil
 }

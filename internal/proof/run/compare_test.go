@@ -24,7 +24,7 @@ import (
 )
 
 // comparison gives B a setting that OpenMP reads and that changes no result, so that
-// a workload can be held against itself.
+// a workload can be compared with itself.
 func comparison(a, b Workload) Comparison {
 	return Comparison{A: a, B: b, BEnv: []string{"OMP_DYNAMIC=false"}, MaxKL: proof.DefaultKL}
 }
@@ -76,7 +76,7 @@ func TestAnotherWeightIsMeasuredAndFound(t *testing.T) {
 	}
 }
 
-func TestGreedyTextParts(t *testing.T) {
+func TestGreedyTextDiverges(t *testing.T) {
 	t.Parallel()
 	job := comparison(workload(t, synth.Dense()), workload(t, edited(synth.Dense(), "output.weight", slices.Reverse)))
 	job.A.Generate, job.B.Generate = 4, 4
@@ -111,7 +111,7 @@ func TestAnotherBuildSettingAndDevice(t *testing.T) {
 
 func TestTheSameNaNOnBothSidesFails(t *testing.T) {
 	t.Parallel()
-	w := workload(t, edited(synth.Dense(), "output.weight", poison))
+	w := workload(t, edited(synth.Dense(), "output.weight", plantNaN))
 	w.Generate = 2
 	if c := compared(t, comparison(w, w)); proof.Decisive(c.Checks()).Problem != proof.NonfiniteLogits || c.SameText() {
 		t.Errorf("got %+v", c)

@@ -12,58 +12,58 @@ import (
 
 // replay finds the first node that differs. The run itself had no hook, which
 // would have changed both its logits and its speed.
-func (l *leader) replay() (*proof.Trace, error) {
-	if err := l.restartHooked(); err != nil {
+func (a *sideA) replay() (*proof.Trace, error) {
+	if err := a.restartHooked(); err != nil {
 		return nil, err
 	}
 	// Other weights show at any width, unlike other kernels, so one token may do. Most
 	// often they show in the first layer, which spares a stop at each later node.
-	if !l.sameModel() {
-		short := l.history[0]
+	if !a.sameModel() {
+		short := a.history[0]
 		short.Batch.Tokens = short.Batch.Tokens[:1]
 		for _, short.FirstLayer = range []bool{true, false} {
-			if t, err := l.traceBatch(short); err != nil || t.Node != "" {
+			if t, err := a.traceBatch(short); err != nil || t.Node != "" {
 				return t, err
 			}
 		}
 	}
 	// A batch before the last may differ too, if it had no logits to show it.
 	var t *proof.Trace
-	for _, o := range l.history {
+	for _, o := range a.history {
 		var err error
-		if t, err = l.traceBatch(o); err != nil || t.Node != "" {
+		if t, err = a.traceBatch(o); err != nil || t.Node != "" {
 			return t, err
 		}
 	}
 	return t, nil
 }
 
-func (l *leader) restartHooked() error {
-	hooked := startOrder{Width: l.session.Settings.Ubatch, Hooked: true}
-	if err := l.start(hooked); err != nil {
+func (a *sideA) restartHooked() error {
+	hooked := startRequest{Width: a.session.Settings.Ubatch, Hooked: true}
+	if err := a.start(hooked); err != nil {
 		return err
 	}
-	_, err := l.ask(order{Start: &hooked})
+	_, err := a.ask(request{Start: &hooked})
 	return err
 }
 
 // digests runs a batch on both sides, which must be hooked.
-func (l *leader) digests(o runOrder) (a, b []hook.Digest, err error) {
+func (a *sideA) digests(o runRequest) (ofA, ofB []hook.Digest, err error) {
 	o.Digest = true
-	own, err := l.run(o)
+	own, err := a.run(o)
 	if err != nil {
 		return nil, nil, err
 	}
-	other, err := l.ask(order{Run: &o})
+	other, err := a.ask(request{Run: &o})
 	return own.Digests, other.Digests, err
 }
 
-func (l *leader) traceBatch(o runOrder) (*proof.Trace, error) {
-	a, b, err := l.digests(o)
+func (a *sideA) traceBatch(o runRequest) (*proof.Trace, error) {
+	ofA, ofB, err := a.digests(o)
 	if err != nil {
 		return nil, err
 	}
-	t := firstDifference(a, b)
+	t := firstDifference(ofA, ofB)
 	t.Place, t.Tokens = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}, len(o.Batch.Tokens)
 	return t, nil
 }
@@ -82,16 +82,16 @@ func (f firstLayer) Begin(g *hook.Graph) error {
 // firstDifference pairs nodes by key, since two builds need not have the same
 // graph. Nodes that share a key may come in any order, and pair only if both
 // graphs have as many.
-func firstDifference(a, b []hook.Digest) *proof.Trace {
+func firstDifference(ofA, ofB []hook.Digest) *proof.Trace {
 	counts, partners := map[string]int{}, map[string][]hook.Digest{}
-	for _, d := range a {
+	for _, d := range ofA {
 		counts[d.Key]++
 	}
-	for _, d := range b {
+	for _, d := range ofB {
 		partners[d.Key] = append(partners[d.Key], d)
 	}
 	t := &proof.Trace{}
-	for _, d := range a {
+	for _, d := range ofA {
 		switch others := partners[d.Key]; {
 		case slices.ContainsFunc(others, func(o hook.Digest) bool { return o.Hash == d.Hash }):
 			t.Same++

@@ -26,7 +26,7 @@ const likeLarge = "RANGEPROF_TEST_LIKE_LARGE"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(likeLarge) != "" {
-		slabBytes, windowBytes, spareSoftware = 100<<10, 10<<10, false
+		rowRangeBytes, sharedBytes, avoidSoftwareAdapter = 100<<10, 10<<10, false
 	}
 	child.Serve()
 	os.Exit(m.Run())
@@ -142,4 +142,4 @@ func edited(spec synth.Spec, tensor string, edit func([]float32)) synth.Spec {
 	return spec
 }
 
-func poison(values []float32) { values[0] = float32(math.NaN()) }
+func plantNaN(values []float32) { values[0] = float32(math.NaN()) }

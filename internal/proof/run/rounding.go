@@ -11,9 +11,6 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// halfMax is f16's largest value.
-var halfMax = float32(profile.Prescaled(0).High)
-
 // rounding returns what a backend may do to a column before it multiplies it by
 // weights of this type. It follows vec_dot_type in ggml-cpu.c, except that no
 // exponent runs out: an overflow or an underflow is no cost that must be paid.
@@ -48,8 +45,8 @@ func roundBlocks(x []float32, length int) {
 	}
 }
 
-func clampToHalf(x []float32) {
+func clampToF16(x []float32) {
 	for i, v := range x {
-		x[i] = min(max(v, -halfMax), halfMax)
+		x[i] = min(max(v, -profile.F16Max), profile.F16Max)
 	}
 }

@@ -23,12 +23,12 @@ const (
 	// simulateBatch is the default width of a graph. Each context holds a batch's
 	// logits twice, which for a large vocabulary is 0.6 GB at this width.
 	simulateBatch = 512
-	// abreast is how many narrowings run in step, each with its own cache. For more,
+	// trialsPerRound is how many narrowings run in step, each with its own cache. For more,
 	// the reference is run again.
-	abreast = 4
+	trialsPerRound = 4
 )
 
-// A Simulation is a request to run a model with its products narrowed.
+// A Simulation is a request to run a model with its matmuls narrowed.
 type Simulation struct {
 	Workload
 	Narrowings []devices.Narrowing
@@ -60,15 +60,15 @@ type simulator struct {
 	matched  map[string]bool // the patterns that some site has matched
 	reporter *reporter[proof.Simulation]
 
-	products, streamed int64
-	input, got, want   []float32 // kept from product to product
+	matmuls, streamed int64
+	input, got, want  []float32 // kept from matmul to matmul
 }
 
 type trial struct {
 	devices.Narrowing
 	session *llama.Session
 	logits  measure.Tally
-	sites   ledger
+	sites   siteTable
 }
 
 func simulate(job Simulation, out io.Writer) error {
@@ -78,19 +78,19 @@ func simulate(job Simulation, out io.Writer) error {
 	}
 	job.Ubatch = cmp.Or(job.Ubatch, simulateBatch)
 	s := &simulator{Simulation: job, matched: map[string]bool{}}
-	s.adapter = adapter{Adapter: device, resident: map[slab]*kernels.Weights{}}
+	s.adapter = adapter{Adapter: device, resident: map[rowRange]*kernels.Weights{}}
 	if s.session, err = s.open(); err != nil {
 		return err
 	}
 	// The contexts take turns, so one hook serves them all.
-	s.hook = hook.New(hook.Options{Threads: s.session.Settings.Threads, HostOnly: true})
+	s.hook = newHook(s.session)
 	if err := s.session.Start(s.hook); err != nil {
 		return err
 	}
 	for _, n := range job.Narrowings {
 		s.trials = append(s.trials, &trial{Narrowing: n, session: s.session.Fork(s.session.Settings.Ubatch)})
 	}
-	rounds := slices.Collect(slices.Chunk(s.trials, abreast))
+	rounds := slices.Collect(slices.Chunk(s.trials, trialsPerRound))
 	s.reporter = newReporter(out, int64(len(rounds))*plannedTokens(s.session), s.snapshot)
 	for _, trials := range rounds {
 		if err := s.runRound(trials); err != nil {
@@ -109,7 +109,7 @@ func (s *simulator) runRound(trials []*trial) error {
 	}
 	reference := s.pass(func(n *hook.Node) { s.watchReference(n, trials) })
 	for _, c := range s.session.Chunks {
-		err := lead(s.session, c, reference, func(st step) error {
+		err := runBase(s.session, c, reference, func(st step) error {
 			// A whole chunk can take minutes, and with nothing to generate its first
 			// graph has had every site.
 			if err := s.checkPatterns(); err != nil && c.Generate == 0 {
@@ -150,14 +150,14 @@ func (s *simulator) follow(t *trial, st step) error {
 	return nil
 }
 
-func (s *simulator) pass(watch eachProduct) llama.Pass {
+func (s *simulator) pass(watch eachMatmul) llama.Pass {
 	return llama.Pass{Hook: s.hook, Observers: []hook.Observer{watch}, Logits: true, SkipPooledHead: true}
 }
 
-// eachProduct is an observer that is shown each product before its graph runs.
-type eachProduct func(*hook.Node)
+// eachMatmul is an observer that is shown each matmul before its graph runs.
+type eachMatmul func(*hook.Node)
 
-func (f eachProduct) Begin(g *hook.Graph) error {
+func (f eachMatmul) Begin(g *hook.Graph) error {
 	for _, n := range g.Nodes {
 		if n.IsProduct() {
 			f(n)
@@ -166,7 +166,7 @@ func (f eachProduct) Begin(g *hook.Graph) error {
 	return nil
 }
 
-func (eachProduct) End(*hook.Graph) error { return nil }
+func (eachMatmul) End(*hook.Graph) error { return nil }
 
 func (s *simulator) narrows(site *hook.Site) bool {
 	narrows := len(s.Sites) == 0
@@ -190,13 +190,13 @@ func (s *simulator) read(n *hook.Node) (*hook.Product, error) {
 	return p, nil
 }
 
-// spareSoftware keeps the reference off a software adapter, which is the CPU too,
+// avoidSoftwareAdapter keeps the reference off a software adapter, which is the CPU too,
 // and far slower than ggml's own code.
-var spareSoftware = true
+var avoidSoftwareAdapter = true
 
-// exact returns the product in f32.
+// exact returns the result in f32.
 func (s *simulator) exact(p *hook.Product) (result []float32, err error) {
-	if spareSoftware && s.adapter.Info().Software {
+	if avoidSoftwareAdapter && s.adapter.Info().Software {
 		return p.Multiply(s.hook.F32())
 	}
 	s.want, err = s.adapter.multiply(s.want, p, kernels.Narrowing{})
@@ -209,7 +209,7 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 		trials = nil
 	}
 	for _, t := range trials {
-		t.sites.open(n)
+		t.sites.of(n)
 	}
 	n.Watch(func() error {
 		p, err := s.read(n)
@@ -224,7 +224,7 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 		if err != nil {
 			return err
 		}
-		if s.products++; s.adapter.streamed {
+		if s.matmuls++; s.adapter.streamed {
 			s.streamed++
 		}
 		n.ReplaceAll(want)
@@ -236,13 +236,13 @@ func (s *simulator) measure(n *hook.Node, p *hook.Product, want []float32, t *tr
 	if s.got, err = s.adapter.multiply(s.got, p, t.Narrowing.Narrowing); err != nil {
 		return err
 	}
-	errs, err := productErrors(p, s.got, want, s.session.Settings.Threads)
+	errs, err := matmulErrors(p, s.got, want, s.session.Settings.Threads)
 	if err != nil {
 		return err
 	}
-	t.sites.open(n).add(errs, judgeAll(errs, s.MaxNMSE), func(column int, c *proof.Column) {
+	t.sites.of(n).add(errs, judgeColumns(errs, s.MaxNMSE), func(column int, c *proof.Column) {
 		c.Prompt, c.Position, c.Columns = n.Batch().Prompt, n.Positions()[column], len(errs)
-		describeProduct(c, p, want, column)
+		describeMatmul(c, p, want, column)
 	})
 	return nil
 }
@@ -270,8 +270,8 @@ func (s *simulator) watchTrial(n *hook.Node, t *trial) {
 
 func (s *simulator) snapshot() *proof.Simulation {
 	result := &proof.Simulation{
-		Run: s.reporter.stamp(s.facts(s.session)), Adapter: s.adapter.Info().String(),
-		MaxKL: s.MaxKL, MaxNMSE: s.MaxNMSE, Patterns: s.Sites, Products: s.products, Streamed: s.streamed,
+		Run: s.reporter.withProgress(s.facts(s.session)), Adapter: s.adapter.Info().String(),
+		MaxKL: s.MaxKL, MaxNMSE: s.MaxNMSE, Patterns: s.Sites, Products: s.matmuls, Streamed: s.streamed,
 	}
 	for _, t := range s.trials {
 		result.Trials = append(result.Trials, proof.Trial{Name: t.Name, Logits: t.logits.Logits(), Sites: t.sites.sites()})

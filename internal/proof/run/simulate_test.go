@@ -79,7 +79,7 @@ func TestAPrescaleLosesTinyActivations(t *testing.T) {
 	wantNear(t, "the NMSE", failing[0].Worst.NMSE, profile.Prescaled(-6).NMSE(failing[0].Worst.RMS), 0.5)
 }
 
-// In batches of 16 the engine rounds activations to suit the weights, so a product
+// In batches of 16 the engine rounds activations to suit the weights, so a matmul
 // that kept the engine's result would show.
 func TestTheReferenceIsTheOracle(t *testing.T) {
 	t.Parallel()
@@ -143,7 +143,7 @@ func TestSimulateOtherModels(t *testing.T) {
 	}{
 		"an encoder has no logits": {synth.Encoder(), profile.Unjudged},
 		"encoder-decoder":          {synth.EncoderDecoder(), profile.Pass},
-		"NaN on both sides":        {edited(synth.Dense(), "blk.1.ffn_up.weight", poison), profile.Fail},
+		"NaN on both sides":        {edited(synth.Dense(), "blk.1.ffn_up.weight", plantNaN), profile.Fail},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

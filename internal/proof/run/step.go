@@ -17,8 +17,8 @@ type step struct {
 	base  *llama.Session
 }
 
-// lead runs a chunk, and shows f each step.
-func lead(s *llama.Session, c llama.Chunk, p llama.Pass, f func(step) error) error {
+// runBase runs a chunk, and shows f each step.
+func runBase(s *llama.Session, c llama.Chunk, p llama.Pass, f func(step) error) error {
 	fresh := true
 	p.Logits, p.After = true, func(b hook.Batch) error {
 		err := f(step{b, c, fresh, s})
@@ -50,10 +50,10 @@ func (s step) next(i int) int32 {
 	return -1
 }
 
-// compare holds other's logits against the base's, for the tokens from first on.
+// compare compares other's logits with the base's, for the tokens from first on.
 func (s step) compare(first int, other [][]float32) []measure.Position {
 	base, positions := logitsOf(s.base, first, len(other)), make([]measure.Position, len(other))
-	measure.Spread(s.base.Settings.Threads, len(other), s.base.Model.Vocabulary().Len(), func(i int) {
+	measure.Parallel(s.base.Settings.Threads, len(other), s.base.Model.Vocabulary().Len(), func(i int) {
 		positions[i] = measure.Compare(base[i], other[i], s.next(first+i))
 	})
 	return positions

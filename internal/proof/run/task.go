@@ -17,6 +17,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/llama"
@@ -72,6 +73,11 @@ func (w *Workload) facts(s *llama.Session) proof.Facts {
 	f.Settings = s.Settings
 	f.Settings.Flags = w.Facts.Settings.Flags
 	return f
+}
+
+// newHook returns a hook for observers that read tensors on the host.
+func newHook(s *llama.Session) *hook.Hook {
+	return hook.New(hook.Options{Threads: s.Settings.Threads, HostOnly: true})
 }
 
 func plannedTokens(s *llama.Session) (n int64) {
@@ -142,8 +148,8 @@ func (r *reporter[Result]) finish() error {
 	return r.out.Encode(update[Result]{Result: r.snapshot(), Last: true})
 }
 
-// stamp says in f how far the run has come.
-func (r *reporter[Result]) stamp(f proof.Facts) proof.Facts {
+// withProgress returns f with how far the run has come.
+func (r *reporter[Result]) withProgress(f proof.Facts) proof.Facts {
 	f.Tokens, f.Seconds, f.Complete = r.done, time.Since(r.began).Seconds(), r.finished
 	return f
 }

@@ -19,11 +19,11 @@ type Verification struct {
 	Workload
 	Batches []int // the prompts are run once at each of these widths
 	MaxNMSE float64
-	// CaseDir, unless it is empty, is the folder for failing products.
+	// CaseDir, unless it is empty, is the folder for failing matmuls.
 	CaseDir string
 }
 
-// Verify checks every product and attention on the inputs that it had.
+// Verify checks every matmul and attention on the inputs that it had.
 func Verify(ctx context.Context, job Verification, o Options) (*proof.Verification, error) {
 	if job.CaseDir != "" {
 		if err := prepareCaseDir(job.CaseDir); err != nil {
@@ -44,17 +44,17 @@ type verifier struct {
 
 	done    []proof.Pass
 	pass    proof.Pass // the present one, less its sites
-	sites   ledger
+	sites   siteTable
 	backlog backlog
-	cases   casebook
+	cases   caseList
 }
 
 func verify(job Verification, out io.Writer) (err error) {
-	v := &verifier{Verification: job, cases: casebook{dir: job.CaseDir}}
+	v := &verifier{Verification: job, cases: caseList{dir: job.CaseDir}}
 	if v.session, err = v.open(); err != nil {
 		return err
 	}
-	v.hook = hook.New(hook.Options{Threads: v.session.Settings.Threads, HostOnly: true})
+	v.hook = newHook(v.session)
 	// The widest is the quickest, so a run that is cut short has seen the most.
 	batches := slices.Sorted(slices.Values(job.Batches))
 	if slices.Reverse(batches); v.session.IsEncoder() {
@@ -64,7 +64,7 @@ func verify(job Verification, out io.Writer) (err error) {
 	sessions, passes := make([]*llama.Session, len(batches)), make([]proof.Pass, len(batches))
 	for i, batch := range batches {
 		sessions[i] = v.session.Fork(batch)
-		passes[i] = proof.Pass{Batch: batch, Repeated: fill(sessions[i], batch)}
+		passes[i] = proof.Pass{Batch: batch, Repeated: addBatchShapes(sessions[i], batch)}
 		v.reporter.total += plannedTokens(sessions[i])
 	}
 	for i, pass := range passes {
@@ -78,16 +78,16 @@ func verify(job Verification, out io.Writer) (err error) {
 // tile is the fewest columns that a kernel for many takes at a time.
 const tile = 16
 
-// fill makes sure that the session's chunks have a whole batch, and a ragged one of
+// addBatchShapes makes sure that the session's chunks have a whole batch, and a ragged one of
 // over half that. A backend picks its kernel by the width, and has other code for
 // a last tile that is not full, so a prompt's length would decide what passes.
 // What an encoder makes of the prompt's own tokens would change, though.
-func fill(s *llama.Session, batch int) (repeated bool) {
+func addBatchShapes(s *llama.Session, batch int) (repeated bool) {
 	if s.IsEncoder() {
 		return false
 	}
 	length := func(c llama.Chunk) int { return len(c.Lead) + len(c.Tokens) }
-	longest := slices.MaxFunc(s.Chunks, func(a, b llama.Chunk) int { return length(a) - length(b) })
+	longest := slices.MaxFunc(s.Chunks, func(stats, b llama.Chunk) int { return length(stats) - length(b) })
 	repeat := func(n int) llama.Chunk {
 		c := longest
 		c.Tokens = slices.Repeat(c.Tokens, n/len(c.Tokens)+1)[:n-len(c.Lead)]
@@ -111,7 +111,7 @@ func (v *verifier) runPass(s *llama.Session, pass proof.Pass) error {
 		return err
 	}
 	defer s.Close()
-	v.pass, v.sites = pass, ledger{}
+	v.pass, v.sites = pass, siteTable{}
 	for _, c := range s.Chunks {
 		err := s.Run(c, llama.Pass{Hook: v.hook, Observers: []hook.Observer{v}, After: func(b hook.Batch) error {
 			if v.pass.Widest = max(v.pass.Widest, len(b.Tokens)); s.IsEncoder() {
@@ -137,14 +137,14 @@ func (v *verifier) Begin(g *hook.Graph) error {
 		switch {
 		case n.Repeated:
 		case n.IsProduct():
-			a := v.sites.open(n)
-			n.Watch(func() error { return a.excuse(v.takeProduct(n, a)) })
+			stats := v.sites.of(n)
+			n.Watch(func() error { return stats.gapIfUnreadable(v.takeMatmul(n, stats)) })
 		case n.Attention != nil && n.Attention.IsFlash():
-			a := v.sites.open(n)
-			n.Watch(func() error { return v.checkAttention(n, a) })
+			stats := v.sites.of(n)
+			n.Watch(func() error { return v.checkAttention(n, stats) })
 		case n.Attention != nil:
-			a := v.sites.open(n)
-			n.Attention.WatchSoftmax(func(want, scores []float32) error { return v.checkSoftmax(n, a, want, scores) })
+			stats := v.sites.of(n)
+			n.Attention.WatchSoftmax(func(want, scores []float32) error { return v.checkSoftmax(n, stats, want, scores) })
 		}
 	}
 	return nil
@@ -159,7 +159,7 @@ func (v *verifier) End(*hook.Graph) error {
 }
 
 func (v *verifier) snapshot() *proof.Verification {
-	result := &proof.Verification{Run: v.reporter.stamp(v.facts(v.session)), MaxNMSE: v.MaxNMSE, Passes: slices.Clone(v.done), Cases: v.cases.list}
+	result := &proof.Verification{Run: v.reporter.withProgress(v.facts(v.session)), MaxNMSE: v.MaxNMSE, Passes: slices.Clone(v.done), Cases: v.cases.list}
 	if present := v.pass; present.Batch != 0 {
 		present.Sites = v.sites.sites()
 		result.Passes = append(result.Passes, present)

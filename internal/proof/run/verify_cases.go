@@ -27,21 +27,21 @@ const (
 	// caseBytes is what a case's weights and its result are each cut down to, in
 	// whole tiles of caseRows rows.
 	caseBytes, caseRows = 8 << 20, 128
-	// loosestLimit stands for any from 1, which a saved product cannot have.
+	// loosestLimit stands for any from 1, which a saved matmul cannot have.
 	loosestLimit = 0.99
 )
 
-// A casebook keeps the first failing product of each role, type and batch size. A
+// A caseList keeps the first failing matmul of each role, type and batch size. A
 // broken kernel fails at every layer, and one case of it is enough.
-type casebook struct {
+type caseList struct {
 	dir   string
 	list  []proof.Case
 	kinds map[int][]string // by batch size
 }
 
-// A failure is a column of a stack that is past its limit.
+// A failure is a column that exceeds its limit.
 type failure struct {
-	*stack
+	*joinedRuns
 	want   []float32
 	column int
 	limit  float64
@@ -61,8 +61,8 @@ func prepareCaseDir(dir string) error {
 	return nil
 }
 
-func (b *casebook) add(f failure, batch int) error {
-	kind := f.account.role + " " + f.account.Type
+func (b *caseList) add(f failure, batch int) error {
+	kind := f.stats.role + " " + f.stats.Type
 	if known := b.kinds[batch]; len(known) == casesPerBatch || slices.Contains(known, kind) {
 		return nil
 	}
@@ -70,7 +70,7 @@ func (b *casebook) add(f failure, batch int) error {
 		b.kinds = map[int][]string{}
 	}
 	b.kinds[batch] = append(b.kinds[batch], kind)
-	c := proof.Case{Site: f.account.Name, Batch: batch, Test: f.runOf(f.column).test}
+	c := proof.Case{Site: f.stats.Name, Batch: batch, Test: f.runOf(f.column).test}
 	if b.dir != "" {
 		saved, err := f.saved()
 		if err == nil {
@@ -84,8 +84,8 @@ func (b *casebook) add(f failure, batch int) error {
 	return nil
 }
 
-// save writes the product under the first name that is free.
-func (b *casebook) save(s *probe.Saved, stem string) (string, error) {
+// save writes the matmul under the first name that is free.
+func (b *caseList) save(s *probe.Saved, stem string) (string, error) {
 	name := stem + ".gguf"
 	for i := 2; ; i++ {
 		if err := s.Write(filepath.Join(b.dir, name)); !errors.Is(err, fs.ErrExist) {
@@ -99,15 +99,15 @@ func (b *casebook) save(s *probe.Saved, stem string) (string, error) {
 // which picks the kernel, but of a stack of heads it has only the column's.
 func (f failure) saved() (*probe.Saved, error) {
 	run, m := f.runOf(f.column), f.Matrices[0]
-	s := &probe.Saved{Site: f.account.Name, Limit: min(f.limit, loosestLimit)}
+	s := &probe.Saved{Site: f.stats.Name, Limit: min(f.limit, loosestLimit)}
 	s.Weights, s.F32 = &probe.Weights{Type: gguf.Type(m.Type), K: m.Width}, run.f32
 	matrices := f.Matrices[f.Uses[f.column]:][:1]
-	if run.routed {
+	if run.hasIDs {
 		matrices, s.Experts = f.Matrices, len(f.Matrices)
 	}
 	var tokens []int // the first column of each
 	for c := run.first; c < run.first+run.columns; c += f.Slots {
-		if run.routed || f.Uses[c] == f.Uses[f.column] {
+		if run.hasIDs || f.Uses[c] == f.Uses[f.column] {
 			tokens = append(tokens, c)
 		}
 	}
@@ -122,7 +122,7 @@ func (f failure) saved() (*probe.Saved, error) {
 		for slot := range f.Shared {
 			s.Activation = append(s.Activation, f.Source(c+slot)...)
 		}
-		if run.routed {
+		if run.hasIDs {
 			s.IDs = append(s.IDs, f.Uses[c:][:f.Slots]...)
 		}
 	}
@@ -132,7 +132,7 @@ func (f failure) saved() (*probe.Saved, error) {
 }
 
 func fails(got, want []float32, limit float64) bool {
-	return proof.Judge(measure.Between(got, want), limit).Outcome >= proof.Wrong
+	return proof.NewColumn(measure.Between(got, want), limit).Outcome >= proof.Wrong
 }
 
 // worstRows returns the tile of the column that is furthest off, given the bytes
@@ -164,7 +164,7 @@ func (f failure) cut(values []float32, tokens []int, first, rows int) (part []fl
 	return part
 }
 
-// testCase returns a product's shapes as the constructors of test_mul_mat and
+// testCase returns a matmul's shapes as the constructors of test_mul_mat and
 // test_mul_mat_id take them, in llama.cpp's tests/test-backend-ops.cpp.
 func testCase(n *hook.Node) string {
 	a, b := n.Src[0], n.Src[1]

@@ -79,7 +79,7 @@ func TestHealthyModelsPass(t *testing.T) {
 	}
 }
 
-// Below the cost of rounding, only the allowance for it lets the CPU's products
+// Below the cost of rounding, only the allowance for it lets the CPU's matmuls
 // pass. Its flash attention sums V in f16, for which there is none.
 func TestTheLimitFollowsRounding(t *testing.T) {
 	t.Parallel()
@@ -96,21 +96,21 @@ func TestTheLimitFollowsRounding(t *testing.T) {
 	}
 }
 
-func TestOneColumnMayStrayButNotFar(t *testing.T) {
+func TestOneColumnMayExceedTheLimitButNotByFar(t *testing.T) {
 	for name, c := range map[string]struct {
-		columns, strays int
-		nmse            float64
-		want            proof.Outcome
+		columns, outliers int
+		nmse              float64
+		want              proof.Outcome
 	}{
 		"one of many": {512, 1, 2e-3, proof.Holds}, "one far off": {512, 1, 1e-2, proof.Wrong},
 		"half of them": {512, 256, 2e-3, proof.Wrong}, "the only one": {1, 1, 6e-4, proof.Wrong}, "NaN": {512, 1, math.NaN(), proof.Nonfinite},
 	} {
 		ones := func(n int) []float32 { return slices.Repeat([]float32{1}, n) }
-		s := subject{got: ones(c.columns), want: ones(c.columns), rows: 1, runs: []int{c.columns}, operand: ggml.F16,
-			redo:    func(columns []int, _ func([]float32)) ([]float32, error) { return ones(len(columns)), nil },
-			largest: func(int) float32 { return 1 },
+		s := nodeResult{got: ones(c.columns), want: ones(c.columns), rows: 1, runs: []int{c.columns}, operand: ggml.F16,
+			recompute: func(columns []int, _ func([]float32)) ([]float32, error) { return ones(len(columns)), nil },
+			largest:   func(int) float32 { return 1 },
 		}
-		for i := range c.strays {
+		for i := range c.outliers {
 			s.got[i] += float32(math.Sqrt(c.nmse))
 		}
 		s.errs = measure.Columns(s.got, s.want, 1, 1)
@@ -120,7 +120,7 @@ func TestOneColumnMayStrayButNotFar(t *testing.T) {
 	}
 }
 
-// wantCase holds a saved product to float64 arithmetic on its own operands.
+// wantCase compares a saved matmul with float64 arithmetic on its own operands.
 func wantCase(t *testing.T, dir string, c proof.Case, test string) {
 	t.Helper()
 	s, err := probe.ReadSaved(filepath.Join(dir, c.File))
@@ -131,7 +131,7 @@ func wantCase(t *testing.T, dir string, c proof.Case, test string) {
 	for _, v := range oracle.Dequantize(s.Type, s.Data) {
 		weights = append(weights, float32(v))
 	}
-	if score := probe.Judge(s.Expected, s.Exact(weights), 1e-10); score.Outcome != probe.Holds || slices.Max(s.Activation) < 9e4 || s.Tokens != c.Batch || c.Test != test {
+	if score := probe.Compare(s.Expected, s.Exact(weights), 1e-10); score.Outcome != probe.Holds || slices.Max(s.Activation) < 9e4 || s.Tokens != c.Batch || c.Test != test {
 		t.Errorf("%+v has %d tokens and scores %+v", c, s.Tokens, score)
 	}
 }
@@ -177,7 +177,7 @@ func TestNaNThatNoKernelMadeStillFails(t *testing.T) {
 	t.Parallel()
 	key := synth.Dense()
 	key.Plants = []synth.Plant{{Kind: profile.Key, Site: "blk.1.attn", Token: " the", Magnitude: 9.1e4}}
-	for site, spec := range map[string]synth.Spec{"blk.1.attn": key, "blk.1.ffn_up": edited(synth.Dense(), "blk.1.ffn_up.weight", poison)} {
+	for site, spec := range map[string]synth.Spec{"blk.1.attn": key, "blk.1.ffn_up": edited(synth.Dense(), "blk.1.ffn_up.weight", plantNaN)} {
 		v := verified(t, verification(workload(t, spec), 8))
 		if c := proof.Decisive(v.Checks()); c.Verdict() != profile.Fail || c.Name != site || c.Site.Worst.Outcome != proof.HasUnrepairedFault {
 			t.Errorf("got %+v, want %s", c.Site, site)

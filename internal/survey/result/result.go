@@ -3,10 +3,10 @@
 package result
 
 import (
-	"encoding/json"
 	"fmt"
-	"math"
 	"slices"
+
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 )
 
 // A Report is what a survey found.
@@ -46,15 +46,7 @@ type Accuracy struct {
 }
 
 // A Figure is a number that is null in JSON if it is not finite.
-type Figure float64
-
-// MarshalJSON implements json.Marshaler.
-func (f Figure) MarshalJSON() ([]byte, error) {
-	if math.IsNaN(float64(f)) || math.IsInf(float64(f), 0) {
-		return []byte("null"), nil
-	}
-	return json.Marshal(float64(f))
-}
+type Figure = measure.Figure
 
 // Failure says which checks failed. It is empty if none did.
 func (r *Report) Failure() string {

@@ -25,15 +25,15 @@ var blockScales = map[string][]struct {
 	"q4_K": {{0, 63 * 15}, {2, 2 * 63}}, "q5_K": {{0, 63 * 31}, {2, 2 * 63}},
 }
 
-// makeUp is the [probe.Quantizer] for when there is no engine. The values are
+// quantizeWithoutEngine is the [probe.Quantizer] for when there is no engine. The values are
 // random anyway, so for a quantized type it draws blocks that are no larger.
-func makeUp(t gguf.Type, values []float32, k int) (data []byte, dequantized []float32, err error) {
+func quantizeWithoutEngine(t gguf.Type, values []float32, k int) (data []byte, dequantized []float32, err error) {
 	le := binary.LittleEndian
 	switch scales := blockScales[t.String()]; {
 	case t == gguf.F32:
 		data = kernels.Floats(values, k, len(values)/k, 0).Data
 	case t == gguf.F16:
-		data = halves(values)
+		data = f16Bytes(values)
 	case t == gguf.BF16:
 		for _, v := range values {
 			data = le.AppendUint16(data, uint16(math.Float32bits(v)>>16))

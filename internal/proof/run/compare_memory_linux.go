@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// newWindow returns memory that no file system backs.
-func newWindow() (*os.File, error) {
+// newSharedMemory returns memory that no file system backs.
+func newSharedMemory() (*os.File, error) {
 	fd, err := unix.MemfdCreate("logits", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err

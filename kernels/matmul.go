@@ -7,8 +7,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gpu"
 )
 
-// Multiply returns the product: Rows values for each column of a dense one, or
-// for each expert id of a routed one. It reuses dst's memory if there is enough.
+// Multiply returns the result: Rows values for each column of a MUL_MAT, or
+// for each expert id of a MUL_MAT_ID. It reuses dst's memory if there is enough.
 func (w *Weights) Multiply(dst []float32, x Activations, n Narrowing) ([]float32, error) {
 	m := w.matrix
 	r, err := x.route(m)
@@ -39,7 +39,7 @@ func (w *Weights) Multiply(dst []float32, x Activations, n Narrowing) ([]float32
 	return dst, nil
 }
 
-// A batch is some tokens of a product.
+// A batch is some tokens of a matmul.
 type batch struct {
 	routing
 	values    []float32

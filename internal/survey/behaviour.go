@@ -9,8 +9,8 @@ import (
 	"github.com/rangeprof/rangeprof/kernels"
 )
 
-// A control finds which of the things that WGSL allows an adapter does.
-type control struct {
+// A behaviourTest finds which of the things that WGSL allows an adapter does.
+type behaviourTest struct {
 	name       string
 	run        kernel
 	behaviours []behaviour
@@ -21,7 +21,7 @@ type behaviour struct {
 	gives []float32
 }
 
-func (c control) observe(d gpu.Device) (result.Behaviour, error) {
+func (c behaviourTest) observe(d gpu.Device) (result.Behaviour, error) {
 	got, err := c.run(d)
 	if err != nil {
 		return result.Behaviour{}, fmt.Errorf("%s: %w", c.name, err)
@@ -34,14 +34,14 @@ func (c control) observe(d gpu.Device) (result.Behaviour, error) {
 	return result.Behaviour{Name: c.name, Observed: fmt.Sprintf("neither %s nor %s", c.behaviours[0].name, c.behaviours[1].name)}, nil
 }
 
-func controls() []control {
-	subnormal := func(name string, x, y float32) control {
-		return control{name, apply("x * y", []float32{x}, []float32{y}), []behaviour{{"kept", []float32{x * y}}, {"flushed", []float32{0}}}}
+func behaviourTests() []behaviourTest {
+	subnormal := func(name string, x, y float32) behaviourTest {
+		return behaviourTest{name, apply("x * y", []float32{x}, []float32{y}), []behaviour{{"kept", []float32{x * y}}, {"flushed", []float32{0}}}}
 	}
 	xs := newRandom().uniform(threads, 1, 1000)
-	return []control{
-		fusingControl("a*b+c", operators),
-		fusingControl("fma(a, b, c)", builtinFMA),
+	return []behaviourTest{
+		fusingTest("a*b+c", operators),
+		fusingTest("fma(a, b, c)", builtinFMA),
 		subnormal("subnormal operands", 0x1p-130, 0x1p30),
 		subnormal("subnormal results", 0x1p-100, 0x1p-30),
 		{"f16 round trip by pack2x16float", apply("unpack2x16float(pack2x16float(vec2(x, y))).x", xs, xs), []behaviour{

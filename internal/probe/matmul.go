@@ -10,11 +10,11 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gguf"
 )
 
-// ErrUnsupported is the error of a multiplier that has no kernel for a product.
+// ErrUnsupported is the error of a multiplier that has no kernel for a matmul.
 var ErrUnsupported = errors.New("unsupported")
 
-// A Multiplier computes products. The result has Rows values for each of the
-// product's Results, as ggml lays them out.
+// A Multiplier computes matmuls. The result has Rows values for each of the
+// matmul's Results, as ggml lays them out.
 type Multiplier interface {
 	Multiply(*Product) ([]float32, error)
 }
@@ -23,7 +23,7 @@ type Multiplier interface {
 type Weights struct {
 	Type    gguf.Type
 	K, Rows int
-	Experts int // 0 for a dense product
+	Experts int // 0 for a MUL_MAT
 	Data    []byte
 }
 
@@ -42,7 +42,7 @@ type Product struct {
 // Columns returns how many activation columns each token has.
 func (p *Product) Columns() int { return len(p.Activation) / p.K / p.Tokens }
 
-// Slots returns how many experts each token uses: 1 in a dense product.
+// Slots returns how many experts each token uses: 1 in a MUL_MAT.
 func (p *Product) Slots() int { return max(1, len(p.IDs)/p.Tokens) }
 
 // Results returns how many columns the result has.
@@ -72,7 +72,7 @@ func (p *Product) validate() error {
 	return nil
 }
 
-// Exact computes the product in float64, from its dequantized weights.
+// Exact computes the matmul in float64, from its dequantized weights.
 func (p *Product) Exact(weights []float32) []float64 {
 	result := make([]float64, p.Results()*p.Rows)
 	slots, columns, workers := p.Slots(), p.Columns(), runtime.GOMAXPROCS(0)

@@ -4,8 +4,8 @@ package run
 
 import "os"
 
-// newWindow returns a file with no name, which stays in the page cache.
-func newWindow() (*os.File, error) {
+// newSharedMemory returns a file with no name, which stays in the page cache.
+func newSharedMemory() (*os.File, error) {
 	f, err := os.CreateTemp("", "rangeprof")
 	if err != nil {
 		return nil, err

@@ -22,7 +22,7 @@ func whole(r *rand.Rand, n, limit int) []float32 {
 	return values
 }
 
-func TestProductsByHand(t *testing.T) {
+func TestMatmulsByHand(t *testing.T) {
 	experts := Floats([]float32{1, 0, 0, 1, 1, 1, 10, 0, 0, 10, 10, 10}, 2, 3, 2)
 	ones := Floats(slices.Repeat([]float32{1}, 32), 32, 1, 1)
 	cancelling := make([]float32, 32) // the first step overflows an f16 sum
@@ -33,7 +33,7 @@ func TestProductsByHand(t *testing.T) {
 		n    Narrowing
 		want []float32
 	}{
-		"dense":        {Floats([]float32{1, 2, 3, 4, 5, 6}, 2, 3, 0), Activations{Values: []float32{1, 10, 100, 0}}, Narrowing{}, []float32{21, 43, 65, 100, 300, 500}},
+		"MUL_MAT":      {Floats([]float32{1, 2, 3, 4, 5, 6}, 2, 3, 0), Activations{Values: []float32{1, 10, 100, 0}}, Narrowing{}, []float32{21, 43, 65, 100, 300, 500}},
 		"no columns":   {experts, Activations{}, Narrowing{}, nil},
 		"one column":   {experts, Activations{[]float32{1, 2}, []int32{1, 0}, 2}, Narrowing{}, []float32{10, 20, 30, 1, 2, 3}},
 		"slots wrap":   {experts, Activations{[]float32{1, 2, 3, 4}, []int32{0, 1, 1}, 3}, Narrowing{}, []float32{1, 2, 3, 30, 40, 70, 10, 20, 30}},
@@ -86,15 +86,15 @@ func TestPiecesAndStreamingChangeNothing(t *testing.T) {
 		got := must(w.Multiply(nil, x, n))
 		wantSame(t, name, got, want)
 		wantSame(t, name+", dequantized", must(w.Dequantize()), must(m.Dequantize()))
-		if w.Release(); a.room != memory {
-			t.Fatalf("%s: %d of %d bytes are free again", name, a.room, memory)
+		if w.Release(); a.free != memory {
+			t.Fatalf("%s: %d of %d bytes are free again", name, a.free, memory)
 		}
 		clear(got)
 		wantSame(t, name+", released", must(w.Multiply(got, x, n)), want)
 	}
 }
 
-func TestEveryTypeOfWeightRoutedAndInPieces(t *testing.T) {
+func TestEveryTypeOfWeightWithExpertsAndInPieces(t *testing.T) {
 	const k, rows, experts = 256, 7, 3
 	r := seeded()
 	a := On(shared.device, Options{})
@@ -116,13 +116,13 @@ func TestResidentWeightsAreNotSentAgain(t *testing.T) {
 	w := must(shared.Upload(Floats(values, 1, 1, 1)))
 	defer w.Release()
 	values[0] = 0
-	wantSame(t, "product", must(w.Multiply(nil, Activations{Values: []float32{2}}, Narrowing{})), []float32{6})
+	wantSame(t, "result", must(w.Multiply(nil, Activations{Values: []float32{2}}, Narrowing{})), []float32{6})
 }
 
 func TestAtTheRealLimits(t *testing.T) {
 	r := seeded()
 	// The longest row; more rows, and more columns, than one dispatch has workgroups.
-	for _, shape := range [][3]int{{MaxK, 2, 1}, {16, 70000, 2}, {16, 2, 70000}} {
+	for _, shape := range [][3]int{{maxK, 2, 1}, {16, 70000, 2}, {16, 2, 70000}} {
 		m, x := Floats(whole(r, shape[0]*shape[1], 2), shape[0], shape[1], 1), Activations{Values: whole(r, shape[0]*shape[2], 9)}
 		wantSame(t, fmt.Sprint(shape), multiply(shared, m, x, Narrowing{}), must(Reference(m, x, Narrowing{})))
 	}
@@ -161,7 +161,7 @@ func TestAPrescaleInsideBothWindowsChangesNoBit(t *testing.T) {
 	m := Floats(uniform(r, k*rows, 1), k, rows, 1)
 	for exponent := -20; exponent <= 20; exponent++ {
 		prescale := math.Ldexp(1, exponent)
-		low, high := 0x1p-14/min(prescale, 1), halfMax/max(prescale, 1)
+		low, high := 0x1p-14/min(prescale, 1), float64(f16Max)/max(prescale, 1)
 		x := Activations{Values: []float32{float32(low), float32(high)}}
 		for len(x.Values) < k*columns {
 			x.Values = append(x.Values, float32(low*math.Pow(high/low, r.Float64())))
@@ -187,7 +187,7 @@ func TestNonfiniteStaysSoAndInItsColumn(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	good, column := Floats(make([]float32, 8), 2, 2, 2), []float32{1, 2}
-	routed := Activations{column, []int32{0}, 1}
+	valid := Activations{column, []int32{0}, 1}
 	for want, c := range map[string]struct {
 		m Matrix
 		x Activations
@@ -197,7 +197,7 @@ func TestRefusals(t *testing.T) {
 		"blocks of 32":            {m: Matrix{Type: gguf.Q8_0, K: 33, Rows: 1}},
 		"are empty":               {m: Matrix{K: 2}},
 		"absurd":                  {m: Matrix{K: -2, Rows: 1}},
-		"pass the limit":          {m: Matrix{K: MaxK + 1, Rows: 1}},
+		"pass the limit":          {m: Matrix{K: maxK + 1, Rows: 1}},
 		"take 16 bytes, not 12":   {m: Floats(make([]float32, 3), 2, 2, 1)},
 		"columns of 2":            {m: good, x: Activations{Values: column[:1]}},
 		"choose none":             {m: good, x: Activations{Values: column}},
@@ -205,12 +205,12 @@ func TestRefusals(t *testing.T) {
 		"divide among 2 tokens":   {m: good, x: Activations{column, []int32{0, 0}, 1}},
 		"chooses expert 2":        {m: good, x: Activations{column, []int32{2}, 1}},
 		"chooses expert -1":       {m: good, x: Activations{column, []int32{-1}, 1}},
-		"0.1 is not a power":      {good, routed, Narrowing{Scale: Fixed, Prescale: 0.1}},
-		"NaN is not a power":      {good, routed, Narrowing{Scale: Fixed, Prescale: math.NaN()}},
-		"-2 is not a power":       {good, routed, Narrowing{Scale: Fixed, Prescale: -2}},
-		"from 2^-126 to 2^100":    {good, routed, Narrowing{Scale: Fixed, Prescale: 0x1p101}},
-		"needs a Scale that narr": {good, routed, Narrowing{Prescale: 0.5}},
-		"is no Scale":             {good, routed, Narrowing{Scale: 9}},
+		"0.1 is not a power":      {good, valid, Narrowing{Scale: Fixed, Prescale: 0.1}},
+		"NaN is not a power":      {good, valid, Narrowing{Scale: Fixed, Prescale: math.NaN()}},
+		"-2 is not a power":       {good, valid, Narrowing{Scale: Fixed, Prescale: -2}},
+		"from 2^-126 to 2^100":    {good, valid, Narrowing{Scale: Fixed, Prescale: 0x1p101}},
+		"needs a Scale that narr": {good, valid, Narrowing{Prescale: 0.5}},
+		"is no Scale":             {good, valid, Narrowing{Scale: 9}},
 	} {
 		w, err := shared.Upload(c.m)
 		if err == nil {

@@ -13,16 +13,16 @@ import (
 	"github.com/rangeprof/rangeprof/kernels"
 )
 
-// The checks of package kernels: narrowing, dequantizing and the product.
+// The checks of package kernels: narrowing, dequantizing and the matmul.
 
 var (
-	plainHalf = kernels.Narrowing{Scale: kernels.Fixed}
+	plainF16  = kernels.Narrowing{Scale: kernels.Fixed}
 	prescaled = kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6}
 )
 
-// halves returns every f16, the tie above it and the f32 on each side of that,
+// f16sAndTies returns every f16, the tie above it and the f32 on each side of that,
 // all divided by a prescale.
-func halves(prescale float32) (values []float32) {
+func f16sAndTies(prescale float32) (values []float32) {
 	for bits := range 1 << 16 {
 		half, next := float16.Frombits(uint16(bits)).Float32(), float16.Frombits(uint16(bits+1)).Float32()
 		if math.IsInf(float64(next), 0) {
@@ -35,7 +35,7 @@ func halves(prescale float32) (values []float32) {
 }
 
 func narrowCheck(name string, n kernels.Narrowing) exactCheck {
-	values := halves(float32(n.Prescale))
+	values := f16sAndTies(float32(n.Prescale))
 	return exactCheck{
 		name: "narrow all 65,536 halves and each tie, " + name, want: n.Column(values), signedZeros: true,
 		run: func(d gpu.Device) ([]float32, error) { return kernels.On(d, kernels.Options{}).Narrow(values, n) },
@@ -73,23 +73,23 @@ func dequantizeCheck(t gguf.Type) exactCheck {
 	return exactCheck{name: "dequantize " + t.String(), want: must(m.Dequantize()), run: withWeights(m, (*kernels.Weights).Dequantize)}
 }
 
-// A product has small whole weights, and columns that each lie in one binade.
+// A matmul has small whole weights, and columns that each lie in one binade.
 // Once they are narrowed, f32 holds every sum exactly, in whatever order.
-type product struct {
+type matmul struct {
 	m kernels.Matrix
 	x kernels.Activations
 }
 
-// newProduct gives the columns these exponents in turn. With several experts, a
+// newMatmul gives the columns these exponents in turn. With several experts, a
 // token has two slots.
-func newProduct(experts, tokens int, exponents ...int) product {
+func newMatmul(experts, tokens int, exponents ...int) matmul {
 	const k, rows = 200, 133 // neither is a whole number of tiles
 	r := newRandom()
 	weights := make([]float32, k*rows*experts)
 	for i := range weights {
 		weights[i] = []float32{-2, -1, 1, 2}[r.IntN(4)]
 	}
-	p := product{m: kernels.Floats(weights, k, rows, experts)}
+	p := matmul{m: kernels.Floats(weights, k, rows, experts)}
 	for token := range tokens {
 		for _, x := range r.uniform(k, 1, 1.99) {
 			p.x.Values = append(p.x.Values, float32(math.Ldexp(float64(x), exponents[token%len(exponents)])))
@@ -101,26 +101,26 @@ func newProduct(experts, tokens int, exponents ...int) product {
 	return p
 }
 
-func (p product) kernel(n kernels.Narrowing) kernel {
+func (p matmul) kernel(n kernels.Narrowing) kernel {
 	return withWeights(p.m, func(w *kernels.Weights) ([]float32, error) { return w.Multiply(nil, p.x, n) })
 }
 
-func (p product) check(name string, n kernels.Narrowing) exactCheck {
+func (p matmul) check(name string, n kernels.Narrowing) exactCheck {
 	return exactCheck{name: name, run: p.kernel(n), want: must(kernels.Reference(p.m, p.x, n))}
 }
 
-func productChecks() []exactCheck {
+func matmulChecks() []exactCheck {
 	// At 2^-6 these are subnormal, ordinary, past plain f16, and in the last binade.
 	edges := []int{-12, 0, 16, 21}
-	peaked, routed := newProduct(1, 22, edges...), newProduct(5, 9, edges...)
+	peaked, withExperts := newMatmul(1, 22, edges...), newMatmul(5, 9, edges...)
 	for i := threads - 1; i < len(peaked.x.Values); i += peaked.m.K {
 		peaked.x.Values[i] *= 32 // so that only a workgroup's last invocation sees the maximum
 	}
 
-	inside := newProduct(1, 22, -8, 0, 15)
+	inside := newMatmul(1, 22, -8, 0, 15)
 	inside.m = kernels.Floats(newRandom().uniform(inside.m.K*inside.m.Rows, -1, 1), inside.m.K, inside.m.Rows, 1)
 
-	nonfinite := newProduct(1, 4, 0)
+	nonfinite := newMatmul(1, 4, 0)
 	for column, x := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
 		nonfinite.x.Values[column*nonfinite.m.K+column] = float32(x)
 	}
@@ -128,16 +128,16 @@ func productChecks() []exactCheck {
 	checks := []exactCheck{
 		narrowCheck("plain f16", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 1}),
 		narrowCheck("2^-6 with a clamp", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, Clamp: true}),
-		routed.check("routed product at 2^-6", prescaled),
+		withExperts.check("routed product at 2^-6", prescaled),
 		peaked.check("product scaled by each column's maximum", kernels.Narrowing{Scale: kernels.ColumnMax}),
 		peaked.check("product scaled by the tensor's maximum", kernels.Narrowing{Scale: kernels.TensorMax}),
-		newProduct(1, 22, 0, 8).check("product with an f16 accumulator", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, HalfSum: true}),
-		{name: "inside both windows, 2^-6 changes no bit", run: inside.kernel(prescaled), baseline: inside.kernel(plainHalf)},
+		newMatmul(1, 22, 0, 8).check("product with an f16 accumulator", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, HalfSum: true}),
+		{name: "inside both windows, 2^-6 changes no bit", run: inside.kernel(prescaled), baseline: inside.kernel(plainF16)},
 		nonfinite.check("NaN and inf stay non-finite", prescaled),
 		nonfinite.check("NaN and inf stay non-finite under a clamp", kernels.Narrowing{Scale: kernels.ColumnMax, Clamp: true}),
 	}
 	for i, tokens := range []int{8, 22, 130} { // one for each shape of tile
-		checks = slices.Insert(checks, 2+i, newProduct(1, tokens, edges...).check(fmt.Sprintf("dense product at 2^-6, %d tokens", tokens), prescaled))
+		checks = slices.Insert(checks, 2+i, newMatmul(1, tokens, edges...).check(fmt.Sprintf("dense product at 2^-6, %d tokens", tokens), prescaled))
 	}
 	for _, t := range kernels.Types() {
 		checks = append(checks, dequantizeCheck(t))

@@ -12,10 +12,10 @@ import (
 // chance, as a gate of one row often is.
 const fewRows = 32
 
-// productErrors returns the error of each column of a product's result. A short
+// matmulErrors returns the error of each column of a matmul's result. A short
 // column is measured against no less than unrelated weights and activations of
 // the same size would give, or its NMSE would be luck.
-func productErrors(p *hook.Product, got, want []float32, threads int) ([]measure.Error, error) {
+func matmulErrors(p *hook.Product, got, want []float32, threads int) ([]measure.Error, error) {
 	errs := measure.Columns(got, want, p.Rows(), threads)
 	if p.Rows() >= fewRows {
 		return errs, nil
@@ -37,8 +37,8 @@ func productErrors(p *hook.Product, got, want []float32, threads int) ([]measure
 	return errs, nil
 }
 
-// describeProduct puts the magnitudes of a product's column in c.
-func describeProduct(c *proof.Column, p *hook.Product, want []float32, column int) {
+// describeMatmul puts the magnitudes of a matmul's column in c.
+func describeMatmul(c *proof.Column, p *hook.Product, want []float32, column int) {
 	c.MaxAbs, c.RMS, _ = hook.Magnitude(p.Source(column))
 	c.ResultMaxAbs, _, _ = hook.Magnitude(want[column*p.Rows():][:p.Rows()])
 }

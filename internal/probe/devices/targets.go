@@ -13,22 +13,22 @@ import (
 	"github.com/rangeprof/rangeprof/kernels"
 )
 
-// A field is the contestants, open in this process until it ends.
-type field struct {
-	contestants []probe.Contestant
+// targets are the devices and narrowings that are probed, open until this process ends.
+type targets struct {
+	list        []probe.Contestant
 	multipliers []probe.Multiplier
 	source      probe.Source
 }
 
-func (f *field) add(c probe.Contestant, m probe.Multiplier) {
-	f.contestants, f.multipliers = append(f.contestants, c), append(f.multipliers, m)
+func (t *targets) add(c probe.Contestant, m probe.Multiplier) {
+	t.list, t.multipliers = append(t.list, c), append(t.multipliers, m)
 }
 
-func open(s Setup) (*field, error) {
+func open(s Setup) (*targets, error) {
 	runtime.LockOSThread() // CUDA keeps its current device for each thread
-	f := &field{source: probe.Source{Quantize: makeUp, Limit: cmp.Or(s.Limit, probe.DefaultLimit)}}
+	t := &targets{source: probe.Source{Quantize: quantizeWithoutEngine, Limit: cmp.Or(s.Limit, probe.DefaultLimit)}}
 	if s.Engine != nil {
-		if err := f.addEngine(s); err != nil {
+		if err := t.addEngine(s); err != nil {
 			return nil, err
 		}
 	}
@@ -39,23 +39,23 @@ func open(s Setup) (*field, error) {
 		}
 		shared := &adapter{Adapter: opened}
 		for _, n := range s.Narrowings {
-			f.add(probe.Contestant{Name: n.Name, Description: opened.Info().String(), WebGPU: true}, narrowed{shared, n.Narrowing})
+			t.add(probe.Contestant{Name: n.Name, Description: opened.Info().String(), WebGPU: true}, narrowed{shared, n.Narrowing})
 		}
 	}
-	if f.contestants == nil {
+	if t.list == nil {
 		return nil, errors.New("there is nothing to probe: no engine, and no prescale for our kernel")
 	}
-	return f, nil
+	return t, nil
 }
 
-func (f *field) addEngine(s Setup) error {
+func (t *targets) addEngine(s Setup) error {
 	if err := s.Engine.Load(); err != nil {
 		return err
 	}
 	if err := ggml.LoadStandalone(); err != nil {
 		return err
 	}
-	f.source.Quantize = quantizeByEngine
+	t.source.Quantize = quantizeByEngine
 	chosen, err := chooseDevices(s)
 	if err != nil {
 		return err
@@ -66,7 +66,7 @@ func (f *field) addEngine(s Setup) error {
 			return err
 		}
 		name, description := d.Public()
-		f.add(probe.Contestant{Name: name, Description: strings.TrimSpace(description), CPU: d == ggml.CPU()}, b)
+		t.add(probe.Contestant{Name: name, Description: strings.TrimSpace(description), CPU: d == ggml.CPU()}, b)
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // The reference dequantizes a whole weight for however few columns. So those of
@@ -18,17 +19,17 @@ const (
 	backlogValues = 128 << 20 // that are set aside at most: 512 MiB
 )
 
-// A backlog has the stacks that wait for their check, in graph order.
+// A backlog has the runs that wait for their check, in graph order.
 type backlog struct {
-	stacks []*stack
-	byKey  map[string]*stack
+	list   []*joinedRuns
+	byKey  map[string]*joinedRuns
 	values int
 }
 
-// A stack is one or more runs of a node, joined as if they were one product.
-type stack struct {
+// joinedRuns are one or more runs of a node, joined as if they were one matmul.
+type joinedRuns struct {
 	*hook.Product
-	account   *account
+	stats     *siteStats
 	got       []float32
 	positions []int32
 	runs      []nodeRun
@@ -36,48 +37,48 @@ type stack struct {
 
 // A nodeRun is what is kept of one run of a node.
 type nodeRun struct {
-	first, columns int // in its stack
+	first, columns int // among the joined runs
 	prompt         int32
-	routed, f32    bool
+	hasIDs, f32    bool
 	test           string // the same shapes as a case of test-backend-ops
 }
 
 // runOf returns the run that a column came from.
-func (s *stack) runOf(column int) nodeRun {
+func (s *joinedRuns) runOf(column int) nodeRun {
 	return s.runs[sort.Search(len(s.runs), func(i int) bool { return s.runs[i].first > column })-1]
 }
 
-func (v *verifier) takeProduct(n *hook.Node, a *account) error {
+func (v *verifier) takeMatmul(n *hook.Node, stats *siteStats) error {
 	p, err := n.Product(v.session.Weights, nil)
 	if err != nil {
 		return err
 	}
-	s := &stack{Product: p, account: a, got: hook.Values(n.Tensor, nil), positions: n.Positions(), runs: []nodeRun{{
-		columns: len(p.Uses), prompt: n.Batch().Prompt, routed: n.IsRouted(), f32: n.AsksForF32(), test: testCase(n),
+	s := &joinedRuns{Product: p, stats: stats, got: hook.Values(n.Tensor, nil), positions: n.Positions(), runs: []nodeRun{{
+		columns: len(p.Uses), prompt: n.Batch().Prompt, hasIDs: n.IsRouted(), f32: n.AsksForF32(), test: testCase(n),
 	}}}
 	input, _, _ := hook.Magnitude(p.Input)
-	result, _, nonfinite := hook.Magnitude(s.got)
+	output, _, nonfinite := hook.Magnitude(s.got)
 	// What may have overflowed cannot wait, since it has to be repaired.
-	if p.Matrices[0].Name != "" && len(n.Batch().Tokens) < wideBatch && nonfinite == 0 && max(input, result) < halfMax {
+	if p.Matrices[0].Name != "" && len(n.Batch().Tokens) < wideBatch && nonfinite == 0 && max(input, output) < profile.F16Max {
 		v.backlog.add(s)
 		return nil
 	}
-	sub, columns, err := v.checkProduct(s)
+	result, columns, err := v.checkMatmul(s)
 	if err == nil {
-		sub.repair(n, columns)
+		result.repair(n, columns)
 	}
 	return err
 }
 
-func (b *backlog) add(s *stack) {
+func (b *backlog) add(s *joinedRuns) {
 	b.values += len(s.Input) + len(s.got)
-	key := fmt.Sprint(s.account.Name, s.Matrices[0].Name, []int{len(s.Matrices), s.Width(), s.Rows(), s.Slots, s.Shared})
+	key := fmt.Sprint(s.stats.Name, s.Matrices[0].Name, []int{len(s.Matrices), s.Width(), s.Rows(), s.Slots, s.Shared})
 	to := b.byKey[key]
 	if to == nil {
 		if b.byKey == nil {
-			b.byKey = map[string]*stack{}
+			b.byKey = map[string]*joinedRuns{}
 		}
-		b.stacks, b.byKey[key] = append(b.stacks, s), s
+		b.list, b.byKey[key] = append(b.list, s), s
 		return
 	}
 	s.runs[0].first = len(to.Uses)
@@ -86,20 +87,20 @@ func (b *backlog) add(s *stack) {
 }
 
 func (v *verifier) clearBacklog() error {
-	stacks := v.backlog.stacks
+	list := v.backlog.list
 	v.backlog = backlog{}
-	for _, s := range stacks {
-		if _, _, err := v.checkProduct(s); err != nil {
+	for _, s := range list {
+		if _, _, err := v.checkMatmul(s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (v *verifier) checkProduct(s *stack) (sub subject, columns []proof.Column, err error) {
-	sub = subject{
+func (v *verifier) checkMatmul(s *joinedRuns) (result nodeResult, columns []proof.Column, err error) {
+	result = nodeResult{
 		got: s.got, rows: s.Rows(), operand: s.Matrices[0].Type,
-		redo: func(columns []int, alter func([]float32)) ([]float32, error) {
+		recompute: func(columns []int, alter func([]float32)) ([]float32, error) {
 			part := s.Select(columns)
 			for column := range slices.Chunk(part.Input, s.Width()) {
 				alter(column)
@@ -112,24 +113,24 @@ func (v *verifier) checkProduct(s *stack) (sub subject, columns []proof.Column, 
 		},
 	}
 	for _, run := range s.runs {
-		sub.runs = append(sub.runs, run.columns)
+		result.runs = append(result.runs, run.columns)
 	}
-	if sub.want, err = s.Multiply(v.hook.F32()); err != nil {
-		return sub, nil, err
+	if result.want, err = s.Multiply(v.hook.F32()); err != nil {
+		return result, nil, err
 	}
-	if sub.errs, err = productErrors(s.Product, s.got, sub.want, v.session.Settings.Threads); err != nil {
-		return sub, nil, err
+	if result.errs, err = matmulErrors(s.Product, s.got, result.want, v.session.Settings.Threads); err != nil {
+		return result, nil, err
 	}
-	if columns, err = sub.judge(v.MaxNMSE); err != nil {
-		return sub, nil, err
+	if columns, err = result.judge(v.MaxNMSE); err != nil {
+		return result, nil, err
 	}
-	worst := s.account.add(sub.errs, columns, func(column int, c *proof.Column) {
+	worst := s.stats.add(result.errs, columns, func(column int, c *proof.Column) {
 		run := s.runOf(column)
 		c.Prompt, c.Position, c.Columns = run.prompt, s.positions[column], run.columns
-		describeProduct(c, s.Product, sub.want, column)
+		describeMatmul(c, s.Product, result.want, column)
 	})
 	if columns[worst].Outcome >= proof.Wrong {
-		err = v.cases.add(failure{s, sub.want, worst, float64(columns[worst].Limit)}, v.pass.Batch)
+		err = v.cases.add(failure{s, result.want, worst, float64(columns[worst].Limit)}, v.pass.Batch)
 	}
-	return sub, columns, err
+	return result, columns, err
 }

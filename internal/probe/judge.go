@@ -1,0 +1,128 @@
+package probe
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// counts are what a verdict on a table is made from.
+type counts struct {
+	ran, bad, failed int
+	ranNothing       []string // the targets that ran nothing
+}
+
+func count[Item, Result any](t *Table[Item, Result], judge func(Item, Result) (_ Outcome, good bool)) (c counts) {
+	for i, target := range t.Contestants {
+		before := c.ran + c.failed
+		for item, result := range t.Of(i) {
+			switch outcome, good := judge(item, result); {
+			case outcome == Failed:
+				c.failed++
+			case outcome.Ran():
+				if c.ran++; !good {
+					c.bad++
+				}
+			}
+		}
+		if c.ran+c.failed == before {
+			c.ranNothing = append(c.ranNothing, target.Name)
+		}
+	}
+	return c
+}
+
+// verdict fails on any bad result, and otherwise passes only if every
+// target ran something and nothing crashed.
+func (c counts) verdict(noun, bad string) (profile.Verdict, string) {
+	switch {
+	case c.bad > 0:
+		return profile.Fail, fmt.Sprintf("%d of %d %s %s", c.bad, c.ran, noun, bad)
+	case c.failed > 0:
+		return profile.Unjudged, fmt.Sprintf("%d of %d %s could not be run; --verbose shows the log", c.failed, c.failed+c.ran, noun)
+	case c.ran == 0:
+		return profile.Unjudged, fmt.Sprintf("nothing was probed, since none of these %s is supported", noun)
+	case c.ranNothing != nil:
+		return profile.Unjudged, fmt.Sprintf("nothing was probed on %s, which supports none of these %s", c.ranNothing[0], noun)
+	}
+	return profile.Pass, ""
+}
+
+// Named says whether the user chose the ops and the weight types by name, and did
+// not just take whatever a device has.
+type Named struct{ Ops, Types bool }
+
+// of returns the names that ask for a kernel.
+func (n Named) of(k Kernel) (names []string) {
+	if n.Ops {
+		names = append(names, string(k.Op))
+	}
+	if n.Types && k.Op.IsProduct() {
+		names = append(names, k.Type.String())
+	}
+	return names
+}
+
+// missed says which name a target ran no kernel for, or is empty.
+func (n Named) missed(t *Table[Kernel, Window]) string {
+	for i, target := range t.Contestants {
+		ran := map[string]bool{}
+		for k, w := range t.Of(i) {
+			for _, name := range n.of(k) {
+				ran[name] = ran[name] || w.Outcome.Ran()
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(ran)) {
+			if !ran[name] {
+				return fmt.Sprintf("%s was not probed on %s, which has no kernel for it; leave it out of --ops or --types", name, target.Name)
+			}
+		}
+	}
+	return ""
+}
+
+// JudgeWindows checks that every kernel that ran covers a window, and passes only if each
+// op and type that was named ran. With no window to expect, only a kernel that is
+// right at no magnitude fails. Unless the verdict is Pass, the reason says why.
+func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named) (_ profile.Verdict, reason string) {
+	if expect == nil {
+		return count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, w.Outcome == Holds }).
+			verdict("kernels", "hold at no magnitude")
+	}
+	onlyAttention := slices.ContainsFunc(t.Items, func(k Kernel) bool { return k.Op.IsProduct() })
+	c := count(t, func(k Kernel, w Window) (Outcome, bool) {
+		onlyAttention = onlyAttention && (!k.Op.IsProduct() || !w.Outcome.Ran() || w.Covers(*expect))
+		return w.Outcome, w.Covers(*expect)
+	})
+	bad := "do not cover the window of " + expect.Name()
+	if onlyAttention {
+		bad += "; all are attention's, which --ops dense,routed leaves out"
+	}
+	verdict, reason := c.verdict("kernels", bad)
+	if missed := named.missed(t); verdict == profile.Pass && missed != "" {
+		return profile.Unjudged, missed
+	}
+	return verdict, reason
+}
+
+// JudgeSweep says only whether a sweep ran: it is meant to cross the edges.
+func JudgeSweep(t *Table[Case, Score]) (_ profile.Verdict, reason string) {
+	c := count(t, func(_ Case, s Score) (Outcome, bool) { return s.Outcome, true })
+	c.ranNothing = nil // the engine has types that our kernel lacks
+	return c.verdict("products", "")
+}
+
+// JudgeReplays fails if a saved matmul exceeds its limit anywhere.
+func JudgeReplays(t *Table[Replay, Score]) (_ profile.Verdict, reason string) {
+	verdict, reason := count(t, func(_ Replay, s Score) (Outcome, bool) { return s.Outcome, s.Outcome == Holds }).
+		verdict("products", "are wrong or not finite")
+	for i, scores := range t.Results {
+		if verdict == profile.Pass && !slices.ContainsFunc(scores, func(s Score) bool { return s.Outcome.Ran() }) {
+			return profile.Unjudged, fmt.Sprintf("no device supports the product in %s", filepath.Base(t.Items[i].Path))
+		}
+	}
+	return verdict, reason
+}

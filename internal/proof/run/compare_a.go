@@ -1,0 +1,216 @@
+//go:build cgo
+
+package run
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"time"
+
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// sideA runs each batch, asks B to run it too, and compares their logits.
+type sideA struct {
+	side
+	job      Comparison
+	reporter *reporter[proof.Comparison]
+	b        proof.Facts
+	logits   measure.Tally
+	greedy   proof.Greedy
+	timers   [2]struct{ prompt, generated timer } // A's and B's
+	trace    *proof.Trace
+
+	difference difference
+	refusal    string
+	// widest is the widest batch that starts a chunk.
+	widest runRequest
+
+	// history is the chunk's batches, up to the first whose logits differ.
+	history []runRequest
+	differs bool
+	// chosen counts the tokens that greedy text has in this chunk.
+	chosen int
+}
+
+var taskA = child.Register("compare A", func(job Comparison, out io.Writer) (err error) {
+	a := &sideA{job: job}
+	if a.side, err = openSide(&a.job.A, job.SecondHalf); err != nil {
+		return err
+	}
+	if err := a.startBoth(); err != nil {
+		return err
+	}
+	a.reporter = newReporter(out, plannedTokens(a.session), a.snapshot)
+	a.refusal = a.refusalAtStart()
+	if a.refusal != "" {
+		return a.reporter.finish()
+	}
+	for _, c := range a.session.Chunks {
+		if err := a.runChunk(c); err != nil {
+			return err
+		}
+	}
+	if a.differs {
+		a.trace, err = a.replay()
+	} else {
+		a.refusal, err = a.refusalAtEnd()
+	}
+	if err != nil {
+		return err
+	}
+	return a.reporter.finish()
+})
+
+func (a *sideA) startBoth() error {
+	if err := a.session.Start(nil); err != nil {
+		return err
+	}
+	b, err := a.ask(request{Start: &startRequest{Width: a.session.Settings.Ubatch}})
+	a.b = b.Facts
+	a.difference = a.differenceOf(b)
+	switch vocabulary := a.session.Model.Vocabulary().Len(); {
+	case err != nil:
+		return err
+	case b.Vocabulary != vocabulary:
+		return fmt.Errorf("its vocabulary has %d tokens and B's has %d, so their logits cannot be compared", vocabulary, b.Vocabulary)
+	case 4*vocabulary > sharedBytes:
+		return fmt.Errorf("its vocabulary of %d tokens is past the limit of %d", vocabulary, sharedBytes/4)
+	case b.Facts.Settings.Context != a.session.Settings.Context:
+		return fmt.Errorf("its context is %d tokens and B's is %d; give both the same with -c", a.session.Settings.Context, b.Facts.Settings.Context)
+	case !reflect.DeepEqual(b.Chunks, a.session.Chunks):
+		return errors.New("its tokens for the prompt are not B's, so their logits cannot be compared")
+	case a.sameModel():
+		return nil
+	}
+	return a.matchTokens()
+}
+
+func (a *sideA) sameModel() bool { return a.job.A.Facts.Model.Fingerprint == a.b.Model.Fingerprint }
+
+// matchTokens makes sure that each logit stands for the same text on both sides.
+// An unused token has none, and publishers do give one a name, for padding.
+func (a *sideA) matchTokens() error {
+	b, err := a.ask(request{Texts: true})
+	if err != nil {
+		return err
+	}
+	for i, text := range a.texts() {
+		if other := b.Texts[i]; text != other && text != "" && other != "" {
+			return fmt.Errorf("its token %d is %q and B's is %q, so their logits cannot be compared; give B a model with the same tokenizer", i, text, other)
+		}
+	}
+	return nil
+}
+
+func (a *sideA) runChunk(c llama.Chunk) error {
+	if a.chosen = 0; !a.differs {
+		a.history = nil
+	}
+	began := time.Now()
+	return runBase(a.session, c, a.pass(), func(st step) error {
+		took, run := time.Since(began), runRequest{Batch: st.Batch, Fresh: st.fresh}
+		b, err := a.ask(request{Run: &run})
+		if err != nil {
+			return err
+		}
+		for i, took := range []time.Duration{took, b.Took} {
+			if st.Phase == profile.PhaseGenerated {
+				a.timers[i].generated.add(len(st.Tokens), took)
+			} else {
+				a.timers[i].prompt.add(len(st.Tokens), took)
+			}
+		}
+		if run.Fresh && len(st.Tokens) > len(a.widest.Batch.Tokens) {
+			a.widest = run
+		}
+		if !a.differs {
+			a.history = append(a.history, run)
+		}
+		if err := a.score(st); err != nil {
+			return err
+		}
+		err = a.reporter.advance(len(st.Tokens))
+		began = time.Now()
+		return err
+	})
+}
+
+// slotsPerThread keeps the shared memory in use small enough to stay in the
+// cache, from B's copy to A's reading, and leaves its other pages untouched.
+const slotsPerThread = 8
+
+func (a *sideA) score(st step) error {
+	for first := st.firstScored(); first < len(st.Tokens); {
+		slots := a.slots(min(len(st.Tokens)-first, slotsPerThread*a.session.Settings.Threads), a.session.Model.Vocabulary().Len())
+		if _, err := a.ask(request{Logits: &logitsRequest{first, len(slots)}}); err != nil {
+			return err
+		}
+		for i, p := range st.compare(first, slots) {
+			if p.HasNext || !a.secondHalf { // that tool leaves out each chunk's last token
+				a.logits.Add(st.place(first+i), p)
+				a.differs = a.differs || !p.Identical
+			}
+			if !p.HasNext {
+				a.followGreedy(st, first+i, p)
+			}
+		}
+		first += len(slots)
+	}
+	return nil
+}
+
+// followGreedy compares greedy text. B is fed A's tokens, which are its own too for as
+// long as it would have picked each of them.
+func (a *sideA) followGreedy(st step, i int, p measure.Position) {
+	if a.chosen++; a.chosen > st.chunk.Generate || a.greedy.Split != nil {
+		return
+	}
+	a.greedy.Tokens++
+	v := a.session.Model.Vocabulary()
+	if p.BaseFinite && p.Finite && (p.Top == p.BaseTop || v.Ends(p.Top) && v.Ends(p.BaseTop)) {
+		return
+	}
+	a.greedy.Split = new(st.place(i + 1))
+	if p.BaseFinite && p.Finite && !a.job.NoText {
+		a.greedy.A, a.greedy.B = v.Text(p.BaseTop), v.Text(p.Top)
+	}
+}
+
+// A timer keeps the first batch apart, which pays for page faults and for
+// compiling shaders.
+type timer struct{ first, rest proof.Speed }
+
+func (t *timer) add(tokens int, took time.Duration) {
+	s := &t.rest
+	if t.first.Tokens == 0 {
+		s, t.first.Cold = &t.first, true
+	}
+	s.Tokens, s.Seconds = s.Tokens+int64(tokens), s.Seconds+took.Seconds()
+}
+
+// speed counts the first batch unless as much again has followed, since a few
+// tokens left over run at quite another speed.
+func (t *timer) speed() proof.Speed {
+	if t.rest.Tokens >= t.first.Tokens {
+		return t.rest
+	}
+	return proof.Speed{Tokens: t.first.Tokens + t.rest.Tokens, Seconds: t.first.Seconds + t.rest.Seconds, Cold: true}
+}
+
+func (a *sideA) snapshot() *proof.Comparison {
+	sideOf := func(i int, f proof.Facts) proof.Side {
+		return proof.Side{Facts: a.reporter.withProgress(f), Prompt: a.timers[i].prompt.speed(), Generated: a.timers[i].generated.speed()}
+	}
+	return &proof.Comparison{
+		A: sideOf(0, a.facts(a.session)), B: sideOf(1, a.b), Changes: a.job.Changes,
+		MaxKL: a.job.MaxKL, Exact: a.job.Exact, SecondHalf: a.secondHalf,
+		Logits: a.logits.Logits(), Greedy: a.greedy, Trace: a.trace, Refusal: a.refusal,
+	}
+}
