@@ -36,12 +36,14 @@ func (x Activations) route(m Matrix) (routing, error) {
 		return routing{}, fmt.Errorf("%d expert ids do not make tokens of %d slots", len(x.Experts), x.Slots)
 	}
 	r := routing{experts: x.Experts, tokens: len(x.Experts) / x.Slots, slots: x.Slots}
-	if r.perToken = columns / r.tokens; columns == 0 || columns%r.tokens != 0 {
+	r.perToken = columns / r.tokens
+	if columns == 0 || columns%r.tokens != 0 {
 		return routing{}, fmt.Errorf("%d columns do not divide among %d tokens", columns, r.tokens)
 	}
 	for i, id := range x.Experts {
 		if id < 0 || int(id) >= m.experts() {
-			return routing{}, fmt.Errorf("token %d chooses expert %d, and the weights have %d", i/r.slots, id, m.experts())
+			return routing{}, fmt.Errorf("token %d chooses expert %d, and the weights have %d",
+				i/r.slots, id, m.experts())
 		}
 	}
 	return r, nil

@@ -54,9 +54,11 @@ func nibble(b []byte, i, run int) int {
 
 func scaleGroup(b []byte, group, level int) float32 {
 	packed := b[4+group%4:]
-	step, drop := packed[0]&63, packed[4]&63
+	step := packed[0] & 63
+	drop := packed[4] & 63
 	if group >= 4 {
-		step, drop = packed[8]&15|packed[0]>>6<<4, packed[8]>>4|packed[4]>>6<<4
+		step = packed[8]&15 | packed[0]>>6<<4
+		drop = packed[8]>>4 | packed[4]>>6<<4
 	}
 	return halfAt(b, 0)*float32(step)*float32(level) - halfAt(b, 2)*float32(drop)
 }
@@ -67,7 +69,8 @@ func (m Matrix) Dequantize() ([]float32, error) {
 		return nil, err
 	}
 	elements, size := m.Type.Block()
-	decode, values := decoders[m.Type], make([]float32, 0, m.K*m.Rows*m.experts())
+	decode := decoders[m.Type]
+	values := make([]float32, 0, m.K*m.Rows*m.experts())
 	for block := range slices.Chunk(m.Data, int(size)) {
 		for i := range int(elements) {
 			values = append(values, decode(block, i))
@@ -96,9 +99,11 @@ func (w *Weights) Dequantize() (values []float32, err error) {
 // dequantizePass expands whole rows of m. It also returns the buffer that it fills.
 func (m Matrix) dequantizePass(packed *gpu.Buffer) (p gpu.Pass, weights *gpu.Buffer) {
 	const threads = 64
-	rows, stride := packed.Size/m.rowBytes(), padded(m.K)/4
+	rows := packed.Size / m.rowBytes()
+	stride := padded(m.K) / 4
 	weights = gpu.Output(rows * padded(m.K))
-	header := fmt.Sprintf("const THREADS = %du;\nfn read(row: u32, i: u32) -> vec4u { return read_%s(row, i); }\n", threads, m.Type)
+	header := fmt.Sprintf("const THREADS = %du;\n", threads) +
+		fmt.Sprintf("fn read(row: u32, i: u32) -> vec4u { return read_%s(row, i); }\n", m.Type)
 	return gpu.Pass{
 		Shader:  header + wgsl.Half + wgsl.Packed + dequantizeSource,
 		Params:  gpu.Words(m.K, stride, m.rowBytes()),

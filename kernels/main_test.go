@@ -65,7 +65,8 @@ func nmse(got, want []float32) float64 {
 	var off, size float64
 	for i, w := range want {
 		d := float64(got[i]) - float64(w)
-		off, size = off+d*d, size+float64(w)*float64(w)
+		off += d * d
+		size += float64(w) * float64(w)
 	}
 	return off / size
 }
@@ -80,7 +81,8 @@ func TestOpenByName(t *testing.T) {
 	if a.Info() != info {
 		t.Errorf("opened %s, want %s", a.Info(), info)
 	}
-	if _, err := Open(Options{Name: "abacus"}); err == nil || !strings.Contains(err.Error(), info.Name) {
+	_, err := Open(Options{Name: "abacus"})
+	if err == nil || !strings.Contains(err.Error(), info.Name) {
 		t.Errorf("got %v, want a list of the adapters", err)
 	}
 }

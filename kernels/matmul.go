@@ -49,7 +49,8 @@ type batch struct {
 
 // multiplyBatch runs one job for each piece that a column chooses.
 func (w *Weights) multiplyBatch(dst []float32, b batch) error {
-	m, device := w.matrix, w.adapter.device
+	m := w.matrix
+	device := w.adapter.device
 	order, starts := b.sort(m.experts())
 	sources := make([]uint32, len(order))
 	for i, column := range order {
@@ -71,7 +72,8 @@ func (w *Weights) multiplyBatch(dst []float32, b batch) error {
 			continue
 		}
 		dequantize, weights := m.dequantizePass(p.packed)
-		passes = append(passes, dequantize, b.narrowing.multiplyPass(p, m.K, starts[p.expert:], weights, narrowed, shifts))
+		multiply := b.narrowing.multiplyPass(p, m.K, starts[p.expert:], weights, narrowed, shifts)
+		passes = append(passes, dequantize, multiply)
 		err := device.Run(passes, func(result []byte) {
 			for i, column := range columns {
 				copy(dst[column*m.Rows+p.row:], gpu.View[float32](result)[i*p.rows:][:p.rows])
@@ -99,7 +101,8 @@ func Reference(m Matrix, x Activations, n Narrowing) ([]float32, error) {
 	if err := n.validate(); err != nil {
 		return nil, err
 	}
-	result, tensorMax := make([]float32, 0, len(r.experts)*m.Rows), n.tensorMax(x.Values)
+	result := make([]float32, 0, len(r.experts)*m.Rows)
+	tensorMax := n.tensorMax(x.Values)
 	for column, expert := range r.experts {
 		narrowed, shift := n.narrowColumn(x.Values[r.source(column)*m.K:][:m.K], tensorMax)
 		for row := range slices.Chunk(weights[int(expert)*m.Rows*m.K:][:m.Rows*m.K], m.K) {

@@ -26,22 +26,40 @@ func TestMatmulsByHand(t *testing.T) {
 	experts := Floats([]float32{1, 0, 0, 1, 1, 1, 10, 0, 0, 10, 10, 10}, 2, 3, 2)
 	ones := Floats(slices.Repeat([]float32{1}, 32), 32, 1, 1)
 	cancelling := make([]float32, 32) // the first step overflows an f16 sum
-	cancelling[0], cancelling[1], cancelling[16] = 40000, 40000, -40000
+	cancelling[0] = 40000
+	cancelling[1] = 40000
+	cancelling[16] = -40000
 	for name, c := range map[string]struct {
 		m    Matrix
 		x    Activations
 		n    Narrowing
 		want []float32
 	}{
-		"MUL_MAT":      {Floats([]float32{1, 2, 3, 4, 5, 6}, 2, 3, 0), Activations{Values: []float32{1, 10, 100, 0}}, Narrowing{}, []float32{21, 43, 65, 100, 300, 500}},
-		"no columns":   {experts, Activations{}, Narrowing{}, nil},
-		"one column":   {experts, Activations{[]float32{1, 2}, []int32{1, 0}, 2}, Narrowing{}, []float32{10, 20, 30, 1, 2, 3}},
-		"slots wrap":   {experts, Activations{[]float32{1, 2, 3, 4}, []int32{0, 1, 1}, 3}, Narrowing{}, []float32{1, 2, 3, 30, 40, 70, 10, 20, 30}},
-		"two tokens":   {experts, Activations{[]float32{1, 2, 3, 4}, []int32{1, 0}, 1}, Narrowing{}, []float32{10, 20, 30, 3, 4, 7}},
-		"f32 sum":      {ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed}, []float32{40000}},
-		"f16 sum":      {ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed, HalfSum: true}, []float32{inf}},
-		"clamped sum":  {ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed, HalfSum: true, Clamp: true}, []float32{25504}},
-		"a scaled sum": {ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed, HalfSum: true, Prescale: 0.5}, []float32{40000}},
+		"MUL_MAT": {
+			Floats([]float32{1, 2, 3, 4, 5, 6}, 2, 3, 0), Activations{Values: []float32{1, 10, 100, 0}},
+			Narrowing{}, []float32{21, 43, 65, 100, 300, 500},
+		},
+		"no columns": {experts, Activations{}, Narrowing{}, nil},
+		"one column": {
+			experts, Activations{[]float32{1, 2}, []int32{1, 0}, 2}, Narrowing{}, []float32{10, 20, 30, 1, 2, 3},
+		},
+		"slots wrap": {
+			experts, Activations{[]float32{1, 2, 3, 4}, []int32{0, 1, 1}, 3},
+			Narrowing{}, []float32{1, 2, 3, 30, 40, 70, 10, 20, 30},
+		},
+		"two tokens": {
+			experts, Activations{[]float32{1, 2, 3, 4}, []int32{1, 0}, 1}, Narrowing{}, []float32{10, 20, 30, 3, 4, 7},
+		},
+		"f32 sum": {ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed}, []float32{40000}},
+		"f16 sum": {ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed, HalfSum: true}, []float32{inf}},
+		"clamped sum": {
+			ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed, HalfSum: true, Clamp: true},
+			[]float32{25504},
+		},
+		"a scaled sum": {
+			ones, Activations{Values: cancelling}, Narrowing{Scale: Fixed, HalfSum: true, Prescale: 0.5},
+			[]float32{40000},
+		},
 	} {
 		wantSame(t, name+" on the adapter", multiply(shared, c.m, c.x, c.n), c.want)
 		wantSame(t, name+" on the host", must(Reference(c.m, c.x, c.n)), c.want)
@@ -53,9 +71,12 @@ func TestEveryTilingBelowOnAndOffItsSize(t *testing.T) {
 	for _, n := range []Narrowing{{Scale: Fixed, Prescale: 0x1p-6}, {Scale: Fixed, Prescale: 0x1p-6, HalfSum: true}} {
 		for _, columns := range []int{1, 7, 8, 9, 31, 32, 33, 127, 128, 129} {
 			for _, shape := range [][2]int{{1, 1}, {15, 127}, {16, 128}, {17, 129}, {100, 300}} {
-				k, rows := shape[0], shape[1]
-				m, x := Floats(whole(r, k*rows, 3), k, rows, 1), Activations{Values: whole(r, k*columns, 9000)}
-				wantSame(t, fmt.Sprintf("%+v, k %d, %d rows, %d columns", n, k, rows, columns), multiply(shared, m, x, n), must(Reference(m, x, n)))
+				k := shape[0]
+				rows := shape[1]
+				m := Floats(whole(r, k*rows, 3), k, rows, 1)
+				x := Activations{Values: whole(r, k*columns, 9000)}
+				name := fmt.Sprintf("%+v, k %d, %d rows, %d columns", n, k, rows, columns)
+				wantSame(t, name, multiply(shared, m, x, n), must(Reference(m, x, n)))
 			}
 		}
 	}
@@ -65,7 +86,11 @@ func TestEveryTilingBelowOnAndOffItsSize(t *testing.T) {
 func TestPiecesAndStreamingChangeNothing(t *testing.T) {
 	r := seeded()
 	for range 150 {
-		k, rows, experts, tokens, slots := 1+r.IntN(40), 1+r.IntN(60), 1+r.IntN(6), 1+r.IntN(50), 1+r.IntN(4)
+		k := 1 + r.IntN(40)
+		rows := 1 + r.IntN(60)
+		experts := 1 + r.IntN(6)
+		tokens := 1 + r.IntN(50)
+		slots := 1 + r.IntN(4)
 		m := Floats(whole(r, k*rows*experts, 3), k, rows, experts)
 		x := Activations{Values: whole(r, k*tokens*(1+r.IntN(slots)), 9000), Slots: slots}
 		x.Values[r.IntN(len(x.Values))] = 40000 // only one batch has the tensor's maximum
@@ -86,7 +111,8 @@ func TestPiecesAndStreamingChangeNothing(t *testing.T) {
 		got := must(w.Multiply(nil, x, n))
 		wantSame(t, name, got, want)
 		wantSame(t, name+", dequantized", must(w.Dequantize()), must(m.Dequantize()))
-		if w.Release(); a.free != memory {
+		w.Release()
+		if a.free != memory {
 			t.Fatalf("%s: %d of %d bytes are free again", name, a.free, memory)
 		}
 		clear(got)
@@ -99,7 +125,8 @@ func TestEveryTypeOfWeightWithExpertsAndInPieces(t *testing.T) {
 	r := seeded()
 	a := On(shared.device, Options{})
 	a.maxBuffer = 3 * 4 * k // three rows, which in some types end within a word
-	x, n := Activations{uniform(r, 3*k, 9.1e4), []int32{2, 0, 1, 2, 0, 1}, 2}, Narrowing{Scale: Fixed, Prescale: 0x1p-6}
+	x := Activations{uniform(r, 3*k, 9.1e4), []int32{2, 0, 1, 2, 0, 1}, 2}
+	n := Narrowing{Scale: Fixed, Prescale: 0x1p-6}
 	for _, typ := range Types() {
 		m := Matrix{Type: typ, K: k, Rows: rows, Experts: experts}
 		for range must(typ.Size([]int64{k, rows, experts})) {
@@ -123,7 +150,8 @@ func TestAtTheRealLimits(t *testing.T) {
 	r := seeded()
 	// The longest row; more rows, and more columns, than one dispatch has workgroups.
 	for _, shape := range [][3]int{{maxK, 2, 1}, {16, 70000, 2}, {16, 2, 70000}} {
-		m, x := Floats(whole(r, shape[0]*shape[1], 2), shape[0], shape[1], 1), Activations{Values: whole(r, shape[0]*shape[2], 9)}
+		m := Floats(whole(r, shape[0]*shape[1], 2), shape[0], shape[1], 1)
+		x := Activations{Values: whole(r, shape[0]*shape[2], 9)}
 		wantSame(t, fmt.Sprint(shape), multiply(shared, m, x, Narrowing{}), must(Reference(m, x, Narrowing{})))
 	}
 }
@@ -149,7 +177,8 @@ func TestErrorIsThatOfRounding(t *testing.T) {
 		{0x1p40, Narrowing{Scale: TensorMax}, normal},
 	} {
 		x := Activations{Values: uniform(r, k*tokens, c.magnitude)}
-		if got := nmse(multiply(shared, m, x, c.n), must(Reference(m, x, Narrowing{}))); !(math.Abs(got/c.want-1) < 0.15) {
+		got := nmse(multiply(shared, m, x, c.n), must(Reference(m, x, Narrowing{})))
+		if !(math.Abs(got/c.want-1) < 0.15) {
 			t.Errorf("%+v at %g: the NMSE is %.3g, want %.3g", c.n, c.magnitude, got, c.want)
 		}
 	}
@@ -161,19 +190,23 @@ func TestAPrescaleInsideBothWindowsChangesNoBit(t *testing.T) {
 	m := Floats(uniform(r, k*rows, 1), k, rows, 1)
 	for exponent := -20; exponent <= 20; exponent++ {
 		prescale := math.Ldexp(1, exponent)
-		low, high := 0x1p-14/min(prescale, 1), float64(f16Max)/max(prescale, 1)
+		low := 0x1p-14 / min(prescale, 1)
+		high := float64(f16Max) / max(prescale, 1)
 		x := Activations{Values: []float32{float32(low), float32(high)}}
 		for len(x.Values) < k*columns {
 			x.Values = append(x.Values, float32(low*math.Pow(high/low, r.Float64())))
 		}
-		wantSame(t, fmt.Sprint("2^", exponent), multiply(shared, m, x, Narrowing{Scale: Fixed, Prescale: prescale}), multiply(shared, m, x, Narrowing{Scale: Fixed}))
+		got := multiply(shared, m, x, Narrowing{Scale: Fixed, Prescale: prescale})
+		want := multiply(shared, m, x, Narrowing{Scale: Fixed})
+		wantSame(t, fmt.Sprint("2^", exponent), got, want)
 	}
 }
 
 func TestNonfiniteStaysSoAndInItsColumn(t *testing.T) {
 	const k, rows = 21, 3
 	r := seeded()
-	m, x := Floats(uniform(r, k*rows, 0.01), k, rows, 1), Activations{Values: uniform(r, 6*k, 1)}
+	m := Floats(uniform(r, k*rows, 0.01), k, rows, 1)
+	x := Activations{Values: uniform(r, 6*k, 1)}
 	x.Values[k], x.Values[4*k-1], x.Values[5*k+3] = nan, inf, -inf // in the odd columns
 	for i := range 16 {
 		n := Narrowing{Scale: Scale(i / 4), Clamp: i&1 != 0, HalfSum: i&2 != 0}
@@ -186,7 +219,8 @@ func TestNonfiniteStaysSoAndInItsColumn(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	good, column := Floats(make([]float32, 8), 2, 2, 2), []float32{1, 2}
+	good := Floats(make([]float32, 8), 2, 2, 2)
+	column := []float32{1, 2}
 	valid := Activations{column, []int32{0}, 1}
 	for want, c := range map[string]struct {
 		m Matrix

@@ -41,7 +41,8 @@ func tilingFor(columns int) tiling {
 // multiplyPass multiplies a piece by the narrowed columns. Those of its expert e
 // run from starts[e] to starts[e+1]. The result has p.rows values for each.
 func (n Narrowing) multiplyPass(p piece, k int, starts []int, weights, narrowed, shifts *gpu.Buffer) gpu.Pass {
-	columns, used := starts[p.experts]-starts[0], 0
+	columns := starts[p.experts] - starts[0]
+	used := 0
 	for e := range p.experts {
 		used += min(starts[e+1]-starts[e], 1)
 	}
@@ -52,7 +53,8 @@ func (n Narrowing) multiplyPass(p piece, k int, starts []int, weights, narrowed,
 			tiles = append(tiles, gpu.Words(e*p.rows, first, min(t.columns(), starts[e+1]-first))...)
 		}
 	}
-	header := fmt.Sprintf("const ROW_THREADS = %du;\nconst COLUMN_THREADS = %du;\nconst BLOCKS = %du;\nconst HALF_SUM = %t;\n",
+	header := fmt.Sprintf("const ROW_THREADS = %du;\nconst COLUMN_THREADS = %du;\n"+
+		"const BLOCKS = %du;\nconst HALF_SUM = %t;\n",
 		t.rowThreads, t.columnThreads, t.blocks, n.HalfSum)
 	const tileWords = 3
 	return gpu.Pass{

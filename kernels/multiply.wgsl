@@ -49,7 +49,8 @@ fn four_rows(quad: u32, first: u32) -> mat4x4f {
 fn four_columns(quad: u32, first: u32) -> mat4x4f {
     return mat4x4f(
         column_tile[cell(quad, first, COLUMNS)], column_tile[cell(quad, first + COLUMN_THREADS, COLUMNS)],
-        column_tile[cell(quad, first + 2u * COLUMN_THREADS, COLUMNS)], column_tile[cell(quad, first + 3u * COLUMN_THREADS, COLUMNS)]);
+        column_tile[cell(quad, first + 2u * COLUMN_THREADS, COLUMNS)],
+        column_tile[cell(quad, first + 3u * COLUMN_THREADS, COLUMNS)]);
 }
 
 fn add_column(sums: vec4f, w: mat4x4f, x: vec4f) -> vec4f {
@@ -57,7 +58,8 @@ fn add_column(sums: vec4f, w: mat4x4f, x: vec4f) -> vec4f {
 }
 
 fn add_block(sums: mat4x4f, w: mat4x4f, x: mat4x4f) -> mat4x4f {
-    return mat4x4f(add_column(sums[0], w, x[0]), add_column(sums[1], w, x[1]), add_column(sums[2], w, x[2]), add_column(sums[3], w, x[3]));
+    return mat4x4f(add_column(sums[0], w, x[0]), add_column(sums[1], w, x[1]),
+                   add_column(sums[2], w, x[2]), add_column(sums[3], w, x[3]));
 }
 
 fn round_column(sums: vec4f) -> vec4f {

@@ -89,7 +89,8 @@ func (n Narrowing) tensorMax(values []float32) float32 {
 
 func maxAbs(values []float32) (largest float32) {
 	for _, v := range values {
-		if v = float32(math.Abs(float64(v))); v > largest && v <= math.MaxFloat32 {
+		v = float32(math.Abs(float64(v)))
+		if v > largest && v <= math.MaxFloat32 {
 			largest = v
 		}
 	}
@@ -98,17 +99,22 @@ func maxAbs(values []float32) (largest float32) {
 
 // narrowPass narrows the columns of k values that sources lists. It also
 // returns the buffers that it fills.
-func (n Narrowing) narrowPass(values []float32, k int, sources []uint32, tensorMax float32) (p gpu.Pass, shifts, narrowed *gpu.Buffer) {
-	shifts, narrowed = gpu.Output(len(sources)), gpu.Output(len(sources)*padded(k))
+func (n Narrowing) narrowPass(
+	values []float32, k int, sources []uint32, tensorMax float32,
+) (p gpu.Pass, shifts, narrowed *gpu.Buffer) {
+	shifts = gpu.Output(len(sources))
+	narrowed = gpu.Output(len(sources) * padded(k))
+	params := gpu.Words(k, padded(k)/4, int(n.Scale), n.exponent())
 	return gpu.Pass{
 		Shader:  narrowShader,
-		Params:  append(gpu.Words(k, padded(k)/4, int(n.Scale), n.exponent()), math.Float32bits(tensorMax), math.Float32bits(n.overflow())),
+		Params:  append(params, math.Float32bits(tensorMax), math.Float32bits(n.overflow())),
 		Buffers: []*gpu.Buffer{gpu.Input(values), gpu.Input(sources), shifts, narrowed},
 		Groups:  [2]int{len(sources), 1},
 	}, shifts, narrowed
 }
 
-var narrowShader = fmt.Sprintf("const UNNARROWED = %du;\nconst TENSOR_MAX = %du;\nconst COLUMN_MAX = %du;\nconst MIN_SHIFT = %di;\nconst MAX_SHIFT = %di;\n",
+var narrowShader = fmt.Sprintf("const UNNARROWED = %du;\nconst TENSOR_MAX = %du;\nconst COLUMN_MAX = %du;\n"+
+	"const MIN_SHIFT = %di;\nconst MAX_SHIFT = %di;\n",
 	Unnarrowed, TensorMax, ColumnMax, minShift, maxShift) + wgsl.Half + narrowSource
 
 // Narrow returns one column as a matmul reads it: scaled and narrowed.

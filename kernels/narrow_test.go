@@ -17,9 +17,17 @@ func TestNarrowAtTheEdges(t *testing.T) {
 		in, want []float32
 	}{
 		{Narrowing{}, []float32{1e30, 0.1}, []float32{1e30, 0.1}},
-		{Narrowing{Scale: Fixed}, []float32{65519, 65520, -9.1e4, 2049, 2051, 0x1p-25, 0x1.01p-25, nan}, []float32{65504, inf, -inf, 2048, 2052, 0, 0x1p-24, nan}},
+		{
+			Narrowing{Scale: Fixed},
+			[]float32{65519, 65520, -9.1e4, 2049, 2051, 0x1p-25, 0x1.01p-25, nan},
+			[]float32{65504, inf, -inf, 2048, 2052, 0, 0x1p-24, nan},
+		},
 		{Narrowing{Scale: Fixed, Prescale: 0x1p-6}, []float32{4192256, 4.2e6, 0x1p-18}, []float32{65504, inf, 0x1p-24}},
-		{Narrowing{Scale: Fixed, Clamp: true}, []float32{9.1e4, -3e38, inf, -inf, nan}, []float32{65504, -65504, inf, -inf, nan}},
+		{
+			Narrowing{Scale: Fixed, Clamp: true},
+			[]float32{9.1e4, -3e38, inf, -inf, nan},
+			[]float32{65504, -65504, inf, -inf, nan},
+		},
 		{Narrowing{Scale: ColumnMax}, []float32{inf, -0x1.8p127, 0x1p113, nan}, []float32{inf, -0x1.8p14, 1, nan}},
 		{Narrowing{Scale: TensorMax, Prescale: 0x1p-4}, []float32{inf, 0x1p-40}, []float32{inf, 1024}},
 		{Narrowing{Scale: ColumnMax}, []float32{0, 0x1p-149}, []float32{0, 0}},

@@ -21,7 +21,8 @@ func (slow) Run(passes []gpu.Pass, _ func([]byte)) error {
 func TestDeviceTimeLeavesOutTheCopies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) { // where the clock is not a real one
 		w := must(On(slow{shared.device}, Options{Memory: 1}).Upload(Floats([]float32{1}, 1, 1, 1)))
-		if got := must(w.DeviceTime(Activations{Values: []float32{1}}, Narrowing{}, 5)); got != 3*time.Millisecond {
+		got := must(w.DeviceTime(Activations{Values: []float32{1}}, Narrowing{}, 5))
+		if got != 3*time.Millisecond {
 			t.Errorf("three passes took %v", got)
 		}
 	})

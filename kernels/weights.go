@@ -87,7 +87,10 @@ func (m Matrix) split(maxRows int) (pieces []piece) {
 	experts := max(maxRows/m.Rows, 1)
 	for expert := 0; expert < m.experts(); expert += experts {
 		for row := 0; row < m.Rows; row += maxRows {
-			p := piece{expert: expert, experts: min(experts, m.experts()-expert), row: row, rows: min(maxRows, m.Rows-row)}
+			p := piece{
+				expert: expert, experts: min(experts, m.experts()-expert),
+				row: row, rows: min(maxRows, m.Rows-row),
+			}
 			p.packed = gpu.Input(m.Data[(expert*m.Rows+row)*m.rowBytes():][:p.experts*p.rows*m.rowBytes()])
 			pieces = append(pieces, p)
 		}

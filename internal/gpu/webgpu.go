@@ -130,7 +130,8 @@ func (d *device) await(b *wgpu.Buffer, size uint64) error {
 	// A poll that waits has a time limit, which a software adapter can exceed. So
 	// spin through a short job, and sleep for a small share of a long one.
 	for start := time.Now(); status == nil; d.device.Poll(false, nil) {
-		if waited := time.Since(start); waited > time.Millisecond {
+		waited := time.Since(start)
+		if waited > time.Millisecond {
 			time.Sleep(min(waited/32, 10*time.Millisecond))
 		}
 	}
@@ -167,7 +168,8 @@ func (j job) encode(p Pass) error {
 				return err
 			}
 		}
-		entries = append(entries, wgpu.BindGroupEntry{Binding: uint32(i + 1), Buffer: j.placed[b], Size: aligned(b.Size)})
+		entry := wgpu.BindGroupEntry{Binding: uint32(i + 1), Buffer: j.placed[b], Size: aligned(b.Size)}
+		entries = append(entries, entry)
 	}
 	layout := pipeline.GetBindGroupLayout(0)
 	defer layout.Release()
@@ -203,12 +205,14 @@ func (d *device) pipeline(shader string) (*wgpu.ComputePipeline, error) {
 	if p := d.pipelines[shader]; p != nil {
 		return p, nil
 	}
-	module, err := d.device.CreateShaderModule(&wgpu.ShaderModuleDescriptor{WGSLDescriptor: &wgpu.ShaderModuleWGSLDescriptor{Code: shader}})
+	source := &wgpu.ShaderModuleWGSLDescriptor{Code: shader}
+	module, err := d.device.CreateShaderModule(&wgpu.ShaderModuleDescriptor{WGSLDescriptor: source})
 	if err != nil {
 		return nil, err
 	}
 	defer module.Release()
-	p, err := d.device.CreateComputePipeline(&wgpu.ComputePipelineDescriptor{Compute: wgpu.ProgrammableStageDescriptor{Module: module, EntryPoint: "main"}})
+	stage := wgpu.ProgrammableStageDescriptor{Module: module, EntryPoint: "main"}
+	p, err := d.device.CreateComputePipeline(&wgpu.ComputePipelineDescriptor{Compute: stage})
 	if err == nil {
 		d.pipelines[shader] = p
 	}
@@ -218,7 +222,8 @@ func (d *device) pipeline(shader string) (*wgpu.ComputePipeline, error) {
 // write copies data to the start of a buffer, in the whole words that WebGPU wants.
 func (d *device) write(b *wgpu.Buffer, data []byte) error {
 	whole := len(data) &^ (wgpu.CopyBufferAlignment - 1)
-	if err := d.queue.WriteBuffer(b, 0, data[:whole]); err != nil || whole == len(data) {
+	err := d.queue.WriteBuffer(b, 0, data[:whole])
+	if err != nil || whole == len(data) {
 		return err
 	}
 	rest := make([]byte, wgpu.CopyBufferAlignment)
@@ -228,10 +233,15 @@ func (d *device) write(b *wgpu.Buffer, data []byte) error {
 
 func (d *device) borrow(size uint64, use wgpu.BufferUsage) (b *wgpu.Buffer, err error) {
 	c := sizeClass{1 << bits.Len64(size-1), use}
-	if n := len(d.spare[c]); n > 0 {
-		b, d.spare[c] = d.spare[c][n-1], d.spare[c][:n-1]
-	} else if b, err = d.device.CreateBuffer(&wgpu.BufferDescriptor{Size: c.size, Usage: use}); err != nil {
-		return nil, err
+	n := len(d.spare[c])
+	if n == 0 {
+		b, err = d.device.CreateBuffer(&wgpu.BufferDescriptor{Size: c.size, Usage: use})
+		if err != nil {
+			return nil, err
+		}
+	} else {
+		b = d.spare[c][n-1]
+		d.spare[c] = d.spare[c][:n-1]
 	}
 	d.borrowed = append(d.borrowed, b)
 	return b, nil

@@ -68,8 +68,13 @@ func open(instance *wgpu.Instance, name string) (*device, error) {
 			return nil, fmt.Errorf("cannot open the adapter %s: %w; update its driver", info.Name, err)
 		}
 		return &device{
-			info: info, instance: instance, device: opened, queue: opened.GetQueue(),
-			pipelines: map[string]*wgpu.ComputePipeline{}, kept: map[*Buffer]*wgpu.Buffer{}, spare: map[sizeClass][]*wgpu.Buffer{},
+			info:      info,
+			instance:  instance,
+			device:    opened,
+			queue:     opened.GetQueue(),
+			pipelines: map[string]*wgpu.ComputePipeline{},
+			kept:      map[*Buffer]*wgpu.Buffer{},
+			spare:     map[sizeClass][]*wgpu.Buffer{},
 		}, nil
 	}
 	return nil, fmt.Errorf("no adapter is called %q; name one of: %s", name, strings.Join(others, "; "))
@@ -90,8 +95,9 @@ var (
 	chosenAdapter = regexp.MustCompile(`name: "(.*?)", .* driver: "(.*?)", driver_info: "(.*?)"`)
 )
 
+//nolint:revive // cgo needs a name for each parameter
 //export rangeprofWGPULog
-func rangeprofWGPULog(level C.int, message *C.char, userdata unsafe.Pointer) { //nolint:revive // cgo needs a name for each parameter
+func rangeprofWGPULog(level C.int, message *C.char, userdata unsafe.Pointer) {
 	logged = append(logged, C.GoString(message))
 }
 
@@ -104,7 +110,9 @@ func findDrivers(instance *wgpu.Instance) map[string]string {
 	C.wgpuSetLogCallback(C.rangeprofWGPULog, nil)
 	wgpu.SetLogLevel(wgpu.LogLevelInfo)
 	for _, request := range []wgpu.RequestAdapterOptions{
-		{PowerPreference: wgpu.PowerPreferenceHighPerformance}, {PowerPreference: wgpu.PowerPreferenceLowPower}, {ForceFallbackAdapter: true},
+		{PowerPreference: wgpu.PowerPreferenceHighPerformance},
+		{PowerPreference: wgpu.PowerPreferenceLowPower},
+		{ForceFallbackAdapter: true},
 	} {
 		if a, err := instance.RequestAdapter(&request); err == nil {
 			a.Release()
@@ -113,7 +121,10 @@ func findDrivers(instance *wgpu.Instance) map[string]string {
 	wgpu.SetLogLevel(wgpu.LogLevelOff)
 	drivers := map[string]string{}
 	for _, m := range chosenAdapter.FindAllStringSubmatch(strings.Join(logged, "\n"), -1) {
-		drivers[m[1]] = cmp.Or(drivers[m[1]], strings.TrimSpace(m[2]+" "+m[3]))
+		name, driver, version := m[1], m[2], m[3]
+		if drivers[name] == "" {
+			drivers[name] = strings.TrimSpace(driver + " " + version)
+		}
 	}
 	return drivers
 }

@@ -30,7 +30,9 @@ func (a *Attention) exact() []float64 {
 	for key := range scores {
 		scores[key] = Scale * dot(a.K[key*HeadSize:], a.Q[:HeadSize])
 	}
-	top, total, result := slices.Max(scores), 0.0, make([]float64, HeadSize)
+	top := slices.Max(scores)
+	total := 0.0
+	result := make([]float64, HeadSize)
 	for key, score := range scores {
 		share := math.Exp(score - top)
 		total += share
@@ -64,7 +66,8 @@ func newAttention() *Attention {
 // changing the winner. The other keys score 0.
 func twoCloseScores(q, k float64) *Attention {
 	const nearlyTwice = 2 - 0x1p-8 // f16 tells the two scores apart
-	a, r := newAttention(), random(activationStream)
+	a := newAttention()
+	r := random(activationStream)
 	a.Q[0], a.Q[1] = float32(q), float32(q/2)
 	a.K[0], a.K[(Keys-1)*HeadSize+1] = float32(k), float32(k*nearlyTwice)
 	for i := range a.V {
@@ -77,7 +80,8 @@ func twoCloseScores(q, k float64) *Attention {
 // add up to ±sum. They are whole multiples of its last bit, so that f16 adds
 // them without rounding, in any order.
 func equalScores(sum float64) *Attention {
-	a, r := newAttention(), random(activationStream)
+	a := newAttention()
+	r := random(activationStream)
 	bit := math.Ldexp(1, math.Ilogb(sum)) / octave
 	for i := range HeadSize {
 		step := sign(r) * float32(bit)

@@ -19,11 +19,13 @@ func count[Item, Result any](t *Table[Item, Result], judge func(Item, Result) (_
 	for i, target := range t.Contestants {
 		before := c.ran + c.failed
 		for item, result := range t.Of(i) {
-			switch outcome, good := judge(item, result); {
+			outcome, good := judge(item, result)
+			switch {
 			case outcome == Failed:
 				c.failed++
 			case outcome.Ran():
-				if c.ran++; !good {
+				c.ran++
+				if !good {
 					c.bad++
 				}
 			}
@@ -42,11 +44,13 @@ func (c counts) verdict(noun, bad string) (profile.Verdict, string) {
 	case c.bad > 0:
 		return profile.Fail, fmt.Sprintf("%d of %d %s %s", c.bad, c.ran, noun, bad)
 	case c.failed > 0:
-		return profile.Unjudged, fmt.Sprintf("%d of %d %s could not be run; --verbose shows the log", c.failed, c.failed+c.ran, noun)
+		return profile.Unjudged, fmt.Sprintf("%d of %d %s could not be run; --verbose shows the log",
+			c.failed, c.failed+c.ran, noun)
 	case c.ran == 0:
 		return profile.Unjudged, fmt.Sprintf("nothing was probed, since none of these %s is supported", noun)
 	case c.ranNothing != nil:
-		return profile.Unjudged, fmt.Sprintf("nothing was probed on %s, which supports none of these %s", c.ranNothing[0], noun)
+		return profile.Unjudged, fmt.Sprintf("nothing was probed on %s, which supports none of these %s",
+			c.ranNothing[0], noun)
 	}
 	return profile.Pass, ""
 }
@@ -77,7 +81,8 @@ func (n Named) missed(t *Table[Kernel, Window]) string {
 		}
 		for _, name := range slices.Sorted(maps.Keys(ran)) {
 			if !ran[name] {
-				return fmt.Sprintf("%s was not probed on %s, which has no kernel for it; leave it out of --ops or --types", name, target.Name)
+				return fmt.Sprintf("%s was not probed on %s, which has no kernel for it; "+
+					"leave it out of --ops or --types", name, target.Name)
 			}
 		}
 	}
@@ -89,12 +94,14 @@ func (n Named) missed(t *Table[Kernel, Window]) string {
 // right at no magnitude fails. Unless the verdict is Pass, the reason says why.
 func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named) (_ profile.Verdict, reason string) {
 	if expect == nil {
-		return count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, w.Outcome == Holds }).
-			verdict("kernels", "hold at no magnitude")
+		c := count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, w.Outcome == Holds })
+		return c.verdict("kernels", "hold at no magnitude")
 	}
 	onlyAttention := slices.ContainsFunc(t.Items, func(k Kernel) bool { return k.Op.IsProduct() })
 	c := count(t, func(k Kernel, w Window) (Outcome, bool) {
-		onlyAttention = onlyAttention && (!k.Op.IsProduct() || !w.Outcome.Ran() || w.Covers(*expect))
+		if k.Op.IsProduct() && w.Outcome.Ran() && !w.Covers(*expect) {
+			onlyAttention = false
+		}
 		return w.Outcome, w.Covers(*expect)
 	})
 	bad := "do not cover the window of " + expect.Name()
@@ -102,7 +109,8 @@ func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named)
 		bad += "; all are attention's, which --ops dense,routed leaves out"
 	}
 	verdict, reason := c.verdict("kernels", bad)
-	if missed := named.missed(t); verdict == profile.Pass && missed != "" {
+	missed := named.missed(t)
+	if verdict == profile.Pass && missed != "" {
 		return profile.Unjudged, missed
 	}
 	return verdict, reason
@@ -117,8 +125,8 @@ func JudgeSweep(t *Table[Case, Score]) (_ profile.Verdict, reason string) {
 
 // JudgeReplays fails if a saved matmul exceeds its limit anywhere.
 func JudgeReplays(t *Table[Replay, Score]) (_ profile.Verdict, reason string) {
-	verdict, reason := count(t, func(_ Replay, s Score) (Outcome, bool) { return s.Outcome, s.Outcome == Holds }).
-		verdict("products", "are wrong or not finite")
+	c := count(t, func(_ Replay, s Score) (Outcome, bool) { return s.Outcome, s.Outcome == Holds })
+	verdict, reason := c.verdict("products", "are wrong or not finite")
 	for i, scores := range t.Results {
 		if verdict == profile.Pass && !slices.ContainsFunc(scores, func(s Score) bool { return s.Outcome.Ran() }) {
 			return profile.Unjudged, fmt.Sprintf("no device supports the product in %s", filepath.Base(t.Items[i].Path))

@@ -41,7 +41,8 @@ const maxElements = 1 << 28
 func (k Kernel) Validate() error {
 	for _, pair := range [][2]int{{k.K, k.Rows}, {k.K, k.Tokens}, {k.Rows, k.Tokens}} {
 		if pair[0] < 1 || pair[1] < 1 || pair[0] > maxElements/experts/pair[1] {
-			return fmt.Errorf("cannot probe k = %d with %d rows and %d tokens: each must be at least 1, and any two multiplied at most 2^26", k.K, k.Rows, k.Tokens)
+			return fmt.Errorf("cannot probe k = %d with %d rows and %d tokens: "+
+				"each must be at least 1, and any two multiplied at most 2^26", k.K, k.Rows, k.Tokens)
 		}
 	}
 	if _, err := k.Type.Size([]int64{int64(k.K)}); err != nil {
@@ -95,7 +96,8 @@ func (g Grid) Kernels() (kernels []Kernel, err error) {
 	}
 	var ops []Op
 	for _, name := range g.Ops {
-		switch op := Op(strings.ToLower(name)); {
+		op := Op(strings.ToLower(name))
+		switch {
 		case op == "attention":
 			ops = append(ops, Query, Scores, ValueSum)
 		case slices.Contains(allOps, op):
@@ -108,11 +110,14 @@ func (g Grid) Kernels() (kernels []Kernel, err error) {
 		if !slices.Contains(ops, op) {
 			continue
 		}
-		k, types := Kernel{Op: op, K: g.K, Rows: g.Rows}, types
+		k := Kernel{Op: op, K: g.K, Rows: g.Rows}
+		opTypes := types
 		if !op.IsProduct() {
-			k.K, k.Rows, types = HeadSize, Keys, []gguf.Type{gguf.F16}
+			k.K = HeadSize
+			k.Rows = Keys
+			opTypes = []gguf.Type{gguf.F16}
 		}
-		for _, k.Type = range types {
+		for _, k.Type = range opTypes {
 			for _, k.Tokens = range g.Tokens {
 				if err := k.Validate(); err != nil {
 					return nil, err

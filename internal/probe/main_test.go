@@ -10,10 +10,11 @@ import (
 )
 
 func newSource() *Source {
-	return &Source{Limit: DefaultLimit, Quantize: func(_ gguf.Type, values []float32, _ int) ([]byte, []float32, error) {
+	asF32 := func(_ gguf.Type, values []float32, _ int) ([]byte, []float32, error) {
 		data, err := binary.Append(nil, binary.LittleEndian, values)
 		return data, values, err
-	}}
+	}
+	return &Source{Limit: DefaultLimit, Quantize: asF32}
 }
 
 // A model is a kernel for F32 weights, made of what it does to each activation
@@ -30,7 +31,8 @@ func (m model) Multiply(p *Product) ([]float32, error) {
 	var result []float32
 	for token := range p.Tokens {
 		for slot := range p.Slots() {
-			matrix, column := weights, p.Activation[(token*p.Columns()+slot%p.Columns())*p.K:]
+			matrix := weights
+			column := p.Activation[(token*p.Columns()+slot%p.Columns())*p.K:]
 			if p.IDs != nil {
 				matrix = weights[int(p.IDs[token*p.Slots()+slot])*p.K*p.Rows:]
 			}

@@ -75,12 +75,15 @@ func (p *Product) validate() error {
 // Exact computes the matmul in float64, from its dequantized weights.
 func (p *Product) Exact(weights []float32) []float64 {
 	result := make([]float64, p.Results()*p.Rows)
-	slots, columns, workers := p.Slots(), p.Columns(), runtime.GOMAXPROCS(0)
+	slots := p.Slots()
+	columns := p.Columns()
+	workers := runtime.GOMAXPROCS(0)
 	var wg sync.WaitGroup
 	for worker := range workers {
 		wg.Go(func() {
 			for i := worker; i < p.Results(); i += workers {
-				column, matrix := p.Activation[(i/slots*columns+i%slots%columns)*p.K:][:p.K], weights
+				column := p.Activation[(i/slots*columns+i%slots%columns)*p.K:][:p.K]
+				matrix := weights
 				if p.Experts > 0 {
 					matrix = weights[int(p.IDs[i])*p.Rows*p.K:]
 				}

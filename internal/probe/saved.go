@@ -56,7 +56,8 @@ func (s *Saved) validate() error {
 	case len(s.Expected) != s.Results()*s.Rows:
 		return fmt.Errorf("the expected result has %d values where %d are due", len(s.Expected), s.Results()*s.Rows)
 	case !Compare(s.Expected, s.Expected, 0).Measured():
-		return errors.New("the expected result has NaN or inf, so no result could match it; the fault lies before this product")
+		return errors.New("the expected result has NaN or inf, so no result could match it; " +
+			"the fault lies before this product")
 	case !(s.Limit >= 0 && s.Limit < 1):
 		return fmt.Errorf("its limit on the NMSE is %g, and must be from 0 to below 1", s.Limit)
 	}
@@ -65,7 +66,9 @@ func (s *Saved) validate() error {
 
 // tensors returns the file's tensors, shaped as ggml's ops take them.
 func (s *Saved) tensors() []gguf.Tensor {
-	k, rows, tokens := int64(s.K), int64(s.Rows), int64(s.Tokens)
+	k := int64(s.K)
+	rows := int64(s.Rows)
+	tokens := int64(s.Tokens)
 	if s.Experts == 0 {
 		return []gguf.Tensor{
 			{Name: tensorWeights, Type: s.Type, Shape: []int64{k, rows}},
@@ -88,10 +91,17 @@ func (s *Saved) Write(path string) error {
 		return fmt.Errorf("cannot save %s: %w", path, err)
 	}
 	metadata := []gguf.Entry{
-		{Key: keyFormat, Value: uint32(savedFormat)}, {Key: keySite, Value: s.Site},
-		{Key: keyLimit, Value: s.Limit}, {Key: keyF32, Value: s.F32},
+		{Key: keyFormat, Value: uint32(savedFormat)},
+		{Key: keySite, Value: s.Site},
+		{Key: keyLimit, Value: s.Limit},
+		{Key: keyF32, Value: s.F32},
 	}
-	contents := map[string]any{tensorWeights: s.Data, tensorActivation: s.Activation, tensorExpected: s.Expected, tensorIDs: s.IDs}
+	contents := map[string]any{
+		tensorWeights:    s.Data,
+		tensorActivation: s.Activation,
+		tensorExpected:   s.Expected,
+		tensorIDs:        s.IDs,
+	}
 	err := outfile.Write(path, outfile.New, func(file *os.File) error {
 		return gguf.Write(file, metadata, s.tensors(), func(t gguf.Tensor, w io.Writer) error {
 			return binary.Write(w, binary.LittleEndian, contents[t.Name])
@@ -109,11 +119,13 @@ func ReadSaved(path string) (*Saved, error) {
 	if err != nil {
 		return nil, err
 	}
-	switch format, ok := file.Int(keyFormat); {
+	format, ok := file.Int(keyFormat)
+	switch {
 	case !ok:
 		return nil, fmt.Errorf("%s is no saved product; name a file from verify --save-case", path)
 	case format != savedFormat:
-		return nil, fmt.Errorf("%s is a saved product of format %d; replay it with the rangeprof that wrote it", path, format)
+		return nil, fmt.Errorf("%s is a saved product of format %d; replay it with the rangeprof that wrote it",
+			path, format)
 	}
 	s, err := readSaved(file)
 	if err != nil {
@@ -129,17 +141,24 @@ func readSaved(file *gguf.Model) (*Saved, error) {
 		return nil, errors.New("it lacks a matrix of weights or of activations")
 	}
 	s := &Saved{Product: Product{
-		Weights: &Weights{Type: weights.Type, K: int(weights.Shape[0]), Rows: int(weights.Shape[1]), Data: make([]byte, weights.Size)},
-		Tokens:  int(activation.Shape[len(activation.Shape)-1]),
+		Weights: &Weights{
+			Type: weights.Type,
+			K:    int(weights.Shape[0]),
+			Rows: int(weights.Shape[1]),
+			Data: make([]byte, weights.Size),
+		},
+		Tokens: int(activation.Shape[len(activation.Shape)-1]),
 	}}
 	s.Site, _ = file.Text(keySite)
 	s.Limit, _ = file.Float(keyLimit)
 	s.F32, _ = file.Bool(keyF32)
 	err := errors.Join(
 		file.ReadTensorAt(tensorWeights, s.Data, 0),
-		readValues(file, tensorActivation, &s.Activation), readValues(file, tensorExpected, &s.Expected))
+		readValues(file, tensorActivation, &s.Activation),
+		readValues(file, tensorExpected, &s.Expected))
 	if len(weights.Shape) > 2 && err == nil {
-		s.Experts, err = int(weights.Shape[2]), readValues(file, tensorIDs, &s.IDs)
+		s.Experts = int(weights.Shape[2])
+		err = readValues(file, tensorIDs, &s.IDs)
 	}
 	if err == nil {
 		err = s.validate()
@@ -148,7 +167,8 @@ func readSaved(file *gguf.Model) (*Saved, error) {
 		return nil, err
 	}
 	for _, want := range s.tensors() {
-		if t, _ := file.Tensor(want.Name); t.Type != want.Type || !slices.Equal(t.Shape, want.Shape) {
+		t, _ := file.Tensor(want.Name)
+		if t.Type != want.Type || !slices.Equal(t.Shape, want.Shape) {
 			return nil, fmt.Errorf("%s is %s %d where %s %d is due", want.Name, t.Type, t.Shape, want.Type, want.Shape)
 		}
 	}

@@ -23,7 +23,8 @@ func sample(t *testing.T, op Op) *Saved {
 	for i := range p.Activation {
 		p.Activation[i] = float32(i)
 	}
-	p.Activation[9], p.F32 = -9.1e4, true
+	p.Activation[9] = -9.1e4
+	p.F32 = true
 	s := &Saved{Product: *p, Site: "blk.2.ffn_down", Limit: 2e-3}
 	for _, v := range p.Exact(weights) {
 		s.Expected = append(s.Expected, float32(v))
@@ -33,7 +34,8 @@ func sample(t *testing.T, op Op) *Saved {
 
 func TestSavedMatmulsReplay(t *testing.T) {
 	for _, op := range []Op{Dense, Routed} {
-		path, s := filepath.Join(t.TempDir(), "case.gguf"), sample(t, op)
+		path := filepath.Join(t.TempDir(), "case.gguf")
+		s := sample(t, op)
 		if err := s.Write(path); err != nil {
 			t.Fatal(err)
 		}
@@ -45,7 +47,8 @@ func TestSavedMatmulsReplay(t *testing.T) {
 		}
 		r := must(ReplayOf(path))(t)
 		trial := must(newSource().Replay(r))(t)
-		plain, fixed := trial(Contestant{}, prescaled(1, 1)), trial(Contestant{}, prescaled(0x1p-6, 64))
+		plain := trial(Contestant{}, prescaled(1, 1))
+		fixed := trial(Contestant{}, prescaled(0x1p-6, 64))
 		if r.Op != op || r.MaxAbs != 9.1e4 || r.Limit != 2e-3 || plain.Outcome != Nonfinite || fixed.Outcome != Holds {
 			t.Errorf("got %+v, %+v and %+v", r, plain, fixed)
 		}
@@ -63,10 +66,12 @@ func TestBadMatmulsAreNotSaved(t *testing.T) {
 		"limit on the NMSE":   func(s *Saved) { s.Limit = math.NaN() },
 		"the product is empt": func(s *Saved) { s.Tokens = 0 },
 	} {
-		path, s := filepath.Join(t.TempDir(), "case.gguf"), sample(t, Routed)
+		path := filepath.Join(t.TempDir(), "case.gguf")
+		s := sample(t, Routed)
 		corrupt(s)
 		err := s.Write(path)
-		if _, statErr := os.Stat(path); err == nil || !strings.Contains(err.Error(), want) || statErr == nil {
+		_, statErr := os.Stat(path)
+		if err == nil || !strings.Contains(err.Error(), want) || statErr == nil {
 			t.Errorf("got %v, want %q and no file", err, want)
 		}
 	}
@@ -78,7 +83,8 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 	if err := sample(t, Routed).Write(path); err != nil {
 		t.Fatal(err)
 	}
-	whole, refused := must(os.ReadFile(path))(t), 0
+	whole := must(os.ReadFile(path))(t)
+	refused := 0
 	for i := range whole {
 		damaged := bytes.Clone(whole)
 		damaged[i] ^= 0x14
@@ -87,7 +93,8 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 		}
 		s, err := ReadSaved(path)
 		if err != nil {
-			if refused++; !strings.Contains(err.Error(), "case.gguf") {
+			refused++
+			if !strings.Contains(err.Error(), "case.gguf") {
 				t.Errorf("byte %d: %q does not name the file", i, err)
 			}
 		} else if got := s.Exact(make([]float32, len(s.Data)/binary.Size(float32(0)))); len(got) != len(s.Expected) {
@@ -101,7 +108,9 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 
 func TestAFileThatNoDeviceRunsDoesNotPass(t *testing.T) {
 	verdict, reason := JudgeReplays(&Table[Replay, Score]{
-		[]Contestant{{Name: "A"}}, []Replay{{Path: "a.gguf"}, {Path: "dir/b.gguf"}}, [][]Score{{{Outcome: Holds}}, {{Outcome: Unsupported}}},
+		[]Contestant{{Name: "A"}},
+		[]Replay{{Path: "a.gguf"}, {Path: "dir/b.gguf"}},
+		[][]Score{{{Outcome: Holds}}, {{Outcome: Unsupported}}},
 	})
 	if verdict != profile.Unjudged || !strings.HasSuffix(reason, " b.gguf") {
 		t.Errorf("got %v %q", verdict, reason)

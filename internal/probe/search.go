@@ -68,7 +68,8 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 	}
 	// For the floor, every element uses all 11 bits in [1, 2), so that f16 stores
 	// it exactly down to 2^-14 and no further. For the ceiling a column has one.
-	single, r := *full, random(activationStream)
+	single := *full
+	r := random(activationStream)
 	single.Activation = make([]float32, len(full.Activation))
 	for i := range full.Activation {
 		full.Activation[i] = sign(r) * (1 + float32(r.IntN(octave)|1)/octave)
@@ -76,11 +77,13 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 	for column := range slices.Chunk(single.Activation, k.K) {
 		column[r.IntN(k.K)] = sign(r)
 	}
-	fullExact, singleExact := full.Exact(weights), single.Exact(weights)
+	fullExact := full.Exact(weights)
+	singleExact := single.Exact(weights)
 
 	return func(_ Contestant, m Multiplier) Window {
 		se := search{limit: s.Limit}
-		small, large := scaled(m, full, fullExact), scaled(m, &single, singleExact)
+		small := scaled(m, full, fullExact)
+		large := scaled(m, &single, singleExact)
 		w, start := se.floor(small)
 		if w.Outcome == Holds {
 			se.ceiling(&w, large, start, power(maxExponent))
@@ -94,7 +97,8 @@ type experiment func(magnitude float64) (got []float32, want []float64, err erro
 
 // scaled returns the experiment that multiplies p's activation by the magnitude.
 func scaled(m Multiplier, p *Product, exact []float64) experiment {
-	q, want := *p, make([]float64, len(exact))
+	q := *p
+	want := make([]float64, len(exact))
 	q.Activation = make([]float32, len(p.Activation))
 	return func(magnitude float64) ([]float32, []float64, error) {
 		for i, v := range p.Activation {
@@ -156,8 +160,10 @@ func (s *search) floor(e experiment) (w Window, start level) {
 	for distance := stride; distance <= maxExponent; distance += stride {
 		for _, l := range []level{power(-distance), power(distance)} {
 			score, _ := s.try(e, l)
-			if scores[l] = score; score.Outcome == Holds && (w.Outcome != Holds || w.NMSE > tolerance(score)) {
-				w.Score, start = score, l
+			scores[l] = score
+			if score.Outcome == Holds && (w.Outcome != Holds || w.NMSE > tolerance(score)) {
+				w.Score = score
+				start = l
 			}
 		}
 	}
@@ -180,7 +186,8 @@ func tolerance(best Score) float64 { return max(2*best.NMSE, f32Noise) }
 
 // ceiling fills in w's ceiling, which lies from start to end.
 func (s *search) ceiling(w *Window, e experiment, start, end level) {
-	if score, _ := s.try(e, start); score.Outcome != Holds {
+	score, _ := s.try(e, start)
+	if score.Outcome != Holds {
 		*w = Window{Score: score}
 		return
 	}

@@ -20,7 +20,8 @@ func TestSearchFindsEveryPrescale(t *testing.T) {
 		factor := float32(math.Ldexp(1, exponent))
 		for _, op := range []Op{Dense, Routed} {
 			w := searchOn(t, op, prescaled(factor, 1/factor))
-			if w.Floor != (Edge{0x1p-14 / float64(factor), true}) || w.Ceiling != (Edge{65504 / float64(factor), true}) || w.Above != Nonfinite {
+			if w.Floor != (Edge{0x1p-14 / float64(factor), true}) ||
+				w.Ceiling != (Edge{65504 / float64(factor), true}) || w.Above != Nonfinite {
 				t.Errorf("%s at 2^%d: got %+v", op, exponent, w)
 			}
 			for other := exponent - 1; other <= exponent+1; other++ {
@@ -40,8 +41,13 @@ func TestSearchSeesFaultyPrescales(t *testing.T) {
 			return corrupt(result), err
 		})
 	}
+	oneNaN := func(r []float32) []float32 {
+		r[5] = float32(math.NaN())
+		return r
+	}
 	flush := func(v float32) float32 {
-		if v /= 64; math.Abs(float64(v)) < 0x1p-13 {
+		v /= 64
+		if math.Abs(float64(v)) < 0x1p-13 {
 			return 0
 		}
 		return half(v)
@@ -60,18 +66,20 @@ func TestSearchSeesFaultyPrescales(t *testing.T) {
 		"back twice":      {prescaled(0x1p-6, 4096), Wrong, "", 0},
 		"zeros":           {prescaled(0x1p-60, 0), Wrong, "", 0},
 		"reversed":        {corrupted(func(r []float32) []float32 { slices.Reverse(r); return r }), Wrong, "", 0},
-		"one NaN":         {corrupted(func(r []float32) []float32 { r[5] = float32(math.NaN()); return r }), Nonfinite, "", 0},
+		"one NaN":         {corrupted(oneNaN), Nonfinite, "", 0},
 		"short":           {corrupted(func(r []float32) []float32 { return r[1:] }), Failed, "", 0},
 	} {
 		w := searchOn(t, Dense, c.m)
-		if w.Covers(profile.Prescaled(-6)) || w.Outcome != c.outcome || w.Above != c.above || w.Ceiling.At != c.ceiling {
+		if w.Covers(profile.Prescaled(-6)) || w.Outcome != c.outcome ||
+			w.Above != c.above || w.Ceiling.At != c.ceiling {
 			t.Errorf("%s: got %+v", name, w)
 		}
 	}
 }
 
 func TestF32HasNoEdges(t *testing.T) {
-	if w := searchOn(t, Dense, model{same, same}); w.Floor.Found || w.Ceiling.Found || w.Above != "" || !w.Covers(profile.Prescaled(-30)) {
+	w := searchOn(t, Dense, model{same, same})
+	if w.Floor.Found || w.Ceiling.Found || w.Above != "" || !w.Covers(profile.Prescaled(-30)) {
 		t.Errorf("got %+v", w)
 	}
 }
@@ -106,7 +114,9 @@ func (m attender) Attend(a *Attention) (result []float32, _ error) {
 		for i, k := range a.K {
 			scores[i/HeadSize] += k * narrow(Query, q[i%HeadSize])
 		}
-		top, total, sums := narrow(Scores, slices.Max(scores)), float32(0), make([]float32, HeadSize)
+		top := narrow(Scores, slices.Max(scores))
+		total := float32(0)
+		sums := make([]float32, HeadSize)
 		for key, score := range scores {
 			share := float32(math.Exp(Scale * float64(narrow(Scores, score)-top)))
 			total += share
@@ -126,7 +136,8 @@ func TestAttentionBlamesOnlyWhatIsNarrowed(t *testing.T) {
 	for _, narrowed := range ops {
 		for _, op := range ops {
 			w := searchOn(t, op, attender{narrow: map[Op]func(float32) float32{narrowed: half}})
-			if w.Outcome != Holds || w.Ceiling.Found != (op == narrowed) || op == narrowed && (w.Ceiling.At != 65504 || w.Above != Nonfinite) {
+			if w.Outcome != Holds || w.Ceiling.Found != (op == narrowed) ||
+				op == narrowed && (w.Ceiling.At != 65504 || w.Above != Nonfinite) {
 				t.Errorf("%s, with %s in f16: got %+v", op, narrowed, w)
 			}
 		}
@@ -142,9 +153,11 @@ func TestAttentionBlamesOnlyWhatIsNarrowed(t *testing.T) {
 
 func TestVerdictOnWindows(t *testing.T) {
 	holds := Score{Outcome: Holds}
-	wide, narrow := Window{Score: holds, Ceiling: Edge{At: 1e9}}, Window{Score: holds, Ceiling: Edge{65504, true}}
+	wide := Window{Score: holds, Ceiling: Edge{At: 1e9}}
+	narrow := Window{Score: holds, Ceiling: Edge{65504, true}}
 	only := func(o Outcome) Window { return Window{Score: Score{Outcome: o}} }
-	absent, gate := only(Unsupported), new(profile.Prescaled(-6))
+	absent := only(Unsupported)
+	gate := new(profile.Prescaled(-6))
 	for _, c := range []struct {
 		results [][]Window // a dense kernel and a query, on two devices
 		expect  *profile.Window
@@ -152,16 +165,23 @@ func TestVerdictOnWindows(t *testing.T) {
 		reason  string
 	}{
 		{[][]Window{{wide, wide}, {wide, absent}}, gate, profile.Pass, ""},
-		{[][]Window{{wide, narrow}, {wide, absent}}, gate, profile.Fail, "1 of 3 kernels do not cover the window of 2^-6"},
+		{[][]Window{{wide, narrow}, {wide, absent}}, gate, profile.Fail,
+			"1 of 3 kernels do not cover the window of 2^-6"},
 		{[][]Window{{wide, wide}, {narrow, wide}}, gate, profile.Fail, "which --ops dense,routed leaves out"},
 		{[][]Window{{wide, narrow}, {wide, wide}}, nil, profile.Pass, ""},
 		{[][]Window{{wide, only(Nonfinite)}, {wide, wide}}, nil, profile.Fail, "hold at no magnitude"},
 		{[][]Window{{wide, only(Failed)}, {wide, wide}}, gate, profile.Unjudged, "--verbose shows the log"},
 		{[][]Window{{narrow, only(Failed)}, {wide, wide}}, gate, profile.Fail, "the window of 2^-6"},
 		{[][]Window{{absent, absent}, {absent, absent}}, gate, profile.Unjudged, "none of these kernels is supported"},
-		{[][]Window{{wide, absent}, {wide, absent}}, gate, profile.Unjudged, "on B, which supports none of these kernels"},
+		{[][]Window{{wide, absent}, {wide, absent}}, gate, profile.Unjudged,
+			"on B, which supports none of these kernels"},
 	} {
-		verdict, reason := JudgeWindows(&Table[Kernel, Window]{[]Contestant{{Name: "A"}, {Name: "B"}}, []Kernel{{Op: Dense}, {Op: Query}}, c.results}, c.expect, Named{})
+		table := &Table[Kernel, Window]{
+			Contestants: []Contestant{{Name: "A"}, {Name: "B"}},
+			Items:       []Kernel{{Op: Dense}, {Op: Query}},
+			Results:     c.results,
+		}
+		verdict, reason := JudgeWindows(table, c.expect, Named{})
 		if verdict != c.verdict || !strings.HasSuffix(reason, c.reason) {
 			t.Errorf("got %v %q, want %v %q", verdict, reason, c.verdict, c.reason)
 		}

@@ -56,7 +56,8 @@ func (s *Source) matmul(k Kernel, bound float32) (*Product, []float32, error) {
 		if k.Op == Routed {
 			w.Experts = experts
 		}
-		values, r := make([]float32, max(1, w.Experts)*k.Rows*k.K), random(weightStream)
+		values := make([]float32, max(1, w.Experts)*k.Rows*k.K)
+		r := random(weightStream)
 		for i := range values {
 			values[i] = bound * signed(r)
 		}
@@ -64,7 +65,9 @@ func (s *Source) matmul(k Kernel, bound float32) (*Product, []float32, error) {
 		if w.Data, values, err = s.Quantize(k.Type, values, k.K); err != nil {
 			return nil, nil, err
 		}
-		s.last, s.weights, s.dequantized = key, w, values
+		s.last = key
+		s.weights = w
+		s.dequantized = values
 	}
 	p := &Product{Weights: s.weights, Tokens: k.Tokens}
 	if k.Op == Routed {

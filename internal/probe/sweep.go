@@ -78,7 +78,7 @@ func Extremes(ctx context.Context, path string) ([]Activation, error) {
 	}
 	var columns []*profile.Column
 	for _, a := range ranges.Activations {
-		if site := a.Sites[0]; a.Kind == profile.Input && site.HasWeight() && a.Largest != nil {
+		if a.Kind == profile.Input && a.Sites[0].HasWeight() && a.Largest != nil {
 			columns = append(columns, a.Smallest, a.Largest)
 		}
 	}
@@ -88,7 +88,10 @@ func Extremes(ctx context.Context, path string) ([]Activation, error) {
 	bySize := func(a, b *profile.Column) int { return cmp.Compare(a.MaxAbs, b.MaxAbs) }
 	var list []Activation
 	for _, c := range []*profile.Column{slices.MinFunc(columns, bySize), slices.MaxFunc(columns, bySize)} {
-		a := Activation{Pattern: Measured, Magnitude: float64(c.MaxAbs), RMS: float64(c.RMS), Model: p.Run.Model.Name, Site: c.Site.Name}
+		a := Activation{
+			Pattern: Measured, Magnitude: float64(c.MaxAbs), RMS: float64(c.RMS),
+			Model: p.Run.Model.Name, Site: c.Site.Name,
+		}
 		if len(c.Site.Shape) > 0 {
 			a.Length = int(c.Site.Shape[0])
 		}
@@ -106,7 +109,8 @@ func Cases(kernels []Kernel, activations []Activation) (cases []Case, err error)
 		}
 		for _, a := range activations {
 			c := Case{k, a}
-			if block, _ := k.Type.Block(); a.Length > 0 {
+			block, _ := k.Type.Block()
+			if a.Length > 0 {
 				c.K = (a.Length + int(block) - 1) / int(block) * int(block)
 			}
 			if err := c.Validate(); err != nil {
@@ -131,7 +135,8 @@ func (a Activation) fill(column []float32, token int, r *rand.Rand) {
 	case a.Pattern == Large && token%largeTokens == 0:
 		value := float32(a.Magnitude)
 		for i := 0; i < len(column); i += largeElements {
-			column[i], value = value, -value
+			column[i] = value
+			value = -value
 		}
 	case a.Pattern == Measured:
 		n := float64(len(column))
@@ -165,7 +170,8 @@ func (s *Source) Sweep(c Case) (Trial[Score], error) {
 			return ScoreOfError(err)
 		}
 		score := Compare(got, want, s.Limit)
-		if against := Compare(got, cpu, s.Limit); against.Measured() {
+		against := Compare(got, cpu, s.Limit)
+		if against.Measured() {
 			score.AgainstCPU = []float64{against.NMSE}
 		}
 		if target.CPU && score.Measured() {

@@ -39,7 +39,8 @@ func TestExactRoutesEachSlot(t *testing.T) {
 		{[]float32{1, 1, 3, 0}, []float64{300, 3, 30, 300}},
 		{[]float32{1, 1, 3, 0, 0, 1, -1, 0}, []float64{300, 3, 20, -100}},
 	} {
-		if p.Activation = c.activation; !slices.Equal(p.Exact(weights), c.want) {
+		p.Activation = c.activation
+		if !slices.Equal(p.Exact(weights), c.want) {
 			t.Errorf("got %v, want %v", p.Exact(weights), c.want)
 		}
 	}
@@ -70,7 +71,8 @@ func TestMeasuredColumnsHaveTheirMaximumAndRMS(t *testing.T) {
 	for _, rms := range []float64{peak / math.Sqrt(length), 2000, 30000, 70000, peak} {
 		p := activationOf(t, Activation{Pattern: Measured, Magnitude: peak, RMS: rms, Length: length}, 2)
 		for column := range slices.Chunk(p.Activation, length) {
-			maxAbs, got := max(slices.Max(column), -slices.Min(column)), math.Sqrt(dot(column, column)/length)
+			maxAbs := max(slices.Max(column), -slices.Min(column))
+			got := math.Sqrt(dot(column, column) / length)
 			if p.K != length || maxAbs != peak || !(math.Abs(got/rms-1) < 0.03) {
 				t.Errorf("rms %v: got k %d, max_abs %v, rms %v", rms, p.K, maxAbs, got)
 			}

@@ -31,12 +31,15 @@ func (c behaviourTest) observe(d gpu.Device) (result.Behaviour, error) {
 			return result.Behaviour{Name: c.name, Observed: b.name}, nil
 		}
 	}
-	return result.Behaviour{Name: c.name, Observed: fmt.Sprintf("neither %s nor %s", c.behaviours[0].name, c.behaviours[1].name)}, nil
+	neither := fmt.Sprintf("neither %s nor %s", c.behaviours[0].name, c.behaviours[1].name)
+	return result.Behaviour{Name: c.name, Observed: neither}, nil
 }
 
 func behaviourTests() []behaviourTest {
 	subnormal := func(name string, x, y float32) behaviourTest {
-		return behaviourTest{name, apply("x * y", []float32{x}, []float32{y}), []behaviour{{"kept", []float32{x * y}}, {"flushed", []float32{0}}}}
+		return behaviourTest{name, apply("x * y", []float32{x}, []float32{y}), []behaviour{
+			{"kept", []float32{x * y}}, {"flushed", []float32{0}},
+		}}
 	}
 	xs := newRandom().uniform(threads, 1, 1000)
 	return []behaviourTest{

@@ -32,7 +32,8 @@ func (c exactCheck) evaluate(d gpu.Device) (result.Check, error) {
 	if err != nil {
 		return result.Check{}, fmt.Errorf("%s: %w", c.name, err)
 	}
-	return countWrong(c.name, got, len(c.want), func(i int) (float64, bool) { return float64(c.want[i]), c.same(got[i], c.want[i]) }), nil
+	compare := func(i int) (float64, bool) { return float64(c.want[i]), c.same(got[i], c.want[i]) }
+	return countWrong(c.name, got, len(c.want), compare), nil
 }
 
 func (c exactCheck) same(got, want float32) bool {
@@ -67,7 +68,9 @@ func (c closeCheck) evaluate(d gpu.Device) (result.Check, error) {
 		worst = max(worst, off)
 		return c.want[i], off <= tolerance
 	})
-	checked.Approximate, checked.Error, checked.Tolerance = true, result.Figure(worst), result.Figure(tolerance)
+	checked.Approximate = true
+	checked.Error = result.Figure(worst)
+	checked.Tolerance = result.Figure(tolerance)
 	return checked, nil
 }
 
@@ -79,7 +82,8 @@ func countWrong(name string, got []float32, values int, compare func(i int) (wan
 		if right {
 			continue
 		}
-		if c.Wrong++; c.Wrong == 1 {
+		c.Wrong++
+		if c.Wrong == 1 {
 			c.First = fmt.Sprintf("value %d is %.9g, not %.9g", i, got[i], want)
 		}
 	}

@@ -61,7 +61,9 @@ func (p dot) reference(multiplyAdd func(a, b, c float32) float32) (result []floa
 		for row := range slices.Chunk(p.weights, p.k/q1Len*q1Bytes) {
 			var sum float32
 			for start := 0; start < p.k; start += q8Len {
-				w, x, total := row[start/q1Len*q1Bytes:], column[start/q8Len*q8Bytes:], 0
+				w := row[start/q1Len*q1Bytes:]
+				x := column[start/q8Len*q8Bytes:]
+				total := 0
 				for i := range q8Len {
 					bit := start%q1Len + i
 					total += (2*int(w[2+bit/8]>>(bit%8)&1) - 1) * int(int8(x[2+i]))
@@ -75,7 +77,8 @@ func (p dot) reference(multiplyAdd func(a, b, c float32) float32) (result []floa
 }
 
 func (p dot) kernel(main, multiplyAdd string, tokensPerGroup int) kernel {
-	header := fmt.Sprintf("const TOKENS = %du;\nfn multiply_add(a: f32, b: f32, c: u32) -> u32 { return %s; }\n", tokensPerGroup, multiplyAdd)
+	header := fmt.Sprintf("const TOKENS = %du;\n", tokensPerGroup) +
+		fmt.Sprintf("fn multiply_add(a: f32, b: f32, c: u32) -> u32 { return %s; }\n", multiplyAdd)
 	return launch(header+wgsl.Packed+exactSource+dotSource+main, gpu.Words(p.k/q8Len, p.rows, p.tokens, len(p.weights)),
 		[2]int{gpu.Groups(p.rows, threads), gpu.Groups(p.tokens, tokensPerGroup)},
 		gpu.Input(slices.Concat(p.weights, p.columns)), gpu.Output(p.rows*p.tokens))
@@ -88,7 +91,11 @@ func dotChecks(rows, k, tokens int) []exactCheck {
 	name := fmt.Sprintf("q1_0 · q8_0, %d×%d", rows, k)
 	return []exactCheck{
 		{name: name + ", plain", run: one.kernel(dotPlainSource, exactFMA, 1), want: one.reference(fma32)},
-		{name: fmt.Sprintf("%s, tiled, %d tokens", name, tokens), run: several.kernel(dotTiledSource, exactFMA, tileTokens), want: several.reference(fma32)},
+		{
+			name: fmt.Sprintf("%s, tiled, %d tokens", name, tokens),
+			run:  several.kernel(dotTiledSource, exactFMA, tileTokens),
+			want: several.reference(fma32),
+		},
 	}
 }
 

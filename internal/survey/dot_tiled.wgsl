@@ -9,7 +9,8 @@ fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_inde
     let first_token = id.y * TOKENS;
     var sums = array<u32, TOKENS>();
     for (var start = 0u; start < params.blocks; start += SPAN) {
-        tile[thread] = column_block(min(first_token + thread / SPAN, params.tokens - 1u), min(start + thread % SPAN, params.blocks - 1u));
+        let token = min(first_token + thread / SPAN, params.tokens - 1u);
+        tile[thread] = column_block(token, min(start + thread % SPAN, params.blocks - 1u));
         workgroupBarrier(); // the blocks are unpacked
         for (var i = 0u; i < min(SPAN, params.blocks - start); i++) {
             let w = row_block(min(id.x, params.rows - 1u), start + i);

@@ -61,17 +61,21 @@ fn exact_fma(a: u32, b: u32, c: u32) -> u32 {
     let z = parts(c);
     let left = x.significand << 7u;
     let right = y.significand << 7u;
-    let middle = (left >> 16u) * (right & 0xffffu) + (left & 0xffffu) * (right >> 16u) + (((left & 0xffffu) * (right & 0xffffu)) >> 16u);
+    let low = (left & 0xffffu) * (right & 0xffffu);
+    let middle = (left >> 16u) * (right & 0xffffu) + (left & 0xffffu) * (right >> 16u) + (low >> 16u);
     let product_exponent = x.exponent + y.exponent - 14;
     let addend_exponent = select(z.exponent - 38, product_exponent, is_zero(c));
     let exponent = max(product_exponent, addend_exponent);
-    let p = shift_right(vec2(left * right, (left >> 16u) * (right >> 16u) + (middle >> 16u)), u32(exponent - product_exponent));
+    let high = (left >> 16u) * (right >> 16u) + (middle >> 16u);
+    let p = shift_right(vec2(left * right, high), u32(exponent - product_exponent));
     let q = shift_right(vec2(0u, z.significand << 6u), u32(exponent - addend_exponent));
 
     let addend_wins = q.y > p.y || (q.y == p.y && q.x > p.x);
     let large = select(p, q, addend_wins);
     let small = select(q, p, addend_wins);
-    let sum = select(large + small + vec2(0u, u32(large.x > ~small.x)), large - small - vec2(0u, u32(large.x < small.x)), opposite);
+    let carry = vec2(0u, u32(large.x > ~small.x));
+    let borrow = vec2(0u, u32(large.x < small.x));
+    let sum = select(large + small + carry, large - small - borrow, opposite);
     if (sum.x | sum.y) == 0u {
         return 0u;
     }

@@ -24,7 +24,8 @@ var (
 // all divided by a prescale.
 func f16sAndTies(prescale float32) (values []float32) {
 	for bits := range 1 << 16 {
-		half, next := float16.Frombits(uint16(bits)).Float32(), float16.Frombits(uint16(bits+1)).Float32()
+		half := float16.Frombits(uint16(bits)).Float32()
+		next := float16.Frombits(uint16(bits + 1)).Float32()
 		if math.IsInf(float64(next), 0) {
 			next = float32(math.Copysign(1<<16, float64(half))) // the f16 that a wider exponent would give
 		}
@@ -64,13 +65,19 @@ func must[T any](value T, err error) T {
 
 // dequantizeCheck has random blocks in which whatever may be a scale is finite.
 func dequantizeCheck(t gguf.Type) exactCheck {
-	m, r := kernels.Matrix{Type: t, K: 768, Rows: 5}, newRandom()
+	m := kernels.Matrix{Type: t, K: 768, Rows: 5}
+	r := newRandom()
 	for size := must(t.Size([]int64{int64(m.K), int64(m.Rows)})); int64(len(m.Data)) < size; {
-		if bits := uint16(r.Uint32()); float16.Frombits(bits).IsFinite() {
+		bits := uint16(r.Uint32())
+		if float16.Frombits(bits).IsFinite() {
 			m.Data = binary.LittleEndian.AppendUint16(m.Data, bits)
 		}
 	}
-	return exactCheck{name: "dequantize " + t.String(), want: must(m.Dequantize()), run: withWeights(m, (*kernels.Weights).Dequantize)}
+	return exactCheck{
+		name: "dequantize " + t.String(),
+		want: must(m.Dequantize()),
+		run:  withWeights(m, (*kernels.Weights).Dequantize),
+	}
 }
 
 // A matmul has small whole weights, and columns that each lie in one binade.
@@ -95,7 +102,8 @@ func newMatmul(experts, tokens int, exponents ...int) matmul {
 			p.x.Values = append(p.x.Values, float32(math.Ldexp(float64(x), exponents[token%len(exponents)])))
 		}
 		if experts > 1 {
-			p.x.Slots, p.x.Experts = 2, append(p.x.Experts, int32(r.IntN(experts)), int32(r.IntN(experts)))
+			p.x.Slots = 2
+			p.x.Experts = append(p.x.Experts, int32(r.IntN(experts)), int32(r.IntN(experts)))
 		}
 	}
 	return p
@@ -112,7 +120,8 @@ func (p matmul) check(name string, n kernels.Narrowing) exactCheck {
 func matmulChecks() []exactCheck {
 	// At 2^-6 these are subnormal, ordinary, past plain f16, and in the last binade.
 	edges := []int{-12, 0, 16, 21}
-	peaked, withExperts := newMatmul(1, 22, edges...), newMatmul(5, 9, edges...)
+	peaked := newMatmul(1, 22, edges...)
+	withExperts := newMatmul(5, 9, edges...)
 	for i := threads - 1; i < len(peaked.x.Values); i += peaked.m.K {
 		peaked.x.Values[i] *= 32 // so that only a workgroup's last invocation sees the maximum
 	}
@@ -125,19 +134,26 @@ func matmulChecks() []exactCheck {
 		nonfinite.x.Values[column*nonfinite.m.K+column] = float32(x)
 	}
 
+	f16Sum := kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, HalfSum: true}
+	clamped := kernels.Narrowing{Scale: kernels.ColumnMax, Clamp: true}
 	checks := []exactCheck{
 		narrowCheck("plain f16", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 1}),
 		narrowCheck("2^-6 with a clamp", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, Clamp: true}),
 		withExperts.check("routed product at 2^-6", prescaled),
 		peaked.check("product scaled by each column's maximum", kernels.Narrowing{Scale: kernels.ColumnMax}),
 		peaked.check("product scaled by the tensor's maximum", kernels.Narrowing{Scale: kernels.TensorMax}),
-		newMatmul(1, 22, 0, 8).check("product with an f16 accumulator", kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, HalfSum: true}),
-		{name: "inside both windows, 2^-6 changes no bit", run: inside.kernel(prescaled), baseline: inside.kernel(plainF16)},
+		newMatmul(1, 22, 0, 8).check("product with an f16 accumulator", f16Sum),
+		{
+			name:     "inside both windows, 2^-6 changes no bit",
+			run:      inside.kernel(prescaled),
+			baseline: inside.kernel(plainF16),
+		},
 		nonfinite.check("NaN and inf stay non-finite", prescaled),
-		nonfinite.check("NaN and inf stay non-finite under a clamp", kernels.Narrowing{Scale: kernels.ColumnMax, Clamp: true}),
+		nonfinite.check("NaN and inf stay non-finite under a clamp", clamped),
 	}
 	for i, tokens := range []int{8, 22, 130} { // one for each shape of tile
-		checks = slices.Insert(checks, 2+i, newMatmul(1, tokens, edges...).check(fmt.Sprintf("dense product at 2^-6, %d tokens", tokens), prescaled))
+		name := fmt.Sprintf("dense product at 2^-6, %d tokens", tokens)
+		checks = slices.Insert(checks, 2+i, newMatmul(1, tokens, edges...).check(name, prescaled))
 	}
 	for _, t := range kernels.Types() {
 		checks = append(checks, dequantizeCheck(t))

@@ -40,25 +40,75 @@ const (
 var bothMatmuls = []string{"dense product at 2^-6, 22", "routed product"}
 
 var mutations = []mutation{
-	{"no narrowing", []string{narrowing, "v = bitcast<vec4u>(bitcast<vec4f>(v) * bitcast<f32>(u32(127 + shift) << 23u));"}, append(bothMatmuls, "narrow all")},
-	{"no scaling back", []string{scalingBack, "sums + f32(shifts[at] * 0)"}, append(bothMatmuls, "inside both windows")},
+	{
+		"no narrowing",
+		[]string{narrowing, "v = bitcast<vec4u>(bitcast<vec4f>(v) * bitcast<f32>(u32(127 + shift) << 23u));"},
+		append(bothMatmuls, "narrow all"),
+	},
+	{
+		"no scaling back",
+		[]string{scalingBack, "sums + f32(shifts[at] * 0)"},
+		append(bothMatmuls, "inside both windows"),
+	},
 	{"scaling twice", []string{narrowing, "v = narrow4(v, 2 * shift, params.overflow);"}, bothMatmuls},
 	{"scaling back twice", []string{"127 - shifts[at]", "127 - 2 * shifts[at]"}, bothMatmuls},
 	{"2^-5 for 2^-6", []string{prescale, "var shift = params.prescale + 1;"}, bothMatmuls},
 	{"2^-7 for 2^-6", []string{prescale, "var shift = params.prescale - 1;"}, bothMatmuls},
-	{"a clamp for the prescale", []string{"shift = clamp(shift, MIN_SHIFT, MAX_SHIFT);", "shift = 0;", narrowing, "v = narrow4(v, 0, HALF_MAX);"}, bothMatmuls},
-	{"a clamp that takes inf", []string{"value, magnitude >= INFINITY", "value, magnitude > INFINITY"}, []string{"NaN and inf stay non-finite under"}},
+	{
+		"a clamp for the prescale",
+		[]string{
+			"shift = clamp(shift, MIN_SHIFT, MAX_SHIFT);", "shift = 0;",
+			narrowing, "v = narrow4(v, 0, HALF_MAX);",
+		},
+		bothMatmuls,
+	},
+	{
+		"a clamp that takes inf",
+		[]string{"value, magnitude >= INFINITY", "value, magnitude > INFINITY"},
+		[]string{"NaN and inf stay non-finite under"},
+	},
 	{"ties away from zero", []string{"- 1u + odd", ""}, []string{"narrow all"}},
 	{"an f32 accumulator for f16", []string{"if HALF_SUM", "if false"}, []string{"product with an f16"}},
 	{"the wrong expert", []string{"tile.first_row + min", "min"}, []string{"routed product"}},
-	{"a transposed store", []string{"(at - params.first_column) * params.rows + r", "r * tile.columns + column"}, []string{"dense product"}},
-	{"a transposed store of the dot", []string{"(first_token + t) * params.rows + id.x", "id.x * params.tokens + first_token + t"}, []string{"q1_0 · q8_0, 512×128, tiled"}},
-	{"a dropped weight", []string{"4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k)", "4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k - 1u)"}, append(bothMatmuls, "dequantize q4_K")},
-	{"a dropped weight of the norm", []string{"y = exact_mul(y, values[i]);", ""}, []string{"RMS norm, rows of 1000, fused"}},
-	{"a dropped epsilon", []string{"exact_add(mean, params.epsilon)", "mean"}, []string{"RMS norm, rows of 1000, fused"}},
-	{"an fma that rounds twice", []string{exactFMA, "exact_add(exact_mul(bitcast<u32>(a), bitcast<u32>(b)), c)"}, []string{"q1_0 · q8_0, 256×2048, plain"}},
+	{
+		"a transposed store",
+		[]string{"(at - params.first_column) * params.rows + r", "r * tile.columns + column"},
+		[]string{"dense product"},
+	},
+	{
+		"a transposed store of the dot",
+		[]string{"(first_token + t) * params.rows + id.x", "id.x * params.tokens + first_token + t"},
+		[]string{"q1_0 · q8_0, 512×128, tiled"},
+	},
+	{
+		"a dropped weight",
+		[]string{
+			"4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k)",
+			"4u * id.x + vec4(0u, 1u, 2u, 3u) < vec4(params.k - 1u)",
+		},
+		append(bothMatmuls, "dequantize q4_K"),
+	},
+	{
+		"a dropped weight of the norm",
+		[]string{"y = exact_mul(y, values[i]);", ""},
+		[]string{"RMS norm, rows of 1000, fused"},
+	},
+	{
+		"a dropped epsilon",
+		[]string{"exact_add(mean, params.epsilon)", "mean"},
+		[]string{"RMS norm, rows of 1000, fused"},
+	},
+	{
+		"an fma that rounds twice",
+		[]string{exactFMA, "exact_add(exact_mul(bitcast<u32>(a), bitcast<u32>(b)), c)"},
+		[]string{"q1_0 · q8_0, 256×2048, plain"},
+	},
 	{"lost bits forgotten", []string{" | u32(lost.x != 0u)", ""}, []string{"fma, division"}},
-	{"levels rounded to even", []string{"trunc(x) + select(0.0, sign(x), abs(x - trunc(x)) >= 0.5)", "round(x)"}, []string{"quantize"}},
+	{
+		"levels rounded to even",
+		[]string{"trunc(x) + select(0.0, sign(x), abs(x - trunc(x)) >= 0.5)", "round(x)"},
+		[]string{"quantize"},
+	},
 	{"the maximum left in", []string{" - largest)", ")"}, []string{"softmax"}},
 	{"a turn the wrong way", []string{"- values[second] * sin", "+ values[second] * sin"}, []string{"RoPE"}},
 	{"a gate a little off", []string{"(1.0 + exp", "(1.001 + exp"}, []string{"SwiGLU"}},
@@ -86,7 +136,8 @@ func TestEachMutantFailsItsChecks(t *testing.T) {
 	// lavapipe runs invocations in a fixed order. On a GPU a race can be won by luck.
 	if device.Info().Software {
 		for comment, name := range barriers {
-			all = append(all, mutation{"no barrier where " + comment, []string{"workgroupBarrier(); // " + comment, ""}, []string{name}})
+			removal := []string{"workgroupBarrier(); // " + comment, ""}
+			all = append(all, mutation{"no barrier where " + comment, removal, []string{name}})
 		}
 	}
 	for _, m := range all {
@@ -145,7 +196,10 @@ func TestOneNaNFailsEveryCheck(t *testing.T) {
 // An adapter with a rough exp gets a tolerance to match, but only so far.
 func TestTolerancesFollowTheMeasurements(t *testing.T) {
 	for factor, passes := range map[string]bool{"1.001": true, "1.1": false} {
-		d := &mutant{Device: device, edits: []string{"return exp(x)", "return " + factor + " * exp(x)", "+ exp(-x)", "+ " + factor + " * exp(-x)"}}
+		d := &mutant{Device: device, edits: []string{
+			"return exp(x)", "return " + factor + " * exp(x)",
+			"+ exp(-x)", "+ " + factor + " * exp(-x)",
+		}}
 		r := must(swigluCheck(1000, boundsOf(must(measureBuiltins(d)))).evaluate(d))
 		if (r.Wrong == 0) != passes || r.Error < 5e-4 {
 			t.Errorf("with exp times %s: %+v", factor, r)

@@ -37,11 +37,14 @@ func rmsNorm(row []float32) []float32 {
 // only epsilon prevents a division by zero.
 func normCheck(n int, fused bool) exactCheck {
 	r := newRandom()
-	weights, magnitudes := r.uniform(n, -2, 2), []float64{1, 0, 1e-21, 1e-3, 9.1e4}
-	values, want := slices.Clone(weights), []float32(nil)
+	weights := r.uniform(n, -2, 2)
+	magnitudes := []float64{1, 0, 1e-21, 1e-3, 9.1e4}
+	values := slices.Clone(weights)
+	var want []float32
 	for _, magnitude := range magnitudes {
 		row := r.uniform(n, -magnitude, magnitude)
-		values, want = append(values, row...), append(want, rmsNorm(row)...)
+		values = append(values, row...)
+		want = append(want, rmsNorm(row)...)
 	}
 	name := fmt.Sprintf("RMS norm, rows of %d", n)
 	if fused {
@@ -50,7 +53,8 @@ func normCheck(n int, fused bool) exactCheck {
 			want[i] *= weights[i%n]
 		}
 	}
-	return exactCheck{name: name, want: want, signedZeros: true, run: launch(
-		fmt.Sprintf("const FUSED = %t;\n", fused)+exactSource+normSource, []uint32{uint32(n), math.Float32bits(epsilon)},
-		[2]int{len(magnitudes), 1}, gpu.Input(values), gpu.Output(len(want)))}
+	source := fmt.Sprintf("const FUSED = %t;\n", fused) + exactSource + normSource
+	params := []uint32{uint32(n), math.Float32bits(epsilon)}
+	run := launch(source, params, [2]int{len(magnitudes), 1}, gpu.Input(values), gpu.Output(len(want)))
+	return exactCheck{name: name, run: run, want: want, signedZeros: true}
 }

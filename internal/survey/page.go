@@ -76,7 +76,8 @@ func newPage(version string) (p *page, err error) {
 	p = &page{Version: version, shaders: map[string]int{}, blobs: map[string]int{}}
 	for _, c := range exactChecks() {
 		entry := pageCheck{Name: c.name, SignedZeros: c.signedZeros}
-		if entry.Job, err = p.record(c.run); err == nil && c.baseline != nil {
+		entry.Job, err = p.record(c.run)
+		if err == nil && c.baseline != nil {
 			entry.Baseline, err = p.record(c.baseline)
 		}
 		if err != nil {
@@ -100,7 +101,8 @@ func newPage(version string) (p *page, err error) {
 
 func (p *page) html() ([]byte, error) {
 	var b bytes.Buffer
-	err := template.Must(template.New("page").Parse(pageSource)).Execute(&b, map[string]any{"Data": p, "Script": template.JS(pageScript)})
+	t := template.Must(template.New("page").Parse(pageSource))
+	err := t.Execute(&b, map[string]any{"Data": p, "Script": template.JS(pageScript)})
 	return b.Bytes(), err
 }
 
@@ -126,7 +128,8 @@ func (p *page) blob(data []byte) int {
 // intern returns the place of a key's value in a list, and adds it if it is new.
 func intern[K comparable, V any](places map[K]int, list *[]V, key K, value func() V) int {
 	if _, found := places[key]; !found {
-		places[key], *list = len(*list), append(*list, value())
+		places[key] = len(*list)
+		*list = append(*list, value())
 	}
 	return places[key]
 }
@@ -139,7 +142,8 @@ func (p *page) record(k kernel) (*pageJob, error) {
 		return nil, err
 	}
 	if r.jobs != 1 || len(order) != r.words {
-		return nil, fmt.Errorf("a page needs one job whose output is the result, not %d that give %d words for %d", r.jobs, r.words, len(order))
+		return nil, fmt.Errorf("a page needs one job whose output is the result, not %d that give %d words for %d",
+			r.jobs, r.words, len(order))
 	}
 	r.job.order = order
 	return &r.job, nil

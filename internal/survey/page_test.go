@@ -14,7 +14,9 @@ func show(t *testing.T, html []byte) (verdict, text string) {
 	t.Helper()
 	p := browser.Open(t, html)
 	p.Wait(t, "document.body.dataset.verdict")
-	return browser.Eval[string](t, p, "document.body.dataset.verdict"), browser.Eval[string](t, p, "document.body.innerText")
+	verdict = browser.Eval[string](t, p, "document.body.dataset.verdict")
+	text = browser.Eval[string](t, p, "document.body.innerText")
+	return verdict, text
 }
 
 func TestBrowserPassesEveryExactCheck(t *testing.T) {
@@ -47,7 +49,8 @@ func TestBrowserDoesNotPassAMutant(t *testing.T) {
 			for i := range p.Shaders {
 				p.Shaders[i] = strings.Replace(p.Shaders[i], c.from, c.to, 1)
 			}
-			if verdict, text := show(t, must(p.html())); verdict != c.verdict || !strings.Contains(text, c.want) {
+			verdict, text := show(t, must(p.html()))
+			if verdict != c.verdict || !strings.Contains(text, c.want) {
 				t.Errorf("the verdict is %q:\n%s", verdict, text)
 			}
 		})

@@ -40,12 +40,12 @@ func quantizeInputs(blocks int) (values []float32) {
 }
 
 func quantizeCheck(blocks int) exactCheck {
-	values, want := quantizeInputs(blocks), []float32(nil)
+	values := quantizeInputs(blocks)
+	var want []float32
 	for block := range slices.Chunk(values, q8Len) {
 		want = append(want, quantize(block)...)
 	}
-	return exactCheck{
-		name: "quantize q8_0", want: want,
-		run: launch(exactSource+quantizeSource, gpu.Words(blocks), perInvocation(blocks), gpu.Input(values), gpu.Output(len(want))),
-	}
+	in, out := gpu.Input(values), gpu.Output(len(want))
+	run := launch(exactSource+quantizeSource, gpu.Words(blocks), perInvocation(blocks), in, out)
+	return exactCheck{name: "quantize q8_0", run: run, want: want}
 }

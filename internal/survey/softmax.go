@@ -23,16 +23,18 @@ func softmaxCheck(n int, bounds errorBounds) closeCheck {
 		var sum float64
 		for range n {
 			x := offset + float64(r.IntN(maxExponent*grid))/grid
-			values, sum = append(values, float32(x)), sum+math.Exp(x)
+			values = append(values, float32(x))
+			sum += math.Exp(x)
 		}
 		for _, x := range values[len(want):] {
 			want = append(want, math.Exp(float64(x))/sum)
 		}
 	}
 	additions := gpu.Groups(n, threads) + threads
+	run := launch(softmaxSource, gpu.Words(n), [2]int{len(offsets), 1}, gpu.Input(values), gpu.Output(len(want)))
 	return closeCheck{
 		name: fmt.Sprintf("softmax, rows of %d", n), want: want, scale: want,
 		tolerance: 2*bounds["exp"] + (float64(additions)/2+divisionUlps)*ulp,
-		run:       launch(softmaxSource, gpu.Words(n), [2]int{len(offsets), 1}, gpu.Input(values), gpu.Output(len(want))),
+		run:       run,
 	}
 }

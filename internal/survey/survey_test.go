@@ -52,7 +52,11 @@ func TestSizesBelowOnAndOffTheWorkgroup(t *testing.T) {
 
 func TestBehavioursCanBeToldApart(t *testing.T) {
 	const separate = "exact_add(exact_mul(bitcast<u32>(a), bitcast<u32>(b)), c)"
-	for multiplyAdd, want := range map[string]string{exactFMA: "fused", separate: "not fused", "bitcast<u32>(a * b)": "neither fused nor not fused"} {
+	for multiplyAdd, want := range map[string]string{
+		exactFMA:              "fused",
+		separate:              "not fused",
+		"bitcast<u32>(a * b)": "neither fused nor not fused",
+	} {
 		if got := must(fusingTest("", multiplyAdd).observe(device)).Observed; got != want {
 			t.Errorf("%s is %s, want %s", multiplyAdd, got, want)
 		}
@@ -68,7 +72,9 @@ func TestFMAReferenceAgainstBigNumbers(t *testing.T) {
 	const precision = 1024 // bits, enough for any such sum
 	twiceRounded := 0
 	for o := range slices.Chunk(operands(20000), 3) {
-		a, b, c := float64(o[0]), float64(o[1]), float64(o[2])
+		a := float64(o[0])
+		b := float64(o[1])
+		c := float64(o[2])
 		if math.IsNaN(a*b+c) || math.IsInf(a*b+c, 0) {
 			continue
 		}
@@ -88,7 +94,8 @@ func TestFMAReferenceAgainstBigNumbers(t *testing.T) {
 
 func TestNormReferenceAgainstFloat64(t *testing.T) {
 	for _, magnitude := range []float64{1, 1e-3} { // at the second, epsilon is most of the root
-		row, sum := newRandom().uniform(300, -magnitude, magnitude), 0.0
+		row := newRandom().uniform(300, -magnitude, magnitude)
+		sum := 0.0
 		for _, x := range row {
 			sum += float64(x) * float64(x)
 		}
@@ -104,10 +111,12 @@ func TestDotReferenceAgainstGGMLsDequantization(t *testing.T) {
 	loaded.GPU(t)
 	const q1, k = 41, 384
 	p := newDot(5, k, 2)
-	weights, columns := make([]float32, p.rows*k), make([]float32, p.tokens*k)
+	weights := make([]float32, p.rows*k)
+	columns := make([]float32, p.tokens*k)
 	ggml.Type(q1).Decode(weights, p.weights)
 	ggml.Type(gguf.Q8_0).Decode(columns, p.columns)
-	want := must(kernels.Reference(kernels.Floats(weights, k, p.rows, 1), kernels.Activations{Values: columns}, kernels.Narrowing{}))
+	m := kernels.Floats(weights, k, p.rows, 1)
+	want := must(kernels.Reference(m, kernels.Activations{Values: columns}, kernels.Narrowing{}))
 	for i, got := range p.reference(fma32) {
 		if !(math.Abs(float64(got-want[i])) < 1e-5) { // the sums are about 4
 			t.Errorf("value %d is %g, want %g", i, got, want[i])

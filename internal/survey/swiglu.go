@@ -5,7 +5,8 @@ import "math"
 // swigluCheck gates n values: y * x * sigmoid(x).
 func swigluCheck(n int, bounds errorBounds) closeCheck {
 	r := newRandom()
-	gates, ups := r.uniform(n, -maxExponent, maxExponent), r.uniform(n, -100, 100)
+	gates := r.uniform(n, -maxExponent, maxExponent)
+	ups := r.uniform(n, -100, 100)
 	want := make([]float64, n)
 	for i, x := range gates {
 		want[i] = float64(ups[i]) * float64(x) / (1 + math.Exp(-float64(x)))

@@ -44,14 +44,17 @@ func narrowings(t *testing.T, names ...string) (list []Narrowing) {
 
 func grid(t *testing.T, ops, types string, k, rows int, tokens ...int) []probe.Kernel {
 	t.Helper()
-	list, err := probe.Grid{Ops: strings.Fields(ops), Types: strings.Fields(types), Tokens: tokens, K: k, Rows: rows}.Kernels()
+	g := probe.Grid{Ops: strings.Fields(ops), Types: strings.Fields(types), Tokens: tokens, K: k, Rows: rows}
+	list, err := g.Kernels()
 	if err != nil {
 		t.Fatal(err)
 	}
 	return list
 }
 
-func run[Item, Result any](t *testing.T, p Probe[Item, Result], s Setup, env []string, items []Item) *probe.Table[Item, Result] {
+func run[Item, Result any](
+	t *testing.T, p Probe[Item, Result], s Setup, env []string, items []Item,
+) *probe.Table[Item, Result] {
 	t.Helper()
 	table, err := p.Run(t.Context(), s, items, Options{Options: child.Options{Env: env}})
 	if err != nil {
@@ -85,21 +88,23 @@ func TestStockCPU(t *testing.T) {
 
 // ggml's Vulkan backend narrows above 8 columns, and clamps its accumulator.
 func TestStockVulkan(t *testing.T) {
-	table := run(t, Search, Setup{Engine: engine(t, testenv.Pinned)}, testenv.Lavapipe(t), grid(t, "dense routed", "f16", 256, 32, 8, 22))
+	setup := Setup{Engine: engine(t, testenv.Pinned)}
+	table := run(t, Search, setup, testenv.Lavapipe(t), grid(t, "dense routed", "f16", 256, 32, 8, 22))
 	if len(table.Contestants) != 1 || table.Contestants[0].Name != "Vulkan0" {
 		t.Fatalf("probed %+v", table.Contestants)
 	}
 	for k, w := range table.Of(0) {
 		narrows := k.Tokens > 8
-		if !w.Covers(profile.Prescaled(0)) || w.Covers(profile.Prescaled(-6)) == narrows || narrows && (w.Ceiling.At != 65504 || w.Above != probe.Clamped) {
+		if !w.Covers(profile.Prescaled(0)) || w.Covers(profile.Prescaled(-6)) == narrows ||
+			narrows && (w.Ceiling.At != 65504 || w.Above != probe.Clamped) {
 			t.Errorf("%+v: got %+v", k, w)
 		}
 	}
 }
 
 func TestOurKernel(t *testing.T) {
-	table := run(t, Search, Setup{Narrowings: narrowings(t, "2^0", "2^-6", "2^-12", "f16+clamp", "column")}, testenv.GPU(t),
-		grid(t, "dense routed", "f16 q4_K", 256, 32, 1, 22))
+	setup := Setup{Narrowings: narrowings(t, "2^0", "2^-6", "2^-12", "f16+clamp", "column")}
+	table := run(t, Search, setup, testenv.GPU(t), grid(t, "dense routed", "f16 q4_K", 256, 32, 1, 22))
 	for i, want := range []struct {
 		floor, ceiling float64
 		above          probe.Outcome
@@ -125,20 +130,30 @@ func TestKnownAnswers(t *testing.T) {
 		1e-5:  {9e-6, 3.9e-2, 2.44e-5, 3.83e-2, 8.04e-2, 1.35e-1},
 		9.1e4: {nan, 4.8e-8},
 	}
-	cases, err := probe.Cases(grid(t, "dense", "q4_K q8_0", 4096, 128, 22), probe.Activations(probe.Uniform, 1, 1e-3, 1e-4, 1e-5, 9.1e4))
+	list := grid(t, "dense", "q4_K q8_0", 4096, 128, 22)
+	cases, err := probe.Cases(list, probe.Activations(probe.Uniform, 1, 1e-3, 1e-4, 1e-5, 9.1e4))
 	if err != nil {
 		t.Fatal(err)
 	}
-	table := run(t, Sweep, Setup{Engine: engine(t, testenv.Pinned), Devices: []string{"CPU"}, Narrowings: narrowings(t, "f16", "2^-6")}, testenv.GPU(t), cases)
+	setup := Setup{
+		Engine: engine(t, testenv.Pinned), Devices: []string{"CPU"}, Narrowings: narrowings(t, "f16", "2^-6"),
+	}
+	table := run(t, Sweep, setup, testenv.GPU(t), cases)
 	agrees := func(got, want float64) bool { return want == 0 || math.Abs(got/want-1) <= 0.25 }
 	for i, c := range cases {
 		for j, s := range table.Results[i][1:] {
-			exact, cpu := known[c.Magnitude][j], known[c.Magnitude][map[gguf.Type]int{gguf.Q4_K: 2, gguf.Q8_0: 4}[c.Type]+j]
+			exact := known[c.Magnitude][j]
+			cpu := known[c.Magnitude][2+j]
+			if c.Type == gguf.Q8_0 {
+				cpu = known[c.Magnitude][4+j]
+			}
 			if math.IsNaN(exact) && s.Outcome == probe.Nonfinite {
 				continue
 			}
-			if !s.Measured() || !agrees(s.NMSE, exact) || !agrees(s.AgainstCPU[0], cpu) || (s.Outcome == probe.Wrong) != (exact > 5e-4) {
-				t.Errorf("%s at %g, %s: got %+v, want %g and %g", c.Type, c.Magnitude, table.Contestants[j+1].Name, s, exact, cpu)
+			if !s.Measured() || !agrees(s.NMSE, exact) || !agrees(s.AgainstCPU[0], cpu) ||
+				(s.Outcome == probe.Wrong) != (exact > 5e-4) {
+				t.Errorf("%s at %g, %s: got %+v, want %g and %g",
+					c.Type, c.Magnitude, table.Contestants[j+1].Name, s, exact, cpu)
 			}
 		}
 		if cpu := table.Results[i][0]; c.Type == gguf.Q8_0 && c.Magnitude == 1e-4 && !agrees(cpu.NMSE, 3.2e-4) {
@@ -175,10 +190,12 @@ var aborting = register("aborting", func(_ *probe.Source, item int) (probe.Trial
 }, func(s probe.Score) probe.Score { return s })
 
 func TestAnAbortCostsOneResult(t *testing.T) {
-	table := run(t, aborting, Setup{Engine: engine(t, testenv.Pinned), Devices: []string{"blas", "none"}}, nil, []int{0, 1, 2, 3})
+	setup := Setup{Engine: engine(t, testenv.Pinned), Devices: []string{"blas", "none"}}
+	table := run(t, aborting, setup, nil, []int{0, 1, 2, 3})
 	for item, scores := range table.Results {
 		for target, s := range scores {
-			if aborts := item%2 == 1 && target == 0; aborts && (s.Outcome != probe.Failed || !strings.Contains(s.Cause, "ggml_can_mul_mat")) ||
+			aborts := item%2 == 1 && target == 0
+			if aborts && (s.Outcome != probe.Failed || !strings.Contains(s.Cause, "ggml_can_mul_mat")) ||
 				!aborts && (s.Outcome != probe.Holds || s.NMSE != float64(item)) {
 				t.Errorf("item %d on %s: got %+v", item, table.Contestants[target].Name, s)
 			}
@@ -192,8 +209,9 @@ func TestAnAbortCostsOneResult(t *testing.T) {
 func TestAnInterruptGivesNoTable(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := Search.Run(ctx, Setup{Engine: engine(t, testenv.Pinned), Devices: []string{"none"}}, grid(t, "dense", "all", 4096, 512, 512),
-		Options{Progress: func(int64, int64) { cancel() }})
+	setup := Setup{Engine: engine(t, testenv.Pinned), Devices: []string{"none"}}
+	list := grid(t, "dense", "all", 4096, 512, 512)
+	_, err := Search.Run(ctx, setup, list, Options{Progress: func(int64, int64) { cancel() }})
 	if !errors.Is(err, child.ErrInterrupted) {
 		t.Errorf("got %v", err)
 	}

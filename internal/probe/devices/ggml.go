@@ -19,7 +19,8 @@ import (
 // chooseDevices returns the loaded engine's devices that the setup asks for,
 // the CPU first so that later results can be compared with its.
 func chooseDevices(s Setup) ([]ggml.Device, error) {
-	all, cpu := ggml.Devices(), ggml.CPU()
+	all := ggml.Devices()
+	cpu := ggml.CPU()
 	var chosen []ggml.Device
 	if len(s.Devices) == 0 {
 		chosen, _ = llama.GPUs(nil) // only a name can be wrong
@@ -37,7 +38,8 @@ func chooseDevices(s Setup) ([]ggml.Device, error) {
 		}
 		i := slices.IndexFunc(have, func(h string) bool { return strings.EqualFold(h, name) })
 		if i < 0 {
-			return nil, fmt.Errorf("--device %s: the engine has no such device (it has %s)", name, strings.Join(have, ", "))
+			return nil, fmt.Errorf("--device %s: the engine has no such device (it has %s)",
+				name, strings.Join(have, ", "))
 		}
 		if !slices.Contains(chosen, all[i]) {
 			chosen = append(chosen, all[i])
@@ -55,7 +57,8 @@ func quantizeByEngine(t gguf.Type, values []float32, k int) ([]byte, []float32, 
 	if !own.Is(t.String()) {
 		return nil, nil, probe.ErrUnsupported
 	}
-	data, dequantized := own.Quantize(values, k), make([]float32, len(values))
+	data := own.Quantize(values, k)
+	dequantized := make([]float32, len(values))
 	own.Decode(dequantized, data)
 	return data, dequantized, nil
 }
@@ -79,12 +82,18 @@ func (b *backend) Multiply(p *probe.Product) ([]float32, error) {
 	if !t.Is(p.Type.String()) {
 		return nil, probe.ErrUnsupported
 	}
-	graph, leaf := b.builder.Reset(), b.builder.Leaf
+	graph := b.builder.Reset()
+	leaf := b.builder.Leaf
 	var node *ggml.Tensor
 	if p.Experts == 0 {
-		node = b.builder.MulMat(leaf(t, p.K, p.Rows), leaf(ggml.F32, p.K, p.Tokens))
+		weights := leaf(t, p.K, p.Rows)
+		activation := leaf(ggml.F32, p.K, p.Tokens)
+		node = b.builder.MulMat(weights, activation)
 	} else {
-		node = b.builder.MulMatID(leaf(t, p.K, p.Rows, p.Experts), leaf(ggml.F32, p.K, p.Columns(), p.Tokens), leaf(ggml.I32, p.Slots(), p.Tokens))
+		weights := leaf(t, p.K, p.Rows, p.Experts)
+		activation := leaf(ggml.F32, p.K, p.Columns(), p.Tokens)
+		ids := leaf(ggml.I32, p.Slots(), p.Tokens)
+		node = b.builder.MulMatID(weights, activation, ids)
 	}
 	if p.F32 {
 		node.AccumulateInF32()
@@ -97,11 +106,16 @@ func (b *backend) Attend(a *probe.Attention) ([]float32, error) {
 	const maskPad = 64 // GGML_KQ_MASK_PAD, in the builds that have it
 	tokens := len(a.Q) / probe.HeadSize
 	padded := (tokens + maskPad - 1) / maskPad * maskPad
-	graph, leaf := b.builder.Reset(), b.builder.Leaf
-	node := b.builder.FlashAttention(leaf(ggml.F32, probe.HeadSize, tokens), leaf(ggml.F16, probe.HeadSize, probe.Keys),
-		leaf(ggml.F16, probe.HeadSize, probe.Keys), leaf(ggml.F16, probe.Keys, padded), probe.Scale)
+	graph := b.builder.Reset()
+	leaf := b.builder.Leaf
+	q := leaf(ggml.F32, probe.HeadSize, tokens)
+	k := leaf(ggml.F16, probe.HeadSize, probe.Keys)
+	v := leaf(ggml.F16, probe.HeadSize, probe.Keys)
+	mask := leaf(ggml.F16, probe.Keys, padded)
+	node := b.builder.FlashAttention(q, k, v, mask, probe.Scale)
 	node.AccumulateInF32()
-	return b.run(graph, node, ggml.Raw(a.Q), f16Bytes(a.K), f16Bytes(a.V), make([]byte, ggml.F16.Bytes(probe.Keys*padded)))
+	unmasked := make([]byte, ggml.F16.Bytes(probe.Keys*padded))
+	return b.run(graph, node, ggml.Raw(a.Q), f16Bytes(a.K), f16Bytes(a.V), unmasked)
 }
 
 func f16Bytes(values []float32) []byte {

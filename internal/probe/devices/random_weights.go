@@ -29,7 +29,8 @@ var blockScales = map[string][]struct {
 // random anyway, so for a quantized type it draws blocks that are no larger.
 func quantizeWithoutEngine(t gguf.Type, values []float32, k int) (data []byte, dequantized []float32, err error) {
 	le := binary.LittleEndian
-	switch scales := blockScales[t.String()]; {
+	scales := blockScales[t.String()]
+	switch {
 	case t == gguf.F32:
 		data = kernels.Floats(values, k, len(values)/k, 0).Data
 	case t == gguf.F16:

@@ -45,7 +45,9 @@ type Probe[Item, Result any] struct {
 
 // The probes.
 var (
-	Search = register("probe search", (*probe.Source).Search, func(s probe.Score) probe.Window { return probe.Window{Score: s} })
+	Search = register("probe search", (*probe.Source).Search, func(s probe.Score) probe.Window {
+		return probe.Window{Score: s}
+	})
 	Sweep  = register("probe sweep", (*probe.Source).Sweep, func(s probe.Score) probe.Score { return s })
 	Replay = register("probe replay", (*probe.Source).Replay, func(s probe.Score) probe.Score { return s })
 )
@@ -58,13 +60,18 @@ type request[Item any] struct {
 	Done  int
 }
 
-func register[Item, Result any](name string, prepare func(*probe.Source, Item) (probe.Trial[Result], error), failed func(probe.Score) Result) Probe[Item, Result] {
+func register[Item, Result any](
+	name string,
+	prepare func(*probe.Source, Item) (probe.Trial[Result], error),
+	failed func(probe.Score) Result,
+) Probe[Item, Result] {
 	return Probe[Item, Result]{failed: failed, task: child.Register(name, func(r request[Item], w io.Writer) error {
 		all, err := open(r.Setup)
 		if err != nil {
 			return err
 		}
-		out, n := gob.NewEncoder(w), len(all.list)
+		out := gob.NewEncoder(w)
+		n := len(all.list)
 		if err := out.Encode(all.list); err != nil {
 			return err
 		}
@@ -88,7 +95,9 @@ func register[Item, Result any](name string, prepare func(*probe.Source, Item) (
 }
 
 // Run runs every item on every target.
-func (p Probe[Item, Result]) Run(ctx context.Context, s Setup, items []Item, o Options) (*probe.Table[Item, Result], error) {
+func (p Probe[Item, Result]) Run(
+	ctx context.Context, s Setup, items []Item, o Options,
+) (*probe.Table[Item, Result], error) {
 	if s.Engine != nil {
 		o.Options = s.Engine.Child(o.Options)
 	}
@@ -105,7 +114,8 @@ func (p Probe[Item, Result]) Run(ctx context.Context, s Setup, items []Item, o O
 			if t.Contestants != nil && !slices.Equal(list, t.Contestants) {
 				return errors.New("the devices changed after a crash; run again with --verbose")
 			}
-			t.Contestants, started = list, true
+			t.Contestants = list
+			started = true
 			return receive(in, &results, len(items)*len(list), o.Progress)
 		})
 		if _, crashed := errors.AsType[*child.Failure](err); crashed && started {

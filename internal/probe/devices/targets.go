@@ -21,7 +21,8 @@ type targets struct {
 }
 
 func (t *targets) add(c probe.Contestant, m probe.Multiplier) {
-	t.list, t.multipliers = append(t.list, c), append(t.multipliers, m)
+	t.list = append(t.list, c)
+	t.multipliers = append(t.multipliers, m)
 }
 
 func open(s Setup) (*targets, error) {
@@ -39,7 +40,8 @@ func open(s Setup) (*targets, error) {
 		}
 		shared := &adapter{Adapter: opened}
 		for _, n := range s.Narrowings {
-			t.add(probe.Contestant{Name: n.Name, Description: opened.Info().String(), WebGPU: true}, narrowed{shared, n.Narrowing})
+			target := probe.Contestant{Name: n.Name, Description: opened.Info().String(), WebGPU: true}
+			t.add(target, narrowed{shared, n.Narrowing})
 		}
 	}
 	if t.list == nil {

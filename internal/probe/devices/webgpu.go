@@ -24,14 +24,22 @@ type Narrowing struct {
 func ParseNarrowing(text string) (Narrowing, error) {
 	parts := strings.Split(strings.ToLower(text), "+")
 	var n kernels.Narrowing
-	scales := map[string]kernels.Scale{"f32": kernels.Unnarrowed, "f16": kernels.Fixed, "tensor": kernels.TensorMax, "column": kernels.ColumnMax}
+	scales := map[string]kernels.Scale{
+		"f32":    kernels.Unnarrowed,
+		"f16":    kernels.Fixed,
+		"tensor": kernels.TensorMax,
+		"column": kernels.ColumnMax,
+	}
 	var named bool
-	if n.Scale, named = scales[parts[0]]; !named {
+	n.Scale, named = scales[parts[0]]
+	if !named {
 		window, err := profile.ParsePrescale(parts[0])
 		if err != nil {
 			return Narrowing{}, fmt.Errorf("%w; or give f16, f32, tensor or column", err)
 		}
-		n.Scale, n.Prescale, parts[0] = kernels.Fixed, window.Prescale, window.Name()
+		n.Scale = kernels.Fixed
+		n.Prescale = window.Prescale
+		parts[0] = window.Name()
 	}
 	for _, part := range parts[1:] {
 		switch part {
@@ -70,11 +78,13 @@ func (n narrowed) Multiply(p *probe.Product) ([]float32, error) {
 		if n.uploaded != nil {
 			n.uploaded.Release()
 		}
-		n.last, n.uploaded = p.Weights, w
+		n.last = p.Weights
+		n.uploaded = w
 	}
 	x := kernels.Activations{Values: p.Activation}
 	if p.Experts > 0 {
-		x.Experts, x.Slots = p.IDs, p.Slots()
+		x.Experts = p.IDs
+		x.Slots = p.Slots()
 	}
 	return n.uploaded.Multiply(nil, x, n.Narrowing)
 }

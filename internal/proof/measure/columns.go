@@ -7,7 +7,10 @@ import "math"
 type Error struct{ Noise, Signal float64 }
 
 // Add takes in another column's error.
-func (e *Error) Add(other Error) { e.Noise, e.Signal = e.Noise+other.Noise, e.Signal+other.Signal }
+func (e *Error) Add(other Error) {
+	e.Noise += other.Noise
+	e.Signal += other.Signal
+}
 
 // NMSE returns the normalized mean squared error. Zeros that match are exact.
 func (e Error) NMSE() Figure {

@@ -24,14 +24,20 @@ type Position struct {
 // the text, or -1.
 func Compare(base, other []float32, next int32) Position {
 	p := Position{HasNext: next >= 0, Identical: bytes.Equal(raw(base), raw(other)), BaseTop: top(base)}
-	if p.Top = p.BaseTop; !p.Identical {
+	p.Top = p.BaseTop
+	if !p.Identical {
 		p.Top = top(other)
 	}
-	if p.BaseFinite, p.Finite = p.BaseTop >= 0, p.Top >= 0; !p.BaseFinite || !p.Finite {
-		p.KL, p.BaseLoss, p.Loss = math.NaN(), math.NaN(), math.NaN()
+	p.BaseFinite = p.BaseTop >= 0
+	p.Finite = p.Top >= 0
+	if !p.BaseFinite || !p.Finite {
+		p.KL = math.NaN()
+		p.BaseLoss = math.NaN()
+		p.Loss = math.NaN()
 		return p
 	}
-	baseMax, otherMax := base[p.BaseTop], other[p.Top]
+	baseMax := base[p.BaseTop]
+	otherMax := other[p.Top]
 	s := exponentials(base, other, baseMax, otherMax)
 	p.KL = max(0, s.gap/s.base+math.Log(s.other/s.base)) // rounding can take it just below
 	if p.HasNext {
@@ -49,14 +55,16 @@ func raw(x []float32) []byte {
 // It goes by blocks, so that only one is searched a value at a time.
 func top(x []float32) int32 {
 	const block = 1024
-	best, at := float32(math.Inf(-1)), -1
+	best := float32(math.Inf(-1))
+	at := -1
 	for start := 0; start < len(x); start += block {
 		v := largest(x[start:min(len(x), start+block)])
 		if math.IsNaN(float64(v)) {
 			return -1
 		}
 		if v > best {
-			best, at = v, start
+			best = v
+			at = start
 		}
 	}
 	if at < 0 {
@@ -70,13 +78,16 @@ const lanes = 8
 
 // largest returns the largest value, or NaN unless all are finite.
 func largest(x []float32) float32 {
-	best, nan := float32(-math.MaxFloat32), float32(0)
-	if n := len(x) &^ (lanes - 1); vectorized && n > 0 {
+	best := float32(-math.MaxFloat32)
+	var nan float32
+	n := len(x) &^ (lanes - 1)
+	if vectorized && n > 0 {
 		best, nan = largestVector(x[:n])
 		x = x[n:]
 	}
 	for _, v := range x {
-		if nan += v * 0; v > best { // inf times 0 is NaN too
+		nan += v * 0 // inf times 0 is NaN too
+		if v > best {
 			best = v
 		}
 	}
@@ -96,7 +107,8 @@ type sums struct {
 
 func exponentials(base, other []float32, baseMax, otherMax float32) (s sums) {
 	done := 0
-	if n := len(base) &^ (lanes - 1); vectorized && n > 0 {
+	n := len(base) &^ (lanes - 1)
+	if vectorized && n > 0 {
 		s.base, s.other, s.gap = exponentialsVector(base[:n], other[:n], baseMax, otherMax)
 		done = n
 	}
@@ -104,7 +116,8 @@ func exponentials(base, other []float32, baseMax, otherMax float32) (s sums) {
 		a, b := float64(base[i]-baseMax), float64(other[i]-otherMax)
 		if a > negligible {
 			e := math.Exp(a)
-			s.base, s.gap = s.base+e, s.gap+e*(a-b)
+			s.base += e
+			s.gap += e * (a - b)
 		}
 		if b > negligible {
 			s.other += math.Exp(b)

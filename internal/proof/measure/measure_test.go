@@ -10,7 +10,8 @@ import (
 
 // logSoftmax is the definition, in float64.
 func logSoftmax(logits []float32) []float64 {
-	largest, sum := float64(slices.Max(logits)), 0.0
+	largest := float64(slices.Max(logits))
+	sum := 0.0
 	for _, v := range logits {
 		sum += math.Exp(float64(v) - largest)
 	}
@@ -45,13 +46,18 @@ func TestCompareMeetsTheDefinition(t *testing.T) {
 			for _, spread := range []float64{0.1, 3, 40} {
 				for _, noise := range []float64{1e-3, 0.1, 30} {
 					base := noisy(r, make([]float32, size), spread)
-					other, next := noisy(r, base, noise), r.IntN(size)
-					p, q, want := logSoftmax(base), logSoftmax(other), 0.0
+					other := noisy(r, base, noise)
+					next := r.IntN(size)
+					p := logSoftmax(base)
+					q := logSoftmax(other)
+					want := 0.0
 					for i := range p {
 						want += math.Exp(p[i]) * (p[i] - q[i])
 					}
 					got := Compare(base, other, int32(next))
-					if !(math.Abs(got.KL-want) <= 1e-7+1e-6*want && math.Abs(got.BaseLoss+p[next]) < 1e-6 && math.Abs(got.Loss+q[next]) < 1e-6) ||
+					klAgrees := math.Abs(got.KL-want) <= 1e-7+1e-6*want
+					lossAgrees := math.Abs(got.BaseLoss+p[next]) < 1e-6 && math.Abs(got.Loss+q[next]) < 1e-6
+					if !klAgrees || !lossAgrees ||
 						p[got.BaseTop] != slices.Max(p) || q[got.Top] != slices.Max(q) || got.Identical {
 						t.Errorf("%d logits of %g with noise %g: got %+v, want KL %g", size, spread, noise, got, want)
 					}
@@ -64,8 +70,11 @@ func TestCompareMeetsTheDefinition(t *testing.T) {
 func TestTiesMasksAndIdentity(t *testing.T) {
 	bothWays(t, func(t *testing.T) {
 		logits := make([]float32, 3000)
-		logits[5], logits[1500], logits[2999] = -math.MaxFloat32, 2, 2
-		if p := Compare(logits, slices.Clone(logits), -1); !p.Identical || p.KL != 0 || p.Top != 1500 || p.HasNext {
+		logits[5] = -math.MaxFloat32
+		logits[1500] = 2
+		logits[2999] = 2
+		p := Compare(logits, slices.Clone(logits), -1)
+		if !p.Identical || p.KL != 0 || p.Top != 1500 || p.HasNext {
 			t.Errorf("got %+v", p)
 		}
 		signed := slices.Clone(logits)
@@ -89,7 +98,8 @@ func TestEveryMeasureFailsOnANonfiniteValue(t *testing.T) {
 					tally.Add(Place{}, Compare(good, good, 0))
 					tally.Add(Place{Position: 1}, Compare(pair[0], pair[1], 0))
 					tally.Add(Place{Position: 2}, Compare(good, good, 0))
-					l, nmse := tally.Logits(), Columns(pair[0], pair[1], size, 1)[0]
+					l := tally.Logits()
+					nmse := Columns(pair[0], pair[1], size, 1)[0]
 					passes := func(f Figure) bool { return f.Within(math.MaxFloat64) }
 					if slices.ContainsFunc([]Figure{l.MeanKL, l.P99KL, l.MaxKL, l.Ratio, nmse.NMSE()}, passes) ||
 						l.Top1 == 1 || l.FirstNonfinite.Position != 1 || nmse.Finite() {
@@ -108,14 +118,21 @@ func TestTally(t *testing.T) {
 	}
 	for i := range 200 { // divergences of 1 to 200, and losses that grow by 0 and 1 in turn
 		tally.Add(Place{Position: int32(i)}, Position{
-			BaseFinite: true, Finite: true, Top: int32(i % 4 / 3), KL: float64(i*7%200 + 1), HasNext: true, BaseLoss: 2, Loss: float64(2 + i%2),
+			BaseFinite: true, Finite: true, Top: int32(i % 4 / 3), KL: float64(i*7%200 + 1),
+			HasNext: true, BaseLoss: 2, Loss: float64(2 + i%2),
 		})
 	}
 	l := tally.Logits()
 	for name, pair := range map[string][2]Figure{
-		"mean": {l.MeanKL, 100.5}, "its error": {l.MeanKLError, Figure(math.Sqrt(201.0 / 12))}, "p99": {l.P99KL, 198}, "max": {l.MaxKL, 200},
-		"where": {Figure(l.MaxAt.Position), 57}, "top-1": {l.Top1, 0.75}, "perplexity": {l.BasePerplexity, math.E * math.E},
-		"ratio": {l.Ratio, math.SqrtE}, "the ratio's error": {l.RatioError, Figure(math.SqrtE * 0.5 / math.Sqrt(199))},
+		"mean":              {l.MeanKL, 100.5},
+		"its error":         {l.MeanKLError, Figure(math.Sqrt(201.0 / 12))},
+		"p99":               {l.P99KL, 198},
+		"max":               {l.MaxKL, 200},
+		"where":             {Figure(l.MaxAt.Position), 57},
+		"top-1":             {l.Top1, 0.75},
+		"perplexity":        {l.BasePerplexity, math.E * math.E},
+		"ratio":             {l.Ratio, math.SqrtE},
+		"the ratio's error": {l.RatioError, Figure(math.SqrtE * 0.5 / math.Sqrt(199))},
 	} {
 		if !(math.Abs(float64(pair[0]/pair[1])-1) < 1e-12) {
 			t.Errorf("%s: got %g, want %g", name, pair[0], pair[1])
@@ -125,7 +142,8 @@ func TestTally(t *testing.T) {
 
 func TestColumnsOnThreads(t *testing.T) {
 	const rows, columns = 1000, 333
-	got, want := make([]float32, rows*columns), slices.Repeat([]float32{2}, rows*columns)
+	got := make([]float32, rows*columns)
+	want := slices.Repeat([]float32{2}, rows*columns)
 	for i := range got {
 		got[i] = float32(2 + i/rows)
 	}
@@ -134,7 +152,8 @@ func TestColumnsOnThreads(t *testing.T) {
 			t.Fatalf("column %d: got %g", c, e.NMSE())
 		}
 	}
-	if zeros := []float32{0}; Columns(zeros, zeros, 1, 1)[0].NMSE() != 0 || Columns([]float32{1}, zeros, 1, 1)[0].NMSE().Within(1e300) {
+	zeros := []float32{0}
+	if Columns(zeros, zeros, 1, 1)[0].NMSE() != 0 || Columns([]float32{1}, zeros, 1, 1)[0].NMSE().Within(1e300) {
 		t.Error("only zeros may match zeros")
 	}
 }

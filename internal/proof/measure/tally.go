@@ -55,7 +55,8 @@ func (t *Tally) Add(at Place, p Position) {
 		c.FirstNonfinite = &at
 	}
 	if p.KL > float64(c.MaxKL) {
-		c.MaxKL, c.MaxAt = Figure(p.KL), &at
+		c.MaxKL = Figure(p.KL)
+		c.MaxAt = &at
 	}
 	t.kl.add(p.KL)
 	t.divergences = append(t.divergences, float32(p.KL))
@@ -74,17 +75,21 @@ func oneIf(b bool) int64 {
 
 // Logits returns the measures so far.
 func (t *Tally) Logits() Logits {
-	l, nan := t.counts, Figure(math.NaN())
+	l := t.counts
+	nan := Figure(math.NaN())
 	l.Top1 = Figure(t.agreeing) / Figure(l.Positions)
 	if l.Positions == 0 || l.FirstNonfinite != nil {
-		l.MeanKL, l.MeanKLError, l.P99KL, l.MaxKL, l.MaxAt = nan, nan, nan, nan, nil
+		l.MeanKL, l.MeanKLError, l.P99KL, l.MaxKL = nan, nan, nan, nan
 		l.BasePerplexity, l.Ratio, l.RatioError = nan, nan, nan
+		l.MaxAt = nil
 		return l
 	}
 	slices.Sort(t.divergences)
 	l.P99KL = min(l.MaxKL, Figure(t.divergences[(99*l.Positions+99)/100-1]))
-	l.MeanKL, l.MeanKLError = Figure(t.kl.mean()), Figure(t.kl.standardError())
-	l.BasePerplexity, l.Ratio = Figure(math.Exp(t.baseLoss.mean())), Figure(math.Exp(t.extraLoss.mean()))
+	l.MeanKL = Figure(t.kl.mean())
+	l.MeanKLError = Figure(t.kl.standardError())
+	l.BasePerplexity = Figure(math.Exp(t.baseLoss.mean()))
+	l.Ratio = Figure(math.Exp(t.extraLoss.mean()))
 	l.RatioError = l.Ratio * Figure(t.extraLoss.standardError())
 	return l
 }
@@ -92,7 +97,11 @@ func (t *Tally) Logits() Logits {
 // moments give a mean, which is NaN for no values, and its error, which needs two.
 type moments struct{ n, sum, squares float64 }
 
-func (m *moments) add(v float64) { m.n, m.sum, m.squares = m.n+1, m.sum+v, m.squares+v*v }
+func (m *moments) add(v float64) {
+	m.n++
+	m.sum += v
+	m.squares += v * v
+}
 
 func (m moments) mean() float64 { return m.sum / m.n }
 

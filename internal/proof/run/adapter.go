@@ -36,9 +36,11 @@ type rowRange struct {
 func (a *adapter) multiply(dst []float32, p *hook.Product, n kernels.Narrowing) ([]float32, error) {
 	x := kernels.Activations{Values: p.Input}
 	if len(p.Matrices) > 1 || p.Slots > 1 {
-		x.Experts, x.Slots = p.Uses, p.Slots
+		x.Experts = p.Uses
+		x.Slots = p.Slots
 	}
-	rows, size := p.Rows(), len(p.Uses)*p.Rows()
+	rows := p.Rows()
+	size := len(p.Uses) * p.Rows()
 	step := max(1, rowRangeBytes/(uploadType(p).Bytes(p.Width())*len(p.Matrices)))
 	dst = slices.Grow(dst[:0], size)[:size]
 	for first := 0; first < rows; first += step {
@@ -57,7 +59,9 @@ func (a *adapter) multiply(dst []float32, p *hook.Product, n kernels.Narrowing) 
 	return dst, nil
 }
 
-func (a *adapter) multiplyRange(dst []float32, p *hook.Product, s rowRange, x kernels.Activations, n kernels.Narrowing) ([]float32, error) {
+func (a *adapter) multiplyRange(
+	dst []float32, p *hook.Product, s rowRange, x kernels.Activations, n kernels.Narrowing,
+) ([]float32, error) {
 	w := a.resident[s]
 	if w == nil {
 		m, err := readRange(p, s)
@@ -79,7 +83,8 @@ func (a *adapter) multiplyRange(dst []float32, p *hook.Product, s rowRange, x ke
 
 // uploadType returns the weights' own type if the kernels read it, and else F32.
 func uploadType(p *hook.Product) ggml.Type {
-	if t := p.Matrices[0].Type; slices.Contains(kernels.Types(), gguf.Type(t)) {
+	t := p.Matrices[0].Type
+	if slices.Contains(kernels.Types(), gguf.Type(t)) {
 		return t
 	}
 	return ggml.F32

@@ -32,7 +32,8 @@ type Comparison struct {
 // context of the given size or of 0 for the default. An encoder generates none.
 func GreedyTokens(context int, model *gguf.Model) int {
 	const tokens = 32
-	if causal, stated := model.Bool(model.Architecture + ".attention.causal"); stated && !causal {
+	causal, stated := model.Bool(model.Architecture + ".attention.causal")
+	if stated && !causal {
 		return 0
 	}
 	return min(tokens, cmp.Or(context, llama.DefaultContext)/4)
@@ -51,7 +52,9 @@ func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison,
 	}
 	defer ends.close()
 	forA, forB := o.forEngine(job.A.Engine), o.forEngine(job.B.Engine)
-	forA.Files, forB.Files, forB.Env = ends.a, ends.b, slices.Concat(forB.Env, job.BEnv)
+	forA.Files = ends.a
+	forB.Files = ends.b
+	forB.Env = slices.Concat(forB.Env, job.BEnv)
 
 	both, stop := context.WithCancel(ctx)
 	defer stop()
@@ -65,7 +68,8 @@ func Compare(ctx context.Context, job Comparison, o Options) (*proof.Comparison,
 	}()
 	result, err := receive[proof.Comparison](both, taskA, job, forA, o.Progress)
 	stop()
-	switch errB := <-ended; {
+	errB := <-ended
+	switch {
 	case result != nil && result.Refusal != "":
 		return nil, errors.New(result.Refusal)
 	case err == nil || ctx.Err() != nil:

@@ -75,15 +75,18 @@ func (a *sideA) startBoth() error {
 	b, err := a.ask(request{Start: &startRequest{Width: a.session.Settings.Ubatch}})
 	a.b = b.Facts
 	a.difference = a.differenceOf(b)
-	switch vocabulary := a.session.Model.Vocabulary().Len(); {
+	vocabulary := a.session.Model.Vocabulary().Len()
+	switch {
 	case err != nil:
 		return err
 	case b.Vocabulary != vocabulary:
-		return fmt.Errorf("its vocabulary has %d tokens and B's has %d, so their logits cannot be compared", vocabulary, b.Vocabulary)
+		return fmt.Errorf("its vocabulary has %d tokens and B's has %d, so their logits cannot be compared",
+			vocabulary, b.Vocabulary)
 	case 4*vocabulary > sharedBytes:
 		return fmt.Errorf("its vocabulary of %d tokens is past the limit of %d", vocabulary, sharedBytes/4)
 	case b.Facts.Settings.Context != a.session.Settings.Context:
-		return fmt.Errorf("its context is %d tokens and B's is %d; give both the same with -c", a.session.Settings.Context, b.Facts.Settings.Context)
+		return fmt.Errorf("its context is %d tokens and B's is %d; give both the same with -c",
+			a.session.Settings.Context, b.Facts.Settings.Context)
 	case !reflect.DeepEqual(b.Chunks, a.session.Chunks):
 		return errors.New("its tokens for the prompt are not B's, so their logits cannot be compared")
 	case a.sameModel():
@@ -103,19 +106,22 @@ func (a *sideA) matchTokens() error {
 	}
 	for i, text := range a.texts() {
 		if other := b.Texts[i]; text != other && text != "" && other != "" {
-			return fmt.Errorf("its token %d is %q and B's is %q, so their logits cannot be compared; give B a model with the same tokenizer", i, text, other)
+			return fmt.Errorf("its token %d is %q and B's is %q, so their logits cannot be compared; "+
+				"give B a model with the same tokenizer", i, text, other)
 		}
 	}
 	return nil
 }
 
 func (a *sideA) runChunk(c llama.Chunk) error {
-	if a.chosen = 0; !a.differs {
+	a.chosen = 0
+	if !a.differs {
 		a.history = nil
 	}
 	began := time.Now()
 	return runBase(a.session, c, a.pass(), func(st step) error {
-		took, run := time.Since(began), runRequest{Batch: st.Batch, Fresh: st.fresh}
+		took := time.Since(began)
+		run := runRequest{Batch: st.Batch, Fresh: st.fresh}
 		b, err := a.ask(request{Run: &run})
 		if err != nil {
 			return err
@@ -148,7 +154,8 @@ const slotsPerThread = 8
 
 func (a *sideA) score(st step) error {
 	for first := st.firstScored(); first < len(st.Tokens); {
-		slots := a.slots(min(len(st.Tokens)-first, slotsPerThread*a.session.Settings.Threads), a.session.Model.Vocabulary().Len())
+		tokens := min(len(st.Tokens)-first, slotsPerThread*a.session.Settings.Threads)
+		slots := a.slots(tokens, a.session.Model.Vocabulary().Len())
 		if _, err := a.ask(request{Logits: &logitsRequest{first, len(slots)}}); err != nil {
 			return err
 		}
@@ -169,7 +176,8 @@ func (a *sideA) score(st step) error {
 // followGreedy compares greedy text. B is fed A's tokens, which are its own too for as
 // long as it would have picked each of them.
 func (a *sideA) followGreedy(st step, i int, p measure.Position) {
-	if a.chosen++; a.chosen > st.chunk.Generate || a.greedy.Split != nil {
+	a.chosen++
+	if a.chosen > st.chunk.Generate || a.greedy.Split != nil {
 		return
 	}
 	a.greedy.Tokens++
@@ -190,9 +198,11 @@ type timer struct{ first, rest proof.Speed }
 func (t *timer) add(tokens int, took time.Duration) {
 	s := &t.rest
 	if t.first.Tokens == 0 {
-		s, t.first.Cold = &t.first, true
+		s = &t.first
+		t.first.Cold = true
 	}
-	s.Tokens, s.Seconds = s.Tokens+int64(tokens), s.Seconds+took.Seconds()
+	s.Tokens += int64(tokens)
+	s.Seconds += took.Seconds()
 }
 
 // speed counts the first batch unless as much again has followed, since a few
@@ -206,7 +216,11 @@ func (t *timer) speed() proof.Speed {
 
 func (a *sideA) snapshot() *proof.Comparison {
 	sideOf := func(i int, f proof.Facts) proof.Side {
-		return proof.Side{Facts: a.reporter.withProgress(f), Prompt: a.timers[i].prompt.speed(), Generated: a.timers[i].generated.speed()}
+		return proof.Side{
+			Facts:     a.reporter.withProgress(f),
+			Prompt:    a.timers[i].prompt.speed(),
+			Generated: a.timers[i].generated.speed(),
+		}
 	}
 	return &proof.Comparison{
 		A: sideOf(0, a.facts(a.session)), B: sideOf(1, a.b), Changes: a.job.Changes,

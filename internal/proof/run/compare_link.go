@@ -82,11 +82,12 @@ type reply struct {
 	Digests []hook.Digest
 }
 
-func (l *link) ask(o request) (a reply, err error) {
-	if err = l.out.Encode(o); err == nil {
-		err = l.in.Decode(&a)
+func (l *link) ask(r request) (got reply, err error) {
+	if err := l.out.Encode(r); err != nil {
+		return got, err
 	}
-	return a, err
+	err = l.in.Decode(&got)
+	return got, err
 }
 
 // linkEnds are what each side inherits: a pipe to read, one to write, and the shared memory.

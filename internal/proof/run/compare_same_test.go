@@ -30,9 +30,13 @@ func TestBMustBeAnother(t *testing.T) {
 		"OpenMP's":                   {env("OMP_NUM_THREADS=1"), ""},
 		"Vulkan's":                   {env("VK_DRIVER_FILES=nowhere.json"), ""},
 		"the driver's":               {env("LP_NUM_THREADS=1"), ""},
-		"A's device by name":         {func(c *Comparison) { c.A.Devices, c.B.Devices = nil, []string{"vulkan0"} }, same},
+		"A's device by name": {func(c *Comparison) {
+			c.A.Devices = nil
+			c.B.Devices = []string{"vulkan0"}
+		}, same},
 		"a GPU that runs nothing": {func(c *Comparison) {
-			c.B.Devices, c.B.GPULayers = nil, 0
+			c.B.Devices = nil
+			c.B.GPULayers = 0
 			c.A.Prompts[0].Text = "one" // too few tokens to be worth offloading
 		}, unused},
 		"a name that shows only in the logits": {func(c *Comparison) {
@@ -54,7 +58,8 @@ func TestBMustBeAnother(t *testing.T) {
 }
 
 func TestANameIsAWholeString(t *testing.T) {
-	library := []byte("\x00GGML_VK_DISABLE_F16\x00GOMP_STACKSIZE\x00type == GGML_TYPE_F16\x00GGML_CUDA_FORCE_MMQ: %s\x00")
+	library := []byte("\x00GGML_VK_DISABLE_F16\x00GOMP_STACKSIZE\x00" +
+		"type == GGML_TYPE_F16\x00GGML_CUDA_FORCE_MMQ: %s\x00")
 	for name, want := range map[string]bool{
 		"GGML_VK_DISABLE_F16": true, "GOMP_STACKSIZE": true, "OMP_STACKSIZE": true,
 		"GGML_VK_DISABLE_F1": false, "VK_DISABLE_F16": false, "GML_VK_DISABLE_F16": false, "ggml_vk_disable_f16": false,

@@ -46,14 +46,16 @@ func openSide(w *Workload, secondHalf bool) (s side, err error) {
 // secondHalfChunks cuts the prompts as llama-perplexity does. Only whole chunks count, a BOS
 // takes the place of each one's first token, and its first half is only context.
 func secondHalfChunks(s *llama.Session) (chunks []llama.Chunk, err error) {
-	prompts, size := make([][]int32, len(s.PromptTokens)), s.Settings.Context
+	prompts := make([][]int32, len(s.PromptTokens))
+	size := s.Settings.Context
 	for _, c := range s.Chunks {
 		prompts[c.Prompt] = append(prompts[c.Prompt], c.Tokens...)
 	}
 	for i, tokens := range prompts {
 		for at := 0; at+size <= len(tokens); at += size {
 			c := llama.Chunk{Prompt: int32(i), Index: int32(at / size), Position: int32(at + size/2)}
-			c.Lead, c.Tokens = slices.Clone(tokens[at:at+size/2]), tokens[at+size/2:at+size]
+			c.Lead = slices.Clone(tokens[at : at+size/2])
+			c.Tokens = tokens[at+size/2 : at+size]
 			if tokens[0] == s.Model.Vocabulary().BOS() && len(c.Lead) > 0 {
 				c.Lead[0] = tokens[0]
 			}
@@ -61,14 +63,16 @@ func secondHalfChunks(s *llama.Session) (chunks []llama.Chunk, err error) {
 		}
 	}
 	if chunks == nil {
-		return nil, fmt.Errorf("--second-half scores whole chunks of %d tokens, and the longest prompt has %d; lower -c", size, slices.Max(s.PromptTokens))
+		return nil, fmt.Errorf("--second-half scores whole chunks of %d tokens, "+
+			"and the longest prompt has %d; lower -c", size, slices.Max(s.PromptTokens))
 	}
 	return chunks, nil
 }
 
 func (s *side) start(o startRequest) error {
 	s.session.Close()
-	if s.session = s.session.Fork(o.Width); !o.Hooked {
+	s.session = s.session.Fork(o.Width)
+	if !o.Hooked {
 		return s.session.Start(nil)
 	}
 	s.hook = newHook(s.session)
@@ -105,17 +109,22 @@ func (s *side) texts() []string {
 // taskB is B: it does as A says until it is stopped.
 var taskB = child.Register("compare B", func(job Comparison, _ io.Writer) error {
 	s, err := openSide(&job.B, job.SecondHalf)
-	for err == nil {
-		var o request
-		var a reply
-		if err = s.in.Decode(&o); err == nil {
-			a, err = s.serve(o, job.BEnv)
+	if err != nil {
+		return err
+	}
+	for {
+		var r request
+		if err := s.in.Decode(&r); err != nil {
+			return err
 		}
-		if err == nil {
-			err = s.out.Encode(a)
+		served, err := s.serve(r, job.BEnv)
+		if err != nil {
+			return err
+		}
+		if err := s.out.Encode(served); err != nil {
+			return err
 		}
 	}
-	return err
 })
 
 func (s *side) serve(o request, env []string) (reply, error) {
@@ -132,7 +141,8 @@ func (s *side) serve(o request, env []string) (reply, error) {
 	case o.Run != nil:
 		return s.run(*o.Run)
 	}
-	slots, logits := s.slots(o.Logits.Tokens, vocabulary), logitsOf(s.session, o.Logits.First, o.Logits.Tokens)
+	slots := s.slots(o.Logits.Tokens, vocabulary)
+	logits := logitsOf(s.session, o.Logits.First, o.Logits.Tokens)
 	measure.Parallel(s.session.Settings.Threads, len(slots), vocabulary, func(i int) { copy(slots[i], logits[i]) })
 	return reply{}, nil
 }

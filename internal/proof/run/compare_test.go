@@ -40,7 +40,9 @@ func compared(t *testing.T, job Comparison, env ...string) *proof.Comparison {
 
 func TestABuildIsIdenticalToItself(t *testing.T) {
 	t.Parallel()
-	for name, spec := range map[string]synth.Spec{"experts": synth.MoE(), "recurrent": synth.Recurrent(), "encoder-decoder": synth.EncoderDecoder()} {
+	for name, spec := range map[string]synth.Spec{
+		"experts": synth.MoE(), "recurrent": synth.Recurrent(), "encoder-decoder": synth.EncoderDecoder(),
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := workload(t, spec)
@@ -53,8 +55,8 @@ func TestABuildIsIdenticalToItself(t *testing.T) {
 			if spec.Architecture == synth.T5 {
 				positions = 3
 			}
-			if !c.Identical() || !c.SameText() || c.Logits.Positions != positions || c.Greedy.Tokens != 3 || c.Logits.MaxKL != 0 || c.Trace != nil ||
-				c.A.Prompt.Seconds <= 0 || c.B.Generated.Seconds <= 0 {
+			if !c.Identical() || !c.SameText() || c.Logits.Positions != positions || c.Greedy.Tokens != 3 ||
+				c.Logits.MaxKL != 0 || c.Trace != nil || c.A.Prompt.Seconds <= 0 || c.B.Generated.Seconds <= 0 {
 				t.Errorf("got %+v", c)
 			}
 		})
@@ -63,7 +65,8 @@ func TestABuildIsIdenticalToItself(t *testing.T) {
 
 func TestAnotherWeightIsMeasuredAndFound(t *testing.T) {
 	t.Parallel()
-	a, b := synth.Dense(), edited(synth.Dense(), "blk.1.ffn_up.weight", slices.Reverse)
+	a := synth.Dense()
+	b := edited(synth.Dense(), "blk.1.ffn_up.weight", slices.Reverse)
 	job := comparison(inF32(workload(t, a)), inF32(workload(t, b)))
 	job.A.Ubatch = 16
 	c := compared(t, job, likeLarge+"=1")
@@ -81,7 +84,9 @@ func TestGreedyTextDiverges(t *testing.T) {
 	job := comparison(workload(t, synth.Dense()), workload(t, edited(synth.Dense(), "output.weight", slices.Reverse)))
 	job.A.Generate, job.B.Generate = 4, 4
 	c := compared(t, job)
-	if g := c.Greedy; c.SameText() || int(g.Split.Position) != len(synth.Dense().Tokenize(synth.DemoPrompt)) || g.A == g.B || c.Trace.Node != "output" {
+	g := c.Greedy
+	if c.SameText() || int(g.Split.Position) != len(synth.Dense().Tokenize(synth.DemoPrompt)) ||
+		g.A == g.B || c.Trace.Node != "output" {
 		t.Errorf("got %+v and %+v", g, c.Trace)
 	}
 }
@@ -90,16 +95,19 @@ func TestAnotherBuildSettingAndDevice(t *testing.T) {
 	t.Parallel()
 	w := workload(t, synth.Dense().WithType(gguf.F16))
 	old, gpu := w, w
-	old.Engine, gpu.Devices = llama.EngineOf(testenv.Engine(t, testenv.Old)), nil
+	old.Engine = llama.EngineOf(testenv.Engine(t, testenv.Old))
+	gpu.Devices = nil
 
 	old.Flash = "off" // which makes its graph another, too
 	job := comparison(w, old)
 	job.Exact = true
-	if c := compared(t, job); proof.Decisive(c.Checks()).Problem != proof.Differs || c.Trace.Layer != 0 || c.Trace.Node == "" {
+	c := compared(t, job)
+	if proof.Decisive(c.Checks()).Problem != proof.Differs || c.Trace.Layer != 0 || c.Trace.Node == "" {
 		t.Errorf("another build: got %+v and %+v", c.Logits, c.Trace)
 	}
-	c := compared(t, comparison(w, gpu), testenv.GPU(t)...)
-	if wantVerdict(t, c.Checks(), profile.Pass); c.Trace.Devices != [2]string{"CPU", "Vulkan0"} {
+	c = compared(t, comparison(w, gpu), testenv.GPU(t)...)
+	wantVerdict(t, c.Checks(), profile.Pass)
+	if c.Trace.Devices != [2]string{"CPU", "Vulkan0"} {
 		t.Errorf("another device: got %+v", c.Trace)
 	}
 	job = comparison(gpu, gpu)
@@ -113,7 +121,8 @@ func TestTheSameNaNOnBothSidesFails(t *testing.T) {
 	t.Parallel()
 	w := workload(t, edited(synth.Dense(), "output.weight", plantNaN))
 	w.Generate = 2
-	if c := compared(t, comparison(w, w)); proof.Decisive(c.Checks()).Problem != proof.NonfiniteLogits || c.SameText() {
+	c := compared(t, comparison(w, w))
+	if proof.Decisive(c.Checks()).Problem != proof.NonfiniteLogits || c.SameText() {
 		t.Errorf("got %+v", c)
 	}
 }
@@ -125,11 +134,14 @@ func TestAgreesWithLlamaPerplexity(t *testing.T) {
 	spec.Type = gguf.F16
 	job := comparison(workload(t, spec), other)
 	const context = 128
-	job.SecondHalf, job.A.Context, job.B.Context = true, context, context
+	job.SecondHalf = true
+	job.A.Context = context
+	job.B.Context = context
 	job.A.Prompts[0].Text = strings.Repeat(synth.DemoPrompt+" And so ", 7) + "on."
 	job.B.Prompts = job.A.Prompts
 	c := compared(t, job)
-	if chunks := len(spec.Tokenize(job.A.Prompts[0].Text)) / context; c.Logits.Positions != int64(chunks*(context/2-1)) {
+	chunks := len(spec.Tokenize(job.A.Prompts[0].Text)) / context
+	if c.Logits.Positions != int64(chunks*(context/2-1)) {
 		t.Errorf("scored %d positions of %d chunks", c.Logits.Positions, chunks)
 	}
 	perplexity.Measure(t, job.A.Model, job.B.Model, job.A.Prompts[0].Text, context).Agrees(t, c.Logits, 0.1)
@@ -149,7 +161,8 @@ func TestWhatCannotBeComparedIsRefused(t *testing.T) {
 	} {
 		job := comparison(workload(t, synth.Dense()), workload(t, synth.Dense()))
 		alter(&job)
-		if _, err := Compare(t.Context(), job, Options{}); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := Compare(t.Context(), job, Options{})
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -174,7 +187,8 @@ func TestAnotherVocabularyOfTheSameSizeIsRefused(t *testing.T) {
 func TestTheFirstNodeIsFoundInAnyLayer(t *testing.T) {
 	t.Parallel()
 	for _, site := range []string{"blk.0.attn_v", "blk.0.ffn_down", "blk.1.attn_v"} {
-		c := compared(t, comparison(workload(t, synth.Dense()), workload(t, edited(synth.Dense(), site+".weight", slices.Reverse))))
+		other := edited(synth.Dense(), site+".weight", slices.Reverse)
+		c := compared(t, comparison(workload(t, synth.Dense()), workload(t, other)))
 		if c.Trace.Node != site || c.Trace.Tokens != 1 {
 			t.Errorf("got %+v, want %s", c.Trace, site)
 		}
@@ -184,7 +198,8 @@ func TestTheFirstNodeIsFoundInAnyLayer(t *testing.T) {
 func TestAnInterruptedRunDoesNotPass(t *testing.T) {
 	t.Parallel()
 	w := workload(t, synth.Dense())
-	w.Prompts[0].Text, w.Context = strings.Repeat(synth.DemoPrompt, 2000), 16
+	w.Prompts[0].Text = strings.Repeat(synth.DemoPrompt, 2000)
+	w.Context = 16
 	ctx, interrupt := context.WithCancel(t.Context())
 	c, err := Compare(ctx, comparison(w, w), Options{Progress: func(int64, int64) { interrupt() }})
 	if !errors.Is(err, child.ErrInterrupted) || !c.Identical() || math.IsNaN(float64(c.Logits.MeanKL)) {
@@ -195,8 +210,13 @@ func TestAnInterruptedRunDoesNotPass(t *testing.T) {
 
 func TestNodesArePairedByKey(t *testing.T) {
 	node := func(key string, hash uint64) hook.Digest { return hook.Digest{Key: key, Label: key, Hash: hash} }
-	a := []hook.Digest{node("twin", 1), node("twin", 2), node("only A", 3), node("fused", 4), node("fused", 5), node("first", 6), node("later", 7)}
-	b := []hook.Digest{node("only B", 0), node("twin", 2), node("twin", 1), node("fused", 5), node("later", 9), node("first", 8)}
+	a := []hook.Digest{
+		node("twin", 1), node("twin", 2), node("only A", 3), node("fused", 4), node("fused", 5),
+		node("first", 6), node("later", 7),
+	}
+	b := []hook.Digest{
+		node("only B", 0), node("twin", 2), node("twin", 1), node("fused", 5), node("later", 9), node("first", 8),
+	}
 	if got := firstDifference(a, b); got.Node != "first" || got.Same != 3 || got.Unmatched != 2 {
 		t.Errorf("got %+v", got)
 	}

@@ -22,7 +22,8 @@ func (a *sideA) replay() (*proof.Trace, error) {
 		short := a.history[0]
 		short.Batch.Tokens = short.Batch.Tokens[:1]
 		for _, short.FirstLayer = range []bool{true, false} {
-			if t, err := a.traceBatch(short); err != nil || t.Node != "" {
+			t, err := a.traceBatch(short)
+			if err != nil || t.Node != "" {
 				return t, err
 			}
 		}
@@ -31,7 +32,8 @@ func (a *sideA) replay() (*proof.Trace, error) {
 	var t *proof.Trace
 	for _, o := range a.history {
 		var err error
-		if t, err = a.traceBatch(o); err != nil || t.Node != "" {
+		t, err = a.traceBatch(o)
+		if err != nil || t.Node != "" {
 			return t, err
 		}
 	}
@@ -64,7 +66,8 @@ func (a *sideA) traceBatch(o runRequest) (*proof.Trace, error) {
 		return nil, err
 	}
 	t := firstDifference(ofA, ofB)
-	t.Place, t.Tokens = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}, len(o.Batch.Tokens)
+	t.Place = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}
+	t.Tokens = len(o.Batch.Tokens)
 	return t, nil
 }
 
@@ -73,7 +76,8 @@ type firstLayer struct{ hook.Observer }
 
 func (f firstLayer) Begin(g *hook.Graph) error {
 	head := *g
-	if i := slices.IndexFunc(g.Nodes, func(n *hook.Node) bool { return n.IsProduct() && n.Site.Layer > 0 }); i >= 0 {
+	i := slices.IndexFunc(g.Nodes, func(n *hook.Node) bool { return n.IsProduct() && n.Site.Layer > 0 })
+	if i >= 0 {
 		head.Nodes = g.Nodes[:i]
 	}
 	return f.Observer.Begin(&head)
@@ -83,7 +87,8 @@ func (f firstLayer) Begin(g *hook.Graph) error {
 // graph. Nodes that share a key may come in any order, and pair only if both
 // graphs have as many.
 func firstDifference(ofA, ofB []hook.Digest) *proof.Trace {
-	counts, partners := map[string]int{}, map[string][]hook.Digest{}
+	counts := map[string]int{}
+	partners := map[string][]hook.Digest{}
 	for _, d := range ofA {
 		counts[d.Key]++
 	}
@@ -92,13 +97,17 @@ func firstDifference(ofA, ofB []hook.Digest) *proof.Trace {
 	}
 	t := &proof.Trace{}
 	for _, d := range ofA {
-		switch others := partners[d.Key]; {
+		others := partners[d.Key]
+		switch {
 		case slices.ContainsFunc(others, func(o hook.Digest) bool { return o.Hash == d.Hash }):
 			t.Same++
 		case len(others) != counts[d.Key]:
 			t.Unmatched++
 		default:
-			t.Node, t.Op, t.Layer, t.Devices = d.Label, d.Op, d.Layer, [2]string{d.Device, others[0].Device}
+			t.Node = d.Label
+			t.Op = d.Op
+			t.Layer = d.Layer
+			t.Devices = [2]string{d.Device, others[0].Device}
 			return t
 		}
 	}

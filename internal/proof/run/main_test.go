@@ -26,7 +26,9 @@ const likeLarge = "RANGEPROF_TEST_LIKE_LARGE"
 
 func TestMain(m *testing.M) {
 	if os.Getenv(likeLarge) != "" {
-		rowRangeBytes, sharedBytes, avoidSoftwareAdapter = 100<<10, 10<<10, false
+		rowRangeBytes = 100 << 10
+		sharedBytes = 10 << 10
+		avoidSoftwareAdapter = false
 	}
 	child.Serve()
 	os.Exit(m.Run())
@@ -47,7 +49,8 @@ func workload(t *testing.T, spec synth.Spec) Workload {
 		GPULayers: llama.AllLayers, Devices: []string{"none"}, Threads: 1,
 	}}
 	if spec.AdapterRank > 0 {
-		if w.Adapters = []string{path + ".lora"}; spec.WriteAdapter(w.Adapters[0]) != nil {
+		w.Adapters = []string{path + ".lora"}
+		if spec.WriteAdapter(w.Adapters[0]) != nil {
 			t.Fatal("cannot write the adapter")
 		}
 	}
@@ -57,7 +60,9 @@ func workload(t *testing.T, spec synth.Spec) Workload {
 
 // inF32 keeps attention from rounding, so that the oracle's figures are met.
 func inF32(w Workload) Workload {
-	w.Flash, w.CacheK, w.CacheV = "off", "f32", "f32"
+	w.Flash = "off"
+	w.CacheK = "f32"
+	w.CacheV = "f32"
 	return w
 }
 
@@ -66,7 +71,8 @@ func withEnv(env ...string) Options { return Options{Options: child.Options{Env:
 func wantVerdict(t *testing.T, checks []proof.Check, want profile.Verdict) {
 	t.Helper()
 	if c := proof.Decisive(checks); c.Verdict() != want {
-		t.Errorf("verdict %d, want %d: %s %s has problem %d, with %+v %+v", c.Verdict(), want, c.Group, c.Name, c.Problem, c.Site, c.Logits)
+		t.Errorf("verdict %d, want %d: %s %s has problem %d, with %+v %+v",
+			c.Verdict(), want, c.Group, c.Name, c.Problem, c.Site, c.Logits)
 	}
 }
 
@@ -101,7 +107,8 @@ func truthOf(t *testing.T, spec synth.Spec) truth {
 }
 
 func (tr truth) logProbabilities(position int) []float64 {
-	logits, sum := slices.Clone(tr.Products["output"][position].Output), 0.0
+	logits := slices.Clone(tr.Products["output"][position].Output)
+	sum := 0.0
 	for i := range logits {
 		if adapted := tr.Products["output.lora_b"]; adapted != nil {
 			logits[i] += synth.AdapterScale * adapted[position].Output[i]

@@ -42,8 +42,10 @@ type Simulation struct {
 // Simulate runs the reference, and each narrowing beside it.
 func Simulate(ctx context.Context, job Simulation, o Options) (*proof.Simulation, error) {
 	for _, pattern := range job.Sites {
-		if _, err := path.Match(pattern, ""); err != nil || pattern == "" {
-			return nil, fmt.Errorf("--sites %q: give a site or a role, with * for any text, such as blk.2.* or ffn_down", pattern)
+		_, err := path.Match(pattern, "")
+		if err != nil || pattern == "" {
+			return nil, fmt.Errorf("--sites %q: give a site or a role, with * for any text, "+
+				"such as blk.2.* or ffn_down", pattern)
 		}
 	}
 	return receive[proof.Simulation](ctx, simulateTask, job, o.forEngine(job.Engine), o.Progress)
@@ -112,7 +114,8 @@ func (s *simulator) runRound(trials []*trial) error {
 		err := runBase(s.session, c, reference, func(st step) error {
 			// A whole chunk can take minutes, and with nothing to generate its first
 			// graph has had every site.
-			if err := s.checkPatterns(); err != nil && c.Generate == 0 {
+			err := s.checkPatterns()
+			if err != nil && c.Generate == 0 {
 				return err
 			}
 			for _, t := range trials {
@@ -172,8 +175,10 @@ func (s *simulator) narrows(site *hook.Site) bool {
 	narrows := len(s.Sites) == 0
 	for _, pattern := range s.Sites {
 		byName, _ := path.Match(pattern, site.Name) // Simulate has tried the pattern
-		if byRole, _ := path.Match(pattern, site.Role); byName || byRole {
-			narrows, s.matched[pattern] = true, true
+		byRole, _ := path.Match(pattern, site.Role)
+		if byName || byRole {
+			narrows = true
+			s.matched[pattern] = true
 		}
 	}
 	return narrows
@@ -224,7 +229,8 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 		if err != nil {
 			return err
 		}
-		if s.matmuls++; s.adapter.streamed {
+		s.matmuls++
+		if s.adapter.streamed {
 			s.streamed++
 		}
 		n.ReplaceAll(want)
@@ -241,7 +247,9 @@ func (s *simulator) measure(n *hook.Node, p *hook.Product, want []float32, t *tr
 		return err
 	}
 	t.sites.of(n).add(errs, judgeColumns(errs, s.MaxNMSE), func(column int, c *proof.Column) {
-		c.Prompt, c.Position, c.Columns = n.Batch().Prompt, n.Positions()[column], len(errs)
+		c.Prompt = n.Batch().Prompt
+		c.Position = n.Positions()[column]
+		c.Columns = len(errs)
 		describeMatmul(c, p, want, column)
 	})
 	return nil
@@ -274,7 +282,9 @@ func (s *simulator) snapshot() *proof.Simulation {
 		MaxKL: s.MaxKL, MaxNMSE: s.MaxNMSE, Patterns: s.Sites, Products: s.matmuls, Streamed: s.streamed,
 	}
 	for _, t := range s.trials {
-		result.Trials = append(result.Trials, proof.Trial{Name: t.Name, Logits: t.logits.Logits(), Sites: t.sites.sites()})
+		result.Trials = append(result.Trials, proof.Trial{
+			Name: t.Name, Logits: t.logits.Logits(), Sites: t.sites.sites(),
+		})
 	}
 	return result
 }

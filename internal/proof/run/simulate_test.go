@@ -53,12 +53,17 @@ func TestSimulateTheDemo(t *testing.T) {
 			continue
 		}
 		wantVerdict(t, s.ChecksOf(trial), profile.Fail)
-		if f := proof.Failing(trial.Sites); len(f) != 1 || f[0].Name != "blk.2.ffn_down" || f[0].Worst.Outcome != want || f[0].Worst.Position != plantedAt {
+		f := proof.Failing(trial.Sites)
+		if len(f) != 1 || f[0].Name != "blk.2.ffn_down" ||
+			f[0].Worst.Outcome != want || f[0].Worst.Position != plantedAt {
 			t.Errorf("%s fails %+v", trial.Name, f)
 		}
 	}
-	plain, clamp, prescaled := s.Trials[0].Logits, s.Trials[1].Logits, s.Trials[4].Logits
-	if plain.Nonfinite == 0 || plain.BaseNonfinite != 0 || clamp.Nonfinite != 0 || clamp.MaxAt.Position != plantedAt || !(clamp.MaxKL > 100*prescaled.MaxKL) {
+	plain := s.Trials[0].Logits
+	clamp := s.Trials[1].Logits
+	prescaled := s.Trials[4].Logits
+	if plain.Nonfinite == 0 || plain.BaseNonfinite != 0 || clamp.Nonfinite != 0 ||
+		clamp.MaxAt.Position != plantedAt || !(clamp.MaxKL > 100*prescaled.MaxKL) {
 		t.Errorf("the results did not go back into the graph: %+v\n%+v\n%+v", plain, clamp, prescaled)
 	}
 	const lost = 1 - 65504/9.1e4 // of the one value that makes the column
@@ -95,16 +100,20 @@ func TestTheReferenceIsTheOracle(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			job, env := simulation(t, inF32(workload(t, c.spec)), "f32"), []string{}
-			if job.Ubatch = 16; c.large {
-				job.Adapter.Memory, env = 300<<10, []string{likeLarge + "=1"}
+			job := simulation(t, inF32(workload(t, c.spec)), "f32")
+			env := []string{}
+			job.Ubatch = 16
+			if c.large {
+				job.Adapter.Memory = 300 << 10
+				env = []string{likeLarge + "=1"}
 			}
 			s := simulated(t, job, env...)
 			wantVerdict(t, s.Checks(), profile.Pass)
 			trial := s.Trials[0]
 			wantNear(t, "the perplexity", trial.Logits.BasePerplexity, truthOf(t, c.spec).perplexity(), 1e-5)
 			wantNear(t, "the ratio", trial.Logits.Ratio, 1, 1e-5)
-			if !slices.Contains(names(trial.Sites), "blk.0.kqv") || (s.Streamed > 0) != c.large || s.Streamed == s.Products {
+			if !slices.Contains(names(trial.Sites), "blk.0.kqv") ||
+				(s.Streamed > 0) != c.large || s.Streamed == s.Products {
 				t.Errorf("streamed %d of %d products at %v", s.Streamed, s.Products, names(trial.Sites))
 			}
 		})
@@ -114,22 +123,30 @@ func TestTheReferenceIsTheOracle(t *testing.T) {
 func TestOnlyChosenSitesAreNarrowed(t *testing.T) {
 	t.Parallel()
 	job := simulation(t, workload(t, synth.Demo()), "f16")
-	job.Sites, job.Context, job.Generate = []string{"blk.1.ffn_*", "output"}, 32, 3
+	job.Sites = []string{"blk.1.ffn_*", "output"}
+	job.Context = 32
+	job.Generate = 3
 	s := simulated(t, job)
 	wantVerdict(t, s.Checks(), profile.Pass)
-	if got := names(s.Trials[0].Sites); !slices.Equal(got, []string{"blk.1.ffn_gate", "blk.1.ffn_up", "blk.1.ffn_down", "output"}) {
+	got := names(s.Trials[0].Sites)
+	if !slices.Equal(got, []string{"blk.1.ffn_gate", "blk.1.ffn_up", "blk.1.ffn_down", "output"}) {
 		t.Errorf("narrowed %v", got)
 	}
-	if got, want := s.Trials[0].Logits.Positions, len(synth.Demo().Tokenize(synth.DemoPrompt))+3; got != int64(want) {
-		t.Errorf("compared %d positions, want %d", got, want)
+	positions := s.Trials[0].Logits.Positions
+	want := len(synth.Demo().Tokenize(synth.DemoPrompt)) + 3
+	if positions != int64(want) {
+		t.Errorf("compared %d positions, want %d", positions, want)
 	}
-	job.Sites, job.Context = []string{"ffn_dwn"}, 0 // one chunk, which generates
-	if s, err := Simulate(t.Context(), job, withEnv(testenv.GPU(t)...)); err == nil || !strings.Contains(err.Error(), "matches no site") {
+	job.Sites = []string{"ffn_dwn"}
+	job.Context = 0 // one chunk, which generates
+	s, err := Simulate(t.Context(), job, withEnv(testenv.GPU(t)...))
+	if err == nil || !strings.Contains(err.Error(), "matches no site") {
 		t.Errorf("got %v", err)
 	} else {
 		wantVerdict(t, s.Checks(), profile.Unjudged)
 	}
-	job.Generate, job.Ubatch = 0, 4
+	job.Generate = 0
+	job.Ubatch = 4
 	if s, err := Simulate(t.Context(), job, withEnv(testenv.GPU(t)...)); err == nil || s != nil {
 		t.Errorf("a mistyped pattern ran on past its first batch: %+v, %v", s, err)
 	}

@@ -41,7 +41,8 @@ func (t *siteTable) of(n *hook.Node) *siteStats {
 	if t.byName == nil {
 		t.byName = map[string]*siteStats{}
 	}
-	t.list, t.byName[s.Name] = append(t.list, s), s
+	t.list = append(t.list, s)
+	t.byName[s.Name] = s
 	return s
 }
 
@@ -75,7 +76,8 @@ func (s *siteStats) gapIfUnreadable(err error) error {
 // so far, describe fills in its place and magnitudes.
 func (s *siteStats) add(errs []measure.Error, columns []proof.Column, describe func(int, *proof.Column)) (worst int) {
 	for i, c := range columns {
-		if s.total.Add(errs[i]); c.Outcome != proof.Holds {
+		s.total.Add(errs[i])
+		if c.Outcome != proof.Holds {
 			s.Failed++
 		}
 		if c.Compare(columns[worst]) > 0 {

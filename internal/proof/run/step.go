@@ -20,7 +20,8 @@ type step struct {
 // runBase runs a chunk, and shows f each step.
 func runBase(s *llama.Session, c llama.Chunk, p llama.Pass, f func(step) error) error {
 	fresh := true
-	p.Logits, p.After = true, func(b hook.Batch) error {
+	p.Logits = true
+	p.After = func(b hook.Batch) error {
 		err := f(step{b, c, fresh, s})
 		fresh = false
 		return err
@@ -44,7 +45,8 @@ func (s step) place(i int) measure.Place {
 // next returns the chunk's token after the batch's i'th, or -1. A generated one
 // would flatter the base, whose own choice it is.
 func (s step) next(i int) int32 {
-	if at := int(s.Position-s.chunk.Position) + i + 1; s.Phase == profile.PhasePrompt && at < len(s.chunk.Tokens) {
+	at := int(s.Position-s.chunk.Position) + i + 1
+	if s.Phase == profile.PhasePrompt && at < len(s.chunk.Tokens) {
 		return s.chunk.Tokens[at]
 	}
 	return -1
@@ -52,7 +54,8 @@ func (s step) next(i int) int32 {
 
 // compare compares other's logits with the base's, for the tokens from first on.
 func (s step) compare(first int, other [][]float32) []measure.Position {
-	base, positions := logitsOf(s.base, first, len(other)), make([]measure.Position, len(other))
+	base := logitsOf(s.base, first, len(other))
+	positions := make([]measure.Position, len(other))
 	measure.Parallel(s.base.Settings.Threads, len(other), s.base.Model.Vocabulary().Len(), func(i int) {
 		positions[i] = measure.Compare(base[i], other[i], s.next(first+i))
 	})

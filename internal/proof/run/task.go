@@ -95,7 +95,9 @@ type update[Result any] struct {
 }
 
 // receive runs a task, and returns the last result that it sent.
-func receive[Result, Job any](ctx context.Context, task child.Task[Job], job Job, o child.Options, progress func(done, total int64)) (result *Result, err error) {
+func receive[Result, Job any](
+	ctx context.Context, task child.Task[Job], job Job, o child.Options, progress func(done, total int64),
+) (result *Result, err error) {
 	err = task.Run(ctx, job, o, func(r io.Reader) error {
 		for in := gob.NewDecoder(r); ; {
 			var u update[Result]
@@ -133,7 +135,8 @@ func newReporter[Result any](out io.Writer, total int64, snapshot func() *Result
 // can for about 1% of the time.
 func (r *reporter[Result]) advance(tokens int) error {
 	r.done += int64(tokens)
-	u, now := update[Result]{Done: r.done, Total: r.total}, time.Now()
+	u := update[Result]{Done: r.done, Total: r.total}
+	now := time.Now()
 	if now.Before(r.due) {
 		return r.out.Encode(u)
 	}
@@ -150,6 +153,8 @@ func (r *reporter[Result]) finish() error {
 
 // withProgress returns f with how far the run has come.
 func (r *reporter[Result]) withProgress(f proof.Facts) proof.Facts {
-	f.Tokens, f.Seconds, f.Complete = r.done, time.Since(r.began).Seconds(), r.finished
+	f.Tokens = r.done
+	f.Seconds = time.Since(r.began).Seconds()
+	f.Complete = r.finished
 	return f
 }

@@ -57,11 +57,13 @@ func verify(job Verification, out io.Writer) (err error) {
 	v.hook = newHook(v.session)
 	// The widest is the quickest, so a run that is cut short has seen the most.
 	batches := slices.Sorted(slices.Values(job.Batches))
-	if slices.Reverse(batches); v.session.IsEncoder() {
+	slices.Reverse(batches)
+	if v.session.IsEncoder() {
 		batches = batches[:1]
 	}
 	v.reporter = newReporter(out, 0, v.snapshot)
-	sessions, passes := make([]*llama.Session, len(batches)), make([]proof.Pass, len(batches))
+	sessions := make([]*llama.Session, len(batches))
+	passes := make([]proof.Pass, len(batches))
 	for i, batch := range batches {
 		sessions[i] = v.session.Fork(batch)
 		passes[i] = proof.Pass{Batch: batch, Repeated: addBatchShapes(sessions[i], batch)}
@@ -95,13 +97,19 @@ func addBatchShapes(s *llama.Session, batch int) (repeated bool) {
 	}
 	s.Chunks = slices.Clone(s.Chunks)
 	whole := min(batch, s.Settings.Context-longest.Generate)
-	if repeated = length(longest) < whole; repeated {
+	repeated = length(longest) < whole
+	if repeated {
 		i := slices.IndexFunc(s.Chunks, func(c llama.Chunk) bool { return length(c) == length(longest) })
 		s.Chunks[i] = repeat(whole)
 	}
-	if whole > tile && !slices.ContainsFunc(s.Chunks, func(c llama.Chunk) bool { return length(c)%batch > whole/2 && length(c)%batch%2 == 1 }) {
+	isRagged := func(c llama.Chunk) bool {
+		last := length(c) % batch
+		return last > whole/2 && last%2 == 1
+	}
+	if whole > tile && !slices.ContainsFunc(s.Chunks, isRagged) {
 		longest.Generate = 0
-		s.Chunks, repeated = append(s.Chunks, repeat((whole/2+1)|1)), true
+		s.Chunks = append(s.Chunks, repeat((whole/2+1)|1))
+		repeated = true
 	}
 	return repeated
 }
@@ -111,10 +119,12 @@ func (v *verifier) runPass(s *llama.Session, pass proof.Pass) error {
 		return err
 	}
 	defer s.Close()
-	v.pass, v.sites = pass, siteTable{}
+	v.pass = pass
+	v.sites = siteTable{}
 	for _, c := range s.Chunks {
 		err := s.Run(c, llama.Pass{Hook: v.hook, Observers: []hook.Observer{v}, After: func(b hook.Batch) error {
-			if v.pass.Widest = max(v.pass.Widest, len(b.Tokens)); s.IsEncoder() {
+			v.pass.Widest = max(v.pass.Widest, len(b.Tokens))
+			if s.IsEncoder() {
 				v.pass.Batch = v.pass.Widest // it takes each chunk whole
 			}
 			return v.reporter.advance(len(b.Tokens))
@@ -127,7 +137,8 @@ func (v *verifier) runPass(s *llama.Session, pass proof.Pass) error {
 		return err
 	}
 	v.pass.Sites = v.sites.sites()
-	v.done, v.pass = append(v.done, v.pass), proof.Pass{}
+	v.done = append(v.done, v.pass)
+	v.pass = proof.Pass{}
 	return nil
 }
 
@@ -144,7 +155,9 @@ func (v *verifier) Begin(g *hook.Graph) error {
 			n.Watch(func() error { return v.checkAttention(n, stats) })
 		case n.Attention != nil:
 			stats := v.sites.of(n)
-			n.Attention.WatchSoftmax(func(want, scores []float32) error { return v.checkSoftmax(n, stats, want, scores) })
+			n.Attention.WatchSoftmax(func(want, scores []float32) error {
+				return v.checkSoftmax(n, stats, want, scores)
+			})
 		}
 	}
 	return nil
@@ -159,8 +172,14 @@ func (v *verifier) End(*hook.Graph) error {
 }
 
 func (v *verifier) snapshot() *proof.Verification {
-	result := &proof.Verification{Run: v.reporter.withProgress(v.facts(v.session)), MaxNMSE: v.MaxNMSE, Passes: slices.Clone(v.done), Cases: v.cases.list}
-	if present := v.pass; present.Batch != 0 {
+	result := &proof.Verification{
+		Run:     v.reporter.withProgress(v.facts(v.session)),
+		MaxNMSE: v.MaxNMSE,
+		Passes:  slices.Clone(v.done),
+		Cases:   v.cases.list,
+	}
+	present := v.pass
+	if present.Batch != 0 {
 		present.Sites = v.sites.sites()
 		result.Passes = append(result.Passes, present)
 	}

@@ -10,16 +10,19 @@ import (
 
 // checkAttention takes a token's heads as one column, as the next matmul does.
 func (v *verifier) checkAttention(n *hook.Node, stats *siteStats) (err error) {
-	size, heads := n.Ne[0], n.Ne[1]
+	size := n.Ne[0]
+	heads := n.Ne[1]
 	tokens := n.Columns() / heads
-	largest, nonfinite := make([]float32, tokens), make([]bool, tokens)
+	largest := make([]float32, tokens)
+	nonfinite := make([]bool, tokens)
 	result := nodeResult{
 		got: hook.Values(n.Tensor, nil), rows: size * heads, runs: []int{tokens}, operand: n.Src[1].Type,
 		largest: func(token int) float32 { return largest[token] },
 	}
 	result.recompute = func(some []int, alter func([]float32)) ([]float32, error) {
 		var columns []int
-		slots, values := make([]int, tokens), make([]float32, len(some)*result.rows)
+		slots := make([]int, tokens)
+		values := make([]float32, len(some)*result.rows)
 		for slot, token := range some {
 			slots[token] = slot
 			for head := range heads {
@@ -27,8 +30,10 @@ func (v *verifier) checkAttention(n *hook.Node, stats *siteStats) (err error) {
 			}
 		}
 		return values, n.Attention.RedoWith(columns, alter, func(at hook.Attended) error {
-			token, head := at.Column/heads, at.Column%heads
-			largest[token], nonfinite[token] = max(largest[token], at.Query, at.Key, at.Value), nonfinite[token] || !at.Finite
+			token := at.Column / heads
+			head := at.Column % heads
+			largest[token] = max(largest[token], at.Query, at.Key, at.Value)
+			nonfinite[token] = nonfinite[token] || !at.Finite
 			copy(values[slots[token]*result.rows+head*size:], at.Result)
 			return nil
 		})
@@ -47,7 +52,10 @@ func (v *verifier) checkAttention(n *hook.Node, stats *siteStats) (err error) {
 		}
 	}
 	stats.add(result.errs, columns, func(token int, c *proof.Column) {
-		c.Prompt, c.Position, c.Columns, c.MaxAbs = n.Batch().Prompt, n.Positions()[token*heads], tokens, largest[token]
+		c.Prompt = n.Batch().Prompt
+		c.Position = n.Positions()[token*heads]
+		c.Columns = tokens
+		c.MaxAbs = largest[token]
 		c.ResultMaxAbs, _, _ = hook.Magnitude(result.column(result.want, token))
 	})
 	result.repair(n, columns)
@@ -61,7 +69,10 @@ func (v *verifier) checkSoftmax(n *hook.Node, stats *siteStats, want, scores []f
 	result.errs = measure.Columns(result.got, want, result.rows, v.session.Settings.Threads)
 	columns := judgeColumns(result.errs, v.MaxNMSE) // no backend narrows here
 	stats.add(result.errs, columns, func(column int, c *proof.Column) {
-		c.Prompt, c.Position, c.Columns, c.MaxAbs = n.Batch().Prompt, n.Positions()[column], len(columns), scores[column]
+		c.Prompt = n.Batch().Prompt
+		c.Position = n.Positions()[column]
+		c.Columns = len(columns)
+		c.MaxAbs = scores[column]
 		c.ResultMaxAbs, _, _ = hook.Magnitude(result.column(want, column))
 	})
 	result.repair(n, columns)

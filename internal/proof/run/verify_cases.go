@@ -98,12 +98,15 @@ func (b *caseList) save(s *probe.Saved, stem string) (string, error) {
 // saved returns the run that the column came from. It keeps the number of tokens,
 // which picks the kernel, but of a stack of heads it has only the column's.
 func (f failure) saved() (*probe.Saved, error) {
-	run, m := f.runOf(f.column), f.Matrices[0]
+	run := f.runOf(f.column)
+	m := f.Matrices[0]
 	s := &probe.Saved{Site: f.stats.Name, Limit: min(f.limit, loosestLimit)}
-	s.Weights, s.F32 = &probe.Weights{Type: gguf.Type(m.Type), K: m.Width}, run.f32
+	s.Weights = &probe.Weights{Type: gguf.Type(m.Type), K: m.Width}
+	s.F32 = run.f32
 	matrices := f.Matrices[f.Uses[f.column]:][:1]
 	if run.hasIDs {
-		matrices, s.Experts = f.Matrices, len(f.Matrices)
+		matrices = f.Matrices
+		s.Experts = len(f.Matrices)
 	}
 	var tokens []int // the first column of each
 	for c := run.first; c < run.first+run.columns; c += f.Slots {
@@ -114,10 +117,14 @@ func (f failure) saved() (*probe.Saved, error) {
 	first, rows := f.worstRows(max(m.Type.Bytes(m.Width)*len(matrices), 4*len(tokens)*f.Slots))
 	// A replay takes all the columns as one. Where the others would hide the one that
 	// failed, or have no finite reference, every token is made a copy of its.
-	if got, want := f.cut(f.got, tokens, first, rows), f.cut(f.want, tokens, first, rows); !fails(got, want, s.Limit) {
+	got := f.cut(f.got, tokens, first, rows)
+	want := f.cut(f.want, tokens, first, rows)
+	if !fails(got, want, s.Limit) {
 		tokens = slices.Repeat([]int{f.column - f.column%f.Slots}, len(tokens))
 	}
-	s.Rows, s.Tokens, s.Expected = rows, len(tokens), f.cut(f.want, tokens, first, rows)
+	s.Rows = rows
+	s.Tokens = len(tokens)
+	s.Expected = f.cut(f.want, tokens, first, rows)
 	for _, c := range tokens {
 		for slot := range f.Shared {
 			s.Activation = append(s.Activation, f.Source(c+slot)...)
@@ -148,7 +155,9 @@ func (f failure) worstRows(rowBytes int) (first, rows int) {
 			return at, n
 		}
 		if e.Noise > worst {
-			first, rows, worst = at, n, e.Noise
+			first = at
+			rows = n
+			worst = e.Noise
 		}
 	}
 	return first, rows
@@ -167,10 +176,12 @@ func (f failure) cut(values []float32, tokens []int, first, rows int) (part []fl
 // testCase returns a matmul's shapes as the constructors of test_mul_mat and
 // test_mul_mat_id take them, in llama.cpp's tests/test-backend-ops.cpp.
 func testCase(n *hook.Node) string {
-	a, b := n.Src[0], n.Src[1]
+	a := n.Src[0]
+	b := n.Src[1]
 	types := enumName(a.Type) + ", " + enumName(b.Type)
 	if n.IsRouted() {
-		return fmt.Sprintf("test_mul_mat_id(%s, %d, %d, %t, %d, %d, %d)", types, a.Ne[2], n.Ne[1], b.Ne[1] == 1, a.Ne[1], n.Ne[2], a.Ne[0])
+		return fmt.Sprintf("test_mul_mat_id(%s, %d, %d, %t, %d, %d, %d)",
+			types, a.Ne[2], n.Ne[1], b.Ne[1] == 1, a.Ne[1], n.Ne[2], a.Ne[0])
 	}
 	return fmt.Sprintf("test_mul_mat(%s, %d, %d, %d, {%d, %d}, {%d, %d})",
 		types, a.Ne[1], b.Ne[1], a.Ne[0], a.Ne[2], a.Ne[3], b.Ne[2]/a.Ne[2], b.Ne[3]/a.Ne[3])

@@ -81,7 +81,8 @@ func (s nodeResult) judge(limit float64) ([]proof.Column, error) {
 	columns := make([]proof.Column, len(limits))
 	var wrong []int
 	for c := range columns {
-		switch columns[c] = proof.NewColumn(s.errs[c], limits[c]); {
+		columns[c] = proof.NewColumn(s.errs[c], limits[c])
+		switch {
 		case columns[c].Outcome != proof.Wrong:
 		case hook.WasClamped(s.column(s.got, c), s.column(s.want, c)):
 			columns[c].Outcome = proof.Clamped
@@ -92,7 +93,8 @@ func (s nodeResult) judge(limit float64) ([]proof.Column, error) {
 	// A clamp of the activation leaves no mark on the result, but explains it.
 	distances, err := s.nmseFromAltered(s.got, wrong, clampToF16)
 	for i, distance := range distances {
-		if c := &columns[wrong[i]]; distance.Within(float64(c.Limit)) {
+		c := &columns[wrong[i]]
+		if distance.Within(float64(c.Limit)) {
 			c.Outcome = proof.Clamped
 		}
 	}

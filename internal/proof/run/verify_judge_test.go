@@ -23,7 +23,8 @@ func TestOneColumnHasRoomUnlessItOverflows(t *testing.T) {
 	} {
 		const columns = 64
 		inputs := append([]float32{c.input}, slices.Repeat([]float32{1}, columns-1)...)
-		s := nodeResult{rows: 1, runs: []int{columns}, operand: ggml.F16, largest: func(i int) float32 { return inputs[i] }}
+		s := nodeResult{rows: 1, runs: []int{columns}, operand: ggml.F16}
+		s.largest = func(i int) float32 { return inputs[i] }
 		s.recompute = func(some []int, alter func([]float32)) (results []float32, _ error) {
 			for _, i := range some {
 				column := []float32{inputs[i]}

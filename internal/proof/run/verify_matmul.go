@@ -53,13 +53,17 @@ func (v *verifier) takeMatmul(n *hook.Node, stats *siteStats) error {
 	if err != nil {
 		return err
 	}
-	s := &joinedRuns{Product: p, stats: stats, got: hook.Values(n.Tensor, nil), positions: n.Positions(), runs: []nodeRun{{
+	run := nodeRun{
 		columns: len(p.Uses), prompt: n.Batch().Prompt, hasIDs: n.IsRouted(), f32: n.AsksForF32(), test: testCase(n),
-	}}}
+	}
+	s := &joinedRuns{
+		Product: p, stats: stats, got: hook.Values(n.Tensor, nil), positions: n.Positions(), runs: []nodeRun{run},
+	}
 	input, _, _ := hook.Magnitude(p.Input)
 	output, _, nonfinite := hook.Magnitude(s.got)
 	// What may have overflowed cannot wait, since it has to be repaired.
-	if p.Matrices[0].Name != "" && len(n.Batch().Tokens) < wideBatch && nonfinite == 0 && max(input, output) < profile.F16Max {
+	inRange := nonfinite == 0 && max(input, output) < profile.F16Max
+	if inRange && p.Matrices[0].Name != "" && len(n.Batch().Tokens) < wideBatch {
 		v.backlog.add(s)
 		return nil
 	}
@@ -78,12 +82,16 @@ func (b *backlog) add(s *joinedRuns) {
 		if b.byKey == nil {
 			b.byKey = map[string]*joinedRuns{}
 		}
-		b.list, b.byKey[key] = append(b.list, s), s
+		b.list = append(b.list, s)
+		b.byKey[key] = s
 		return
 	}
 	s.runs[0].first = len(to.Uses)
-	to.Input, to.Uses = append(to.Input, s.Input...), append(to.Uses, s.Uses...)
-	to.got, to.positions, to.runs = append(to.got, s.got...), append(to.positions, s.positions...), append(to.runs, s.runs[0])
+	to.Input = append(to.Input, s.Input...)
+	to.Uses = append(to.Uses, s.Uses...)
+	to.got = append(to.got, s.got...)
+	to.positions = append(to.positions, s.positions...)
+	to.runs = append(to.runs, s.runs[0])
 }
 
 func (v *verifier) clearBacklog() error {
@@ -126,7 +134,9 @@ func (v *verifier) checkMatmul(s *joinedRuns) (result nodeResult, columns []proo
 	}
 	worst := s.stats.add(result.errs, columns, func(column int, c *proof.Column) {
 		run := s.runOf(column)
-		c.Prompt, c.Position, c.Columns = run.prompt, s.positions[column], run.columns
+		c.Prompt = run.prompt
+		c.Position = s.positions[column]
+		c.Columns = run.columns
 		describeMatmul(c, s.Product, result.want, column)
 	})
 	if columns[worst].Outcome >= proof.Wrong {

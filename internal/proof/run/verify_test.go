@@ -38,7 +38,8 @@ func verified(t *testing.T, job Verification, env ...string) *proof.Verification
 // onlyFailure returns the one site of the pass that fails.
 func onlyFailure(t *testing.T, p proof.Pass, name string, outcome proof.Outcome) proof.Site {
 	t.Helper()
-	f, period := proof.Failing(p.Sites), int32(len(synth.Demo().Tokenize(synth.DemoPrompt)))
+	f := proof.Failing(p.Sites)
+	period := int32(len(synth.Demo().Tokenize(synth.DemoPrompt)))
 	if len(f) != 1 || f[0].Name != name || f[0].Worst.Outcome != outcome || f[0].Worst.Position%period != plantedAt {
 		t.Fatalf("batch %d fails %+v, want %s %s", p.Batch, f, name, outcome)
 	}
@@ -60,7 +61,9 @@ func TestHealthyModelsPass(t *testing.T) {
 		"encoder-decoder": {synth.EncoderDecoder(), func(w *Workload) { w.Generate = 3 }},
 		"no flash":        {synth.Dense(), func(w *Workload) { w.Flash = "off" }},
 		"quantized cache": {synth.Dense(), func(w *Workload) { w.CacheK, w.CacheV = "q8_0", "q8_0" }},
-		"old":             {synth.MoE().WithType(gguf.Q4_0), func(w *Workload) { w.Engine = llama.EngineOf(testenv.Engine(t, testenv.Old)) }},
+		"old": {synth.MoE().WithType(gguf.Q4_0), func(w *Workload) {
+			w.Engine = llama.EngineOf(testenv.Engine(t, testenv.Old))
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -71,7 +74,8 @@ func TestHealthyModelsPass(t *testing.T) {
 			v := verified(t, verification(w, 1, 8, 130))
 			wantVerdict(t, v.Checks(), profile.Pass)
 			for _, p := range v.Passes {
-				if p.Widest != p.Batch || p.Sites[0].Checked < int64(max(p.Batch, len(c.spec.Tokenize(synth.DemoPrompt))-2)) {
+				fewest := max(p.Batch, len(c.spec.Tokenize(synth.DemoPrompt))-2)
+				if p.Widest != p.Batch || p.Sites[0].Checked < int64(fewest) {
 					t.Errorf("batch %d had %d tokens, and checked %d columns", p.Batch, p.Widest, p.Sites[0].Checked)
 				}
 			}
@@ -102,8 +106,11 @@ func TestOneColumnMayExceedTheLimitButNotByFar(t *testing.T) {
 		nmse              float64
 		want              proof.Outcome
 	}{
-		"one of many": {512, 1, 2e-3, proof.Holds}, "one far off": {512, 1, 1e-2, proof.Wrong},
-		"half of them": {512, 256, 2e-3, proof.Wrong}, "the only one": {1, 1, 6e-4, proof.Wrong}, "NaN": {512, 1, math.NaN(), proof.Nonfinite},
+		"one of many":  {512, 1, 2e-3, proof.Holds},
+		"one far off":  {512, 1, 1e-2, proof.Wrong},
+		"half of them": {512, 256, 2e-3, proof.Wrong},
+		"the only one": {1, 1, 6e-4, proof.Wrong},
+		"NaN":          {512, 1, math.NaN(), proof.Nonfinite},
 	} {
 		ones := func(n int) []float32 { return slices.Repeat([]float32{1}, n) }
 		s := nodeResult{got: ones(c.columns), want: ones(c.columns), rows: 1, runs: []int{c.columns}, operand: ggml.F16,
@@ -131,7 +138,8 @@ func wantCase(t *testing.T, dir string, c proof.Case, test string) {
 	for _, v := range oracle.Dequantize(s.Type, s.Data) {
 		weights = append(weights, float32(v))
 	}
-	if score := probe.Compare(s.Expected, s.Exact(weights), 1e-10); score.Outcome != probe.Holds || slices.Max(s.Activation) < 9e4 || s.Tokens != c.Batch || c.Test != test {
+	score := probe.Compare(s.Expected, s.Exact(weights), 1e-10)
+	if score.Outcome != probe.Holds || slices.Max(s.Activation) < 9e4 || s.Tokens != c.Batch || c.Test != test {
 		t.Errorf("%+v has %d tokens and scores %+v", c, s.Tokens, score)
 	}
 }
@@ -144,7 +152,8 @@ func TestTheCPUOverflowsWithF16Weights(t *testing.T) {
 	wantVerdict(t, v.Checks(), profile.Fail)
 	for _, p := range v.Passes {
 		s := onlyFailure(t, p, "blk.2.ffn_down", proof.Nonfinite)
-		if wantNear(t, "max_abs", measure.Figure(s.Worst.MaxAbs), 9.1e4, 0.01); s.Type != "f16" || !slices.Equal(s.Shape, []int{320, 128}) || s.Worst.Columns != p.Batch {
+		wantNear(t, "max_abs", measure.Figure(s.Worst.MaxAbs), 9.1e4, 0.01)
+		if s.Type != "f16" || !slices.Equal(s.Shape, []int{320, 128}) || s.Worst.Columns != p.Batch {
 			t.Errorf("got %+v", s)
 		}
 	}
@@ -157,13 +166,16 @@ func TestTheCPUOverflowsWithF16Weights(t *testing.T) {
 func TestAnExpertsOverflowIsSaved(t *testing.T) {
 	t.Parallel()
 	spec := synth.MoE().WithType(gguf.F16)
-	spec.Plants = []synth.Plant{{Kind: profile.Input, Site: "blk.1.ffn_down_exps", Token: " the", Magnitude: 9.1e4, Expert: 3}}
+	spec.Plants = []synth.Plant{
+		{Kind: profile.Input, Site: "blk.1.ffn_down_exps", Token: " the", Magnitude: 9.1e4, Expert: 3},
+	}
 	job := verification(workload(t, spec), 8)
 	job.CaseDir = t.TempDir()
 	v := verified(t, job)
 	onlyFailure(t, v.Passes[0], "blk.1.ffn_down_exps", proof.Nonfinite)
-	wantCase(t, job.CaseDir, v.Cases[0], fmt.Sprintf("test_mul_mat_id(GGML_TYPE_F16, GGML_TYPE_F32, %d, %d, false, %d, 8, %d)",
-		spec.Experts, spec.ExpertsUsed, spec.Width, spec.FeedForward))
+	test := fmt.Sprintf("test_mul_mat_id(GGML_TYPE_F16, GGML_TYPE_F32, %d, %d, false, %d, 8, %d)",
+		spec.Experts, spec.ExpertsUsed, spec.Width, spec.FeedForward)
+	wantCase(t, job.CaseDir, v.Cases[0], test)
 }
 
 func TestAttentionIsChecked(t *testing.T) {
@@ -177,9 +189,11 @@ func TestNaNThatNoKernelMadeStillFails(t *testing.T) {
 	t.Parallel()
 	key := synth.Dense()
 	key.Plants = []synth.Plant{{Kind: profile.Key, Site: "blk.1.attn", Token: " the", Magnitude: 9.1e4}}
-	for site, spec := range map[string]synth.Spec{"blk.1.attn": key, "blk.1.ffn_up": edited(synth.Dense(), "blk.1.ffn_up.weight", plantNaN)} {
+	weight := edited(synth.Dense(), "blk.1.ffn_up.weight", plantNaN)
+	for site, spec := range map[string]synth.Spec{"blk.1.attn": key, "blk.1.ffn_up": weight} {
 		v := verified(t, verification(workload(t, spec), 8))
-		if c := proof.Decisive(v.Checks()); c.Verdict() != profile.Fail || c.Name != site || c.Site.Worst.Outcome != proof.HasUnrepairedFault {
+		c := proof.Decisive(v.Checks())
+		if c.Verdict() != profile.Fail || c.Name != site || c.Site.Worst.Outcome != proof.HasUnrepairedFault {
 			t.Errorf("got %+v, want %s", c.Site, site)
 		}
 	}
@@ -192,11 +206,13 @@ func TestVulkanOnLavapipe(t *testing.T) {
 	job := verification(workload(t, synth.Demo().WithType(gguf.F16)), 128)
 	job.Devices = nil
 	env := testenv.Lavapipe(t)
-	if s := onlyFailure(t, verified(t, job, env...).Passes[0], "blk.2.ffn_down", proof.Clamped); s.Device != "Vulkan0" {
+	s := onlyFailure(t, verified(t, job, env...).Passes[0], "blk.2.ffn_down", proof.Clamped)
+	if s.Device != "Vulkan0" {
 		t.Errorf("ran on %s", s.Device)
 	}
 	env = slices.DeleteFunc(env, func(setting string) bool { return strings.Contains(setting, "COOPMAT") })
-	if c := proof.Decisive(verified(t, job, env...).Checks()); c.Name != "blk.0.attn_q" || c.Site.Worst.Outcome < proof.Wrong || c.Site.Worst.Columns != 65 {
+	c := proof.Decisive(verified(t, job, env...).Checks())
+	if c.Name != "blk.0.attn_q" || c.Site.Worst.Outcome < proof.Wrong || c.Site.Worst.Columns != 65 {
 		t.Errorf("with cooperative matrices: got %+v", c.Site)
 	}
 }

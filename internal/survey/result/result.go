@@ -54,5 +54,6 @@ func (r *Report) Failure() string {
 	if len(failed) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%d of %d checks of the adapter failed, first %q: %s", len(failed), len(r.Checks), failed[0].Name, failed[0].First)
+	return fmt.Sprintf("%d of %d checks of the adapter failed, first %q: %s",
+		len(failed), len(r.Checks), failed[0].Name, failed[0].First)
 }
