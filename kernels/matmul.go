@@ -22,7 +22,7 @@ func (w *Weights) Multiply(dst []float32, x Activations, n Narrowing) ([]float32
 	maxColumns := min(w.adapter.maxBuffer/(4*max(padded(m.K), w.pieces[0].rows)), gpu.MaxGroups)
 	tokens := maxColumns / max(r.slots, r.perToken)
 	if tokens == 0 {
-		return nil, fmt.Errorf("a token's %d columns pass the limit of %d", max(r.slots, r.perToken), maxColumns)
+		return nil, fmt.Errorf("a token's %d columns exceed the limit of %d", max(r.slots, r.perToken), maxColumns)
 	}
 	size := len(r.experts) * m.Rows
 	dst = slices.Grow(dst[:0], size)[:size]

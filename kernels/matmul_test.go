@@ -231,7 +231,7 @@ func TestRefusals(t *testing.T) {
 		"blocks of 32":            {m: Matrix{Type: gguf.Q8_0, K: 33, Rows: 1}},
 		"are empty":               {m: Matrix{K: 2}},
 		"absurd":                  {m: Matrix{K: -2, Rows: 1}},
-		"pass the limit":          {m: Matrix{K: maxK + 1, Rows: 1}},
+		"exceed the limit":        {m: Matrix{K: maxK + 1, Rows: 1}},
 		"take 16 bytes, not 12":   {m: Floats(make([]float32, 3), 2, 2, 1)},
 		"columns of 2":            {m: good, x: Activations{Values: column[:1]}},
 		"choose none":             {m: good, x: Activations{Values: column}},
@@ -244,7 +244,7 @@ func TestRefusals(t *testing.T) {
 		"-2 is not a power":       {good, valid, Narrowing{Scale: Fixed, Prescale: -2}},
 		"from 2^-126 to 2^100":    {good, valid, Narrowing{Scale: Fixed, Prescale: 0x1p101}},
 		"needs a Scale that narr": {good, valid, Narrowing{Prescale: 0.5}},
-		"is no Scale":             {good, valid, Narrowing{Scale: 9}},
+		"is not a Scale":          {good, valid, Narrowing{Scale: 9}},
 	} {
 		w, err := shared.Upload(c.m)
 		if err == nil {

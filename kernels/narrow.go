@@ -52,7 +52,7 @@ func (n Narrowing) validate() error {
 	fraction, _ := math.Frexp(n.Prescale)
 	switch {
 	case n.Scale < Unnarrowed || n.Scale > ColumnMax:
-		return fmt.Errorf("%d is no Scale", n.Scale)
+		return fmt.Errorf("%d is not a Scale", n.Scale)
 	case n.Prescale == 0:
 		return nil
 	case fraction != 0.5 || n.exponent() < minShift || n.exponent() > maxShift:

@@ -38,7 +38,7 @@ func (m Matrix) validate() error {
 	case size == 0 || m.Experts < 0:
 		return fmt.Errorf("weights of shape [%d %d %d] are empty", m.K, m.Rows, m.Experts)
 	case m.K > maxK:
-		return fmt.Errorf("rows of %d weights pass the limit of %d", m.K, maxK)
+		return fmt.Errorf("rows of %d weights exceed the limit of %d", m.K, maxK)
 	case size != int64(len(m.Data)):
 		return fmt.Errorf("%s weights of shape %d take %d bytes, not %d", m.Type, shape, size, len(m.Data))
 	}

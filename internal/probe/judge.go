@@ -95,7 +95,7 @@ func (n Named) missed(t *Table[Kernel, Window]) string {
 func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named) (_ profile.Verdict, reason string) {
 	if expect == nil {
 		c := count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, w.Outcome == Holds })
-		return c.verdict("kernels", "hold at no magnitude")
+		return c.verdict("kernels", "are wrong at every magnitude")
 	}
 	onlyAttention := slices.ContainsFunc(t.Items, func(k Kernel) bool { return k.Op.IsProduct() })
 	c := count(t, func(k Kernel, w Window) (Outcome, bool) {
@@ -120,16 +120,16 @@ func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named)
 func JudgeSweep(t *Table[Case, Score]) (_ profile.Verdict, reason string) {
 	c := count(t, func(_ Case, s Score) (Outcome, bool) { return s.Outcome, true })
 	c.ranNothing = nil // the engine has types that our kernel lacks
-	return c.verdict("products", "")
+	return c.verdict("matmuls", "")
 }
 
 // JudgeReplays fails if a saved matmul exceeds its limit anywhere.
 func JudgeReplays(t *Table[Replay, Score]) (_ profile.Verdict, reason string) {
 	c := count(t, func(_ Replay, s Score) (Outcome, bool) { return s.Outcome, s.Outcome == Holds })
-	verdict, reason := c.verdict("products", "are wrong or not finite")
+	verdict, reason := c.verdict("matmuls", "are wrong or not finite")
 	for i, scores := range t.Results {
 		if verdict == profile.Pass && !slices.ContainsFunc(scores, func(s Score) bool { return s.Outcome.Ran() }) {
-			return profile.Unjudged, fmt.Sprintf("no device supports the product in %s", filepath.Base(t.Items[i].Path))
+			return profile.Unjudged, fmt.Sprintf("no device supports the matmul in %s", filepath.Base(t.Items[i].Path))
 		}
 	}
 	return verdict, reason

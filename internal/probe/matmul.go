@@ -51,14 +51,14 @@ func (p *Product) Results() int { return p.Slots() * p.Tokens }
 // validate finds what would make a kernel read out of bounds.
 func (p *Product) validate() error {
 	if p.K < 1 || p.Rows < 1 || p.Tokens < 1 || p.Experts < 0 {
-		return errors.New("the product is empty")
+		return errors.New("the matmul is empty")
 	}
 	size, err := p.Type.Size([]int64{int64(p.K), int64(p.Rows), int64(max(1, p.Experts))})
 	switch {
 	case err != nil:
 		return err
 	case size != int64(len(p.Data)):
-		return fmt.Errorf("the weights have %d bytes where %d are due", len(p.Data), size)
+		return fmt.Errorf("the weights have %d bytes, not %d", len(p.Data), size)
 	case (p.Experts == 0) != (len(p.IDs) == 0) || len(p.IDs)%p.Tokens != 0:
 		return fmt.Errorf("%d expert ids do not go with %d experts and %d tokens", len(p.IDs), p.Experts, p.Tokens)
 	case p.Columns() == 0 || len(p.Activation) != p.Columns()*p.K*p.Tokens || p.Slots()%p.Columns() != 0:

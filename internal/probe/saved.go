@@ -54,10 +54,10 @@ func (s *Saved) validate() error {
 	}
 	switch {
 	case len(s.Expected) != s.Results()*s.Rows:
-		return fmt.Errorf("the expected result has %d values where %d are due", len(s.Expected), s.Results()*s.Rows)
+		return fmt.Errorf("the expected result has %d values, not %d", len(s.Expected), s.Results()*s.Rows)
 	case !Compare(s.Expected, s.Expected, 0).Measured():
 		return errors.New("the expected result has NaN or inf, so no result could match it; " +
-			"the fault lies before this product")
+			"the fault lies before this matmul")
 	case !(s.Limit >= 0 && s.Limit < 1):
 		return fmt.Errorf("its limit on the NMSE is %g, and must be from 0 to below 1", s.Limit)
 	}
@@ -122,9 +122,9 @@ func ReadSaved(path string) (*Saved, error) {
 	format, ok := file.Int(keyFormat)
 	switch {
 	case !ok:
-		return nil, fmt.Errorf("%s is no saved product; name a file from verify --save-case", path)
+		return nil, fmt.Errorf("%s is not a saved matmul; name a file from verify --save-case", path)
 	case format != savedFormat:
-		return nil, fmt.Errorf("%s is a saved product of format %d; replay it with the rangeprof that wrote it",
+		return nil, fmt.Errorf("%s is a saved matmul of format %d; replay it with the rangeprof that wrote it",
 			path, format)
 	}
 	s, err := readSaved(file)
@@ -169,7 +169,7 @@ func readSaved(file *gguf.Model) (*Saved, error) {
 	for _, want := range s.tensors() {
 		t, _ := file.Tensor(want.Name)
 		if t.Type != want.Type || !slices.Equal(t.Shape, want.Shape) {
-			return nil, fmt.Errorf("%s is %s %d where %s %d is due", want.Name, t.Type, t.Shape, want.Type, want.Shape)
+			return nil, fmt.Errorf("%s is %s %d, not %s %d", want.Name, t.Type, t.Shape, want.Type, want.Shape)
 		}
 	}
 	return s, nil

@@ -57,14 +57,14 @@ func TestSavedMatmulsReplay(t *testing.T) {
 
 func TestBadMatmulsAreNotSaved(t *testing.T) {
 	for want, corrupt := range map[string]func(*Saved){
-		"expert id is not":    func(s *Saved) { s.IDs[3] = 4 },
-		"expert ids do not":   func(s *Saved) { s.IDs = nil },
-		"activations do not":  func(s *Saved) { s.Activation = s.Activation[1:] },
-		"weights have":        func(s *Saved) { s.Rows++ },
-		"has 29 values":       func(s *Saved) { s.Expected = s.Expected[1:] },
-		"has NaN or inf":      func(s *Saved) { s.Expected[0] = float32(math.NaN()) },
-		"limit on the NMSE":   func(s *Saved) { s.Limit = math.NaN() },
-		"the product is empt": func(s *Saved) { s.Tokens = 0 },
+		"expert id is not":   func(s *Saved) { s.IDs[3] = 4 },
+		"expert ids do not":  func(s *Saved) { s.IDs = nil },
+		"activations do not": func(s *Saved) { s.Activation = s.Activation[1:] },
+		"weights have":       func(s *Saved) { s.Rows++ },
+		"has 29 values":      func(s *Saved) { s.Expected = s.Expected[1:] },
+		"has NaN or inf":     func(s *Saved) { s.Expected[0] = float32(math.NaN()) },
+		"limit on the NMSE":  func(s *Saved) { s.Limit = math.NaN() },
+		"the matmul is empt": func(s *Saved) { s.Tokens = 0 },
 	} {
 		path := filepath.Join(t.TempDir(), "case.gguf")
 		s := sample(t, Routed)

@@ -52,7 +52,7 @@ func ScoreOfError(err error) Score {
 func Compare[T float32 | float64](got []float32, want []T, limit float64) Score {
 	switch {
 	case len(got) != len(want) || len(got) == 0:
-		return ScoreOfError(fmt.Errorf("the result has %d values where %d are due", len(got), len(want)))
+		return ScoreOfError(fmt.Errorf("the result has %d values, not %d", len(got), len(want)))
 	case slices.ContainsFunc(got, func(v float32) bool { return !finite(v) }):
 		return Score{Outcome: Nonfinite}
 	}

@@ -169,7 +169,7 @@ func TestVerdictOnWindows(t *testing.T) {
 			"1 of 3 kernels do not cover the window of 2^-6"},
 		{[][]Window{{wide, wide}, {narrow, wide}}, gate, profile.Fail, "which --ops dense,routed leaves out"},
 		{[][]Window{{wide, narrow}, {wide, wide}}, nil, profile.Pass, ""},
-		{[][]Window{{wide, only(Nonfinite)}, {wide, wide}}, nil, profile.Fail, "hold at no magnitude"},
+		{[][]Window{{wide, only(Nonfinite)}, {wide, wide}}, nil, profile.Fail, "are wrong at every magnitude"},
 		{[][]Window{{wide, only(Failed)}, {wide, wide}}, gate, profile.Unjudged, "--verbose shows the log"},
 		{[][]Window{{narrow, only(Failed)}, {wide, wide}}, gate, profile.Fail, "the window of 2^-6"},
 		{[][]Window{{absent, absent}, {absent, absent}}, gate, profile.Unjudged, "none of these kernels is supported"},

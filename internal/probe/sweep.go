@@ -105,7 +105,7 @@ func Extremes(ctx context.Context, path string) ([]Activation, error) {
 func Cases(kernels []Kernel, activations []Activation) (cases []Case, err error) {
 	for _, k := range kernels {
 		if !k.Op.IsProduct() {
-			return nil, errors.New("--ops: a sweep has dense and routed products; probe backend has attention")
+			return nil, errors.New("--ops: a sweep takes only dense and routed; probe backend also takes attention")
 		}
 		for _, a := range activations {
 			c := Case{k, a}

@@ -83,7 +83,7 @@ func (a *sideA) startBoth() error {
 		return fmt.Errorf("its vocabulary has %d tokens and B's has %d, so their logits cannot be compared",
 			vocabulary, b.Vocabulary)
 	case 4*vocabulary > sharedBytes:
-		return fmt.Errorf("its vocabulary of %d tokens is past the limit of %d", vocabulary, sharedBytes/4)
+		return fmt.Errorf("its vocabulary of %d tokens exceeds the limit of %d", vocabulary, sharedBytes/4)
 	case b.Facts.Settings.Context != a.session.Settings.Context:
 		return fmt.Errorf("its context is %d tokens and B's is %d; give both the same with -c",
 			a.session.Settings.Context, b.Facts.Settings.Context)

@@ -15,9 +15,9 @@ import (
 // A compared with itself passes, whatever is wrong with the change that B was meant
 // to have. So a comparison is refused unless B is shown to be another.
 const (
-	sameSides = "B is A again: it has the same libraries, model, devices and settings, so nothing would be compared; " +
-		"check that the change was built, and that the --b flags name it"
-	unusedDevices = "B is A again: every node ran on the same device on both sides, so nothing was compared; " +
+	sameSides = "B is the same as A: it has the same libraries, model, devices and settings, " +
+		"so nothing would be compared; check that the change was built, and that the --b flags name it"
+	unusedDevices = "B is the same as A: every node ran on the same device on both sides, so nothing was compared; " +
 		"check --b-device, -ngl and -ts"
 )
 

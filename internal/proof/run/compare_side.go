@@ -34,7 +34,7 @@ func openSide(w *Workload, secondHalf bool) (s side, err error) {
 	}
 	switch {
 	case s.session.IsEncoder() && (!s.session.Model.HasEncoder() || !s.session.Model.HasDecoder()):
-		return s, errors.New("this model is an encoder, and has no logits to compare; verify checks its products")
+		return s, errors.New("this model is an encoder, and has no logits to compare; verify checks its matmuls")
 	case secondHalf && s.session.IsEncoder():
 		return s, errors.New("--second-half: this model has logits only for what it generates")
 	case secondHalf:
