@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"sync"
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 )
 
 // ErrUnsupported is the error of a multiplier that has no kernel for a matmul.
@@ -77,23 +77,16 @@ func (p *Product) Exact(weights []float32) []float64 {
 	result := make([]float64, p.Results()*p.Rows)
 	slots := p.Slots()
 	columns := p.Columns()
-	workers := runtime.GOMAXPROCS(0)
-	var wg sync.WaitGroup
-	for worker := range workers {
-		wg.Go(func() {
-			for i := worker; i < p.Results(); i += workers {
-				column := p.Activation[(i/slots*columns+i%slots%columns)*p.K:][:p.K]
-				matrix := weights
-				if p.Experts > 0 {
-					matrix = weights[int(p.IDs[i])*p.Rows*p.K:]
-				}
-				for row := range p.Rows {
-					result[i*p.Rows+row] = dot(matrix[row*p.K:], column)
-				}
-			}
-		})
-	}
-	wg.Wait()
+	measure.Parallel(runtime.GOMAXPROCS(0), p.Results(), p.Rows*p.K, func(i int) {
+		column := p.Activation[(i/slots*columns+i%slots%columns)*p.K:][:p.K]
+		matrix := weights
+		if p.Experts > 0 {
+			matrix = weights[int(p.IDs[i])*p.Rows*p.K:]
+		}
+		for row := range p.Rows {
+			result[i*p.Rows+row] = dot(matrix[row*p.K:], column)
+		}
+	})
 	return result
 }
 

@@ -64,10 +64,12 @@ func (a *adapter) multiplyRange(
 ) ([]float32, error) {
 	w := a.resident[s]
 	if w == nil {
-		m, err := readRange(p, s)
+		t := uploadType(p)
+		data, err := readRows(p.Matrices, t, s.first, s.rows)
 		if err != nil {
 			return nil, err
 		}
+		m := kernels.Matrix{Type: gguf.Type(t), K: s.width, Rows: s.rows, Experts: s.matrices, Data: data}
 		if w, err = a.Upload(m); err != nil {
 			return nil, fmt.Errorf("%w; lower --adapter-memory", err)
 		}
@@ -88,12 +90,6 @@ func uploadType(p *hook.Product) ggml.Type {
 		return t
 	}
 	return ggml.F32
-}
-
-func readRange(p *hook.Product, s rowRange) (kernels.Matrix, error) {
-	t := uploadType(p)
-	data, err := readRows(p.Matrices, t, s.first, s.rows)
-	return kernels.Matrix{Type: gguf.Type(t), K: s.width, Rows: s.rows, Experts: s.matrices, Data: data}, err
 }
 
 // readRows returns the same rows of each matrix, as their own type or as F32.

@@ -50,7 +50,7 @@ type verifier struct {
 }
 
 func verify(job Verification, out io.Writer) (err error) {
-	v := &verifier{Verification: job, cases: caseList{dir: job.CaseDir}}
+	v := &verifier{Verification: job, cases: caseList{dir: job.CaseDir, kinds: map[int][]string{}}}
 	if v.session, err = v.open(); err != nil {
 		return err
 	}

@@ -66,9 +66,6 @@ func (b *caseList) add(f failure, batch int) error {
 	if known := b.kinds[batch]; len(known) == casesPerBatch || slices.Contains(known, kind) {
 		return nil
 	}
-	if b.kinds == nil {
-		b.kinds = map[int][]string{}
-	}
 	b.kinds[batch] = append(b.kinds[batch], kind)
 	c := proof.Case{Site: f.stats.Name, Batch: batch, Test: f.runOf(f.column).test}
 	if b.dir != "" {
@@ -119,7 +116,7 @@ func (f failure) saved() (*probe.Saved, error) {
 	// failed, or have no finite reference, every token is made a copy of its.
 	got := f.cut(f.got, tokens, first, rows)
 	want := f.cut(f.want, tokens, first, rows)
-	if !fails(got, want, s.Limit) {
+	if proof.NewColumn(measure.Between(got, want), s.Limit).Outcome < proof.Wrong {
 		tokens = slices.Repeat([]int{f.column - f.column%f.Slots}, len(tokens))
 	}
 	s.Rows = rows
@@ -136,10 +133,6 @@ func (f failure) saved() (*probe.Saved, error) {
 	var err error
 	s.Data, err = readRows(matrices, m.Type, first, rows)
 	return s, err
-}
-
-func fails(got, want []float32, limit float64) bool {
-	return proof.NewColumn(measure.Between(got, want), limit).Outcome >= proof.Wrong
 }
 
 // worstRows returns the tile of the column that is furthest off, given the bytes
