@@ -62,7 +62,7 @@ func publish(t *testing.T, archive, sent []byte, digest string) *atomic.Int32 {
 func digestOf(archive []byte) string { return fmt.Sprintf(`"sha256:%x"`, sha256.Sum256(archive)) }
 
 func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
-	cache := bare(t)
+	cache := emptyCacheAndPath(t)
 	archive := tarball(t, "libllama.so -> libllama.so.0", "libllama.so.0", "libggml-cpu-x64.so", "llama-cli")
 	downloads := publish(t, archive, archive, digestOf(archive))
 	var runs sync.WaitGroup
@@ -97,7 +97,7 @@ func TestBadArchiveLeavesNothing(t *testing.T) {
 	good := tarball(t, "libllama.so")
 	refused := func(want string, archive, sent []byte, digest string) {
 		t.Helper()
-		cache := bare(t)
+		cache := emptyCacheAndPath(t)
 		publish(t, archive, sent, digest)
 		_, err := Find(t.Context(), Options{})
 		wantText(t, err, want)

@@ -13,7 +13,7 @@ import (
 // Conda gives a prefix called name in the cache, with conda-forge packages in
 // it, and installs it first if it is missing, as Install does an engine.
 func Conda(ctx context.Context, o Options, name string, specs ...string) (prefix string, err error) {
-	prefix, err = entry{
+	prefix, err = cacheEntry{
 		name: name,
 		check: func(dir string) error {
 			_, err := os.Stat(filepath.Join(dir, "conda-meta"))

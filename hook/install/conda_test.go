@@ -47,7 +47,7 @@ mkdir -p "$5/lib" && echo "$@" >"$5/lib/libllama.so"
 }
 
 func TestMicromambaIsFetchedWhenOnlyCondaWillDo(t *testing.T) {
-	bare(t)
+	emptyCacheAndPath(t)
 	const program = "#!/bin/sh\nPATH=/usr/bin:/bin\nmkdir -p \"$5/lib\" && touch \"$5/lib/libllama.so\"\n"
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/asset" {
@@ -66,7 +66,7 @@ func TestMicromambaIsFetchedWhenOnlyCondaWillDo(t *testing.T) {
 }
 
 func TestCondaFailure(t *testing.T) {
-	cache := bare(t)
+	cache := emptyCacheAndPath(t)
 	fakeConda(t, "echo No space left on device >&2; exit 1")
 	_, err := Find(t.Context(), Options{})
 	wantText(t, err, "conda failed", "No space left on device")
@@ -83,17 +83,17 @@ func TestCondaFailure(t *testing.T) {
 }
 
 func TestKilledHalfWay(t *testing.T) {
-	if os.Getenv("RANGEPROF_TEST_VICTIM") != "" {
+	if os.Getenv("RANGEPROF_TEST_INSTALLER") != "" {
 		find(t, Options{})
 		return
 	}
-	cache := bare(t)
+	cache := emptyCacheAndPath(t)
 	fakeConda(t, "kill -9 $PPID")
 	self, err := os.Executable()
 	must(t, err)
-	victim := exec.Command(self, "-test.run=^TestKilledHalfWay$")
-	victim.Env = append(os.Environ(), "RANGEPROF_TEST_VICTIM=1")
-	wantText(t, victim.Run(), "killed")
+	installer := exec.Command(self, "-test.run=^TestKilledHalfWay$")
+	installer.Env = append(os.Environ(), "RANGEPROF_TEST_INSTALLER=1")
+	wantText(t, installer.Run(), "killed")
 	halves, _ := filepath.Glob(cache + "/*.try-*/lib/libllama.so")
 	if len(halves) != 1 {
 		t.Fatalf("the killed run left %q, want half an install", halves)

@@ -24,12 +24,12 @@ type Engine struct {
 	Source  string // how it was found: --llama, RANGEPROF_LLAMA, PATH or managed
 }
 
-// Options steer Find and Install. The zero value is silent and may download.
+// Options configure Find and Install. The zero value is silent and may download.
 type Options struct {
 	Dir     string    // the value of --llama
 	Offline bool      // download nothing
-	Log     io.Writer // is told what is downloaded and where
-	// Progress, if set, follows the download of a release archive, in bytes.
+	Log     io.Writer // gets a line for each download
+	// Progress, if set, is called as a release archive downloads, with counts of bytes.
 	Progress func(file string, done, total int64)
 	// CondaOnly downloads micromamba if there is no conda, rather than the release archive.
 	CondaOnly bool
@@ -40,16 +40,16 @@ func (o Options) log() io.Writer { return cmp.Or(o.Log, io.Discard) }
 // Find gives the first engine of: Options.Dir, RANGEPROF_LLAMA, the llama.cpp
 // whose programs are on PATH, and the managed copy, which it installs if need
 // be. One that was named and cannot be used is an error. One on PATH that cannot
-// be used is passed over, with the reason in the log.
+// be used is skipped, with the reason in the log.
 func Find(ctx context.Context, o Options) (Engine, error) {
 	if o.Dir != "" {
-		return named("--llama", o.Dir)
+		return engineAt("--llama", o.Dir)
 	}
 	if dir := os.Getenv("RANGEPROF_LLAMA"); dir != "" {
-		return named("RANGEPROF_LLAMA", dir)
+		return engineAt("RANGEPROF_LLAMA", dir)
 	}
 	if program := programOnPath(); program != "" {
-		e, err := named("PATH", program)
+		e, err := engineAt("PATH", program)
 		if err == nil {
 			return e, nil
 		}
@@ -58,8 +58,8 @@ func Find(ctx context.Context, o Options) (Engine, error) {
 	return Install(ctx, o, Pinned)
 }
 
-// named gives the engine at path, which is a folder, a library or a program.
-func named(source, path string) (Engine, error) {
+// engineAt gives the engine at path, which is a folder, a library or a program.
+func engineAt(source, path string) (Engine, error) {
 	library, err := libraryAt(path)
 	e := Engine{Dir: filepath.Dir(library), Library: library, Source: source}
 	if err == nil {

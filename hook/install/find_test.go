@@ -33,7 +33,7 @@ func TestLayouts(t *testing.T) {
 				if want := (Engine{Dir: filepath.Dir(library), Library: library, Source: "--llama"}); e != want {
 					t.Errorf("got %+v, want %+v", e, want)
 				}
-				if got, want := e.GGMLDir(), filepath.Join(root, c.ggml); got != want {
+				if got, want := e.ggmlDir(), filepath.Join(root, c.ggml); got != want {
 					t.Errorf("ggml in %s, want %s", got, want)
 				}
 				if got, want := e.PluginDirs(), filepath.Join(root, c.plugins); !slices.Equal(got, []string{want}) {
@@ -44,8 +44,8 @@ func TestLayouts(t *testing.T) {
 	}
 }
 
-func TestOrder(t *testing.T) {
-	bare(t)
+func TestSearchOrder(t *testing.T) {
+	emptyCacheAndPath(t)
 	_, err := Find(t.Context(), Options{Offline: true})
 	wantText(t, err, "--offline", "--llama")
 
@@ -104,7 +104,7 @@ func TestProgramCopiedOutOfItsBuild(t *testing.T) {
 	build := buildFolder(t, "--enable-new-dtags")
 	home := tree(t, "bin/other", "lib/libllama.so")
 	must(t, os.Rename(build+"/llama-server", home+"/bin/llama-server"))
-	bare(t)
+	emptyCacheAndPath(t)
 	t.Setenv("PATH", home+"/bin")
 	if e := find(t, Options{Offline: true}); e.Dir != build {
 		t.Errorf("got %s, want %s", e.Dir, build)
@@ -131,7 +131,7 @@ func TestCopiedBuildRunsOnItsOwnGGML(t *testing.T) {
 	if env := find(t, Options{Dir: original}).Env(); env != nil {
 		t.Errorf("a build in place needs %q", env)
 	}
-	// The system's loader is the judge.
+	// ldd shows what the system's loader would load.
 	loaded := func(e Engine, env []string) string {
 		ldd := exec.Command("ldd", e.Library)
 		ldd.Env = append(os.Environ(), env...)
@@ -143,7 +143,7 @@ func TestCopiedBuildRunsOnItsOwnGGML(t *testing.T) {
 	wantText(t, loaded(e, nil), original+"/libggml.so")
 	wantText(t, loaded(e, e.Env()), copied+"/libggml.so")
 
-	t.Setenv(searchPath(), copied)
+	t.Setenv(searchPathVariable(), copied)
 	e = find(t, Options{Dir: original})
 	wantText(t, loaded(e, e.Env()), original+"/libggml.so")
 

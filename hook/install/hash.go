@@ -3,7 +3,6 @@ package install
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"io"
 	"os"
@@ -36,10 +35,11 @@ func hashAll(paths []string) (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("hashing the engine: %w", err)
 		}
-		lines = append(lines, fmt.Sprintf("%x  lib%s\n", hash, cmp.Or(stem(path), "llama")))
+		lines = append(lines, fmt.Sprintf("%x  lib%s\n", hash, cmp.Or(libraryStem(path), "llama")))
 	}
 	slices.Sort(lines)
-	return sum(strings.Join(slices.Compact(lines), "")), nil
+	listing := strings.Join(slices.Compact(lines), "")
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(listing))), nil
 }
 
 func hashFile(path string) ([]byte, error) {
@@ -51,9 +51,4 @@ func hashFile(path string) ([]byte, error) {
 	h := sha256.New()
 	_, err = io.Copy(h, f)
 	return h.Sum(nil), err
-}
-
-func sum(text string) string {
-	hash := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(hash[:])
 }

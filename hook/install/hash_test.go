@@ -24,7 +24,7 @@ func TestHashIsOfTheLibrariesAlone(t *testing.T) {
 	want, err := sh.Output()
 	must(t, err)
 
-	bare(t)
+	emptyCacheAndPath(t)
 	installed := tree(t, "lib/libllama.so -> libllama.so.0", "lib/libllama.so.0 -> libllama.so.0.0.2", "lib/libllama.so.0.0.2 = l",
 		"lib/libllama.so.0.0.1 = an earlier build", "lib/libllama-common.so = x", "lib/libggml.so = g", "lib/libggml.so.0 = g",
 		"lib/libggml-base.so.0 = b", "bin/libggml-cpu.so = c")
@@ -36,18 +36,18 @@ func TestHashIsOfTheLibrariesAlone(t *testing.T) {
 }
 
 func TestHashCacheCannotGoStale(t *testing.T) {
-	folder := bare(t)
+	folder := emptyCacheAndPath(t)
 	dir := tree(t, "libllama.so = l", "libggml-vulkan.so = old")
-	defer func(d time.Duration) { cache.Settled = d }(cache.Settled)
-	cache.Settled = time.Hour
+	defer func(d time.Duration) { cache.MinAge = d }(cache.MinAge)
+	cache.MinAge = time.Hour
 	first := hashOf(t, dir)
 	if _, err := os.Stat(filepath.Join(folder, "hashes")); err == nil {
 		t.Error("cached the hash of a file that has only just changed")
 	}
 
-	cache.Settled = 20 * time.Millisecond
+	cache.MinAge = 20 * time.Millisecond
 	settledHash := func() string {
-		time.Sleep(cache.Settled)
+		time.Sleep(cache.MinAge)
 		return hashOf(t, dir)
 	}
 	settledHash()

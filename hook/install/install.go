@@ -10,7 +10,7 @@ import (
 // the cache lacks it: from conda-forge if micromamba, mamba or conda is on PATH,
 // else as the official release archive. Any number of runs may call it at once.
 func Install(ctx context.Context, o Options, build int) (Engine, error) {
-	home, err := entry{
+	home, err := cacheEntry{
 		name: fmt.Sprintf("llama.cpp-b%d", build),
 		check: func(dir string) error {
 			_, err := libraryUnder(dir)
@@ -26,7 +26,7 @@ func Install(ctx context.Context, o Options, build int) (Engine, error) {
 	if err != nil {
 		return Engine{}, fmt.Errorf("installing llama.cpp b%d: %w\nTo use a build of your own, pass --llama DIR", build, err)
 	}
-	e, err := named("managed", home)
+	e, err := engineAt("managed", home)
 	e.Build = fmt.Sprintf("b%d", build)
 	return e, err
 }

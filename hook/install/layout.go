@@ -70,7 +70,7 @@ func libDirs(prefix string) []string {
 	return []string{filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), debian, filepath.Join(debian, "llama")}
 }
 
-// prefixOf undoes libDirs. It gives "" for a folder that is no prefix's, whose
+// prefixOf is the inverse of libDirs. It gives "" for a folder that is no prefix's, whose
 // neighbours could belong to any other build.
 func prefixOf(dir string) string {
 	for prefix := dir; prefix != filepath.Dir(prefix); {
@@ -86,8 +86,8 @@ func prefixOf(dir string) string {
 // links, since a build folder also keeps the ones of every earlier build.
 var libraryName = regexp.MustCompile(`^lib([\w.-]+?)(?:\.so(?:\.\d+)?|(?:\.\d+)?\.dylib)$`)
 
-// stem gives the X of a library's file name, or "" for any other file.
-func stem(path string) string {
+// libraryStem gives the X of a library's file name, or "" for any other file.
+func libraryStem(path string) string {
 	m := libraryName.FindStringSubmatch(filepath.Base(path))
 	if m == nil || (strings.HasSuffix(path, ".dylib") && strings.Contains(m[1], ".")) {
 		return ""
@@ -100,7 +100,7 @@ func librariesIn(dir string, wanted func(stem string) bool) []string {
 	entries, _ := os.ReadDir(dir) // most folders tried do not exist
 	var paths []string
 	for _, entry := range entries {
-		if path := filepath.Join(dir, entry.Name()); wanted(stem(path)) && isFile(path) {
+		if path := filepath.Join(dir, entry.Name()); wanted(libraryStem(path)) && isFile(path) {
 			paths = append(paths, path)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 func TestMain(m *testing.M) {
 	closed := httptest.NewServer(http.NotFoundHandler())
 	defer closed.Close()
-	for name, value := range map[string]string{"RANGEPROF_RELEASE_API": closed.URL, "RANGEPROF_LLAMA": "", searchPath(): ""} {
+	for name, value := range map[string]string{"RANGEPROF_RELEASE_API": closed.URL, "RANGEPROF_LLAMA": "", searchPathVariable(): ""} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}
@@ -23,8 +23,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// bare gives the test an empty cache, which it returns, and an empty PATH.
-func bare(t *testing.T) string {
+// emptyCacheAndPath gives the test an empty cache, which it returns, and an empty PATH.
+func emptyCacheAndPath(t *testing.T) string {
 	t.Helper()
 	cache := t.TempDir()
 	t.Setenv("RANGEPROF_CACHE", cache)

@@ -18,7 +18,7 @@ var condaPlatforms = map[string]string{
 // has no conda. It is one static program.
 func ownMicromamba(ctx context.Context, o Options) (string, error) {
 	const name = "micromamba"
-	home, err := entry{
+	home, err := cacheEntry{
 		name: name,
 		check: func(dir string) error {
 			_, err := exec.LookPath(filepath.Join(dir, name))

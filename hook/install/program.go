@@ -1,13 +1,10 @@
 package install
 
 import (
-	"debug/elf"
-	"debug/macho"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 )
@@ -19,7 +16,7 @@ var programs = []string{
 
 func programOnPath() string {
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
-		// As os/exec does, take no code from wherever the user happens to stand.
+		// As os/exec does, ignore relative entries, which would run code from the current folder.
 		if !filepath.IsAbs(dir) {
 			continue
 		}
@@ -44,7 +41,7 @@ func programIn(dir string) string {
 // libllama that merely lies near a static program is some other build.
 func libraryOfProgram(program string) (string, error) {
 	dir := filepath.Dir(resolved(program))
-	l, binary := readLinks(program)
+	l, binary := readLinkTable(program)
 	// Late builds reach libllama through libraries such as libllama-common.
 	if binary && !slices.ContainsFunc(l.needs, func(name string) bool { return strings.Contains(name, "libllama") }) {
 		return "", fmt.Errorf("%q is a static llama.cpp, which cannot be loaded; %s", program, buildShared)
@@ -53,68 +50,4 @@ func libraryOfProgram(program string) (string, error) {
 		return library, nil
 	}
 	return "", fmt.Errorf("found no shared libllama for %q; pass its folder to --llama, or %s", program, buildShared)
-}
-
-// links is what a program or library tells the system's loader.
-type links struct {
-	needs []string // libraries
-	dirs  []string // where it will look for them, in order, before the system's folders
-	fixed []string // the first of dirs, which searchPath cannot override
-}
-
-func (l links) needsGGML() bool {
-	return slices.ContainsFunc(l.needs, func(name string) bool { return stem(name) == "ggml" })
-}
-
-// searchPath names the variable that puts folders before a file's run path.
-func searchPath() string {
-	if runtime.GOOS == "darwin" {
-		return "DYLD_LIBRARY_PATH"
-	}
-	return "LD_LIBRARY_PATH"
-}
-
-// readLinks reads an ELF or Mach-O file. binary is false for any other, such as
-// a wrapper script.
-func readLinks(path string) (l links, binary bool) {
-	path = resolved(path)
-	var dirs, fixed []string
-	if f, err := elf.Open(path); err == nil {
-		defer f.Close()
-		// A damaged table reads as an empty one.
-		l.needs, _ = f.ImportedLibraries()
-		if dirs, _ = f.DynString(elf.DT_RUNPATH); len(dirs) == 0 {
-			fixed, _ = f.DynString(elf.DT_RPATH)
-		}
-	} else if f, err := macho.Open(path); err == nil {
-		defer f.Close()
-		l.needs, _ = f.ImportedLibraries()
-		for _, load := range f.Loads {
-			if rpath, ok := load.(*macho.Rpath); ok {
-				dirs = append(dirs, rpath.Path)
-			}
-		}
-	} else {
-		return links{}, false
-	}
-	for _, need := range l.needs {
-		// Homebrew names libraries by their full paths.
-		if name := filepath.Base(need); strings.HasPrefix(name, "libllama") || strings.HasPrefix(name, "libggml") {
-			dirs = append(dirs, filepath.Dir(need))
-		}
-	}
-	l.fixed = expand(fixed, filepath.Dir(path))
-	l.dirs = expand(slices.Concat(fixed, []string{os.Getenv(searchPath())}, dirs), filepath.Dir(path))
-	return l, true
-}
-
-// expand gives the folders in lists such as "$ORIGIN/../lib:/opt/lib", for a file in own.
-func expand(lists []string, own string) (dirs []string) {
-	origin := strings.NewReplacer("$ORIGIN", own, "${ORIGIN}", own, "@loader_path", own, "@executable_path", own)
-	for dir := range strings.SplitSeq(strings.Join(lists, ":"), ":") {
-		if dir = origin.Replace(dir); filepath.IsAbs(dir) {
-			dirs = append(dirs, filepath.Clean(dir))
-		}
-	}
-	return dirs
 }

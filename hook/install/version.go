@@ -35,8 +35,8 @@ func (e Engine) version() (build, commit string) {
 	if build := condaBuild(library); build != "" {
 		return build, ""
 	}
-	build, commit = e.configured(filepath.Dir(library))
-	// The library's own name outranks a file that another build may have left.
+	build, commit = e.cmakeVersion(filepath.Dir(library))
+	// The library's own name overrides a file that another build may have left.
 	if m := versionSuffix.FindStringSubmatch(filepath.Base(library)); m != nil && buildName(m[1]) != build {
 		return buildName(m[1]), ""
 	}
@@ -44,13 +44,13 @@ func (e Engine) version() (build, commit string) {
 }
 
 // GGMLVersion gives the version and commit of the engine's ggml, as far as its
-// library tells them. They outlast a shallow clone and a copy of the libraries,
+// library tells them. They survive a shallow clone and a copy of the libraries,
 // which lose the build number. The commit can be that of a packager's repository.
 func (e Engine) GGMLVersion() (version, commit string) {
 	if e.Library == "" {
 		return "", ""
 	}
-	library := resolved(firstLibrary([]string{e.GGMLDir()}, "ggml-base"))
+	library := resolved(firstLibrary([]string{e.ggmlDir()}, "ggml-base"))
 	// What cannot be read is not known.
 	found, _ := cache.Remember("ggml's version", []string{library}, func() (found [2]string, err error) {
 		code, err := os.ReadFile(library)
@@ -75,28 +75,28 @@ func condaBuild(library string) string {
 	for _, name := range records {
 		record, err := fs.ReadFile(prefix, name)
 		m := condaRecord.FindStringSubmatch(name)
-		if err == nil && m != nil && lists(record, library) {
+		if err == nil && m != nil && recordListsFile(record, library) {
 			return buildName(m[1])
 		}
 	}
 	return ""
 }
 
-// lists reports whether a conda record has library among its files. It does not
+// recordListsFile reports whether a conda record has library among its files. It does not
 // once another build has been installed over the package.
-func lists(record []byte, library string) bool {
+func recordListsFile(record []byte, library string) bool {
 	dir, name := filepath.Split(library)
 	return bytes.Contains(record, []byte(strconv.Quote(filepath.Base(dir)+"/"+name)))
 }
 
-// configured reads what CMake wrote down, in an install prefix or a build folder.
-func (e Engine) configured(dir string) (build, commit string) {
+// cmakeVersion reads what CMake wrote down, in an install prefix or a build folder.
+func (e Engine) cmakeVersion(dir string) (build, commit string) {
 	text, err := os.ReadFile(filepath.Join(dir, "cmake", "llama", "llama-config.cmake"))
 	if err != nil && filepath.Base(dir) == "bin" {
 		text = e.buildInfo(filepath.Dir(dir))
 	}
-	build = buildName(setting(text, "LLAMA_BUILD_NUMBER"))
-	if commit = setting(text, "LLAMA_(?:BUILD_)?COMMIT"); build == "" || !commitHash.MatchString(commit) {
+	build = buildName(settingIn(text, "LLAMA_BUILD_NUMBER"))
+	if commit = settingIn(text, "LLAMA_(?:BUILD_)?COMMIT"); build == "" || !commitHash.MatchString(commit) {
 		commit = ""
 	}
 	return build, commit
@@ -121,9 +121,9 @@ func newer(a, b string) bool {
 	return errA != nil || errB != nil || infoA.ModTime().After(infoB.ModTime())
 }
 
-// setting gives the value in CMake's `set(NAME value)` or C's `NAME = value;`.
+// settingIn gives the value in CMake's `set(NAME value)` or C's `NAME = value;`.
 // name is a regular expression.
-func setting(text []byte, name string) string {
+func settingIn(text []byte, name string) string {
 	m := regexp.MustCompile(`(?:set\(` + name + `\s+|\b` + name + ` = )(?:"([^"]*)"|(\w+))`).FindSubmatch(text)
 	if m == nil {
 		return ""

@@ -33,7 +33,7 @@ type Job struct {
 	// Describe gives the facts of an engine's library and of a model's file, which
 	// is empty if it is not known.
 	Describe func(library, model string) (profile.Engine, profile.Model)
-	// Fault is told of the first NaN, inf or clamp, as it happens.
+	// Fault is called with the first NaN, inf or clamp, as it happens.
 	Fault func(profile.Fault)
 }
 
@@ -55,13 +55,13 @@ func Record(job Job, run profile.Run, create func(profile.Run) (*profile.Writer,
 		failure, p.run.Stopped = fmt.Errorf("%s ended with %s", program.Name, state), "the program ended with "+program.Status
 	}
 	if p.err == nil && !p.judgeable {
-		p.err = unhooked(job.Command.Path, p)
+		p.err = noProfileError(job.Command.Path, p)
 	}
 	if !p.worked {
 		p.stop("it ran so few tokens that all may be warm-ups, and its model's file was not found to tell")
 	}
 	if failure != nil || p.trouble != "" {
-		p.out.KeepExisting() // -o asked for an earlier profile to give way to a whole one
+		p.out.KeepExisting() // -o asked for an earlier profile to be replaced by a complete one
 	}
 	if p.err == nil {
 		p.err = p.out.Update(p.run)
@@ -90,14 +90,14 @@ func (job Job) watch(p *pool) error {
 	if err != nil {
 		return err
 	}
-	scout, err := newScout(missed+"-files", job.Library.shim(), job.Command.Path)
+	scanner, err := newScanner(missed+"-files", job.Library.shim(), job.Command.Path)
 	if err != nil {
 		s.stop()
 		return err
 	}
-	goesOn, err := execute(job.Command, missed, scout)
-	scout.stop()
-	if s.stop() || goesOn {
+	childRuns, err := execute(job.Command, missed, scanner)
+	scanner.stop()
+	if s.stop() || childRuns {
 		p.stop("a process that the program started was still running when it ended")
 	}
 	if err == nil && childDied(missed, job.Command.Process) {
@@ -107,7 +107,7 @@ func (job Job) watch(p *pool) error {
 		reason, _, _ := strings.Cut(string(text), "\n")
 		p.stop(reason)
 	}
-	if reason := scout.missed(p.bases); reason != "" {
+	if reason := scanner.missed(p.bases); reason != "" {
 		p.stop(reason)
 	}
 	p.describing.Wait()
@@ -145,29 +145,29 @@ func (job Job) preload(dir, socket, missed string) error {
 }
 
 // execute runs the program, and reports whether some process that it started
-// outlives it. Mark is in their environment, and in no other process's.
-func execute(program *exec.Cmd, mark string, scout *scout) (bool, error) {
+// still runs after it. Mark is in their environment, and in no other process's.
+func execute(program *exec.Cmd, mark string, scanner *scanner) (bool, error) {
 	relay := catchSignals()
 	defer relay.stop()
-	alive, held, err := os.Pipe()
+	alive, inherited, err := os.Pipe()
 	if err != nil {
 		return false, err
 	}
 	defer alive.Close()
-	heldFD := held.Fd()
+	inheritedFD := inherited.Fd()
 	// ExtraFiles would take descriptor 3, which the user may have opened for it.
-	if _, err = unix.FcntlInt(heldFD, unix.F_SETFD, 0); err == nil {
-		scout.prepare(heldFD)
+	if _, err = unix.FcntlInt(inheritedFD, unix.F_SETFD, 0); err == nil {
+		scanner.prepare(inheritedFD)
 		err = program.Start()
 	}
-	held.Close()
+	inherited.Close()
 	if err != nil {
 		return false, fmt.Errorf("cannot start the program: %w", err)
 	}
-	scout.follow(program.Process.Pid)
-	go relay.to(program.Process)
+	scanner.follow(program.Process.Pid)
+	go relay.forwardTo(program.Process)
 	if err := program.Wait(); program.ProcessState == nil {
 		return false, err
 	}
-	return outlived(alive, mark), nil
+	return childStillRuns(alive, mark), nil
 }

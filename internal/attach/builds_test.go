@@ -47,45 +47,45 @@ func memory(pid string) (mib float64) {
 }
 
 func TestEveryBuildServesAThousandRequestsInFlatMemory(t *testing.T) {
-	const requests, laps = 1000, 10
+	const requests, passes = 1000, 10
 	const slack = 12 // MiB; the cycles of two garbage collectors move it by a few
 	for _, build := range []int{8224, testenv.Pinned} {
 		t.Run(fmt.Sprint("b", build), func(t *testing.T) {
-			spec := chatty()
+			spec := textOnlyModel()
 			spec.Layers = 8
-			d := newDesk(t, build, false, spec)
-			s, due := d.serve(), map[int32]int{}
+			d := newWorkdir(t, build, false, spec)
+			s, expected := d.serve(), map[int32]int{}
 			var used []float64
-			for range laps {
-				s.ask(prompts(requests / laps))
+			for range passes {
+				s.ask(prompts(requests / passes))
 				used = append(used, memory(strconv.Itoa(s.Process.Pid)))
-				for _, prompt := range prompts(requests / laps) {
+				for _, prompt := range prompts(requests / passes) {
 					for position := range len(spec.Tokenize(prompt)) + predicted - 1 {
-						due[int32(position)]++
+						expected[int32(position)]++
 					}
 				}
 			}
 			s.interrupt().exits(0, "PASS")
-			t.Logf("MiB after each %d requests: %.0f", requests/laps, used)
-			if early, late := max(used[1], used[2], used[3]), used[laps-1]; !(early > 0 && late < early+slack) {
+			t.Logf("MiB after each %d requests: %.0f", requests/passes, used)
+			if early, late := max(used[1], used[2], used[3]), used[passes-1]; !(early > 0 && late < early+slack) {
 				t.Errorf("memory grew from %.0f to %.0f MiB", early, late)
 			}
-			d.hasEachColumnOnce(due, requests*predicted)
+			d.checkEachColumnOnce(expected, requests*predicted)
 		})
 	}
 }
 
-// hasEachColumnOnce holds each site to the tokens that are due at each position,
-// or to the number of outputs if the program computes it for those alone.
-func (d *desk) hasEachColumnOnce(due map[int32]int, outputs int) {
+// checkEachColumnOnce compares each site with the tokens expected at each position,
+// or with the number of outputs if the program computes it for those alone.
+func (d *workdir) checkEachColumnOnce(expected map[int32]int, outputs int) {
 	got := d.profile("out.arrow")
 	for _, site := range got.Sites {
 		rows, counts := got.rows[series{profile.Input, site.Name}], map[int32]int{}
 		for _, r := range rows {
 			counts[r.position]++
 		}
-		if left := got.Uncomputed[site.Name]; site.HasWeight() && (left > 0 && len(rows) != outputs || left == 0 && !maps.Equal(counts, due)) {
-			d.Errorf("%s has %v columns by position, want %v", site.Name, counts, due)
+		if left := got.Uncomputed[site.Name]; site.HasWeight() && (left > 0 && len(rows) != outputs || left == 0 && !maps.Equal(counts, expected)) {
+			d.Errorf("%s has %v columns by position, want %v", site.Name, counts, expected)
 		}
 	}
 }

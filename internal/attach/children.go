@@ -13,22 +13,22 @@ import (
 	"time"
 )
 
-// lingering is how long the program's children get to end after it.
-const lingering = 2 * time.Second
+// exitTimeout is how long the program's children get to end after it.
+const exitTimeout = 2 * time.Second
 
-// outlived waits for the processes that the program started, and reports whether
-// one goes on. They inherit the other end of the pipe alive, which closes with the
+// childStillRuns waits for the processes that the program started, and reports whether
+// one still runs. They inherit the other end of the pipe alive, which closes with the
 // last. Some close it at once, as Python's do, and are known by having mark in
 // their environment.
-func outlived(alive *os.File, mark string) bool {
-	deadline := time.Now().Add(lingering)
+func childStillRuns(alive *os.File, mark string) bool {
+	deadline := time.Now().Add(exitTimeout)
 	if alive.SetReadDeadline(deadline) != nil {
 		return true
 	}
 	if _, err := io.Copy(io.Discard, alive); err != nil {
 		return true
 	}
-	// One that is in the middle of an exec has no environment, so it takes two looks.
+	// One that is in the middle of an exec has no environment, so look twice.
 	for none := 0; none < 2; time.Sleep(10 * time.Millisecond) {
 		if none++; anyProcessHas(mark) {
 			if none = 0; time.Now().After(deadline) {

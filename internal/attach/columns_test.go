@@ -19,7 +19,7 @@ const text = "One column is all it takes, and the odd one does not fit."
 
 // wholeOutput runs llama-completion until it has printed all of its text. It
 // prints from a thread that it does not wait for, attached or not.
-func (d *desk) wholeOutput(args []string, phrases ...string) (output string) {
+func (d *workdir) wholeOutput(args []string, phrases ...string) (output string) {
 	d.Helper()
 	d.eventually("the whole text", func() bool {
 		output = d.start(args).exits(0, phrases...)
@@ -33,7 +33,7 @@ func (d *desk) wholeOutput(args []string, phrases ...string) (output string) {
 // their order of summation, and Vulkan's in whether they narrow.
 func sameAsARun(t *testing.T, build int, gpu bool, spec synth.Spec, flash string) {
 	t.Helper()
-	d, tolerance := newDesk(t, build, gpu, spec), 1e-5
+	d, tolerance := newWorkdir(t, build, gpu, spec), 1e-5
 	if gpu {
 		tolerance = 1e-2
 	}
@@ -44,7 +44,7 @@ func sameAsARun(t *testing.T, build int, gpu bool, spec synth.Spec, flash string
 	}
 	got := d.profile("out.arrow")
 	// The program does not evaluate the last token that it generates.
-	d.agrees(got, d.reference("-p", text, "-n", "3", "-fa", flash, "-ub", "8"), tolerance)
+	d.checkSameColumns(got, d.reference("-p", text, "-n", "3", "-fa", flash, "-ub", "8"), tolerance)
 
 	prompt := len(spec.Tokenize(text))
 	last := got.rows[series{profile.Input, "output"}]
@@ -61,9 +61,9 @@ func sameAsARun(t *testing.T, build int, gpu bool, spec synth.Spec, flash string
 
 func TestSameColumnsAsARun(t *testing.T) {
 	for name, run := range map[string]func(*testing.T){
-		"flash":    func(t *testing.T) { sameAsARun(t, testenv.Pinned, false, synth.Dense(), "on") },
-		"experts":  func(t *testing.T) { sameAsARun(t, testenv.Pinned, false, synth.MoE(), "off") },
-		"on a GPU": func(t *testing.T) { sameAsARun(t, testenv.Pinned, true, synth.Dense(), "off") },
+		"flash":      func(t *testing.T) { sameAsARun(t, testenv.Pinned, false, synth.Dense(), "on") },
+		"MUL_MAT_ID": func(t *testing.T) { sameAsARun(t, testenv.Pinned, false, synth.MoE(), "off") },
+		"on a GPU":   func(t *testing.T) { sameAsARun(t, testenv.Pinned, true, synth.Dense(), "off") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -73,7 +73,7 @@ func TestSameColumnsAsARun(t *testing.T) {
 }
 
 func TestTheProgramsOwnCallbackStillRuns(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	d.must(os.WriteFile(d.path("text"), []byte(strings.Repeat(text, 8)), 0o666))
 	imatrix := d.llama("llama-imatrix", "-f", "text", "-c", "32", "-b", "32", "--no-ppl", "-o", "matrix.gguf")
 	d.start(imatrix).exits(0)
@@ -89,7 +89,7 @@ func TestTheProgramsOwnCallbackStillRuns(t *testing.T) {
 }
 
 func TestWarmUpIsKeptOutOfTheVerdict(t *testing.T) {
-	d := cpuDesk(t, planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: "</s>", Magnitude: 9.1e4}).WithType(gguf.F16))
+	d := cpuWorkdir(t, planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: "</s>", Magnitude: 9.1e4}).WithType(gguf.F16))
 	d.start(attached(d.completion(text), "--prescale", "1")).exits(0, "PASS")
 	d.start([]string{binary(), "check", "out.arrow"}).exits(0)
 	// The same tokens count once they are a prompt.
@@ -109,7 +109,7 @@ func TestBoundsCoverKeysThatWereNotSeen(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			spec := planted(synth.Plant{Kind: profile.Key, Site: "blk.1.attn", Token: " the", Magnitude: 1000}).WithType(gguf.Q8_0)
 			spec.HeadSize = 32
-			d := cpuDesk(t, spec)
+			d := cpuWorkdir(t, spec)
 			const prompt = "and the one column is all it takes to turn an answer into noise"
 			if c.attach == nil {
 				d.start(d.completion("and the one column", append(slices.Delete(slices.Clone(c.program), 2, 3), "-fa", "on", "-n", "1")...)).exits(0)

@@ -19,8 +19,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// compile builds testdata/SOURCE.c into the desk's folder, and returns its path.
-func (d *desk) compile(source, name string, flags ...string) string {
+// compile builds testdata/SOURCE.c into the workdir's folder, and returns its path.
+func (d *workdir) compile(source, name string, flags ...string) string {
 	d.Helper()
 	source, err := filepath.Abs(filepath.Join("testdata", source+".c"))
 	d.must(err)
@@ -28,18 +28,18 @@ func (d *desk) compile(source, name string, flags ...string) string {
 	return d.path(name)
 }
 
-// withGGML are the compiler's flags for using the desk's engine.
-func (d *desk) withGGML() []string {
+// withGGML are the compiler's flags for using the workdir's engine.
+func (d *workdir) withGGML() []string {
 	return []string{
 		"-I" + filepath.Join(d.engine, "../include"), "-L" + d.engine, "-Wl,-rpath," + d.engine,
 		"-Wl,--allow-shlib-undefined", "-lggml", "-lggml-cpu", "-lggml-base", "-ldl",
 	}
 }
 
-func (d *desk) direct() string { return d.compile("direct", "direct", d.withGGML()...) }
+func (d *workdir) direct() string { return d.compile("direct", "direct", d.withGGML()...) }
 
-// hasDirectFigures holds the profile to what testdata/direct.c computes at a scale of 1.
-func (d *desk) hasDirectFigures(runs int) result {
+// checkDirectProfile compares the profile with what testdata/direct.c computes at a scale of 1.
+func (d *workdir) checkDirectProfile(runs int) result {
 	d.Helper()
 	const rounds = 2
 	got := d.profile("out.arrow")
@@ -63,31 +63,31 @@ func (d *desk) hasDirectFigures(runs int) result {
 
 func TestGraphsWithNoSchedulerAreRecorded(t *testing.T) {
 	for _, build := range []int{testenv.Pinned, testenv.Old} {
-		d := newDesk(t, build, false, synth.Dense())
+		d := newWorkdir(t, build, false, synth.Dense())
 		program := d.direct()
 		for _, way := range []string{"sync", "async", "plan", "context", "cplan"} {
 			t.Log(build, way)
 			if got := d.start(attached([]string{program, way, "1"}, "--prescale", "1")).exits(0, "PASS"); got != "-2 -8 -18\n" {
 				t.Errorf("the program printed %q", got)
 			}
-			d.hasDirectFigures(1)
+			d.checkDirectProfile(1)
 		}
 	}
 }
 
 // The hook's own graphs on the device go through the same functions.
 func TestAGraphWithNoSchedulerIsReducedOnItsGPU(t *testing.T) {
-	d := newDesk(t, testenv.Pinned, true, synth.Dense())
+	d := newWorkdir(t, testenv.Pinned, true, synth.Dense())
 	if got := d.start(attached([]string{d.direct(), "gpu", "1"})).exits(0); got != "-2 -8 -18\n" {
 		t.Errorf("the program printed %q", got)
 	}
-	if got := d.hasDirectFigures(1); got.Reduction.Device == 0 {
+	if got := d.checkDirectProfile(1); got.Reduction.Device == 0 {
 		t.Errorf("reduced as %+v", got.Reduction)
 	}
 }
 
 func TestAGraphWithNoSchedulerCanFailTheGate(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	program := shell(`"$@" && ./direct sync 50`, d.program("threads")...)
 	d.direct()
 	d.start(attached(program, "--prescale", "1")).exits(1, "FAIL", "90000")
@@ -96,7 +96,7 @@ func TestAGraphWithNoSchedulerCanFailTheGate(t *testing.T) {
 }
 
 func TestChildrenWithTheirOwnEnvironmentAreRecorded(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	d.direct()
 	d.compile("launch", "launch")
 	python, err := testenv.FetchPython(t.Context())
@@ -123,18 +123,18 @@ func TestChildrenWithTheirOwnEnvironmentAreRecorded(t *testing.T) {
 	if want := strings.Repeat("kept\n-2 -8 -18\n", len(launchers)) + "libm.so.6:"; !strings.HasPrefix(got, want) {
 		t.Errorf("the children printed %q", got)
 	}
-	d.hasDirectFigures(len(launchers))
+	d.checkDirectProfile(len(launchers))
 }
 
 // launchBare starts a program with no environment but the test's, by system calls of Go's own.
 func launchBare(args []string) error {
 	child := exec.Command(args[0], args[1:]...)
-	child.Env = []string{programVariable + "=linger"}
+	child.Env = []string{programVariable + "=wait"}
 	return child.Run()
 }
 
-// linger has ggml loaded for far longer than the scout takes to look.
-func linger(args []string) error {
+// loadAndWait has ggml loaded for far longer than the scanner takes to see it.
+func loadAndWait(args []string) error {
 	model, err := load(args[0])
 	if err != nil {
 		return err
@@ -144,25 +144,25 @@ func linger(args []string) error {
 }
 
 func TestAChildThatCannotBeHookedMakesAPartialProfile(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	d.direct()
 	d.compile("launch", "launch")
-	within := fmt.Sprintf("-DGGML=%q", filepath.Join(d.engine, "libggml-base.so"))
-	d.compile("within", "static", within, "-static")
-	d.compile("within", "dynamic", within)
-	d.compile("within", "libwithin.so", within, "-shared", "-fPIC")
-	d.compile("within", "innocent", `-DGGML="direct"`, "-static")
+	embedGGML := fmt.Sprintf("-DGGML=%q", filepath.Join(d.engine, "libggml-base.so"))
+	d.compile("staticggml", "static", embedGGML, "-static")
+	d.compile("staticggml", "dynamic", embedGGML)
+	d.compile("staticggml", "libstaticggml.so", embedGGML, "-shared", "-fPIC")
+	d.compile("staticggml", "noggml", `-DGGML="direct"`, "-static")
 	self, err := os.Executable()
 	d.must(errors.Join(err, os.Symlink(self, d.path("test")), os.Symlink(d.engine, d.path("engine"))))
 	bare := programVariable + "=bare ./test "
 	for script, reason := range map[string]string{
-		`./static`:                        "static has a copy of ggml within it",
-		`PATH=$PATH:. env static`:         "static has a copy of ggml within it",
-		`./launch system ./static a b`:    "static has a copy of ggml within it",
-		`./dynamic`:                       "dynamic has a copy of ggml within it",
-		`LD_PRELOAD=./libwithin.so cat`:   "libwithin.so has a copy of ggml within it",
-		`cp static gone; ./gone; rm gone`: "gone ",
-		bare + `./test engine`:            "a process loaded libggml-base.so",
+		`./static`:                          "static has a copy of ggml within it",
+		`PATH=$PATH:. env static`:           "static has a copy of ggml within it",
+		`./launch system ./static a b`:      "static has a copy of ggml within it",
+		`./dynamic`:                         "dynamic has a copy of ggml within it",
+		`LD_PRELOAD=./libstaticggml.so cat`: "libstaticggml.so has a copy of ggml within it",
+		`cp static gone; ./gone; rm gone`:   "gone ",
+		bare + `./test engine`:              "a process loaded libggml-base.so",
 	} {
 		t.Log(script)
 		d.start(attached(shell("./direct sync 1 && "+script), "--prescale", "1")).
@@ -170,6 +170,6 @@ func TestAChildThatCannotBeHookedMakesAPartialProfile(t *testing.T) {
 	}
 	d.start(attached([]string{"./static"})).exits(2, "no profile of static", "-DBUILD_SHARED_LIBS=ON")
 
-	ordinary := `./direct sync 1 | sort | env -i cat; ./innocent; ls / >/dev/null; ` + bare + `/bin/sleep 0.2`
+	ordinary := `./direct sync 1 | sort | env -i cat; ./noggml; ls / >/dev/null; ` + bare + `/bin/sleep 0.2`
 	d.start(attached(shell(ordinary), "--prescale", "1")).exits(0, "PASS")
 }

@@ -19,7 +19,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/cache"
 )
 
 const (
@@ -35,8 +35,8 @@ func (l Library) shim() string    { return filepath.Join(string(l), shimName) }
 
 // FindLibrary returns the library that goes with this binary: the one beside it
 // or in ../lib/rangeprof, or else one in the cache, which it builds from the
-// binary's source if need be. The two speak a format that has no version, so no
-// other library will do. Log is told of a build.
+// binary's source if need be. The two share a format that has no version, so no
+// other library will do. A build is announced on log.
 func FindLibrary(ctx context.Context, log io.Writer) (Library, error) {
 	if runtime.GOOS != "linux" {
 		return "", errors.New("attach works on Linux only")
@@ -49,60 +49,60 @@ func FindLibrary(ctx context.Context, log io.Writer) (Library, error) {
 	if err != nil {
 		return "", err
 	}
-	passedOver := ""
+	mismatch := ""
 	for _, dir := range []string{filepath.Dir(path), filepath.Join(path, "../../lib/rangeprof")} {
 		library, err := stampOf(Library(dir).library())
 		if _, shimErr := os.Stat(Library(dir).shim()); err != nil || shimErr != nil {
 			continue
 		}
-		if library.version == binary.version && (binary.exact || !library.made.Before(binary.made)) {
+		if library.version == binary.version && (binary.exact || !library.modified.Before(binary.modified)) {
 			return Library(dir), nil
 		}
-		passedOver = fmt.Sprintf("%s is from another build of rangeprof, and ", Library(dir).library())
+		mismatch = fmt.Sprintf("%s is from another build of rangeprof, and ", Library(dir).library())
 	}
 	library, err := fromCache(ctx, path, binary, log)
 	if err != nil {
 		return "", fmt.Errorf("attach needs %s: %sit cannot be built: %w; install rangeprof from a package, or run make build in a clone",
-			libraryName, passedOver, err)
+			libraryName, mismatch, err)
 	}
 	return library, nil
 }
 
-// A stamp says what a Go binary or library was built from.
-type stamp struct {
+// A buildStamp says what a Go binary or library was built from.
+type buildStamp struct {
 	version string
 	// exact says that the version tells the source. It does not in a tree with
 	// changes, or without version control. Then only the times can, as in make.
-	exact bool
-	made  time.Time
+	exact    bool
+	modified time.Time
 }
 
-// fits reports whether a library that was just built has the binary's source.
+// matches reports whether a library that was just built has the binary's source.
 // The times can miss a change, since copying a binary makes it new.
-func (s stamp) fits(built stamp, changed bool) bool {
+func (s buildStamp) matches(built buildStamp, changed bool) bool {
 	const unversioned = "(devel)" // as in the module cache, which never changes
-	commit := func(s stamp) string { return strings.TrimSuffix(s.version, "+dirty") }
+	commit := func(s buildStamp) string { return strings.TrimSuffix(s.version, "+dirty") }
 	if changed {
 		return s.exact && s.version == built.version
 	}
 	return commit(s) == commit(built) || s.version == unversioned || built.version == unversioned
 }
 
-func stampOf(path string) (stamp, error) {
+func stampOf(path string) (buildStamp, error) {
 	file, err := os.Stat(path)
 	if err != nil {
-		return stamp{}, err
+		return buildStamp{}, err
 	}
 	info, err := buildinfo.ReadFile(path)
 	if err != nil {
-		return stamp{}, err
+		return buildStamp{}, err
 	}
 	v := info.Main.Version
-	return stamp{v, strings.HasPrefix(v, "v") && !strings.HasSuffix(v, "+dirty"), file.ModTime()}, nil
+	return buildStamp{v, strings.HasPrefix(v, "v") && !strings.HasSuffix(v, "+dirty"), file.ModTime()}, nil
 }
 
-func fromCache(ctx context.Context, path string, binary stamp, log io.Writer) (Library, error) {
-	cache, err := install.CacheDir()
+func fromCache(ctx context.Context, path string, binary buildStamp, log io.Writer) (Library, error) {
+	cacheDir, err := cache.Dir()
 	if err != nil {
 		return "", err
 	}
@@ -114,11 +114,11 @@ func fromCache(ctx context.Context, path string, binary stamp, log io.Writer) (L
 		}
 		name = fmt.Sprintf("%.8x", sha256.Sum256(code))
 	}
-	home := Library(filepath.Join(cache, "attach", name))
+	home := Library(filepath.Join(cacheDir, "attach", name))
 	if _, err := os.Stat(home.library()); err == nil {
 		return home, nil
 	}
-	source, changed, err := ownSource(binary.made)
+	source, changed, err := ownSource(binary.modified)
 	if err != nil {
 		return "", err
 	}
@@ -138,7 +138,7 @@ func fromCache(ctx context.Context, path string, binary stamp, log io.Writer) (L
 	if err := Library(dir).Build(ctx, source); err != nil {
 		return "", err
 	}
-	if built, err := stampOf(Library(dir).library()); err != nil || !binary.fits(built, changed) {
+	if built, err := stampOf(Library(dir).library()); err != nil || !binary.matches(built, changed) {
 		return "", cmp.Or(err, stale)
 	}
 	if err := os.Rename(dir, string(home)); err != nil && !errors.Is(err, fs.ErrExist) { // another run may be first

@@ -4,12 +4,12 @@ package attach
 
 import "testing"
 
-func TestABuiltLibraryFitsOnlyItsOwnSource(t *testing.T) {
-	clean, dirty := stamp{version: "v1.0.0", exact: true}, stamp{version: "v1.0.0+dirty"}
+func TestABuiltLibraryMatchesOnlyItsOwnSource(t *testing.T) {
+	clean, dirty := buildStamp{version: "v1.0.0", exact: true}, buildStamp{version: "v1.0.0+dirty"}
 	for _, c := range []struct {
-		binary        stamp
-		built         string
-		changed, fits bool
+		binary           buildStamp
+		built            string
+		changed, matches bool
 	}{
 		{clean, "v1.0.0", true, true},        // checked out again
 		{clean, "v1.0.0+dirty", false, true}, // an untracked file
@@ -20,7 +20,7 @@ func TestABuiltLibraryFitsOnlyItsOwnSource(t *testing.T) {
 		{dirty, "v1.0.0+dirty", true, false},
 		{dirty, "v1.0.0+dirty", false, true},
 	} {
-		if got := c.binary.fits(stamp{version: c.built}, c.changed); got != c.fits {
+		if got := c.binary.matches(buildStamp{version: c.built}, c.changed); got != c.matches {
 			t.Errorf("%+v: got %t", c, got)
 		}
 	}

@@ -58,17 +58,17 @@ func build() error {
 	return errors.Join(os.MkdirAll(library, 0o777), attach.Library(library).Build(context.Background(), "../.."))
 }
 
-// A desk is a folder to work in, with an engine and a device.
-type desk struct {
+// A workdir is a folder to work in, with an engine and a device.
+type workdir struct {
 	*testing.T
 	dir, engine string
 	device      string
 	env         []string
 }
 
-func newDesk(t *testing.T, build int, gpu bool, spec synth.Spec) *desk {
+func newWorkdir(t *testing.T, build int, gpu bool, spec synth.Spec) *workdir {
 	t.Helper()
-	d := &desk{T: t, dir: t.TempDir(), engine: testenv.Engine(t, build).Dir, device: "none"}
+	d := &workdir{T: t, dir: t.TempDir(), engine: testenv.Engine(t, build).Dir, device: "none"}
 	if gpu {
 		d.device, d.env = "Vulkan0", testenv.GPU(t)
 	}
@@ -76,31 +76,31 @@ func newDesk(t *testing.T, build int, gpu bool, spec synth.Spec) *desk {
 	return d
 }
 
-func cpuDesk(t *testing.T, spec synth.Spec) *desk {
+func cpuWorkdir(t *testing.T, spec synth.Spec) *workdir {
 	t.Helper()
 	t.Parallel()
-	return newDesk(t, testenv.Pinned, false, spec)
+	return newWorkdir(t, testenv.Pinned, false, spec)
 }
 
-func (d *desk) must(err error) {
+func (d *workdir) must(err error) {
 	d.Helper()
 	if err != nil {
 		d.Fatal(err)
 	}
 }
 
-func (d *desk) path(name string) string { return filepath.Join(d.dir, name) }
+func (d *workdir) path(name string) string { return filepath.Join(d.dir, name) }
 
 // flags are those that rangeprof and llama.cpp's programs share.
-func (d *desk) flags(more ...string) []string {
+func (d *workdir) flags(more ...string) []string {
 	return append([]string{"-m", "model.gguf", "--device", d.device, "-ngl", "99", "-t", "1", "-c", "1024"}, more...)
 }
 
-func (d *desk) llama(program string, more ...string) []string {
+func (d *workdir) llama(program string, more ...string) []string {
 	return append([]string{filepath.Join(d.engine, "../bin", program)}, d.flags(more...)...)
 }
 
-func (d *desk) completion(prompt string, more ...string) []string {
+func (d *workdir) completion(prompt string, more ...string) []string {
 	return d.llama("llama-completion", append([]string{"-p", prompt, "-n", "4", "--temp", "0", "-no-cnv", "-fit", "off"}, more...)...)
 }
 
@@ -112,10 +112,10 @@ func attached(program []string, flags ...string) []string {
 // A process is in a group of its own, as a shell would have it.
 type process struct {
 	*exec.Cmd
-	d *desk
+	d *workdir
 }
 
-func (d *desk) start(args []string, input ...*os.File) process {
+func (d *workdir) start(args []string, input ...*os.File) process {
 	d.Helper()
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = d.dir, append(os.Environ(), d.env...), &syscall.SysProcAttr{Setpgid: true}
@@ -133,7 +133,7 @@ func (d *desk) start(args []string, input ...*os.File) process {
 	return process{cmd, d}
 }
 
-func (d *desk) read(name string) string {
+func (d *workdir) read(name string) string {
 	text, _ := os.ReadFile(d.path(name)) // what is missing is empty
 	return string(text)
 }
@@ -155,9 +155,9 @@ func (p process) exits(status int, phrases ...string) string {
 	return p.d.read("stdout")
 }
 
-func (d *desk) eventually(what string, holds func() bool) {
+func (d *workdir) eventually(what string, condition func() bool) {
 	d.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(2 * time.Minute); !condition(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			d.Fatalf("gave up waiting for %s:\n%s", what, d.read("stderr"))
 		}
@@ -183,7 +183,7 @@ type result struct {
 	warmups int // rows, which are not among the others
 }
 
-func (d *desk) profile(name string) result {
+func (d *workdir) profile(name string) result {
 	d.Helper()
 	p, err := profile.Open(d.path(name))
 	d.must(err)
@@ -221,15 +221,15 @@ func byPlace(a, b row) int {
 }
 
 // reference is a plain run of rangeprof on the same engine.
-func (d *desk) reference(flags ...string) result {
+func (d *workdir) reference(flags ...string) result {
 	d.Helper()
 	d.start(append([]string{binary(), "--llama", d.engine, "-o", "run.arrow"}, d.flags(flags...)...)).exits(0)
 	return d.profile("run.arrow")
 }
 
-// agrees holds every column of got to a column of the reference of its own, at the
+// checkSameColumns matches every column of got with its own column of the reference, at the
 // same place. Of the reference's, only what got says was never computed may be left.
-func (d *desk) agrees(got, want result, tolerance float64) {
+func (d *workdir) checkSameColumns(got, want result, tolerance float64) {
 	d.Helper()
 	if len(got.rows) != len(want.rows) || len(got.Shortfalls(profile.Kinds...)) > len(want.Shortfalls(profile.Kinds...)) {
 		d.Errorf("%d series, want %d; %v", len(got.rows), len(want.rows), got.Shortfalls(profile.Kinds...))
@@ -245,8 +245,8 @@ func (d *desk) agrees(got, want result, tolerance float64) {
 			}
 			left = slices.Concat(left[:i], left[i+1:])
 		}
-		if due := got.Uncomputed[key.site] * columns / want.Tokens; key.kind == profile.Input && int64(len(left)) != due {
-			d.Errorf("%v lacks %d columns, and owns to %d", key, len(left), due)
+		if expected := got.Uncomputed[key.site] * columns / want.Tokens; key.kind == profile.Input && int64(len(left)) != expected {
+			d.Errorf("%v lacks %d columns, and reports %d as never computed", key, len(left), expected)
 		}
 	}
 }

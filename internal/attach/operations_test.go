@@ -13,7 +13,7 @@ import (
 // The counts of patches follow from the shapes in testdata/operations.c, whose large
 // element is at x = 4 and y = 1.
 func TestAConvolutionsInputKeepsItsTrueSize(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	program := d.compile("operations", "operations", d.withGGML()...)
 	for name, want := range map[string]struct{ columns, large int }{
 		"im2col":    {columns: 4 * 4, large: 1},
@@ -33,8 +33,8 @@ func TestAConvolutionsInputKeepsItsTrueSize(t *testing.T) {
 	}
 }
 
-func TestCastsAndUnknownOperationsAreNotPassedOver(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+func TestCastsAndUnknownOperationsAreNotSkipped(t *testing.T) {
+	d := cpuWorkdir(t, synth.Dense())
 	program := d.compile("operations", "operations", d.withGGML()...)
 	d.start(attached([]string{program, "cast"})).exits(1, "its cast reaches 400000")
 	d.start(attached([]string{program, "mask"}, "--gate", "all")).exits(0, "PASS")
@@ -43,12 +43,12 @@ func TestCastsAndUnknownOperationsAreNotPassedOver(t *testing.T) {
 
 func TestAProgramsWeightsAreReadToo(t *testing.T) {
 	spec := synth.Dense()
-	d := cpuDesk(t, spec.WithValue("token_embd.weight", (spec.Vocabulary-1)*spec.Width, math.NaN()))
+	d := cpuWorkdir(t, spec.WithValue("token_embd.weight", (spec.Vocabulary-1)*spec.Width, math.NaN()))
 	d.start(attached(d.program("threads"))).exits(1, "has NaN in token_embd.weight")
 }
 
 // attach repairs nothing, so the true size of what follows a flush stays unknown.
 func TestFlushedZerosCannotPass(t *testing.T) {
-	d := cpuDesk(t, synth.Dense().Scaled("blk.1.attn_v.weight", 1e-9))
+	d := cpuWorkdir(t, synth.Dense().Scaled("blk.1.attn_v.weight", 1e-9))
 	d.start(attached(d.program("threads"), "--prescale", "1")).exits(2, "may have flushed")
 }

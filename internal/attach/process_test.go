@@ -28,8 +28,8 @@ const programVariable = "ATTACH_TEST_PROGRAM"
 const threads, rounds = 3, 5
 
 var programs = map[string]func(args []string) error{
-	"bare":   launchBare,
-	"linger": linger,
+	"bare": launchBare,
+	"wait": loadAndWait,
 	"threads": func(args []string) error {
 		model, err := load(args[0])
 		var all errgroup.Group
@@ -102,7 +102,7 @@ type crash struct{}
 func (crash) Wants(node *ggml.Tensor) bool { return node.Name() == "l_out-0" }
 func (crash) Computed(*ggml.Tensor)        { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) }
 
-func (d *desk) program(name string) []string {
+func (d *workdir) program(name string) []string {
 	self, err := os.Executable()
 	d.must(err)
 	return []string{"env", programVariable + "=" + name, self, d.engine}
@@ -114,14 +114,14 @@ func shell(script string, args ...string) []string {
 
 type pipe struct{ r, w *os.File }
 
-func (d *desk) pipe() pipe {
+func (d *workdir) pipe() pipe {
 	r, w, err := os.Pipe()
 	d.must(err)
 	d.Cleanup(func() { d.must(errors.Join(r.Close(), w.Close())) })
 	return pipe{r, w}
 }
 
-func (d *desk) noProfile() {
+func (d *workdir) checkNoProfile() {
 	d.Helper()
 	if left, _ := filepath.Glob(d.path("*.arrow*")); left != nil {
 		d.Errorf("left %v", left)
@@ -129,18 +129,18 @@ func (d *desk) noProfile() {
 }
 
 func TestContextsThreadsAndChildrenMakeOneProfile(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	d.start(attached(shell(`"$@" & "$@"; wait`, d.program("threads")...))).exits(0, "2 processes")
 	got := d.profile("out.arrow")
 	want := d.reference(slices.Concat(slices.Repeat([]string{"-p", text}, 2*threads*rounds), []string{"-fa", "on"})...)
-	d.agrees(got, want, 1e-5)
+	d.checkSameColumns(got, want, 1e-5)
 	if got.Tokens != want.Tokens || got.Sites[1].Products["CPU"] != 2*threads*rounds {
 		t.Errorf("%d tokens, want %d; %+v", got.Tokens, want.Tokens, got.Sites[1])
 	}
 }
 
 func TestASecondModelHasSitesOfItsOwn(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	d.must(planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: " the", Magnitude: 9.1e4}).Write(d.path("draft.gguf")))
 	d.start(attached(shell(`"$@" && "$@" -m draft.gguf`, d.completion(text)...), "--prescale", "1")).
 		exits(1, "also draft.gguf", "1 column above: model2.blk.0.ffn_down")
@@ -157,11 +157,11 @@ func TestWhatWasMissedMakesAPartialProfile(t *testing.T) {
 			`"$@"; bash -c 'for fd in $(ls /proc/$$/fd); do eval "exec $fd>&-"; done; exec sleep 60' &`,
 			"threads", "Incomplete: a process that the program started was still running",
 		},
-		"warm-ups cannot be told": {`"$@"`, "two tokens of a model that is gone", "Incomplete: it ran so few tokens"},
-		"a child has no library":  {`"$@"; RANGEPROF_ATTACH_LIBRARY=./gone "$@"`, "threads", "Incomplete: a process could not load rangeprof's library"},
+		"warm-ups cannot be recognized": {`"$@"`, "two tokens of a model that is gone", "Incomplete: it ran so few tokens"},
+		"a child has no library":        {`"$@"; RANGEPROF_ATTACH_LIBRARY=./gone "$@"`, "threads", "Incomplete: a process could not load rangeprof's library"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := cpuDesk(t, synth.Dense())
+			d := cpuWorkdir(t, synth.Dense())
 			d.start(attached(shell(c.script, d.program(c.program)...), "--prescale", "1")).exits(2, c.reason, "NO VERDICT")
 			if report := d.start([]string{binary(), "check", "out.arrow"}).exits(2); !strings.Contains(report, "ffn_down") {
 				t.Error(report)
@@ -170,8 +170,8 @@ func TestWhatWasMissedMakesAPartialProfile(t *testing.T) {
 	}
 }
 
-func TestAPartialProfileSparesAnEarlierOne(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+func TestAPartialProfileKeepsAnEarlierOne(t *testing.T) {
+	d := cpuWorkdir(t, synth.Dense())
 	d.start(attached(d.program("threads"))).exits(0)
 	earlier := d.read("out.arrow")
 	d.start(attached(d.program("crash"))).exits(2, "Saved out-partial.arrow")
@@ -181,7 +181,7 @@ func TestAPartialProfileSparesAnEarlierOne(t *testing.T) {
 }
 
 func TestSamplingCanFailAGateButNotPassOne(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	program := d.completion("one", "-n", "9", "--ignore-eos")
 	d.start(attached(program, "--every", "3", "--prescale", "1")).exits(2, "only one batch in 3 was watched")
 	var positions []int32
@@ -195,7 +195,7 @@ func TestSamplingCanFailAGateButNotPassOne(t *testing.T) {
 }
 
 func TestAProgramThatCannotBeHookedGivesTheReason(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	d.must(os.WriteFile(d.path("main.go"), []byte("package main\nfunc main() {}\n"), 0o666))
 	d.start([]string{"go", "build", "-o", "static", "main.go"}).exits(0)
 	d.start(attached([]string{"./static"})).exits(2, "no profile of static: it is linked statically", "-DBUILD_SHARED_LIBS=ON")
@@ -208,11 +208,11 @@ func TestAProgramThatCannotBeHookedGivesTheReason(t *testing.T) {
 	d.start(attached([]string{"true", "model.gguf"}, "--report", "model.gguf")).exits(2, "would overwrite model.gguf")
 	d.start(attached([]string{"true"}, "--report", "out.arrow")).exits(2, "would overwrite the profile")
 	d.start([]string{binary(), "attach", "-o", "model.gguf", "true", "-m", "model.gguf"}).exits(2, "would overwrite the input")
-	d.noProfile()
+	d.checkNoProfile()
 }
 
 func TestTheProgramKeepsItsStreamsAndArguments(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	input := d.pipe()
 	fmt.Fprintln(input.w, "typed")
 	script := `read -r line; printf '[%s]' "$line" "$1" "$2" "$3" "$4" "$5"; shift 5; grep -c librangeprof.so /proc/$$/maps; "$@"`
@@ -226,7 +226,7 @@ func TestTheProgramKeepsItsStreamsAndArguments(t *testing.T) {
 }
 
 func TestEachSignalReachesTheProgramOnce(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	script := `trap 'echo INT' INT; trap 'echo USR1' USR1; trap 'echo TERM; exit' TERM; echo ready; while :; do sleep 0.05; done`
 	p, want := d.start(attached(shell(script))), "ready\n"
 	for _, step := range []struct {
@@ -243,8 +243,8 @@ func TestEachSignalReachesTheProgramOnce(t *testing.T) {
 	}
 }
 
-func TestALibraryOfAnotherBuildIsPassedOver(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+func TestALibraryOfAnotherBuildIsNotUsed(t *testing.T) {
+	d := cpuWorkdir(t, synth.Dense())
 	d.start(shell(`cp "$1"/lib/rangeprof/*.so "$1"/bin/rangeprof .`, prefix)).exits(0)
 	long := time.Unix(1, 0)
 	d.must(os.Chtimes(d.path("librangeprof.so"), long, long))

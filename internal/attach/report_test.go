@@ -11,7 +11,7 @@ import (
 )
 
 func TestAReportReplacesOnlyAReportAndOnlyWhenItIsReady(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	program := d.program("threads")
 	d.must(os.WriteFile(d.path("notes.md"), []byte("# Mine\n"), 0o666))
 	d.start(attached(shell("touch ran"), "--report", "notes.md")).exits(2, "not a report")
@@ -40,7 +40,7 @@ func TestAReportReplacesOnlyAReportAndOnlyWhenItIsReady(t *testing.T) {
 }
 
 func TestAReportToStandardOutputFollowsTheProgramsOwn(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	program := shell(`echo first; "$@"`, d.program("threads")...)
 	got := d.start(attached(program, "--report", "/dev/fd/1", "--format", "csv")).exits(0)
 	if !strings.HasPrefix(got, "first\nprofile,") {

@@ -18,20 +18,20 @@ var relayed = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, sysca
 // is taken before main catches any.
 var ignored = slices.DeleteFunc(slices.Clone(relayed), func(s os.Signal) bool { return !signal.Ignored(s) })
 
-// witnessLag is how long a witness may take to die of a signal that came to both.
-const witnessLag = 500 * time.Millisecond
+// idleProcessTimeout is how long the idle process may take to die of a signal that came to both.
+const idleProcessTimeout = 500 * time.Millisecond
 
 // A relay passes on the signals that were sent to rangeprof alone.
 //
 // The program is in rangeprof's process group, so that the terminal and the shell
 // treat it as they always do. It has therefore had what was sent to the group, such
 // as Ctrl-C, and a second one would make llama-server quit at once. Go is not told
-// where a signal came from. So an idle process in the group is the witness: if it
-// dies, the group had the signal.
+// where a signal came from. So an idle process is kept in the group: if it dies,
+// the group had the signal.
 type relay struct {
 	signals chan os.Signal
 	done    chan struct{}
-	died    chan struct{} // closed when the witness has; nil if there is none
+	died    chan struct{} // closed when the idle process has died; nil if there is none
 }
 
 func catchSignals() *relay {
@@ -43,21 +43,21 @@ func catchSignals() *relay {
 			signal.Notify(r.signals, s)
 		}
 	}
-	r.startWitness()
+	r.startIdleProcess()
 	return r
 }
 
-func (r *relay) startWitness() {
+func (r *relay) startIdleProcess() {
 	r.died = nil
-	witness := exec.Command("/bin/sh", "-c", "ulimit -c 0; read -r line")
-	input, err := witness.StdinPipe()
-	if err != nil || witness.Start() != nil {
+	idle := exec.Command("/bin/sh", "-c", "ulimit -c 0; read -r line")
+	input, err := idle.StdinPipe()
+	if err != nil || idle.Start() != nil {
 		return // every signal is then passed on
 	}
 	died := make(chan struct{})
 	r.died = died
 	go func() {
-		_ = witness.Wait() // any end will do
+		_ = idle.Wait() // any end will do
 		close(died)
 	}()
 	go func() {
@@ -69,7 +69,7 @@ func (r *relay) startWitness() {
 	}()
 }
 
-func (r *relay) to(program *os.Process) {
+func (r *relay) forwardTo(program *os.Process) {
 	for {
 		select {
 		case <-r.done:
@@ -77,9 +77,9 @@ func (r *relay) to(program *os.Process) {
 		case s := <-r.signals:
 			select {
 			case <-r.died:
-				r.startWitness()
+				r.startIdleProcess()
 				r.dropRepeats(s)
-			case <-time.After(witnessLag):
+			case <-time.After(idleProcessTimeout):
 				_ = program.Signal(s) // it may have ended
 			}
 		}

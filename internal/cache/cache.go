@@ -1,5 +1,5 @@
-// Package cache knows rangeprof's cache folder, and keeps there what was worked
-// out from files that take long to read.
+// Package cache locates rangeprof's cache folder, and stores there results that are
+// computed from files that take long to read.
 package cache
 
 import (
@@ -12,10 +12,10 @@ import (
 	"time"
 )
 
-// Settled is how long ago a file must have changed for anything about it to be
-// kept. A second change within one tick of the file system's clock would leave
+// MinAge is how long ago a file must have changed for a result about it to be
+// stored. A second change within one tick of the file system's clock would leave
 // the same stamp, and the coarsest tick is FAT's 2 s.
-var Settled = 2 * time.Second
+var MinAge = 2 * time.Second
 
 // Dir gives RANGEPROF_CACHE, or else rangeprof in the user's cache folder. It
 // need not exist yet.
@@ -30,10 +30,10 @@ func Dir() (string, error) {
 	return filepath.Join(dir, "rangeprof"), nil
 }
 
-// Remember returns what compute makes of some files. It keeps the answer until
-// one of them is added, removed or changed in any way. Question must name all
-// else that the answer depends on, and T must survive JSON.
-func Remember[T any](question string, paths []string, compute func() (T, error)) (T, error) {
+// Remember returns the result of compute, and caches it until one of the
+// files is added, removed or changed in any way. Key must name all
+// else that the result depends on, and T must survive JSON.
+func Remember[T any](key string, paths []string, compute func() (T, error)) (T, error) {
 	// The stamp comes first, so that a change during the reading makes the next one differ.
 	stamp, trusted := stampOf(paths)
 	dir, err := Dir()
@@ -41,30 +41,31 @@ func Remember[T any](question string, paths []string, compute func() (T, error))
 		return compute()
 	}
 	first, _ := filepath.Abs(paths[0]) // any name will do, since the stamp decides
-	note := filepath.Join(dir, "hashes", sum(question+"\n"+first))
-	var answer T
-	if read(note, stamp, &answer) {
-		return answer, nil
+	entryPath := filepath.Join(dir, "hashes", sha256Hex(key+"\n"+first))
+	var result T
+	if readEntry(entryPath, stamp, &result) {
+		return result, nil
 	}
-	answer, err = compute()
+	result, err = compute()
 	if err == nil {
-		write(note, stamp, answer)
+		writeEntry(entryPath, stamp, result)
 	}
-	return answer, err
+	return result, err
 }
 
-// A note is a line that vouches for the stamp and the answer, and then the answer.
-func read(note, stamp string, answer any) bool {
-	text, _ := os.ReadFile(note) // a missing note vouches for nothing
+// readEntry reports whether an entry is valid for the stamp, and decodes it. Its
+// first line is a hash of the stamp and the rest, which is JSON.
+func readEntry(entryPath, stamp string, result any) bool {
+	text, _ := os.ReadFile(entryPath) // a missing entry fails the check
 	check, body, _ := strings.Cut(string(text), "\n")
-	return check == sum(stamp+body) && json.Unmarshal([]byte(body), answer) == nil
+	return check == sha256Hex(stamp+body) && json.Unmarshal([]byte(body), result) == nil
 }
 
-// write ignores errors: a cache that cannot be written, or a torn note, only costs time.
-func write(note, stamp string, answer any) {
-	body, err := json.Marshal(answer)
-	if err == nil && os.MkdirAll(filepath.Dir(note), 0o777) == nil {
-		_ = os.WriteFile(note, []byte(sum(stamp+string(body))+"\n"+string(body)), 0o666)
+// writeEntry ignores errors: a cache that cannot be written, or a partly written entry, only costs time.
+func writeEntry(entryPath, stamp string, result any) {
+	body, err := json.Marshal(result)
+	if err == nil && os.MkdirAll(filepath.Dir(entryPath), 0o777) == nil {
+		_ = os.WriteFile(entryPath, []byte(sha256Hex(stamp+string(body))+"\n"+string(body)), 0o666)
 	}
 }
 
@@ -72,7 +73,7 @@ func stampOf(paths []string) (stamp string, trusted bool) {
 	var all strings.Builder
 	for _, path := range paths {
 		identity, changed, ok := identify(path)
-		if !ok || time.Since(changed) < Settled {
+		if !ok || time.Since(changed) < MinAge {
 			return "", false
 		}
 		fmt.Fprintln(&all, filepath.Base(path), identity, changed.UnixNano())
@@ -80,4 +81,4 @@ func stampOf(paths []string) (stamp string, trusted bool) {
 	return all.String(), len(paths) > 0
 }
 
-func sum(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }
+func sha256Hex(text string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(text))) }

@@ -8,26 +8,26 @@ import (
 	"time"
 )
 
-func TestAnAnswerIsKeptOnlyWhileItHolds(t *testing.T) {
+func TestAResultIsKeptUntilItsFileChanges(t *testing.T) {
 	folder, file := t.TempDir(), filepath.Join(t.TempDir(), "model")
 	t.Setenv("RANGEPROF_CACHE", folder)
-	defer func(d time.Duration) { Settled = d }(Settled)
-	Settled = 20 * time.Millisecond
+	defer func(d time.Duration) { MinAge = d }(MinAge)
+	MinAge = 20 * time.Millisecond
 	save := func(path, text string) {
 		if err := os.WriteFile(path, []byte(text), 0o666); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(Settled)
+		time.Sleep(MinAge)
 	}
 	computed := 0
-	want := func(step, question string, answer int) {
+	want := func(step, key string, result int) {
 		t.Helper()
-		got, err := Remember(question, []string{file}, func() (int, error) {
+		got, err := Remember(key, []string{file}, func() (int, error) {
 			computed++
 			return computed, nil
 		})
-		if got != answer || err != nil {
-			t.Fatalf("%s: got %d and %v, want %d", step, got, err, answer)
+		if got != result || err != nil {
+			t.Fatalf("%s: got %d and %v, want %d", step, got, err, result)
 		}
 	}
 	save(file, "old")
@@ -37,11 +37,11 @@ func TestAnAnswerIsKeptOnlyWhileItHolds(t *testing.T) {
 	want("after an error", "q", 1)
 	want("again", "q", 1)
 
-	notes, _ := filepath.Glob(filepath.Join(folder, "hashes", "*"))
-	text, _ := os.ReadFile(notes[0])
-	save(notes[0], string(text)+"7")
-	want("a damaged note", "q", 2)
-	want("another question", "r", 3)
+	entries, _ := filepath.Glob(filepath.Join(folder, "hashes", "*"))
+	text, _ := os.ReadFile(entries[0])
+	save(entries[0], string(text)+"7")
+	want("a damaged entry", "q", 2)
+	want("another key", "r", 3)
 	save(file, "new")
 	want("a changed file", "q", 4)
 }

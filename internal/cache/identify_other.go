@@ -4,7 +4,7 @@ package cache
 
 import "time"
 
-// identify vouches for no file where there is no change time, so nothing is cached.
+// identify fails where there is no change time, so nothing is cached.
 func identify(string) (identity string, changed time.Time, ok bool) {
 	return "", time.Time{}, false
 }

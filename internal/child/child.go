@@ -1,7 +1,7 @@
 // Package child runs tasks in a copy of the current program.
 //
-// ggml aborts on what it dislikes, and a driver can crash. In a child that
-// costs neither what the task has already sent nor a clear message.
+// ggml aborts on a failed assertion, and a driver can crash. When that happens in a
+// child, the parent keeps what the task has already sent and can report the cause.
 package child
 
 import (

@@ -27,13 +27,13 @@ const (
 	tailLines = 10
 )
 
-// A tail keeps the end of what is written to it.
-type tail struct {
+// A logTail keeps the end of what is written to it.
+type logTail struct {
 	data   []byte
 	copyTo io.Writer
 }
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *logTail) Write(p []byte) (int, error) {
 	if t.data = append(t.data, p...); len(t.data) > 2*tailBytes {
 		t.data = slices.Delete(t.data, 0, len(t.data)-tailBytes)
 	}
@@ -43,16 +43,16 @@ func (t *tail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (t *tail) String() string { return string(t.data) }
+func (t *logTail) String() string { return string(t.data) }
 
 var (
-	// crash matches where Go's runtime takes over from the engine's log.
-	crash = regexp.MustCompile(`(?m)^(SIG[A-Z]+: .*|fatal error: .*|panic: .*)`)
+	// goCrash matches where Go's runtime takes over from the engine's log.
+	goCrash = regexp.MustCompile(`(?m)^(SIG[A-Z]+: .*|fatal error: .*|panic: .*)`)
 	// abortReason matches what ggml_abort and an uncaught exception print.
 	abortReason = regexp.MustCompile(`(?m)[\w.-]+\.(?:c|cpp|cu|cuh|h|m):\d+: .*|what\(\): .*`)
-	// refusals match how libllama logs why it returns an error, the likeliest
+	// errorReasons match how libllama logs why it returns an error, the likeliest
 	// to be the root cause first.
-	refusals = []*regexp.Regexp{
+	errorReasons = []*regexp.Regexp{
 		regexp.MustCompile(`(?m)(?:error loading model|failed to initialize the context|failed to apply lora adapter): (.*)`),
 		regexp.MustCompile(`(?m)^llama_init_from_model: (.*(?:requires|not|cannot).*)`),
 		regexp.MustCompile(`(?m)^\w+: (.*(?:failed to allocate|could not reserve).*)`),
@@ -68,13 +68,13 @@ func explain(message string, exit error, log string) *Failure {
 		return &Failure{Cause: message}
 	}
 	how := describeExit(exit)
-	if at := crash.FindStringIndex(log); at != nil {
+	if at := goCrash.FindStringIndex(log); at != nil {
 		log, how = log[:at[0]], log[at[0]:at[1]]
 	}
 	lines := strings.FieldsFunc(log, func(r rune) bool { return r == '\n' })
 	f := &Failure{Cause: message, Log: lines[max(0, len(lines)-tailLines):]}
 	if message != "" {
-		f.Cause += refusal(log)
+		f.Cause += errorReason(log)
 		return f
 	}
 	f.Crash = fmt.Sprintf("crashed (%s)", how)
@@ -85,8 +85,8 @@ func explain(message string, exit error, log string) *Failure {
 	return f
 }
 
-func refusal(log string) string {
-	for _, pattern := range refusals {
+func errorReason(log string) string {
+	for _, pattern := range errorReasons {
 		if all := pattern.FindAllStringSubmatch(log, -1); all != nil {
 			reason := all[len(all)-1][1]
 			switch {

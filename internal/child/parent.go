@@ -40,15 +40,15 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	go func() { _ = gob.NewEncoder(p.input).Encode(request) }()
 
 	err = receive(p.output)
-	cut := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-	if err != nil && !cut {
+	truncated := errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	if err != nil && !truncated {
 		_ = p.Process.Kill()
 	}
 	message, _ := io.ReadAll(p.message)
 	exit := p.Wait()
 	switch {
-	case !cut && (err != nil || len(message) == 0):
-		return err // with all of the output in hand, a crash on the way out is no loss
+	case !truncated && (err != nil || len(message) == 0):
+		return err // the output is complete, so a crash at exit loses nothing
 	case ctx.Err() != nil:
 		return ErrInterrupted
 	}
@@ -59,7 +59,7 @@ type process struct {
 	*exec.Cmd
 	input           io.Writer
 	output, message *os.File
-	log             tail
+	log             logTail
 }
 
 func start(ctx context.Context, task string, o Options) (*process, error) {
@@ -67,7 +67,7 @@ func start(ctx context.Context, task string, o Options) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &process{Cmd: exec.CommandContext(ctx, self), log: tail{copyTo: o.Log}}
+	p := &process{Cmd: exec.CommandContext(ctx, self), log: logTail{copyTo: o.Log}}
 	// On an abort, ggml would start a debugger and Go would list its goroutines.
 	p.Env = append(append(os.Environ(), "GGML_NO_BACKTRACE=1", "GOTRACEBACK=none", taskVariable+"="+task), o.Env...)
 	p.Stdout, p.Stderr, p.WaitDelay = &p.log, &p.log, time.Second
@@ -82,7 +82,7 @@ func start(ctx context.Context, task string, o Options) (*process, error) {
 		*reader, p.ExtraFiles = r, append(p.ExtraFiles, w)
 	}
 	p.ExtraFiles = append(p.ExtraFiles, o.Files...)
-	widen(p.output)
+	growPipe(p.output)
 	if p.input, err = p.StdinPipe(); err != nil {
 		return nil, err
 	}

@@ -6,9 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// widen grows a pipe from 64 KiB to the 1 MiB that any user may have, so that
+// growPipe grows a pipe from 64 KiB to the 1 MiB that any user may have, so that
 // the engine does not wait for the parent after each block.
-func widen(pipe *os.File) {
+func growPipe(pipe *os.File) {
 	if conn, err := pipe.SyscallConn(); err == nil {
 		_ = conn.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, 1<<20) })
 	}

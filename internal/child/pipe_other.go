@@ -4,4 +4,4 @@ package child
 
 import "os"
 
-func widen(*os.File) {}
+func growPipe(*os.File) {}

@@ -15,11 +15,11 @@ import (
 	"time"
 )
 
-// maxAnswer bounds an API answer, in bytes. A page of a thousand files is under 1 MiB.
-const maxAnswer = 32 << 20
+// maxResponseBytes bounds an API response. A page of a thousand files is under 1 MiB.
+const maxResponseBytes = 32 << 20
 
-// patience is how long a server may send nothing. A download has no other deadline.
-var patience = time.Minute
+// stallTimeout is how long a server may send nothing. A download has no other deadline.
+var stallTimeout = time.Minute
 
 var errStalled = errors.New("the server stopped answering")
 
@@ -60,8 +60,8 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	return http.DefaultTransport.RoundTrip(req)
 }
 
-// A StatusError is an answer other than 200. It leaves out the server's own
-// words, which could repeat a credential.
+// A StatusError is an answer other than 200. It leaves out the response's
+// body, which could repeat a credential.
 type StatusError struct {
 	Code   int
 	Header http.Header
@@ -80,7 +80,7 @@ func (c *Client) JSON(ctx context.Context, address string, v any) (next string, 
 		if m := nextLink.FindStringSubmatch(header.Get("Link")); m != nil {
 			next = m[1]
 		}
-		if err := json.NewDecoder(io.LimitReader(body, maxAnswer)).Decode(v); err != nil {
+		if err := json.NewDecoder(io.LimitReader(body, maxResponseBytes)).Decode(v); err != nil {
 			return fmt.Errorf("the answer is not the JSON expected: %w", err)
 		}
 		return nil
@@ -91,8 +91,8 @@ func (c *Client) JSON(ctx context.Context, address string, v any) (next string, 
 func (c *Client) get(ctx context.Context, address string, use func(http.Header, io.Reader) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(patience, func() { cancel(errStalled) })
-	defer watchdog.Stop()
+	timer := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
+	defer timer.Stop()
 
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
@@ -109,7 +109,7 @@ func (c *Client) get(ctx context.Context, address string, use func(http.Header, 
 	if resp.StatusCode != http.StatusOK {
 		return &StatusError{Code: resp.StatusCode, Header: resp.Header}
 	}
-	return use(resp.Header, watched{resp.Body, watchdog})
+	return use(resp.Header, stallReader{resp.Body, timer})
 }
 
 // withoutAddress drops the URL from err: after a redirect it is a signed one,
@@ -121,13 +121,13 @@ func withoutAddress(err error) error {
 	return err
 }
 
-// watched gives the server its full patience for each read.
-type watched struct {
-	body     io.Reader
-	watchdog *time.Timer
+// A stallReader restarts the stall timer at each read.
+type stallReader struct {
+	body  io.Reader
+	timer *time.Timer
 }
 
-func (w watched) Read(p []byte) (int, error) {
-	w.watchdog.Reset(patience)
-	return w.body.Read(p)
+func (r stallReader) Read(p []byte) (int, error) {
+	r.timer.Reset(stallTimeout)
+	return r.body.Read(p)
 }

@@ -13,8 +13,8 @@ import (
 )
 
 func TestStalledServer(t *testing.T) {
-	defer func(d time.Duration) { patience = d }(patience)
-	patience = 200 * time.Millisecond
+	defer func(d time.Duration) { stallTimeout = d }(stallTimeout)
+	stallTimeout = 200 * time.Millisecond
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(w, "half")
 		w.(http.Flusher).Flush()

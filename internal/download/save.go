@@ -17,9 +17,9 @@ import (
 type File struct {
 	URL    string
 	Size   int64
-	Hash   hash.Hash // is fed the content
+	Hash   hash.Hash // gets the content
 	Digest string    // what Hash must then give, in hex
-	// Progress, if set, is told how many bytes have come.
+	// Progress, if set, is called with the number of bytes received.
 	Progress func(done int64)
 }
 
@@ -32,7 +32,7 @@ func (c *Client) Save(ctx context.Context, f File, path string) error {
 }
 
 func (f File) copy(out io.Writer, body io.Reader) error {
-	n, err := io.Copy(io.MultiWriter(out, f.Hash, &meter{report: f.Progress}), io.LimitReader(body, f.Size+1))
+	n, err := io.Copy(io.MultiWriter(out, f.Hash, &progressWriter{report: f.Progress}), io.LimitReader(body, f.Size+1))
 	_, local := errors.AsType[*os.PathError](err)
 	switch {
 	case local:
@@ -50,14 +50,14 @@ func (f File) copy(out io.Writer, body io.Reader) error {
 	return nil
 }
 
-type meter struct {
+type progressWriter struct {
 	done   int64
 	report func(int64)
 }
 
-func (m *meter) Write(p []byte) (int, error) {
-	if m.done += int64(len(p)); m.report != nil {
-		m.report(m.done)
+func (w *progressWriter) Write(p []byte) (int, error) {
+	if w.done += int64(len(p)); w.report != nil {
+		w.report(w.done)
 	}
 	return len(p), nil
 }

@@ -13,9 +13,9 @@ import (
 var (
 	// preferred are the quantizations tried, in order, when none is given.
 	preferred = []string{"Q4_K_M", "Q8_0"}
-	// companion marks a GGUF that is no model: an importance matrix, a
+	// notAModel matches a GGUF that is not a model: an importance matrix, a
 	// projector or a draft head.
-	companion = regexp.MustCompile(`imatrix|mmproj|mtp-|dflash-|eagle3-|dspark-`)
+	notAModel = regexp.MustCompile(`imatrix|mmproj|mtp-|dflash-|eagle3-|dspark-`)
 	shardName = regexp.MustCompile(`^(.+)-(\d{5})-of-(\d{5})\.gguf$`)
 	quantTag  = regexp.MustCompile(`[-.](\w+)(?:-\d{5}-of-\d{5})?\.gguf$`)
 )
@@ -24,7 +24,7 @@ var (
 func models(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		shard := shardName.FindStringSubmatch(name)
-		return !strings.HasSuffix(name, ".gguf") || companion.MatchString(path.Base(name)) || (shard != nil && shard[2] != "00001")
+		return !strings.HasSuffix(name, ".gguf") || notAModel.MatchString(path.Base(name)) || (shard != nil && shard[2] != "00001")
 	})
 }
 
@@ -61,8 +61,8 @@ func shards(first string) []string {
 	return names
 }
 
-// quants lists what can follow the colon, for a message.
-func quants(names []string) string {
+// listQuants lists what can follow the colon, for a message.
+func listQuants(names []string) string {
 	var tags []string
 	for _, name := range models(names) {
 		if m := quantTag.FindStringSubmatch(name); m != nil {

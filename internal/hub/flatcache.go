@@ -35,8 +35,8 @@ func (c flatCache) manifestPrefix() string {
 	return "manifest=" + strings.ReplaceAll(c.repo, "/", "=") + "="
 }
 
-// named gives the repository's name for the model in a manifest, or "".
-func (c flatCache) named(manifest string) string {
+// modelInManifest gives the repository's name for the model in a manifest, or "".
+func (c flatCache) modelInManifest(manifest string) string {
 	var m struct {
 		File struct {
 			Name string `json:"rfilename"`
@@ -51,21 +51,21 @@ func (c flatCache) named(manifest string) string {
 
 // defaultModel gives the cached model that the hub chose for no quant, or "".
 func (c flatCache) defaultModel() string {
-	if name := c.named(c.manifestPrefix() + defaultTag + ".json"); name != "" && whole(c.path(name)) {
+	if name := c.modelInManifest(c.manifestPrefix() + defaultTag + ".json"); name != "" && isComplete(c.path(name)) {
 		return c.path(name)
 	}
 	return ""
 }
 
-// each visits the files that surely are this repository's. A flat name alone can
+// walk visits the files that surely are this repository's. A flat name alone can
 // be ambiguous: o_m_v2_x.gguf is from o/m or from o/m_v2. So a file with a further
 // underscore before its quant counts only if a manifest names it.
-func (c flatCache) each(visit func(name, path string)) {
+func (c flatCache) walk(visit func(name, path string)) {
 	entries, _ := os.ReadDir(c.dir) // no folder, no files
 	for _, entry := range entries {
 		name, ours := strings.CutPrefix(entry.Name(), c.fileName(""))
 		if strings.HasPrefix(entry.Name(), c.manifestPrefix()) {
-			name = c.named(entry.Name())
+			name = c.modelInManifest(entry.Name())
 		} else if !ours || strings.Contains(quantTag.ReplaceAllString(name, ""), "_") {
 			continue
 		}

@@ -43,8 +43,8 @@ func (c hubCache) commit() string {
 	return ""
 }
 
-// each visits the files of the current snapshot.
-func (c hubCache) each(visit func(name, path string)) {
+// walk visits the files of the current snapshot.
+func (c hubCache) walk(visit func(name, path string)) {
 	commit := c.commit()
 	if commit == "" {
 		return
@@ -103,10 +103,10 @@ func (c hubCache) storeFile(ctx context.Context, r *remote, f file, o Options) e
 			return r.explain(err)
 		}
 	}
-	return publish(blob, link)
+	return linkBlob(blob, link)
 }
 
-func publish(blob, link string) error {
+func linkBlob(blob, link string) error {
 	target, err := filepath.Rel(filepath.Dir(link), blob)
 	if err != nil {
 		return err

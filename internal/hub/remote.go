@@ -60,7 +60,7 @@ func openRemote(repo string) (*remote, error) {
 	return &remote{client: client, repo: repo}, nil
 }
 
-// list learns the commit and its files, with the two requests that llama.cpp makes.
+// list fetches the commit and its files, with the two requests that llama.cpp makes.
 func (r *remote) list(ctx context.Context) error {
 	api := r.client.URL("api/models/" + r.repo)
 	var refs struct {
@@ -105,7 +105,7 @@ func (r *remote) model(quant string) ([]file, error) {
 	}
 	first := choose(names, quant)
 	if first == "" {
-		return nil, fmt.Errorf("the repository has no %s; it has %s", quant, quants(names))
+		return nil, fmt.Errorf("the repository has no %s; it has %s", quant, listQuants(names))
 	}
 	var files []file
 	for _, name := range shards(first) {
@@ -137,7 +137,7 @@ func (r *remote) source(f file) (download.File, error) {
 
 const askAccess = "accept the terms on the repository's page, and set HF_TOKEN to a token of that account"
 
-// explain turns a refusal into its cause. The hub answers 401 alike for a
+// explain turns an HTTP error into its likely cause. The hub answers 401 alike for a
 // repository that is private and one that does not exist.
 func (r *remote) explain(err error) error {
 	status, ok := errors.AsType[*download.StatusError](err)

@@ -11,12 +11,12 @@ import (
 	"strings"
 )
 
-// Options steer Resolve. The endpoint, the token and the caches come from the
+// Options configure Resolve. The endpoint, the token and the caches come from the
 // environment, under llama.cpp's names.
 type Options struct {
 	Offline bool      // use the caches only
-	Log     io.Writer // is told what is downloaded and where
-	// Progress, if set, follows each file's download, in bytes.
+	Log     io.Writer // gets a line for each download
+	// Progress, if set, is called as each file downloads, with counts of bytes.
 	Progress func(file string, done, total int64)
 }
 
@@ -52,20 +52,20 @@ func resolve(ctx context.Context, repo, quant string, o Options) (string, error)
 	if path := caches.find(cmp.Or(quant, preferred[0])); path != "" {
 		return path, nil
 	}
-	// With no quant given, any other cached file is a second choice: only the
+	// With no quant given, any other cached file is only a fallback: only the
 	// repository's list can tell that it has no better one.
-	second := ""
+	fallback := ""
 	if quant == "" {
 		if path := caches.flat.defaultModel(); path != "" {
 			return path, nil
 		}
-		second = caches.find("")
+		fallback = caches.find("")
 	}
 	if o.Offline {
-		if second == "" {
+		if fallback == "" {
 			return "", fmt.Errorf("it is not whole in %s, and --offline forbids a download; run once without it", caches.hubs[0])
 		}
-		return second, nil
+		return fallback, nil
 	}
 
 	remote, err := openRemote(repo)
@@ -73,11 +73,11 @@ func resolve(ctx context.Context, repo, quant string, o Options) (string, error)
 		return "", err
 	}
 	if err := remote.list(ctx); err != nil {
-		if second == "" || ctx.Err() != nil {
+		if fallback == "" || ctx.Err() != nil {
 			return "", err
 		}
-		fmt.Fprintf(o.Log, "Using the cached %q: %v\n", second, err)
-		return second, nil
+		fmt.Fprintf(o.Log, "Using the cached %q: %v\n", fallback, err)
+		return fallback, nil
 	}
 	files, err := remote.model(quant)
 	if err != nil {

@@ -35,23 +35,23 @@ func TestASharedExpertAndAnAdapterAgreeWithTheOracle(t *testing.T) {
 	}
 }
 
-// An unfamiliar model is one that the oracle cannot run.
-type unfamiliar struct {
+// An architecture is a model that the oracle cannot run.
+type architecture struct {
 	spec     synth.Spec
 	phase    profile.Phase // of the prompt
 	generate int
-	first    string // the first product
-	// byHand gives that product's activation from a token's embedding.
-	byHand func(w weights, embedding []float64, position int) []float64
+	first    string // the first matmul
+	// firstInput gives that matmul's activation from a token's embedding.
+	firstInput func(w weights, embedding []float64, position int) []float64
 }
 
 var (
-	recurrent      = unfamiliar{synth.Recurrent(), profile.PhasePrompt, 3, "blk.0.ssm_in", rmsNorm("blk.0.attn_norm")}
-	hybrid         = unfamiliar{synth.Hybrid(), profile.PhasePrompt, 3, "blk.0.attn_qkv", rmsNorm("blk.0.attn_norm")}
-	encoder        = unfamiliar{synth.Encoder(), profile.PhaseEncoder, 0, "blk.0.attn_q", bertEmbedding}
-	encoderDecoder = unfamiliar{synth.EncoderDecoder(), profile.PhaseEncoder, 3, "enc.blk.0.attn_q", rmsNorm("enc.blk.0.attn_norm")}
+	recurrent      = architecture{synth.Recurrent(), profile.PhasePrompt, 3, "blk.0.ssm_in", rmsNorm("blk.0.attn_norm")}
+	hybrid         = architecture{synth.Hybrid(), profile.PhasePrompt, 3, "blk.0.attn_qkv", rmsNorm("blk.0.attn_norm")}
+	encoder        = architecture{synth.Encoder(), profile.PhaseEncoder, 0, "blk.0.attn_q", bertEmbedding}
+	encoderDecoder = architecture{synth.EncoderDecoder(), profile.PhaseEncoder, 3, "enc.blk.0.attn_q", rmsNorm("enc.blk.0.attn_norm")}
 
-	unfamiliars = []unfamiliar{recurrent, hybrid, encoder, encoderDecoder}
+	architectures = []architecture{recurrent, hybrid, encoder, encoderDecoder}
 )
 
 type weights map[string]synth.Weight
@@ -88,14 +88,14 @@ func bertEmbedding(w weights, x []float64, position int) []float64 {
 	return y
 }
 
-// A stand is where a row belongs.
-type stand struct {
+// A rowPlace is where a row belongs.
+type rowPlace struct {
 	phase    profile.Phase
 	position int32
 }
 
-// stands returns where a site's rows are due, after a prompt of n tokens.
-func (u unfamiliar) stands(site string, n int) []stand {
+// rowPlaces returns where a site's rows belong, after a prompt of n tokens.
+func (u architecture) rowPlaces(site string, n int) []rowPlace {
 	from, to := 0, n+u.generate
 	switch {
 	case u.spec.Architecture != synth.T5:
@@ -104,44 +104,44 @@ func (u unfamiliar) stands(site string, n int) []stand {
 	default:
 		from = n
 	}
-	var due []stand
+	var places []rowPlace
 	for position := from; position < to; position++ {
 		phase := u.phase
 		if position >= n {
 			phase = profile.PhaseGenerated
 		}
-		due = append(due, stand{phase, int32(position)})
+		places = append(places, rowPlace{phase, int32(position)})
 	}
-	return due
+	return places
 }
 
 // kindsAt returns the kinds that a tensor of the file must have at its site.
 func kindsAt(w synth.Weight) []profile.Kind {
-	holds := func(parts ...string) bool {
+	nameHas := func(parts ...string) bool {
 		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(w.Name, part) })
 	}
 	switch {
-	case !holds(".weight"), holds("ssm_norm", "attn_q_norm", "attn_k_norm"): // those read heads
+	case !nameHas(".weight"), nameHas("ssm_norm", "attn_q_norm", "attn_k_norm"): // those read heads
 		return nil
-	case holds("_norm"):
+	case nameHas("_norm"):
 		return []profile.Kind{profile.NormInput}
-	case holds("_embd", "token_types", "rel_b", "conv1d"): // looked up, or convolved
+	case nameHas("_embd", "token_types", "rel_b", "conv1d"): // looked up, or convolved
 		return nil
 	}
 	return []profile.Kind{profile.Input, profile.Output, profile.BlockSum}
 }
 
-// attentionKinds have the product whose tokens their rows go by.
+// attentionKinds have the matmul whose tokens their rows go by.
 var attentionKinds = map[profile.Kind]string{
 	profile.Query: "_q", profile.Key: "_k", profile.Value: "_v", profile.Score: "_q", profile.ValueSum: "_q",
 }
 
-func (u unfamiliar) checkCoverage(t *testing.T, r result, w weights, n int) {
+func (u architecture) checkCoverage(t *testing.T, r result, w weights, n int) {
 	t.Helper()
-	check := func(key series, want []stand) {
-		var got []stand
+	check := func(key series, want []rowPlace) {
+		var got []rowPlace
 		for _, row := range r.rows[key] {
-			got = append(got, stand{row.phase, row.position})
+			got = append(got, rowPlace{row.phase, row.position})
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("%v has %d rows, want %d from %v; the first are %v", key, len(got), len(want), want[0], got[:min(3, len(got))])
@@ -150,11 +150,11 @@ func (u unfamiliar) checkCoverage(t *testing.T, r result, w weights, n int) {
 	for name, tensor := range w {
 		site := strings.TrimSuffix(name, ".weight")
 		for _, kind := range kindsAt(tensor) {
-			check(series{kind, site}, u.stands(site, n))
+			check(series{kind, site}, u.rowPlaces(site, n))
 		}
 		if attention, ok := strings.CutSuffix(name, "_q.weight"); ok {
-			for kind, product := range attentionKinds {
-				check(series{kind, attention}, u.stands(attention+product, n))
+			for kind, matmul := range attentionKinds {
+				check(series{kind, attention}, u.rowPlaces(attention+matmul, n))
 			}
 		}
 	}
@@ -163,15 +163,15 @@ func (u unfamiliar) checkCoverage(t *testing.T, r result, w weights, n int) {
 	}
 }
 
-func (u unfamiliar) job(t *testing.T, g target) llama.Job {
+func (u architecture) job(t *testing.T, g target) llama.Job {
 	t.Helper()
 	job := g.job(t, u.spec, text)
 	job.Generate = u.generate
 	return job
 }
 
-// check holds a run to all that is known without an oracle.
-func (u unfamiliar) check(t *testing.T, g target) {
+// check compares a run with all that is known without an oracle.
+func (u architecture) check(t *testing.T, g target) {
 	t.Helper()
 	stored, err := u.spec.Weights()
 	if err != nil {
@@ -181,7 +181,7 @@ func (u unfamiliar) check(t *testing.T, g target) {
 	u.checkCoverage(t, r, w, len(tokens))
 	var want []oracle.Column
 	for position, token := range tokens {
-		input := u.byHand(w, w.row("token_embd.weight", int(token)), position)
+		input := u.firstInput(w, w.row("token_embd.weight", int(token)), position)
 		want = append(want, oracle.Column{Position: position, Expert: profile.None, Input: input})
 	}
 	got := slices.DeleteFunc(r.inputs(u.first), func(r row) bool { return r.phase != u.phase })
@@ -192,13 +192,13 @@ func (u unfamiliar) check(t *testing.T, g target) {
 
 func TestEveryWeightOfAnArchitectureIsSeenAtEveryToken(t *testing.T) {
 	for _, g := range pinnedTargets {
-		for _, u := range unfamiliars {
+		for _, u := range architectures {
 			t.Run(g.String()+"/"+u.spec.Name, func(t *testing.T) { u.check(t, g) })
 		}
 	}
 }
 
-// compareRuns returns a way in which two runs differ. It leaves out products
+// compareRuns returns a way in which two runs differ. It leaves out matmuls
 // with no weight, whose columns vary with the batch, and the kinds that may be
 // bounds or sums that cancel.
 func compareRuns(got, want result) error {
@@ -222,7 +222,7 @@ func compareRuns(got, want result) error {
 }
 
 func TestBatchesAndDevicesChangeNothingInAnArchitecture(t *testing.T) {
-	for _, u := range unfamiliars {
+	for _, u := range architectures {
 		want := pinnedCPU.record(t, u.job(t, pinnedCPU))
 		widths := []int{1, 7, 512} // 7 is also the number of the delta net's heads
 		if u.phase == profile.PhaseEncoder {
@@ -243,18 +243,18 @@ func TestBatchesAndDevicesChangeNothingInAnArchitecture(t *testing.T) {
 }
 
 func TestAStateThatIsLostBetweenBatchesWouldShow(t *testing.T) {
-	for _, u := range []unfamiliar{recurrent, hybrid} {
+	for _, u := range []architecture{recurrent, hybrid} {
 		job := pinnedCPU.job(t, u.spec, text)
 		want := pinnedCPU.record(t, job)
-		job.Context = 16 // each chunk starts afresh
+		job.Context = 16 // each chunk starts from an empty cache
 		if compareRuns(pinnedCPU.record(t, job), want) == nil {
 			t.Errorf("%s does not depend on earlier tokens", u.spec.Name)
 		}
 	}
 }
 
-func TestAPromptLeavesNothingToTheNext(t *testing.T) {
-	for _, u := range unfamiliars {
+func TestAPromptDoesNotAffectTheNext(t *testing.T) {
+	for _, u := range architectures {
 		job := u.job(t, pinnedCPU)
 		want := pinnedCPU.record(t, job)
 		job.Prompts = append(pinnedCPU.job(t, u.spec, synth.DemoPrompt).Prompts, job.Prompts...)
@@ -296,7 +296,7 @@ func TestALongContextWithAQuantizedCache(t *testing.T) {
 }
 
 // checkRotations finds the first layer's Q, K and V among the activations of the
-// products that rotate them for a quantized cache.
+// matmuls that rotate them for a quantized cache.
 func checkRotations(t *testing.T, r result, attention []oracle.Attention) {
 	t.Helper()
 	for name, heads := range map[string]func(oracle.Attention) [][]float64{

@@ -11,7 +11,11 @@ import (
 	"github.com/rangeprof/rangeprof/internal/prompt"
 )
 
-// A Chunk is a part of a prompt that fits the context and starts afresh.
+// decoderTokens is how many tokens an encoder-decoder generates by default.
+// Its decoder sees nothing of the prompt, so without some it would go unseen.
+const decoderTokens = 64
+
+// A Chunk is a part of a prompt that fits the context and starts from an empty cache.
 type Chunk struct {
 	Prompt, Index int32
 	Position      int32 // in the prompt, of Tokens[0]
@@ -28,8 +32,74 @@ type Chunk struct {
 // ends early.
 func (c Chunk) Len() int { return len(c.Tokens) + c.Generate }
 
-// cut cuts a prompt into chunks of at most size tokens, with their lead.
-func cut(index int, tokens []int32, size int, lead []int32) []Chunk {
+// planChunks cuts the prompts into chunks. By default a prompt runs whole if it can, since
+// what grows with the context overflows only at its end. A longer text is a corpus.
+func (s *Session) planChunks(prompts []prompt.Prompt) error {
+	generate, encoderDecoder := s.options.Generate, s.Model.HasEncoder() && s.Model.HasDecoder()
+	chunkLen := s.Settings.Context
+	wholeLen := chunkLen
+	if s.options.Context == 0 {
+		wholeLen = max(chunkLen, min(s.Model.TrainedContext(), maxWholePrompt))
+	}
+	reserved := generate // of the context, for what is generated
+	switch {
+	case encoderDecoder:
+		generate = min(cmp.Or(generate, decoderTokens), chunkLen)
+		reserved = 0
+	case generate > 0 && s.IsEncoder():
+		return errors.New("-n: this model is an encoder, and cannot generate tokens")
+	}
+	for i, p := range prompts {
+		tokens, err := tokenize(s.Model, p)
+		if err != nil {
+			return err
+		}
+		size := len(tokens)
+		switch {
+		case size+reserved <= wholeLen, size <= wholeLen && s.options.Context == 0:
+			s.Settings.Context = max(s.Settings.Context, size+reserved)
+		case reserved >= chunkLen:
+			return fmt.Errorf("-n %d leaves no room for a prompt in a context of %d tokens; raise -c", generate, chunkLen)
+		default:
+			size = chunkLen - reserved
+			s.Settings.CutAt = chunkLen
+		}
+		var lead []int32
+		if tokens[0] == s.Model.Vocabulary().BOS() && !s.IsEncoder() {
+			lead = tokens[:1]
+		}
+		chunks := splitPrompt(i, tokens, size, lead)
+		for j := range chunks {
+			if encoderDecoder || j == len(chunks)-1 {
+				chunks[j].Generate = generate
+			}
+		}
+		s.Chunks, s.PromptTokens = append(s.Chunks, chunks...), append(s.PromptTokens, len(tokens))
+	}
+	return s.checkPositions()
+}
+
+// checkPositions refuses a chunk that is longer than a table of learned positions.
+// Past its end the CPU aborts, and a GPU reads out of bounds.
+func (s *Session) checkPositions() error {
+	table, learned := s.Files.Tensor("position_embd.weight")
+	if longest := s.longestChunk(); learned && len(table.Shape) == 2 && int64(longest) > table.Shape[1] {
+		return fmt.Errorf("-c %d makes a chunk of %d tokens, and this model has only %d positions; give -c %[3]d or less",
+			s.Settings.Context, longest, table.Shape[1])
+	}
+	return nil
+}
+
+// longestChunk returns the most tokens that a chunk puts in the context.
+func (s *Session) longestChunk() (tokens int) {
+	for _, c := range s.Chunks {
+		tokens = max(tokens, len(c.Lead)+c.Len())
+	}
+	return tokens
+}
+
+// splitPrompt cuts a prompt into chunks of at most size tokens, with their lead.
+func splitPrompt(index int, tokens []int32, size int, lead []int32) []Chunk {
 	var chunks []Chunk
 	for at := 0; at < len(tokens); {
 		c := Chunk{Prompt: int32(index), Index: int32(len(chunks)), Position: int32(at)}

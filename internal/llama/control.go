@@ -15,10 +15,10 @@ import (
 type control struct {
 	session *Session
 	seed    maphash.Seed
-	digests map[place]digest
+	digests map[tokenKey]digest
 }
 
-type place struct {
+type tokenKey struct {
 	phase                   profile.Phase
 	prompt, chunk, position int32
 }
@@ -31,22 +31,24 @@ type digest struct {
 }
 
 func newControl(s *Session) *control {
-	return &control{session: s, seed: maphash.MakeSeed(), digests: map[place]digest{}}
+	return &control{session: s, seed: maphash.MakeSeed(), digests: map[tokenKey]digest{}}
 }
 
-// each shows f the digests of the batch that has just run.
-func (c *control) each(b hook.Batch, f func(place, digest)) {
+// forEachDigest calls f for each token of the batch that has just run.
+func (c *control) forEachDigest(b hook.Batch, f func(tokenKey, digest)) {
 	for i := b.Skip; i < len(b.Tokens) && b.Phase != profile.PhaseEncoder; i++ {
 		logits := c.session.Logits(i)
 		largest, rms, nonfinite := hook.Magnitude(logits)
 		next, _ := greedy(logits) // a decoder has logits
-		f(place{b.Phase, b.Prompt, b.Chunk, b.Position + int32(i)},
+		f(tokenKey{b.Phase, b.Prompt, b.Chunk, b.Position + int32(i)},
 			digest{maphash.Bytes(c.seed, ggml.Raw(logits)), b.Tokens[i], next, largest, rms, nonfinite == 0})
 	}
 }
 
-// note keeps the digests of a hooked batch.
-func (c *control) note(b hook.Batch) { c.each(b, func(p place, d digest) { c.digests[p] = d }) }
+// saveHooked keeps the digests of a hooked batch.
+func (c *control) saveHooked(b hook.Batch) {
+	c.forEachDigest(b, func(p tokenKey, d digest) { c.digests[p] = d })
+}
 
 // run repeats the session's chunks in a context with no hook.
 func (c *control) run() (*profile.Control, error) {
@@ -57,10 +59,10 @@ func (c *control) run() (*profile.Control, error) {
 	for _, chunk := range c.session.Chunks {
 		diverged := false // the two have generated different text
 		err := c.session.Run(chunk, Pass{Logits: true, After: func(b hook.Batch) error {
-			c.each(b, func(p place, plain digest) {
+			c.forEachDigest(b, func(p tokenKey, plain digest) {
 				hooked, ok := c.digests[p]
 				if diverged = diverged || !ok || hooked.token != plain.token; !diverged {
-					compare(result, p, hooked, plain)
+					compareDigests(result, p, hooked, plain)
 				}
 			})
 			return nil
@@ -72,7 +74,7 @@ func (c *control) run() (*profile.Control, error) {
 	return result, nil
 }
 
-func compare(c *profile.Control, p place, hooked, plain digest) {
+func compareDigests(c *profile.Control, p tokenKey, hooked, plain digest) {
 	c.Tokens++
 	if hooked.hash == plain.hash {
 		return
@@ -81,8 +83,8 @@ func compare(c *profile.Control, p place, hooked, plain digest) {
 	if hooked.next != plain.next {
 		c.Changed++
 	}
-	apart := func(a, b float32) float32 { return max(a-b, b-a) / max(a, b, 1e-30) }
-	worst := max(apart(hooked.largest, plain.largest), apart(hooked.rms, plain.rms))
+	relativeDiff := func(a, b float32) float32 { return max(a-b, b-a) / max(a, b, 1e-30) }
+	worst := max(relativeDiff(hooked.largest, plain.largest), relativeDiff(hooked.rms, plain.rms))
 	switch {
 	case hooked.finite && !plain.finite:
 		if c.Nonfinite++; c.Nonfinite == 1 {

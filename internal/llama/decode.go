@@ -14,7 +14,7 @@ import (
 
 // A Pass says what happens around each batch of a chunk.
 type Pass struct {
-	// Hook, which must be the session's callback, shows each graph to the
+	// Hook, which must be the session's callback, gives each graph to the
 	// Observers. It is nil in a session with no hook.
 	Hook      *hook.Hook
 	Observers []hook.Observer
@@ -45,7 +45,7 @@ func (s *Session) run(c Chunk, p Pass, repeat bool) error {
 	s.context.Forget()
 	tokens := slices.Concat(c.Lead, c.Tokens)
 	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index, Repeat: repeat}
-	if s.bidirectional() {
+	if s.IsEncoder() {
 		batch.Phase = profile.PhaseEncoder
 	} else if !s.context.Remembers() && len(tokens) > s.Settings.Ubatch {
 		return fmt.Errorf("this model has no cache, so a chunk must run as one batch; give -ub %d", len(tokens))

@@ -20,9 +20,9 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// fork builds a libllama that is the job's own with some functions replaced.
+// patchEngine builds a libllama that is the job's own with some functions replaced.
 // The source can reach the real ones as REAL(name).
-func fork(t *testing.T, job *llama.Job, source string) {
+func patchEngine(t *testing.T, job *llama.Job, source string) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "libllama.so")
 	lib := filepath.Dir(job.Library)
@@ -80,7 +80,7 @@ func TestEngineThatCannotBeDrivenIsRefused(t *testing.T) {
 	} {
 		t.Run(cause, func(t *testing.T) {
 			job := pinnedCPU.job(t, synth.Dense(), text)
-			fork(t, &job, source)
+			patchEngine(t, &job, source)
 			mustFail(t, llama.Record(t.Context(), job, profile.Run{}, create(t), child.Options{}, nil), cause)
 		})
 	}
@@ -96,7 +96,7 @@ func TestLibraryThatIsNotLlamaIsRefused(t *testing.T) {
 
 func TestEngineThatSkipsTokensLeavesGaps(t *testing.T) {
 	job := pinnedCPU.job(t, synth.Dense(), text)
-	fork(t, &job, `int32_t llama_decode(struct llama_context *c, struct llama_batch b) { b.logits = 0; return REAL(llama_decode)(c, b); }`)
+	patchEngine(t, &job, `int32_t llama_decode(struct llama_context *c, struct llama_batch b) { b.logits = 0; return REAL(llama_decode)(c, b); }`)
 	var sites []string
 	for _, gap := range pinnedCPU.record(t, job).Gaps {
 		if gap.Kind == profile.Input {
@@ -108,7 +108,7 @@ func TestEngineThatSkipsTokensLeavesGaps(t *testing.T) {
 	}
 }
 
-func TestColumnsOutliveTheEngine(t *testing.T) {
+func TestColumnsAreSavedWhenTheEngineCrashes(t *testing.T) {
 	const batch, good = 4, 3
 	spec := synth.Dense()
 	for cause, end := range map[string]string{
@@ -119,7 +119,7 @@ func TestColumnsOutliveTheEngine(t *testing.T) {
 		t.Run(cause, func(t *testing.T) {
 			job := pinnedCPU.job(t, spec, text)
 			job.Ubatch = batch
-			fork(t, &job, fmt.Sprintf(`int32_t llama_decode(struct llama_context *c, struct llama_batch b) {
+			patchEngine(t, &job, fmt.Sprintf(`int32_t llama_decode(struct llama_context *c, struct llama_batch b) {
 				static int calls; if (calls++ == %d) %s; return REAL(llama_decode)(c, b); }`, good, end))
 			w := create(t)
 			mustFail(t, llama.Record(t.Context(), job, profile.Run{}, w, child.Options{}, nil), cause)
@@ -155,19 +155,5 @@ func TestStoppedRunIsSavedAsPartial(t *testing.T) {
 		if r := read(t, w.Path()); r.Stopped == "" || r.Tokens >= r.TokensPlanned || len(r.inputs("output")) < int(r.Tokens) {
 			t.Errorf("%s: stopped for %q with %d columns of %d tokens", cause, r.Stopped, len(r.inputs("output")), r.Tokens)
 		}
-	}
-}
-
-func TestTokensThatTheEngineDropsAreAGap(t *testing.T) {
-	job := pinnedCPU.job(t, synth.Dense(), text)
-	fork(t, &job, `int llama_decode(struct llama_context *c, struct llama_batch b) { b.logits = 0; return REAL(llama_decode)(c, b); }`)
-	var sites []string
-	for _, gap := range pinnedCPU.record(t, job).Gaps {
-		if gap.Kind == profile.Input {
-			sites = append(sites, gap.Site)
-		}
-	}
-	if got := strings.Join(sites, " "); got != "blk.2.ffn_gate blk.2.ffn_up blk.2.ffn_down output" {
-		t.Errorf("the gaps are at %s", got)
 	}
 }

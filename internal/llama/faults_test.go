@@ -28,7 +28,7 @@ func firstFault(t *testing.T, r result) profile.Fault {
 	return r.Faults[0]
 }
 
-func hasDamage(r result, site string) bool {
+func hasNonfinite(r result, site string) bool {
 	return slices.ContainsFunc(r.inputs(site), func(r row) bool { return r.nonfinite > 0 })
 }
 
@@ -45,7 +45,7 @@ func overflowing(t *testing.T, g target) (synth.Spec, llama.Job) {
 
 func TestOverflowIsNamedAndRepaired(t *testing.T) {
 	for _, g := range targets {
-		for _, kinds := range [][]profile.Kind{profile.Kinds, nil} {
+		for _, kinds := range kindSets {
 			t.Run(g.String(), func(t *testing.T) {
 				spec, job := overflowing(t, g)
 				job.Kinds = kinds
@@ -70,14 +70,14 @@ func TestOverflowIsNamedAndRepaired(t *testing.T) {
 	}
 }
 
-func TestWithoutRepairTheDamageShows(t *testing.T) {
+func TestWithoutRepairTheNaNSpreads(t *testing.T) {
 	_, job := overflowing(t, pinnedCPU)
 	job.NoRepair = true
 	r := pinnedCPU.record(t, job)
 	if f := firstFault(t, r); f.Site != largeInput.Site || f.Repaired || f.Clamped || len(r.Faults) > 1 {
 		t.Errorf("the faults are %+v", r.Faults)
 	}
-	if hasDamage(r, "blk.1.ffn_down") || !hasDamage(r, "blk.2.attn_q") || !hasDamage(r, "output") {
+	if hasNonfinite(r, "blk.1.ffn_down") || !hasNonfinite(r, "blk.2.attn_q") || !hasNonfinite(r, "output") {
 		t.Error("the NaN does not start after blk.1.ffn_down")
 	}
 }
@@ -91,7 +91,7 @@ func TestClampIsFoundAndRepaired(t *testing.T) {
 	}
 	checkKinds(t, r, spec, spec.Tokenize(text), 5*tolerance) // block sums, after f16 accumulators
 	job.NoRepair = true
-	if got := vulkan.record(t, job).rows[series{profile.Output, "blk.1.ffn_down"}][positionOf(spec)]; got.maxAbs != 65504 {
+	if got := vulkan.record(t, job).rows[series{profile.Output, "blk.1.ffn_down"}][positionOf(spec)]; got.maxAbs != profile.F16Max {
 		t.Errorf("without repair, the result is %+v", got)
 	}
 }
@@ -120,10 +120,6 @@ func TestAttentionIsRepaired(t *testing.T) {
 	checkKinds(t, r, spec, spec.Tokenize(job.Prompts[0].Text), 3*tolerance)
 }
 
-func spoiled(tensor string, at int, value float64) synth.Spec {
-	return synth.Dense().WithValue(tensor, at, value)
-}
-
 func TestFirstNonfiniteValueIsTraced(t *testing.T) {
 	the := positionOf(synth.Dense())
 	embedding := int(synth.Dense().Tokenize(text)[the]) * synth.Dense().Width
@@ -131,20 +127,20 @@ func TestFirstNonfiniteValueIsTraced(t *testing.T) {
 		spec synth.Spec
 		want profile.Fault
 	}{
-		"NaN in a product's weight": {
-			spoiled("blk.1.ffn_up.weight", 700, math.NaN()),
+		"NaN in a matmul's weight": {
+			synth.Dense().WithValue("blk.1.ffn_up.weight", 700, math.NaN()),
 			profile.Fault{Op: "MUL_MAT", Layer: 1, Cause: profile.CauseWeights, Weight: "blk.1.ffn_up.weight"},
 		},
 		"inf in a norm's weight": {
-			spoiled("blk.2.attn_norm.weight", 5, math.Inf(-1)),
+			synth.Dense().WithValue("blk.2.attn_norm.weight", 5, math.Inf(-1)),
 			profile.Fault{Op: "MUL", Layer: 2, Cause: profile.CauseWeights, Weight: "blk.2.attn_norm.weight"},
 		},
 		"NaN in one embedding": {
-			spoiled("token_embd.weight", embedding, math.NaN()),
+			synth.Dense().WithValue("token_embd.weight", embedding, math.NaN()),
 			profile.Fault{Op: "GET_ROWS", Layer: profile.None, Position: the, Cause: profile.CauseWeights, Weight: "token_embd.weight"},
 		},
 		"the gate overflows f32": {
-			spoiled("blk.1.ffn_norm.weight", 0, 1e25),
+			synth.Dense().WithValue("blk.1.ffn_norm.weight", 0, 1e25),
 			profile.Fault{Op: "SWIGLU", Layer: 1, Cause: profile.CauseArithmetic},
 		},
 	} {
@@ -187,8 +183,8 @@ func TestControlShowsWhatTheHookHides(t *testing.T) {
 
 func TestNaNInTheHeadIsFoundWithAnyKinds(t *testing.T) {
 	for _, g := range pinnedTargets {
-		for _, kinds := range [][]profile.Kind{profile.Kinds, nil} {
-			job := g.job(t, spoiled("output.weight", 700, math.NaN()), text)
+		for _, kinds := range kindSets {
+			job := g.job(t, synth.Dense().WithValue("output.weight", 700, math.NaN()), text)
 			job.Kinds = kinds
 			if f := firstFault(t, g.record(t, job)); f.Cause != profile.CauseWeights || f.Weight != "output.weight" {
 				t.Errorf("%s, kinds %v: the first fault is %+v", g, kinds, f)
@@ -199,9 +195,9 @@ func TestNaNInTheHeadIsFoundWithAnyKinds(t *testing.T) {
 
 // Two adapters have the same names. A repair from the healthy one's weights
 // would hide the other's NaN.
-func TestEachAdapterIsRedoneFromItsOwnWeights(t *testing.T) {
+func TestEachAdapterIsRecomputedFromItsOwnWeights(t *testing.T) {
 	healthy, broken := synth.Adapted(), synth.Adapted()
-	broken.Edit = spoiled("blk.1.ffn_up.weight.lora_a", 5, math.NaN()).Edit
+	broken.Edit = synth.Dense().WithValue("blk.1.ffn_up.weight.lora_a", 5, math.NaN()).Edit
 	for _, specs := range [][]synth.Spec{{healthy, broken}, {broken, healthy}} {
 		job := pinnedCPU.job(t, healthy, text)
 		for _, spec := range specs {

@@ -5,23 +5,15 @@ package llama
 import "github.com/rangeprof/rangeprof/hook"
 
 // Fork returns a session on the same model and chunks that has no context yet,
-// so that the two can run in step. Its graphs have up to width tokens, unless
+// so that the two can run batch by batch. Its graphs have up to ubatch tokens, unless
 // the model has to take each chunk whole.
-func (s *Session) Fork(width int) *Session {
+func (s *Session) Fork(ubatch int) *Session {
 	fork := *s
 	fork.context = nil
-	if !s.bidirectional() {
-		fork.Settings.Ubatch = width
+	if !s.IsEncoder() {
+		fork.Settings.Ubatch = ubatch
 	}
 	return &fork
-}
-
-// Close frees the context that Start made.
-func (s *Session) Close() {
-	if s.context != nil {
-		s.context.Close()
-		s.context = nil
-	}
 }
 
 // Follow runs a batch that another session has just run, so it is fed that
@@ -32,7 +24,3 @@ func (s *Session) Follow(b hook.Batch, fresh bool, p Pass) error {
 	}
 	return s.step(b, p, false)
 }
-
-// IsEncoder reports whether the prompt goes to an encoder, which takes each
-// chunk as one batch and has no logits for it.
-func (s *Session) IsEncoder() bool { return s.bidirectional() }

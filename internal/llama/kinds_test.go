@@ -14,17 +14,17 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// A worst is what the oracle expects of one token's row: the largest magnitude
+// maxima are what the oracle expects of one token's row: the largest magnitude
 // of each head or expert.
-type worst map[int32]float64
+type maxima map[int32]float64
 
 // expectations returns the rows of every kind but input, by series and position.
-func expectations(pass *oracle.Pass, tokens, headSize int) map[series][]worst {
-	want := map[series][]worst{}
+func expectations(pass *oracle.Pass, tokens, headSize int) map[series][]maxima {
+	want := map[series][]maxima{}
 	add := func(kind profile.Kind, site string, position, which int, values []float64) {
 		key := series{kind, site}
 		for len(want[key]) < tokens {
-			want[key] = append(want[key], worst{})
+			want[key] = append(want[key], maxima{})
 		}
 		want[key][position][int32(which)] = oracle.MaxAbs(values)
 	}
@@ -62,20 +62,20 @@ func expectations(pass *oracle.Pass, tokens, headSize int) map[series][]worst {
 
 // matches reports whether a row has the largest of w, and names its head or
 // expert. A bound only has to be one.
-func (w worst) matches(got row, tolerance float64) bool {
+func (w maxima) matches(got row, tolerance float64) bool {
 	largest := 0.0
 	for _, v := range w {
 		largest = max(largest, v)
 	}
 	if got.bound {
-		return float64(got.maxAbs) >= largest*(1-tolerance) && got.maxAbs < 65504/2
+		return float64(got.maxAbs) >= largest*(1-tolerance) && got.maxAbs < profile.F16Max/2
 	}
 	// Near a sum that cancels, the error goes by its terms, which are about 1.
 	agrees := func(v float64) bool { return math.Abs(float64(got.maxAbs)-v) <= tolerance*max(v, 1) }
 	return got.nonfinite == 0 && agrees(largest) && agrees(w[max(got.expert, got.head)])
 }
 
-// checkKinds holds every kind to the oracle, and counts attention's rows that are bounds.
+// checkKinds compares every kind with the oracle, and counts attention's rows that are bounds.
 func checkKinds(t *testing.T, r result, spec synth.Spec, tokens []int32, tolerance float64) (bounds int) {
 	t.Helper()
 	want := expectations(forward(t, spec, tokens), len(tokens), spec.HeadSize)

@@ -4,7 +4,7 @@
 // prompts into chunks and runs the decode loop.
 //
 // A [Session] does that in the calling process. [Record] does it in a child,
-// under a [hook.Recorder], and keeps what was read whatever becomes of the child.
+// under a [hook.Recorder], and keeps what was recorded even if the child crashes.
 package llama
 
 import (
@@ -12,21 +12,20 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/internal/child"
 )
 
 // The defaults and limits of Options, in tokens or threads.
 const (
 	DefaultContext = 4096
-	// LongestPrompt is the most that runs whole by default.
-	LongestPrompt = 32768
-	cpuBatch      = 512
-	gpuBatch      = 2048
+	// maxWholePrompt is the longest prompt that by default is not cut.
+	maxWholePrompt = 32768
+	cpuUbatch      = 512
+	gpuUbatch      = 2048
 	// maxThreads is GGML_MAX_N_THREADS.
 	maxThreads = 512
 	// maxContext is above any model's trained context, and far below int32's end.
@@ -35,25 +34,6 @@ const (
 
 // AllLayers is the GPULayers that puts the whole model on the GPU.
 const AllLayers = 999
-
-// An Engine says where llama.cpp is.
-type Engine struct {
-	Library string   // the path of libllama
-	Plugins []string // the folders where its backends may be
-	Env     []string // NAME=VALUE settings that a process needs to load it
-	Servers []string // RPC servers, as host:port
-}
-
-// EngineOf returns the engine that was found.
-func EngineOf(e install.Engine) Engine {
-	return Engine{Library: e.Library, Plugins: e.PluginDirs(), Env: e.Env()}
-}
-
-// Child returns o with the settings that the engine needs.
-func (e Engine) Child(o child.Options) child.Options {
-	o.Env = slices.Concat(e.Env, o.Env)
-	return o
-}
 
 // Options are the model and the engine's flags. Zero means the default, except
 // in GPULayers.
@@ -101,3 +81,7 @@ func (o Options) Validate() error {
 	}
 	return nil
 }
+
+// threads returns the threads that the options call for: by default, one for
+// each core that the process may use.
+func (o Options) threads() int { return cmp.Or(o.Threads, min(runtime.GOMAXPROCS(0), maxThreads)) }

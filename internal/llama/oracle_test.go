@@ -13,7 +13,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/synth/oracle"
 )
 
-// tolerance is what the f16 cache and a GPU's f16 products cost a tiny model.
+// tolerance is what the f16 cache and a GPU's f16 matmuls cost a tiny model.
 const tolerance = 0.01
 
 // within is false for a NaN.
@@ -58,7 +58,7 @@ func compareInputs(got []row, want []oracle.Column, tokens []int32) error {
 	return nil
 }
 
-// checkInputs holds every product with a weight to the oracle.
+// checkInputs compares every matmul that has a weight with the oracle.
 func checkInputs(t *testing.T, r result, spec synth.Spec, tokens []int32) {
 	t.Helper()
 	pass := forward(t, spec, tokens)
@@ -83,15 +83,15 @@ func TestTheComparisonCanFail(t *testing.T) {
 	if err := compareInputs([]row{good}, want, []int32{7}); err != nil {
 		t.Fatal(err)
 	}
-	for name, spoil := range map[string]func(*row){
+	for name, damage := range map[string]func(*row){
 		"NaN":       func(r *row) { r.maxAbs = float32(math.NaN()) },
 		"2% off":    func(r *row) { r.maxAbs *= 1.02 },
 		"nonfinite": func(r *row) { r.nonfinite = 1 },
 		"expert":    func(r *row) { r.expert = 0 },
 	} {
 		bad := good
-		if spoil(&bad); compareInputs([]row{bad}, want, []int32{7}) == nil {
-			t.Errorf("%s passes", name)
+		if damage(&bad); compareInputs([]row{bad}, want, []int32{7}) == nil {
+			t.Errorf("%s is accepted", name)
 		}
 	}
 }

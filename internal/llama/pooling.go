@@ -17,7 +17,7 @@ func (s *Session) hasPooledHead() bool {
 // hasTwoHeads reports whether the model is a decoder that has a pooled head beside
 // its logits, as Qwen3's rerankers do.
 func (s *Session) hasTwoHeads() bool {
-	return !s.bidirectional() && s.context.Remembers() && s.hasPooledHead()
+	return !s.IsEncoder() && s.context.Remembers() && s.hasPooledHead()
 }
 
 // alwaysPools reports whether the model's only result is its embeddings.
@@ -25,7 +25,7 @@ func (s *Session) alwaysPools() bool {
 	if s.hasPooledHead() {
 		return !s.hasTwoHeads()
 	}
-	return s.bidirectional() && !s.Model.HasEncoder()
+	return s.IsEncoder() && !s.Model.HasEncoder()
 }
 
 // runBothHeads runs a chunk for its logits, and then again with pooling on. One

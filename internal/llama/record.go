@@ -28,8 +28,8 @@ type Job struct {
 }
 
 // Record runs the job in a child process, and seals what it reads into w. Run
-// has the facts that need no engine. Progress, if set, is told each change to
-// them.
+// has the facts that need no engine. Progress, if set, is called at each change
+// to them.
 func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run)) error {
 	run.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
 		return k != profile.Input && !slices.Contains(job.Kinds, k)
@@ -45,7 +45,7 @@ func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o 
 	o.Env = append(slices.Clone(o.Env), "GGML_CUDA_GRAPH_OPT=0")
 	sealed := false
 	err := recordTask.Run(ctx, job, job.Child(o), func(r io.Reader) error {
-		if err := stream.Receive(r, &run, watched{w, progress}); err != nil {
+		if err := stream.Receive(r, &run, progressWriter{w, progress}); err != nil {
 			return err
 		}
 		sealed = true // while the child is still giving back its memory
@@ -57,13 +57,13 @@ func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o 
 	return stream.Finish(w, run, err)
 }
 
-// watched is a writer whose updates are also shown to a function.
-type watched struct {
+// A progressWriter is a writer whose updates also go to a function.
+type progressWriter struct {
 	*profile.Writer
 	progress func(profile.Run)
 }
 
-func (w watched) Update(run profile.Run) error {
+func (w progressWriter) Update(run profile.Run) error {
 	if w.progress != nil {
 		w.progress(run)
 	}

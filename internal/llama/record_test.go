@@ -131,7 +131,7 @@ func TestAttentionWithoutFlashHasAColumnForEachHead(t *testing.T) {
 	}
 }
 
-func TestLongPromptIsCutIntoChunksThatStartAfresh(t *testing.T) {
+func TestLongPromptIsCutIntoChunksThatStartFromAnEmptyCache(t *testing.T) {
 	const context = 16
 	spec := synth.Dense()
 	job := pinnedCPU.job(t, spec, "short", text)

@@ -10,21 +10,21 @@ import (
 	"path/filepath"
 )
 
-// An Output is a path that was found fit for a file of some sort. Its errors do
+// An Output is a path that may be written with a file of some Sort. Its errors do
 // not name it, since the caller knows which flag did.
 type Output struct {
 	path string
 	sort Sort
 	// target is the path that any symbolic links lead to.
 	target string
-	// earlier is the file that will be replaced, or nil.
-	earlier fs.FileInfo
+	// existing is the file that will be replaced, or nil.
+	existing fs.FileInfo
 	// stream is set if the path leads to something that has no contents to replace.
 	stream *os.File
 }
 
-// Open refuses a path that Write would refuse, so that no work ends in a mistyped
-// name. It leaves nothing on the disk.
+// Open refuses a path that Write would refuse, so that a mistyped name fails before
+// any work is done. It leaves nothing on the disk.
 func Open(path string, sort Sort) (*Output, error) {
 	o := &Output{path: path, sort: sort}
 	if err := o.open(); err != nil {
@@ -59,10 +59,10 @@ func (o *Output) Target() string { return o.target }
 // Perm returns the permissions for a new file that holds the same data, so that
 // no more people can read that than can read the output.
 func (o *Output) Perm() fs.FileMode {
-	if o.earlier == nil {
+	if o.existing == nil {
 		return 0o666
 	}
-	return o.earlier.Mode().Perm() | 0o600
+	return o.existing.Mode().Perm() | 0o600
 }
 
 // Write has fill write a temporary file, and gives that the output's name if fill
@@ -127,15 +127,15 @@ func (o *Output) publish(file *os.File) error {
 	if err := o.inspect(); err != nil {
 		return err
 	}
-	if o.earlier != nil {
-		if err := inherit(file, o.earlier); err != nil {
+	if o.existing != nil {
+		if err := copyModeAndOwner(file, o.existing); err != nil {
 			return err
 		}
 	}
 	if err := file.Close(); err != nil {
 		return err
 	}
-	if o.earlier == nil {
+	if o.existing == nil {
 		if os.Link(file.Name(), o.target) == nil { // unlike a rename, it replaces nothing
 			return nil
 		}
@@ -147,14 +147,14 @@ func (o *Output) publish(file *os.File) error {
 	return os.Rename(file.Name(), o.target)
 }
 
-// inherit gives a file the mode of the one that it replaces, and its owner if it may.
-func inherit(file *os.File, earlier fs.FileInfo) error {
-	inheritOwner(file, earlier)
+// copyModeAndOwner gives a file the mode of the one that it replaces, and its owner if it may.
+func copyModeAndOwner(file *os.File, existing fs.FileInfo) error {
+	copyOwner(file, existing)
 	info, err := file.Stat()
-	if err != nil || info.Mode() == earlier.Mode() { // as on a disk that has no modes to change
+	if err != nil || info.Mode() == existing.Mode() { // as on a disk that has no modes to change
 		return err
 	}
-	return file.Chmod(earlier.Mode())
+	return file.Chmod(existing.Mode())
 }
 
 // withoutName keeps the name of a temporary file out of an error about it.

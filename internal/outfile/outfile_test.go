@@ -17,12 +17,12 @@ import (
 )
 
 var (
-	poem    = Sort{Name: "a poem", Is: func(c Contents) bool { return bytes.HasPrefix(c.Head, []byte("poem")) }}
-	recital = Sort{Name: poem.Name, Is: poem.Is, Streams: true}
-	newPoem = Bytes([]byte("poem 2"))
+	report         = Sort{Name: "a report", Is: func(c Contents) bool { return bytes.HasPrefix(c.Head, []byte("report")) }}
+	streamedReport = Sort{Name: report.Name, Is: report.Is, Streams: true}
+	newReport      = Bytes([]byte("report 2"))
 )
 
-func ok(t *testing.T, err error) {
+func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -31,7 +31,7 @@ func ok(t *testing.T, err error) {
 
 func put(t *testing.T, path, content string, mode fs.FileMode) {
 	t.Helper()
-	ok(t, errors.Join(os.WriteFile(path, []byte(content), 0o600), os.Chmod(path, mode)))
+	must(t, errors.Join(os.WriteFile(path, []byte(content), 0o600), os.Chmod(path, mode)))
 }
 
 func wantContent(t *testing.T, path, want string) {
@@ -53,19 +53,19 @@ func inNewFolder(t *testing.T) {
 	})
 }
 
-func TestAnEarlierFileGivesWayAndKeepsItsMode(t *testing.T) {
+func TestAnExistingFileIsReplacedAndKeepsItsMode(t *testing.T) {
 	inNewFolder(t)
-	for _, earlier := range []string{"poem 1, which is longer", ""} {
+	for _, existing := range []string{"report 1, which is longer", ""} {
 		for _, mode := range []fs.FileMode{0o600, 0o640, 0o666, 0o755} {
-			put(t, "out", earlier, mode)
-			ok(t, Write("out", poem, func(file *os.File) error {
-				wantContent(t, "out", earlier)
+			put(t, "out", existing, mode)
+			must(t, Write("out", report, func(file *os.File) error {
+				wantContent(t, "out", existing)
 				if info, _ := file.Stat(); info.Mode()&^mode != 0 {
 					t.Errorf("a file of mode %v is being written with %v", mode, info.Mode())
 				}
-				return newPoem(file)
+				return newReport(file)
 			}))
-			wantContent(t, "out", "poem 2")
+			wantContent(t, "out", "report 2")
 			if info, _ := os.Stat("out"); info.Mode() != mode {
 				t.Errorf("mode %v became %v", mode, info.Mode())
 			}
@@ -76,40 +76,40 @@ func TestAnEarlierFileGivesWayAndKeepsItsMode(t *testing.T) {
 func TestWhatMayNotBeReplacedIsRefusedAtOnce(t *testing.T) {
 	inNewFolder(t)
 	put(t, "notes", "mine", 0o644)
-	put(t, "locked", "poem 1", 0o444)
-	ok(t, errors.Join(os.Symlink("notes", "link"), os.Symlink("loop", "loop"), syscall.Mkfifo("pipe", 0o600)))
+	put(t, "locked", "report 1", 0o444)
+	must(t, errors.Join(os.Symlink("notes", "link"), os.Symlink("loop", "loop"), syscall.Mkfifo("pipe", 0o600)))
 	for path, want := range map[string]string{
-		"notes": "not a poem", "link": "not a poem", "locked": "read-only", ".": "folder", "pipe": "not a regular file",
+		"notes": "not a report", "link": "not a report", "locked": "read-only", ".": "folder", "pipe": "not a regular file",
 		"": "empty", "missing/out": "no such file", "missing/": "no such file", "notes/out": "not a directory", "loop": "links",
 	} {
-		if _, err := Open(path, poem); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Open(path, report); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", path, err, want)
 		}
 	}
 	wantContent(t, "notes", "mine")
-	wantContent(t, "locked", "poem 1")
+	wantContent(t, "locked", "report 1")
 }
 
 func TestANewFileReplacesNothing(t *testing.T) {
 	inNewFolder(t)
 	put(t, "empty", "", 0o644)
-	ok(t, os.Symlink("nowhere", "link"))
-	ok(t, Write("out", New, newPoem))
+	must(t, os.Symlink("nowhere", "link"))
+	must(t, Write("out", New, newReport))
 	for _, path := range []string{"out", "empty", "link"} {
 		if err := Write(path, New, Bytes(nil)); !errors.Is(err, fs.ErrExist) {
 			t.Errorf("%s gave %v", path, err)
 		}
 	}
-	wantContent(t, "out", "poem 2")
+	wantContent(t, "out", "report 2")
 }
 
-func TestAFileThatComesDuringTheWorkIsKept(t *testing.T) {
+func TestAFileThatAppearsDuringTheWriteIsKept(t *testing.T) {
 	inNewFolder(t)
-	put(t, "earlier", "poem 1", 0o644)
-	for path, sort := range map[string]Sort{"new": New, "absent": poem, "earlier": poem} {
+	put(t, "earlier", "report 1", 0o644)
+	for path, sort := range map[string]Sort{"new": New, "absent": report, "earlier": report} {
 		err := Write(path, sort, func(file *os.File) error {
 			put(t, path, "mine", 0o644)
-			return newPoem(file)
+			return newReport(file)
 		})
 		if err == nil {
 			t.Errorf("%s was written", path)
@@ -120,19 +120,19 @@ func TestAFileThatComesDuringTheWorkIsKept(t *testing.T) {
 
 func TestAFailedWriteChangesNothing(t *testing.T) {
 	inNewFolder(t)
-	put(t, "earlier", "poem 1", 0o644)
-	failure := errors.New("it does not rhyme")
+	put(t, "earlier", "report 1", 0o644)
+	failure := errors.New("it could not be made")
 	for _, path := range []string{"earlier", "absent"} {
-		err := Write(path, poem, func(file *os.File) error {
-			ok(t, newPoem(file))
-			wantContent(t, file.Name(), "poem 2")
+		err := Write(path, report, func(file *os.File) error {
+			must(t, newReport(file))
+			wantContent(t, file.Name(), "report 2")
 			return failure
 		})
 		if !errors.Is(err, failure) {
 			t.Errorf("got %v", err)
 		}
 	}
-	wantContent(t, "earlier", "poem 1")
+	wantContent(t, "earlier", "report 1")
 	if _, err := os.Lstat("absent"); err == nil {
 		t.Error("a part of the file is there")
 	}
@@ -140,13 +140,13 @@ func TestAFailedWriteChangesNothing(t *testing.T) {
 
 func TestLinksAreFollowedAndKept(t *testing.T) {
 	inNewFolder(t)
-	ok(t, os.MkdirAll("a/b", 0o777))
-	put(t, "a/earlier", "poem 1", 0o644)
-	ok(t, errors.Join(os.Symlink("a/b", "short"), os.Symlink("../earlier", "a/b/up"), os.Symlink("short/up", "chain")))
-	ok(t, os.Symlink("a/later", "dangling"))
+	must(t, os.MkdirAll("a/b", 0o777))
+	put(t, "a/earlier", "report 1", 0o644)
+	must(t, errors.Join(os.Symlink("a/b", "short"), os.Symlink("../earlier", "a/b/up"), os.Symlink("short/up", "chain")))
+	must(t, os.Symlink("a/later", "dangling"))
 	for link, target := range map[string]string{"chain": "a/earlier", "dangling": "a/later"} {
-		ok(t, Write(link, poem, newPoem))
-		wantContent(t, target, "poem 2")
+		must(t, Write(link, report, newReport))
+		wantContent(t, target, "report 2")
 		if _, err := os.Readlink(link); err != nil {
 			t.Error(err)
 		}
@@ -155,20 +155,20 @@ func TestLinksAreFollowedAndKept(t *testing.T) {
 
 func TestAPipeIsWrittenAndEnded(t *testing.T) {
 	inNewFolder(t)
-	ok(t, syscall.Mkfifo("pipe", 0o600))
+	must(t, syscall.Mkfifo("pipe", 0o600))
 	written := make(chan error)
-	go func() { written <- Write("pipe", recital, newPoem) }()
-	wantContent(t, "pipe", "poem 2")
-	ok(t, <-written)
+	go func() { written <- Write("pipe", streamedReport, newReport) }()
+	wantContent(t, "pipe", "report 2")
+	must(t, <-written)
 }
 
 func TestAFileThatIsInNoFolderIsAStream(t *testing.T) {
 	inNewFolder(t)
 	file, err := os.Create("gone")
-	ok(t, errors.Join(err, os.Remove("gone")))
+	must(t, errors.Join(err, os.Remove("gone")))
 	defer file.Close()
-	ok(t, Write(fmt.Sprint("/dev/fd/", file.Fd()), recital, newPoem))
-	if got, _ := io.ReadAll(file); string(got) != "poem 2" {
+	must(t, Write(fmt.Sprint("/dev/fd/", file.Fd()), streamedReport, newReport))
+	if got, _ := io.ReadAll(file); string(got) != "report 2" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -176,15 +176,15 @@ func TestAFileThatIsInNoFolderIsAStream(t *testing.T) {
 func TestStandardOutputIsAddedToAndNeverReplaced(t *testing.T) {
 	inNewFolder(t)
 	log, err := os.Create("log")
-	ok(t, err)
+	must(t, err)
 	defer log.Close()
 	defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
 	os.Stdout = log
-	if _, err := Open("log", poem); err == nil {
+	if _, err := Open("log", report); err == nil {
 		t.Error("standard output would be replaced")
 	}
 	fmt.Fprint(log, "before, ")
-	ok(t, Write("log", recital, newPoem))
+	must(t, Write("log", streamedReport, newReport))
 	fmt.Fprint(log, ", after")
-	wantContent(t, "log", "before, poem 2, after")
+	wantContent(t, "log", "before, report 2, after")
 }

@@ -7,5 +7,5 @@ import (
 	"os"
 )
 
-// inheritOwner does nothing where a file takes its rights from its folder.
-func inheritOwner(*os.File, fs.FileInfo) {}
+// copyOwner does nothing where a file takes its rights from its folder.
+func copyOwner(*os.File, fs.FileInfo) {}

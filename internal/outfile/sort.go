@@ -30,8 +30,8 @@ type Contents struct {
 }
 
 const (
-	endLength = 256 << 10
-	maxLinks  = 40 // as on Linux
+	sampleBytes = 256 << 10
+	maxLinks    = 40 // as on Linux
 )
 
 // existsError is fs.ErrExist with the next step.
@@ -40,10 +40,10 @@ type existsError struct{}
 func (existsError) Error() string { return "it exists; name a new file" }
 func (existsError) Unwrap() error { return fs.ErrExist }
 
-// inspect sets target and earlier, or says why the path may not be written now.
+// inspect sets target and existing, or says why the path may not be written now.
 func (o *Output) inspect() error {
 	o.target = o.path
-	o.earlier = nil
+	o.existing = nil
 	_, err := os.Lstat(o.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -67,12 +67,12 @@ func (o *Output) inspect() error {
 	case standardStream(info) != nil:
 		return errors.New("this command's own output goes there; name another file")
 	}
-	o.earlier = info
-	return o.checkEarlier()
+	o.existing = info
+	return o.checkExisting()
 }
 
-func (o *Output) checkEarlier() error {
-	if o.earlier.Size() > 0 {
+func (o *Output) checkExisting() error {
+	if o.existing.Size() > 0 {
 		same, err := o.sort.recognizes(o.target)
 		if err != nil {
 			return err
@@ -81,12 +81,12 @@ func (o *Output) checkEarlier() error {
 			return fmt.Errorf("it would overwrite a file that is not %s; name another file, or delete that one", o.sort.Name)
 		}
 	}
-	// A rename asks only the folder, so the file is asked here. Root could open any.
+	// A rename checks only the folder's permissions, so check the file's. Root can open any file.
 	file, err := os.OpenFile(o.target, os.O_WRONLY, 0)
 	if err == nil {
 		err = file.Close()
 	}
-	if errors.Is(err, fs.ErrPermission) || o.earlier.Mode()&0o222 == 0 {
+	if errors.Is(err, fs.ErrPermission) || o.existing.Mode()&0o222 == 0 {
 		return errors.New("it is read-only; name another file, or make that one writable")
 	}
 	return err
@@ -102,7 +102,7 @@ func (s Sort) recognizes(path string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	length := min(size, endLength)
+	length := min(size, sampleBytes)
 	c := Contents{io.NewSectionReader(file, 0, size), make([]byte, length), make([]byte, length)}
 	if _, err := file.ReadAt(c.Head, 0); err != nil {
 		return false, err

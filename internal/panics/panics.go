@@ -10,13 +10,15 @@ import (
 	"strings"
 )
 
-// A caught is a panic, and where it was raised.
-type caught struct {
-	cause any
-	place string
+// A panicError is a panic, and where it was raised.
+type panicError struct {
+	cause    any
+	location string
 }
 
-func (c caught) Error() string { return fmt.Sprintf("rangeprof failed at %s: %v", c.place, c.cause) }
+func (e panicError) Error() string {
+	return fmt.Sprintf("rangeprof failed at %s: %v", e.location, e.cause)
+}
 
 // Try returns f's error, or one for its panic or memory fault. It does not reach the
 // goroutines that f starts.
@@ -25,10 +27,10 @@ func Try(f func() error) (err error) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
-		case caught: // it has been passed on from another goroutine
+		case panicError: // it has been passed on from another goroutine
 			err = cause
 		default:
-			err = caught{cause, place()}
+			err = panicError{cause, location()}
 		}
 	}()
 	return f()
@@ -42,8 +44,8 @@ func Catch(f func()) error {
 	})
 }
 
-// place returns the line that is panicking. It names no folder, since it goes into a profile.
-func place() string {
+// location returns the line that is panicking. It names no folder, since it goes into a profile.
+func location() string {
 	const ownFrames = 3 // runtime.Callers, this function and Try's deferred one
 	callers := make([]uintptr, 16)
 	frames := runtime.CallersFrames(callers[:runtime.Callers(ownFrames, callers)])

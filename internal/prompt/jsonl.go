@@ -30,8 +30,8 @@ type turn struct {
 	Reasoning    string `json:"reasoning_content"`
 }
 
-// isJSONLines goes by the name. A pipe has none to go by and .json is used for
-// both, so there the first line decides.
+// isJSONLines decides by the extension. A pipe has none and .json is used for
+// both forms, so there the first line decides.
 func isJSONLines(name, text string) bool {
 	switch strings.ToLower(filepath.Ext(name)) {
 	case ".jsonl", ".ndjson":
@@ -50,11 +50,11 @@ func jsonLines(name, text string) ([]Prompt, error) {
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
-		if blank(line) {
+		if isBlank(line) {
 			continue
 		}
 		p, err := parseRecord(line)
-		if err == nil && p.suspect() {
+		if err == nil && p.mayHaveBadEscape() {
 			err = checkEscapes(line)
 		}
 		if err != nil {
@@ -78,7 +78,7 @@ func parseRecord(line string) (Prompt, error) {
 	switch {
 	case rec.Text != nil && rec.Messages != nil:
 		return Prompt{}, errors.New(`it has both "text" and "messages"; keep the one to profile`)
-	case rec.Text != nil && blank(*rec.Text):
+	case rec.Text != nil && isBlank(*rec.Text):
 		return Prompt{}, errors.New(`"text" is empty; fill it or remove the line`)
 	case rec.Text != nil:
 		return Prompt{Text: *rec.Text}, nil
@@ -98,7 +98,7 @@ func chat(turns []turn) (Prompt, error) {
 		if err != nil {
 			return Prompt{}, fmt.Errorf("message %d: %w", i+1, err)
 		}
-		empty = empty && blank(m.Content)
+		empty = empty && isBlank(m.Content)
 		p.Messages = append(p.Messages, m)
 	}
 	if empty {
@@ -150,8 +150,8 @@ func unsupported(what string) error {
 	return fmt.Errorf(`%s cannot go through the chat template; render the chat yourself and give it as "text"`, what)
 }
 
-// suspect reports whether p holds a character that a bad escape would leave.
-func (p Prompt) suspect() bool {
+// mayHaveBadEscape reports whether p holds a character that a bad escape would leave.
+func (p Prompt) mayHaveBadEscape() bool {
 	const marks = "\x00\uFFFD"
 	return strings.ContainsAny(p.Text, marks) || slices.ContainsFunc(p.Messages, func(m Message) bool {
 		return strings.ContainsAny(m.Content, marks)
@@ -160,7 +160,7 @@ func (p Prompt) suspect() bool {
 
 // escape matches one JSON escape, or a whole surrogate pair. Its group is set
 // for a NUL, which would end a C string, and for half a pair, which
-// encoding/json would turn into U+FFFD without a word.
+// encoding/json would silently turn into U+FFFD.
 var escape = regexp.MustCompile(`(?i)\\(?:ud[89ab]..\\ud[c-f]..|(u0000|ud[89a-f]..)|.)`)
 
 func checkEscapes(line string) error {

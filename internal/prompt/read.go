@@ -22,7 +22,7 @@ var errTooLarge = fmt.Errorf("the prompts come to more than the limit of %d MiB;
 // file, a folder of those, or "-" for stdin. Each input is read once from start
 // to end, so pipes work.
 func Read(paths []string, stdin io.Reader) ([]Prompt, error) {
-	r := reader{stdin: stdin, left: MaxBytes}
+	r := reader{stdin: stdin, bytesLeft: MaxBytes}
 	for _, path := range paths {
 		if err := r.add(path); err != nil {
 			return nil, err
@@ -32,9 +32,9 @@ func Read(paths []string, stdin io.Reader) ([]Prompt, error) {
 }
 
 type reader struct {
-	stdin   io.Reader // nil once it has been read
-	left    int64     // bytes still allowed
-	prompts []Prompt
+	stdin     io.Reader // nil once it has been read
+	bytesLeft int64     // of MaxBytes
+	prompts   []Prompt
 }
 
 func (r *reader) add(path string) error {
@@ -44,34 +44,34 @@ func (r *reader) add(path string) error {
 			return errors.New(`prompt "-": standard input can be read only once; name it once`)
 		}
 		r.stdin = nil
-		return failure("stdin", r.addStream("stdin", stdin))
+		return withInputName("stdin", r.addStream("stdin", stdin))
 	}
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return failure(path, errors.New("no such file or folder; for literal text use -p"))
+		return withInputName(path, errors.New("no such file or folder; for literal text use -p"))
 	}
 	if err != nil {
-		return failure(path, err)
+		return withInputName(path, err)
 	}
 	if !info.IsDir() {
-		return failure(path, r.addFile(path, info))
+		return withInputName(path, r.addFile(path, info))
 	}
 	before := len(r.prompts)
 	if err := r.addFolder(path, []fs.FileInfo{info}); err != nil {
 		return err
 	}
 	if len(r.prompts) == before {
-		return failure(path, errors.New("the folder holds no files, hidden ones aside; put text or .jsonl files in it"))
+		return withInputName(path, errors.New("the folder holds no files, hidden ones aside; put text or .jsonl files in it"))
 	}
 	return nil
 }
 
-// addFolder follows symbolic links, which filepath.WalkDir would pass over in
-// silence. above holds the folders being read, to catch a link back to one.
-func (r *reader) addFolder(dir string, above []fs.FileInfo) error {
+// addFolder follows symbolic links, which filepath.WalkDir would silently
+// skip. parents holds the folders being read, to catch a link back to one.
+func (r *reader) addFolder(dir string, parents []fs.FileInfo) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
-		return failure(dir, err)
+		return withInputName(dir, err)
 	}
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), ".") {
@@ -81,16 +81,16 @@ func (r *reader) addFolder(dir string, above []fs.FileInfo) error {
 		info, err := os.Stat(path)
 		switch {
 		case err != nil:
-			err = failure(path, err)
+			err = withInputName(path, err)
 		case info.Mode().IsRegular():
-			err = failure(path, r.addFile(path, info))
+			err = withInputName(path, r.addFile(path, info))
 		case !info.IsDir():
 			// Opening a pipe that nobody writes to would hang the run.
-			err = failure(path, errors.New("not a regular file; move it out of the folder, or name it by itself"))
-		case slices.ContainsFunc(above, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
-			err = failure(path, errors.New("it links back to a folder above it; remove the link"))
+			err = withInputName(path, errors.New("not a regular file; move it out of the folder, or name it by itself"))
+		case slices.ContainsFunc(parents, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
+			err = withInputName(path, errors.New("it links back to a folder above it; remove the link"))
 		default:
-			err = r.addFolder(path, append(above, info))
+			err = r.addFolder(path, append(parents, info))
 		}
 		if err != nil {
 			return err
@@ -100,7 +100,7 @@ func (r *reader) addFolder(dir string, above []fs.FileInfo) error {
 }
 
 func (r *reader) addFile(path string, info fs.FileInfo) error {
-	if info.Size() > r.left {
+	if info.Size() > r.bytesLeft {
 		return errTooLarge
 	}
 	f, err := os.Open(path)
@@ -112,11 +112,11 @@ func (r *reader) addFile(path string, info fs.FileInfo) error {
 }
 
 func (r *reader) addStream(name string, in io.Reader) error {
-	raw, err := io.ReadAll(io.LimitReader(in, r.left+1))
+	raw, err := io.ReadAll(io.LimitReader(in, r.bytesLeft+1))
 	if err != nil {
 		return err
 	}
-	if r.left -= int64(len(raw)); r.left < 0 {
+	if r.bytesLeft -= int64(len(raw)); r.bytesLeft < 0 {
 		return errTooLarge
 	}
 	text, err := decode(raw)
@@ -132,9 +132,9 @@ func (r *reader) addStream(name string, in io.Reader) error {
 	return nil
 }
 
-// failure names the input in err, once, and quoted because a file name can hold
+// withInputName names the input in err, once, and quoted because a file name can hold
 // terminal escapes. A nil err stays nil.
-func failure(path string, err error) error {
+func withInputName(path string, err error) error {
 	if err == nil {
 		return nil
 	}

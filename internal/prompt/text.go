@@ -12,7 +12,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-func blank(text string) bool { return strings.TrimSpace(text) == "" }
+func isBlank(text string) bool { return strings.TrimSpace(text) == "" }
 
 // decode gives valid UTF-8 with LF line ends, and no byte-order mark or final newline.
 func decode(raw []byte) (string, error) {
@@ -29,7 +29,7 @@ func decode(raw []byte) (string, error) {
 		return "", fmt.Errorf("line %d: not valid Unicode text; save the file as UTF-8", lineAt(decoded, at))
 	}
 	text := strings.TrimSuffix(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\n")
-	if blank(text) {
+	if isBlank(text) {
 		return "", errors.New("it is empty; give it some text")
 	}
 	return text, nil

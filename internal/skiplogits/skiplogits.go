@@ -1,8 +1,8 @@
 //go:build cgo
 
-// Package skiplogits spares llama.cpp the copy of logits that nobody reads.
+// Package skiplogits stops llama.cpp from copying logits that nothing reads.
 //
-// Seeing every token at the output head means asking for every token's logits,
+// Seeing every token at output.weight means asking for every token's logits,
 // and llama.cpp then copies them all to the host: over 1 GB a batch, which on a
 // GPU costs about as much as the whole hook. Its API cannot turn that off. So
 // this package defines the function that makes the copy. Where the dynamic
@@ -32,7 +32,7 @@ var (
 	original = sync.OnceValue(func() unsafe.Pointer { return ggml.Symbol("ggml_backend_tensor_get_async") })
 )
 
-// Set says whether the logits of the coming batches go unread.
+// Set says whether to skip the copy for the following batches.
 func Set(skip bool) { skipping.Store(skip) }
 
 //export ggml_backend_tensor_get_async

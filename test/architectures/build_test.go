@@ -14,6 +14,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/cache"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 )
 
@@ -63,9 +64,9 @@ func newestBuild(t *testing.T) string {
 // cacheFolder returns the suite's folder by its real path, which CMake needs.
 func cacheFolder(t *testing.T) string {
 	t.Helper()
-	cache, err := install.CacheDir()
+	cacheDir, err := cache.Dir()
 	must(t, err)
-	dir := filepath.Join(cache, "test-architectures")
+	dir := filepath.Join(cacheDir, "test-architectures")
 	must(t, os.MkdirAll(dir, 0o777))
 	dir, err = filepath.EvalSymlinks(dir)
 	must(t, err)

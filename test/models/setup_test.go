@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/cache"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 )
 
@@ -24,7 +25,7 @@ type workshop struct {
 
 func newWorkshop(t *testing.T) workshop {
 	t.Helper()
-	cache, err := install.CacheDir()
+	cacheDir, err := cache.Dir()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -34,7 +35,7 @@ func newWorkshop(t *testing.T) workshop {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := workshop{prefix: prefix, dir: filepath.Join(cache, "test-models")}
+	w := workshop{prefix: prefix, dir: filepath.Join(cacheDir, "test-models")}
 	if err := os.MkdirAll(w.dir, 0o777); err != nil {
 		t.Fatal(err)
 	}

@@ -1,4 +1,4 @@
-// Hands the shim on to a child that is given an environment of its own.
+// Passes the shim on to a child that is given an environment of its own.
 //
 // Within libc these functions call each other directly, so each needs a wrapper.
 // Most may be called after vfork, and so allocate only on the stack.
@@ -64,11 +64,11 @@ static size_t preload_size(char *const env[]) {
 	return sizeof preload_name + (own ? strlen(own) : 0) + 1 + strlen(shim);
 }
 
-enum { MOST_ADDITIONS = VARIABLES + 1 };
+enum { MAX_ADDITIONS = VARIABLES + 1 };
 
 // additions lists the entries that env lacks, and a NULL. There are none once
-// rangeprof has ended, or where the shim is out of reach, as after chroot.
-static void additions(char *const env[], char *preload, char *added[MOST_ADDITIONS + 1]) {
+// rangeprof has ended, or where the shim cannot be read, as after chroot.
+static void additions(char *const env[], char *preload, char *added[MAX_ADDITIONS + 1]) {
 	*added = NULL;
 	char files[PATH_MAX];
 	snprintf(files, sizeof files, "%s-files", value_of(MISSED) ? value_of(MISSED) : "");
@@ -102,13 +102,13 @@ static void merge(char *const env[], char *preload, char *merged[]) {
 
 // HOOKED declares hooked, which is env with the additions.
 #define HOOKED(env) \
-	char preload[preload_size(env)], *hooked[count(env) + MOST_ADDITIONS + 1]; \
+	char preload[preload_size(env)], *hooked[count(env) + MAX_ADDITIONS + 1]; \
 	merge(env, preload, hooked)
 
-// show_on_path is show_file for the program that a search of PATH finds.
-static void show_on_path(const char *name) {
+// report_on_path is report_file for the program that a search of PATH finds.
+static void report_on_path(const char *name) {
 	if (strchr(name, '/')) {
-		show_file(AT_FDCWD, name);
+		report_file(AT_FDCWD, name);
 		return;
 	}
 	const char *dir = getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin";
@@ -116,33 +116,33 @@ static void show_on_path(const char *name) {
 		char path[PATH_MAX];
 		n = strcspn(dir, ":");
 		snprintf(path, sizeof path, "%.*s%s%s", n, dir, n > 0 ? "/" : "", name);
-		if ((access(path, X_OK) == 0 && show_file(AT_FDCWD, path)) || !dir[n]) {
+		if ((access(path, X_OK) == 0 && report_file(AT_FDCWD, path)) || !dir[n]) {
 			return;
 		}
 	}
 }
 
-static void show_descriptor(int fd) {
+static void report_descriptor(int fd) {
 	char path[32];
 	snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-	show_file(AT_FDCWD, path);
+	report_file(AT_FDCWD, path);
 }
 
 int execve(const char *path, char *const args[], char *const env[]) {
 	HOOKED(env);
-	show_file(AT_FDCWD, path);
+	report_file(AT_FDCWD, path);
 	return libc.execve(path, args, hooked);
 }
 
 int execvpe(const char *name, char *const args[], char *const env[]) {
 	HOOKED(env);
-	show_on_path(name);
+	report_on_path(name);
 	return libc.execvpe(name, args, hooked);
 }
 
 int fexecve(int fd, char *const args[], char *const env[]) {
 	HOOKED(env);
-	show_descriptor(fd);
+	report_descriptor(fd);
 	return libc.fexecve(fd, args, hooked);
 }
 
@@ -176,14 +176,14 @@ int execle(const char *path, const char *first, ...) { EXEC_LIST(execve, path, f
 int posix_spawn(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,
 	const posix_spawnattr_t *attributes, char *const args[], char *const env[]) {
 	HOOKED(env);
-	show_file(AT_FDCWD, path);
+	report_file(AT_FDCWD, path);
 	return libc.spawn(pid, path, actions, attributes, args, hooked);
 }
 
 int posix_spawnp(pid_t *pid, const char *name, const posix_spawn_file_actions_t *actions,
 	const posix_spawnattr_t *attributes, char *const args[], char *const env[]) {
 	HOOKED(env);
-	show_on_path(name);
+	report_on_path(name);
 	return libc.spawnp(pid, name, actions, attributes, args, hooked);
 }
 
@@ -201,7 +201,7 @@ static void quote(FILE *out, const char *word) {
 // hooked_command returns a command that runs another in a shell with the additions,
 // or NULL if there are none. Changing environ for the call would race with other threads.
 static char *hooked_command(const char *command) {
-	char preload[preload_size(environ)], *added[MOST_ADDITIONS + 1], *text;
+	char preload[preload_size(environ)], *added[MAX_ADDITIONS + 1], *text;
 	size_t size;
 	additions(environ, preload, added);
 	FILE *out = command && *added ? open_memstream(&text, &size) : NULL;
@@ -233,9 +233,9 @@ FILE *popen(const char *command, const char *mode) {
 }
 
 #ifdef __x86_64__
-// enter_kernel is libc's syscall. That cannot be looked up: an allocator may make
+// raw_syscall is libc's syscall. That cannot be looked up: an allocator may make
 // system calls as it starts, and the lookup may allocate.
-static long enter_kernel(long number, const long a[6]) {
+static long raw_syscall(long number, const long a[6]) {
 	register long fourth __asm__("r10") = a[3], fifth __asm__("r8") = a[4], sixth __asm__("r9") = a[5];
 	long result;
 	__asm__ volatile("syscall"
@@ -252,11 +252,11 @@ static long enter_kernel(long number, const long a[6]) {
 int execveat(int dir, const char *path, char *const args[], char *const env[], int flags) {
 	HOOKED(env);
 	if (*path) {
-		show_file(dir, path);
+		report_file(dir, path);
 	} else {
-		show_descriptor(dir);
+		report_descriptor(dir);
 	}
-	return enter_kernel(SYS_execveat, (long[6]){dir, (long)path, (long)args, (long)hooked, flags});
+	return raw_syscall(SYS_execveat, (long[6]){dir, (long)path, (long)args, (long)hooked, flags});
 }
 
 long syscall(long number, ...) {
@@ -269,12 +269,12 @@ long syscall(long number, ...) {
 	va_end(rest);
 	if (number == SYS_execve && a[0]) { // not by execve, whose next definition may come back here
 		HOOKED((char **)a[2]);
-		show_file(AT_FDCWD, (char *)a[0]);
-		return enter_kernel(number, (long[6]){a[0], a[1], (long)hooked});
+		report_file(AT_FDCWD, (char *)a[0]);
+		return raw_syscall(number, (long[6]){a[0], a[1], (long)hooked});
 	}
 	if (number == SYS_execveat && a[1]) {
 		return execveat(a[0], (char *)a[1], (char **)a[2], (char **)a[3], a[4]);
 	}
-	return enter_kernel(number, a);
+	return raw_syscall(number, a);
 }
 #endif

@@ -35,10 +35,10 @@ static __thread int depth;
 // A signal's handler would run on a goroutine's stack, and overrun it. So signals
 // wait, or go to another thread, while this one is in Go. Go's own threads keep
 // the mask that the library was loaded with.
-static sigset_t held;
+static sigset_t blocked;
 #define IN_GO(statement) do { \
 		sigset_t mask; \
-		pthread_sigmask(SIG_BLOCK, &held, &mask); \
+		pthread_sigmask(SIG_BLOCK, &blocked, &mask); \
 		NESTED(statement); \
 		pthread_sigmask(SIG_SETMASK, &mask, NULL); \
 	} while (0)
@@ -64,10 +64,11 @@ static void count_watchers(int change) {
 }
 
 static void load(void) {
-	sigfillset(&held);
-	const int unheld[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGURG}; // faults, and Go's preemption
-	for (size_t i = 0; i < sizeof unheld / sizeof *unheld; i++) {
-		sigdelset(&held, unheld[i]);
+	sigfillset(&blocked);
+	// Faults, and Go's preemption.
+	const int unblocked[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGABRT, SIGURG};
+	for (size_t i = 0; i < sizeof unblocked / sizeof *unblocked; i++) {
+		sigdelset(&blocked, unblocked[i]);
 	}
 	// Go changes both of these as it starts, and they are the program's.
 	struct sigaction on_pipe;
@@ -84,7 +85,7 @@ static void load(void) {
 		char reason[1024];
 		snprintf(reason, sizeof reason, "a process could not load rangeprof's library: %s",
 			cause ? cause : "its name was unset");
-		miss(reason);
+		report_missed(reason);
 		return;
 	}
 	IN_GO(ready());
@@ -100,9 +101,9 @@ static void load(void) {
 	go.open = dlsym(library, "rangeprofOpen");
 }
 
-// within looks a function up in an object and in what that links to. The object
+// look_up_in looks a function up in an object and in what that links to. The object
 // stays loaded, so that the address stays good.
-static void *within(const char *object, const char *name) {
+static void *look_up_in(const char *object, const char *name) {
 	void *handle = object && *object ? dlopen(object, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 	void *f = handle ? dlsym(handle, name) : NULL;
 	Dl_info found, own;
@@ -115,11 +116,11 @@ static void *look_up(const char *name, void *caller) {
 	void *f = dlsym(RTLD_NEXT, name);
 	Dl_info info;
 	if (!f && dladdr(caller, &info)) {
-		f = within(info.dli_fname, name);
+		f = look_up_in(info.dli_fname, name);
 	}
 	// After a tail call the return address is some other library's.
 	for (struct link_map *object = _r_debug.r_map; !f && object; object = object->l_next) {
-		f = within(object->l_name, name);
+		f = look_up_in(object->l_name, name);
 	}
 	return f;
 }
@@ -147,7 +148,7 @@ static void *original(struct lookups *kept, const char *name, void *caller) {
 	return kept->found[i] = f;
 }
 
-// ORIGINAL declares f, the function that its wrapper stands in front of.
+// ORIGINAL declares f, the function that its wrapper intercepts.
 #define ORIGINAL(function) \
 	static __thread struct lookups kept; \
 	__typeof__(function) *f = original(&kept, #function, __builtin_return_address(0))
@@ -169,9 +170,9 @@ struct runner {
 
 static struct runner *runners;
 
-// find returns the runner at an address, which it makes if need be, and unlinks if
+// find_runner returns the runner at an address, which it makes if need be, and unlinks if
 // asked. With no address it takes any that is idle, since threads may run graphs at once.
-static struct runner *find(void *address, bool unlink) {
+static struct runner *find_runner(void *address, bool unlink) {
 	pthread_mutex_lock(&lock);
 	struct runner **link = &runners;
 	while (*link && ((*link)->address != address || (!address && (*link)->running))) {
@@ -190,11 +191,11 @@ static struct runner *find(void *address, bool unlink) {
 	return r;
 }
 
-static void forget(void *address) {
+static void free_runner(void *address) {
 	if (!address) {
 		return;
 	}
-	struct runner *r = find(address, true);
+	struct runner *r = find_runner(address, true);
 	if (r->watcher && !forked) {
 		IN_GO(go.close(r->watcher));
 		count_watchers(-1);
@@ -222,7 +223,7 @@ static bool begin(struct runner *r, void *function, void *graph, bool in_parts) 
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, load);
 	if (forked) {
-		miss("a process forked after its first graph, and the copy ran graphs too");
+		report_missed("a process forked after its first graph, and the copy ran graphs too");
 		return false;
 	}
 	Dl_info ggml;
@@ -238,8 +239,8 @@ static bool begin(struct runner *r, void *function, void *graph, bool in_parts) 
 	return watched;
 }
 
-// call_theirs calls the program's callback. A graph that this runs is the program's own.
-static bool call_theirs(void *tensor, bool ask, void *data) {
+// call_program_callback calls the program's callback. A graph that this runs is the program's own.
+static bool call_program_callback(void *tensor, bool ask, void *data) {
 	struct runner *r = data;
 	int outer = depth;
 	depth = 0;
@@ -252,24 +253,24 @@ static bool eval(void *tensor, bool ask, void *data) {
 	struct runner *r = data;
 	if (ask) {
 		IN_GO(r->ours = go.wants(r->watcher, tensor));
-		r->theirs = r->callback && call_theirs(tensor, true, r);
+		r->theirs = r->callback && call_program_callback(tensor, true, r);
 		return r->ours || r->theirs;
 	}
 	if (r->ours) {
 		IN_GO(go.computed(r->watcher, tensor));
 	}
-	return !r->theirs || call_theirs(tensor, false, r);
+	return !r->theirs || call_program_callback(tensor, false, r);
 }
 
 static int run_scheduled(compute_function compute, void *sched, void *graph) {
-	struct runner *r = find(sched, false);
+	struct runner *r = find_runner(sched, false);
 	if (r->running) {
 		return compute(sched, graph);
 	}
 	bool watched = begin(r, compute, graph, false);
 	bool replaced = watched || (r->callback && r->set);
 	if (replaced) {
-		r->set(sched, watched ? eval : call_theirs, r);
+		r->set(sched, watched ? eval : call_program_callback, r);
 	}
 	int status;
 	r->running = true;
@@ -297,7 +298,7 @@ int ggml_backend_sched_graph_compute(void *sched, void *graph) {
 
 void ggml_backend_sched_set_eval_callback(void *sched, eval_callback callback, void *data) {
 	ORIGINAL(ggml_backend_sched_set_eval_callback);
-	struct runner *r = find(sched, false);
+	struct runner *r = find_runner(sched, false);
 	r->callback = callback;
 	r->data = data;
 	f(sched, callback, data);
@@ -305,7 +306,7 @@ void ggml_backend_sched_set_eval_callback(void *sched, eval_callback callback, v
 
 void ggml_backend_sched_free(void *sched) {
 	ORIGINAL(ggml_backend_sched_free);
-	forget(sched);
+	free_runner(sched);
 	f(sched);
 }
 
@@ -344,7 +345,7 @@ static int run_on_backend(compute_function compute, void *backend, void *graph) 
 		return compute(backend, graph);
 	}
 	wait_function wait = (wait_function)original(&kept, "ggml_backend_synchronize", compute);
-	return run_direct(find(backend, false), compute, compute, wait, backend, graph);
+	return run_direct(find_runner(backend, false), compute, compute, wait, backend, graph);
 }
 
 int ggml_backend_graph_compute_async(void *backend, void *graph) {
@@ -359,7 +360,7 @@ int ggml_backend_graph_compute(void *backend, void *graph) {
 
 void ggml_backend_free(void *backend) {
 	ORIGINAL(ggml_backend_free);
-	forget(backend);
+	free_runner(backend);
 	f(backend);
 }
 
@@ -379,7 +380,7 @@ int ggml_graph_compute(void *graph, void *plan) {
 	if (depth > 0) {
 		return f(graph, plan);
 	}
-	struct runner *r = find(NULL, false);
+	struct runner *r = find_runner(NULL, false);
 	int status = run_direct(r, f, compute_on_cpu, no_wait, &(struct cpu_call){f, plan}, graph);
 	pthread_mutex_lock(&lock);
 	r->running = false;
@@ -391,7 +392,7 @@ int ggml_graph_compute(void *graph, void *plan) {
 // unless their library is linked so that its calls stay within it.
 static int check_offered(unsigned before, int status) {
 	if (depth == 0 && offered == before) {
-		miss("a process ran a graph within ggml's CPU library, out of reach; link that without -Bsymbolic");
+		report_missed("a process ran a graph within ggml's CPU library, out of reach; link that without -Bsymbolic");
 	}
 	return status;
 }
@@ -408,14 +409,14 @@ int ggml_backend_graph_plan_compute(void *backend, void *plan) {
 	return check_offered(before, f(backend, plan));
 }
 
-// ggml_graph_compute starts with this. That gives away a program that took its
-// address from the library, as Python's ctypes does, and so went round the wrapper.
+// ggml_graph_compute starts with this. That reveals a program that took its
+// address from the library, as Python's ctypes does, and so bypassed the wrapper.
 void ggml_cpu_init(void) {
 	ORIGINAL(ggml_cpu_init);
 	Dl_info caller;
 	bool named = depth == 0 && dladdr(__builtin_return_address(0), &caller) && caller.dli_sname;
 	if (named && strcmp(caller.dli_sname, "ggml_graph_compute") == 0) {
-		miss("a process called ggml_graph_compute by its address, out of reach; use ggml_backend_graph_compute");
+		report_missed("a process called ggml_graph_compute by its address, out of reach; use ggml_backend_graph_compute");
 	}
 	f();
 }

@@ -28,7 +28,7 @@ const char *entry_of(enum variable v) {
 
 const char *value_of(enum variable v) { return entry_of(v) ? entries[v] + strlen(names[v]) + 1 : NULL; }
 
-void miss(const char *reason) {
+void report_missed(const char *reason) {
 	static bool told;
 	FILE *file = value_of(MISSED) && !told ? fopen(value_of(MISSED), "ae") : NULL;
 	if (file) {
@@ -39,7 +39,7 @@ void miss(const char *reason) {
 }
 
 // A file stands for this process while it has watchers, and goes when it exits.
-// One that is left tells rangeprof of a crash whose status a parent has swallowed.
+// One that is left tells rangeprof of a crash whose status its parent ignored.
 void mark_busy(bool busy) {
 	char path[PATH_MAX];
 	if (!value_of(MISSED)) {
@@ -54,7 +54,7 @@ void mark_busy(bool busy) {
 }
 
 // Each file gets one link, however often it runs. A script needs none.
-bool show_file(int dir, const char *path) {
+bool report_file(int dir, const char *path) {
 	struct stat file;
 	if (!value_of(MISSED) || fstatat(dir, path, &file, 0) != 0 || !S_ISREG(file.st_mode)) {
 		return false;
@@ -75,15 +75,15 @@ bool show_file(int dir, const char *path) {
 	return true;
 }
 
-static int show_object(struct dl_phdr_info *object, size_t size, void *data) {
-	show_file(AT_FDCWD, *object->dlpi_name ? object->dlpi_name : "/proc/self/exe");
+static int report_object(struct dl_phdr_info *object, size_t size, void *data) {
+	report_file(AT_FDCWD, *object->dlpi_name ? object->dlpi_name : "/proc/self/exe");
 	return 0;
 }
 
 // At the end there are also the libraries that the program has opened itself.
-__attribute__((constructor, destructor)) static void show_objects(void) {
+__attribute__((constructor, destructor)) static void report_objects(void) {
 	int error = errno;
-	dl_iterate_phdr(show_object, NULL);
+	dl_iterate_phdr(report_object, NULL);
 	errno = error;
 }
 

@@ -1,7 +1,7 @@
-// The shim is the library that rangeprof attach preloads. It stands in front of
-// the functions that run a graph (graphs.c) and those that start a program
-// (children.c). It loads librangeprof only at the first graph, so that a shell or
-// any other child that runs none gets no Go runtime.
+// The shim is the library that rangeprof attach preloads. It wraps the functions
+// that run a graph (graphs.c) and those that start a program (children.c). It
+// loads librangeprof only at the first graph, so that a shell or any other
+// child that runs none gets no Go runtime.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -28,12 +28,12 @@ const char *entry_of(enum variable);
 // value_of returns the VALUE of that.
 const char *value_of(enum variable);
 
-// miss tells rangeprof why graphs go unseen, where there is no Go to do that.
-void miss(const char *reason);
+// report_missed tells rangeprof why graphs go unseen, where there is no Go to do that.
+void report_missed(const char *reason);
 // mark_busy says whether a crash of this process would lose anything.
 void mark_busy(bool busy);
-// show_file has rangeprof look for a copy of ggml in a program or library. It
+// report_file has rangeprof look for a copy of ggml in a program or library. It
 // reports whether there is such a file, and may be called after vfork.
-bool show_file(int dir, const char *path);
+bool report_file(int dir, const char *path);
 
 #pragma GCC visibility pop

@@ -13,11 +13,11 @@ import (
 
 // warmups are the made-up batches that llama.cpp's programs run before any real
 // one. Only an exact match counts, and only once, since a real batch that was
-// taken for one would escape the verdict.
+// taken for one would be left out of the verdict.
 type warmups struct {
-	mu      sync.Mutex
-	due     [][]int32
-	decoder []int32 // due once an encoder-decoder's encoder has had its own
+	mu       sync.Mutex
+	expected [][]int32
+	decoder  []int32 // expected once an encoder-decoder's encoder has had its own
 }
 
 // MostWarmupTokens is how many tokens they can have in all: two batches of two,
@@ -43,8 +43,8 @@ func warmupsOf(model *gguf.Model) *warmups {
 	// common_init_from_params runs BOS and EOS. llama-server then tries whether
 	// the cache can drop a token, with two of id 0.
 	w, _ := byModel.LoadOrStore(model.Files[0], &warmups{
-		due:     [][]int32{ids("tokenizer.ggml.bos_token_id", "tokenizer.ggml.eos_token_id"), {0, 0}},
-		decoder: ids(model.Architecture + ".decoder_start_token_id"),
+		expected: [][]int32{ids("tokenizer.ggml.bos_token_id", "tokenizer.ggml.eos_token_id"), {0, 0}},
+		decoder:  ids(model.Architecture + ".decoder_start_token_id"),
 	})
 	return w.(*warmups)
 }
@@ -53,13 +53,13 @@ func warmupsOf(model *gguf.Model) *warmups {
 func (w *warmups) take(b *hook.Batch) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	i := slices.IndexFunc(w.due, func(tokens []int32) bool { return slices.Equal(tokens, b.Tokens) })
+	i := slices.IndexFunc(w.expected, func(tokens []int32) bool { return slices.Equal(tokens, b.Tokens) })
 	if i < 0 || b.Positions[0] > 0 {
-		w.due = nil
+		w.expected = nil
 		return false
 	}
-	if w.due = slices.Delete(w.due, i, i+1); b.Phase == profile.PhaseEncoder {
-		w.due, w.decoder = append(w.due, w.decoder), nil
+	if w.expected = slices.Delete(w.expected, i, i+1); b.Phase == profile.PhaseEncoder {
+		w.expected, w.decoder = append(w.expected, w.decoder), nil
 	}
 	return true
 }

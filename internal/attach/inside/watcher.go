@@ -28,9 +28,9 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// coverageEvery is how stale the counts of products may be. Sites, gaps and
+// coverageInterval is how stale the counts of matmuls may be. Sites, gaps and
 // faults are sent at once.
-const coverageEvery = 250 * time.Millisecond
+const coverageInterval = 250 * time.Millisecond
 
 // greeted says whether this process has connected before.
 var greeted atomic.Bool
@@ -43,16 +43,16 @@ type Watcher struct {
 	base     string      // the file that computes its graphs
 	off      atomic.Bool // it cannot watch, or nobody listens any more
 
-	// busy is held from Begin to End, which keeps the timer off the recorder.
+	// busy is held from Begin to End, which keeps the timer from using the recorder.
 	busy     sync.Mutex
-	link     *link // nil until the first graph with a product
+	conn     *connection // nil until the first graph with a matmul
 	hook     *hook.Hook
 	recorder *hook.Recorder
 	warmups  *warmups
 	timer    *time.Timer // set while the coverage is waiting to be sent
 
 	graphs   int32 // all that the scheduler has run
-	batches  int   // those with a product, warm-ups aside
+	batches  int   // those with a matmul, warm-ups aside
 	tokens   int   // of the batch that is running
 	gaps     int   // how many rangeprof has been told of
 	progress stream.Progress
@@ -86,13 +86,13 @@ func (w *Watcher) try(f func() error) {
 	if cause == nil || w.off.Swap(true) {
 		return
 	}
-	l, err := dial(w.settings.Socket, Greeting{Refusal: cause.Error()})
+	conn, err := dial(w.settings.Socket, Greeting{Refusal: cause.Error()})
 	if err != nil {
 		reason := fmt.Appendln(nil, "a process could not connect to rangeprof:", err)
 		_ = os.WriteFile(w.settings.Missed, reason, 0o600) // rangeprof may be gone
 		return
 	}
-	l.close()
+	conn.close()
 }
 
 func (w *Watcher) connect(nodes []*ggml.Tensor) error {
@@ -104,13 +104,13 @@ func (w *Watcher) connect(nodes []*ggml.Tensor) error {
 		name, description := d.Public()
 		g.Devices = append(g.Devices, profile.Device{Name: name, Description: description})
 	}
-	link, err := dial(w.settings.Socket, g)
+	conn, err := dial(w.settings.Socket, g)
 	if err != nil {
 		return err
 	}
-	w.link, w.warmups = link, warmupsOf(model)
+	w.conn, w.warmups = conn, warmupsOf(model)
 	w.hook = hook.New(hook.Options{Threads: runtime.GOMAXPROCS(0), HostOnly: w.settings.HostOnly})
-	w.recorder = hook.NewRecorder(w.link, hook.RecorderOptions{Kinds: w.settings.Kinds, Weights: weightsOf(model)})
+	w.recorder = hook.NewRecorder(w.conn, hook.RecorderOptions{Kinds: w.settings.Kinds, Weights: weightsOf(model)})
 	return nil
 }
 
@@ -145,7 +145,7 @@ func (w *Watcher) begin(graph ggml.Graph) error {
 	if err := graph.CheckStoppable(); err != nil {
 		return err
 	}
-	if w.link == nil {
+	if w.conn == nil {
 		if err := w.connect(graph.Nodes()); err != nil {
 			return err
 		}
@@ -158,7 +158,7 @@ func (w *Watcher) begin(graph ggml.Graph) error {
 	w.tokens = 0
 	w.graph, w.done, w.wanted = graph, 0, nil
 	w.hook.BeginGraph(graph, w.label, w.recorder)
-	return w.link.send(stream.Update{Progress: &w.progress})
+	return w.conn.send(stream.Update{Progress: &w.progress})
 }
 
 func (w *Watcher) release() {
@@ -227,40 +227,40 @@ func (w *Watcher) End(status int) {
 func (w *Watcher) end(status int) error {
 	switch err := w.hook.End(); {
 	case status != 0:
-		w.link.miss(fmt.Sprintf("a graph was aborted or failed, with ggml status %d", status))
+		w.conn.addGap(fmt.Sprintf("a graph was aborted or failed, with ggml status %d", status))
 	case err != nil:
-		w.link.miss("a batch could not be read: " + err.Error())
+		w.conn.addGap("a batch could not be read: " + err.Error())
 	}
 	w.progress.Tokens += int64(w.tokens)
 	w.progress.ChunksDone++
 	update := stream.Update{Progress: &w.progress}
-	if c := w.recorder.Coverage(); len(c.Gaps)+len(w.link.gaps) > w.gaps || w.batches <= 1 {
-		update.Coverage, w.gaps = &c, len(c.Gaps)+len(w.link.gaps)
+	if c := w.recorder.Coverage(); len(c.Gaps)+len(w.conn.gaps) > w.gaps || w.batches <= 1 {
+		update.Coverage, w.gaps = &c, len(c.Gaps)+len(w.conn.gaps)
 	} else if w.timer == nil {
-		w.timer = time.AfterFunc(coverageEvery, w.coverLate)
+		w.timer = time.AfterFunc(coverageInterval, w.onCoverageTimer)
 	}
-	return w.link.send(update)
+	return w.conn.send(update)
 }
 
-func (w *Watcher) coverLate() {
+func (w *Watcher) onCoverageTimer() {
 	w.busy.Lock()
 	defer w.busy.Unlock()
 	w.timer = nil
-	w.try(w.cover)
+	w.try(w.sendCoverage)
 }
 
-func (w *Watcher) cover() error {
+func (w *Watcher) sendCoverage() error {
 	if w.recorder == nil {
 		return nil
 	}
-	return w.link.Cover(w.recorder.Coverage())
+	return w.conn.Cover(w.recorder.Coverage())
 }
 
 // Flush sends the counts that are waiting for the timer, unless a graph is running.
 func (w *Watcher) Flush() {
 	if w.busy.TryLock() {
 		defer w.busy.Unlock()
-		w.try(w.cover)
+		w.try(w.sendCoverage)
 	}
 }
 
@@ -274,8 +274,8 @@ func (w *Watcher) Close() {
 	}
 	w.try(func() error {
 		defer w.hook.Close()
-		defer w.link.close()
-		return w.link.send(stream.Update{Coverage: new(w.recorder.Coverage()), Last: true})
+		defer w.conn.close()
+		return w.conn.send(stream.Update{Coverage: new(w.recorder.Coverage()), Last: true})
 	})
 	w.recorder = nil
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// bothKinds are all the kinds, and inputs alone, for which fewer results are checked.
-var bothKinds = [][]profile.Kind{profile.Kinds, nil}
+// kindSets are all the kinds, and inputs alone, for which fewer results are checked.
+var kindSets = [][]profile.Kind{profile.Kinds, nil}
 
 func hasGap(r result, site, reason string) bool {
 	return slices.ContainsFunc(r.Gaps, func(g profile.Gap) bool { return g.Site == site && strings.Contains(g.Reason, reason) })
@@ -43,7 +43,7 @@ func TestFlushedColumnsKeepTheirTrueSize(t *testing.T) {
 			job := c.target.job(t, c.spec, text)
 			job.Ubatch = 19 // wide enough for Vulkan to narrow, and too narrow for BLAS
 			pass := forward(t, c.spec, c.spec.Tokenize(text))
-			for _, job.Kinds = range bothKinds {
+			for _, job.Kinds = range kindSets {
 				r := c.target.record(t, job)
 				for i, want := range pass.Products[c.zeros] {
 					// 8-bit activations cost the layers before it a few parts in a hundred.
@@ -95,7 +95,7 @@ func TestCacheOverflowIsAFaultAndWhatFollowsIsTrue(t *testing.T) {
 					const other = "One more prompt, with an empty cache."
 					job := g.job(t, c.spec, text, other)
 					job.Flash, job.Ubatch = flash, 16
-					for _, job.Kinds = range bothKinds {
+					for _, job.Kinds = range kindSets {
 						r := g.record(t, job)
 						f := firstFault(t, r)
 						if f.Site != "blk.1.attn" || f.Kind != c.kind || !within(f.Value, 9e4, tolerance) ||
@@ -111,7 +111,7 @@ func TestCacheOverflowIsAFaultAndWhatFollowsIsTrue(t *testing.T) {
 	}
 }
 
-// checkPrompt holds the inputs of one prompt to the oracle.
+// checkPrompt compares the inputs of one prompt with the oracle.
 func checkPrompt(t *testing.T, r result, spec synth.Spec, prompt int32, text string) {
 	t.Helper()
 	tokens := spec.Tokenize(text)
@@ -128,8 +128,8 @@ func TestAnInfiniteKeyIsAFaultWithoutRepairToo(t *testing.T) {
 	job := pinnedCPU.job(t, synth.Dense().WithHiddenKey(1, " the", 9e4), text)
 	job.NoRepair = true
 	r := pinnedCPU.record(t, job)
-	if f := firstFault(t, r); f.Kind != profile.Key || f.Repaired || len(r.Faults) > 1 || hasDamage(r, "output") {
-		t.Errorf("the faults are %+v, and NaN reaches the head: %v", r.Faults, hasDamage(r, "output"))
+	if f := firstFault(t, r); f.Kind != profile.Key || f.Repaired || len(r.Faults) > 1 || hasNonfinite(r, "output") {
+		t.Errorf("the faults are %+v, and NaN reaches the head: %v", r.Faults, hasNonfinite(r, "output"))
 	}
 }
 
@@ -146,7 +146,7 @@ func TestEachTypeOfCacheOverflowsAtItsOwnLimit(t *testing.T) {
 		job.CacheK, job.Flash, job.Ubatch = c.cache, "on", 16
 		r := pinnedCPU.record(t, job)
 		ofKey := func(f profile.Fault) bool { return f.Kind == profile.Key && f.Repaired }
-		if slices.ContainsFunc(r.Faults, ofKey) != c.overflows || hasDamage(r, "output") {
+		if slices.ContainsFunc(r.Faults, ofKey) != c.overflows || hasNonfinite(r, "output") {
 			t.Errorf("%+v: the faults are %+v", c, r.Faults)
 		}
 	}
@@ -179,13 +179,13 @@ func TestALowerEdgeHasLowerBoundsComputed(t *testing.T) {
 	}
 }
 
-func TestAClampIsBlamedOnWhatOverflowed(t *testing.T) {
+func TestAClampIsTracedToWhatOverflowed(t *testing.T) {
 	for kind, spec := range map[profile.Kind]synth.Spec{
 		profile.RunningSum: synth.Dense().WithType(gguf.F16).WithRunningSum(1, " the", 2e5),
 		profile.Weight:     synth.Dense().WithHeavyWeight(1, 2e5),
 	} {
 		job := vulkan.job(t, spec, text)
-		for _, job.Kinds = range bothKinds {
+		for _, job.Kinds = range kindSets {
 			r := vulkan.record(t, job)
 			if f := firstFault(t, r); f.Kind != kind || f.Layer != 1 || !within(f.Value, 2e5, tolerance) || !f.Repaired {
 				t.Errorf("%s: the faults are %+v", kind, r.Faults)
@@ -195,7 +195,7 @@ func TestAClampIsBlamedOnWhatOverflowed(t *testing.T) {
 	}
 }
 
-// checkPatches holds the first convolution's input to the embeddings, which it is made of.
+// checkPatches compares the first convolution's input with the embeddings, which it is made of.
 func checkPatches(t *testing.T, patches []row, spec synth.Spec, tokens []int32) {
 	t.Helper()
 	const kernel = 7
@@ -227,7 +227,7 @@ func TestAConvolutionsInputIsMeasuredBeforeItsCast(t *testing.T) {
 		for _, g := range pinnedTargets {
 			r := g.record(t, g.job(t, spec, text))
 			checkPatches(t, r.inputs("conv1d"), spec, tokens)
-			if len(r.inputs("conv1d")) != len(tokens) || hasDamage(r, "output") || len(r.Gaps) > 0 {
+			if len(r.inputs("conv1d")) != len(tokens) || hasNonfinite(r, "output") || len(r.Gaps) > 0 {
 				t.Errorf("%s, %s: %d patches, gaps %v, faults %v", name, g, len(r.inputs("conv1d")), r.Gaps, r.Faults)
 			}
 			if name != "large" {
@@ -259,7 +259,7 @@ func TestADeltaNetsReadoutIsMeasured(t *testing.T) {
 		}
 		return slices.MaxFunc(rows, func(a, b row) int { return int(a.maxAbs - b.maxAbs) }).maxAbs
 	}
-	if small, large := peak(1e6), peak(1e8); large < 65504 || !within(large, 100*float64(small), tolerance) {
+	if small, large := peak(1e6), peak(1e8); large < profile.F16Max || !within(large, 100*float64(small), tolerance) {
 		t.Errorf("the readout goes from %g to %g", small, large)
 	}
 }

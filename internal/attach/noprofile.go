@@ -15,8 +15,8 @@ const buildShared = "build it with shared libraries: cmake -B build -DBUILD_SHAR
 // ggmlLibrary matches the names of ggml, and of the usual libraries on top of it.
 var ggmlLibrary = regexp.MustCompile(`^lib(ggml|llama|mtmd|whisper|stable-diffusion)`)
 
-// unhooked explains a program of which no column was read.
-func unhooked(path string, p *pool) error {
+// noProfileError says why no column of a program was recorded.
+func noProfileError(path string, p *pool) error {
 	cause := "neither it nor a child of it ran a matmul through a shared ggml; " +
 		"if ggml is linked in statically, " + buildShared
 	switch needs, static := linkage(path); {

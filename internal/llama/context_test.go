@@ -4,7 +4,6 @@ package llama_test
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -24,7 +23,7 @@ func TestTheDefaultBatchKeepsTheHeadOnVulkan(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := read(t, w.Path())
-	head := got.Sites[slices.IndexFunc(got.Sites, func(s profile.Site) bool { return s.Name == "output" })]
+	head := got.site(t, "output")
 	if got.Tokens < 2*fitting || got.Settings.Ubatch != fitting || head.Products["CPU"] != 0 {
 		t.Errorf("%d tokens in batches of %d, and the head ran on %v", got.Tokens, got.Settings.Ubatch, head.Products)
 	}

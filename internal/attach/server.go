@@ -23,19 +23,19 @@ type server struct {
 	listener *net.UnixListener
 	pool     *pool
 	work     sync.WaitGroup
-	cut      context.CancelFunc
+	cancel   context.CancelFunc
 }
 
-// lastLine is what the server sends itself, in place of a greeting, to stop.
-const lastLine = "last\n"
+// stopLine is what the server sends itself, in place of a greeting, to stop.
+const stopLine = "last\n"
 
 func serve(socket string, p *pool) (*server, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socket})
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen for the program: %w", err)
 	}
-	ctx, cut := context.WithCancel(context.Background())
-	s := &server{listener: listener, pool: p, cut: cut}
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &server{listener: listener, pool: p, cancel: cancel}
 	s.work.Go(func() {
 		defer listener.Close()
 		for {
@@ -61,7 +61,7 @@ func (s *server) receive(in *bufio.Reader) {
 	line, err := in.ReadBytes('\n')
 	var g inside.Greeting
 	switch {
-	case string(line) == lastLine:
+	case string(line) == stopLine:
 		s.listener.Close()
 		return
 	case err != nil || json.Unmarshal(line, &g) != nil:
@@ -82,18 +82,18 @@ func (s *server) receive(in *bufio.Reader) {
 
 // stop reads what has been sent, and reports whether a connection stayed open.
 func (s *server) stop() (stayedOpen bool) {
-	defer s.cut()
+	defer s.cancel()
 	// Closing the listener now would lose connections that wait to be accepted.
 	// They come in order, so this one is the last.
 	if conn, err := net.Dial("unix", s.listener.Addr().String()); err == nil {
-		_, _ = io.WriteString(conn, lastLine) // the timer ends the wait otherwise
+		_, _ = io.WriteString(conn, stopLine) // the timer ends the wait otherwise
 		conn.Close()
 	} else {
 		s.listener.Close()
 	}
-	timer := time.AfterFunc(lingering, func() {
+	timer := time.AfterFunc(exitTimeout, func() {
 		s.listener.Close()
-		s.cut()
+		s.cancel()
 	})
 	s.work.Wait()
 	return !timer.Stop()

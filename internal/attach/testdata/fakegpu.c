@@ -1,7 +1,7 @@
 // A library to preload, which makes any GPU behave in two ways like another.
 //
 // It writes zeros after a quantized tensor that owns its memory, up to a whole row of
-// 512 elements, as CUDA's init_tensor does. And it names the GPU $PRETEND_NAME.
+// 512 elements, as CUDA's init_tensor does. And it names the GPU $FAKE_GPU_NAME.
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -9,7 +9,7 @@
 
 #include "ggml-backend.h"
 
-static const char *name(ggml_backend_dev_t device) { return getenv("PRETEND_NAME"); }
+static const char *name(ggml_backend_dev_t device) { return getenv("FAKE_GPU_NAME"); }
 
 static void pad(struct ggml_tensor *t) {
 	static const char zeros[4096];
@@ -22,11 +22,11 @@ static void pad(struct ggml_tensor *t) {
 
 enum ggml_status ggml_backend_buffer_init_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *t) {
 	if (!ggml_backend_buffer_is_host(buffer)) {
-		if (getenv("PRETEND_NAME")) { // a device starts with its get_name
+		if (getenv("FAKE_GPU_NAME")) { // a device starts with its get_name
 			*(void **)ggml_backend_buft_get_device(ggml_backend_buffer_get_type(buffer)) = name;
 		}
-		if (getenv("PRETEND_SETS")) {
-			putenv(getenv("PRETEND_SETS"));
+		if (getenv("FAKE_GPU_SETS")) {
+			putenv(getenv("FAKE_GPU_SETS"));
 		}
 		// The engine's own tensors have names, and room for their padding.
 		if (ggml_is_quantized(t->type) && !t->view_src && !t->name[0]) {

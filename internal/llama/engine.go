@@ -12,8 +12,28 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/hook/install"
 	"github.com/rangeprof/rangeprof/internal/child"
 )
+
+// An Engine says where llama.cpp is.
+type Engine struct {
+	Library string   // the path of libllama
+	Plugins []string // the folders where its backends may be
+	Env     []string // NAME=VALUE settings that a process needs to load it
+	Servers []string // RPC servers, as host:port
+}
+
+// EngineOf returns the engine that was found.
+func EngineOf(e install.Engine) Engine {
+	return Engine{Library: e.Library, Plugins: e.PluginDirs(), Env: e.Env()}
+}
+
+// Child returns o with the settings that the engine needs.
+func (e Engine) Child(o child.Options) child.Options {
+	o.Env = slices.Concat(e.Env, o.Env)
+	return o
+}
 
 // Load loads the engine into this process, which can hold only one.
 func (e Engine) Load() error {

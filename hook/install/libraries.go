@@ -9,11 +9,11 @@ import (
 	"strings"
 )
 
-// GGMLDir gives the folder that holds the engine's libggml. It is Dir unless
+// ggmlDir gives the folder that holds the engine's libggml. It is Dir unless
 // ggml is a package of its own, as in Debian and Homebrew.
-func (e Engine) GGMLDir() string {
+func (e Engine) ggmlDir() string {
 	dirs := []string{e.Dir}
-	l, _ := readLinks(e.Library)
+	l, _ := readLinkTable(e.Library)
 	dirs = append(dirs, l.dirs...)
 	if prefix := prefixOf(e.Dir); prefix != "" {
 		dirs = append(dirs, libDirs(prefix)...)
@@ -33,17 +33,17 @@ func (e Engine) GGMLDir() string {
 // would run on the original's ggml, as would any build on one that LD_LIBRARY_PATH
 // names.
 func (e Engine) Env() []string {
-	l, _ := readLinks(e.Library)
+	l, _ := readLinkTable(e.Library)
 	if own := e.ownGGML(); !l.needsGGML() || own == "" || own == resolved(firstLibrary(l.dirs, "ggml")) {
 		return nil
 	}
-	dirs := append([]string{e.Dir}, filepath.SplitList(os.Getenv(searchPath()))...)
-	return []string{searchPath() + "=" + strings.Join(dirs, string(filepath.ListSeparator))}
+	dirs := append([]string{e.Dir}, filepath.SplitList(os.Getenv(searchPathVariable()))...)
+	return []string{searchPathVariable() + "=" + strings.Join(dirs, string(filepath.ListSeparator))}
 }
 
 // checkGGML refuses an engine that would run on another's ggml in spite of Env.
 func (e Engine) checkGGML() error {
-	l, _ := readLinks(e.Library)
+	l, _ := readLinkTable(e.Library)
 	own, other := e.ownGGML(), firstLibrary(l.fixed, "ggml")
 	if own == "" || other == "" || own == resolved(other) {
 		return nil
@@ -61,14 +61,14 @@ func (e Engine) ownGGML() string {
 // ggml_backend_load_all_from_path. It is normally one. In a build without
 // GGML_BACKEND_DL those libraries are no plug-ins, and come with libggml.
 func (e Engine) PluginDirs() []string {
-	// Homebrew links libggml into a common lib, and leaves the plug-ins in its keg.
-	dir := e.GGMLDir()
+	// Homebrew links libggml into a common lib, and leaves the plug-ins in the package's own folder.
+	dir := e.ggmlDir()
 	if library := firstLibrary([]string{dir}, "ggml"); library != "" {
 		dir = filepath.Dir(resolved(library))
 	}
 	candidates := []string{dir} // a build folder, a release archive, conda-forge
 	if config, err := os.ReadFile(filepath.Join(dir, "cmake", "ggml", "ggml-config.cmake")); err == nil {
-		if own := setting(config, "GGML_BACKEND_DIR"); filepath.IsAbs(own) {
+		if own := settingIn(config, "GGML_BACKEND_DIR"); filepath.IsAbs(own) {
 			candidates = append(candidates, own)
 		}
 	}
@@ -95,7 +95,7 @@ func isBackend(stem string) bool { return strings.HasPrefix(stem, "ggml-") && st
 
 // libraries lists the files whose code computes the engine's numbers.
 func (e Engine) libraries() []string {
-	paths := append(librariesIn(e.GGMLDir(), func(stem string) bool { return stem == "ggml" || stem == "ggml-base" }), e.Library)
+	paths := append(librariesIn(e.ggmlDir(), func(stem string) bool { return stem == "ggml" || stem == "ggml-base" }), e.Library)
 	for _, dir := range e.PluginDirs() {
 		paths = append(paths, librariesIn(dir, isBackend)...)
 	}

@@ -45,8 +45,8 @@ type Greeting struct {
 // blocks of a single token, and a server generates several tokens at once.
 const bufferBytes = 64 << 10
 
-// A link is a connection to rangeprof, and a [hook.Sink].
-type link struct {
+// A connection goes to rangeprof, and is a [hook.Sink].
+type connection struct {
 	mu     sync.Mutex
 	socket socket
 	buffer *bufio.Writer
@@ -54,7 +54,7 @@ type link struct {
 	gaps   []profile.Gap // besides the recorder's
 }
 
-// A socket is written without SIGPIPE, which would be the program's to suffer.
+// A socket is written without SIGPIPE, which would kill the program.
 type socket int
 
 func (s socket) Write(data []byte) (written int, err error) {
@@ -68,55 +68,57 @@ func (s socket) Write(data []byte) (written int, err error) {
 	return written, nil
 }
 
-func dial(path string, g Greeting) (*link, error) {
+func dial(path string, g Greeting) (*connection, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, err
 	}
 	unix.CloseOnExec(fd)
-	l := &link{socket: socket(fd), buffer: bufio.NewWriterSize(socket(fd), bufferBytes)}
-	l.sender = stream.NewSender(l.buffer)
+	c := &connection{socket: socket(fd), buffer: bufio.NewWriterSize(socket(fd), bufferBytes)}
+	c.sender = stream.NewSender(c.buffer)
 	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
 		err = unix.Connect(fd, &unix.SockaddrUnix{Name: path})
 	}
 	if err == nil {
-		err = json.NewEncoder(l.socket).Encode(g)
+		err = json.NewEncoder(c.socket).Encode(g)
 	}
 	if err != nil {
-		l.close()
+		c.close()
 		return nil, err
 	}
-	return l, nil
+	return c, nil
 }
 
 // send sends an update, and all that came before it.
-func (l *link) send(u stream.Update) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (c *connection) send(u stream.Update) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if u.Coverage != nil {
-		u.Coverage.Gaps = slices.Concat(u.Coverage.Gaps, l.gaps)
+		u.Coverage.Gaps = slices.Concat(u.Coverage.Gaps, c.gaps)
 	}
-	return errors.Join(l.sender.Send(u), l.buffer.Flush())
+	return errors.Join(c.sender.Send(u), c.buffer.Flush())
 }
 
-func (l *link) Cover(c hook.Coverage) error { return l.send(stream.Update{Coverage: &c}) }
+func (c *connection) Cover(coverage hook.Coverage) error {
+	return c.send(stream.Update{Coverage: &coverage})
+}
 
-func (l *link) Append(b *profile.Block) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.sender.Append(b)
+func (c *connection) Append(b *profile.Block) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sender.Append(b)
 }
 
 // maxGaps keeps errors that differ from batch to batch from piling up.
 const maxGaps = 8
 
-// miss notes that some of a batch's columns were not read.
-func (l *link) miss(reason string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if gap := (profile.Gap{Kind: profile.Input, Reason: reason}); len(l.gaps) < maxGaps && !slices.Contains(l.gaps, gap) {
-		l.gaps = append(l.gaps, gap)
+// addGap notes that some of a batch's columns were not read.
+func (c *connection) addGap(reason string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if gap := (profile.Gap{Kind: profile.Input, Reason: reason}); len(c.gaps) < maxGaps && !slices.Contains(c.gaps, gap) {
+		c.gaps = append(c.gaps, gap)
 	}
 }
 
-func (l *link) close() { _ = unix.Close(int(l.socket)) }
+func (c *connection) close() { _ = unix.Close(int(c.socket)) }

@@ -43,21 +43,21 @@ func (c caches) find(quant string) string {
 	var names []string
 	paths := map[string]string{}
 	consider := func(name, path string) {
-		if paths[name] == "" && whole(path) {
+		if paths[name] == "" && isComplete(path) {
 			names = append(names, name)
 			paths[name] = path
 		}
 	}
 	for _, hub := range c.hubs {
-		hub.each(consider)
+		hub.walk(consider)
 	}
-	c.flat.each(consider)
+	c.flat.walk(consider)
 	return paths[choose(names, quant)]
 }
 
-// whole reports whether the model at path has all its shards. Every program that
+// isComplete reports whether the model at path has all its shards. Every program that
 // writes these caches gives a file its name only when it is complete.
-func whole(path string) bool {
+func isComplete(path string) bool {
 	for _, shard := range shards(path) {
 		if info, err := os.Stat(shard); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
 			return false

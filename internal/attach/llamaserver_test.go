@@ -31,7 +31,7 @@ type server struct {
 }
 
 // serve starts llama-server under attach, on a free port of the loopback.
-func (d *desk) serve(flags ...string) server {
+func (d *workdir) serve(flags ...string) server {
 	d.Helper()
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	d.must(err)
@@ -78,9 +78,9 @@ func (p process) interrupt() process {
 	return p
 }
 
-// chatty returns a model that never picks a special token or a byte. The server
+// textOnlyModel returns a model that never picks a special token or a byte. The server
 // refuses to send text that is not UTF-8.
-func chatty() synth.Spec {
+func textOnlyModel() synth.Spec {
 	const unwanted = 5 + 256
 	spec := synth.Dense()
 	spec.Edit = func(name string, values []float32) {
@@ -103,7 +103,7 @@ func TestServerWithFourClients(t *testing.T) {
 	// With a cache for each slot, attention has a stream for each.
 	for _, flags := range [][]string{{"-fa", "on"}, {"-fa", "off"}, {"-fa", "on", "--kv-unified"}} {
 		t.Run(strings.Join(flags, " "), func(t *testing.T) {
-			d := cpuDesk(t, chatty())
+			d := cpuWorkdir(t, textOnlyModel())
 			s := d.serve(flags...)
 			s.ask(prompts(16))
 			s.interrupt().exits(0, "exit status 0", "4 warm-up tokens left out", "PASS")
@@ -113,35 +113,35 @@ func TestServerWithFourClients(t *testing.T) {
 				run = append(run, "-p", prompt)
 			}
 			// The cache is f16, so a sum in another order can move a value by a step of that.
-			d.agrees(d.profile("out.arrow"), d.reference(run...), 1e-2)
+			d.checkSameColumns(d.profile("out.arrow"), d.reference(run...), 1e-2)
 		})
 	}
 }
 
-func TestFirstNaNIsToldWhileTheProgramRuns(t *testing.T) {
-	d := cpuDesk(t, planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: " the", Magnitude: 9.1e4}).WithType(gguf.F16))
+func TestFirstNaNIsReportedWhileTheProgramRuns(t *testing.T) {
+	d := cpuWorkdir(t, planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: " the", Magnitude: 9.1e4}).WithType(gguf.F16))
 	input := d.pipe()
 	script := []string{"sh", "-c", `"$@" </dev/null; read -r line`, "sh"}
 	p := d.start(attached(append(script, d.completion("and the one", "-n", "1")...)), input.r)
-	const alarm = "rangeprof: first NaN or inf at blk.0.ffn_down on CPU, token 4: its input reaches 9"
-	d.eventually("the alarm", func() bool { return strings.Contains(d.read("stderr"), alarm) })
+	const warning = "rangeprof: first NaN or inf at blk.0.ffn_down on CPU, token 4: its input reaches 9"
+	d.eventually("the warning", func() bool { return strings.Contains(d.read("stderr"), warning) })
 	fmt.Fprintln(input.w)
 	p.exits(1, "It was not repaired")
 	if n := strings.Count(d.read("stderr"), "rangeprof: first NaN"); n != 1 {
-		t.Errorf("%d alarms", n)
+		t.Errorf("%d warnings", n)
 	}
 }
 
 func TestServerWithNoTrafficHasNoProfile(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+	d := cpuWorkdir(t, synth.Dense())
 	s := d.serve()
 	d.must(s.Process.Signal(syscall.SIGTERM))
 	s.exits(2, "there is no profile of llama-server: it ran only warm-up batches")
-	d.noProfile()
+	d.checkNoProfile()
 }
 
-func TestWarmupsAreToldForAModelNamedInTheEnvironment(t *testing.T) {
-	d := cpuDesk(t, synth.Dense())
+func TestWarmupsAreRecognizedForAModelNamedInTheEnvironment(t *testing.T) {
+	d := cpuWorkdir(t, synth.Dense())
 	d.env = []string{"LLAMA_ARG_MODEL=model.gguf"}
 	program := slices.Delete(d.completion(text, "--no-mmap"), 1, 3) // -m and its file
 	d.start(attached(program)).exits(0, "2 warm-up tokens left out")

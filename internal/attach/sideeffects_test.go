@@ -13,16 +13,16 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// pretending returns the start of a command line whose GPU is as testdata/pretend.c makes it.
-func (d *desk) pretending(settings ...string) []string {
-	library := d.compile("pretend", "pretend.so", append(d.withGGML(), "-shared", "-fPIC")...)
+// fakeGPU returns the start of a command line whose GPU is as testdata/fakegpu.c makes it.
+func (d *workdir) fakeGPU(settings ...string) []string {
+	library := d.compile("fakegpu", "fakegpu.so", append(d.withGGML(), "-shared", "-fPIC")...)
 	return append([]string{"env", "LD_PRELOAD=" + library}, settings...)
 }
 
 // Stopping such a graph after attn_output or ffn_down would leave out their sum over the devices.
 func TestAProgramThatSplitsByTensorIsUnharmed(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, testenv.Pinned, true, synth.Dense())
+	d := newWorkdir(t, testenv.Pinned, true, synth.Dense())
 	d.device, d.env = "Vulkan0,Vulkan1", append(d.env, "GGML_VK_VISIBLE_DEVICES=0,0")
 	program := d.completion(text, "-sm", "tensor", "-fa", "on", "-n", "16", "--ignore-eos")
 	want := d.wholeOutput(program)
@@ -35,7 +35,7 @@ func TestAProgramThatSplitsByTensorIsUnharmed(t *testing.T) {
 		}
 		return got == want
 	})
-	d.noProfile()
+	d.checkNoProfile()
 }
 
 // A large key has the hook compute scores again on the device, one head of the cache at a time.
@@ -44,10 +44,10 @@ func TestReadingAQuantizedCacheLeavesItAsItWas(t *testing.T) {
 	spec := planted(synth.Plant{Kind: profile.Key, Site: "blk.0.attn", Token: " the", Magnitude: 20000})
 	spec = spec.WithType(gguf.Q8_0)
 	spec.KVHeads = 1 // Vulkan multiplies by a quantized head only if its rows follow on
-	d := newDesk(t, testenv.Pinned, true, spec)
+	d := newWorkdir(t, testenv.Pinned, true, spec)
 	// All 256 cells of K are read, so the zeros would fall on the first of V.
 	program := d.completion(text, "-fa", "on", "-ctk", "q8_0", "-c", "256", "-n", "1", "--prompt-cache", "cache")
-	program = append(d.pretending(), program...)
+	program = append(d.fakeGPU(), program...)
 	var caches []string
 	for _, way := range []string{"host", "device"} {
 		d.start([]string{"rm", "-f", "cache"}).exits(0)
@@ -65,10 +65,10 @@ func TestReadingAQuantizedCacheLeavesItAsItWas(t *testing.T) {
 
 func TestAnRPCServerIsSentNoGraphOfTheHooks(t *testing.T) {
 	t.Parallel()
-	d := newDesk(t, testenv.Pinned, true, synth.Dense())
-	d.start(attached(append(d.pretending("PRETEND_NAME=RPC0"), d.direct(), "gpu", "1"))).exits(0)
+	d := newWorkdir(t, testenv.Pinned, true, synth.Dense())
+	d.start(attached(append(d.fakeGPU("FAKE_GPU_NAME=RPC0"), d.direct(), "gpu", "1"))).exits(0)
 	d.device = "RPC0"
-	if got := d.hasDirectFigures(1); got.Reduction.Device != 0 {
+	if got := d.checkDirectProfile(1); got.Reduction.Device != 0 {
 		t.Errorf("reduced as %+v", got.Reduction)
 	}
 }
@@ -76,14 +76,14 @@ func TestAnRPCServerIsSentNoGraphOfTheHooks(t *testing.T) {
 func TestAGraphOnSeveralCUDAStreamsIsNotStopped(t *testing.T) {
 	t.Parallel()
 	const streams = "GGML_CUDA_GRAPH_OPT=1"
-	d := newDesk(t, testenv.Pinned, true, synth.Dense())
+	d := newWorkdir(t, testenv.Pinned, true, synth.Dense())
 	program := []string{d.direct(), "gpu", "1"}
-	d.start(attached(append(d.pretending("PRETEND_NAME=CUDA0", streams), program...))).exits(0)
+	d.start(attached(append(d.fakeGPU("FAKE_GPU_NAME=CUDA0", streams), program...))).exits(0)
 	// The program may set it for itself.
-	got := d.start(attached(append(d.pretending("PRETEND_NAME=CUDA0", "PRETEND_SETS="+streams), program...))).
+	got := d.start(attached(append(d.fakeGPU("FAKE_GPU_NAME=CUDA0", "FAKE_GPU_SETS="+streams), program...))).
 		exits(2, "run without "+streams)
 	if got != "-2 -8 -18\n" {
 		t.Errorf("the program printed %q", got)
 	}
-	d.start(attached(append(d.pretending("PRETEND_NAME=Vulkan0", "PRETEND_SETS="+streams), program...))).exits(0)
+	d.start(attached(append(d.fakeGPU("FAKE_GPU_NAME=Vulkan0", "FAKE_GPU_SETS="+streams), program...))).exits(0)
 }

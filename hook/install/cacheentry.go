@@ -12,14 +12,10 @@ import (
 	"github.com/rangeprof/rangeprof/internal/download"
 )
 
-// CacheDir gives the folder of the managed copies: RANGEPROF_CACHE, or else
-// rangeprof in the user's cache folder. It need not exist yet.
-func CacheDir() (string, error) { return cache.Dir() }
-
-// An entry is one installed thing in the cache.
-type entry struct {
+// A cacheEntry is an engine, a conda prefix or a program in the cache.
+type cacheEntry struct {
 	name  string
-	check func(dir string) error // whether dir holds the thing
+	check func(dir string) error // fails unless it is installed in dir
 	// fill creates dir and installs into it. home is where the result will be
 	// found, for messages.
 	fill func(dir, home string) error
@@ -31,8 +27,8 @@ type entry struct {
 // aside and renamed. Each attempt gets a folder of its own for good, and a
 // symbolic link to it, made last, publishes it. An installer that outlives a
 // killed run can therefore not write into the next run's folder.
-func (e entry) ensure(ctx context.Context, o Options) (string, error) {
-	folder, err := CacheDir()
+func (e cacheEntry) ensure(ctx context.Context, o Options) (string, error) {
+	folder, err := cache.Dir()
 	if err != nil {
 		return "", err
 	}
@@ -52,20 +48,20 @@ func (e entry) ensure(ctx context.Context, o Options) (string, error) {
 		return home, nil
 	}
 
-	// The pattern is valid, and an earlier attempt that cannot be removed is in no one's way.
+	// The pattern is valid, and an earlier attempt that cannot be removed does no harm.
 	earlier, _ := fs.Glob(os.DirFS(folder), e.name+".try-*")
 	for _, name := range append(earlier, e.name) {
 		_ = os.RemoveAll(filepath.Join(folder, name))
 	}
 	dir := home + ".try-" + rand.Text()[:8]
-	if err := e.attempt(dir, home); err != nil {
+	if err := e.install(dir, home); err != nil {
 		_ = os.RemoveAll(dir)
 		return "", err
 	}
 	return home, nil
 }
 
-func (e entry) attempt(dir, home string) error {
+func (e cacheEntry) install(dir, home string) error {
 	if err := e.fill(dir, home); err != nil {
 		return err
 	}

@@ -16,65 +16,65 @@ import (
 	"time"
 )
 
-// The scout rests ten times as long as its last round took, within these limits.
+// The scanner pauses ten times as long as its last scan took, within these limits.
 // Loading ggml and running a graph takes a few milliseconds at the least.
 const (
-	shortestRest = time.Millisecond
-	longestRest  = 20 * time.Millisecond
+	minPause = time.Millisecond
+	maxPause = 20 * time.Millisecond
 )
 
-// A scout looks for the ggml that the shim cannot get in front of: a copy within a
+// A scanner looks for the ggml that the shim cannot intercept: a copy within a
 // program or library, and any in a process that has lost the preload.
 //
-// The shim shows it each file that a hooked process runs or loads. What is started
-// behind libc's back, as by Go, it finds in /proc. Tracing the program would miss
+// The shim reports each file that a hooked process runs or loads. What is started
+// without libc, as by Go, it finds in /proc. Tracing the program would miss
 // nothing, but would break setuid programs, debuggers and sanitizers under it.
-type scout struct {
-	shown  string // the folder in which the shim puts links to files
-	shim   string
-	finder finder
+type scanner struct {
+	linkDir string // the folder in which the shim puts links to files
+	shim    string
+	finder  ggmlFinder
 
 	pipePath, pipe string // what the program's processes inherit: where in /proc/PID, and what it links to
 	processes      map[int]*process
-	links          map[string]bool // those in shown that have been followed
-	sightings      map[sighting]*code
-	closed         string // a process that could not be looked into
+	links          map[string]bool // those in linkDir that have been followed
+	files          map[loadedFile]*codeFile
+	inaccessible   string // a process whose memory map could not be read
 
 	work sync.WaitGroup
 	done chan struct{}
 }
 
-// A sighting is a file of code, in a process that has the shim or lacks it.
-type sighting struct {
+// A loadedFile is a file of code, in a process that has the shim or lacks it.
+type loadedFile struct {
 	path   string
 	id     string // tells the files that have had this path apart
 	hooked bool
-	mapped bool // it was found in /proc, and not shown by the shim
+	mapped bool // it was found in /proc, and not reported by the shim
 }
 
 // A process is any on the machine.
 type process struct {
 	ours bool   // it is the program, or descends from it
-	size string // of its address space at the last look; an exec or a new library changes it
+	size string // of its address space at the last scan; an exec or a new library changes it
 }
 
-func newScout(shown, shim, program string) (*scout, error) {
+func newScanner(linkDir, shim, program string) (*scanner, error) {
 	shim, err := filepath.EvalSymlinks(shim)
 	if err != nil {
 		return nil, err
 	}
-	s := &scout{
-		shown: shown, shim: shim, done: make(chan struct{}),
-		processes: map[int]*process{}, links: map[string]bool{}, sightings: map[sighting]*code{},
+	s := &scanner{
+		linkDir: linkDir, shim: shim, done: make(chan struct{}),
+		processes: map[int]*process{}, links: map[string]bool{}, files: map[loadedFile]*codeFile{},
 	}
 	if path, err := filepath.EvalSymlinks(program); err == nil && isELF(path) {
-		s.see(sighting{path: path, hooked: true})
+		s.addFile(loadedFile{path: path, hooked: true})
 	}
-	return s, os.Mkdir(shown, 0o700)
+	return s, os.Mkdir(linkDir, 0o700)
 }
 
 // prepare notes the processes from before the program, and a pipe that it will inherit.
-func (s *scout) prepare(pipe uintptr) {
+func (s *scanner) prepare(pipe uintptr) {
 	s.pipePath = fmt.Sprint("fd/", pipe)
 	s.pipe, _ = os.Readlink("/proc/self/" + s.pipePath) // without it only parents tell
 	for _, pid := range livePIDs() {
@@ -82,30 +82,30 @@ func (s *scout) prepare(pipe uintptr) {
 	}
 }
 
-// follow looks at the program and its descendants until stop.
-func (s *scout) follow(program int) {
+// follow scans the program and its descendants until stop.
+func (s *scanner) follow(program int) {
 	s.processes[program] = &process{ours: true}
 	s.work.Go(func() {
 		for {
 			start := time.Now()
-			s.round()
+			s.scanOnce()
 			select {
 			case <-s.done:
-				s.round()
+				s.scanOnce()
 				return
-			case <-time.After(min(max(10*time.Since(start), shortestRest), longestRest)):
+			case <-time.After(min(max(10*time.Since(start), minPause), maxPause)):
 			}
 		}
 	})
 }
 
-func (s *scout) stop() {
+func (s *scanner) stop() {
 	close(s.done)
 	s.work.Wait()
 	s.finder.wait()
 }
 
-func (s *scout) round() {
+func (s *scanner) scanOnce() {
 	pids := livePIDs()
 	maps.DeleteFunc(s.processes, func(pid int, _ *process) bool {
 		_, alive := slices.BinarySearch(pids, pid)
@@ -113,23 +113,23 @@ func (s *scout) round() {
 	})
 	for _, pid := range pids {
 		if p := s.process(pid); p.ours {
-			s.look(pid, p)
+			s.scanProcess(pid, p)
 		}
 	}
-	links, _ := os.ReadDir(s.shown) // the folder is ours
+	links, _ := os.ReadDir(s.linkDir) // the folder is ours
 	for _, link := range links {
 		if s.links[link.Name()] {
 			continue
 		}
 		s.links[link.Name()] = true
-		if path, err := os.Readlink(filepath.Join(s.shown, link.Name())); err == nil {
-			s.see(sighting{path: path, id: link.Name(), hooked: true})
+		if path, err := os.Readlink(filepath.Join(s.linkDir, link.Name())); err == nil {
+			s.addFile(loadedFile{path: path, id: link.Name(), hooked: true})
 		}
 	}
 }
 
 // process returns what is known of a process. An orphan is known by the pipe.
-func (s *scout) process(pid int) *process {
+func (s *scanner) process(pid int) *process {
 	if p := s.processes[pid]; p != nil {
 		return p
 	}
@@ -142,8 +142,8 @@ func (s *scout) process(pid int) *process {
 	return p
 }
 
-// look notes the code that a process has mapped, if that may have changed.
-func (s *scout) look(pid int, p *process) {
+// scanProcess notes the code that a process has mapped, if that may have changed.
+func (s *scanner) scanProcess(pid int, p *process) {
 	status, ok := statusOf(pid)
 	if !ok || status.size == p.size {
 		return
@@ -151,7 +151,7 @@ func (s *scout) look(pid int, p *process) {
 	p.size = status.size
 	text, err := os.ReadFile(procPath(pid, "maps"))
 	if errors.Is(err, fs.ErrPermission) && status.size != "0" { // one that has ended has no size
-		s.closed = status.name
+		s.inaccessible = status.name
 	}
 	if !strings.Contains(string(text), "[stack]") { // it ended or ran exec while the list was read
 		return
@@ -162,22 +162,22 @@ func (s *scout) look(pid int, p *process) {
 		fields, path, isFile := strings.Cut(strings.TrimSuffix(line, "\n"), "/")
 		// These are the addresses, permissions, offset, device and inode.
 		if f := strings.Fields(fields); isFile && len(f) == 5 && strings.Contains(f[1], "x") {
-			s.see(sighting{path: "/" + path, id: f[4], hooked: hooked, mapped: true})
+			s.addFile(loadedFile{path: "/" + path, id: f[4], hooked: hooked, mapped: true})
 		}
 	}
 }
 
-func (s *scout) see(at sighting) {
-	if s.sightings[at] == nil {
-		s.sightings[at] = s.finder.examine(at.path)
+func (s *scanner) addFile(at loadedFile) {
+	if s.files[at] == nil {
+		s.files[at] = s.finder.examine(at.path)
 	}
 }
 
 // missed says, after stop, why some graphs may have run unseen, or returns "". Watched
 // are the libraries whose graphs were watched.
-func (s *scout) missed(watched []string) string {
+func (s *scanner) missed(watched []string) string {
 	var reasons []string
-	for at, file := range s.sightings {
+	for at, file := range s.files {
 		name := filepath.Base(at.path)
 		switch {
 		// A driver's compiled code is mapped from files that have no name.
@@ -194,8 +194,8 @@ func (s *scout) missed(watched []string) string {
 	switch {
 	case len(reasons) > 0:
 		return slices.Min(reasons)
-	case s.closed != "":
-		return s.closed + " ran with other privileges, and could not be checked for ggml"
+	case s.inaccessible != "":
+		return s.inaccessible + " ran with other privileges, and could not be checked for ggml"
 	}
 	return ""
 }
@@ -224,11 +224,11 @@ func statusOf(pid int) (status, bool) {
 	const parentField, sizeField = 1, 20          // counted from after the name
 	text, _ := os.ReadFile(procPath(pid, "stat")) // it may have ended
 	line := string(text)
-	open, shut := strings.Index(line, "("), strings.LastIndex(line, ")")
-	fields := strings.Fields(line[shut+1:])
-	if open < 0 || shut < open || len(fields) <= sizeField {
+	start, end := strings.Index(line, "("), strings.LastIndex(line, ")")
+	fields := strings.Fields(line[end+1:])
+	if start < 0 || end < start || len(fields) <= sizeField {
 		return status{}, false
 	}
 	parent, err := strconv.Atoi(fields[parentField])
-	return status{name: line[open+1 : shut], size: fields[sizeField], parent: parent}, err == nil
+	return status{name: line[start+1 : end], size: fields[sizeField], parent: parent}, err == nil
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// coverageEvery is how stale a killed run's counts of products may be. Sending
+// coverageInterval is how stale a killed run's counts of matmuls may be. Sending
 // them after every batch would slow a run of one token at a time.
-const coverageEvery = 250 * time.Millisecond
+const coverageInterval = 250 * time.Millisecond
 
 // A recording is the child's side of [Record].
 type recording struct {
@@ -27,8 +27,8 @@ type recording struct {
 	control  *control // nil unless it is asked for
 	shards   []profile.Shard
 
-	progress       stream.Progress
-	began, covered time.Time
+	progress            stream.Progress
+	began, coverageSent time.Time
 }
 
 func record(job Job, out io.Writer) error {
@@ -47,7 +47,7 @@ func record(job Job, out io.Writer) error {
 		}
 	}
 	if job.Control {
-		if s.bidirectional() && s.Chunks[0].Generate == 0 {
+		if s.IsEncoder() && s.Chunks[0].Generate == 0 {
 			return errors.New("--control compares logits, and this model is an encoder, which has none")
 		}
 		r.control = newControl(s)
@@ -122,12 +122,12 @@ func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
 }
 
 func (r *recording) runChunk(c Chunk) error {
-	due := r.progress.Tokens + int64(c.Len())
+	planned := r.progress.Tokens + int64(c.Len())
 	err := r.Run(c, Pass{Hook: r.hook, Observers: []hook.Observer{r.recorder}, Logits: r.control != nil, After: r.afterBatch})
 	if err != nil {
 		return err
 	}
-	r.progress.TokensPlanned -= due - r.progress.Tokens // the model ended its text early
+	r.progress.TokensPlanned -= planned - r.progress.Tokens // the model ended its text early
 	r.progress.ChunksDone++
 	if trace := r.recorder.Trace(); trace != nil {
 		err = r.Run(c, Pass{Hook: r.hook, Observers: []hook.Observer{trace}})
@@ -138,13 +138,13 @@ func (r *recording) runChunk(c Chunk) error {
 
 func (r *recording) afterBatch(b hook.Batch) error {
 	if r.control != nil {
-		r.control.note(b)
+		r.control.saveHooked(b)
 	}
 	r.progress.Tokens += int64(len(b.Tokens) - b.Skip)
 	r.progress.Seconds = time.Since(r.began).Seconds()
 	update := stream.Update{Progress: &r.progress}
-	if time.Since(r.covered) > coverageEvery {
-		update.Coverage, r.covered = new(r.recorder.Coverage()), time.Now()
+	if time.Since(r.coverageSent) > coverageInterval {
+		update.Coverage, r.coverageSent = new(r.recorder.Coverage()), time.Now()
 	}
 	return r.sender.Send(update)
 }

@@ -11,33 +11,33 @@ import (
 	"sync"
 )
 
-// ggmlMark is in the message of a ggml context that is full, so every copy of ggml has
+// ggmlMarker is in the error message of a ggml context that is full, so every copy of ggml has
 // it, stripped or not, and no program that only links to one does. It is put together
 // at run time, or rangeprof would have it too.
-var ggmlMark = slices.Concat([]byte("not enough space in the "), []byte("context's memory pool"))
+var ggmlMarker = slices.Concat([]byte("not enough space in the "), []byte("context's memory pool"))
 
-// mostSearched bounds the search of a file that has no table of sections. A
+// maxSearchBytes bounds the search of a file that has no table of sections. A
 // llamafile has its code first, and then gigabytes of weights.
-const mostSearched = 256 << 20
+const maxSearchBytes = 256 << 20
 
-// A finder searches files of code for a copy of ggml, each once, in the background.
-type finder struct {
-	files map[string][]*code // by path
-	work  sync.WaitGroup
-	turn  sync.Mutex // one search at a time leaves the cores to the program
+// A ggmlFinder searches files of code for a copy of ggml, each once, in the background.
+type ggmlFinder struct {
+	files     map[string][]*codeFile // by path
+	work      sync.WaitGroup
+	searching sync.Mutex // one search at a time leaves the cores to the program
 }
 
-// A code is a program or a library.
-type code struct {
+// A codeFile is a program or a library.
+type codeFile struct {
 	info    os.FileInfo
 	hasGGML bool // valid after wait
 }
 
 // unreadable stands for a file that could not be opened.
-var unreadable = &code{}
+var unreadable = &codeFile{}
 
 // examine opens the file at once, since a temporary one may soon be gone.
-func (f *finder) examine(path string) *code {
+func (f *ggmlFinder) examine(path string) *codeFile {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() {
 		return unreadable
@@ -52,30 +52,30 @@ func (f *finder) examine(path string) *code {
 		return unreadable
 	}
 	if f.files == nil {
-		f.files = map[string][]*code{}
+		f.files = map[string][]*codeFile{}
 	}
-	found := &code{info: info}
+	found := &codeFile{info: info}
 	f.files[path] = append(f.files[path], found)
 	f.work.Go(func() {
 		defer file.Close()
-		f.turn.Lock()
-		defer f.turn.Unlock()
-		found.hasGGML = contains(constantsOf(file), ggmlMark)
+		f.searching.Lock()
+		defer f.searching.Unlock()
+		found.hasGGML = contains(constantsOf(file), ggmlMarker)
 	})
 	return found
 }
 
 // knows reports whether a file at this path has been examined.
-func (f *finder) knows(path string) bool { return f.files[path] != nil }
+func (f *ggmlFinder) knows(path string) bool { return f.files[path] != nil }
 
-func (f *finder) wait() { f.work.Wait() }
+func (f *ggmlFinder) wait() { f.work.Wait() }
 
 // constantsOf returns the part of a file of code that has its strings.
 func constantsOf(file *os.File) io.Reader {
 	if object, err := elf.NewFile(file); err == nil && object.Section(".rodata") != nil {
 		return object.Section(".rodata").Open()
 	}
-	return io.LimitReader(file, mostSearched)
+	return io.LimitReader(file, maxSearchBytes)
 }
 
 func contains(r io.Reader, text []byte) bool {

@@ -1,0 +1,47 @@
+//go:build cgo
+
+package inside
+
+import (
+	"cmp"
+	"errors"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"unsafe"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
+)
+
+// loadedLibrary returns the file of a library that this process has loaded, or "".
+func loadedLibrary(stem string) string {
+	// A Python wheel adds a hash to the names of the libraries that it bundles.
+	name := regexp.MustCompile(`/lib` + stem + `(-[0-9a-f]{8})?\.so[^/]*$`)
+	for _, m := range mappings() {
+		if name.MatchString(m.path) {
+			return m.path
+		}
+	}
+	return ""
+}
+
+var engine struct {
+	once    sync.Once
+	library string
+	err     error
+}
+
+// bindEngine binds the ggml that has the scheduler, and returns the library that
+// identifies it. Base is the scheduler's library and setter one of its functions.
+func bindEngine(base string, setter unsafe.Pointer) (library string, err error) {
+	engine.once.Do(func() {
+		// The list of devices is in libggml, which links to the scheduler's library.
+		beside, _ := filepath.Glob(filepath.Join(filepath.Dir(base), "libggml.so*"))
+		path := cmp.Or(loadedLibrary("ggml"), append(beside, base)[0])
+		engine.library, engine.err = cmp.Or(loadedLibrary("llama"), path), ggml.Load(path)
+	})
+	if engine.err == nil && ggml.Symbol("ggml_backend_sched_set_eval_callback") != setter {
+		return "", errors.New("a process has two copies of ggml, and only one can be watched")
+	}
+	return engine.library, engine.err
+}
