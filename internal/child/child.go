@@ -1,3 +1,5 @@
+//go:build cgo
+
 // Package child runs tasks in a copy of the current program.
 //
 // ggml aborts on a failed assertion, and a driver can crash. When that happens in a
@@ -6,11 +8,13 @@ package child
 
 import (
 	"encoding/gob"
-	"fmt"
+	"errors"
 	"io"
 	"os"
 	"runtime"
 	"syscall"
+
+	"github.com/rangeprof/rangeprof/hook/ggml"
 )
 
 // taskVariable names the task in a child's environment.
@@ -22,6 +26,13 @@ const (
 	outputDescriptor = 3
 	errorDescriptor  = 4
 )
+
+// A taskError is what a child sends on errorDescriptor when its task fails.
+type taskError struct {
+	Message string
+	// ReasonInLog says that llama.cpp returned the error, and gave its reason only in its log.
+	ReasonInLog bool
+}
 
 // A Task is a function that can run in a child.
 type Task[Request any] struct{ name string }
@@ -56,7 +67,8 @@ func Serve() {
 	syscall.CloseOnExec(outputDescriptor)
 	syscall.CloseOnExec(errorDescriptor)
 	if err := task(gob.NewDecoder(os.Stdin), os.NewFile(outputDescriptor, "output")); err != nil {
-		fmt.Fprint(os.NewFile(errorDescriptor, "error"), err)
+		failed := taskError{Message: err.Error(), ReasonInLog: errors.Is(err, ggml.ErrFailed)}
+		_ = gob.NewEncoder(os.NewFile(errorDescriptor, "error")).Encode(failed) // the parent may be gone
 		os.Exit(1)
 	}
 	os.Exit(0)

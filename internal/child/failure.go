@@ -1,3 +1,5 @@
+//go:build cgo
+
 package child
 
 import (
@@ -59,12 +61,10 @@ var (
 	}
 )
 
-// engineFailed is in the message of ggml.ErrFailed, whose reason is in the log.
-const engineFailed = "llama.cpp failed"
-
-// explain makes one message of a child's own, its exit status and its log.
-func explain(message string, exit error, log string) *Failure {
-	if message != "" && !strings.Contains(message, engineFailed) {
+// explain makes one message of a child's own error, its exit status and its log.
+func explain(failed taskError, exit error, log string) *Failure {
+	message := failed.Message
+	if message != "" && !failed.ReasonInLog {
 		return &Failure{Cause: message}
 	}
 	how := describeExit(exit)

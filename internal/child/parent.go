@@ -1,3 +1,5 @@
+//go:build cgo
+
 package child
 
 import (
@@ -44,15 +46,16 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	if err != nil && !truncated {
 		_ = p.Process.Kill()
 	}
-	message, _ := io.ReadAll(p.message)
+	var failed taskError
+	_ = gob.NewDecoder(p.message).Decode(&failed) // a child that succeeds or crashes sends none
 	exit := p.Wait()
 	switch {
-	case !truncated && (err != nil || len(message) == 0):
+	case !truncated && (err != nil || failed.Message == ""):
 		return err // the output is complete, so a crash at exit loses nothing
 	case ctx.Err() != nil:
 		return ErrInterrupted
 	}
-	return explain(string(message), exit, p.log.String())
+	return explain(failed, exit, p.log.String())
 }
 
 type process struct {
