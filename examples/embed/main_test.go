@@ -25,7 +25,8 @@ func Example() {
 	dir, err := os.MkdirTemp("", "embed")
 	must(err)
 	defer os.RemoveAll(dir)
-	spec, model := synth.Dense(), filepath.Join(dir, "model.gguf")
+	spec := synth.Dense()
+	model := filepath.Join(dir, "model.gguf")
 	spec.Plants = []synth.Plant{{Kind: profile.Input, Site: "blk.1.ffn_down", Token: " the", Magnitude: 9.1e4}}
 	must(spec.Write(model))
 

@@ -10,7 +10,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,7 +27,8 @@ func tarball(t *testing.T, members ...string) []byte {
 	for _, member := range members {
 		name, target, link := strings.Cut(member, " -> ")
 		if link {
-			must(t, w.WriteHeader(&tar.Header{Name: "llama-b9222/" + name, Typeflag: tar.TypeSymlink, Linkname: target}))
+			header := &tar.Header{Name: "llama-b9222/" + name, Typeflag: tar.TypeSymlink, Linkname: target}
+			must(t, w.WriteHeader(header))
 			continue
 		}
 		must(t, w.WriteHeader(&tar.Header{Name: "llama-b9222/" + name, Mode: 0o755, Size: int64(len(name))}))
@@ -39,6 +39,9 @@ func tarball(t *testing.T, members ...string) []byte {
 	return out.Bytes()
 }
 
+// releaseListing takes an asset's name, size and digest, and the server's host.
+const releaseListing = `{"assets": [{"name": %q, "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`
+
 // publish lists archive on loopback, serves sent in its place, and counts
 // the downloads.
 func publish(t *testing.T, archive, sent []byte, digest string) *atomic.Int32 {
@@ -46,8 +49,8 @@ func publish(t *testing.T, archive, sent []byte, digest string) *atomic.Int32 {
 	var downloads atomic.Int32
 	mux := http.NewServeMux()
 	mux.HandleFunc("/releases/tags/b9222", func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, `{"assets": [{"name": "llama-b9222-bin-%s.tar.gz", "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`,
-			platforms[runtime.GOOS+"/"+runtime.GOARCH][0], len(archive), digest, r.Host)
+		name := "llama-b9222-bin-" + platforms[platform][0] + ".tar.gz"
+		fmt.Fprintf(w, releaseListing, name, len(archive), digest, r.Host)
 	})
 	mux.HandleFunc("/asset", func(w http.ResponseWriter, _ *http.Request) {
 		downloads.Add(1)
@@ -70,8 +73,10 @@ func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
 	var progress atomic.Int64
 	for i := range logs {
 		runs.Go(func() {
-			e, err := Find(t.Context(), Options{Log: &logs[i], Progress: func(_ string, done, _ int64) { progress.Store(done) }})
-			if text, _ := os.ReadFile(e.Library); err != nil || string(text) != "libllama.so.0" || e.Build != "b9222" {
+			o := Options{Log: &logs[i], Progress: func(_ string, done, _ int64) { progress.Store(done) }}
+			e, err := Find(t.Context(), o)
+			text, _ := os.ReadFile(e.Library)
+			if err != nil || string(text) != "libllama.so.0" || e.Build != "b9222" {
 				t.Errorf("got %+v with %q, %v", e, text, err)
 			}
 		})
@@ -81,14 +86,16 @@ func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
 	if downloads.Load() != 1 || progress.Load() != int64(len(archive)) {
 		t.Errorf("%d downloads, progress to %d of %d", downloads.Load(), progress.Load(), len(archive))
 	}
-	wantText(t, logs[0].String()+logs[1].String()+logs[2].String()+logs[3].String(), "Downloading llama-b9222-bin-", cache)
+	allLogs := logs[0].String() + logs[1].String() + logs[2].String() + logs[3].String()
+	wantText(t, allLogs, "Downloading llama-b9222-bin-", cache)
 	if entries, _ := os.ReadDir(e.Dir); len(entries) != 4 || programIn(e.Dir) == "" {
 		t.Errorf("installed %v, want the four members with their modes", entries)
 	}
 
 	// As a cache cleaner might.
 	must(t, os.Remove(e.Library+".0"))
-	if find(t, Options{}); downloads.Load() != 2 {
+	find(t, Options{})
+	if downloads.Load() != 2 {
 		t.Error("a copy without its library was not installed again")
 	}
 }

@@ -51,7 +51,8 @@ func fromConda(ctx context.Context, o Options, specs []string, dir, home string)
 	conda := condaOnPath()
 	if conda == "" {
 		var err error
-		if conda, err = ownMicromamba(ctx, o); err != nil {
+		conda, err = ownMicromamba(ctx, o)
+		if err != nil {
 			return fmt.Errorf("none of micromamba, mamba and conda is on PATH: %w", err)
 		}
 	}

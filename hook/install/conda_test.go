@@ -32,7 +32,8 @@ func TestCondaForge(t *testing.T) {
 	}
 	// The package's own files say build 1, at a commit that is not llama.cpp's.
 	t.Setenv("PATH", bin)
-	if found := find(t, Options{Offline: true}); found.Source != "PATH" || found.Build != "b9222" || found.Commit != "" {
+	found := find(t, Options{Offline: true})
+	if found.Source != "PATH" || found.Build != "b9222" || found.Commit != "" {
 		t.Errorf("on PATH it is %+v", found)
 	}
 }
@@ -54,8 +55,8 @@ func TestMicromambaIsFetchedWhenOnlyCondaWillDo(t *testing.T) {
 			fmt.Fprint(w, program)
 			return
 		}
-		fmt.Fprintf(w, `{"assets": [{"name": "micromamba-%s", "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`,
-			condaPlatforms[platform], len(program), digestOf([]byte(program)), r.Host)
+		name := "micromamba-" + condaPlatforms[platform]
+		fmt.Fprintf(w, releaseListing, name, len(program), digestOf([]byte(program)), r.Host)
 	}))
 	defer server.Close()
 	t.Setenv("RANGEPROF_RELEASE_API", server.URL)
@@ -106,7 +107,8 @@ func TestKilledHalfWay(t *testing.T) {
 	args, err := os.ReadFile(e.Library)
 	must(t, err)
 	// The prefix is still where conda made it.
-	wantText(t, string(args), filepath.Base(filepath.Dir(resolved(e.Dir)))+" --override-channels --channel conda-forge llama.cpp=9222")
+	prefix := filepath.Base(filepath.Dir(resolved(e.Dir)))
+	wantText(t, string(args), prefix+" --override-channels --channel conda-forge llama.cpp=9222")
 	if isFile(halves[0]) {
 		t.Error("the killed run's folder is still there")
 	}

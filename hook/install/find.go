@@ -4,7 +4,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -35,7 +34,12 @@ type Options struct {
 	CondaOnly bool
 }
 
-func (o Options) log() io.Writer { return cmp.Or(o.Log, io.Discard) }
+func (o Options) log() io.Writer {
+	if o.Log == nil {
+		return io.Discard
+	}
+	return o.Log
+}
 
 // Find gives the first engine of: Options.Dir, RANGEPROF_LLAMA, the llama.cpp
 // whose programs are on PATH, and the managed copy, which it installs if need
@@ -61,11 +65,11 @@ func Find(ctx context.Context, o Options) (Engine, error) {
 // engineAt gives the engine at path, which is a folder, a library or a program.
 func engineAt(source, path string) (Engine, error) {
 	library, err := libraryAt(path)
-	e := Engine{Dir: filepath.Dir(library), Library: library, Source: source}
-	if err == nil {
-		err = e.checkGGML()
-	}
 	if err != nil {
+		return Engine{}, fmt.Errorf("%s: %w", source, err)
+	}
+	e := Engine{Dir: filepath.Dir(library), Library: library, Source: source}
+	if err := e.checkGGML(); err != nil {
 		return Engine{}, fmt.Errorf("%s: %w", source, err)
 	}
 	e.Build, e.Commit = e.version()

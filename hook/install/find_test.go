@@ -16,14 +16,37 @@ func TestLayouts(t *testing.T) {
 		files         []string // the first is the library to find
 		ggml, plugins string
 	}{
-		"own folder":    {[]string{"libllama.so.0", "libggml.so.0", "libggml-cpu-x64.so"}, ".", "."},
-		"build folder":  {[]string{"bin/libllama.so", "bin/libllama.so.1", "bin/libllama-common.so", "bin/libggml-cpu.so"}, "bin", "bin"},
-		"source folder": {[]string{"build/bin/libllama.so.1", "build/bin/libllama.so.0", "build/bin/libggml-cpu.so"}, "build/bin", "build/bin"},
-		"cmake install": {[]string{"lib64/libllama.so", "lib64/libggml.so", "lib64/libggml-base.so", "bin/libggml-cpu-haswell.so"}, "lib64", "bin"},
-		"debian": {[]string{debian + "/llama/libllama.so.0", debian + "/libggml.so.0", debian + "/ggml/backends0/libggml-cpu-x64.so"},
-			debian, debian + "/ggml/backends0"},
-		"homebrew": {[]string{"lib/libllama.dylib", "lib/libllama.0.dylib", "lib/libggml.dylib -> ../Cellar/ggml/1/lib/libggml.0.9.11.dylib",
-			"Cellar/ggml/1/lib/libggml.0.9.11.dylib", "Cellar/ggml/1/libexec/libggml-metal.so"}, "lib", "Cellar/ggml/1/libexec"},
+		"own folder": {[]string{"libllama.so.0", "libggml.so.0", "libggml-cpu-x64.so"}, ".", "."},
+		"build folder": {
+			[]string{"bin/libllama.so", "bin/libllama.so.1", "bin/libllama-common.so", "bin/libggml-cpu.so"},
+			"bin", "bin",
+		},
+		"source folder": {
+			[]string{"build/bin/libllama.so.1", "build/bin/libllama.so.0", "build/bin/libggml-cpu.so"},
+			"build/bin", "build/bin",
+		},
+		"cmake install": {
+			[]string{"lib64/libllama.so", "lib64/libggml.so", "lib64/libggml-base.so", "bin/libggml-cpu-haswell.so"},
+			"lib64", "bin",
+		},
+		"debian": {
+			[]string{
+				debian + "/llama/libllama.so.0",
+				debian + "/libggml.so.0",
+				debian + "/ggml/backends0/libggml-cpu-x64.so",
+			},
+			debian, debian + "/ggml/backends0",
+		},
+		"homebrew": {
+			[]string{
+				"lib/libllama.dylib",
+				"lib/libllama.0.dylib",
+				"lib/libggml.dylib -> ../Cellar/ggml/1/lib/libggml.0.9.11.dylib",
+				"Cellar/ggml/1/lib/libggml.0.9.11.dylib",
+				"Cellar/ggml/1/libexec/libggml-metal.so",
+			},
+			"lib", "Cellar/ggml/1/libexec",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := tree(t, c.files...)
@@ -49,9 +72,12 @@ func TestSearchOrder(t *testing.T) {
 	_, err := Find(t.Context(), Options{Offline: true})
 	wantText(t, err, "--offline", "--llama")
 
-	flag, env := tree(t, "libllama.so"), tree(t, "libllama.so")
+	flag := tree(t, "libllama.so")
+	env := tree(t, "libllama.so")
 	cache := tree(t, "llama.cpp-b9222/libllama.so")
-	path := tree(t, "bin/llama-cli -> ../keg/bin/llama-cli", "keg/bin/llama-cli = #!/bin/sh", "keg/lib/libllama.so", "lib/libllama.so")
+	path := tree(t,
+		"bin/llama-cli -> ../keg/bin/llama-cli", "keg/bin/llama-cli = #!/bin/sh",
+		"keg/lib/libllama.so", "lib/libllama.so")
 	o := Options{Offline: true}
 	for _, step := range [][4]string{
 		{"RANGEPROF_CACHE", cache, "managed", cache + "/llama.cpp-b9222"},
@@ -63,7 +89,8 @@ func TestSearchOrder(t *testing.T) {
 			t.Errorf("with %s: got %+v", step[0], e)
 		}
 	}
-	if o.Dir = flag; find(t, o).Dir != flag {
+	o.Dir = flag
+	if find(t, o).Dir != flag {
 		t.Error("--llama did not come first")
 	}
 	for dir, want := range map[string]string{
@@ -126,7 +153,8 @@ func TestStaticProgram(t *testing.T) {
 }
 
 func TestCopiedBuildRunsOnItsOwnGGML(t *testing.T) {
-	original, copied := buildFolder(t, "--enable-new-dtags"), tree(t)
+	original := buildFolder(t, "--enable-new-dtags")
+	copied := tree(t)
 	must(t, os.CopyFS(copied, os.DirFS(original)))
 	if env := find(t, Options{Dir: original}).Env(); env != nil {
 		t.Errorf("a build in place needs %q", env)
@@ -155,7 +183,8 @@ func TestCopiedBuildRunsOnItsOwnGGML(t *testing.T) {
 
 func TestVersion(t *testing.T) {
 	config := func(number string) string {
-		return "lib/cmake/llama/llama-config.cmake = set(LLAMA_BUILD_COMMIT 3c585b3)\nset(LLAMA_BUILD_NUMBER " + number + ")"
+		return "lib/cmake/llama/llama-config.cmake = set(LLAMA_BUILD_COMMIT 3c585b3)\n" +
+			"set(LLAMA_BUILD_NUMBER " + number + ")"
 	}
 	versioned := func(version string, more ...string) []string {
 		return append(more, "lib/libllama.so -> libllama.so."+version, "lib/libllama.so."+version)
@@ -165,8 +194,9 @@ func TestVersion(t *testing.T) {
 		files []string
 		want  string
 	}{
+		"dylib": {[]string{"libllama.dylib -> libllama.0.0.8770.dylib", "libllama.0.0.8770.dylib"}, "b8770 "},
+
 		"suffix":               {versioned("0.0.8123"), "b8123 "},
-		"dylib":                {[]string{"libllama.dylib -> libllama.0.0.8770.dylib", "libllama.0.0.8770.dylib"}, "b8770 "},
 		"config":               {versioned("1.0.0", config("10500")), "b10500 3c585b3"},
 		"both":                 {versioned("0.0.8123", config("8123")), "b8123 3c585b3"},
 		"another's config":     {versioned("0.0.8123", config("7000")), "b8123 "},
@@ -180,7 +210,8 @@ func TestVersion(t *testing.T) {
 		}
 	}
 
-	build := tree(t, "common/build-info.cpp = int LLAMA_BUILD_NUMBER = 6000;\nchar const *LLAMA_COMMIT = \"4762ad7\";", "bin/libllama.so")
+	const buildInfo = "int LLAMA_BUILD_NUMBER = 6000;\nchar const *LLAMA_COMMIT = \"4762ad7\";"
+	build := tree(t, "common/build-info.cpp = "+buildInfo, "bin/libllama.so")
 	if e := find(t, Options{Dir: build}); e.Build != "b6000" || e.Commit != "4762ad7" {
 		t.Errorf("build folder: got %+v", e)
 	}

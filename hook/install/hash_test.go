@@ -25,9 +25,10 @@ func TestHashIsOfTheLibrariesAlone(t *testing.T) {
 	must(t, err)
 
 	emptyCacheAndPath(t)
-	installed := tree(t, "lib/libllama.so -> libllama.so.0", "lib/libllama.so.0 -> libllama.so.0.0.2", "lib/libllama.so.0.0.2 = l",
-		"lib/libllama.so.0.0.1 = an earlier build", "lib/libllama-common.so = x", "lib/libggml.so = g", "lib/libggml.so.0 = g",
-		"lib/libggml-base.so.0 = b", "bin/libggml-cpu.so = c")
+	installed := tree(t,
+		"lib/libllama.so -> libllama.so.0", "lib/libllama.so.0 -> libllama.so.0.0.2", "lib/libllama.so.0.0.2 = l",
+		"lib/libllama.so.0.0.1 = an earlier build", "lib/libllama-common.so = x",
+		"lib/libggml.so = g", "lib/libggml.so.0 = g", "lib/libggml-base.so.0 = b", "bin/libggml-cpu.so = c")
 	for _, dir := range []string{plain, installed} {
 		if got := hashOf(t, dir); got != string(want[:64]) {
 			t.Errorf("got %s, want %s", got, want)

@@ -24,7 +24,8 @@ func Install(ctx context.Context, o Options, build int) (Engine, error) {
 		},
 	}.ensure(ctx, o)
 	if err != nil {
-		return Engine{}, fmt.Errorf("installing llama.cpp b%d: %w\nTo use a build of your own, pass --llama DIR", build, err)
+		const hint = "To use a build of your own, pass --llama DIR"
+		return Engine{}, fmt.Errorf("installing llama.cpp b%d: %w\n%s", build, err, hint)
 	}
 	e, err := engineAt("managed", home)
 	e.Build = fmt.Sprintf("b%d", build)

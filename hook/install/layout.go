@@ -67,14 +67,20 @@ var multiarch = strings.NewReplacer("amd64", "x86_64", "arm64", "aarch64", "ppc6
 // in a private folder below them.
 func libDirs(prefix string) []string {
 	debian := filepath.Join(prefix, "lib", multiarch)
-	return []string{filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), debian, filepath.Join(debian, "llama")}
+	return []string{
+		filepath.Join(prefix, "lib"),
+		filepath.Join(prefix, "lib64"),
+		debian,
+		filepath.Join(debian, "llama"),
+	}
 }
 
 // prefixOf is the inverse of libDirs. It gives "" for a folder that is no prefix's, whose
 // neighbours could belong to any other build.
 func prefixOf(dir string) string {
 	for prefix := dir; prefix != filepath.Dir(prefix); {
-		if prefix = filepath.Dir(prefix); slices.Contains(libDirs(prefix), dir) {
+		prefix = filepath.Dir(prefix)
+		if slices.Contains(libDirs(prefix), dir) {
 			return prefix
 		}
 	}
@@ -100,7 +106,8 @@ func librariesIn(dir string, wanted func(stem string) bool) []string {
 	entries, _ := os.ReadDir(dir) // most folders tried do not exist
 	var paths []string
 	for _, entry := range entries {
-		if path := filepath.Join(dir, entry.Name()); wanted(libraryStem(path)) && isFile(path) {
+		path := filepath.Join(dir, entry.Name())
+		if wanted(libraryStem(path)) && isFile(path) {
 			paths = append(paths, path)
 		}
 	}

@@ -34,7 +34,8 @@ func (e Engine) ggmlDir() string {
 // names.
 func (e Engine) Env() []string {
 	l, _ := readLinkTable(e.Library)
-	if own := e.ownGGML(); !l.needsGGML() || own == "" || own == resolved(firstLibrary(l.dirs, "ggml")) {
+	own := e.ownGGML()
+	if !l.needsGGML() || own == "" || own == resolved(firstLibrary(l.dirs, "ggml")) {
 		return nil
 	}
 	dirs := append([]string{e.Dir}, filepath.SplitList(os.Getenv(searchPathVariable()))...)
@@ -44,7 +45,8 @@ func (e Engine) Env() []string {
 // checkGGML refuses an engine that would run on another's ggml in spite of Env.
 func (e Engine) checkGGML() error {
 	l, _ := readLinkTable(e.Library)
-	own, other := e.ownGGML(), firstLibrary(l.fixed, "ggml")
+	own := e.ownGGML()
+	other := firstLibrary(l.fixed, "ggml")
 	if own == "" || other == "" || own == resolved(other) {
 		return nil
 	}
@@ -84,7 +86,8 @@ func (e Engine) PluginDirs() []string {
 	}
 	var dirs []string
 	for _, dir := range candidates {
-		if dir = resolved(dir); !slices.Contains(dirs, dir) && len(librariesIn(dir, isBackend)) > 0 {
+		dir = resolved(dir)
+		if !slices.Contains(dirs, dir) && len(librariesIn(dir, isBackend)) > 0 {
 			dirs = append(dirs, dir)
 		}
 	}
@@ -95,7 +98,8 @@ func isBackend(stem string) bool { return strings.HasPrefix(stem, "ggml-") && st
 
 // libraries lists the files whose code computes the engine's numbers.
 func (e Engine) libraries() []string {
-	paths := append(librariesIn(e.ggmlDir(), func(stem string) bool { return stem == "ggml" || stem == "ggml-base" }), e.Library)
+	isCore := func(stem string) bool { return stem == "ggml" || stem == "ggml-base" }
+	paths := append(librariesIn(e.ggmlDir(), isCore), e.Library)
 	for _, dir := range e.PluginDirs() {
 		paths = append(paths, librariesIn(dir, isBackend)...)
 	}

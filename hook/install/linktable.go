@@ -38,7 +38,8 @@ func readLinkTable(path string) (l linkTable, binary bool) {
 		defer f.Close()
 		// A damaged table reads as an empty one.
 		l.needs, _ = f.ImportedLibraries()
-		if dirs, _ = f.DynString(elf.DT_RUNPATH); len(dirs) == 0 {
+		dirs, _ = f.DynString(elf.DT_RUNPATH)
+		if len(dirs) == 0 {
 			fixed, _ = f.DynString(elf.DT_RPATH)
 		}
 	} else if f, err := macho.Open(path); err == nil {
@@ -54,7 +55,8 @@ func readLinkTable(path string) (l linkTable, binary bool) {
 	}
 	for _, need := range l.needs {
 		// Homebrew names libraries by their full paths.
-		if name := filepath.Base(need); strings.HasPrefix(name, "libllama") || strings.HasPrefix(name, "libggml") {
+		name := filepath.Base(need)
+		if strings.HasPrefix(name, "libllama") || strings.HasPrefix(name, "libggml") {
 			dirs = append(dirs, filepath.Dir(need))
 		}
 	}
@@ -67,7 +69,8 @@ func readLinkTable(path string) (l linkTable, binary bool) {
 func expandRunPaths(runPaths []string, own string) (dirs []string) {
 	origin := strings.NewReplacer("$ORIGIN", own, "${ORIGIN}", own, "@loader_path", own, "@executable_path", own)
 	for dir := range strings.SplitSeq(strings.Join(runPaths, ":"), ":") {
-		if dir = origin.Replace(dir); filepath.IsAbs(dir) {
+		dir = origin.Replace(dir)
+		if filepath.IsAbs(dir) {
 			dirs = append(dirs, filepath.Clean(dir))
 		}
 	}

@@ -15,7 +15,11 @@ import (
 func TestMain(m *testing.M) {
 	closed := httptest.NewServer(http.NotFoundHandler())
 	defer closed.Close()
-	for name, value := range map[string]string{"RANGEPROF_RELEASE_API": closed.URL, "RANGEPROF_LLAMA": "", searchPathVariable(): ""} {
+	for name, value := range map[string]string{
+		"RANGEPROF_RELEASE_API": closed.URL,
+		"RANGEPROF_LLAMA":       "",
+		searchPathVariable():    "",
+	} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}

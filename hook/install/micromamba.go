@@ -11,7 +11,10 @@ var micromambaRelease = release{"https://api.github.com/repos/mamba-org/micromam
 
 // condaPlatforms gives conda's name for each platform.
 var condaPlatforms = map[string]string{
-	"linux/amd64": "linux-64", "linux/arm64": "linux-aarch64", "darwin/amd64": "osx-64", "darwin/arm64": "osx-arm64",
+	"linux/amd64":  "linux-64",
+	"linux/arm64":  "linux-aarch64",
+	"darwin/amd64": "osx-64",
+	"darwin/arm64": "osx-arm64",
 }
 
 // ownMicromamba gives the path of a micromamba in the cache, for a machine that
@@ -26,7 +29,8 @@ func ownMicromamba(ctx context.Context, o Options) (string, error) {
 		},
 		fill: func(dir, home string) error {
 			path := filepath.Join(dir, name)
-			if err := micromambaRelease.save(ctx, o, []string{name + "-" + condaPlatforms[platform]}, path, home); err != nil {
+			assets := []string{name + "-" + condaPlatforms[platform]}
+			if err := micromambaRelease.save(ctx, o, assets, path, home); err != nil {
 				return err
 			}
 			return os.Chmod(path, 0o755)

@@ -11,7 +11,8 @@ import (
 
 // programs are those of llama.cpp that link libllama in a shared build.
 var programs = []string{
-	"llama-server", "llama-cli", "llama-completion", "llama-imatrix", "llama-bench", "llama-perplexity", "llama-quantize",
+	"llama-server", "llama-cli", "llama-completion", "llama-imatrix",
+	"llama-bench", "llama-perplexity", "llama-quantize",
 }
 
 func programOnPath() string {
@@ -43,10 +44,12 @@ func libraryOfProgram(program string) (string, error) {
 	dir := filepath.Dir(resolved(program))
 	l, binary := readLinkTable(program)
 	// Late builds reach libllama through libraries such as libllama-common.
-	if binary && !slices.ContainsFunc(l.needs, func(name string) bool { return strings.Contains(name, "libllama") }) {
+	isLlama := func(name string) bool { return strings.Contains(name, "libllama") }
+	if binary && !slices.ContainsFunc(l.needs, isLlama) {
 		return "", fmt.Errorf("%q is a static llama.cpp, which cannot be loaded; %s", program, buildShared)
 	}
-	if library := firstLibrary(slices.Concat(l.dirs, []string{dir}, libDirs(filepath.Dir(dir))), "llama"); library != "" {
+	dirs := slices.Concat(l.dirs, []string{dir}, libDirs(filepath.Dir(dir)))
+	if library := firstLibrary(dirs, "llama"); library != "" {
 		return library, nil
 	}
 	return "", fmt.Errorf("found no shared libllama for %q; pass its folder to --llama, or %s", program, buildShared)

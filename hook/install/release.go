@@ -50,7 +50,8 @@ func (r release) save(ctx context.Context, o Options, names []string, path, home
 		return fmt.Errorf("%s has no published SHA-256 to check it against; install micromamba", a.Name)
 	}
 
-	fmt.Fprintf(o.log(), "Downloading %s (%.0f MB), as released on %s, into %s\n", a.Name, float64(a.Size)/1e6, client.Host(), home)
+	fmt.Fprintf(o.log(), "Downloading %s (%.0f MB), as released on %s, into %s\n",
+		a.Name, float64(a.Size)/1e6, client.Host(), home)
 	file := download.File{URL: a.URL, Size: a.Size, Hash: sha256.New(), Digest: digest[1]}
 	if o.Progress != nil {
 		file.Progress = func(done int64) { o.Progress(a.Name, done, a.Size) }

@@ -34,7 +34,8 @@ func unpack(archive, top, dir string) error {
 	defer root.Close()
 
 	members := tar.NewReader(unzipped)
-	for left := int64(maxUnpacked); ; {
+	left := int64(maxUnpacked)
+	for {
 		h, err := members.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -42,7 +43,8 @@ func unpack(archive, top, dir string) error {
 		if err != nil {
 			return err
 		}
-		if left -= h.Size; left < 0 {
+		left -= h.Size
+		if left < 0 {
 			return fmt.Errorf("it unpacks to more than %d GiB", maxUnpacked>>30)
 		}
 		if err := unpackMember(root, top, h, members); err != nil {

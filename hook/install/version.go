@@ -96,7 +96,8 @@ func (e Engine) cmakeVersion(dir string) (build, commit string) {
 		text = e.buildInfo(filepath.Dir(dir))
 	}
 	build = buildName(settingIn(text, "LLAMA_BUILD_NUMBER"))
-	if commit = settingIn(text, "LLAMA_(?:BUILD_)?COMMIT"); build == "" || !commitHash.MatchString(commit) {
+	commit = settingIn(text, "LLAMA_(?:BUILD_)?COMMIT")
+	if build == "" || !commitHash.MatchString(commit) {
 		commit = ""
 	}
 	return build, commit
@@ -108,7 +109,8 @@ func (e Engine) buildInfo(folder string) []byte {
 	for _, name := range []string{"common/build-info.cpp", "llama-config.cmake"} {
 		path := filepath.Join(folder, name)
 		text, err := os.ReadFile(path)
-		if err == nil && slices.ContainsFunc(e.libraries(), func(library string) bool { return !newer(path, library) }) {
+		builtAfter := func(library string) bool { return !newer(path, library) }
+		if err == nil && slices.ContainsFunc(e.libraries(), builtAfter) {
 			return text
 		}
 	}

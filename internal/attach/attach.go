@@ -42,7 +42,8 @@ type Job struct {
 // starts the profile. A program that fails gives an error and a partial profile.
 func Record(job Job, run profile.Run, create func(profile.Run) (*profile.Writer, error)) (path string, err error) {
 	p := newPool(job, run)
-	if p.out, err = create(p.run); err != nil {
+	p.out, err = create(p.run)
+	if err != nil {
 		return "", err
 	}
 	defer p.out.Discard()
@@ -50,9 +51,12 @@ func Record(job Job, run profile.Run, create func(profile.Run) (*profile.Writer,
 		return "", err
 	}
 	var failure error
-	state, program := job.Command.ProcessState, p.run.Program
-	if program.Status = state.String(); !state.Success() {
-		failure, p.run.Stopped = fmt.Errorf("%s ended with %s", program.Name, state), "the program ended with "+program.Status
+	state := job.Command.ProcessState
+	program := p.run.Program
+	program.Status = state.String()
+	if !state.Success() {
+		failure = fmt.Errorf("%s ended with %s", program.Name, state)
+		p.run.Stopped = "the program ended with " + program.Status
 	}
 	if p.err == nil && !p.judgeable {
 		p.err = noProfileError(job.Command.Path, p)
@@ -82,7 +86,8 @@ func (job Job) watch(p *pool) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	socket, missed := filepath.Join(dir, "socket"), filepath.Join(dir, "missed")
+	socket := filepath.Join(dir, "socket")
+	missed := filepath.Join(dir, "missed")
 	if err := job.preload(dir, socket, missed); err != nil {
 		return err
 	}
@@ -97,7 +102,8 @@ func (job Job) watch(p *pool) error {
 	}
 	childRuns, err := execute(job.Command, missed, scanner)
 	scanner.stop()
-	if s.stop() || childRuns {
+	stayedOpen := s.stop()
+	if stayedOpen || childRuns {
 		p.stop("a process that the program started was still running when it ended")
 	}
 	if err == nil && childDied(missed, job.Command.Process) {
@@ -126,7 +132,8 @@ func privateDir() (string, error) {
 
 func (job Job) preload(dir, socket, missed string) error {
 	if os.Getenv(inside.Variable) != "" {
-		return errors.New("this process is already under rangeprof attach, which sees its children too; run the program as it is")
+		return errors.New("this process is already under rangeprof attach, which sees its children too; " +
+			"run the program as it is")
 	}
 	settings, err := json.Marshal(inside.Settings{
 		Socket: socket, Missed: missed, Kinds: job.Kinds, Every: job.Every, HostOnly: job.HostOnly,
@@ -156,7 +163,8 @@ func execute(program *exec.Cmd, mark string, scanner *scanner) (bool, error) {
 	defer alive.Close()
 	inheritedFD := inherited.Fd()
 	// ExtraFiles would take descriptor 3, which the user may have opened for it.
-	if _, err = unix.FcntlInt(inheritedFD, unix.F_SETFD, 0); err == nil {
+	_, err = unix.FcntlInt(inheritedFD, unix.F_SETFD, 0)
+	if err == nil {
 		scanner.prepare(inheritedFD)
 		err = program.Start()
 	}
@@ -166,7 +174,8 @@ func execute(program *exec.Cmd, mark string, scanner *scanner) (bool, error) {
 	}
 	scanner.follow(program.Process.Pid)
 	go relay.forwardTo(program.Process)
-	if err := program.Wait(); program.ProcessState == nil {
+	err = program.Wait()
+	if program.ProcessState == nil {
 		return false, err
 	}
 	return childStillRuns(alive, mark), nil

@@ -29,12 +29,16 @@ func childStillRuns(alive *os.File, mark string) bool {
 		return true
 	}
 	// One that is in the middle of an exec has no environment, so look twice.
-	for none := 0; none < 2; time.Sleep(10 * time.Millisecond) {
-		if none++; anyProcessHas(mark) {
-			if none = 0; time.Now().After(deadline) {
-				return true
-			}
+	for misses := 0; misses < 2; {
+		switch {
+		case !anyProcessHas(mark):
+			misses++
+		case time.Now().After(deadline):
+			return true
+		default:
+			misses = 0
 		}
+		time.Sleep(10 * time.Millisecond)
 	}
 	return false
 }

@@ -33,13 +33,15 @@ func (d *workdir) wholeOutput(args []string, phrases ...string) (output string) 
 // their order of summation, and Vulkan's in whether they narrow.
 func sameAsARun(t *testing.T, build int, gpu bool, spec synth.Spec, flash string) {
 	t.Helper()
-	d, tolerance := newWorkdir(t, build, gpu, spec), 1e-5
+	d := newWorkdir(t, build, gpu, spec)
+	tolerance := 1e-5
 	if gpu {
 		tolerance = 1e-2
 	}
 	program := d.completion(text, "-fa", flash, "-ub", "8")
 	output := d.wholeOutput(attached(program, "--prescale", "1"), "Never computed: ", "warm-up tokens left out", "PASS")
-	if plain := d.wholeOutput(program); !gpu && output != plain || len(output) <= len(text) {
+	plain := d.wholeOutput(program)
+	if !gpu && output != plain || len(output) <= len(text) {
 		t.Errorf("the output is %q, and without attach %q", output, plain)
 	}
 	got := d.profile("out.arrow")
@@ -48,13 +50,16 @@ func sameAsARun(t *testing.T, build int, gpu bool, spec synth.Spec, flash string
 
 	prompt := len(spec.Tokenize(text))
 	last := got.rows[series{profile.Input, "output"}]
-	if got.Tokens != int64(prompt+3) || got.Uncomputed["output"] != int64(prompt-1) || last[0].phase == profile.PhaseEncoder || last[1].phase != profile.PhaseGenerated {
+	if got.Tokens != int64(prompt+3) || got.Uncomputed["output"] != int64(prompt-1) ||
+		last[0].phase == profile.PhaseEncoder || last[1].phase != profile.PhaseGenerated {
 		t.Errorf("%d tokens, %v never computed, and the head has %+v", got.Tokens, got.Uncomputed, last)
 	}
-	if got.warmups == 0 || got.Model.Fingerprint == "" || got.Engine.Build != fmt.Sprint("b", build) || gpu != (got.Reduction.Device > 0) {
+	if got.warmups == 0 || got.Model.Fingerprint == "" || got.Engine.Build != fmt.Sprint("b", build) ||
+		gpu != (got.Reduction.Device > 0) {
 		t.Errorf("%d warm-up rows, %+v, %+v, %+v", got.warmups, got.Model, got.Engine, got.Reduction)
 	}
-	if saved := d.read("out.arrow"); strings.Contains(saved, "odd one") || strings.Contains(saved, d.dir) || got.Excerpts != nil {
+	saved := d.read("out.arrow")
+	if strings.Contains(saved, "odd one") || strings.Contains(saved, d.dir) || got.Excerpts != nil {
 		t.Error("the profile has text of the prompt, or a folder")
 	}
 }
@@ -83,17 +88,20 @@ func TestTheProgramsOwnCallbackStillRuns(t *testing.T) {
 	if got := d.read("matrix.gguf"); got != want || !strings.Contains(got, "blk.1.ffn_down.weight") {
 		t.Errorf("llama-imatrix wrote %d bytes, which differ from its own %d", len(got), len(want))
 	}
-	if got := d.profile("out.arrow"); int64(len(got.rows[series{profile.Input, "blk.1.ffn_down"}])) != got.Tokens || got.Tokens < 64 {
+	got := d.profile("out.arrow")
+	if int64(len(got.rows[series{profile.Input, "blk.1.ffn_down"}])) != got.Tokens || got.Tokens < 64 {
 		t.Errorf("%d tokens", got.Tokens)
 	}
 }
 
 func TestWarmUpIsKeptOutOfTheVerdict(t *testing.T) {
-	d := cpuWorkdir(t, planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: "</s>", Magnitude: 9.1e4}).WithType(gguf.F16))
+	plant := synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: "</s>", Magnitude: 9.1e4}
+	d := cpuWorkdir(t, planted(plant).WithType(gguf.F16))
 	d.start(attached(d.completion(text), "--prescale", "1")).exits(0, "PASS")
 	d.start([]string{binary(), "check", "out.arrow"}).exits(0)
 	// The same tokens count once they are a prompt.
-	d.start(attached(d.completion("</s> one", "-ub", "2"), "--prescale", "1")).exits(1, "first NaN or inf at blk.0.ffn_down on CPU, token 1: its input reaches 9")
+	d.start(attached(d.completion("</s> one", "-ub", "2"), "--prescale", "1")).
+		exits(1, "first NaN or inf at blk.0.ffn_down on CPU, token 1: its input reaches 9")
 }
 
 // A query is longer than 1, so a bound that knows of the planted key is above 1000.
@@ -107,16 +115,20 @@ func TestBoundsCoverKeysThatWereNotSeen(t *testing.T) {
 		"sampled":   {attach: []string{"--every", "2"}, program: []string{"-ub", "4"}, status: 2},
 	} {
 		t.Run(name, func(t *testing.T) {
-			spec := planted(synth.Plant{Kind: profile.Key, Site: "blk.1.attn", Token: " the", Magnitude: 1000}).WithType(gguf.Q8_0)
+			plant := synth.Plant{Kind: profile.Key, Site: "blk.1.attn", Token: " the", Magnitude: 1000}
+			spec := planted(plant).WithType(gguf.Q8_0)
 			spec.HeadSize = 32
 			d := cpuWorkdir(t, spec)
 			const prompt = "and the one column is all it takes to turn an answer into noise"
+			flags := slices.Concat(c.program, []string{"-fa", "on", "-n", "1"})
 			if c.attach == nil {
-				d.start(d.completion("and the one column", append(slices.Delete(slices.Clone(c.program), 2, 3), "-fa", "on", "-n", "1")...)).exits(0)
+				saving := slices.Delete(slices.Clone(flags), 2, 3) // --prompt-cache-ro
+				d.start(d.completion("and the one column", saving...)).exits(0)
 			}
-			d.start(attached(d.completion(prompt, append(c.program, "-fa", "on", "-n", "1")...), c.attach...)).exits(c.status)
+			d.start(attached(d.completion(prompt, flags...), c.attach...)).exits(c.status)
 			got := d.profile("out.arrow")
-			if slices.ContainsFunc(got.rows[series{profile.Key, "blk.1.attn"}], func(r row) bool { return r.maxAbs > 500 }) {
+			keys := got.rows[series{profile.Key, "blk.1.attn"}]
+			if slices.ContainsFunc(keys, func(r row) bool { return r.maxAbs > 500 }) {
 				t.Fatal("the planted key was seen")
 			}
 			scores := got.rows[series{profile.Score, "blk.1.attn"}]

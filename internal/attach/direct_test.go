@@ -67,7 +67,8 @@ func TestGraphsWithNoSchedulerAreRecorded(t *testing.T) {
 		program := d.direct()
 		for _, way := range []string{"sync", "async", "plan", "context", "cplan"} {
 			t.Log(build, way)
-			if got := d.start(attached([]string{program, way, "1"}, "--prescale", "1")).exits(0, "PASS"); got != "-2 -8 -18\n" {
+			got := d.start(attached([]string{program, way, "1"}, "--prescale", "1")).exits(0, "PASS")
+			if got != "-2 -8 -18\n" {
 				t.Errorf("the program printed %q", got)
 			}
 			d.checkDirectProfile(1)
@@ -78,8 +79,9 @@ func TestGraphsWithNoSchedulerAreRecorded(t *testing.T) {
 // The hook's own graphs on the device go through the same functions.
 func TestAGraphWithNoSchedulerIsReducedOnItsGPU(t *testing.T) {
 	d := newWorkdir(t, testenv.Pinned, true, synth.Dense())
-	if got := d.start(attached([]string{d.direct(), "gpu", "1"})).exits(0); got != "-2 -8 -18\n" {
-		t.Errorf("the program printed %q", got)
+	printed := d.start(attached([]string{d.direct(), "gpu", "1"})).exits(0)
+	if printed != "-2 -8 -18\n" {
+		t.Errorf("the program printed %q", printed)
 	}
 	if got := d.checkDirectProfile(1); got.Reduction.Device == 0 {
 		t.Errorf("reduced as %+v", got.Reduction)

@@ -21,7 +21,9 @@ func TestEveryBuildGivesTheColumnsOfARun(t *testing.T) {
 	for _, build := range []int{8224, testenv.Pinned} {
 		for _, gpu := range []bool{false, true} {
 			for _, flash := range []string{"on", "off"} {
-				t.Run(fmt.Sprintf("b%d gpu=%t fa=%s", build, gpu, flash), func(t *testing.T) { sameAsARun(t, build, gpu, synth.Dense(), flash) })
+				t.Run(fmt.Sprintf("b%d gpu=%t fa=%s", build, gpu, flash), func(t *testing.T) {
+					sameAsARun(t, build, gpu, synth.Dense(), flash)
+				})
 			}
 		}
 	}
@@ -54,7 +56,8 @@ func TestEveryBuildServesAThousandRequestsInFlatMemory(t *testing.T) {
 			spec := textOnlyModel()
 			spec.Layers = 8
 			d := newWorkdir(t, build, false, spec)
-			s, expected := d.serve(), map[int32]int{}
+			s := d.serve()
+			expected := map[int32]int{}
 			var used []float64
 			for range passes {
 				s.ask(prompts(requests / passes))
@@ -67,7 +70,9 @@ func TestEveryBuildServesAThousandRequestsInFlatMemory(t *testing.T) {
 			}
 			s.interrupt().exits(0, "PASS")
 			t.Logf("MiB after each %d requests: %.0f", requests/passes, used)
-			if early, late := max(used[1], used[2], used[3]), used[passes-1]; !(early > 0 && late < early+slack) {
+			early := max(used[1], used[2], used[3])
+			late := used[passes-1]
+			if !(early > 0 && late < early+slack) {
 				t.Errorf("memory grew from %.0f to %.0f MiB", early, late)
 			}
 			d.checkEachColumnOnce(expected, requests*predicted)
@@ -80,11 +85,13 @@ func TestEveryBuildServesAThousandRequestsInFlatMemory(t *testing.T) {
 func (d *workdir) checkEachColumnOnce(expected map[int32]int, outputs int) {
 	got := d.profile("out.arrow")
 	for _, site := range got.Sites {
-		rows, counts := got.rows[series{profile.Input, site.Name}], map[int32]int{}
+		rows := got.rows[series{profile.Input, site.Name}]
+		counts := map[int32]int{}
 		for _, r := range rows {
 			counts[r.position]++
 		}
-		if left := got.Uncomputed[site.Name]; site.HasWeight() && (left > 0 && len(rows) != outputs || left == 0 && !maps.Equal(counts, expected)) {
+		left := got.Uncomputed[site.Name]
+		if site.HasWeight() && (left > 0 && len(rows) != outputs || left == 0 && !maps.Equal(counts, expected)) {
 			d.Errorf("%s has %v columns by position, want %v", site.Name, counts, expected)
 		}
 	}

@@ -79,7 +79,8 @@ func constantsOf(file *os.File) io.Reader {
 }
 
 func contains(r io.Reader, text []byte) bool {
-	buffer, kept := make([]byte, 256<<10), 0
+	buffer := make([]byte, 256<<10)
+	kept := 0
 	for {
 		n, err := io.ReadFull(r, buffer[kept:])
 		if bytes.Contains(buffer[:kept+n], text) {

@@ -45,7 +45,8 @@ func FindLibrary(ctx context.Context, log io.Writer) (Library, error) {
 	mismatch := ""
 	for _, dir := range []string{filepath.Dir(path), filepath.Join(path, "../../lib/rangeprof")} {
 		library, err := stampOf(Library(dir).library())
-		if _, shimErr := os.Stat(Library(dir).shim()); err != nil || shimErr != nil {
+		_, shimErr := os.Stat(Library(dir).shim())
+		if err != nil || shimErr != nil {
 			continue
 		}
 		if library.version == binary.version && (binary.exact || !library.modified.Before(binary.modified)) {
@@ -55,8 +56,8 @@ func FindLibrary(ctx context.Context, log io.Writer) (Library, error) {
 	}
 	library, err := buildInCache(ctx, path, binary, log)
 	if err != nil {
-		return "", fmt.Errorf("attach needs %s: %sit cannot be built: %w; install rangeprof from a package, or run make build in a clone",
-			libraryName, mismatch, err)
+		const hint = "install rangeprof from a package, or run make build in a clone"
+		return "", fmt.Errorf("attach needs %s: %sit cannot be built: %w; %s", libraryName, mismatch, err, hint)
 	}
 	return library, nil
 }
@@ -91,5 +92,6 @@ func stampOf(path string) (buildStamp, error) {
 		return buildStamp{}, err
 	}
 	v := info.Main.Version
-	return buildStamp{v, strings.HasPrefix(v, "v") && !strings.HasSuffix(v, "+dirty"), file.ModTime()}, nil
+	exact := strings.HasPrefix(v, "v") && !strings.HasSuffix(v, "+dirty")
+	return buildStamp{version: v, exact: exact, modified: file.ModTime()}, nil
 }

@@ -5,7 +5,8 @@ package attach
 import "testing"
 
 func TestABuiltLibraryMatchesOnlyItsOwnSource(t *testing.T) {
-	clean, dirty := buildStamp{version: "v1.0.0", exact: true}, buildStamp{version: "v1.0.0+dirty"}
+	clean := buildStamp{version: "v1.0.0", exact: true}
+	dirty := buildStamp{version: "v1.0.0+dirty"}
 	for _, c := range []struct {
 		binary           buildStamp
 		built            string

@@ -38,7 +38,8 @@ func (d *workdir) serve(flags ...string) server {
 	port := strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
 	d.must(free.Close())
 	// The server's own cache of prompts would grow, up to 8 GiB.
-	flags = append(flags, "--host", "127.0.0.1", "--port", port, "-np", strconv.Itoa(clients), "-fit", "off", "--cache-ram", "0")
+	flags = append(flags, "--host", "127.0.0.1", "--port", port)
+	flags = append(flags, "-np", strconv.Itoa(clients), "-fit", "off", "--cache-ram", "0")
 	s := server{d.start(attached(d.llama("llama-server", flags...), "--prescale", "1")), "http://127.0.0.1:" + port}
 	d.eventually("the server to be ready", func() bool {
 		response, err := http.Get(s.url + "/health")
@@ -48,13 +49,16 @@ func (d *workdir) serve(flags ...string) server {
 }
 
 func (s server) complete(prompt string) {
-	request, _ := json.Marshal(map[string]any{"prompt": prompt, "n_predict": predicted, "temperature": 0, "cache_prompt": false, "ignore_eos": true})
+	request, _ := json.Marshal(map[string]any{
+		"prompt": prompt, "n_predict": predicted, "temperature": 0, "cache_prompt": false, "ignore_eos": true,
+	})
 	response, err := http.Post(s.url+"/completion", "application/json", bytes.NewReader(request))
 	if err != nil {
 		s.d.Error(err)
 		return
 	}
-	if response.Body.Close(); response.StatusCode != http.StatusOK {
+	response.Body.Close()
+	if response.StatusCode != http.StatusOK {
 		s.d.Error(response.Status)
 	}
 }
@@ -119,7 +123,8 @@ func TestServerWithFourClients(t *testing.T) {
 }
 
 func TestFirstNaNIsReportedWhileTheProgramRuns(t *testing.T) {
-	d := cpuWorkdir(t, planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: " the", Magnitude: 9.1e4}).WithType(gguf.F16))
+	plant := synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: " the", Magnitude: 9.1e4}
+	d := cpuWorkdir(t, planted(plant).WithType(gguf.F16))
 	input := d.pipe()
 	script := []string{"sh", "-c", `"$@" </dev/null; read -r line`, "sh"}
 	p := d.start(attached(append(script, d.completion("and the one", "-n", "1")...)), input.r)

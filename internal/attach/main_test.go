@@ -38,11 +38,12 @@ func TestMain(m *testing.M) {
 		return
 	}
 	var err error
-	if prefix, err = os.MkdirTemp("", "attach test"); err == nil {
-		defer os.RemoveAll(prefix)
-		err = build()
-	}
+	prefix, err = os.MkdirTemp("", "attach test")
 	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(prefix)
+	if err := build(); err != nil {
 		panic(err)
 	}
 	m.Run()
@@ -70,7 +71,8 @@ func newWorkdir(t *testing.T, build int, gpu bool, spec synth.Spec) *workdir {
 	t.Helper()
 	d := &workdir{T: t, dir: t.TempDir(), engine: testenv.Engine(t, build).Dir, device: "none"}
 	if gpu {
-		d.device, d.env = "Vulkan0", testenv.GPU(t)
+		d.device = "Vulkan0"
+		d.env = testenv.GPU(t)
 	}
 	d.must(spec.Write(d.path("model.gguf")))
 	return d
@@ -101,7 +103,8 @@ func (d *workdir) llama(program string, more ...string) []string {
 }
 
 func (d *workdir) completion(prompt string, more ...string) []string {
-	return d.llama("llama-completion", append([]string{"-p", prompt, "-n", "4", "--temp", "0", "-no-cnv", "-fit", "off"}, more...)...)
+	flags := []string{"-p", prompt, "-n", "4", "--temp", "0", "-no-cnv", "-fit", "off"}
+	return d.llama("llama-completion", append(flags, more...)...)
 }
 
 // attached returns the command line that profiles a program into out.arrow.
@@ -118,14 +121,17 @@ type process struct {
 func (d *workdir) start(args []string, input ...*os.File) process {
 	d.Helper()
 	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Dir, cmd.Env, cmd.SysProcAttr = d.dir, append(os.Environ(), d.env...), &syscall.SysProcAttr{Setpgid: true}
+	cmd.Dir = d.dir
+	cmd.Env = append(os.Environ(), d.env...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	stdout, err := os.Create(d.path("stdout"))
 	d.must(err)
 	defer stdout.Close()
 	stderr, err := os.Create(d.path("stderr"))
 	d.must(err)
 	defer stderr.Close()
-	if cmd.Stdout, cmd.Stderr = stdout, stderr; input != nil {
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	if input != nil {
 		cmd.Stdin = input[0]
 	}
 	d.must(cmd.Start())
@@ -188,16 +194,19 @@ func (d *workdir) profile(name string) result {
 	p, err := profile.Open(d.path(name))
 	d.must(err)
 	defer p.Close()
-	r, chunk := result{Run: p.Run, rows: map[series][]row{}}, int32(0)
+	r := result{Run: p.Run, rows: map[series][]row{}}
+	var chunk int32
 	d.must(p.Scan(d.Context(), func(b *profile.Block) error {
 		if b.Chunk < chunk {
 			return errors.New("the chunks are out of order")
 		}
-		if chunk = b.Chunk; b.Phase == profile.PhaseWarmup {
+		chunk = b.Chunk
+		if b.Phase == profile.PhaseWarmup {
 			r.warmups += b.Len()
 			return nil
 		}
-		key, slots := series{b.Kind, p.Run.Sites[b.Site].Name}, b.Expert
+		key := series{b.Kind, p.Run.Sites[b.Site].Name}
+		slots := b.Expert
 		if slots == nil {
 			slots = b.Head
 		}
@@ -231,21 +240,24 @@ func (d *workdir) reference(flags ...string) result {
 // same place. Of the reference's, only what got says was never computed may be left.
 func (d *workdir) checkSameColumns(got, want result, tolerance float64) {
 	d.Helper()
-	if len(got.rows) != len(want.rows) || len(got.Shortfalls(profile.Kinds...)) > len(want.Shortfalls(profile.Kinds...)) {
-		d.Errorf("%d series, want %d; %v", len(got.rows), len(want.rows), got.Shortfalls(profile.Kinds...))
+	shortfalls := got.Shortfalls(profile.Kinds...)
+	if len(got.rows) != len(want.rows) || len(shortfalls) > len(want.Shortfalls(profile.Kinds...)) {
+		d.Errorf("%d series, want %d; %v", len(got.rows), len(want.rows), shortfalls)
 	}
 	for key, left := range want.rows {
 		columns := int64(len(left))
 		for _, r := range got.rows[key] {
 			i := slices.IndexFunc(left, func(w row) bool {
-				return byPlace(r, w) == 0 && (r.bound && w.bound || math.Abs(float64(r.maxAbs-w.maxAbs)) <= tolerance*float64(w.maxAbs))
+				sameSize := math.Abs(float64(r.maxAbs-w.maxAbs)) <= tolerance*float64(w.maxAbs)
+				return byPlace(r, w) == 0 && (r.bound && w.bound || sameSize)
 			})
 			if i < 0 {
 				d.Fatalf("%v: %+v is not among %+v", key, r, left)
 			}
 			left = slices.Concat(left[:i], left[i+1:])
 		}
-		if expected := got.Uncomputed[key.site] * columns / want.Tokens; key.kind == profile.Input && int64(len(left)) != expected {
+		expected := got.Uncomputed[key.site] * columns / want.Tokens
+		if key.kind == profile.Input && int64(len(left)) != expected {
 			d.Errorf("%v lacks %d columns, and reports %d as never computed", key, len(left), expected)
 		}
 	}

@@ -19,7 +19,8 @@ var ggmlLibrary = regexp.MustCompile(`^lib(ggml|llama|mtmd|whisper|stable-diffus
 func noProfileError(path string, p *pool) error {
 	cause := "neither it nor a child of it ran a matmul through a shared ggml; " +
 		"if ggml is linked in statically, " + buildShared
-	switch needs, static := linkage(path); {
+	needs, static := linkage(path)
+	switch {
 	case p.trouble != "":
 		cause = p.trouble
 	case len(p.run.Gaps) > 0 && len(p.run.Sites) == 0:

@@ -21,7 +21,8 @@ func TestAConvolutionsInputKeepsItsTrueSize(t *testing.T) {
 		"direct":    {columns: 1, large: 1},
 	} {
 		d.start(attached([]string{program, name}, "--prescale", "1")).exits(1, "FAIL", "400000")
-		rows, large := d.profile("out.arrow").rows[series{profile.Input, "conv"}], 0
+		rows := d.profile("out.arrow").rows[series{profile.Input, "conv"}]
+		large := 0
 		for _, r := range rows {
 			if r.maxAbs == 4e5 {
 				large++

@@ -84,7 +84,9 @@ func load(dir string) (ggml.Model, error) {
 }
 
 func newContext(model ggml.Model, callback ggml.Callback) (*ggml.Context, error) {
-	return model.NewContext(ggml.ContextOptions{Len: 64, Batch: 64, Threads: 1, TypeK: ggml.F16, TypeV: ggml.F16, Flash: ggml.FlashOn, Callback: callback})
+	return model.NewContext(ggml.ContextOptions{
+		Len: 64, Batch: 64, Threads: 1, TypeK: ggml.F16, TypeV: ggml.F16, Flash: ggml.FlashOn, Callback: callback,
+	})
 }
 
 func decode(model ggml.Model, callback ggml.Callback) error {
@@ -132,7 +134,8 @@ func TestContextsThreadsAndChildrenMakeOneProfile(t *testing.T) {
 	d := cpuWorkdir(t, synth.Dense())
 	d.start(attached(shell(`"$@" & "$@"; wait`, d.program("threads")...))).exits(0, "2 processes")
 	got := d.profile("out.arrow")
-	want := d.reference(slices.Concat(slices.Repeat([]string{"-p", text}, 2*threads*rounds), []string{"-fa", "on"})...)
+	prompts := slices.Repeat([]string{"-p", text}, 2*threads*rounds)
+	want := d.reference(append(prompts, "-fa", "on")...)
 	d.checkSameColumns(got, want, 1e-5)
 	if got.Tokens != want.Tokens || got.Sites[1].Products["CPU"] != 2*threads*rounds {
 		t.Errorf("%d tokens, want %d; %+v", got.Tokens, want.Tokens, got.Sites[1])
@@ -141,29 +144,36 @@ func TestContextsThreadsAndChildrenMakeOneProfile(t *testing.T) {
 
 func TestASecondModelHasSitesOfItsOwn(t *testing.T) {
 	d := cpuWorkdir(t, synth.Dense())
-	d.must(planted(synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: " the", Magnitude: 9.1e4}).Write(d.path("draft.gguf")))
+	plant := synth.Plant{Kind: profile.Input, Site: "blk.0.ffn_down", Token: " the", Magnitude: 9.1e4}
+	d.must(planted(plant).Write(d.path("draft.gguf")))
 	d.start(attached(shell(`"$@" && "$@" -m draft.gguf`, d.completion(text)...), "--prescale", "1")).
 		exits(1, "also draft.gguf", "1 column above: model2.blk.0.ffn_down")
 }
 
 func TestWhatWasMissedMakesAPartialProfile(t *testing.T) {
 	for name, c := range map[string]struct{ script, program, reason string }{
-		"the program fails":            {`"$@"; exit 3`, "threads", "Incomplete: the program ended with exit status 3"},
-		"the program crashes":          {`exec "$@"`, "crash", "Incomplete: the program ended with signal: killed"},
-		"a child crashes":              {`"$@"; exit 0`, "crash", "Incomplete: a process ended in the middle of a batch"},
-		"a child lives on":             {`"$@"; sleep 60 &`, "threads", "Incomplete: a process that the program started was still running"},
-		"a child is killed while idle": {`"$@" | cat`, "killed while idle", "Incomplete: a process that the program started was killed or crashed"},
+		"the program fails":   {`"$@"; exit 3`, "threads", "the program ended with exit status 3"},
+		"the program crashes": {`exec "$@"`, "crash", "the program ended with signal: killed"},
+		"a child crashes":     {`"$@"; exit 0`, "crash", "a process ended in the middle of a batch"},
+		"a child lives on":    {`"$@"; sleep 60 &`, "threads", "a process that the program started was still running"},
+		"a child is killed while idle": {
+			`"$@" | cat`, "killed while idle", "a process that the program started was killed or crashed",
+		},
 		"a child lives on with no descriptors": {
 			`"$@"; bash -c 'for fd in $(ls /proc/$$/fd); do eval "exec $fd>&-"; done; exec sleep 60' &`,
-			"threads", "Incomplete: a process that the program started was still running",
+			"threads", "a process that the program started was still running",
 		},
-		"warm-ups cannot be recognized": {`"$@"`, "two tokens of a model that is gone", "Incomplete: it ran so few tokens"},
-		"a child has no library":        {`"$@"; RANGEPROF_ATTACH_LIBRARY=./gone "$@"`, "threads", "Incomplete: a process could not load rangeprof's library"},
+		"warm-ups cannot be recognized": {`"$@"`, "two tokens of a model that is gone", "it ran so few tokens"},
+		"a child has no library": {
+			`"$@"; RANGEPROF_ATTACH_LIBRARY=./gone "$@"`, "threads", "a process could not load rangeprof's library",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			d := cpuWorkdir(t, synth.Dense())
-			d.start(attached(shell(c.script, d.program(c.program)...), "--prescale", "1")).exits(2, c.reason, "NO VERDICT")
-			if report := d.start([]string{binary(), "check", "out.arrow"}).exits(2); !strings.Contains(report, "ffn_down") {
+			d.start(attached(shell(c.script, d.program(c.program)...), "--prescale", "1")).
+				exits(2, "Incomplete: "+c.reason, "NO VERDICT")
+			report := d.start([]string{binary(), "check", "out.arrow"}).exits(2)
+			if !strings.Contains(report, "ffn_down") {
 				t.Error(report)
 			}
 		})
@@ -188,7 +198,8 @@ func TestSamplingCanFailAGateButNotPassOne(t *testing.T) {
 	for _, r := range d.profile("out.arrow").rows[series{profile.Input, "output"}] {
 		positions = append(positions, r.position)
 	}
-	if last := int32(len(synth.Dense().Tokenize("one")) - 1); !slices.Equal(positions, []int32{last, last + 3, last + 6}) {
+	last := int32(len(synth.Dense().Tokenize("one")) - 1)
+	if !slices.Equal(positions, []int32{last, last + 3, last + 6}) {
 		t.Errorf("the head has tokens %v", positions)
 	}
 	d.start(attached(program, "--every", "3", "--window", "0,0.01")).exits(1, "FAIL")
@@ -198,7 +209,8 @@ func TestAProgramThatCannotBeHookedGivesTheReason(t *testing.T) {
 	d := cpuWorkdir(t, synth.Dense())
 	d.must(os.WriteFile(d.path("main.go"), []byte("package main\nfunc main() {}\n"), 0o666))
 	d.start([]string{"go", "build", "-o", "static", "main.go"}).exits(0)
-	d.start(attached([]string{"./static"})).exits(2, "no profile of static: it is linked statically", "-DBUILD_SHARED_LIBS=ON")
+	d.start(attached([]string{"./static"})).
+		exits(2, "no profile of static: it is linked statically", "-DBUILD_SHARED_LIBS=ON")
 	d.start(attached([]string{"true"})).exits(2, "no profile of true: neither it nor a child", "-DBUILD_SHARED_LIBS=ON")
 	d.start(attached([]string{"false"})).exits(2, "false ended with exit status 1")
 	d.start(attached(d.llama("llama-completion", "--version"))).exits(2, "it ran no matmul")
@@ -207,7 +219,8 @@ func TestAProgramThatCannotBeHookedGivesTheReason(t *testing.T) {
 	d.start(attached([]string{"true"}, "--every", "0")).exits(2, "give 1 or more")
 	d.start(attached([]string{"true", "model.gguf"}, "--report", "model.gguf")).exits(2, "would overwrite model.gguf")
 	d.start(attached([]string{"true"}, "--report", "out.arrow")).exits(2, "would overwrite the profile")
-	d.start([]string{binary(), "attach", "-o", "model.gguf", "true", "-m", "model.gguf"}).exits(2, "would overwrite the input")
+	d.start([]string{binary(), "attach", "-o", "model.gguf", "true", "-m", "model.gguf"}).
+		exits(2, "would overwrite the input")
 	d.checkNoProfile()
 }
 
@@ -215,25 +228,35 @@ func TestTheProgramKeepsItsStreamsAndArguments(t *testing.T) {
 	d := cpuWorkdir(t, synth.Dense())
 	input := d.pipe()
 	fmt.Fprintln(input.w, "typed")
-	script := `read -r line; printf '[%s]' "$line" "$1" "$2" "$3" "$4" "$5"; shift 5; grep -c librangeprof.so /proc/$$/maps; "$@"`
+	script := `read -r line; printf '[%s]' "$line" "$1" "$2" "$3" "$4" "$5"; shift 5; ` +
+		`grep -c librangeprof.so /proc/$$/maps; "$@"`
 	program := shell(script, append([]string{"", " a b ", "--", "--help", "-"}, d.program("threads")...)...)
-	if got := d.start(attached(program, "--report", "report.json", "--format", "json"), input.r).exits(0); got != "[typed][][ a b ][--][--help][-]0\n" {
+	got := d.start(attached(program, "--report", "report.json", "--format", "json"), input.r).exits(0)
+	if got != "[typed][][ a b ][--][--help][-]0\n" {
 		t.Errorf("stdout is %q", got)
 	}
-	if report := d.read("report.json"); !strings.Contains(report, `"status": "exit status 0"`) || strings.Contains(d.read("stderr"), `"rows"`) {
+	report := d.read("report.json")
+	if !strings.Contains(report, `"status": "exit status 0"`) || strings.Contains(d.read("stderr"), `"rows"`) {
 		t.Error(report)
 	}
 }
 
 func TestEachSignalReachesTheProgramOnce(t *testing.T) {
 	d := cpuWorkdir(t, synth.Dense())
-	script := `trap 'echo INT' INT; trap 'echo USR1' USR1; trap 'echo TERM; exit' TERM; echo ready; while :; do sleep 0.05; done`
-	p, want := d.start(attached(shell(script))), "ready\n"
+	script := `trap 'echo INT' INT; trap 'echo USR1' USR1; trap 'echo TERM; exit' TERM; ` +
+		`echo ready; while :; do sleep 0.05; done`
+	p := d.start(attached(shell(script)))
+	want := "ready\n"
 	for _, step := range []struct {
 		to     int
 		signal syscall.Signal
 		echo   string
-	}{{-1, syscall.SIGINT, "INT\n"}, {1, syscall.SIGUSR1, "USR1\n"}, {1, syscall.SIGINT, "INT\n"}, {1, syscall.SIGTERM, "TERM\n"}} {
+	}{
+		{-1, syscall.SIGINT, "INT\n"},
+		{1, syscall.SIGUSR1, "USR1\n"},
+		{1, syscall.SIGINT, "INT\n"},
+		{1, syscall.SIGTERM, "TERM\n"},
+	} {
 		d.eventually(want, func() bool { return len(d.read("stdout")) >= len(want) })
 		d.must(syscall.Kill(step.to*p.Process.Pid, step.signal))
 		want += step.echo
@@ -250,12 +273,15 @@ func TestALibraryOfAnotherBuildIsNotUsed(t *testing.T) {
 	d.must(os.Chtimes(d.path("librangeprof.so"), long, long))
 	d.env = []string{"RANGEPROF_CACHE=" + d.path("cache")}
 	command := append([]string{"./rangeprof"}, attached(d.program("threads"))[1:]...)
-	d.start(append([]string{"env", "CC=absent"}, command...)).exits(2, "is from another build of rangeprof", "absent", "make build")
+	d.start(append([]string{"env", "CC=absent"}, command...)).
+		exits(2, "is from another build of rangeprof", "absent", "make build")
 
 	d.start(command).exits(0, "Building the library")
 	d.start(append([]string{"env", "CC=absent"}, command...)).exits(0)
 
 	// Now the source is newer than the binary.
-	d.must(errors.Join(os.RemoveAll(d.path("cache")), os.Remove(d.path("librangeprof.so")), os.Chtimes(d.path("rangeprof"), long, long)))
+	d.must(os.RemoveAll(d.path("cache")))
+	d.must(os.Remove(d.path("librangeprof.so")))
+	d.must(os.Chtimes(d.path("rangeprof"), long, long))
 	d.start(command).exits(2, "has changed since this binary was built")
 }

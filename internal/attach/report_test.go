@@ -33,7 +33,8 @@ func TestAReportReplacesOnlyAReportAndOnlyWhenItIsReady(t *testing.T) {
 		t.Errorf("the report has mode %v, and is %q", info.Mode(), d.read("report"))
 	}
 
-	d.start(attached(shell(`echo mine >late; "$@"`, program...), "--report", "late")).exits(2, "not a report", "out.arrow")
+	d.start(attached(shell(`echo mine >late; "$@"`, program...), "--report", "late")).
+		exits(2, "not a report", "out.arrow")
 	if d.read("late") != "mine\n" {
 		t.Error("a file that the program wrote was replaced")
 	}

@@ -89,11 +89,12 @@ func (s *scanner) follow(program int) {
 		for {
 			start := time.Now()
 			s.scanOnce()
+			pause := min(max(10*time.Since(start), minPause), maxPause)
 			select {
 			case <-s.done:
 				s.scanOnce()
 				return
-			case <-time.After(min(max(10*time.Since(start), minPause), maxPause)):
+			case <-time.After(pause):
 			}
 		}
 	})
@@ -161,7 +162,8 @@ func (s *scanner) scanProcess(pid int, p *process) {
 	for line := range strings.Lines(string(text)) {
 		fields, path, isFile := strings.Cut(strings.TrimSuffix(line, "\n"), "/")
 		// These are the addresses, permissions, offset, device and inode.
-		if f := strings.Fields(fields); isFile && len(f) == 5 && strings.Contains(f[1], "x") {
+		f := strings.Fields(fields)
+		if isFile && len(f) == 5 && strings.Contains(f[1], "x") {
 			s.addFile(loadedFile{path: "/" + path, id: f[4], hooked: hooked, mapped: true})
 		}
 	}
@@ -224,7 +226,8 @@ func statusOf(pid int) (status, bool) {
 	const parentField, sizeField = 1, 20          // counted from after the name
 	text, _ := os.ReadFile(procPath(pid, "stat")) // it may have ended
 	line := string(text)
-	start, end := strings.Index(line, "("), strings.LastIndex(line, ")")
+	start := strings.Index(line, "(")
+	end := strings.LastIndex(line, ")")
 	fields := strings.Fields(line[end+1:])
 	if start < 0 || end < start || len(fields) <= sizeField {
 		return status{}, false

@@ -72,7 +72,8 @@ func (s *server) receive(in *bufio.Reader) {
 		return
 	}
 	var run profile.Run
-	switch err := stream.Receive(in, &run, s.pool.join(g)); {
+	err = stream.Receive(in, &run, s.pool.join(g))
+	switch {
 	case err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF):
 		s.pool.fail(err)
 	case run.ChunksDone < run.ChunksPlanned || run.ChunksPlanned == 0:

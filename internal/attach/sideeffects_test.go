@@ -23,7 +23,8 @@ func (d *workdir) fakeGPU(settings ...string) []string {
 func TestAProgramThatSplitsByTensorIsUnharmed(t *testing.T) {
 	t.Parallel()
 	d := newWorkdir(t, testenv.Pinned, true, synth.Dense())
-	d.device, d.env = "Vulkan0,Vulkan1", append(d.env, "GGML_VK_VISIBLE_DEVICES=0,0")
+	d.device = "Vulkan0,Vulkan1"
+	d.env = append(d.env, "GGML_VK_VISIBLE_DEVICES=0,0")
 	program := d.completion(text, "-sm", "tensor", "-fa", "on", "-n", "16", "--ignore-eos")
 	want := d.wholeOutput(program)
 	d.eventually("the same text", func() bool {

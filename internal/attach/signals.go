@@ -12,7 +12,9 @@ import (
 )
 
 // relayed are the signals that end a program or ask something of it.
-var relayed = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2}
+var relayed = []os.Signal{
+	syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
+}
 
 // ignored are those that this process started with ignored, as under nohup. It
 // is taken before main catches any.
@@ -90,7 +92,8 @@ func (r *relay) forwardTo(program *os.Process) {
 // other signal that has come meanwhile goes back in the queue.
 func (r *relay) dropRepeats(of os.Signal) {
 	for range len(r.signals) {
-		if s := <-r.signals; s != of {
+		s := <-r.signals
+		if s != of {
 			select {
 			case r.signals <- s:
 			default: // it is full, and signal.Notify would drop this too

@@ -13,7 +13,8 @@ func TestOnlyRepeatsOfTheGroupsSignalAreDropped(t *testing.T) {
 	for _, s := range []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGINT} {
 		r.signals <- s
 	}
-	if r.dropRepeats(syscall.SIGINT); len(r.signals) != 1 || <-r.signals != syscall.SIGTERM {
+	r.dropRepeats(syscall.SIGINT)
+	if len(r.signals) != 1 || <-r.signals != syscall.SIGTERM {
 		t.Error("SIGTERM alone should be left to pass on")
 	}
 }

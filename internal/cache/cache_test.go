@@ -9,7 +9,8 @@ import (
 )
 
 func TestAResultIsKeptUntilItsFileChanges(t *testing.T) {
-	folder, file := t.TempDir(), filepath.Join(t.TempDir(), "model")
+	folder := t.TempDir()
+	file := filepath.Join(t.TempDir(), "model")
 	t.Setenv("RANGEPROF_CACHE", folder)
 	defer func(d time.Duration) { MinAge = d }(MinAge)
 	MinAge = 20 * time.Millisecond

@@ -36,7 +36,8 @@ type logTail struct {
 }
 
 func (t *logTail) Write(p []byte) (int, error) {
-	if t.data = append(t.data, p...); len(t.data) > 2*tailBytes {
+	t.data = append(t.data, p...)
+	if len(t.data) > 2*tailBytes {
 		t.data = slices.Delete(t.data, 0, len(t.data)-tailBytes)
 	}
 	if t.copyTo != nil {
@@ -55,7 +56,8 @@ var (
 	// errorReasons match how libllama logs why it returns an error, the likeliest
 	// to be the root cause first.
 	errorReasons = []*regexp.Regexp{
-		regexp.MustCompile(`(?m)(?:error loading model|failed to initialize the context|failed to apply lora adapter): (.*)`),
+		regexp.MustCompile(
+			`(?m)(?:error loading model|failed to initialize the context|failed to apply lora adapter): (.*)`),
 		regexp.MustCompile(`(?m)^llama_init_from_model: (.*(?:requires|not|cannot).*)`),
 		regexp.MustCompile(`(?m)^\w+: (.*(?:failed to allocate|could not reserve).*)`),
 	}
@@ -69,7 +71,8 @@ func explain(failed taskError, exit error, log string) *Failure {
 	}
 	how := describeExit(exit)
 	if at := goCrash.FindStringIndex(log); at != nil {
-		log, how = log[:at[0]], log[at[0]:at[1]]
+		how = log[at[0]:at[1]]
+		log = log[:at[0]]
 	}
 	lines := strings.FieldsFunc(log, func(r rune) bool { return r == '\n' })
 	f := &Failure{Cause: message, Log: lines[max(0, len(lines)-tailLines):]}

@@ -72,8 +72,11 @@ func start(ctx context.Context, task string, o Options) (*process, error) {
 	}
 	p := &process{Cmd: exec.CommandContext(ctx, self), log: logTail{copyTo: o.Log}}
 	// On an abort, ggml would start a debugger and Go would list its goroutines.
-	p.Env = append(append(os.Environ(), "GGML_NO_BACKTRACE=1", "GOTRACEBACK=none", taskVariable+"="+task), o.Env...)
-	p.Stdout, p.Stderr, p.WaitDelay = &p.log, &p.log, time.Second
+	p.Env = append(os.Environ(), "GGML_NO_BACKTRACE=1", "GOTRACEBACK=none", taskVariable+"="+task)
+	p.Env = append(p.Env, o.Env...)
+	p.Stdout = &p.log
+	p.Stderr = &p.log
+	p.WaitDelay = time.Second
 	// Ctrl-C is for the parent, which decides what is saved.
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	for _, reader := range []**os.File{&p.output, &p.message} {
@@ -82,11 +85,13 @@ func start(ctx context.Context, task string, o Options) (*process, error) {
 			return nil, err
 		}
 		defer w.Close()
-		*reader, p.ExtraFiles = r, append(p.ExtraFiles, w)
+		*reader = r
+		p.ExtraFiles = append(p.ExtraFiles, w)
 	}
 	p.ExtraFiles = append(p.ExtraFiles, o.Files...)
 	growPipe(p.output)
-	if p.input, err = p.StdinPipe(); err != nil {
+	p.input, err = p.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	return p, p.Start()

@@ -46,7 +46,8 @@ func (c *Client) Host() string { return c.base.Host }
 // URL gives the address of a path below the service's base, escaped as needed.
 func (c *Client) URL(path string) string {
 	u := *c.base
-	u.Path, u.RawPath = strings.TrimSuffix(u.Path, "/")+"/"+path, ""
+	u.Path = strings.TrimSuffix(u.Path, "/") + "/" + path
+	u.RawPath = ""
 	return u.String()
 }
 

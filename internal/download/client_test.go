@@ -26,7 +26,8 @@ func TestStalledServer(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir := t.TempDir()
-	err = client.Save(t.Context(), File{URL: client.URL("f?signature=secret"), Size: 8, Hash: sha256.New()}, filepath.Join(dir, "f"))
+	file := File{URL: client.URL("f?signature=secret"), Size: 8, Hash: sha256.New()}
+	err = client.Save(t.Context(), file, filepath.Join(dir, "f"))
 	if text := fmt.Sprint(err); !strings.Contains(text, errStalled.Error()) || strings.Contains(text, "secret") {
 		t.Errorf("got %v", err)
 	}

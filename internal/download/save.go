@@ -32,7 +32,8 @@ func (c *Client) Save(ctx context.Context, f File, path string) error {
 }
 
 func (f File) copy(out io.Writer, body io.Reader) error {
-	n, err := io.Copy(io.MultiWriter(out, f.Hash, &progressWriter{report: f.Progress}), io.LimitReader(body, f.Size+1))
+	all := io.MultiWriter(out, f.Hash, &progressWriter{report: f.Progress})
+	n, err := io.Copy(all, io.LimitReader(body, f.Size+1))
 	_, local := errors.AsType[*os.PathError](err)
 	switch {
 	case local:
@@ -45,7 +46,8 @@ func (f File) copy(out io.Writer, body io.Reader) error {
 		return fmt.Errorf("the server sent more than the %d bytes it listed; run again", f.Size)
 	}
 	if got := hex.EncodeToString(f.Hash.Sum(nil)); !strings.EqualFold(got, f.Digest) {
-		return fmt.Errorf("the download has the digest %s, not the published %s, and was discarded; run again", got, f.Digest)
+		return fmt.Errorf("the download has the digest %s, not the published %s, and was discarded; run again",
+			got, f.Digest)
 	}
 	return nil
 }
@@ -56,7 +58,8 @@ type progressWriter struct {
 }
 
 func (w *progressWriter) Write(p []byte) (int, error) {
-	if w.done += int64(len(p)); w.report != nil {
+	w.done += int64(len(p))
+	if w.report != nil {
 		w.report(w.done)
 	}
 	return len(p), nil

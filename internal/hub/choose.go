@@ -24,7 +24,8 @@ var (
 func models(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
 		shard := shardName.FindStringSubmatch(name)
-		return !strings.HasSuffix(name, ".gguf") || notAModel.MatchString(path.Base(name)) || (shard != nil && shard[2] != "00001")
+		isLaterShard := shard != nil && shard[2] != "00001"
+		return !strings.HasSuffix(name, ".gguf") || notAModel.MatchString(path.Base(name)) || isLaterShard
 	})
 }
 

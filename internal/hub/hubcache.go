@@ -95,7 +95,8 @@ func (c hubCache) storeFile(ctx context.Context, r *remote, f file, o Options) e
 	}
 	blob := c.path("blobs", source.Digest)
 	if !hasSize(blob, f.Size) {
-		fmt.Fprintf(o.Log, "Downloading %q (%.0f MB) from %s into %s\n", f.Path, float64(f.Size)/1e6, r.client.Host(), c)
+		fmt.Fprintf(o.Log, "Downloading %q (%.0f MB) from %s into %s\n",
+			f.Path, float64(f.Size)/1e6, r.client.Host(), c)
 		if o.Progress != nil {
 			source.Progress = func(done int64) { o.Progress(f.Path, done, f.Size) }
 		}

@@ -18,7 +18,7 @@ type caches struct {
 // cache is searched as well.
 func openCaches(repo string) (caches, error) {
 	var c caches
-	add := func(variable string, below ...string) bool {
+	add := func(variable string, below ...string) (isSet bool) {
 		dir := os.Getenv(variable)
 		if dir != "" {
 			c.hubs = append(c.hubs, hubCache{
@@ -29,8 +29,17 @@ func openCaches(repo string) (caches, error) {
 		return dir != ""
 	}
 	add("LLAMA_CACHE")
-	_ = add("HF_HUB_CACHE") || add("HUGGINGFACE_HUB_CACHE") || add("HF_HOME", "hub") ||
-		add("XDG_CACHE_HOME", "huggingface", "hub") || add("HOME", ".cache", "huggingface", "hub")
+	for _, place := range [][]string{
+		{"HF_HUB_CACHE"},
+		{"HUGGINGFACE_HUB_CACHE"},
+		{"HF_HOME", "hub"},
+		{"XDG_CACHE_HOME", "huggingface", "hub"},
+		{"HOME", ".cache", "huggingface", "hub"},
+	} {
+		if add(place[0], place[1:]...) {
+			break
+		}
+	}
 	if len(c.hubs) == 0 {
 		return c, fmt.Errorf("no cache folder for %s, since HOME is not set; set LLAMA_CACHE", repo)
 	}

@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/download"
 )
@@ -71,7 +70,8 @@ func (r *remote) list(ctx context.Context) error {
 	}
 	for _, b := range refs.Branches {
 		if sha1Hex.MatchString(b.Commit) && filepath.IsLocal(b.Name) && (r.commit == "" || b.Name == "main") {
-			r.branch, r.commit = b.Name, b.Commit
+			r.branch = b.Name
+			r.commit = b.Commit
 		}
 	}
 	if r.commit == "" {
@@ -81,15 +81,21 @@ func (r *remote) list(ctx context.Context) error {
 	for range maxPages {
 		var page []file
 		var err error
-		if next, err = r.client.JSON(ctx, next, &page); err != nil {
+		next, err = r.client.JSON(ctx, next, &page)
+		if err != nil {
 			return r.explain(err)
 		}
-		r.files = append(r.files, slices.DeleteFunc(page, func(f file) bool { return f.Type != "file" || !filepath.IsLocal(f.Path) })...)
+		for _, f := range page {
+			if f.Type == "file" && filepath.IsLocal(f.Path) {
+				r.files = append(r.files, f)
+			}
+		}
 		if next == "" {
 			return nil
 		}
 	}
-	return fmt.Errorf("the repository's list runs past %d pages; download the file yourself and pass its path", maxPages)
+	return fmt.Errorf("the repository's list runs past %d pages; download the file yourself and pass its path",
+		maxPages)
 }
 
 // model gives the files of the model that quant names, first shard first.
@@ -124,10 +130,12 @@ func (r *remote) source(f file) (download.File, error) {
 	d := download.File{URL: r.client.URL(r.repo + "/resolve/" + r.commit + "/" + f.Path), Size: f.Size}
 	switch {
 	case f.LFS != nil && sha256Hex.MatchString(f.LFS.OID):
-		d.Hash, d.Digest = sha256.New(), f.LFS.OID
+		d.Hash = sha256.New()
+		d.Digest = f.LFS.OID
 	case f.LFS == nil && sha1Hex.MatchString(f.OID):
 		// A file small enough to be kept in git has only git's own hash.
-		d.Hash, d.Digest = sha1.New(), f.OID
+		d.Hash = sha1.New()
+		d.Digest = f.OID
 		fmt.Fprintf(d.Hash, "blob %d\x00", f.Size)
 	default:
 		return d, fmt.Errorf("%s withholds its digest, as for a gated repository; %s", r.client.Host(), askAccess)
@@ -140,18 +148,19 @@ const askAccess = "accept the terms on the repository's page, and set HF_TOKEN t
 // explain turns an HTTP error into its likely cause. The hub answers 401 alike for a
 // repository that is private and one that does not exist.
 func (r *remote) explain(err error) error {
+	host := r.client.Host()
 	status, ok := errors.AsType[*download.StatusError](err)
 	switch {
 	case !ok:
-		return fmt.Errorf("from %s: %w", r.client.Host(), err)
+		return fmt.Errorf("from %s: %w", host, err)
 	case status.Header.Get("X-Error-Code") == "GatedRepo":
 		return errors.New("the repository is gated; " + askAccess)
 	case status.Code == http.StatusUnauthorized && os.Getenv("HF_TOKEN") != "":
-		return fmt.Errorf("%s did not accept HF_TOKEN for this repository; check the name and the token", r.client.Host())
+		return fmt.Errorf("%s did not accept HF_TOKEN for this repository; check the name and the token", host)
 	case r.commit == "" && (status.Code == http.StatusUnauthorized || status.Code == http.StatusNotFound):
-		return fmt.Errorf("%s has no such repository, or it is private; check the name, or set HF_TOKEN", r.client.Host())
+		return fmt.Errorf("%s has no such repository, or it is private; check the name, or set HF_TOKEN", host)
 	case status.Code == http.StatusUnauthorized || status.Code == http.StatusForbidden:
 		return fmt.Errorf("%w, so the repository may be gated; %s", err, askAccess)
 	}
-	return fmt.Errorf("from %s: %w; try again later", r.client.Host(), err)
+	return fmt.Errorf("from %s: %w; try again later", host, err)
 }

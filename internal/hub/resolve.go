@@ -37,8 +37,11 @@ func Resolve(ctx context.Context, ref string, o Options) (path string, err error
 	if strings.EqualFold(quant, defaultTag) {
 		quant = ""
 	}
-	o.Log = cmp.Or(o.Log, io.Discard)
-	if path, err = resolve(ctx, repo, quant, o); err != nil {
+	if o.Log == nil {
+		o.Log = io.Discard
+	}
+	path, err = resolve(ctx, repo, quant, o)
+	if err != nil {
 		return "", fmt.Errorf("-hf %s: %w", ref, err)
 	}
 	return path, nil
@@ -63,7 +66,8 @@ func resolve(ctx context.Context, repo, quant string, o Options) (string, error)
 	}
 	if o.Offline {
 		if fallback == "" {
-			return "", fmt.Errorf("it is not whole in %s, and --offline forbids a download; run once without it", caches.hubs[0])
+			return "", fmt.Errorf("it is not whole in %s, and --offline forbids a download; run once without it",
+				caches.hubs[0])
 		}
 		return fallback, nil
 	}

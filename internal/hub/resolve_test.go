@@ -52,7 +52,8 @@ func TestDownloadThenReuse(t *testing.T) {
 	path := wantModel(t, "o/m", Options{Log: &log, Progress: func(file string, done, total int64) {
 		progress = fmt.Sprint(file, " ", done, total)
 	}}, name)
-	if link, _ := os.Readlink(path); path != h.home+repoFolder+"/snapshots/"+commit+"/"+name || link != "../../blobs/"+digest(name) {
+	link, _ := os.Readlink(path)
+	if path != h.home+repoFolder+"/snapshots/"+commit+"/"+name || link != "../../blobs/"+digest(name) {
 		t.Errorf("stored as %s -> %s", path, link)
 	}
 	if progress != name+" 28 28" || !strings.Contains(log.String(), h.home+repoFolder) {
@@ -75,7 +76,8 @@ func TestLlamaCppFindsTheDownload(t *testing.T) {
 	server := filepath.Join(testenv.Engine(t, testenv.Pinned).Dir, "..", "bin", "llama-server")
 	serve(t, "m-Q5_K_S.gguf")
 	wantModel(t, "o/m", Options{}, "m-Q5_K_S.gguf")
-	if output, err := exec.Command(server, "--cache-list").CombinedOutput(); err != nil || !strings.Contains(string(output), "o/m:Q5_K_S") {
+	output, err := exec.Command(server, "--cache-list").CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "o/m:Q5_K_S") {
 		t.Errorf("llama.cpp lists %s, %v", output, err)
 	}
 }
@@ -91,7 +93,8 @@ func TestCachedQuantIsNotTakenForTheDefault(t *testing.T) {
 	}
 	h.server.Close()
 	var log strings.Builder
-	if wantModel(t, "o/m", Options{Log: &log}, "m-Q8_0.gguf"); !strings.Contains(log.String(), "Using the cached") {
+	wantModel(t, "o/m", Options{Log: &log}, "m-Q8_0.gguf")
+	if !strings.Contains(log.String(), "Using the cached") {
 		t.Errorf("with the hub down, the log is %q", &log)
 	}
 }
@@ -109,7 +112,8 @@ func TestSplitModelForManyRuns(t *testing.T) {
 	}
 	wantError(t, "o/m:Q6_K", Options{Offline: true}, "not whole")
 	path := wantModel(t, "o/m:Q6_K", Options{}, first)
-	if text, _ := os.ReadFile(filepath.Join(path, "../..", second)); string(text) != content(second) || h.downloads.Load() != 3 {
+	text, _ := os.ReadFile(filepath.Join(path, "../..", second))
+	if string(text) != content(second) || h.downloads.Load() != 3 {
 		t.Errorf("the second shard is %q after %d downloads", text, h.downloads.Load())
 	}
 }

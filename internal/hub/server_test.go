@@ -35,7 +35,8 @@ func digest(name string) string  { return fmt.Sprintf("%x", sha256.Sum256([]byte
 // address is in reach.
 func serve(t *testing.T, files ...string) *fakeHub {
 	t.Helper()
-	h := &fakeHub{home: t.TempDir(), files: files, send: func(w http.ResponseWriter, content string) { fmt.Fprint(w, content) }}
+	h := &fakeHub{home: t.TempDir(), files: files}
+	h.send = func(w http.ResponseWriter, content string) { fmt.Fprint(w, content) }
 	storage := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "" {
 			t.Error("the token followed a redirect to another server")
@@ -50,7 +51,8 @@ func serve(t *testing.T, files ...string) *fakeHub {
 		http.Error(w, "Invalid credentials: "+r.Header.Get("Authorization"), http.StatusUnauthorized)
 	})
 	mux.HandleFunc("/api/models/o/m/refs", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, `{"branches": [{"name": "dev", "targetCommit": %q}, {"name": "main", "targetCommit": %q}]}`, strings.Repeat("f", 40), commit)
+		const refs = `{"branches": [{"name": "dev", "targetCommit": %q}, {"name": "main", "targetCommit": %q}]}`
+		fmt.Fprintf(w, refs, strings.Repeat("f", 40), commit)
 	})
 	mux.HandleFunc("/api/models/o/m/tree/"+commit, h.tree)
 	mux.HandleFunc("/o/m/resolve/"+commit+"/", func(w http.ResponseWriter, r *http.Request) {
@@ -68,7 +70,10 @@ func serve(t *testing.T, files ...string) *fakeHub {
 	}))
 	t.Cleanup(h.server.Close)
 
-	for _, name := range []string{"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME", "HF_TOKEN", "MODEL_ENDPOINT"} {
+	for _, name := range []string{
+		"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME",
+		"HF_TOKEN", "MODEL_ENDPOINT",
+	} {
 		t.Setenv(name, "")
 	}
 	t.Setenv("HOME", h.home)

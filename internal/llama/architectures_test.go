@@ -49,7 +49,9 @@ var (
 	recurrent      = architecture{synth.Recurrent(), profile.PhasePrompt, 3, "blk.0.ssm_in", rmsNorm("blk.0.attn_norm")}
 	hybrid         = architecture{synth.Hybrid(), profile.PhasePrompt, 3, "blk.0.attn_qkv", rmsNorm("blk.0.attn_norm")}
 	encoder        = architecture{synth.Encoder(), profile.PhaseEncoder, 0, "blk.0.attn_q", bertEmbedding}
-	encoderDecoder = architecture{synth.EncoderDecoder(), profile.PhaseEncoder, 3, "enc.blk.0.attn_q", rmsNorm("enc.blk.0.attn_norm")}
+	encoderDecoder = architecture{
+		synth.EncoderDecoder(), profile.PhaseEncoder, 3, "enc.blk.0.attn_q", rmsNorm("enc.blk.0.attn_norm"),
+	}
 
 	architectures = []architecture{recurrent, hybrid, encoder, encoderDecoder}
 )
@@ -63,7 +65,8 @@ func (w weights) row(name string, r int) []float64 {
 
 func rmsNorm(site string) func(weights, []float64, int) []float64 {
 	return func(w weights, x []float64, _ int) []float64 {
-		y, size := w.row(site+".weight", 0), rms(x)
+		y := w.row(site+".weight", 0)
+		size := rms(x)
 		for i := range y {
 			y[i] *= x[i] / size
 		}
@@ -73,7 +76,8 @@ func rmsNorm(site string) func(weights, []float64, int) []float64 {
 
 func bertEmbedding(w weights, x []float64, position int) []float64 {
 	var mean float64
-	sentence, place := w.row("token_types.weight", 0), w.row("position_embd.weight", position)
+	sentence := w.row("token_types.weight", 0)
+	place := w.row("position_embd.weight", position)
 	for i := range x {
 		x[i] += sentence[i] + place[i]
 		mean += x[i] / float64(len(x))
@@ -99,7 +103,8 @@ func (u architecture) rowPlaces(site string, n int) []rowPlace {
 	from, to := 0, n+u.generate
 	switch {
 	case u.spec.Architecture != synth.T5:
-	case strings.HasPrefix(site, "enc.") || strings.HasSuffix(site, "cross_attn_k") || strings.HasSuffix(site, "cross_attn_v"):
+	case strings.HasPrefix(site, "enc."),
+		strings.HasSuffix(site, "cross_attn_k"), strings.HasSuffix(site, "cross_attn_v"):
 		to = n
 	default:
 		from = n
@@ -144,7 +149,8 @@ func (u architecture) checkCoverage(t *testing.T, r result, w weights, n int) {
 			got = append(got, rowPlace{row.phase, row.position})
 		}
 		if !slices.Equal(got, want) {
-			t.Errorf("%v has %d rows, want %d from %v; the first are %v", key, len(got), len(want), want[0], got[:min(3, len(got))])
+			t.Errorf("%v has %d rows, want %d from %v; the first are %v",
+				key, len(got), len(want), want[0], got[:min(3, len(got))])
 		}
 	}
 	for name, tensor := range w {
@@ -177,7 +183,9 @@ func (u architecture) check(t *testing.T, g target) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w, tokens, r := weights(stored), u.spec.Tokenize(text), g.record(t, u.job(t, g))
+	w := weights(stored)
+	tokens := u.spec.Tokenize(text)
+	r := g.record(t, u.job(t, g))
 	u.checkCoverage(t, r, w, len(tokens))
 	var want []oracle.Column
 	for position, token := range tokens {
@@ -213,7 +221,8 @@ func compareRuns(got, want result) error {
 		}
 		for i, w := range rows {
 			g := got.rows[key][i]
-			if g.phase != w.phase || g.position != w.position || g.token != w.token || g.nonfinite != 0 || !within(g.maxAbs, float64(w.maxAbs), tolerance) {
+			samePlace := g.phase == w.phase && g.position == w.position && g.token == w.token
+			if !samePlace || g.nonfinite != 0 || !within(g.maxAbs, float64(w.maxAbs), tolerance) {
 				return fmt.Errorf("%v: got %+v, want %+v", key, g, w)
 			}
 		}
@@ -271,22 +280,25 @@ func TestAPromptDoesNotAffectTheNext(t *testing.T) {
 func TestALongContextWithAQuantizedCache(t *testing.T) {
 	// Q8_0 rounds K and V by up to 0.4% of a block's peak, and f16 by 0.05%.
 	const limit = 0.03
-	spec, long := synth.Dense(), strings.Repeat(synth.DemoPrompt+" ", 30)
+	spec := synth.Dense()
+	long := strings.Repeat(synth.DemoPrompt+" ", 30)
 	spec.Layers = 2
 	tokens := spec.Tokenize(long)
 	pass := forward(t, spec, tokens)
 	for _, g := range pinnedTargets {
 		t.Run(g.String(), func(t *testing.T) {
 			job := g.job(t, spec, long)
-			job.CacheK, job.CacheV, job.Ubatch = "q8_0", "q8_0", 500
+			job.CacheK, job.CacheV = "q8_0", "q8_0"
+			job.Ubatch = 500
 			r := g.record(t, job)
 			if len(r.Gaps) > 0 || r.ChunksDone != 1 || len(tokens) <= 2*job.Ubatch {
 				t.Errorf("%d tokens in %d chunks, with the gaps %v", len(tokens), r.ChunksDone, r.Gaps)
 			}
 			for _, site := range pass.Sites {
-				if !slices.EqualFunc(r.inputs(site), pass.Products[site], func(got row, want oracle.Column) bool {
+				agrees := func(got row, want oracle.Column) bool {
 					return int(got.position) == want.Position && within(got.maxAbs, oracle.MaxAbs(want.Input), limit)
-				}) {
+				}
+				if !slices.EqualFunc(r.inputs(site), pass.Products[site], agrees) {
 					t.Errorf("%s differs from the oracle", site)
 				}
 			}
@@ -304,13 +316,15 @@ func checkRotations(t *testing.T, r result, attention []oracle.Attention) {
 		"k": func(a oracle.Attention) [][]float64 { return a.Key },
 		"v": func(a oracle.Attention) [][]float64 { return a.Value },
 	} {
-		if !slices.ContainsFunc(r.Sites, func(s profile.Site) bool {
+		differs := func(got row) bool {
+			return !within(got.maxAbs, oracle.MaxAbs(heads(attention[got.position])[got.head]), tolerance)
+		}
+		isRotation := func(s profile.Site) bool {
 			rows := r.inputs(s.Name)
-			return s.Layer == 0 && s.Role == name+"_rotation" && len(rows) == len(attention)*len(heads(attention[0])) &&
-				!slices.ContainsFunc(rows, func(got row) bool {
-					return !within(got.maxAbs, oracle.MaxAbs(heads(attention[got.position])[got.head]), tolerance)
-				})
-		}) {
+			complete := len(rows) == len(attention)*len(heads(attention[0]))
+			return s.Layer == 0 && s.Role == name+"_rotation" && complete && !slices.ContainsFunc(rows, differs)
+		}
+		if !slices.ContainsFunc(r.Sites, isRotation) {
 			t.Errorf("no rotation of the first layer has %s, head by head", name)
 		}
 	}
@@ -322,7 +336,8 @@ func TestARerankersHeadIsSeen(t *testing.T) {
 	for _, g := range targets {
 		r := g.record(t, g.job(t, spec, text, "Another."))
 		for _, site := range []string{"cls", "cls.output"} {
-			if rows := r.inputs(site); len(rows) != 2 || rows[1].prompt != 1 || rows[1].position != profile.None || !(rows[1].maxAbs > 0) {
+			rows := r.inputs(site)
+			if len(rows) != 2 || rows[1].prompt != 1 || rows[1].position != profile.None || !(rows[1].maxAbs > 0) {
 				t.Errorf("%s: %s has %+v", g, site, rows)
 			}
 		}
@@ -350,5 +365,6 @@ func TestAChunkPastTheLearnedPositionsIsRefused(t *testing.T) {
 	job.Context = 1024
 	pinnedCPU.record(t, job)
 	job.Prompts[0].Text += "."
-	mustFail(t, llama.Record(t.Context(), job, profile.Run{}, create(t), pinnedCPU.options(t), nil), fmt.Sprintf("give -c %d or less", spec.TrainedContext))
+	err := llama.Record(t.Context(), job, profile.Run{}, create(t), pinnedCPU.options(t), nil)
+	mustFail(t, err, fmt.Sprintf("give -c %d or less", spec.TrainedContext))
 }

@@ -35,7 +35,8 @@ func (c Chunk) Len() int { return len(c.Tokens) + c.Generate }
 // planChunks cuts the prompts into chunks. By default a prompt runs whole if it can, since
 // what grows with the context overflows only at its end. A longer text is a corpus.
 func (s *Session) planChunks(prompts []prompt.Prompt) error {
-	generate, encoderDecoder := s.options.Generate, s.Model.HasEncoder() && s.Model.HasDecoder()
+	generate := s.options.Generate
+	encoderDecoder := s.Model.HasEncoder() && s.Model.HasDecoder()
 	chunkLen := s.Settings.Context
 	wholeLen := chunkLen
 	if s.options.Context == 0 {
@@ -59,7 +60,8 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 		case size+reserved <= wholeLen, size <= wholeLen && s.options.Context == 0:
 			s.Settings.Context = max(s.Settings.Context, size+reserved)
 		case reserved >= chunkLen:
-			return fmt.Errorf("-n %d leaves no room for a prompt in a context of %d tokens; raise -c", generate, chunkLen)
+			return fmt.Errorf("-n %d leaves no room for a prompt in a context of %d tokens; raise -c",
+				generate, chunkLen)
 		default:
 			size = chunkLen - reserved
 			s.Settings.CutAt = chunkLen
@@ -74,7 +76,8 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 				chunks[j].Generate = generate
 			}
 		}
-		s.Chunks, s.PromptTokens = append(s.Chunks, chunks...), append(s.PromptTokens, len(tokens))
+		s.Chunks = append(s.Chunks, chunks...)
+		s.PromptTokens = append(s.PromptTokens, len(tokens))
 	}
 	return s.checkPositions()
 }
@@ -83,9 +86,10 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 // Past its end the CPU aborts, and a GPU reads out of bounds.
 func (s *Session) checkPositions() error {
 	table, learned := s.Files.Tensor("position_embd.weight")
-	if longest := s.longestChunk(); learned && len(table.Shape) == 2 && int64(longest) > table.Shape[1] {
-		return fmt.Errorf("-c %d makes a chunk of %d tokens, and this model has only %d positions; give -c %[3]d or less",
-			s.Settings.Context, longest, table.Shape[1])
+	longest := s.longestChunk()
+	if learned && len(table.Shape) == 2 && int64(longest) > table.Shape[1] {
+		return fmt.Errorf("-c %d makes a chunk of %d tokens, and this model has only %d positions; "+
+			"give -c %[3]d or less", s.Settings.Context, longest, table.Shape[1])
 	}
 	return nil
 }
@@ -107,13 +111,15 @@ func splitPrompt(index int, tokens []int32, size int, lead []int32) []Chunk {
 			c.Lead = lead
 		}
 		c.Tokens = tokens[at:min(len(tokens), at+size-len(c.Lead))]
-		chunks, at = append(chunks, c), at+len(c.Tokens)
+		chunks = append(chunks, c)
+		at += len(c.Tokens)
 	}
 	return chunks
 }
 
 func tokenize(model ggml.Model, p prompt.Prompt) ([]int32, error) {
-	text, name := p.Text, cmp.Or(p.Name, "the prompt")
+	text := p.Text
+	name := cmp.Or(p.Name, "the prompt")
 	if !model.Vocabulary().Tokenizes() {
 		return nil, errors.New("the model has no tokenizer, so it cannot read a prompt")
 	}
@@ -122,8 +128,10 @@ func tokenize(model ggml.Model, p prompt.Prompt) ([]int32, error) {
 		for i, m := range p.Messages {
 			turns[i] = [2]string{m.Role, m.Content}
 		}
+		assistantIsNext := turns[len(turns)-1][0] != "assistant"
 		var err error
-		if text, err = model.Chat(turns, turns[len(turns)-1][0] != "assistant"); err != nil {
+		text, err = model.Chat(turns, assistantIsNext)
+		if err != nil {
 			return nil, fmt.Errorf(`%s: %w; give the conversation as "text" instead`, name, err)
 		}
 	}

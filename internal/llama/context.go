@@ -3,7 +3,6 @@
 package llama
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -20,26 +19,32 @@ const minUbatch = 64
 func (s *Session) Start(callback ggml.Callback) (err error) {
 	s.Close()
 	o := ggml.ContextOptions{
-		Threads: s.Settings.Threads, Flash: flashModes[s.options.Flash], Adapters: s.adapters, Callback: callback,
-		TypeK: ggml.CacheTypes[s.Settings.CacheTypeK], TypeV: ggml.CacheTypes[s.Settings.CacheTypeV],
+		Len:      s.longestChunk(),
+		Threads:  s.Settings.Threads,
+		Flash:    flashModes[s.options.Flash],
+		TypeK:    ggml.CacheTypes[s.Settings.CacheTypeK],
+		TypeV:    ggml.CacheTypes[s.Settings.CacheTypeV],
+		Adapters: s.adapters,
+		Callback: callback,
 	}
 	if o.Flash == ggml.FlashAuto && !o.TypeV.IsFloat() {
 		o.Flash = ggml.FlashOn // a quantized V needs it, and older builds have no auto
 	}
-	o.Rank = slices.ContainsFunc(s.Files.Tensors, func(t gguf.Tensor) bool { return strings.HasPrefix(t.Name, "cls.") })
-	o.Len = s.longestChunk()
+	isClassifier := func(t gguf.Tensor) bool { return strings.HasPrefix(t.Name, "cls.") }
+	o.Rank = slices.ContainsFunc(s.Files.Tensors, isClassifier)
 	ubatch, adjustable := s.ubatch(o.Len)
-	for ; ; ubatch /= 2 {
+	for {
 		o.Batch = min(ubatch, o.Len)
 		s.context, err = s.Model.NewContext(o)
 		if err == nil {
 			s.context.SetEmbeddings(s.alwaysPools())
 		}
 		if !errors.Is(err, ggml.ErrFailed) || !adjustable || o.Batch <= minUbatch {
-			s.Settings.Batch, s.Settings.Ubatch = max(s.options.Batch, ubatch), ubatch
+			s.Settings.Batch = max(s.options.Batch, ubatch)
+			s.Settings.Ubatch = ubatch
 			return err
 		}
-		ubatch = o.Batch
+		ubatch = o.Batch / 2
 	}
 }
 
@@ -66,8 +71,13 @@ func (s *Session) ubatch(longest int) (ubatch int, adjustable bool) {
 	if len(s.GPUs) > 0 {
 		ubatch = s.fitLogits(gpuUbatch)
 	}
-	ubatch = cmp.Or(o.Ubatch, ubatch)
-	return min(ubatch, cmp.Or(o.Batch, ubatch)), o.Ubatch == 0 && len(s.GPUs) > 0
+	if o.Ubatch != 0 {
+		ubatch = o.Ubatch
+	}
+	if o.Batch != 0 {
+		ubatch = min(ubatch, o.Batch)
+	}
+	return ubatch, o.Ubatch == 0 && len(s.GPUs) > 0
 }
 
 // fitLogits halves a batch until every GPU takes its logits as one tensor. Vulkan

@@ -16,7 +16,8 @@ func TestTheDefaultBatchKeepsTheHeadOnVulkan(t *testing.T) {
 	const fitting = 512 // tokens; llama.cpp tries as many when it places the weights
 	spec := synth.Dense()
 	spec.Vocabulary = 8192
-	job, options := vulkan.job(t, spec, strings.Repeat(text, 20)), vulkan.options(t)
+	job := vulkan.job(t, spec, strings.Repeat(text, 20))
+	options := vulkan.options(t)
 	options.Env = append(options.Env, fmt.Sprint("GGML_VK_FORCE_MAX_BUFFER_SIZE=", 4*spec.Vocabulary*fitting*3/2))
 	w := create(t)
 	if err := llama.Record(t.Context(), job, profile.Run{}, w, options, nil); err != nil {

@@ -36,12 +36,21 @@ func newControl(s *Session) *control {
 
 // forEachDigest calls f for each token of the batch that has just run.
 func (c *control) forEachDigest(b hook.Batch, f func(tokenKey, digest)) {
-	for i := b.Skip; i < len(b.Tokens) && b.Phase != profile.PhaseEncoder; i++ {
+	if b.Phase == profile.PhaseEncoder {
+		return
+	}
+	for i := b.Skip; i < len(b.Tokens); i++ {
 		logits := c.session.Logits(i)
 		largest, rms, nonfinite := hook.Magnitude(logits)
 		next, _ := greedy(logits) // a decoder has logits
-		f(tokenKey{b.Phase, b.Prompt, b.Chunk, b.Position + int32(i)},
-			digest{maphash.Bytes(c.seed, ggml.Raw(logits)), b.Tokens[i], next, largest, rms, nonfinite == 0})
+		f(tokenKey{b.Phase, b.Prompt, b.Chunk, b.Position + int32(i)}, digest{
+			hash:    maphash.Bytes(c.seed, ggml.Raw(logits)),
+			token:   b.Tokens[i],
+			next:    next,
+			largest: largest,
+			rms:     rms,
+			finite:  nonfinite == 0,
+		})
 	}
 }
 
@@ -61,7 +70,8 @@ func (c *control) run() (*profile.Control, error) {
 		err := c.session.Run(chunk, Pass{Logits: true, After: func(b hook.Batch) error {
 			c.forEachDigest(b, func(p tokenKey, plain digest) {
 				hooked, ok := c.digests[p]
-				if diverged = diverged || !ok || hooked.token != plain.token; !diverged {
+				diverged = diverged || !ok || hooked.token != plain.token
+				if !diverged {
 					compareDigests(result, p, hooked, plain)
 				}
 			})
@@ -87,11 +97,13 @@ func compareDigests(c *profile.Control, p tokenKey, hooked, plain digest) {
 	worst := max(relativeDiff(hooked.largest, plain.largest), relativeDiff(hooked.rms, plain.rms))
 	switch {
 	case hooked.finite && !plain.finite:
-		if c.Nonfinite++; c.Nonfinite == 1 {
+		c.Nonfinite++
+		if c.Nonfinite == 1 {
 			c.Prompt, c.Position = p.prompt, p.position
 		}
 	case hooked.finite && worst > c.Worst:
-		if c.Worst = worst; c.Nonfinite == 0 {
+		c.Worst = worst
+		if c.Nonfinite == 0 {
 			c.Prompt, c.Position = p.prompt, p.position
 		}
 	}

@@ -52,7 +52,8 @@ func (s *Session) run(c Chunk, p Pass, repeat bool) error {
 	}
 	for at := 0; at < len(tokens); at += len(batch.Tokens) {
 		batch.Tokens = tokens[at:min(len(tokens), at+s.Settings.Ubatch)]
-		batch.Position, batch.Skip = c.Position+int32(at-len(c.Lead)), max(0, len(c.Lead)-at)
+		batch.Position = c.Position + int32(at-len(c.Lead))
+		batch.Skip = max(0, len(c.Lead)-at)
 		last := at+len(batch.Tokens) == len(tokens)
 		if err := s.step(batch, p, last && c.Generate > 0); err != nil {
 			return err
@@ -67,16 +68,24 @@ func (s *Session) generate(n int, batch hook.Batch, p Pass) error {
 	for i := range n {
 		if s.Model.HasEncoder() {
 			// Every step computes cross-attention's K and V again. Once is enough to record.
-			batch.Encoded, encoded.Skip = new(encoded), len(encoded.Tokens)
+			batch.Encoded = new(encoded)
+			encoded.Skip = len(encoded.Tokens)
 		}
-		token, err := s.Model.DecoderStart(), error(nil)
+		token := s.Model.DecoderStart()
 		if i > 0 || !s.Model.HasEncoder() {
-			if token, err = greedy(s.Logits(len(batch.Tokens) - 1)); err != nil || token < 0 || s.Model.Vocabulary().Ends(token) {
+			var err error
+			token, err = greedy(s.Logits(len(batch.Tokens) - 1))
+			if err != nil {
 				return err
+			}
+			if token < 0 || s.Model.Vocabulary().Ends(token) {
+				return nil
 			}
 		}
 		batch.Position += int32(len(batch.Tokens))
-		batch.Phase, batch.Tokens, batch.Skip = profile.PhaseGenerated, []int32{token}, 0
+		batch.Phase = profile.PhaseGenerated
+		batch.Tokens = []int32{token}
+		batch.Skip = 0
 		if err := s.step(batch, p, true); err != nil {
 			return err
 		}

@@ -66,8 +66,9 @@ func GPUs(names []string) ([]ggml.Device, error) {
 			for _, d := range all {
 				have = append(have, d.Name())
 			}
-			return nil, fmt.Errorf("--device %s: the engine has no such GPU (it has %s); --device none is the CPU alone",
-				name, cmp.Or(strings.Join(have, ", "), "no GPU at all"))
+			const hint = "--device none is the CPU alone"
+			return nil, fmt.Errorf("--device %s: the engine has no such GPU (it has %s); %s",
+				name, cmp.Or(strings.Join(have, ", "), "no GPU at all"), hint)
 		}
 		chosen = append(chosen, all[i])
 	}
@@ -95,6 +96,7 @@ var listDevices = child.Register("devices", func(e Engine, out io.Writer) error 
 
 // Devices loads the engine in a child process, and lists its devices.
 func (e Engine) Devices(ctx context.Context, o child.Options) (devices []Device, err error) {
-	err = listDevices.Run(ctx, e, e.Child(o), func(r io.Reader) error { return json.NewDecoder(r).Decode(&devices) })
+	receive := func(r io.Reader) error { return json.NewDecoder(r).Decode(&devices) }
+	err = listDevices.Run(ctx, e, e.Child(o), receive)
 	return devices, err
 }

@@ -72,9 +72,11 @@ func TestEngineThatCannotBeDrivenIsRefused(t *testing.T) {
 		"threads, it took 9":                withContextParams("p.n_threads = 9"),
 		"tokens, it took 8":                 withContextParams("p.n_ubatch = 8"),
 		"ggml_tensor is too small":          "size_t ggml_tensor_overhead(void) { return 200; }",
-		"ggml_tensor.name is not laid out":  "struct ggml_tensor *ggml_set_name(struct ggml_tensor *t, const char *s) { return t; }",
+		"ggml_tensor.name is not laid out": `struct ggml_tensor *ggml_set_name(struct ggml_tensor *t, const char *s) {
+			return t; }`,
 		"cb_eval cannot be found": `struct llama_context_params llama_context_default_params(void) {
-			struct llama_context_params p = REAL(llama_context_default_params)(); p.type_k = GGML_TYPE_Q8_0; return p; }`,
+			struct llama_context_params p = REAL(llama_context_default_params)();
+			p.type_k = GGML_TYPE_Q8_0; return p; }`,
 		"more than one graph": `int32_t llama_decode(struct llama_context *c, struct llama_batch b) {
 			REAL(llama_decode)(c, b); return REAL(llama_decode)(c, b); }`,
 	} {
@@ -89,14 +91,17 @@ func TestEngineThatCannotBeDrivenIsRefused(t *testing.T) {
 func TestLibraryThatIsNotLlamaIsRefused(t *testing.T) {
 	job := pinnedCPU.job(t, synth.Dense(), text)
 	job.Library = filepath.Join(filepath.Dir(job.Library), "libggml.so")
-	mustFail(t, llama.Record(t.Context(), job, profile.Run{}, create(t), child.Options{}, nil), "it lacks llama_backend_init")
+	err := llama.Record(t.Context(), job, profile.Run{}, create(t), child.Options{}, nil)
+	mustFail(t, err, "it lacks llama_backend_init")
 	job.Library = job.Model
-	mustFail(t, llama.Record(t.Context(), job, profile.Run{}, create(t), child.Options{}, nil), "cannot load the engine")
+	err = llama.Record(t.Context(), job, profile.Run{}, create(t), child.Options{}, nil)
+	mustFail(t, err, "cannot load the engine")
 }
 
 func TestEngineThatSkipsTokensLeavesGaps(t *testing.T) {
 	job := pinnedCPU.job(t, synth.Dense(), text)
-	patchEngine(t, &job, `int32_t llama_decode(struct llama_context *c, struct llama_batch b) { b.logits = 0; return REAL(llama_decode)(c, b); }`)
+	patchEngine(t, &job, `int32_t llama_decode(struct llama_context *c, struct llama_batch b) {
+		b.logits = 0; return REAL(llama_decode)(c, b); }`)
 	var sites []string
 	for _, gap := range pinnedCPU.record(t, job).Gaps {
 		if gap.Kind == profile.Input {
@@ -123,8 +128,10 @@ func TestColumnsAreSavedWhenTheEngineCrashes(t *testing.T) {
 				static int calls; if (calls++ == %d) %s; return REAL(llama_decode)(c, b); }`, good, end))
 			w := create(t)
 			mustFail(t, llama.Record(t.Context(), job, profile.Run{}, w, child.Options{}, nil), cause)
-			r, tokens := read(t, w.Path()), spec.Tokenize(text)[:batch*good]
-			if err := compareInputs(r.inputs("output"), forward(t, spec, tokens).Products["output"], tokens); err != nil {
+			r := read(t, w.Path())
+			tokens := spec.Tokenize(text)[:batch*good]
+			want := forward(t, spec, tokens).Products["output"]
+			if err := compareInputs(r.inputs("output"), want, tokens); err != nil {
 				t.Error(err)
 			}
 			if r.Stopped == "" || strings.Contains(r.Stopped, "/") || r.Tokens != batch*good {
@@ -145,15 +152,18 @@ func TestStoppedRunIsSavedAsPartial(t *testing.T) {
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		job, w := pinnedCPU.job(t, synth.Dense(), strings.Repeat(text, 1000)), create(t)
+		job := pinnedCPU.job(t, synth.Dense(), strings.Repeat(text, 1000))
+		w := create(t)
 		job.Ubatch = 8
 		mustFail(t, llama.Record(ctx, job, profile.Run{}, w, child.Options{}, func(run profile.Run) {
 			if run.Tokens == 16 {
 				stop(cancel)
 			}
 		}), cause)
-		if r := read(t, w.Path()); r.Stopped == "" || r.Tokens >= r.TokensPlanned || len(r.inputs("output")) < int(r.Tokens) {
-			t.Errorf("%s: stopped for %q with %d columns of %d tokens", cause, r.Stopped, len(r.inputs("output")), r.Tokens)
+		r := read(t, w.Path())
+		columns := len(r.inputs("output"))
+		if r.Stopped == "" || r.Tokens >= r.TokensPlanned || columns < int(r.Tokens) {
+			t.Errorf("%s: stopped for %q with %d columns of %d tokens", cause, r.Stopped, columns, r.Tokens)
 		}
 	}
 }

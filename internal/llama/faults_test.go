@@ -17,7 +17,8 @@ import (
 
 // positionOf returns where " the" first stands in text.
 func positionOf(spec synth.Spec) int32 {
-	return int32(slices.Index(spec.Tokenize(text), spec.Tokenize("a the")[len(spec.Tokenize("a the"))-1]))
+	sample := spec.Tokenize("a the")
+	return int32(slices.Index(spec.Tokenize(text), sample[len(sample)-1]))
 }
 
 func firstFault(t *testing.T, r result) profile.Fault {
@@ -51,16 +52,19 @@ func TestOverflowIsNamedAndRepaired(t *testing.T) {
 				job.Kinds = kinds
 				r := g.record(t, job)
 				f := firstFault(t, r)
-				if f.Site != largeInput.Site || f.Layer != 1 || f.Position != positionOf(spec) || f.Cause != profile.CauseOverflow || f.Kind != profile.Input ||
-					!within(f.Value, 9.1e4, tolerance) || !f.InputsFinite || !f.Repaired || f.Device != g.device() || len(r.Faults) > 1 {
+				rightPlace := f.Site == largeInput.Site && f.Layer == 1 && f.Position == positionOf(spec)
+				rightCause := f.Cause == profile.CauseOverflow && f.Kind == profile.Input && f.InputsFinite
+				if !rightPlace || !rightCause || !within(f.Value, 9.1e4, tolerance) ||
+					!f.Repaired || f.Device != g.device() || len(r.Faults) > 1 {
 					t.Errorf("the faults are %+v", r.Faults)
 				}
 				// The later layers are those of the same model in F32.
 				f32 := g.record(t, g.job(t, planted(largeInput), text))
+				agrees := func(a, b row) bool {
+					return a.nonfinite == 0 && within(a.maxAbs, float64(b.maxAbs), tolerance)
+				}
 				for key, want := range f32.rows {
-					if key.kind == profile.Input && !slices.EqualFunc(r.rows[key], want, func(a, b row) bool {
-						return a.nonfinite == 0 && within(a.maxAbs, float64(b.maxAbs), tolerance)
-					}) {
+					if key.kind == profile.Input && !slices.EqualFunc(r.rows[key], want, agrees) {
 						t.Errorf("%v differs from F32", key)
 					}
 				}
@@ -83,25 +87,32 @@ func TestWithoutRepairTheNaNSpreads(t *testing.T) {
 }
 
 func TestClampIsFoundAndRepaired(t *testing.T) {
-	spec := planted(synth.Plant{Kind: profile.Output, Site: "blk.1.ffn_down", Token: " the", Magnitude: 68706}).WithType(gguf.F16)
+	plant := synth.Plant{Kind: profile.Output, Site: "blk.1.ffn_down", Token: " the", Magnitude: 68706}
+	spec := planted(plant).WithType(gguf.F16)
 	job := vulkan.job(t, spec, text)
 	r := vulkan.record(t, job)
-	if f := firstFault(t, r); !f.Clamped || f.Site != "blk.1.ffn_down" || f.Kind != profile.Output || !within(f.Value, 68706, tolerance) || !f.Repaired {
+	f := firstFault(t, r)
+	if !f.Clamped || f.Site != plant.Site || f.Kind != profile.Output ||
+		!within(f.Value, 68706, tolerance) || !f.Repaired {
 		t.Errorf("the faults are %+v", r.Faults)
 	}
 	checkKinds(t, r, spec, spec.Tokenize(text), 5*tolerance) // block sums, after f16 accumulators
 	job.NoRepair = true
-	if got := vulkan.record(t, job).rows[series{profile.Output, "blk.1.ffn_down"}][positionOf(spec)]; got.maxAbs != profile.F16Max {
+	got := vulkan.record(t, job).rows[series{profile.Output, plant.Site}][positionOf(spec)]
+	if got.maxAbs != profile.F16Max {
 		t.Errorf("without repair, the result is %+v", got)
 	}
 }
 
 func TestExpertIsRepaired(t *testing.T) {
 	spec := synth.MoE().WithType(gguf.F16)
-	spec.Plants = []synth.Plant{{Kind: profile.Input, Site: "blk.0.ffn_down_exps", Token: " the", Magnitude: 2.9e5, Expert: 5}}
+	spec.Plants = []synth.Plant{
+		{Kind: profile.Input, Site: "blk.0.ffn_down_exps", Token: " the", Magnitude: 2.9e5, Expert: 5},
+	}
 	for _, g := range targets {
 		r := g.record(t, g.job(t, spec, text))
-		if f := firstFault(t, r); f.Site != "blk.0.ffn_down_exps" || f.Expert != 5 || f.Position != positionOf(spec) || !f.Repaired {
+		f := firstFault(t, r)
+		if f.Site != "blk.0.ffn_down_exps" || f.Expert != 5 || f.Position != positionOf(spec) || !f.Repaired {
 			t.Errorf("%s: the faults are %+v", g, r.Faults)
 		}
 		checkInputs(t, r, spec, spec.Tokenize(text))
@@ -114,7 +125,8 @@ func TestAttentionIsRepaired(t *testing.T) {
 	job := pinnedCPU.job(t, spec, strings.Repeat(text, 3))
 	job.Ubatch = 8
 	r := pinnedCPU.record(t, job)
-	if f := firstFault(t, r); f.Site != "blk.1.attn" || f.Kind != profile.ValueSum || !within(f.Value, 9e4, tolerance) || !f.Repaired {
+	f := firstFault(t, r)
+	if f.Site != "blk.1.attn" || f.Kind != profile.ValueSum || !within(f.Value, 9e4, tolerance) || !f.Repaired {
 		t.Errorf("the faults are %+v", r.Faults)
 	}
 	checkKinds(t, r, spec, spec.Tokenize(job.Prompts[0].Text), 3*tolerance)
@@ -137,7 +149,10 @@ func TestFirstNonfiniteValueIsTraced(t *testing.T) {
 		},
 		"NaN in one embedding": {
 			synth.Dense().WithValue("token_embd.weight", embedding, math.NaN()),
-			profile.Fault{Op: "GET_ROWS", Layer: profile.None, Position: the, Cause: profile.CauseWeights, Weight: "token_embd.weight"},
+			profile.Fault{
+				Op: "GET_ROWS", Layer: profile.None, Position: the,
+				Cause: profile.CauseWeights, Weight: "token_embd.weight",
+			},
 		},
 		"the gate overflows f32": {
 			synth.Dense().WithValue("blk.1.ffn_norm.weight", 0, 1e25),
@@ -148,14 +163,18 @@ func TestFirstNonfiniteValueIsTraced(t *testing.T) {
 			for _, g := range targets {
 				t.Run(name+"/flash-"+flash+"/"+g.String(), func(t *testing.T) {
 					job := g.job(t, c.spec, text)
-					job.Flash, job.Ubatch = flash, 16
+					job.Flash = flash
+					job.Ubatch = 16
 					r := g.record(t, job)
 					i := slices.IndexFunc(r.Faults, func(f profile.Fault) bool { return !f.Repaired })
 					if i < 0 {
 						t.Fatalf("the faults are %+v", r.Faults)
 					}
 					f := r.Faults[i]
-					if got := (profile.Fault{Op: f.Op, Layer: f.Layer, Position: f.Position, Cause: f.Cause, Kind: f.Kind, Weight: f.Weight}); got != c.want || !f.InputsFinite {
+					got := profile.Fault{
+						Op: f.Op, Layer: f.Layer, Position: f.Position, Cause: f.Cause, Kind: f.Kind, Weight: f.Weight,
+					}
+					if got != c.want || !f.InputsFinite {
 						t.Errorf("the faults are %+v", r.Faults)
 					}
 					if len(r.inputs("output")) != int(r.Tokens) {
@@ -169,14 +188,16 @@ func TestFirstNonfiniteValueIsTraced(t *testing.T) {
 
 func TestControlShowsWhatTheHookHides(t *testing.T) {
 	job := pinnedCPU.job(t, synth.Dense(), text)
-	job.Control, job.Generate = true, 3
+	job.Control = true
+	job.Generate = 3
 	r := pinnedCPU.record(t, job)
 	if c := r.Control; c == nil || c.Tokens != r.Tokens || c.Nonfinite+c.Changed > 0 || !(c.Worst < 1e-4) {
 		t.Errorf("a healthy model gives %+v", c)
 	}
 	spec, job := overflowing(t, pinnedCPU) // the hook's repair hides this overflow
 	job.Control = true
-	if c := pinnedCPU.record(t, job).Control; c.Nonfinite == 0 || c.Position > positionOf(spec) {
+	c := pinnedCPU.record(t, job).Control
+	if c.Nonfinite == 0 || c.Position > positionOf(spec) {
 		t.Errorf("an overflow gives %+v", c)
 	}
 }
@@ -186,7 +207,8 @@ func TestNaNInTheHeadIsFoundWithAnyKinds(t *testing.T) {
 		for _, kinds := range kindSets {
 			job := g.job(t, synth.Dense().WithValue("output.weight", 700, math.NaN()), text)
 			job.Kinds = kinds
-			if f := firstFault(t, g.record(t, job)); f.Cause != profile.CauseWeights || f.Weight != "output.weight" {
+			f := firstFault(t, g.record(t, job))
+			if f.Cause != profile.CauseWeights || f.Weight != "output.weight" {
 				t.Errorf("%s, kinds %v: the first fault is %+v", g, kinds, f)
 			}
 		}
@@ -206,7 +228,8 @@ func TestEachAdapterIsRecomputedFromItsOwnWeights(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if f := firstFault(t, pinnedCPU.record(t, job)); f.Repaired || f.Cause != profile.CauseWeights {
+		f := firstFault(t, pinnedCPU.record(t, job))
+		if f.Repaired || f.Cause != profile.CauseWeights {
 			t.Errorf("the first fault is %+v", f)
 		}
 	}

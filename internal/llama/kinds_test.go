@@ -49,7 +49,11 @@ func expectations(pass *oracle.Pass, tokens, headSize int) map[series][]maxima {
 	for layer, positions := range pass.Attention {
 		for position, a := range positions {
 			for kind, heads := range map[profile.Kind][][]float64{
-				profile.Query: a.Query, profile.Key: a.Key, profile.Value: a.Value, profile.Score: a.Scores, profile.ValueSum: a.ValueSums,
+				profile.Query:    a.Query,
+				profile.Key:      a.Key,
+				profile.Value:    a.Value,
+				profile.Score:    a.Scores,
+				profile.ValueSum: a.ValueSums,
 			} {
 				for head, values := range heads {
 					add(kind, fmt.Sprintf("blk.%d.attn", layer), position, head, values)
@@ -110,7 +114,8 @@ func TestEveryKindAgreesWithTheOracle(t *testing.T) {
 				t.Run(fmt.Sprintf("%s/%s/flash-%s", g, spec.Name, flash), func(t *testing.T) {
 					// Two batches, the first long enough for rows to be built on the side.
 					job := g.job(t, spec, strings.Repeat(text, 3))
-					job.Flash, job.Ubatch = flash, 64
+					job.Flash = flash
+					job.Ubatch = 64
 					r := g.record(t, job)
 					bounds := checkKinds(t, r, spec, spec.Tokenize(job.Prompts[0].Text), 3*tolerance)
 					if (bounds > 0) != (flash == "on") || len(r.Gaps)+len(r.Faults)+len(r.Unused) > 0 {
@@ -132,15 +137,21 @@ func planted(plants ...synth.Plant) synth.Spec {
 // while the bounds on them are over it.
 func TestLooseBoundIsComputed(t *testing.T) {
 	for _, kind := range []profile.Kind{profile.Score, profile.ValueSum} {
-		spec := planted(synth.Plant{Kind: kind, Site: "blk.1.attn", Token: " the", Magnitude: 3.25e4, Repeats: map[profile.Kind]int{profile.ValueSum: 3}[kind]})
+		plant := synth.Plant{Kind: kind, Site: "blk.1.attn", Token: " the", Magnitude: 3.25e4}
+		if kind == profile.ValueSum {
+			plant.Repeats = 3
+		}
+		spec := planted(plant)
 		prompt := strings.Repeat(text, 3)
 		tokens := spec.Tokenize(prompt)
 		for _, g := range targets {
 			job := g.job(t, spec, prompt)
-			job.Flash, job.Ubatch = "on", 50
+			job.Flash = "on"
+			job.Ubatch = 50
 			r := g.record(t, job)
 			checkKinds(t, r, spec, tokens, 3*tolerance)
-			peak := slices.MaxFunc(r.rows[series{kind, "blk.1.attn"}], func(a, b row) int { return int(a.maxAbs - b.maxAbs) })
+			rows := r.rows[series{kind, "blk.1.attn"}]
+			peak := slices.MaxFunc(rows, func(a, b row) int { return int(a.maxAbs - b.maxAbs) })
 			if !within(peak.maxAbs, 3.25e4, tolerance) || peak.bound && kind == profile.ValueSum || len(r.Faults) > 0 {
 				t.Errorf("%s: the largest %s is %+v, with faults %v", g, kind, peak, r.Faults)
 			}

@@ -56,8 +56,10 @@ func (g target) job(t *testing.T, spec synth.Spec, texts ...string) llama.Job {
 	}
 	e := testenv.Engine(t, g.build)
 	job := llama.Job{KeepTokens: true, Kinds: profile.Kinds, Options: llama.Options{
-		Engine: llama.EngineOf(e),
-		Model:  spec.Files(path)[0], GPULayers: llama.AllLayers, Devices: []string{"none"},
+		Engine:    llama.EngineOf(e),
+		Model:     spec.Files(path)[0],
+		GPULayers: llama.AllLayers,
+		Devices:   []string{"none"},
 	}}
 	if g.vulkan {
 		job.Devices = nil
@@ -143,7 +145,8 @@ func read(t *testing.T, path string) result {
 		key := series{b.Kind, p.Run.Sites[b.Site].Name}
 		for i := range b.Len() {
 			r.rows[key] = append(r.rows[key], row{
-				b.Phase, b.Prompt, b.Chunk, b.Position[i], optional(b.Token, i), optional(b.Expert, i), optional(b.Head, i),
+				b.Phase, b.Prompt, b.Chunk, b.Position[i],
+				optional(b.Token, i), optional(b.Expert, i), optional(b.Head, i),
 				b.MaxAbs[i], b.RMS[i], b.Nonfinite[i], b.Bound,
 			})
 		}
@@ -154,7 +157,12 @@ func read(t *testing.T, path string) result {
 	}
 	for _, rows := range r.rows {
 		slices.SortStableFunc(rows, func(a, b row) int {
-			return cmp.Or(cmp.Compare(a.prompt, b.prompt), cmp.Compare(a.position, b.position), cmp.Compare(a.expert, b.expert), cmp.Compare(a.head, b.head))
+			return cmp.Or(
+				cmp.Compare(a.prompt, b.prompt),
+				cmp.Compare(a.position, b.position),
+				cmp.Compare(a.expert, b.expert),
+				cmp.Compare(a.head, b.head),
+			)
 		})
 	}
 	return r

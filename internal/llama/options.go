@@ -53,7 +53,12 @@ type Options struct {
 	Generate int
 }
 
-var flashModes = map[string]ggml.Flash{"": ggml.FlashAuto, "auto": ggml.FlashAuto, "on": ggml.FlashOn, "off": ggml.FlashOff}
+var flashModes = map[string]ggml.Flash{
+	"":     ggml.FlashAuto,
+	"auto": ggml.FlashAuto,
+	"on":   ggml.FlashOn,
+	"off":  ggml.FlashOff,
+}
 
 // Validate finds the mistakes that show without loading the engine.
 func (o Options) Validate() error {
@@ -73,7 +78,8 @@ func (o Options) Validate() error {
 	}
 	for _, name := range []string{o.CacheK, o.CacheV} {
 		if _, ok := ggml.CacheTypes[cmp.Or(name, "f16")]; !ok {
-			return fmt.Errorf("%s is no cache type: give one of %s", name, strings.Join(slices.Sorted(maps.Keys(ggml.CacheTypes)), ", "))
+			known := slices.Sorted(maps.Keys(ggml.CacheTypes))
+			return fmt.Errorf("%s is no cache type: give one of %s", name, strings.Join(known, ", "))
 		}
 	}
 	if len(o.Devices) > 1 && slices.Contains(o.Devices, "none") {
@@ -84,4 +90,9 @@ func (o Options) Validate() error {
 
 // threads returns the threads that the options call for: by default, one for
 // each core that the process may use.
-func (o Options) threads() int { return cmp.Or(o.Threads, min(runtime.GOMAXPROCS(0), maxThreads)) }
+func (o Options) threads() int {
+	if o.Threads != 0 {
+		return o.Threads
+	}
+	return min(runtime.GOMAXPROCS(0), maxThreads)
+}

@@ -50,9 +50,11 @@ func compareInputs(got []row, want []oracle.Column, tokens []int32) error {
 	})
 	for i, w := range want {
 		g := got[i]
-		if int(g.position) != w.Position || int(g.expert) != w.Expert || g.token != tokens[w.Position] || g.nonfinite != 0 ||
-			!within(g.maxAbs, oracle.MaxAbs(w.Input), tolerance) || !within(g.rms, rms(w.Input), tolerance) {
-			return fmt.Errorf("got %+v, want position %d, expert %d, max %g, rms %g", g, w.Position, w.Expert, oracle.MaxAbs(w.Input), rms(w.Input))
+		samePlace := int(g.position) == w.Position && int(g.expert) == w.Expert && g.token == tokens[w.Position]
+		sameSize := within(g.maxAbs, oracle.MaxAbs(w.Input), tolerance) && within(g.rms, rms(w.Input), tolerance)
+		if !samePlace || !sameSize || g.nonfinite != 0 {
+			return fmt.Errorf("got %+v, want position %d, expert %d, max %g, rms %g",
+				g, w.Position, w.Expert, oracle.MaxAbs(w.Input), rms(w.Input))
 		}
 	}
 	return nil
@@ -72,8 +74,10 @@ func checkInputs(t *testing.T, r result, spec synth.Spec, tokens []int32) {
 			t.Errorf("the profile has %s, which the model does not", s.Name)
 		}
 	}
-	if len(r.Gaps) > 0 || r.Tokens != int64(len(tokens)) || r.TokensPlanned != r.Tokens || r.ChunksDone != r.ChunksPlanned {
-		t.Errorf("%d of %d tokens, %d of %d chunks, gaps %v; want all %d tokens", r.Tokens, r.TokensPlanned, r.ChunksDone, r.ChunksPlanned, r.Gaps, len(tokens))
+	complete := r.TokensPlanned == r.Tokens && r.ChunksDone == r.ChunksPlanned
+	if len(r.Gaps) > 0 || r.Tokens != int64(len(tokens)) || !complete {
+		t.Errorf("%d of %d tokens, %d of %d chunks, gaps %v; want all %d tokens",
+			r.Tokens, r.TokensPlanned, r.ChunksDone, r.ChunksPlanned, r.Gaps, len(tokens))
 	}
 }
 
@@ -90,7 +94,8 @@ func TestTheComparisonCanFail(t *testing.T) {
 		"expert":    func(r *row) { r.expert = 0 },
 	} {
 		bad := good
-		if damage(&bad); compareInputs([]row{bad}, want, []int32{7}) == nil {
+		damage(&bad)
+		if compareInputs([]row{bad}, want, []int32{7}) == nil {
 			t.Errorf("%s is accepted", name)
 		}
 	}

@@ -30,7 +30,9 @@ type Job struct {
 // Record runs the job in a child process, and seals what it reads into w. Run
 // has the facts that need no engine. Progress, if set, is called at each change
 // to them.
-func Record(ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run)) error {
+func Record(
+	ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run),
+) error {
 	run.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
 		return k != profile.Input && !slices.Contains(job.Kinds, k)
 	})

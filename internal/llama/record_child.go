@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/rangeprof/rangeprof/hook"
@@ -40,7 +41,11 @@ func record(job Job, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	r := recording{Session: s, hook: hook.New(hook.Options{Threads: s.Settings.Threads, HostOnly: job.HostOnly}), sender: stream.NewSender(out)}
+	r := recording{
+		Session: s,
+		hook:    hook.New(hook.Options{Threads: s.Settings.Threads, HostOnly: job.HostOnly}),
+		sender:  stream.NewSender(out),
+	}
 	if job.Shard != nil {
 		if err := r.takeShard(*job.Shard); err != nil {
 			return err
@@ -55,8 +60,13 @@ func record(job Job, out io.Writer) error {
 	if err := s.Start(r.hook); err != nil {
 		return err
 	}
-	options := hook.RecorderOptions{Kinds: job.Kinds, KeepTokens: job.KeepTokens, Weights: weights, Repair: !job.NoRepair}
-	options.LowestEdge = job.LowestEdge
+	options := hook.RecorderOptions{
+		Kinds:      job.Kinds,
+		KeepTokens: job.KeepTokens,
+		Weights:    weights,
+		Repair:     !job.NoRepair,
+		LowestEdge: job.LowestEdge,
+	}
 	if !job.NoText {
 		options.Text = s.Model.Vocabulary().Text
 	}
@@ -95,10 +105,12 @@ func openAndRead(job Job) (*Session, *hook.Weights, error) {
 func (r *recording) takeShard(shard profile.Shard) error {
 	corpus := make([]profile.PlannedChunk, len(r.Chunks))
 	for i, c := range r.Chunks {
-		corpus[i] = profile.PlannedChunk{ChunkID: profile.ChunkID{Prompt: c.Prompt, Chunk: c.Index}, Tokens: c.Len()}
+		id := profile.ChunkID{Prompt: c.Prompt, Chunk: c.Index}
+		corpus[i] = profile.PlannedChunk{ChunkID: id, Tokens: c.Len()}
 	}
 	from, to, err := shard.Take(corpus)
-	r.Chunks, r.shards = r.Chunks[from:to], []profile.Shard{shard}
+	r.Chunks = r.Chunks[from:to]
+	r.shards = []profile.Shard{shard}
 	return err
 }
 
@@ -108,9 +120,15 @@ func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
 		return err
 	}
 	r.began = time.Now()
-	setup := stream.Setup{Settings: r.Settings, PromptTokens: r.PromptTokens, Shards: r.shards, Fingerprints: fingerprints}
-	setup.Started, setup.LoadSeconds = r.began.UTC(), r.began.Sub(launched).Seconds()
-	for _, d := range append(r.GPUs[:len(r.GPUs):len(r.GPUs)], ggml.CPU()) {
+	setup := stream.Setup{
+		Settings:     r.Settings,
+		PromptTokens: r.PromptTokens,
+		Shards:       r.shards,
+		Fingerprints: fingerprints,
+		Started:      r.began.UTC(),
+		LoadSeconds:  r.began.Sub(launched).Seconds(),
+	}
+	for _, d := range append(slices.Clone(r.GPUs), ggml.CPU()) {
 		name, description := d.Public()
 		setup.Devices = append(setup.Devices, profile.Device{Name: name, Description: description})
 	}
@@ -123,7 +141,12 @@ func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
 
 func (r *recording) runChunk(c Chunk) error {
 	planned := r.progress.Tokens + int64(c.Len())
-	err := r.Run(c, Pass{Hook: r.hook, Observers: []hook.Observer{r.recorder}, Logits: r.control != nil, After: r.afterBatch})
+	err := r.Run(c, Pass{
+		Hook:      r.hook,
+		Observers: []hook.Observer{r.recorder},
+		Logits:    r.control != nil,
+		After:     r.afterBatch,
+	})
 	if err != nil {
 		return err
 	}
@@ -144,7 +167,8 @@ func (r *recording) afterBatch(b hook.Batch) error {
 	r.progress.Seconds = time.Since(r.began).Seconds()
 	update := stream.Update{Progress: &r.progress}
 	if time.Since(r.coverageSent) > coverageInterval {
-		update.Coverage, r.coverageSent = new(r.recorder.Coverage()), time.Now()
+		update.Coverage = new(r.recorder.Coverage())
+		r.coverageSent = time.Now()
 	}
 	return r.sender.Send(update)
 }
@@ -157,7 +181,8 @@ func (r *recording) end() (err error) {
 		}
 	}
 	if r.control != nil {
-		if last.Control, err = r.control.run(); err != nil {
+		last.Control, err = r.control.run()
+		if err != nil {
 			return err
 		}
 	}

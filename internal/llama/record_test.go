@@ -18,7 +18,9 @@ import (
 
 func tiedAndSplit() synth.Spec {
 	spec := synth.Dense()
-	spec.Name, spec.TiedHead, spec.Shards = "tied-and-split", true, 3
+	spec.Name = "tied-and-split"
+	spec.TiedHead = true
+	spec.Shards = 3
 	return spec
 }
 
@@ -57,7 +59,9 @@ func TestBatchesAndThreadsChangeNothing(t *testing.T) {
 		} {
 			t.Run(g.String(), func(t *testing.T) {
 				job := g.job(t, spec, text)
-				job.Batch, job.Ubatch, job.Threads = flags.Batch, flags.Ubatch, flags.Threads
+				job.Batch = flags.Batch
+				job.Ubatch = flags.Ubatch
+				job.Threads = flags.Threads
 				checkInputs(t, g.record(t, job), spec, tokens)
 			})
 		}
@@ -74,8 +78,9 @@ func TestDeviceAndHostGiveTheSameBits(t *testing.T) {
 		if device.Reduction.Device == 0 || host.Reduction.Device != 0 {
 			t.Fatalf("reduced as %+v and as %+v", device.Reduction, host.Reduction)
 		}
+		sameMax := func(a, b row) bool { return a.maxAbs == b.maxAbs }
 		for key, want := range host.rows {
-			if key.kind == profile.Input && !slices.EqualFunc(device.rows[key], want, func(a, b row) bool { return a.maxAbs == b.maxAbs }) {
+			if key.kind == profile.Input && !slices.EqualFunc(device.rows[key], want, sameMax) {
 				t.Errorf("%s of %s differs", key, spec.Name)
 			}
 		}
@@ -117,14 +122,16 @@ func TestAttentionWithoutFlashHasAColumnForEachHead(t *testing.T) {
 	pass := forward(t, spec, tokens)
 	for _, g := range targets {
 		job := g.job(t, spec, text)
-		job.Flash, job.Ubatch = "off", spec.Heads // so that length cannot tell tokens from heads
+		job.Flash = "off"
+		job.Ubatch = spec.Heads // so that length cannot tell tokens from heads
 		r := g.record(t, job)
 		queries := r.inputs("blk.1.kq")
 		if want := len(tokens) * spec.Heads; len(queries) != want || len(r.inputs("blk.1.kqv")) != want {
 			t.Fatalf("%s: %d and %d columns, want %d", g, len(queries), len(r.inputs("blk.1.kqv")), want)
 		}
 		for _, got := range queries {
-			if want := oracle.MaxAbs(pass.Attention[1][got.position].Query[got.head]); !within(got.maxAbs, want, tolerance) {
+			want := oracle.MaxAbs(pass.Attention[1][got.position].Query[got.head])
+			if !within(got.maxAbs, want, tolerance) {
 				t.Fatalf("%s: got %+v, want %g", g, got, want)
 			}
 		}
@@ -135,7 +142,8 @@ func TestLongPromptIsCutIntoChunksThatStartFromAnEmptyCache(t *testing.T) {
 	const context = 16
 	spec := synth.Dense()
 	job := pinnedCPU.job(t, spec, "short", text)
-	job.Context, job.Ubatch = context, 5
+	job.Context = context
+	job.Ubatch = 5
 	r := pinnedCPU.record(t, job)
 	tokens := spec.Tokenize(text)
 	got := slices.DeleteFunc(r.inputs("output"), func(r row) bool { return r.prompt != 1 })
@@ -148,7 +156,8 @@ func TestLongPromptIsCutIntoChunksThatStartFromAnEmptyCache(t *testing.T) {
 		piece := tokens[at:min(len(tokens), at+context-len(lead))]
 		for i, want := range forward(t, spec, slices.Concat(lead, piece)).Products["output"][len(lead):] {
 			g := got[at+i]
-			if int(g.position) != at+i || int(g.chunk) != chunk || g.token != piece[i] || !within(g.maxAbs, oracle.MaxAbs(want.Input), tolerance) {
+			samePlace := int(g.position) == at+i && int(g.chunk) == chunk && g.token == piece[i]
+			if !samePlace || !within(g.maxAbs, oracle.MaxAbs(want.Input), tolerance) {
 				t.Fatalf("position %d: got %+v, want chunk %d and %g", at+i, g, chunk, oracle.MaxAbs(want.Input))
 			}
 		}
@@ -181,7 +190,8 @@ func TestGenerationIsGreedy(t *testing.T) {
 func TestMessagesGoThroughTheChatTemplate(t *testing.T) {
 	spec := synth.Dense()
 	job := pinnedCPU.job(t, spec)
-	job.Prompts = []prompt.Prompt{{Messages: []prompt.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Why?"}}}}
+	messages := []prompt.Message{{Role: "system", Content: "Be brief."}, {Role: "user", Content: "Why?"}}
+	job.Prompts = []prompt.Prompt{{Messages: messages}}
 	rendered := "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nWhy?<|im_end|>\n<|im_start|>assistant\n"
 	checkInputs(t, pinnedCPU.record(t, job), spec, spec.Tokenize(rendered))
 }
@@ -194,7 +204,8 @@ func TestOnlyPeakTokensAreKept(t *testing.T) {
 	if !within(peak.maxAbs, 9.1e4, tolerance) || peak.token != profile.None {
 		t.Errorf("the peak is %+v", peak)
 	}
-	if !slices.Contains(r.Excerpts, profile.Excerpt{Position: peak.position, Text: " the"}) || len(r.Excerpts) > len(strings.Fields(synth.DemoPrompt))/2 {
+	hasPeak := slices.Contains(r.Excerpts, profile.Excerpt{Position: peak.position, Text: " the"})
+	if !hasPeak || len(r.Excerpts) > len(strings.Fields(synth.DemoPrompt))/2 {
 		t.Errorf("the excerpts are %v", r.Excerpts)
 	}
 	job.NoText = true

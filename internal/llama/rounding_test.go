@@ -21,7 +21,9 @@ import (
 var kindSets = [][]profile.Kind{profile.Kinds, nil}
 
 func hasGap(r result, site, reason string) bool {
-	return slices.ContainsFunc(r.Gaps, func(g profile.Gap) bool { return g.Site == site && strings.Contains(g.Reason, reason) })
+	return slices.ContainsFunc(r.Gaps, func(g profile.Gap) bool {
+		return g.Site == site && strings.Contains(g.Reason, reason)
+	})
 }
 
 func TestFlushedColumnsKeepTheirTrueSize(t *testing.T) {
@@ -56,7 +58,8 @@ func TestFlushedColumnsKeepTheirTrueSize(t *testing.T) {
 				}
 			}
 			job.NoRepair = true
-			if r := c.target.record(t, job); r.inputs(c.zeros)[1].maxAbs != 0 || !hasGap(r, c.zeros, "flushed") {
+			r := c.target.record(t, job)
+			if r.inputs(c.zeros)[1].maxAbs != 0 || !hasGap(r, c.zeros, "flushed") {
 				t.Errorf("without repair, the input is %+v and the gaps are %v", r.inputs(c.zeros)[1], r.Gaps)
 			}
 		})
@@ -86,7 +89,10 @@ func TestCacheOverflowIsAFaultAndWhatFollowsIsTrue(t *testing.T) {
 		kind profile.Kind
 	}{
 		"a key that makes no NaN": {synth.Dense().WithHiddenKey(1, " the", 9e4), profile.Key},
-		"a value":                 {planted(synth.Plant{Kind: profile.Value, Site: "blk.1.attn", Token: " the", Magnitude: 9e4}), profile.Value},
+		"a value": {
+			planted(synth.Plant{Kind: profile.Value, Site: "blk.1.attn", Token: " the", Magnitude: 9e4}),
+			profile.Value,
+		},
 	} {
 		for _, g := range targets {
 			for _, flash := range []string{"on", "off"} {
@@ -94,7 +100,8 @@ func TestCacheOverflowIsAFaultAndWhatFollowsIsTrue(t *testing.T) {
 					// The token is in the second batch of four, and the second prompt has none.
 					const other = "One more prompt, with an empty cache."
 					job := g.job(t, c.spec, text, other)
-					job.Flash, job.Ubatch = flash, 16
+					job.Flash = flash
+					job.Ubatch = 16
 					for _, job.Kinds = range kindSets {
 						r := g.record(t, job)
 						f := firstFault(t, r)
@@ -128,7 +135,8 @@ func TestAnInfiniteKeyIsAFaultWithoutRepairToo(t *testing.T) {
 	job := pinnedCPU.job(t, synth.Dense().WithHiddenKey(1, " the", 9e4), text)
 	job.NoRepair = true
 	r := pinnedCPU.record(t, job)
-	if f := firstFault(t, r); f.Kind != profile.Key || f.Repaired || len(r.Faults) > 1 || hasNonfinite(r, "output") {
+	f := firstFault(t, r)
+	if f.Kind != profile.Key || f.Repaired || len(r.Faults) > 1 || hasNonfinite(r, "output") {
 		t.Errorf("the faults are %+v, and NaN reaches the head: %v", r.Faults, hasNonfinite(r, "output"))
 	}
 }
@@ -143,7 +151,9 @@ func TestEachTypeOfCacheOverflowsAtItsOwnLimit(t *testing.T) {
 		{"f32", 9e4, true}, // flash attention casts it to f16
 	} {
 		job := pinnedCPU.job(t, synth.Dense().WithHiddenKey(1, " the", c.key), text)
-		job.CacheK, job.Flash, job.Ubatch = c.cache, "on", 16
+		job.CacheK = c.cache
+		job.Flash = "on"
+		job.Ubatch = 16
 		r := pinnedCPU.record(t, job)
 		ofKey := func(f profile.Fault) bool { return f.Kind == profile.Key && f.Repaired }
 		if slices.ContainsFunc(r.Faults, ofKey) != c.overflows || hasNonfinite(r, "output") {
@@ -158,9 +168,11 @@ func TestRunningSumsAreComputedNearTheLimit(t *testing.T) {
 			spec := base.WithRunningSum(1, " the", peak)
 			r := pinnedCPU.record(t, pinnedCPU.job(t, spec, text))
 			site := spec.Plants[0].Site
-			sum, result := r.rows[series{profile.RunningSum, site}][positionOf(spec)], r.rows[series{profile.Output, site}][positionOf(spec)]
+			sum := r.rows[series{profile.RunningSum, site}][positionOf(spec)]
+			result := r.rows[series{profile.Output, site}][positionOf(spec)]
 			if sum.bound || !within(sum.maxAbs, peak, tolerance) || result.maxAbs > 2e4 || len(r.Faults) > 0 {
-				t.Errorf("%s, %g: the running sum is %+v, the result %+v, and the faults %v", spec.Name, peak, sum, result, r.Faults)
+				t.Errorf("%s, %g: the running sum is %+v, the result %+v, and the faults %v",
+					spec.Name, peak, sum, result, r.Faults)
 			}
 		}
 	}
@@ -187,7 +199,8 @@ func TestAClampIsTracedToWhatOverflowed(t *testing.T) {
 		job := vulkan.job(t, spec, text)
 		for _, job.Kinds = range kindSets {
 			r := vulkan.record(t, job)
-			if f := firstFault(t, r); f.Kind != kind || f.Layer != 1 || !within(f.Value, 2e5, tolerance) || !f.Repaired {
+			f := firstFault(t, r)
+			if f.Kind != kind || f.Layer != 1 || !within(f.Value, 2e5, tolerance) || !f.Repaired {
 				t.Errorf("%s: the faults are %+v", kind, r.Faults)
 			}
 			checkInputs(t, r, spec, spec.Tokenize(text))
@@ -237,7 +250,8 @@ func TestAConvolutionsInputIsMeasuredBeforeItsCast(t *testing.T) {
 				continue
 			}
 			cast := r.rows[series{profile.Cast, "conv1d.cast"}]
-			if f := firstFault(t, r); f.Kind != profile.Cast || f.Value != 4e5 || !f.Repaired || cast[0].maxAbs != 4e5 {
+			f := firstFault(t, r)
+			if f.Kind != profile.Cast || f.Value != 4e5 || !f.Repaired || cast[0].maxAbs != 4e5 {
 				t.Errorf("%s: the cast is %+v, and the faults are %+v", g, cast, r.Faults)
 			}
 		}
@@ -259,7 +273,8 @@ func TestADeltaNetsReadoutIsMeasured(t *testing.T) {
 		}
 		return slices.MaxFunc(rows, func(a, b row) int { return int(a.maxAbs - b.maxAbs) }).maxAbs
 	}
-	if small, large := peak(1e6), peak(1e8); large < profile.F16Max || !within(large, 100*float64(small), tolerance) {
+	small, large := peak(1e6), peak(1e8)
+	if large < profile.F16Max || !within(large, 100*float64(small), tolerance) {
 		t.Errorf("the readout goes from %g to %g", small, large)
 	}
 }

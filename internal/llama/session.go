@@ -63,8 +63,13 @@ func (s *Session) load(prompts []prompt.Prompt) error {
 		return err
 	}
 	o := s.options
+	context := o.Context
+	if context == 0 {
+		trained := cmp.Or(s.Model.TrainedContext(), DefaultContext)
+		context = min(DefaultContext, trained)
+	}
 	s.Settings = profile.Settings{
-		Context:        cmp.Or(o.Context, min(DefaultContext, cmp.Or(s.Model.TrainedContext(), DefaultContext))),
+		Context:        context,
 		Threads:        o.threads(),
 		FlashAttention: cmp.Or(o.Flash, "auto"),
 		CacheTypeK:     cmp.Or(o.CacheK, "f16"),
@@ -75,14 +80,16 @@ func (s *Session) load(prompts []prompt.Prompt) error {
 
 func (s *Session) loadModel() (err error) {
 	o := s.options
-	if s.GPUs, err = GPUs(o.Devices); err != nil {
+	s.GPUs, err = GPUs(o.Devices)
+	if err != nil {
 		return err
 	}
 	placement := ggml.ModelOptions{GPULayers: o.GPULayers, TensorSplit: o.TensorSplit}
 	if len(o.Devices) > 0 {
 		placement.Devices = s.GPUs
 	}
-	if s.Model, err = ggml.LoadModel(s.Files.Files[0], placement); err != nil {
+	s.Model, err = ggml.LoadModel(s.Files.Files[0], placement)
+	if err != nil {
 		return fmt.Errorf("%s: %w", o.Model, err)
 	}
 	for _, path := range o.Adapters {

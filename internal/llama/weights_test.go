@@ -18,7 +18,8 @@ import (
 func TestEachWeightsRangeIsThatOfItsRows(t *testing.T) {
 	for _, typ := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.Q8_0, gguf.Q4_K} {
 		spec := synth.MoE().WithType(typ)
-		spec.Vocabulary, spec.Shards = 20000, 2 // so that rows cross the pieces that a file is read in
+		spec.Vocabulary = 20000 // so that rows cross the pieces that a file is read in
+		spec.Shards = 2
 		weights, err := spec.Weights()
 		if err != nil {
 			t.Fatal(err)
@@ -34,8 +35,10 @@ func TestEachWeightsRangeIsThatOfItsRows(t *testing.T) {
 			}
 			rows := int64(len(maxima))
 			maxima = slices.DeleteFunc(maxima, func(m float64) bool { return m == 0 })
-			if w := s.Weights; w.Rows != rows || !within(w.Max, slices.Max(maxima), 1e-6) || !within(w.Min, slices.Min(maxima), 1e-6) {
-				t.Errorf("%s, %s: got %+v, want %d rows from %g to %g", typ, s.Name, w, rows, slices.Min(maxima), slices.Max(maxima))
+			w := s.Weights
+			least, most := slices.Min(maxima), slices.Max(maxima)
+			if w.Rows != rows || !within(w.Max, most, 1e-6) || !within(w.Min, least, 1e-6) {
+				t.Errorf("%s, %s: got %+v, want %d rows from %g to %g", typ, s.Name, w, rows, least, most)
 			}
 		}
 	}
@@ -44,7 +47,8 @@ func TestEachWeightsRangeIsThatOfItsRows(t *testing.T) {
 func TestTinyRowsCountOnlyIfF16WouldChangeThem(t *testing.T) {
 	for typ, below := range map[gguf.Type]int64{gguf.F32: 320, gguf.F16: 0, gguf.Q8_0: 0} {
 		spec := synth.Dense().WithType(typ).Scaled("blk.1.ffn_up.weight", 1e-4)
-		if w := pinnedCPU.record(t, pinnedCPU.job(t, spec, "a")).site(t, "blk.1.ffn_up").Weights; w.Below != below || w.Max == 0 {
+		w := pinnedCPU.record(t, pinnedCPU.job(t, spec, "a")).site(t, "blk.1.ffn_up").Weights
+		if w.Below != below || w.Max == 0 {
 			t.Errorf("%s: got %+v, want %d rows below", typ, w, below)
 		}
 	}
@@ -63,14 +67,19 @@ func TestNaNIsFoundInWeightsThatNoTokenReaches(t *testing.T) {
 		},
 		{ // one block's scale overflows
 			moe.WithType(gguf.Q8_0).WithValue("token_embd.weight", lastEmbedding+40, 1e9),
-			profile.NonfiniteWeight{Name: "token_embd.weight", Type: "q8_0", Expert: profile.None, Rows: 1, Elements: 32},
+			profile.NonfiniteWeight{
+				Name: "token_embd.weight", Type: "q8_0", Expert: profile.None, Rows: 1, Elements: 32,
+			},
 		},
 		{
 			moe.WithType(gguf.F16).WithValue("blk.1.ffn_up_exps.weight", 6*moe.Width*moe.FeedForward, math.Inf(1)),
-			profile.NonfiniteWeight{Name: "blk.1.ffn_up_exps.weight", Type: "f16", Expert: 6, Rows: 1, Elements: 1, OnlyInf: true},
+			profile.NonfiniteWeight{
+				Name: "blk.1.ffn_up_exps.weight", Type: "f16", Expert: 6, Rows: 1, Elements: 1, OnlyInf: true,
+			},
 		},
 	} {
-		if r := pinnedCPU.record(t, pinnedCPU.job(t, c.spec, "a")); !slices.Equal(r.NonfiniteWeights, []profile.NonfiniteWeight{c.want}) {
+		r := pinnedCPU.record(t, pinnedCPU.job(t, c.spec, "a"))
+		if !slices.Equal(r.NonfiniteWeights, []profile.NonfiniteWeight{c.want}) {
 			t.Errorf("got %+v, want %+v", r.NonfiniteWeights, c.want)
 		}
 	}
@@ -84,7 +93,10 @@ func TestTheRunIdentifiesItsModelAndAdapters(t *testing.T) {
 		t.Fatal(err)
 	}
 	model := pinnedCPU.record(t, job).Model
-	for path, got := range map[string]string{job.Model: model.Fingerprint, job.Adapters[0]: strings.Join(model.Adapters, "")} {
+	for path, got := range map[string]string{
+		job.Model:       model.Fingerprint,
+		job.Adapters[0]: strings.Join(model.Adapters, ""),
+	} {
 		file, err := gguf.Open(path)
 		if err != nil {
 			t.Fatal(err)
@@ -97,16 +109,19 @@ func TestTheRunIdentifiesItsModelAndAdapters(t *testing.T) {
 
 func TestALongPromptRunsWholeAndACorpusIsCut(t *testing.T) {
 	spec := synth.Dense()
-	spec.Layers, spec.TrainedContext = 1, 4200
+	spec.Layers = 1
+	spec.TrainedContext = 4200
 	for _, c := range []struct{ tokens, flag, chunks, context, cutAt int }{
 		{tokens: 4200, chunks: 1, context: 4200},
 		{tokens: 4201, chunks: 2, context: 4096, cutAt: 4096},
 		{tokens: 600, flag: 512, chunks: 2, context: 512, cutAt: 512},
 	} {
 		job := pinnedCPU.job(t, spec, strings.Repeat(" to", c.tokens-1))
-		job.Context, job.Kinds = c.flag, nil
+		job.Context = c.flag
+		job.Kinds = nil
 		r := pinnedCPU.record(t, job)
-		if r.Tokens != int64(c.tokens) || r.ChunksDone != c.chunks || r.Settings.Context != c.context || r.CutAt() != c.cutAt {
+		if r.Tokens != int64(c.tokens) || r.ChunksDone != c.chunks || r.Settings.Context != c.context ||
+			r.CutAt() != c.cutAt {
 			t.Errorf("%+v: %d tokens in %d chunks, with %+v", c, r.Tokens, r.ChunksDone, r.Settings)
 		}
 	}

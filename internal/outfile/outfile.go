@@ -38,7 +38,8 @@ func (o *Output) open() (err error) {
 		return errors.New("the name is empty")
 	}
 	if o.sort.Streams {
-		if o.stream, err = openStream(o.path); o.stream != nil || err != nil {
+		o.stream, err = openStream(o.path)
+		if o.stream != nil || err != nil {
 			return err
 		}
 	}

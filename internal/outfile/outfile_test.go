@@ -17,10 +17,12 @@ import (
 )
 
 var (
-	report         = Sort{Name: "a report", Is: func(c Contents) bool { return bytes.HasPrefix(c.Head, []byte("report")) }}
+	report         = Sort{Name: "a report", Is: isReport}
 	streamedReport = Sort{Name: report.Name, Is: report.Is, Streams: true}
 	newReport      = Bytes([]byte("report 2"))
 )
+
+func isReport(c Contents) bool { return bytes.HasPrefix(c.Head, []byte("report")) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -79,8 +81,16 @@ func TestWhatMayNotBeReplacedIsRefusedAtOnce(t *testing.T) {
 	put(t, "locked", "report 1", 0o444)
 	must(t, errors.Join(os.Symlink("notes", "link"), os.Symlink("loop", "loop"), syscall.Mkfifo("pipe", 0o600)))
 	for path, want := range map[string]string{
-		"notes": "not a report", "link": "not a report", "locked": "read-only", ".": "folder", "pipe": "not a regular file",
-		"": "empty", "missing/out": "no such file", "missing/": "no such file", "notes/out": "not a directory", "loop": "links",
+		"notes":       "not a report",
+		"link":        "not a report",
+		"locked":      "read-only",
+		".":           "folder",
+		"pipe":        "not a regular file",
+		"":            "empty",
+		"missing/out": "no such file",
+		"missing/":    "no such file",
+		"notes/out":   "not a directory",
+		"loop":        "links",
 	} {
 		if _, err := Open(path, report); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want %q", path, err, want)
@@ -142,7 +152,9 @@ func TestLinksAreFollowedAndKept(t *testing.T) {
 	inNewFolder(t)
 	must(t, os.MkdirAll("a/b", 0o777))
 	put(t, "a/earlier", "report 1", 0o644)
-	must(t, errors.Join(os.Symlink("a/b", "short"), os.Symlink("../earlier", "a/b/up"), os.Symlink("short/up", "chain")))
+	must(t, os.Symlink("a/b", "short"))
+	must(t, os.Symlink("../earlier", "a/b/up"))
+	must(t, os.Symlink("short/up", "chain"))
 	must(t, os.Symlink("a/later", "dangling"))
 	for link, target := range map[string]string{"chain": "a/earlier", "dangling": "a/later"} {
 		must(t, Write(link, report, newReport))

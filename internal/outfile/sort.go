@@ -78,7 +78,8 @@ func (o *Output) checkExisting() error {
 			return err
 		}
 		if !same {
-			return fmt.Errorf("it would overwrite a file that is not %s; name another file, or delete that one", o.sort.Name)
+			return fmt.Errorf("it would overwrite a file that is not %s; name another file, or delete that one",
+				o.sort.Name)
 		}
 	}
 	// A rename checks only the folder's permissions, so check the file's. Root can open any file.

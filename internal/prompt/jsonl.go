@@ -139,7 +139,8 @@ func joinParts(parts []any) (string, error) {
 		kind, _ := fields["type"].(string)
 		text, ok := fields["text"].(string)
 		if !ok || (kind != "text" && kind != "input_text" && kind != "output_text") {
-			return "", fmt.Errorf(`part %d, of type %q, is not {"type": "text", "text": "..."}; only text can be profiled`, i+1, kind)
+			const form = `{"type": "text", "text": "..."}`
+			return "", fmt.Errorf("part %d, of type %q, is not %s; only text can be profiled", i+1, kind, form)
 		}
 		texts[i] = text
 	}

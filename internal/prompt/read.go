@@ -61,7 +61,8 @@ func (r *reader) add(path string) error {
 		return err
 	}
 	if len(r.prompts) == before {
-		return withInputName(path, errors.New("the folder holds no files, hidden ones aside; put text or .jsonl files in it"))
+		err = errors.New("the folder holds no files, hidden ones aside; put text or .jsonl files in it")
+		return withInputName(path, err)
 	}
 	return nil
 }
@@ -86,7 +87,8 @@ func (r *reader) addFolder(dir string, parents []fs.FileInfo) error {
 			err = withInputName(path, r.addFile(path, info))
 		case !info.IsDir():
 			// Opening a pipe that nobody writes to would hang the run.
-			err = withInputName(path, errors.New("not a regular file; move it out of the folder, or name it by itself"))
+			err = errors.New("not a regular file; move it out of the folder, or name it by itself")
+			err = withInputName(path, err)
 		case slices.ContainsFunc(parents, func(a fs.FileInfo) bool { return os.SameFile(a, info) }):
 			err = withInputName(path, errors.New("it links back to a folder above it; remove the link"))
 		default:
@@ -116,7 +118,8 @@ func (r *reader) addStream(name string, in io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if r.bytesLeft -= int64(len(raw)); r.bytesLeft < 0 {
+	r.bytesLeft -= int64(len(raw))
+	if r.bytesLeft < 0 {
 		return errTooLarge
 	}
 	text, err := decode(raw)

@@ -70,9 +70,11 @@ func TestEveryEditorGivesTheSamePrompt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			wantPrompts(t, []string{write(t, dir, "a.txt", save(text)), "-", write(t, dir, "b.JSONL", save(string(record)))},
-				iotest.OneByteReader(strings.NewReader(save(text))),
-				Prompt{Name: "a.txt", Text: text}, Prompt{Name: "stdin", Text: text}, Prompt{Name: "b.JSONL:1", Text: text})
+			paths := []string{write(t, dir, "a.txt", save(text)), "-", write(t, dir, "b.JSONL", save(string(record)))}
+			wantPrompts(t, paths, iotest.OneByteReader(strings.NewReader(save(text))),
+				Prompt{Name: "a.txt", Text: text},
+				Prompt{Name: "stdin", Text: text},
+				Prompt{Name: "b.JSONL:1", Text: text})
 			if p, err := Literal(save(text)); err != nil || p.Text != text {
 				t.Errorf("literal: got %q, %v", p, err)
 			}
@@ -81,7 +83,12 @@ func TestEveryEditorGivesTheSamePrompt(t *testing.T) {
 }
 
 func TestNothingElseChanges(t *testing.T) {
-	for raw, want := range map[string]string{"a\n\n": "a\n", "a\rb": "a\rb", "a\uFFFDb": "a\uFFFDb", "a\uFEFFb": "a\uFEFFb"} {
+	for raw, want := range map[string]string{
+		"a\n\n":    "a\n",
+		"a\rb":     "a\rb",
+		"a\uFFFDb": "a\uFFFDb",
+		"a\uFEFFb": "a\uFEFFb",
+	} {
 		wantPrompts(t, []string{"-"}, strings.NewReader(raw), Prompt{Name: "stdin", Text: want})
 	}
 }
@@ -92,8 +99,12 @@ func TestFolder(t *testing.T) {
 		write(t, dir, name, name)
 	}
 	must(t, os.Symlink(filepath.Dir(write(t, t.TempDir(), "far.txt", "far")), filepath.Join(dir, "d")))
-	wantPrompts(t, []string{dir, filepath.Join(dir, "c")}, nil, Prompt{Name: "z.md", Text: "a/z.md"},
-		Prompt{Name: "b.txt", Text: "b.txt"}, Prompt{Name: "c", Text: "c"}, Prompt{Name: "far.txt", Text: "far"}, Prompt{Name: "c", Text: "c"})
+	wantPrompts(t, []string{dir, filepath.Join(dir, "c")}, nil,
+		Prompt{Name: "z.md", Text: "a/z.md"},
+		Prompt{Name: "b.txt", Text: "b.txt"},
+		Prompt{Name: "c", Text: "c"},
+		Prompt{Name: "far.txt", Text: "far"},
+		Prompt{Name: "c", Text: "c"})
 
 	must(t, os.Symlink("..", filepath.Join(dir, "a", "up")))
 	wantError(t, []string{dir}, nil, "a/up", "links back")
@@ -117,7 +128,8 @@ func TestJSONLines(t *testing.T) {
 	path := write(t, t.TempDir(), "p.jsonl", `{"id": "\ud83d", "text": "kept\r\n", "messages": null}
 
 {"text": "\ud83d\ude00 \ufffd \\ud83d \\u0000"}
-{"messages": [{"role": "system", "content": ""}, {"role": "user", "tool_calls": null, "content": [{"type": "text", "text": "a"}, {"type": "input_text", "text": "b"}]}]}
+{"messages": [{"role": "system", "content": ""}, {"role": "user", "tool_calls": null, "content": `+
+		`[{"type": "text", "text": "a"}, {"type": "input_text", "text": "b"}]}]}
 `)
 	wantPrompts(t, []string{path}, nil,
 		Prompt{Name: "p.jsonl:1", Text: "kept\r\n"},
@@ -175,12 +187,14 @@ func TestBadRecords(t *testing.T) {
 		chat(`"content": "a", "tool_calls": [{}]`):                        "a tool call",
 		chat(`"content": "a", "reasoning_content": "b"`):                  "reasoning_content",
 	} {
-		wantError(t, []string{write(t, t.TempDir(), "p.jsonl", `{"text": "fine"}`+"\n"+line)}, nil, "p.jsonl", "line 2: ", want)
+		path := write(t, t.TempDir(), "p.jsonl", `{"text": "fine"}`+"\n"+line)
+		wantError(t, []string{path}, nil, "p.jsonl", "line 2: ", want)
 	}
 }
 
 func TestLimit(t *testing.T) {
-	small, large := write(t, t.TempDir(), "small", "x"), write(t, t.TempDir(), "large", "")
+	small := write(t, t.TempDir(), "small", "x")
+	large := write(t, t.TempDir(), "large", "")
 	must(t, os.Truncate(large, MaxBytes))
 	wantError(t, []string{small, large}, nil, "large", "64 MiB")
 	wantError(t, []string{"/dev/zero"}, nil, "64 MiB")
@@ -188,10 +202,12 @@ func TestLimit(t *testing.T) {
 
 func TestSHA256(t *testing.T) {
 	// The first example of FIPS 180.
-	if got := (Prompt{Name: "any", Text: "abc"}).SHA256(); got != "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad" {
+	const want = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+	if got := (Prompt{Name: "any", Text: "abc"}).SHA256(); got != want {
 		t.Errorf("got %s", got)
 	}
-	a, b := Prompt{Messages: []Message{{"user", "ab"}}}, Prompt{Messages: []Message{{"usera", "b"}}}
+	a := Prompt{Messages: []Message{{"user", "ab"}}}
+	b := Prompt{Messages: []Message{{"usera", "b"}}}
 	if a.SHA256() == b.SHA256() {
 		t.Error("two chats have one hash")
 	}

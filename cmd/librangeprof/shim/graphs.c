@@ -416,7 +416,8 @@ void ggml_cpu_init(void) {
 	Dl_info caller;
 	bool named = depth == 0 && dladdr(__builtin_return_address(0), &caller) && caller.dli_sname;
 	if (named && strcmp(caller.dli_sname, "ggml_graph_compute") == 0) {
-		report_missed("a process called ggml_graph_compute by its address, out of reach; use ggml_backend_graph_compute");
+		report_missed("a process called ggml_graph_compute by its address, out of reach; "
+			"use ggml_backend_graph_compute");
 	}
 	f();
 }

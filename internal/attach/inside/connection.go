@@ -76,8 +76,11 @@ func dial(path string, g Greeting) (*connection, error) {
 	unix.CloseOnExec(fd)
 	c := &connection{socket: socket(fd), buffer: bufio.NewWriterSize(socket(fd), bufferBytes)}
 	c.sender = stream.NewSender(c.buffer)
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+	for {
 		err = unix.Connect(fd, &unix.SockaddrUnix{Name: path})
+		if !errors.Is(err, syscall.EINTR) {
+			break
+		}
 	}
 	if err == nil {
 		err = json.NewEncoder(c.socket).Encode(g)
@@ -116,7 +119,8 @@ const maxGaps = 8
 func (c *connection) addGap(reason string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if gap := (profile.Gap{Kind: profile.Input, Reason: reason}); len(c.gaps) < maxGaps && !slices.Contains(c.gaps, gap) {
+	gap := profile.Gap{Kind: profile.Input, Reason: reason}
+	if len(c.gaps) < maxGaps && !slices.Contains(c.gaps, gap) {
 		c.gaps = append(c.gaps, gap)
 	}
 }

@@ -36,9 +36,15 @@ var engine struct {
 func bindEngine(base string, setter unsafe.Pointer) (library string, err error) {
 	engine.once.Do(func() {
 		// The list of devices is in libggml, which links to the scheduler's library.
-		beside, _ := filepath.Glob(filepath.Join(filepath.Dir(base), "libggml.so*"))
-		path := cmp.Or(loadedLibrary("ggml"), append(beside, base)[0])
-		engine.library, engine.err = cmp.Or(loadedLibrary("llama"), path), ggml.Load(path)
+		path := loadedLibrary("ggml")
+		if path == "" {
+			path = base
+			if beside, _ := filepath.Glob(filepath.Join(filepath.Dir(base), "libggml.so*")); len(beside) > 0 {
+				path = beside[0]
+			}
+		}
+		engine.library = cmp.Or(loadedLibrary("llama"), path)
+		engine.err = ggml.Load(path)
 	})
 	if engine.err == nil && ggml.Symbol("ggml_backend_sched_set_eval_callback") != setter {
 		return "", errors.New("a process has two copies of ggml, and only one can be watched")

@@ -26,7 +26,8 @@ func modelOf(nodes []*ggml.Tensor) (path string, model *gguf.Model) {
 	}
 	var candidates []string
 	for _, m := range mappings() {
-		if slices.ContainsFunc(weights, func(t *ggml.Tensor) bool { return m.from <= t.Data && t.Data < m.to && t.Buffer.IsHost() }) {
+		isMapped := func(t *ggml.Tensor) bool { return m.from <= t.Data && t.Data < m.to && t.Buffer.IsHost() }
+		if slices.ContainsFunc(weights, isMapped) {
 			candidates = append(candidates, m.path)
 		}
 	}

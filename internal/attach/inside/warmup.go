@@ -58,8 +58,10 @@ func (w *warmups) take(b *hook.Batch) bool {
 		w.expected = nil
 		return false
 	}
-	if w.expected = slices.Delete(w.expected, i, i+1); b.Phase == profile.PhaseEncoder {
-		w.expected, w.decoder = append(w.expected, w.decoder), nil
+	w.expected = slices.Delete(w.expected, i, i+1)
+	if b.Phase == profile.PhaseEncoder {
+		w.expected = append(w.expected, w.decoder)
+		w.decoder = nil
 	}
 	return true
 }

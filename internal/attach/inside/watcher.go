@@ -108,7 +108,8 @@ func (w *Watcher) connect(nodes []*ggml.Tensor) error {
 	if err != nil {
 		return err
 	}
-	w.conn, w.warmups = conn, warmupsOf(model)
+	w.conn = conn
+	w.warmups = warmupsOf(model)
 	w.hook = hook.New(hook.Options{Threads: runtime.GOMAXPROCS(0), HostOnly: w.settings.HostOnly})
 	w.recorder = hook.NewRecorder(w.conn, hook.RecorderOptions{Kinds: w.settings.Kinds, Weights: weightsOf(model)})
 	return nil
@@ -156,7 +157,9 @@ func (w *Watcher) begin(graph ggml.Graph) error {
 	w.progress.ChunksPlanned++
 	w.batches++
 	w.tokens = 0
-	w.graph, w.done, w.wanted = graph, 0, nil
+	w.graph = graph
+	w.done = 0
+	w.wanted = nil
 	w.hook.BeginGraph(graph, w.label, w.recorder)
 	return w.conn.send(stream.Update{Progress: &w.progress})
 }
@@ -208,8 +211,10 @@ func (w *Watcher) Next(part *ggml.GraphView) bool {
 	if w.wanted != nil {
 		w.Computed(w.wanted)
 	}
-	nodes, first := w.graph.Nodes(), w.done
-	for w.wanted = nil; w.wanted == nil && w.done < len(nodes); w.done++ {
+	nodes := w.graph.Nodes()
+	first := w.done
+	w.wanted = nil
+	for ; w.wanted == nil && w.done < len(nodes); w.done++ {
 		if w.Wants(nodes[w.done]) {
 			w.wanted = nodes[w.done]
 		}
@@ -225,7 +230,8 @@ func (w *Watcher) End(status int) {
 }
 
 func (w *Watcher) end(status int) error {
-	switch err := w.hook.End(); {
+	err := w.hook.End()
+	switch {
 	case status != 0:
 		w.conn.addGap(fmt.Sprintf("a graph was aborted or failed, with ggml status %d", status))
 	case err != nil:
@@ -234,8 +240,11 @@ func (w *Watcher) end(status int) error {
 	w.progress.Tokens += int64(w.tokens)
 	w.progress.ChunksDone++
 	update := stream.Update{Progress: &w.progress}
-	if c := w.recorder.Coverage(); len(c.Gaps)+len(w.conn.gaps) > w.gaps || w.batches <= 1 {
-		update.Coverage, w.gaps = &c, len(c.Gaps)+len(w.conn.gaps)
+	coverage := w.recorder.Coverage()
+	gaps := len(coverage.Gaps) + len(w.conn.gaps)
+	if gaps > w.gaps || w.batches <= 1 {
+		update.Coverage = &coverage
+		w.gaps = gaps
 	} else if w.timer == nil {
 		w.timer = time.AfterFunc(coverageInterval, w.onCoverageTimer)
 	}
