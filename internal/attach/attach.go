@@ -62,7 +62,7 @@ func Record(job Job, run profile.Run, create func(profile.Run) (*profile.Writer,
 		p.err = noProfileError(job.Command.Path, p)
 	}
 	if !p.worked {
-		p.stop("it ran so few tokens that all may be warm-ups, and its model's file was not found to tell")
+		p.stop("it ran so few tokens that all may be warm-ups, and telling needs the model file, which was not found")
 	}
 	if failure != nil || p.trouble != "" {
 		p.out.KeepExisting() // -o asked for an earlier profile to be replaced by a complete one

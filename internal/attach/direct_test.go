@@ -158,11 +158,11 @@ func TestAChildThatCannotBeHookedMakesAPartialProfile(t *testing.T) {
 	d.must(errors.Join(err, os.Symlink(self, d.path("test")), os.Symlink(d.engine, d.path("engine"))))
 	bare := programVariable + "=bare ./test "
 	for script, reason := range map[string]string{
-		`./static`:                          "static has a copy of ggml within it",
-		`PATH=$PATH:. env static`:           "static has a copy of ggml within it",
-		`./launch system ./static a b`:      "static has a copy of ggml within it",
-		`./dynamic`:                         "dynamic has a copy of ggml within it",
-		`LD_PRELOAD=./libstaticggml.so cat`: "libstaticggml.so has a copy of ggml within it",
+		`./static`:                          "static contains its own copy of ggml",
+		`PATH=$PATH:. env static`:           "static contains its own copy of ggml",
+		`./launch system ./static a b`:      "static contains its own copy of ggml",
+		`./dynamic`:                         "dynamic contains its own copy of ggml",
+		`LD_PRELOAD=./libstaticggml.so cat`: "libstaticggml.so contains its own copy of ggml",
 		`cp static gone; ./gone; rm gone`:   "gone ",
 		bare + `./test engine`:              "a process loaded libggml-base.so",
 	} {

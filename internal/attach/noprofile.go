@@ -28,7 +28,7 @@ func noProfileError(path string, p *pool) error {
 	case p.run.WarmupTokens > 0:
 		cause = "it ran only warm-up batches; give it some work before it ends"
 	case static:
-		cause = "it is linked statically, so no library can be put into it; " + buildShared
+		cause = "it is linked statically, so LD_PRELOAD cannot hook it; " + buildShared
 	case slices.ContainsFunc(needs, ggmlLibrary.MatchString):
 		cause = "it ran no matmul; give it some work before it ends"
 	}

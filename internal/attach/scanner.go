@@ -184,13 +184,13 @@ func (s *scanner) missed(watched []string) string {
 		switch {
 		// A driver's compiled code is mapped from files that have no name.
 		case file == unreadable && !at.mapped && !s.finder.knows(at.path):
-			reasons = append(reasons, name+" was gone before it could be checked for a copy of ggml")
+			reasons = append(reasons, name+" was deleted before it could be checked for a copy of ggml")
 		case !file.hasGGML:
 		case !strings.HasPrefix(name, "libggml") && !slices.Contains(watched, at.path):
-			reasons = append(reasons, name+" has a copy of ggml within it, which cannot be watched: "+buildShared)
+			reasons = append(reasons, name+" contains its own copy of ggml, which cannot be watched: "+buildShared)
 		case !at.hooked:
 			reasons = append(reasons, "a process loaded "+name+" without rangeprof's LD_PRELOAD; "+
-				"have what starts it pass its environment on")
+				"make its parent pass on the environment")
 		}
 	}
 	switch {

@@ -42,7 +42,7 @@ func serve(socket string, p *pool) (*server, error) {
 			conn, err := listener.AcceptUnix()
 			if err != nil {
 				if !errors.Is(err, net.ErrClosed) {
-					p.stop("rangeprof could not take a connection from the program: " + err.Error())
+					p.stop("rangeprof could not accept a connection from the program: " + err.Error())
 				}
 				return
 			}

@@ -106,7 +106,7 @@ func errorReason(log string) string {
 
 func describeExit(exit error) string {
 	if exit == nil {
-		return "it ended without a word"
+		return "it exited with no error message"
 	}
 	if e, ok := errors.AsType[*exec.ExitError](exit); ok {
 		if status, ok := e.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {

@@ -94,7 +94,7 @@ func (r *remote) list(ctx context.Context) error {
 			return nil
 		}
 	}
-	return fmt.Errorf("the repository's list runs past %d pages; download the file yourself and pass its path",
+	return fmt.Errorf("the repository's file list exceeds %d pages; download the file yourself and pass its path",
 		maxPages)
 }
 
@@ -138,7 +138,7 @@ func (r *remote) source(f file) (download.File, error) {
 		d.Digest = f.OID
 		fmt.Fprintf(d.Hash, "blob %d\x00", f.Size)
 	default:
-		return d, fmt.Errorf("%s withholds its digest, as for a gated repository; %s", r.client.Host(), askAccess)
+		return d, fmt.Errorf("%s lists no digest for it, as for a gated repository; %s", r.client.Host(), askAccess)
 	}
 	return d, nil
 }

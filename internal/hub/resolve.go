@@ -66,8 +66,8 @@ func resolve(ctx context.Context, repo, quant string, o Options) (string, error)
 	}
 	if o.Offline {
 		if fallback == "" {
-			return "", fmt.Errorf("it is not whole in %s, and --offline forbids a download; run once without it",
-				caches.hubs[0])
+			return "", fmt.Errorf("it is missing or incomplete in %s, and --offline forbids a download; "+
+				"run once without it", caches.hubs[0])
 		}
 		return fallback, nil
 	}

@@ -110,7 +110,7 @@ func TestSplitModelForManyRuns(t *testing.T) {
 	if err := os.Remove(h.home + repoFolder + "/blobs/" + digest(second)); err != nil || h.downloads.Load() != 2 {
 		t.Fatalf("%d downloads, %v; want each shard once", h.downloads.Load(), err)
 	}
-	wantError(t, "o/m:Q6_K", Options{Offline: true}, "not whole")
+	wantError(t, "o/m:Q6_K", Options{Offline: true}, "missing or incomplete")
 	path := wantModel(t, "o/m:Q6_K", Options{}, first)
 	text, _ := os.ReadFile(filepath.Join(path, "../..", second))
 	if string(text) != content(second) || h.downloads.Load() != 3 {

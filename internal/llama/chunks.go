@@ -137,7 +137,7 @@ func tokenize(model ggml.Model, p prompt.Prompt) ([]int32, error) {
 	}
 	tokens := model.Vocabulary().Tokenize(text)
 	if len(tokens) == 0 {
-		return nil, fmt.Errorf("%s: the model's tokenizer makes no tokens of it", name)
+		return nil, fmt.Errorf("%s: the model's tokenizer gives no tokens for it", name)
 	}
 	return tokens, nil
 }

@@ -79,7 +79,7 @@ func (o Options) Validate() error {
 	for _, name := range []string{o.CacheK, o.CacheV} {
 		if _, ok := ggml.CacheTypes[cmp.Or(name, "f16")]; !ok {
 			known := slices.Sorted(maps.Keys(ggml.CacheTypes))
-			return fmt.Errorf("%s is no cache type: give one of %s", name, strings.Join(known, ", "))
+			return fmt.Errorf("%s is not a cache type: give one of %s", name, strings.Join(known, ", "))
 		}
 	}
 	if len(o.Devices) > 1 && slices.Contains(o.Devices, "none") {

@@ -15,7 +15,7 @@ import (
 // about 16 million tokens of English.
 const MaxBytes = 64 << 20
 
-var errTooLarge = fmt.Errorf("the prompts come to more than the limit of %d MiB; "+
+var errTooLarge = fmt.Errorf("the prompts exceed the limit of %d MiB; "+
 	"profile them in several runs and merge the profiles", MaxBytes>>20)
 
 // Read gives the prompts of paths, in order. A path is a text file, a JSON Lines
@@ -61,7 +61,7 @@ func (r *reader) add(path string) error {
 		return err
 	}
 	if len(r.prompts) == before {
-		err = errors.New("the folder holds no files, hidden ones aside; put text or .jsonl files in it")
+		err = errors.New("the folder is empty, or has only hidden files; put text or .jsonl files in it")
 		return withInputName(path, err)
 	}
 	return nil

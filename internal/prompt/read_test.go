@@ -108,7 +108,7 @@ func TestFolder(t *testing.T) {
 
 	must(t, os.Symlink("..", filepath.Join(dir, "a", "up")))
 	wantError(t, []string{dir}, nil, "a/up", "links back")
-	wantError(t, []string{filepath.Dir(write(t, t.TempDir(), ".only", "x"))}, nil, "no files")
+	wantError(t, []string{filepath.Dir(write(t, t.TempDir(), ".only", "x"))}, nil, "only hidden files")
 }
 
 func TestProcessSubstitution(t *testing.T) {

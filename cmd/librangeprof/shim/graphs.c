@@ -223,7 +223,7 @@ static bool begin(struct runner *r, void *function, void *graph, bool in_parts) 
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	pthread_once(&once, load);
 	if (forked) {
-		report_missed("a process forked after its first graph, and the copy ran graphs too");
+		report_missed("a process forked after its first graph, and the child ran graphs too");
 		return false;
 	}
 	Dl_info ggml;
@@ -392,7 +392,8 @@ int ggml_graph_compute(void *graph, void *plan) {
 // unless their library is linked so that its calls stay within it.
 static int check_offered(unsigned before, int status) {
 	if (depth == 0 && offered == before) {
-		report_missed("a process ran a graph within ggml's CPU library, out of reach; link that without -Bsymbolic");
+		report_missed("a process ran a graph inside ggml's CPU library, bypassing the hook; "
+			"link that without -Bsymbolic");
 	}
 	return status;
 }
@@ -416,7 +417,7 @@ void ggml_cpu_init(void) {
 	Dl_info caller;
 	bool named = depth == 0 && dladdr(__builtin_return_address(0), &caller) && caller.dli_sname;
 	if (named && strcmp(caller.dli_sname, "ggml_graph_compute") == 0) {
-		report_missed("a process called ggml_graph_compute by its address, out of reach; "
+		report_missed("a process called ggml_graph_compute by its address, bypassing the hook; "
 			"use ggml_backend_graph_compute");
 	}
 	f();

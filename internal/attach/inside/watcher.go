@@ -120,7 +120,7 @@ func (w *Watcher) connect(nodes []*ggml.Tensor) error {
 func (w *Watcher) Begin(graph ggml.Graph, inParts bool) bool {
 	if w.running { // a C++ exception has cut the last graph short
 		w.release()
-		w.try(func() error { return errors.New("a graph was cut short by an exception") })
+		w.try(func() error { return errors.New("a graph was interrupted by a C++ exception") })
 	}
 	if inParts {
 		w.try(ggml.CheckViews)
