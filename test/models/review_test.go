@@ -30,7 +30,7 @@ func TestTheReviewPlaysThrough(t *testing.T) {
 	t.Setenv("PATH", filepath.Dir(testenv.Binary(t))+string(os.PathListSeparator)+os.Getenv("PATH"))
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 
-	playPage(t, "docs/reviewing.md", dir, 10)
+	playPage(t, "docs/guide.md", dir, 10)
 
 	run(t, "mkdir", "-p", filepath.Join(dir, "test/models"))
 	run(t, "cp", "prompt.txt", "translate.txt", filepath.Join(dir, "test/models"))
