@@ -25,7 +25,7 @@ func TestTheManualHasTheBackendTable(t *testing.T) {
 	if *updateBackends {
 		ok(t, os.WriteFile(backendsPage, []byte(current), 0o666))
 	} else if string(page) != current {
-		t.Error("docs/backends.md is out of date; run go test ./profile -run Manual -update-backends")
+		t.Error("docs/backends.md is out of date; run go test ./profile/gate -run Manual -update-backends")
 	}
 }
 
