@@ -1,5 +1,5 @@
 // Edges writes two tiny synthetic models into a folder, to show a gate failing.
-// On the token " the", high.gguf passes the upper edge of a prescale of 2^-6,
+// On the token " the", high.gguf exceeds the upper edge of a prescale of 2^-6,
 // and low.gguf falls below its lower edge.
 package main
 

@@ -39,19 +39,15 @@ func benchAttach(ctx context.Context, b *bench) error {
 				program, "-m", w.model, "-p", n(test.prompt), "-n", n(test.generate), "-dev", b.device, "-ngl", n(llama.AllLayers),
 				"-b", n(b.context), "-ub", n(b.ubatch), "-t", n(b.threads), "-fa", "1", "-r", "1", "-o", "json",
 			}
-			attached := func(flags ...string) contestant {
+			attached := func(flags ...string) target {
 				front := []string{b.binary, "attach", "-o", filepath.Join(b.scratch, "out.arrow")}
 				return llamaBench(strings.Join(append([]string{"attach"}, flags...), " "), slices.Concat(front, flags, []string{"--"}, args))
 			}
-			contestants := []contestant{llamaBench("llama-bench", args), attached(), attached("--kinds", "input")}
+			targets := []target{llamaBench("llama-bench", args), attached(), attached("--kinds", "input")}
 			if test.generate > 0 {
-				contestants = append(contestants, attached("--every", "16"))
+				targets = append(targets, attached("--every", "16"))
 			}
-			results, err := b.race(ctx, contestants)
-			if err != nil {
-				return err
-			}
-			if err := printTable(shape+" "+test.title, contestants, results, 0); err != nil {
+			if err := b.measureAndPrint(ctx, shape+" "+test.title, 1, targets...); err != nil {
 				return err
 			}
 		}
@@ -61,8 +57,8 @@ func benchAttach(ctx context.Context, b *bench) error {
 
 // llamaBench counts as load all but the test itself: loading, llama-bench's own
 // warm-up, and sealing and reporting.
-func llamaBench(name string, args []string) contestant {
-	return contestant{name, func(ctx context.Context) (result, error) {
+func llamaBench(name string, args []string) target {
+	return target{name, func(ctx context.Context) (result, error) {
 		var log strings.Builder
 		cmd, began := exec.CommandContext(ctx, args[0], args[1:]...), time.Now()
 		cmd.Stderr = &log

@@ -19,15 +19,15 @@ import (
 	"github.com/rangeprof/rangeprof/kernels"
 )
 
-var productSize = flag.Int("product", 0, "the side of the kernels suite's matrices, a multiple of 256 (default: 4096, or 1024 on a software adapter)")
+var matmulSize = flag.Int("product", 0, "the side of the kernels suite's matrices, a multiple of 256 (default: 4096, or 1024 on a software adapter)")
 
 type kernelsJob struct{ Size, Rounds int }
 
-var kernelsTask = child.Register("bench kernels", timeProducts)
+var kernelsTask = child.Register("bench kernels", timeMatmuls)
 
-// benchKernels times the narrowing product on square matrices.
+// benchKernels times the narrowing matmul on square matrices.
 func benchKernels(ctx context.Context, b *bench) error {
-	return kernelsTask.Run(ctx, kernelsJob{*productSize, b.rounds}, child.Options{}, func(r io.Reader) error {
+	return kernelsTask.Run(ctx, kernelsJob{*matmulSize, b.rounds}, child.Options{}, func(r io.Reader) error {
 		if n, err := io.Copy(os.Stdout, r); err != nil || n > 0 {
 			return err
 		}
@@ -35,7 +35,7 @@ func benchKernels(ctx context.Context, b *bench) error {
 	})
 }
 
-var productCases = []struct {
+var matmulCases = []struct {
 	name      string
 	weights   gguf.Type
 	narrowing kernels.Narrowing
@@ -47,7 +47,7 @@ var productCases = []struct {
 	{"f16 at 2^-6, f16 sum", gguf.F16, kernels.Narrowing{Scale: kernels.Fixed, Prescale: 0x1p-6, HalfSum: true}},
 }
 
-func timeProducts(job kernelsJob, out io.Writer) error {
+func timeMatmuls(job kernelsJob, out io.Writer) error {
 	a, err := kernels.Open(kernels.Options{})
 	if err != nil {
 		return err
@@ -70,7 +70,7 @@ func timeProducts(job kernelsJob, out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(w, "\n%s\nproduct of %d³\tTFLOP/s\tx not narrowed\tTFLOP/s with copies\n", a.Info(), size)
 	var base time.Duration
-	for i, c := range productCases {
+	for i, c := range matmulCases {
 		m := kernels.Matrix{Type: c.weights, K: size, Rows: size}
 		bytes, err := m.Type.Size([]int64{int64(size), int64(size)})
 		if err != nil {
@@ -79,7 +79,7 @@ func timeProducts(job kernelsJob, out io.Writer) error {
 		for range bytes {
 			m.Data = append(m.Data, byte(r.Uint32())&0xb7) // any two make an f16 below 1/2
 		}
-		device, whole, err := timeProduct(a, m, x, c.narrowing, repeats, job.Rounds)
+		device, whole, err := timeMatmul(a, m, x, c.narrowing, repeats, job.Rounds)
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.name, err)
 		}
@@ -91,9 +91,9 @@ func timeProducts(job kernelsJob, out io.Writer) error {
 	return w.Flush()
 }
 
-// timeProduct returns the mean time on the adapter, and the best of a whole call.
-// The first is a difference of two times, so its best would flatter.
-func timeProduct(a *kernels.Adapter, m kernels.Matrix, x kernels.Activations, n kernels.Narrowing, repeats, rounds int) (device, whole time.Duration, err error) {
+// timeMatmul returns the mean time on the adapter, and the best of a whole call.
+// The first is a difference of two times, so its best would be too low.
+func timeMatmul(a *kernels.Adapter, m kernels.Matrix, x kernels.Activations, n kernels.Narrowing, repeats, rounds int) (device, whole time.Duration, err error) {
 	w, err := a.Upload(m)
 	if err != nil {
 		return 0, 0, err
@@ -115,7 +115,7 @@ func timeProduct(a *kernels.Adapter, m kernels.Matrix, x kernels.Activations, n 
 	return device, whole, checkFirstColumn(m, x, n, result)
 }
 
-// checkFirstColumn keeps a wrong product from being given a speed.
+// checkFirstColumn keeps a wrong result from being given a speed.
 func checkFirstColumn(m kernels.Matrix, x kernels.Activations, n kernels.Narrowing, got []float32) error {
 	want, err := kernels.Reference(m, kernels.Activations{Values: x.Values[:m.K]}, n)
 	if err != nil {

@@ -37,7 +37,7 @@ var shapes = map[string]func() synth.Spec{
 	"experts": synth.BenchMoE, "30B-A3B": synth.Bench30B, "hybrid": synth.BenchHybrid,
 }
 
-// A bench is the setting that every contestant shares.
+// A bench is the setting that every target shares.
 type bench struct {
 	binary  string // rangeprof
 	install install.Engine
@@ -69,7 +69,7 @@ func run() (err error) {
 	flag.IntVar(&b.context, "c", 0, "the context (default: half the prompt, and at most 4096)")
 	flag.IntVar(&b.ubatch, "ub", 0, "the batch (default: 2048 on a GPU, 512 on the CPU)")
 	flag.IntVar(&b.threads, "t", runtime.GOMAXPROCS(0), "threads")
-	flag.IntVar(&b.rounds, "rounds", 3, "how often each contestant runs; its best time counts")
+	flag.IntVar(&b.rounds, "rounds", 3, "how often each target runs; its best time counts")
 	flag.IntVar(&b.rows, "rows", 100_000_000, "the size of the large profile that is reported")
 	flag.Parse()
 	b.shapes = strings.Split(*shapeList, ",")

@@ -6,15 +6,12 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
-	"regexp"
-	"strconv"
-	"strings"
+	"os/exec"
 	"text/tabwriter"
 	"time"
 )
 
-// A result is one run of a contestant.
+// A result is one run of a target.
 type result struct {
 	tokens     int
 	load, work time.Duration // before the first token, and from there to the end
@@ -23,17 +20,18 @@ type result struct {
 
 func (r result) rate() float64 { return float64(r.tokens) / r.work.Seconds() }
 
-type contestant struct {
+// A target is one program, or one setting of it, that is timed.
+type target struct {
 	name string
 	run  func(context.Context) (result, error)
 }
 
-// race runs the contestants in turn, round after round, so that a slow minute
+// bestRounds runs the targets in turn, round after round, so that a slow minute
 // falls on all of them. It returns each one's best round.
-func (b *bench) race(ctx context.Context, contestants []contestant) ([]result, error) {
-	best := make([]result, len(contestants))
+func (b *bench) bestRounds(ctx context.Context, targets []target) ([]result, error) {
+	best := make([]result, len(targets))
 	for round := range b.rounds {
-		for i, c := range contestants {
+		for i, c := range targets {
 			stop := watchMemory()
 			r, err := c.run(ctx)
 			if r.memory = stop(); err != nil {
@@ -47,17 +45,22 @@ func (b *bench) race(ctx context.Context, contestants []contestant) ([]result, e
 	return best, nil
 }
 
-// printTable prints results, with their speed as a ratio to each of bases.
-func printTable(title string, contestants []contestant, results []result, bases ...int) error {
+// measureAndPrint prints each target's best round. The first targets are the
+// baselines, and every speed is also given as a ratio to each of theirs.
+func (b *bench) measureAndPrint(ctx context.Context, title string, baselines int, targets ...target) error {
+	results, err := b.bestRounds(ctx, targets)
+	if err != nil {
+		return err
+	}
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprintf(w, "\n%s\ttokens/s", title)
-	for _, base := range bases {
-		fmt.Fprintf(w, "\tx %s", contestants[base].name)
+	for base := range baselines {
+		fmt.Fprintf(w, "\tx %s", targets[base].name)
 	}
 	fmt.Fprintln(w, "\tload s\tpeak MiB")
 	for i, r := range results {
-		fmt.Fprintf(w, "%s\t%.1f", contestants[i].name, r.rate())
-		for _, base := range bases {
+		fmt.Fprintf(w, "%s\t%.1f", targets[i].name, r.rate())
+		for base := range baselines {
 			fmt.Fprintf(w, "\t%.2f", r.rate()/results[base].rate())
 		}
 		fmt.Fprintf(w, "\t%.2f\t%d\n", r.load.Seconds(), r.memory)
@@ -65,43 +68,24 @@ func printTable(title string, contestants []contestant, results []result, bases 
 	return w.Flush()
 }
 
-var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
-// watchMemory follows the processes that this one starts. Stop returns the sum
-// of their peak resident memory in MiB, which rusage would give only the largest of.
-func watchMemory() (stop func() int) {
-	done, total := make(chan struct{}), make(chan int)
-	go func() {
-		peaks, sum := map[string]int{}, 0
-		for {
-			for _, pid := range descendants("self") {
-				status, _ := os.ReadFile("/proc/" + pid + "/status") // it may have just ended
-				if match := peakMemory.FindSubmatch(status); match != nil {
-					kB, _ := strconv.Atoi(string(match[1]))
-					sum, peaks[pid] = sum+kB-peaks[pid], kB
-				}
-			}
-			select {
-			case <-done:
-				total <- sum >> 10
-				return
-			case <-time.After(50 * time.Millisecond):
-			}
-		}
-	}()
-	return func() int {
-		close(done)
-		return <-total
-	}
+// A usage is a program's best time, and its most memory in MiB.
+type usage struct {
+	seconds float64
+	memory  int64
 }
 
-func descendants(pid string) (all []string) {
-	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
-	for _, list := range lists {
-		text, _ := os.ReadFile(list)
-		for child := range strings.FieldsSeq(string(text)) {
-			all = append(append(all, child), descendants(child)...)
-		}
+// measure takes the time that a program prints, or else the time that it ran.
+func (c *usage) measure(cmd *exec.Cmd) error {
+	cmd.Stderr = os.Stderr
+	began, stop := time.Now(), watchMemory()
+	output, err := cmd.Output()
+	seconds := time.Since(began).Seconds()
+	if c.memory = max(c.memory, int64(stop())); err != nil {
+		return fmt.Errorf("%s: %w", cmd.Path, err)
 	}
-	return all
+	_, _ = fmt.Sscan(string(output), &seconds) // a report starts with a name
+	if c.seconds == 0 || seconds < c.seconds {
+		c.seconds = seconds
+	}
+	return nil
 }

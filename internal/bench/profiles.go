@@ -21,7 +21,7 @@ func benchProfiles(ctx context.Context, b *bench) error {
 		path        string
 		rows, width int
 	}{{small, 1, 128}, {large, b.rows, 2048}} {
-		if _, err := writeNoise(p.path, p.rows, p.width); err != nil {
+		if _, err := writeRandomProfile(p.path, p.rows, p.width); err != nil {
 			return err
 		}
 		info, err := os.Stat(p.path)
@@ -36,7 +36,7 @@ func benchProfiles(ctx context.Context, b *bench) error {
 	} {
 		fmt.Fprint(out, "\n", command)
 		for _, path := range []string{small, large} {
-			var c cost
+			var c usage
 			for range b.rounds {
 				cmd := exec.CommandContext(ctx, b.binary, strings.Fields(strings.ReplaceAll(command, "P", filepath.Base(path)))...)
 				cmd.Dir = b.scratch

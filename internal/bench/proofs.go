@@ -29,9 +29,9 @@ func benchCompare(ctx context.Context, b *bench) error {
 			return err
 		}
 		flags := []string{"--b-model", other, "--max-kl", "1e9"}
-		err = b.raceAndPrint(ctx, "compare "+shape, b.perplexity(w, other),
-			b.proof(w, "compare --second-half", "compare", append(flags, "--second-half")...),
-			b.proof(w, "compare, every position", "compare", append(flags, "-n", "0")...))
+		err = b.measureAndPrint(ctx, "compare "+shape, 1, b.perplexity(w, other),
+			b.proofCommand(w, "compare --second-half", "compare", append(flags, "--second-half")...),
+			b.proofCommand(w, "compare, every position", "compare", append(flags, "-n", "0")...))
 		if err != nil {
 			return err
 		}
@@ -50,7 +50,7 @@ func benchSimulate(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	return b.raceAndPrint(ctx, "simulate "+w.name, b.noHook(w), b.proof(w, "simulate", "simulate", "--prescale", "2^-6", "--max-kl", "1e9"))
+	return b.measureAndPrint(ctx, "simulate "+w.name, 1, b.noHook(w), b.proofCommand(w, "simulate", "simulate", "--prescale", "2^-6", "--max-kl", "1e9"))
 }
 
 // benchVerify measures all three batch sizes, on the first shape and a short prompt.
@@ -62,25 +62,17 @@ func benchVerify(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	return b.raceAndPrint(ctx, "verify "+w.name, b.noHook(w), b.proof(w, "verify", "verify"))
+	return b.measureAndPrint(ctx, "verify "+w.name, 1, b.noHook(w), b.proofCommand(w, "verify", "verify"))
 }
 
-func (b *bench) raceAndPrint(ctx context.Context, title string, contestants ...contestant) error {
-	results, err := b.race(ctx, contestants)
-	if err != nil {
-		return err
-	}
-	return printTable(title, contestants, results, 0)
-}
-
-// proof runs one of the real commands, which times its own work.
-func (b *bench) proof(w workload, name, command string, flags ...string) contestant {
+// proofCommand runs one of the real commands, which times its own work.
+func (b *bench) proofCommand(w workload, name, command string, flags ...string) target {
 	shared := b.engineFlags(w)
 	if command == "verify" { // which has batch sizes of its own
 		shared = slices.Delete(shared, slices.Index(shared, "-b"), slices.Index(shared, "-ub")+2)
 	}
 	args := slices.Concat([]string{command, "--llama", b.install.Dir, "--format", "json"}, shared, flags)
-	return contestant{name, func(ctx context.Context) (result, error) {
+	return target{name, func(ctx context.Context) (result, error) {
 		began, cmd := time.Now(), exec.CommandContext(ctx, b.binary, args...)
 		cmd.Stderr = os.Stderr
 		output, err := cmd.Output()
@@ -93,12 +85,12 @@ func (b *bench) proof(w workload, name, command string, flags ...string) contest
 	}}
 }
 
-func (b *bench) perplexity(w workload, other string) contestant {
+func (b *bench) perplexity(w workload, other string) target {
 	logits := filepath.Join(b.scratch, "logits")
 	pass := func(ctx context.Context, w workload, flags ...string) (result, error) {
 		return b.timeProgram(ctx, "llama-perplexity", slices.Concat(b.engineFlags(w.padded()), []string{"--kl-divergence-base", logits, "-lv", "3"}, flags))
 	}
-	return contestant{"llama-perplexity", func(ctx context.Context) (result, error) {
+	return target{"llama-perplexity", func(ctx context.Context) (result, error) {
 		defer os.Remove(logits)
 		first, err := pass(ctx, w)
 		if err != nil {

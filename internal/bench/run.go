@@ -30,12 +30,8 @@ func benchRun(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		contestants := []contestant{b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof"), b.rangeprof(w, "--kinds input", "--kinds", "input")}
-		results, err := b.race(ctx, contestants)
-		if err != nil {
-			return err
-		}
-		if err := printTable(shape, contestants, results, 0, 1); err != nil {
+		targets := []target{b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof"), b.rangeprof(w, "--kinds input", "--kinds", "input")}
+		if err := b.measureAndPrint(ctx, shape, 2, targets...); err != nil {
 			return err
 		}
 	}
@@ -68,12 +64,12 @@ var noHookTask = child.Register("no-hook", func(job llama.Job, out io.Writer) er
 	return json.NewEncoder(out).Encode(t)
 })
 
-func (b *bench) noHook(w workload) contestant {
+func (b *bench) noHook(w workload) target {
 	job := llama.Job{Prompts: []prompt.Prompt{{Text: w.text}}, Options: llama.Options{
 		Engine: b.engine, Model: w.model, Devices: []string{b.device}, GPULayers: llama.AllLayers,
 		Context: b.context, Ubatch: b.ubatch, Threads: b.threads,
 	}}
-	return contestant{"no hook", func(ctx context.Context) (result, error) {
+	return target{"no hook", func(ctx context.Context) (result, error) {
 		var t timing
 		err := noHookTask.Run(ctx, job, b.engine.Child(child.Options{}), func(r io.Reader) error { return json.NewDecoder(r).Decode(&t) })
 		return result{tokens: t.Tokens, load: t.Load, work: t.Work}, err
@@ -81,10 +77,10 @@ func (b *bench) noHook(w workload) contestant {
 }
 
 // rangeprof runs the real command. Its work ends when the profile gets its name.
-func (b *bench) rangeprof(w workload, name string, flags ...string) contestant {
+func (b *bench) rangeprof(w workload, name string, flags ...string) target {
 	out := filepath.Join(b.scratch, "out.arrow")
 	args := append(append(b.engineFlags(w), "--llama", b.install.Dir, "-o", out), flags...)
-	return contestant{name, func(ctx context.Context) (result, error) {
+	return target{name, func(ctx context.Context) (result, error) {
 		began := time.Now()
 		if output, err := exec.CommandContext(ctx, b.binary, args...).CombinedOutput(); err != nil {
 			return result{}, fmt.Errorf("%w\n%s", err, output)
@@ -102,9 +98,9 @@ func (b *bench) rangeprof(w workload, name string, flags ...string) contestant {
 	}}
 }
 
-func (b *bench) imatrix(w workload) contestant {
+func (b *bench) imatrix(w workload) target {
 	args := append(b.engineFlags(w.padded()), "--no-ppl", "-lv", "3", "-o", filepath.Join(b.scratch, "imatrix.gguf"))
-	return contestant{"llama-imatrix", func(ctx context.Context) (result, error) { return b.timeProgram(ctx, "llama-imatrix", args) }}
+	return target{"llama-imatrix", func(ctx context.Context) (result, error) { return b.timeProgram(ctx, "llama-imatrix", args) }}
 }
 
 // programStart matches the line that llama-imatrix and llama-perplexity log before

@@ -19,7 +19,7 @@ func benchStart(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		results, err := short.race(ctx, []contestant{whole(short.noHook(w)), whole(short.rangeprof(w, "rangeprof"))})
+		results, err := short.bestRounds(ctx, []target{startToExit(short.noHook(w)), startToExit(short.rangeprof(w, "rangeprof"))})
 		if err != nil {
 			return err
 		}
@@ -30,9 +30,9 @@ func benchStart(ctx context.Context, b *bench) error {
 	return nil
 }
 
-// whole counts all of a contestant's time as work.
-func whole(c contestant) contestant {
-	return contestant{c.name, func(ctx context.Context) (result, error) {
+// startToExit counts all of a target's time as work.
+func startToExit(c target) target {
+	return target{c.name, func(ctx context.Context) (result, error) {
 		began := time.Now()
 		r, err := c.run(ctx)
 		r.work = time.Since(began)

@@ -44,8 +44,8 @@ func (b *bench) workload(shape string) (workload, error) {
 	wordsFor := func(tokens int) int {
 		return sort.Search(len(drawn), func(n int) bool { return len(spec.Tokenize(strings.Join(drawn[:n], " "))) >= tokens })
 	}
-	leads := (b.tokens - 1) / b.context // the BOS before each chunk but the first
-	w.text, w.longer = strings.Join(drawn[:wordsFor(b.tokens-leads+1)-1], " "), filepath.Join(b.scratch, "longer.txt")
+	extraBOS := (b.tokens - 1) / b.context // the BOS before each chunk but the first
+	w.text, w.longer = strings.Join(drawn[:wordsFor(b.tokens-extraBOS+1)-1], " "), filepath.Join(b.scratch, "longer.txt")
 	if err := errors.Join(
 		os.WriteFile(w.prompt, []byte(w.text), 0o666),
 		os.WriteFile(w.longer, []byte(strings.Join(drawn[:wordsFor(b.tokens)], " ")), 0o666),

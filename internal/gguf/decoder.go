@@ -12,7 +12,7 @@ import (
 const (
 	maxHeader = 256 << 20
 	maxName   = 1<<16 - 1 // the format's limit for a key
-	maxText   = 1 << 20   // a longer value is an embedded file, and is passed over
+	maxText   = 1 << 20   // a longer value is an embedded file, and is skipped
 )
 
 // The ids of enum gguf_type.
@@ -56,8 +56,8 @@ func (d *decoder) fail(err error) {
 	}
 }
 
-// claim reports whether n more bytes can belong to the header, and counts them.
-func (d *decoder) claim(n uint64) bool {
+// advance reports whether n more bytes can belong to the header, and counts them.
+func (d *decoder) advance(n uint64) bool {
 	switch {
 	case d.err != nil:
 	case n > uint64(maxHeader-d.position):
@@ -71,13 +71,13 @@ func (d *decoder) claim(n uint64) bool {
 }
 
 func (d *decoder) skip(n uint64) {
-	if d.claim(n) {
+	if d.advance(n) {
 		_, d.err = d.r.Discard(int(n))
 	}
 }
 
 func (d *decoder) bytes(n uint64) []byte {
-	if !d.claim(n) {
+	if !d.advance(n) {
 		return nil
 	}
 	p := make([]byte, n)
@@ -107,7 +107,7 @@ func (d *decoder) name() string {
 	return string(d.bytes(d.count("bytes in a name", maxName)))
 }
 
-// value reads a type and a value of it. It returns nil for what it passes over.
+// value reads a type and a value of it. It returns nil for what it skips.
 func (d *decoder) value() any {
 	switch kind := d.uint32(); kind {
 	case valueArray:
@@ -166,7 +166,7 @@ func (d *decoder) skipArray() {
 	}
 }
 
-// skipBufferedStrings passes over up to limit strings that lie whole in the
+// skipBufferedStrings skips up to limit strings that lie whole in the
 // buffer, and returns how many. A vocabulary and its merges are some 300,000
 // strings, so this loop is most of what opening a model costs.
 func (d *decoder) skipBufferedStrings(limit uint64) (n uint64) {

@@ -61,7 +61,7 @@ func readHeader(path string) (*header, error) {
 }
 
 func (h *header) parse(d *decoder) error {
-	start, err := d.r.Peek(sniffLength)
+	start, err := d.r.Peek(magicLookahead)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
@@ -137,7 +137,7 @@ func (h *header) locateTensors(fileSize int64) error {
 		if i+1 < len(inFileOrder) {
 			room = inFileOrder[i+1].Offset - t.Offset
 		}
-		if err := t.measure(room); err != nil {
+		if err := t.setSize(room); err != nil {
 			return damaged("tensor %.80q: %v", t.Name, err)
 		}
 		needed = t.Offset + t.Size
@@ -148,10 +148,10 @@ func (h *header) locateTensors(fileSize int64) error {
 	return nil
 }
 
-// measure sets the tensor's size, given the bytes up to whatever follows it.
-func (t *Tensor) measure(room int64) (err error) {
+// setSize sets the tensor's size, given the bytes up to whatever follows it.
+func (t *Tensor) setSize(room int64) (err error) {
 	t.Size, err = t.Type.Size(t.Shape)
-	if _, known := layouts[t.Type]; known && t.Type < firstContested {
+	if _, known := layouts[t.Type]; known && t.Type < firstForkType {
 		return err
 	}
 	if err != nil || t.Size > room {

@@ -1,7 +1,7 @@
 // Package gguf reads the facts of a model from its GGUF files, and writes such
 // files.
 //
-// It never interprets weights, and it passes over arrays such as the
+// It never interprets weights, and it skips arrays such as the
 // vocabulary without keeping them. A tensor type that it does not know is no
 // error, because the user's engine may be a fork that does.
 //
@@ -51,14 +51,14 @@ type Tensor struct {
 // Open reads the headers of the model at path, which may be any of its shards,
 // and checks that the files are long enough to hold their tensors.
 func Open(path string) (*Model, error) {
-	named, err := readHeader(path)
+	given, err := readHeader(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: %w; check the model's path", path, fs.ErrNotExist)
 	}
 	if err != nil {
 		return nil, err
 	}
-	shards, stem, err := allShards(named)
+	shards, stem, err := allShards(given)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +78,11 @@ func Open(path string) (*Model, error) {
 		return nil, fmt.Errorf("%s: its shards hold %d tensors where %d are due; download them all from one source",
 			path, len(m.Tensors), want)
 	}
-	m.describe(filepath.Base(stem))
+	m.readFacts(filepath.Base(stem))
 	return m, nil
 }
 
-func (m *Model) describe(stem string) {
+func (m *Model) readFacts(stem string) {
 	if m.Name, _ = m.Text("general.name"); strings.TrimSpace(m.Name) == "" {
 		m.Name = stem
 	}
@@ -95,19 +95,19 @@ func (m *Model) describe(stem string) {
 		m.Quantization = fileTypes[id]
 	}
 	if m.Quantization == "" && len(m.Tensors) > 0 {
-		m.Quantization = strings.ToUpper(m.bulkType().String())
+		m.Quantization = strings.ToUpper(m.mainType().String())
 	}
 }
 
-// bulkType returns the type that takes up the most bytes.
-func (m *Model) bulkType() Type {
-	bulk, sizes := m.Tensors[0].Type, map[Type]int64{}
+// mainType returns the type that takes up the most bytes.
+func (m *Model) mainType() Type {
+	most, sizes := m.Tensors[0].Type, map[Type]int64{}
 	for _, t := range m.Tensors {
-		if sizes[t.Type] += t.Size; sizes[t.Type] > sizes[bulk] {
-			bulk = t.Type
+		if sizes[t.Type] += t.Size; sizes[t.Type] > sizes[most] {
+			most = t.Type
 		}
 	}
-	return bulk
+	return most
 }
 
 // Text returns the string stored under key. Strings above 1 MiB are not kept.

@@ -17,9 +17,9 @@ import (
 
 var le = binary.LittleEndian
 
-// spell lays out fields by the format's rules without the package's writer. A
+// encodeFields lays out fields by the format's rules without the package's writer. A
 // string gets its length before it.
-func spell(fields ...any) []byte {
+func encodeFields(fields ...any) []byte {
 	var p []byte
 	for _, field := range fields {
 		if s, ok := field.(string); ok {
@@ -40,7 +40,7 @@ type (
 )
 
 func start(tensors, keys u64, fields ...any) []byte {
-	return spell([]byte("GGUF"), u32(3), tensors, keys, spell(fields...))
+	return encodeFields([]byte("GGUF"), u32(3), tensors, keys, encodeFields(fields...))
 }
 
 // withData pads a header to 32 bytes and adds data that counts from 0.
@@ -161,7 +161,7 @@ func TestAlignmentIsHonoured(t *testing.T) {
 }
 
 func TestBadFilesAreNamedInLittleMemory(t *testing.T) {
-	tensor := func(fields ...any) []byte { return withData(start(1, 0, "a", spell(fields...)), 64) }
+	tensor := func(fields ...any) []byte { return withData(start(1, 0, "a", encodeFields(fields...)), 64) }
 	twoTensors := func(second string, offset u64) []byte {
 		return withData(start(2, 0, "a", u32(1), u64(16), u32(0), u64(0), second, u32(1), u64(8), u32(0), offset), 96)
 	}
@@ -169,12 +169,12 @@ func TestBadFilesAreNamedInLittleMemory(t *testing.T) {
 		"is empty":                    nil,
 		"Git LFS pointer":             []byte("version https://git-lfs.github.com/spec/v1\noid sha256:00\n"),
 		"HTML page":                   []byte("\ufeff\r\n<!DOCTYPE html><html>"),
-		"safetensors":                 spell(`{"a":{"dtype":"F32"}}`),
+		"safetensors":                 encodeFields(`{"a":{"dtype":"F32"}}`),
 		"PyTorch":                     []byte("PK\x03\x04...."),
 		"older GGML":                  []byte("tjgg\x03\x00\x00\x00"),
 		"rangeprof report":            []byte("ARROW1\x00\x00"),
 		"start with the letters":      []byte("hi"),
-		"version 1":                   spell([]byte("GGUF"), u32(1), u64(0)),
+		"version 1":                   encodeFields([]byte("GGUF"), u32(1), u64(0)),
 		"big-endian":                  []byte("GGUF\x00\x00\x00\x03"),
 		"1099511627776 tensors":       start(1<<40, 0),
 		"9223372036854775808 keys":    start(0, 1<<63),
@@ -295,10 +295,10 @@ func TestTheFingerprintFollowsHeaderAndEveryTensor(t *testing.T) {
 	}
 }
 
-func TestWriteSpellsTheFormat(t *testing.T) {
+func TestWriteFollowsTheFormat(t *testing.T) {
 	got := written(t, []Entry{{"s", "x"}, {"n", int16(-2)}, {"f", []float32{1, 2}}, {"t", []string{"y"}}},
 		Tensor{Name: "a", Type: F16, Shape: []int64{3}}, Tensor{Name: "b", Type: F32, Shape: []int64{4, 2}})
-	want := spell(withData(start(2, 4,
+	want := encodeFields(withData(start(2, 4,
 		"s", u32(8), "x", "n", u32(3), int16(-2),
 		"f", u32(9), u32(6), u64(2), float32(1), float32(2), "t", u32(9), u32(8), u64(1), "y",
 		"a", u32(1), u64(3), u32(1), u64(0), "b", u32(2), u64(4), u64(2), u32(0), u64(32),

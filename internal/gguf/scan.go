@@ -23,7 +23,7 @@ const pieceSize = 4 << 20
 
 // A RowReader is shown the rows of a model's tensors during a Scan.
 type RowReader interface {
-	// RowSize returns the bytes in one row of t, or 0 to pass over t.
+	// RowSize returns the bytes in one row of t, or 0 to skip t.
 	RowSize(t *Tensor) int64
 	// ReadRows takes whole rows of t, from the first'th. Calls overlap, in any order.
 	ReadRows(t *Tensor, first int64, rows []byte)
@@ -41,7 +41,7 @@ func (m *Model) Fingerprint() (string, error) {
 // shows their rows to reader, which may be nil, and returns the fingerprint.
 //
 // That is a SHA-256 over the SHA-256 of each 4 MiB of each file. One hash over
-// all the bytes would be held to one core, which is slower than a disk.
+// all the bytes would be limited to one core, which is slower than a disk.
 func (m *Model) Scan(threads int, reader RowReader) (fingerprint string, err error) {
 	hash := sha256.New()
 	for shard, path := range m.Files {
@@ -108,8 +108,8 @@ func (m *Model) scanShard(shard, threads int, reader RowReader) ([][sha256.Size]
 	return hashes, group.Wait()
 }
 
-// A rowRun is the rows of one tensor that start within a piece.
-type rowRun struct {
+// A rowRange is the rows of one tensor that start within a piece.
+type rowRange struct {
 	tensor   *Tensor
 	first    int64
 	from, to int64 // in the file
@@ -119,25 +119,25 @@ type rowRun struct {
 // those may reach into the next piece.
 func (s *shardScan) readPiece(start int64, buffer *[]byte) (hash [sha256.Size]byte, err error) {
 	end := min(start+pieceSize, s.size)
-	runs := s.rowsStartingIn(start, end)
-	reach := end
-	for _, run := range runs {
-		reach = max(reach, run.to)
+	ranges := s.rowsStartingIn(start, end)
+	readEnd := end
+	for _, r := range ranges {
+		readEnd = max(readEnd, r.to)
 	}
-	*buffer = slices.Grow((*buffer)[:0], int(reach-start))
-	data := (*buffer)[:reach-start]
+	*buffer = slices.Grow((*buffer)[:0], int(readEnd-start))
+	data := (*buffer)[:readEnd-start]
 	if _, err := s.file.ReadAt(data, start); err != nil {
 		return hash, err
 	}
-	for _, run := range runs {
-		s.reader.ReadRows(run.tensor, run.first, data[run.from-start:run.to-start])
+	for _, r := range ranges {
+		s.reader.ReadRows(r.tensor, r.first, data[r.from-start:r.to-start])
 	}
 	return sha256.Sum256(data[:end-start]), nil
 }
 
-func (s *shardScan) rowsStartingIn(start, end int64) (runs []rowRun) {
-	passed := sort.Search(len(s.tensors), func(i int) bool { return s.tensors[i].Offset+s.tensors[i].Size > start })
-	for _, t := range s.tensors[passed:] {
+func (s *shardScan) rowsStartingIn(start, end int64) (ranges []rowRange) {
+	skipped := sort.Search(len(s.tensors), func(i int) bool { return s.tensors[i].Offset+s.tensors[i].Size > start })
+	for _, t := range s.tensors[skipped:] {
 		if t.Offset >= end {
 			break
 		}
@@ -148,8 +148,8 @@ func (s *shardScan) rowsStartingIn(start, end int64) (runs []rowRun) {
 		rowsBefore := func(at int64) int64 { return min(t.Size/size, (max(0, at-t.Offset)+size-1)/size) }
 		first, last := rowsBefore(start), rowsBefore(end)
 		if first < last {
-			runs = append(runs, rowRun{t, first, t.Offset + first*size, t.Offset + last*size})
+			ranges = append(ranges, rowRange{t, first, t.Offset + first*size, t.Offset + last*size})
 		}
 	}
-	return runs
+	return ranges
 }

@@ -28,24 +28,24 @@ func (h *header) split() (shard, count int) {
 	return int(no), int(of)
 }
 
-// allShards returns the headers of the model that named belongs to, and its
+// allShards returns the headers of the model that the given file belongs to, and its
 // path without shard number or extension.
-func allShards(named *header) (shards []*header, stem string, err error) {
-	index, count := named.split()
+func allShards(given *header) (shards []*header, stem string, err error) {
+	index, count := given.split()
 	if count <= 1 {
-		return []*header{named}, strings.TrimSuffix(named.path, filepath.Ext(named.path)), nil
+		return []*header{given}, strings.TrimSuffix(given.path, filepath.Ext(given.path)), nil
 	}
 	if index < 0 || index >= count {
-		return nil, "", fmt.Errorf("%s: %w", named.path, damaged("it claims to be shard %d of %d", index+1, count))
+		return nil, "", fmt.Errorf("%s: %w", given.path, damaged("it claims to be shard %d of %d", index+1, count))
 	}
 	suffix := ShardPath("", index, count)
-	stem, ok := strings.CutSuffix(named.path, suffix)
+	stem, ok := strings.CutSuffix(given.path, suffix)
 	if !ok {
 		return nil, "", fmt.Errorf("%s: this is shard %d of %d, and the others are found by name; rename it to end in %s",
-			named.path, index+1, count, suffix)
+			given.path, index+1, count, suffix)
 	}
 	for i := range count {
-		shard := named
+		shard := given
 		if i != index {
 			if shard, err = readShard(stem, i, count); err != nil {
 				return nil, "", err

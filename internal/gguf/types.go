@@ -18,10 +18,10 @@ const (
 	BF16 Type = 30
 )
 
-// firstContested is the first id that forks were free to give a layout of
+// firstForkType is the first id that forks were free to give a layout of
 // their own while llama.cpp had not yet taken it. From here on, the table
 // below is no reason to call a file damaged.
-const firstContested Type = 40
+const firstForkType Type = 40
 
 // layouts holds each type's name and block, from ggml.h and ggml-common.h.
 var layouts = map[Type]struct {

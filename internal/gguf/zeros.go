@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// How many whole matrices of zeros in a row make a file a cut download. One is
+// How many whole matrices of zeros in a row make a file an incomplete download. One is
 // legal: a LoRA's last factor starts that way.
 const (
 	tailMatrices = 2 // at its end, where each expert counts
@@ -47,11 +47,11 @@ func checkZeros(path string, matrices []*Tensor) error {
 	}
 	wanted := int64(tailMatrices)
 	for _, t := range slices.Backward(matrices) {
-		if t.experts() >= wanted {
-			err = check(t, t.Offset+t.Size-wanted*t.Size/t.experts(), info.Size())
+		if t.matrixCount() >= wanted {
+			err = check(t, t.Offset+t.Size-wanted*t.Size/t.matrixCount(), info.Size())
 			break
 		}
-		wanted -= t.experts()
+		wanted -= t.matrixCount()
 	}
 	for i := 0; i+holeMatrices <= len(matrices) && err == nil; i++ {
 		last := matrices[i+holeMatrices-1]
@@ -60,8 +60,8 @@ func checkZeros(path string, matrices []*Tensor) error {
 	return err
 }
 
-// experts returns how many matrices the tensor is a stack of.
-func (t *Tensor) experts() int64 {
+// matrixCount returns how many matrices the tensor is a stack of.
+func (t *Tensor) matrixCount() int64 {
 	if len(t.Shape) == 3 && strings.HasSuffix(t.Name, "_exps.weight") {
 		return t.Shape[2]
 	}

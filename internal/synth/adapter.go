@@ -7,7 +7,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gguf"
 )
 
-// AdapterScale is what the result of an adapter's two products is multiplied
+// AdapterScale is what the result of an adapter's two matmuls is multiplied
 // by before it is added: its alpha over its rank.
 const AdapterScale = 0.5
 
@@ -23,7 +23,7 @@ func (s Spec) WriteAdapter(path string) error {
 	if s.AdapterRank == 0 {
 		return fmt.Errorf("synthetic model %q has no adapter: give it an AdapterRank", s.Name)
 	}
-	data, err := s.source()
+	data, err := s.tensorWriter()
 	if err != nil {
 		return err
 	}
@@ -34,15 +34,15 @@ func (s Spec) WriteAdapter(path string) error {
 	return writeFile(path, anyGGUF, metadata, s.adapter(), data)
 }
 
-// adapter returns two factors for each product of attention and of a dense
-// feed-forward, and for the head.
+// adapter returns two factors for each matmul of attention and of a
+// feed-forward without experts, and for the head.
 func (s Spec) adapter() []tensor {
 	l := layout{Spec: s}
 	for _, t := range s.layout().tensors {
 		adapted := strings.Contains(t.Name, ".attn_") || strings.Contains(t.Name, ".ffn_") || t.Name == "output.weight"
 		if adapted && len(t.Shape) == 2 && s.AdapterRank > 0 {
-			l.product(t.Name+".lora_a", gguf.F32, int(t.Shape[0]), s.AdapterRank)
-			l.product(t.Name+".lora_b", gguf.F32, s.AdapterRank, int(t.Shape[1]))
+			l.matmulWeight(t.Name+".lora_a", gguf.F32, int(t.Shape[0]), s.AdapterRank)
+			l.matmulWeight(t.Name+".lora_b", gguf.F32, s.AdapterRank, int(t.Shape[1]))
 		}
 	}
 	return l.tensors

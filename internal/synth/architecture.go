@@ -26,18 +26,18 @@ const (
 )
 
 var architectures = map[Architecture]struct {
-	layOut    func(*layout)
-	routed    bool // it has experts
-	plantable bool
-	square    bool // llama.cpp wants the heads to add up to the width
+	layOut         func(*layout)
+	hasExperts     bool
+	plantable      bool
+	headsFillWidth bool // llama.cpp wants the heads to add up to the width
 }{
 	Llama:    {layOut: (*layout).llama, plantable: true},
 	Qwen3:    {layOut: (*layout).qwen3, plantable: true},
-	Qwen3MoE: {layOut: (*layout).qwen3MoE, plantable: true, routed: true},
-	Qwen2MoE: {layOut: (*layout).qwen2MoE, routed: true, square: true},
+	Qwen3MoE: {layOut: (*layout).qwen3MoE, plantable: true, hasExperts: true},
+	Qwen2MoE: {layOut: (*layout).qwen2MoE, hasExperts: true, headsFillWidth: true},
 	Mamba:    {layOut: (*layout).mamba},
 	Qwen35:   {layOut: (*layout).qwen35},
-	BERT:     {layOut: (*layout).bert, square: true},
+	BERT:     {layOut: (*layout).bert, headsFillWidth: true},
 	T5:       {layOut: (*layout).t5},
 
 	WavTokenizer: {layOut: (*layout).wavTokenizer},
@@ -99,24 +99,24 @@ func (l *layout) add(name string, t gguf.Type, mean, deviation float64, shape ..
 	l.tensors = append(l.tensors, added)
 }
 
-// product adds weights that turn an activation of about 1 into such a result.
-func (l *layout) product(name string, t gguf.Type, shape ...int) {
+// matmulWeight adds weights that turn an activation of about 1 into such a result.
+func (l *layout) matmulWeight(name string, t gguf.Type, shape ...int) {
 	l.add(name, t, 0, 1/math.Sqrt(float64(shape[0])), shape...)
 }
 
-// matrix adds a product's weights in the model's type.
-func (l *layout) matrix(site string, shape ...int) { l.product(site+".weight", l.Type, shape...) }
+// matrix adds a matmul's weights in the model's type.
+func (l *layout) matrix(site string, shape ...int) { l.matmulWeight(site+".weight", l.Type, shape...) }
 
-// around adds F32 weights that stay near a mean.
-func (l *layout) around(mean float64, name string, shape ...int) {
+// nearMean adds F32 weights that stay near a mean.
+func (l *layout) nearMean(mean float64, name string, shape ...int) {
 	l.add(name, gguf.F32, mean, 0.1, shape...)
 }
 
-func (l *layout) norm(site string, width int) { l.around(1, site+".weight", width) }
+func (l *layout) norm(site string, width int) { l.nearMean(1, site+".weight", width) }
 
-func (l *layout) bias(site string, width int) { l.around(0, site+".bias", width) }
+func (l *layout) bias(site string, width int) { l.nearMean(0, site+".bias", width) }
 
-// attention adds four products, such as blk.0.attn_q for the site blk.0.attn.
+// attention adds four matmuls, such as blk.0.attn_q for the site blk.0.attn.
 // The architectures differ in the last one's name and in the rows of the first.
 func (l *layout) attention(site, last string, queryRows int) {
 	l.matrix(site+"_q", l.Width, queryRows)
@@ -135,7 +135,7 @@ func (l *layout) gatedFeedForward(block, suffix string, experts ...int) {
 	l.matrix(block+"ffn_down"+suffix, append([]int{l.FeedForward, l.Width}, experts...)...)
 }
 
-// head adds the final norm, under the given name, and the product after it.
+// head adds the final norm, under the given name, and the matmul after it.
 func (l *layout) head(norm string) {
 	l.norm(norm, l.Width)
 	if !l.TiedHead {

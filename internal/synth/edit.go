@@ -53,7 +53,7 @@ func (s Spec) WithRunningSum(layer int, token string, peak float64) Spec {
 }
 
 // WithHeavyWeight returns s with one weight of a layer's ffn_up set to value. It
-// meets a tiny input, so every activation stays ordinary.
+// multiplies a tiny input, so every activation stays ordinary.
 func (s Spec) WithHeavyWeight(layer int, value float64) Spec {
 	const row, channel = 3, 40
 	s = s.WithValue(blockName(layer)+"ffn_norm.weight", channel, 2/value)
@@ -61,7 +61,7 @@ func (s Spec) WithHeavyWeight(layer int, value float64) Spec {
 }
 
 // WithHiddenKey returns s, a Llama, with an element of value in the first key of
-// one token in one layer. Every query meets it with a small negative number, so
+// one token in one layer. Every query multiplies it by a small negative number, so
 // where f16 makes it inf the token drops out of attention with no NaN. It takes the
 // place of s's plants.
 func (s Spec) WithHiddenKey(layer int, token string, value float64) Spec {
@@ -69,8 +69,8 @@ func (s Spec) WithHiddenKey(layer int, token string, value float64) Spec {
 	return s.Edited(blockName(layer)+"attn_q.weight", func(values []float32) {
 		for head := range s.Heads {
 			slow := values[((head+1)*s.HeadSize-1)*s.Width:]
-			slow[plainChannel] = float32(-2 / value)
-			slow[firstLiking] = float32(-2 / value / s.normedFlag())
+			slow[unplantedChannel] = float32(-2 / value)
+			slow[firstExpertChannel] = float32(-2 / value / s.normedFlag())
 		}
 	})
 }

@@ -96,46 +96,46 @@ func appendQ41(p []byte, x []float32) []byte {
 }
 
 // A Q4_K block has eight groups of 32. A weight is its level times the group's
-// step, less the group's drop. Steps and drops are 6-bit multiples of two f16.
+// step, less the group's min. Steps and mins are 6-bit multiples of two f16.
 const q4kGroups, q4kGroupSize = 8, 32
 
 func appendQ4K(p []byte, x []float32) []byte {
-	var steps, drops [q4kGroups]float32
+	var steps, mins [q4kGroups]float32
 	for g := range q4kGroups {
 		group := x[g*q4kGroupSize:][:q4kGroupSize]
-		drops[g] = max(0, -slices.Min(group))
-		steps[g] = (slices.Max(group) + drops[g]) / 15
+		mins[g] = max(0, -slices.Min(group))
+		steps[g] = (slices.Max(group) + mins[g]) / 15
 	}
-	stepUnit, dropUnit := slices.Max(steps[:])/63, slices.Max(drops[:])/63
-	var stepLevels, dropLevels [q4kGroups]byte
+	stepUnit, minUnit := slices.Max(steps[:])/63, slices.Max(mins[:])/63
+	var stepLevels, minLevels [q4kGroups]byte
 	for g := range q4kGroups {
-		stepLevels[g], dropLevels[g] = byte(level(steps[g], stepUnit, 0, 63)), byte(level(drops[g], dropUnit, 0, 63))
+		stepLevels[g], minLevels[g] = byte(level(steps[g], stepUnit, 0, 63)), byte(level(mins[g], minUnit, 0, 63))
 	}
-	p = appendQ4KScales(p, stepUnit, dropUnit, stepLevels, dropLevels)
+	p = appendQ4KScales(p, stepUnit, minUnit, stepLevels, minLevels)
 	for start := 0; start < len(x); start += 2 * q4kGroupSize {
 		p = appendNibbles(p, 2*q4kGroupSize, func(i int) int {
 			g := (start + i) / q4kGroupSize
-			return level(x[start+i]+dropUnit*float32(dropLevels[g]), stepUnit*float32(stepLevels[g]), 0, 15)
+			return level(x[start+i]+minUnit*float32(minLevels[g]), stepUnit*float32(stepLevels[g]), 0, 15)
 		})
 	}
 	return p
 }
 
-func appendQ4KScales(p []byte, stepUnit, dropUnit float32, steps, drops [q4kGroups]byte) []byte {
+func appendQ4KScales(p []byte, stepUnit, minUnit float32, steps, mins [q4kGroups]byte) []byte {
 	var packed [12]byte
 	for g := range 4 {
 		packed[g] = steps[g] | steps[g+4]>>4<<6
-		packed[g+4] = drops[g] | drops[g+4]>>4<<6
-		packed[g+8] = steps[g+4]&15 | drops[g+4]<<4
+		packed[g+4] = mins[g] | mins[g+4]>>4<<6
+		packed[g+8] = steps[g+4]&15 | mins[g+4]<<4
 	}
-	return append(appendHalf(appendHalf(p, stepUnit), dropUnit), packed[:]...)
+	return append(appendHalf(appendHalf(p, stepUnit), minUnit), packed[:]...)
 }
 
 // writeRandomBlocks writes a matrix a row at a time, as Q4_K blocks of random
-// levels. The scales give weights the mean and deviation that draw does.
+// levels. The scales give weights the mean and deviation that randomValues does.
 func (s Spec) writeRandomBlocks(t tensor, w io.Writer) error {
 	if t.Type != gguf.Q4_K {
-		_, err := w.Write(encode(t.Type, s.draw(t).values))
+		_, err := w.Write(encode(t.Type, s.randomValues(t).values))
 		return err
 	}
 	const levelMean, levelVariance = 7.5, (16*16 - 1) / 12.0 // uniform over 0 to 15

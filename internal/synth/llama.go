@@ -19,7 +19,7 @@ func Ragged() Spec {
 	return s
 }
 
-func (l *layout) llama() { l.decoder(l.denseFeedForward) }
+func (l *layout) llama() { l.decoder(l.feedForward) }
 
 // decoder lays out Llama's stack. The parts add to each layer what follows its
 // attention and its two norms.
@@ -36,10 +36,10 @@ func (l *layout) decoder(parts ...func(block string)) {
 	l.head("output_norm")
 }
 
-// rope says how many channels of each head are turned.
+// rope says how many channels of each head are rotated.
 func (l *layout) rope(channels int) {
 	l.set("rope.freq_base", float32(RopeBase))
 	l.count("rope.dimension_count", channels)
 }
 
-func (l *layout) denseFeedForward(block string) { l.gatedFeedForward(block, "") }
+func (l *layout) feedForward(block string) { l.gatedFeedForward(block, "") }

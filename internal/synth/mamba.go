@@ -21,7 +21,7 @@ func (l *layout) mamba() {
 		l.matrix(block+"ssm_x", inner, rank+2*l.StateSize)
 		l.matrix(block+"ssm_dt", rank, inner)
 		l.decay(block, l.StateSize, inner)
-		l.around(1, block+"ssm_d", inner)
+		l.nearMean(1, block+"ssm_d", inner)
 		l.matrix(block+"ssm_out", inner, l.Width)
 	}
 	l.head("output_norm")
@@ -38,13 +38,13 @@ func (l *layout) stateSpace(inner, rank int) {
 }
 
 func (l *layout) convolution(block string, channels int) {
-	l.product(block+"ssm_conv1d.weight", gguf.F32, convolutionTokens, channels)
+	l.matmulWeight(block+"ssm_conv1d.weight", gguf.F32, convolutionTokens, channels)
 }
 
 // decay adds the time steps' bias and the rates, with one step for each row of
 // those. A step of about 0.13 and a rate of -1 keep a token in the state for
 // tens of positions, so a state that is lost between batches shows.
 func (l *layout) decay(block string, rates ...int) {
-	l.around(-2, block+"ssm_dt.bias", rates[len(rates)-1])
-	l.around(-1, block+"ssm_a", rates...)
+	l.nearMean(-2, block+"ssm_dt.bias", rates[len(rates)-1])
+	l.nearMean(-1, block+"ssm_a", rates...)
 }

@@ -13,8 +13,8 @@ import (
 // A Plant makes one tensor reach a chosen magnitude wherever one token stands,
 // in any prompt. These can be planted:
 //
-//	Input      at any product
-//	Output     at any product but the router
+//	Input      at any matmul
+//	Output     at any matmul but the router
 //	BlockSum   at ffn_down and attn_output, from 32 equal values
 //	Query, Key, Value, Score, ValueSum
 //	           at a layer's attention, whose Site is written blk.N.attn
@@ -44,22 +44,22 @@ const (
 	// ordinaryPeak is above every value, scores included, that is not planted.
 	ordinaryPeak = 64
 
-	// carrier is an unremarkable activation from which a weight that fits f16
+	// inputForResult is an unremarkable activation from which a weight that fits f16
 	// makes any result.
-	carrier = 256
+	inputForResult = 256
 
-	// dampedResult caps the deviation of the results of a planted input. They
+	// maxResultDeviation caps the deviation of the results of a planted input. They
 	// fit f16 with room, yet getting the input wrong changes later layers.
-	dampedResult = 2048
+	maxResultDeviation = 2048
 )
 
 var (
-	errClash       = errors.New("an earlier plant has the same token, or the same layer's attention")
+	errConflict    = errors.New("an earlier plant has the same token, or the same layer's attention")
 	errUnplantable = errors.New("that kind cannot be planted there")
 )
 
 // A planter changes the weights for one plant. It works through what each row
-// takes from the plant's flag, which other tokens never feel, and through a few
+// takes from the plant's flag, which is 0 for other tokens, and through a few
 // rows and channels that it takes over.
 type planter struct {
 	network
@@ -73,7 +73,7 @@ type planter struct {
 
 func (n network) newPlanter(index int) (planter, error) {
 	p := planter{network: n, Plant: n.Plants[index], layer: noLayer}
-	p.flag, p.neuron, p.role = firstLiking+n.Experts+index, index*sumBlock, p.Site
+	p.flag, p.neuron, p.role = firstExpertChannel+n.Experts+index, index*sumBlock, p.Site
 	if _, err := fmt.Sscanf(p.Site, "blk.%d.%s", &p.layer, &p.role); err != nil {
 		p.layer = noLayer
 	}
@@ -95,7 +95,7 @@ func (n network) newPlanter(index int) (planter, error) {
 	return p, nil
 }
 
-func (p planter) clashes(other planter) bool {
+func (p planter) conflicts(other planter) bool {
 	inAttention := func(p planter) bool { return strings.HasPrefix(p.role, "attn") || p.role == "ffn_norm" }
 	return p.token == other.token || p.layer == other.layer && inAttention(p) && inAttention(other)
 }
@@ -109,7 +109,7 @@ func (p planter) plant() error {
 	case profile.Input:
 		return p.input()
 	case profile.BlockSum:
-		return p.feedDamped(sumBlock, p.Magnitude/sumBlock)
+		return p.setInputInRange(sumBlock, p.Magnitude/sumBlock)
 	case profile.Output:
 		return p.output()
 	case profile.NormInput:
@@ -132,20 +132,22 @@ func (p planter) leastMagnitude() float64 {
 }
 
 func (p planter) flagToken() {
-	embedding := p.at(noLayer, "token_embd").row(p.token)
+	embedding := p.weight(noLayer, "token_embd").row(p.token)
 	clear(embedding[:controlChannels])
 	embedding[p.flag] = flagValue
 	// A tied head multiplies the flag by itself, which must not overflow.
-	p.at(noLayer, "output_norm").values[p.flag] = float32(1 / p.normedFlag())
+	p.weight(noLayer, "output_norm").values[p.flag] = float32(1 / p.normedFlag())
 	for l := range p.Layers {
 		for place := range p.ExpertsUsed {
-			p.at(l, "ffn_gate_inp").row((p.Expert + place) % p.Experts)[p.flag] = float32(p.liking(place) / p.normedFlag())
+			p.weight(l, "ffn_gate_inp").row((p.Expert + place) % p.Experts)[p.flag] = float32(p.routerScore(place) / p.normedFlag())
 		}
 	}
 }
 
-// emit makes a row behind a norm give value for the token and 0 for all others.
-func (p planter) emit(m matrix, row int, value float64) { m.only(row, p.flag, value/p.normedFlag()) }
+// setResult makes a row behind a norm give value for the token and 0 for all others.
+func (p planter) setResult(m matrix, row int, value float64) {
+	m.setOnly(row, p.flag, value/p.normedFlag())
+}
 
 func (p planter) ffn(role string) matrix { return p.experts(p.layer, role)[p.Expert] }
 
@@ -154,19 +156,19 @@ func (p planter) input() error {
 	var readers []matrix
 	switch {
 	case slices.Contains([]string{"attn_q", "attn_k", "attn_v"}, p.role):
-		norm, readers = "attn_norm", []matrix{p.at(p.layer, "attn_q"), p.at(p.layer, "attn_k"), p.at(p.layer, "attn_v")}
+		norm, readers = "attn_norm", []matrix{p.weight(p.layer, "attn_q"), p.weight(p.layer, "attn_k"), p.weight(p.layer, "attn_v")}
 	case slices.Contains([]string{"ffn_gate", "ffn_up", "ffn_gate_inp"}, p.role):
 		norm, readers = "ffn_norm", append(p.experts(p.layer, "ffn_gate"), p.experts(p.layer, "ffn_up")...)
-		p.at(p.layer, "ffn_gate_inp").scale(p.flag, p.normedFlag()/p.Magnitude)
+		p.weight(p.layer, "ffn_gate_inp").scaleChannel(p.flag, p.normedFlag()/p.Magnitude)
 	case p.role == "output":
-		norm, readers = "output_norm", []matrix{p.at(noLayer, "output")}
+		norm, readers = "output_norm", []matrix{p.weight(noLayer, "output")}
 	default:
-		return p.feedDamped(1, p.Magnitude)
+		return p.setInputInRange(1, p.Magnitude)
 	}
-	p.at(p.layer, norm).values[p.flag] = float32(p.Magnitude / p.normedFlag())
-	firstFlag := firstLiking + p.Experts
+	p.weight(p.layer, norm).values[p.flag] = float32(p.Magnitude / p.normedFlag())
+	firstFlag := firstExpertChannel + p.Experts
 	for _, reader := range readers {
-		reader.scale(p.flag, p.normedFlag()/p.Magnitude)
+		reader.scaleChannel(p.flag, p.normedFlag()/p.Magnitude)
 		// Beside ordinary weights, Q4_1 and Q4_K would round that small one up.
 		for row := range reader.rows() {
 			clear(row[:firstFlag])
@@ -180,18 +182,18 @@ func (p planter) output() error {
 	switch p.role {
 	case "attn_q", "attn_k":
 		p.reserveSlowPair()
-		p.emit(p.at(p.layer, p.role), p.slowChannel(), p.Magnitude)
+		p.setResult(p.weight(p.layer, p.role), p.slowChannel(), p.Magnitude)
 	case "attn_v":
 		p.role = "attn_output"
-		return p.feedDamped(1, p.Magnitude)
+		return p.setInputInRange(1, p.Magnitude)
 	case "ffn_gate", "ffn_up":
 		// The other factor is 0, so nothing reaches ffn_down.
 		clear(p.ffn("ffn_gate").row(p.neuron))
 		clear(p.ffn("ffn_up").row(p.neuron))
-		p.emit(p.ffn(p.role), p.neuron, p.Magnitude)
+		p.setResult(p.ffn(p.role), p.neuron, p.Magnitude)
 	case "output":
-		p.at(noLayer, "output").only(p.token, p.flag, p.Magnitude/carrier)
-		p.at(noLayer, "output_norm").values[p.flag] = float32(carrier / p.normedFlag())
+		p.weight(noLayer, "output").setOnly(p.token, p.flag, p.Magnitude/inputForResult)
+		p.weight(noLayer, "output_norm").values[p.flag] = float32(inputForResult / p.normedFlag())
 	default:
 		return p.addToResidual(controlChannels, p.Magnitude)
 	}
@@ -199,9 +201,9 @@ func (p planter) output() error {
 }
 
 // normInput takes half of the magnitude from the embedding and half from the
-// product before the norm, so that no result need overflow for the sum to.
+// matmul before the norm, so that no result need overflow for the sum to.
 func (p planter) normInput() error {
-	flag := &p.at(noLayer, "token_embd").row(p.token)[p.flag]
+	flag := &p.weight(noLayer, "token_embd").row(p.token)[p.flag]
 	switch {
 	case p.role == "attn_norm" && p.layer == 0:
 		*flag = float32(p.Magnitude)
@@ -227,56 +229,56 @@ func (p planter) normInput() error {
 
 // addToResidual makes ffn_down or attn_output give value in one channel.
 func (p planter) addToResidual(channel int, value float64) error {
-	product, fed, err := p.feed(1, carrier)
+	matmul, channels, err := p.setInput(1, inputForResult)
 	if err != nil {
 		return err
 	}
-	for _, c := range fed {
-		product.scale(c, 0)
+	for _, c := range channels {
+		matmul.scaleChannel(c, 0)
 	}
-	product.only(channel, fed[0], value/carrier)
+	matmul.setOnly(channel, channels[0], value/inputForResult)
 	return nil
 }
 
-// feedDamped is feed, with the product's results kept in range.
-func (p planter) feedDamped(count int, value float64) error {
-	product, fed, err := p.feed(count, value)
-	deviation := value * math.Sqrt(float64(len(fed))/float64(product.width))
-	for _, c := range fed {
-		product.scale(c, min(1, dampedResult/deviation))
+// setInputInRange is setInput, with the matmul's results kept in range.
+func (p planter) setInputInRange(count int, value float64) error {
+	matmul, channels, err := p.setInput(count, value)
+	deviation := value * math.Sqrt(float64(len(channels))/float64(matmul.width))
+	for _, c := range channels {
+		matmul.scaleChannel(c, min(1, maxResultDeviation/deviation))
 	}
 	return err
 }
 
-// feed makes count neighbouring elements in the activation of ffn_down or
+// setInput makes count neighbouring elements in the activation of ffn_down or
 // attn_output equal value for the token, and 0 for all others. It returns that
-// product's weights and the channels that carry the value.
-func (p planter) feed(count int, value float64) (product matrix, fed []int, err error) {
+// matmul's weights and the channels that carry the value.
+func (p planter) setInput(count int, value float64) (matmul matrix, channels []int, err error) {
 	switch p.role {
 	case "ffn_down":
-		return p.ffn("ffn_down"), p.feedNeurons(count, value), nil
+		return p.ffn("ffn_down"), p.setFFNDownInput(count, value), nil
 	case "attn_output":
-		return p.at(p.layer, "attn_output"), p.feedHeads(count, value), nil
+		return p.weight(p.layer, "attn_output"), p.setAttnOutputInput(count, value), nil
 	}
 	return matrix{}, nil, errUnplantable
 }
 
-func (p planter) feedNeurons(count int, value float64) (fed []int) {
+func (p planter) setFFNDownInput(count int, value float64) (channels []int) {
 	gate, up := p.ffn("ffn_gate"), p.ffn("ffn_up")
-	// The other neurons would outdo a small plant, so their gates are shut
+	// The other neurons would exceed a small plant, so their gates are lowered
 	// to where SiLU, about g·e^-g at -g, leaves an eighth of the value.
 	if value < ordinaryPeak {
 		depth := max(0, -math.Log(value))
-		shut := depth + math.Log(8*(depth+6))
+		gateInput := depth + math.Log(8*(depth+6))
 		for row := range gate.rows() {
-			row[p.flag] = float32(-shut / p.normedFlag())
+			row[p.flag] = float32(-gateInput / p.normedFlag())
 		}
 	}
 	root := math.Sqrt(value)
 	for j := p.neuron; j < p.neuron+count; j++ {
-		p.emit(gate, j, root)
-		p.emit(up, j, root*(1+math.Exp(-root))) // value / SiLU(root)
-		fed = append(fed, j)
+		p.setResult(gate, j, root)
+		p.setResult(up, j, root*(1+math.Exp(-root))) // value / SiLU(root)
+		channels = append(channels, j)
 	}
-	return fed
+	return channels
 }

@@ -15,7 +15,7 @@ import (
 
 // The windows of plain f16 and of a prescale of 2^-6 overlap from the floor on.
 // From the ceiling on a value is near f16's limit.
-const floor, ceiling = 0x1p-8, 65504 / 2
+const floor, ceiling = 0x1p-8, profile.F16Max / 2
 
 // plantPrompt has " cat" once, at position catAt, and " dog" four times.
 const (
@@ -64,19 +64,19 @@ func checkPlant(t *testing.T, s synth.Spec, tolerance float64) {
 }
 
 func TestEveryPlantReachesItsMagnitudeAtItsTokenAlone(t *testing.T) {
-	products := "blk.1.attn_q blk.1.attn_k blk.0.attn_v blk.1.attn_output blk.0.ffn_gate blk.1.ffn_up blk.0.ffn_down output"
+	matmuls := "blk.1.attn_q blk.1.attn_k blk.0.attn_v blk.1.attn_output blk.0.ffn_gate blk.1.ffn_up blk.0.ffn_down output"
 	sites := map[profile.Kind]string{
-		profile.Input: products, profile.Output: products,
+		profile.Input: matmuls, profile.Output: matmuls,
 		profile.BlockSum:  "blk.1.ffn_down blk.0.attn_output",
 		profile.NormInput: "blk.0.attn_norm blk.1.attn_norm blk.1.ffn_norm output_norm",
 		profile.Query:     "blk.1.attn", profile.Key: "blk.0.attn", profile.Value: "blk.1.attn",
 		profile.Score: "blk.1.attn", profile.ValueSum: "blk.0.attn",
 	}
-	routed := strings.NewReplacer("ffn_gate", "ffn_gate_exps", "ffn_up", "ffn_up_exps", "ffn_down", "ffn_down_exps")
+	toExperts := strings.NewReplacer("ffn_gate", "ffn_gate_exps", "ffn_up", "ffn_up_exps", "ffn_down", "ffn_down_exps")
 	for _, kind := range profile.Kinds {
 		for site := range strings.FieldsSeq(sites[kind]) {
 			checkPlant(t, planted(synth.Dense(), kind, site, 9.1e4), 1e-3)
-			checkPlant(t, planted(synth.MoE(), kind, routed.Replace(site), 9.1e4), 1e-3)
+			checkPlant(t, planted(synth.MoE(), kind, toExperts.Replace(site), 9.1e4), 1e-3)
 		}
 	}
 }
@@ -100,7 +100,7 @@ func TestAPlantCanBeTiny(t *testing.T) {
 	}
 }
 
-func TestAPlantLeavesItsIngredientsInRange(t *testing.T) {
+func TestAPlantLeavesTheOtherKindsInRange(t *testing.T) {
 	for _, c := range []struct {
 		kind profile.Kind
 		site string

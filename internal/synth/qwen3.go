@@ -40,7 +40,7 @@ func Reranker() Spec {
 }
 
 func (l *layout) qwen3() {
-	l.decoder(l.headNorms, l.denseFeedForward)
+	l.decoder(l.headNorms, l.feedForward)
 	if l.Classifier {
 		l.matrix("cls.output", l.Width, 1)
 	}

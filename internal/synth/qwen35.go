@@ -21,11 +21,11 @@ func BenchHybrid() Spec {
 const attentionInterval = 4
 
 func (l *layout) qwen35() {
-	// A quarter of each head is turned. Its pairs go to three axes of position.
-	turned := l.HeadSize / 4
-	third := int32(turned / 2 / 3)
-	l.rope(turned)
-	l.set("rope.dimension_sections", []int32{int32(turned/2) - 2*third, third, third, 0})
+	// A quarter of each head is rotated. Its pairs go to three axes of position.
+	rotated := l.HeadSize / 4
+	third := int32(rotated / 2 / 3)
+	l.rope(rotated)
+	l.set("rope.dimension_sections", []int32{int32(rotated/2) - 2*third, third, third, 0})
 	l.count("full_attention_interval", attentionInterval)
 	l.count("ssm.group_count", l.StateHeads)
 	l.stateSpace(l.StateHeads*l.StateSize, l.StateHeads)
@@ -38,7 +38,7 @@ func (l *layout) qwen35() {
 			l.deltaNet(block)
 		}
 		l.norm(block+"post_attention_norm", l.Width)
-		l.denseFeedForward(block)
+		l.feedForward(block)
 	}
 	l.head("output_norm")
 }

@@ -27,15 +27,15 @@ func BenchMoE() Spec {
 	return s
 }
 
-func (l *layout) qwen3MoE() { l.mixture(l.headNorms) }
+func (l *layout) qwen3MoE() { l.moeDecoder(l.headNorms) }
 
-// mixture lays out a decoder with experts, and the given part, in each layer.
-func (l *layout) mixture(part func(block string)) {
+// moeDecoder lays out a decoder with experts, and the given part, in each layer.
+func (l *layout) moeDecoder(part func(block string)) {
 	l.count("expert_count", l.Experts)
 	l.count("expert_used_count", l.ExpertsUsed)
 	l.count("expert_feed_forward_length", l.FeedForward)
 	l.decoder(part, func(block string) {
-		l.product(block+"ffn_gate_inp.weight", gguf.F32, l.Width, l.Experts)
+		l.matmulWeight(block+"ffn_gate_inp.weight", gguf.F32, l.Width, l.Experts)
 		l.gatedFeedForward(block, "_exps", l.Experts)
 	})
 }

@@ -91,17 +91,17 @@ func (s Spec) validate() error {
 		return errors.New("heads must be a multiple of KV heads, and their size even")
 	case s.Vocabulary < MinVocabulary:
 		return fmt.Errorf("the vocabulary needs at least %d tokens", MinVocabulary)
-	case architecture.routed != (s.Experts > 0):
+	case architecture.hasExperts != (s.Experts > 0):
 		return fmt.Errorf("%s cannot have %d experts", s.Architecture, s.Experts)
-	case architecture.square && s.allHeads() != s.Width:
+	case architecture.headsFillWidth && s.allHeads() != s.Width:
 		return fmt.Errorf("the heads of %s must add up to its width", s.Architecture)
 	case !architecture.plantable && len(s.Plants) > 0:
 		return fmt.Errorf("%s takes no plants", s.Architecture)
 	case s.Experts > 0 && (s.ExpertsUsed < 1 || s.ExpertsUsed > s.Experts):
 		return fmt.Errorf("a token cannot use %d of %d experts", s.ExpertsUsed, s.Experts)
-	case s.steered() && (s.Width <= controlChannels || 1+s.Experts+len(s.Plants) > controlChannels):
+	case s.usesControlChannels() && (s.Width <= controlChannels || 1+s.Experts+len(s.Plants) > controlChannels):
 		return fmt.Errorf("experts and plants must number less than %d together, and the width more", controlChannels)
-	case s.RandomBlocks && (s.Type != gguf.Q4_K || s.steered() || s.Edit != nil):
+	case s.RandomBlocks && (s.Type != gguf.Q4_K || s.usesControlChannels() || s.Edit != nil):
 		return errors.New("random blocks are Q4_K, without plants or edits")
 	}
 	for _, t := range s.layout().tensors {

@@ -139,8 +139,8 @@ func TestAnEditReachesTheActivations(t *testing.T) {
 			values[0] = float32(math.NaN())
 		}
 	}
-	products := forward(t, s, "").Products
-	before, after := oracle.MaxAbs(products["blk.1.ffn_up"][0].Input), oracle.MaxAbs(products["blk.1.ffn_down"][0].Input)
+	matmuls := forward(t, s, "").Products
+	before, after := oracle.MaxAbs(matmuls["blk.1.ffn_up"][0].Input), oracle.MaxAbs(matmuls["blk.1.ffn_down"][0].Input)
 	if math.IsNaN(before) || !math.IsNaN(after) {
 		t.Errorf("the peaks before and after a NaN weight are %g and %g", before, after)
 	}

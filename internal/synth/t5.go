@@ -17,14 +17,14 @@ func (l *layout) t5() {
 	l.count("attention.relative_buckets_count", buckets)
 	l.count("decoder_start_token_id", int(DecoderStart))
 	for _, stack := range []string{"enc.", "dec."} {
-		l.around(0, stack+"blk.0.attn_rel_b.weight", l.Heads, buckets)
+		l.nearMean(0, stack+"blk.0.attn_rel_b.weight", l.Heads, buckets)
 		for _, block := range l.blocks() {
 			l.t5Attention(stack + block + "attn")
 			if stack == "dec." {
 				l.t5Attention(stack + block + "cross_attn")
 			}
 			l.norm(stack+block+"ffn_norm", l.Width)
-			l.denseFeedForward(stack + block)
+			l.feedForward(stack + block)
 		}
 	}
 	l.norm("enc.output_norm", l.Width)

@@ -28,27 +28,23 @@ func (l *layout) wavTokenizer() {
 	}
 	convolution := func(site string, length, channels int) {
 		l.add(site+".weight", gguf.F16, 0, 1/math.Sqrt(float64(length*channels)), length, channels, l.Width)
-		l.around(0, site+".bias", 1, l.Width)
-	}
-	layerNorm := func(site string) {
-		l.norm(site, l.Width)
-		l.bias(site, l.Width)
+		l.nearMean(0, site+".bias", 1, l.Width)
 	}
 	convolution("conv1d", 7, l.Width)
 	for _, half := range []string{"1", "2"} {
-		l.around(1, "posnet.0.norm"+half+".weight", 1, l.Width)
-		l.around(0, "posnet.0.norm"+half+".bias", 1, l.Width)
+		l.nearMean(1, "posnet.0.norm"+half+".weight", 1, l.Width)
+		l.nearMean(0, "posnet.0.norm"+half+".bias", 1, l.Width)
 		convolution("posnet.0.conv"+half, 3, l.Width)
 	}
-	layerNorm("token_embd_norm")
+	l.layerNorm("token_embd_norm")
 	convolution("convnext.0.dw", 7, 1)
-	layerNorm("convnext.0.norm")
+	l.layerNorm("convnext.0.norm")
 	l.matrix("convnext.0.pw1", l.Width, l.FeedForward)
 	l.bias("convnext.0.pw1", l.FeedForward)
 	l.matrix("convnext.0.pw2", l.FeedForward, l.Width)
 	l.bias("convnext.0.pw2", l.Width)
 	l.norm("convnext.0.gamma", l.Width)
-	layerNorm("output_norm")
+	l.layerNorm("output_norm")
 	l.matrix("output", l.Width, l.Width)
 	l.bias("output", l.Width)
 }

@@ -21,7 +21,7 @@ type Weight struct {
 // Weights returns every tensor, an adapter's too, by its full name. They are all
 // in memory at once, so this is for small models.
 func (s Spec) Weights() (map[string]Weight, error) {
-	data, err := s.source()
+	data, err := s.tensorWriter()
 	if err != nil {
 		return nil, err
 	}
@@ -38,8 +38,8 @@ func (s Spec) Weights() (map[string]Weight, error) {
 
 func (s Spec) allTensors() []tensor { return append(s.layout().tensors, s.adapter()...) }
 
-// source returns a function that writes the bytes of any of the tensors.
-func (s Spec) source() (func(tensor, io.Writer) error, error) {
+// tensorWriter returns a function that writes the bytes of any of the tensors.
+func (s Spec) tensorWriter() (func(tensor, io.Writer) error, error) {
 	if err := s.validate(); err != nil {
 		return nil, fmt.Errorf("synthetic model %q: %w", s.Name, err)
 	}
@@ -48,9 +48,9 @@ func (s Spec) source() (func(tensor, io.Writer) error, error) {
 	}
 	n := network{Spec: s, matrices: map[string]matrix{}}
 	for _, t := range s.allTensors() {
-		n.matrices[t.Name] = s.draw(t)
+		n.matrices[t.Name] = s.randomValues(t)
 	}
-	if err := n.steer(); err != nil {
+	if err := n.applyControls(); err != nil {
 		return nil, fmt.Errorf("synthetic model %q: %w", s.Name, err)
 	}
 	return func(t tensor, w io.Writer) error {
@@ -80,7 +80,7 @@ func (s Spec) random(name string) *rand.Rand {
 	return rand.New(rand.NewPCG(s.Seed, hash.Sum64()))
 }
 
-func (s Spec) draw(t tensor) matrix {
+func (s Spec) randomValues(t tensor) matrix {
 	m, random := matrix{make([]float32, t.elements()), int(t.Shape[0])}, s.random(t.Name)
 	for i := range m.values {
 		m.values[i] = float32(t.mean + t.deviation*random.NormFloat64())
@@ -94,16 +94,16 @@ type network struct {
 	matrices map[string]matrix
 }
 
-// at returns a tensor, with no rows if the model lacks it.
-func (n network) at(layer int, role string) matrix { return n.matrices[tensorName(layer, role)] }
+// weight returns a tensor, with no rows if the model lacks it.
+func (n network) weight(layer int, role string) matrix { return n.matrices[tensorName(layer, role)] }
 
-// experts returns a feed-forward matrix such as ffn_up for each expert. A dense
-// model counts as one expert.
+// experts returns a feed-forward matrix such as ffn_up for each expert. A model
+// without experts counts as one expert.
 func (n network) experts(layer int, role string) []matrix {
 	if n.Experts == 0 {
-		return []matrix{n.at(layer, role)}
+		return []matrix{n.weight(layer, role)}
 	}
-	all := n.at(layer, role+"_exps")
+	all := n.weight(layer, role+"_exps")
 	var each []matrix
 	for values := range slices.Chunk(all.values, len(all.values)/n.Experts) {
 		each = append(each, matrix{values, all.width})
@@ -122,14 +122,14 @@ func (m matrix) row(r int) []float32 { return m.values[r*m.width:][:m.width] }
 
 func (m matrix) rows() iter.Seq[[]float32] { return slices.Chunk(m.values, max(m.width, 1)) }
 
-// only makes row r read one channel and nothing else.
-func (m matrix) only(r, channel int, weight float64) {
+// setOnly makes row r read one channel and nothing else.
+func (m matrix) setOnly(r, channel int, weight float64) {
 	clear(m.row(r))
 	m.row(r)[channel] = float32(weight)
 }
 
-// scale multiplies what every row takes from one channel.
-func (m matrix) scale(channel int, factor float64) {
+// scaleChannel multiplies what every row takes from one channel.
+func (m matrix) scaleChannel(channel int, factor float64) {
 	for row := range m.rows() {
 		row[channel] *= float32(factor)
 	}

@@ -40,7 +40,7 @@ func (s Spec) Write(path string) error { return s.write(path, anyGGUF) }
 func (s Spec) WriteNew(path string) error { return s.write(path, outfile.New) }
 
 func (s Spec) write(path string, sort outfile.Sort) error {
-	data, err := s.source()
+	data, err := s.tensorWriter()
 	if err != nil {
 		return err
 	}

@@ -2,11 +2,5 @@
 
 package testenv
 
-import "testing"
-
-// GPU gives the settings under which device tests run: lavapipe's, unless the
-// gpu tag asks for the machine's own GPU.
-func GPU(t testing.TB) []string {
-	t.Helper()
-	return Lavapipe(t)
-}
+// RealGPU is false without the gpu tag: device tests run on lavapipe.
+const RealGPU = false

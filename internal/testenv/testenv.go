@@ -34,6 +34,21 @@ func Engine(t testing.TB, build int) install.Engine {
 	return e
 }
 
+// Program gives the path of one of a build's own programs, such as llama-server.
+func Program(t testing.TB, build int, name string) string {
+	t.Helper()
+	return filepath.Join(Engine(t, build).Dir, "..", "bin", name)
+}
+
+// GPU gives the settings under which device tests run: lavapipe's, or none for RealGPU.
+func GPU(t testing.TB) []string {
+	t.Helper()
+	if RealGPU {
+		return nil
+	}
+	return Lavapipe(t)
+}
+
 // Lavapipe gives the NAME=VALUE settings that make lavapipe, Mesa's Vulkan on the
 // CPU, the one device of ggml and of wgpu. They are for a child process, since
 // the system's loader reads LD_LIBRARY_PATH only when a process starts.
@@ -71,9 +86,9 @@ func FetchLavapipe(ctx context.Context) ([]string, error) {
 	return []string{
 		"VK_DRIVER_FILES=" + filepath.Join(prefix, drivers[0]),
 		"LD_LIBRARY_PATH=" + search,
-		// ggml passes over a CPU device unless it is named.
+		// ggml skips a CPU device unless it is named.
 		"GGML_VK_VISIBLE_DEVICES=0",
-		// With cooperative matrices, build 9222 on Mesa 26.2 gives finite wrong products.
+		// With cooperative matrices, build 9222 on Mesa 26.2 gives finite wrong results.
 		"GGML_VK_DISABLE_COOPMAT=1",
 	}, nil
 }

@@ -19,7 +19,7 @@ func TestEngines(t *testing.T) {
 }
 
 func TestLavapipeIsTheVulkanDevice(t *testing.T) {
-	list := exec.Command(filepath.Join(Engine(t, Pinned).Dir, "..", "bin", "llama-server"), "--list-devices")
+	list := exec.Command(Program(t, Pinned, "llama-server"), "--list-devices")
 	list.Env = append(os.Environ(), Lavapipe(t)...)
 	if output, err := list.CombinedOutput(); err != nil || !strings.Contains(string(output), "Vulkan0: llvmpipe") {
 		t.Errorf("got %v\n%s", err, output)

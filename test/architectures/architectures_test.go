@@ -1,6 +1,6 @@
 //go:build architectures
 
-// Package architectures holds rangeprof to a plain eval callback, on every test
+// Package architectures compares rangeprof with a plain eval callback, on every test
 // model of the newest llama.cpp that PyPI has.
 package architectures
 
@@ -103,7 +103,7 @@ func (s suite) checkWrongProfiles(t *testing.T) {
 	r := s.record(t, model, "--no-repair")
 	want := s.plain(t, model, r)
 	must(t, compareSites(r.matmuls, want, sameMaxima))
-	for name, spoil := range map[string]func(*site){
+	for name, corrupt := range map[string]func(*site){
 		"an input is one bit off": func(s *site) { s.inputs[3] = math.Nextafter32(s.inputs[3], 0) },
 		"a result is one bit off": func(s *site) { s.results[3] = math.Nextafter32(s.results[3], 0) },
 		"a column is missing":     func(s *site) { s.inputs = s.inputs[1:] },
@@ -115,7 +115,7 @@ func (s suite) checkWrongProfiles(t *testing.T) {
 		got := slices.Clone(r.matmuls)
 		got[1].inputs = slices.Clone(got[1].inputs)
 		got[1].results = slices.Clone(got[1].results)
-		spoil(&got[1])
+		corrupt(&got[1])
 		if compareSites(got, want, sameMaxima) == nil {
 			t.Errorf("it passes though %s", name)
 		}
@@ -139,7 +139,7 @@ func (s suite) checkNaN(t *testing.T) {
 	for name, sites := range map[string][]site{"the profile": r.matmuls, "the plain callback": want} {
 		err := compareSites(sites, sites, sameCount)
 		if err == nil || err.Error() != "the result of output has NaN or inf" {
-			t.Errorf("%s, held to itself: got %v, want the NaN in the logits", name, err)
+			t.Errorf("%s, compared with itself: got %v, want the NaN in the logits", name, err)
 		}
 	}
 }

@@ -159,7 +159,7 @@ var plainTask = child.Register("plain", func(job plainJob, out io.Writer) error 
 })
 
 // plainRun returns the matmuls of a model over the prompt. It runs in a child,
-// since ggml aborts on what it dislikes.
+// since ggml aborts on bad input.
 func plainRun(t *testing.T, job plainJob) (seen []matmul) {
 	t.Helper()
 	must(t, plainTask.Run(t.Context(), job, child.Options{Env: job.Engine.Env()}, func(r io.Reader) error {

@@ -1,6 +1,6 @@
 //go:build cgo
 
-// Package backends holds the predictions for the CPU and Vulkan to what those
+// Package backends compares the predictions for the CPU and Vulkan with what those
 // backends do: each must break where it is predicted to, and nowhere else.
 package backends
 
@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 // The planted tokens stand within the first 8, so they are in a full batch at
-// any width. With BOS the text has 64 tokens.
+// any ubatch. With BOS the text has 64 tokens.
 var (
 	tokens = []string{" the", " and", " one", " is"}
 	text   = strings.Join(tokens, "") + strings.Repeat(" to", 59)
@@ -40,20 +40,20 @@ var (
 type trial struct {
 	backend string
 	weights gguf.Type
-	width   int
+	ubatch  int
 	flash   string
 	plants  []synth.Plant
 }
 
-// takes reports whether the trial's settings lead down a narrowing's path.
+// usesPath reports whether the trial's settings lead down a narrowing's path.
 // The pinned engine has BLAS, and lavapipe none of the hardware that Only names.
-func (c trial) takes(n *gate.Narrowing) bool {
-	return n.Only == "" && c.width >= n.Widths[0] && (n.Widths[1] == 0 || c.width <= n.Widths[1]) &&
-		(!strings.Contains(n.With, "BLAS") || c.width < 32) &&
+func (c trial) usesPath(n *gate.Narrowing) bool {
+	return n.Only == "" && c.ubatch >= n.Widths[0] && (n.Widths[1] == 0 || c.ubatch <= n.Widths[1]) &&
+		(!strings.Contains(n.With, "BLAS") || c.ubatch < 32) &&
 		!strings.Contains(n.With, map[string]string{"on": "without flash", "off": "with flash"}[c.flash])
 }
 
-func check(t *testing.T, err error) {
+func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -79,21 +79,21 @@ func (c trial) record(t *testing.T) *profile.Ranges {
 	}
 	job := llama.Job{Kinds: profile.Kinds, Prompts: []prompt.Prompt{{Text: text}}, Options: llama.Options{
 		Engine: llama.EngineOf(testenv.Engine(t, testenv.Pinned)), Model: filepath.Join(dir, "model.gguf"),
-		GPULayers: llama.AllLayers, Devices: []string{"none"}, Ubatch: c.width, Flash: c.flash, Threads: 1,
+		GPULayers: llama.AllLayers, Devices: []string{"none"}, Ubatch: c.ubatch, Flash: c.flash, Threads: 1,
 	}}
 	var options child.Options
 	if c.backend == "vulkan" {
 		job.Devices, options.Env = nil, testenv.Lavapipe(t)
 	}
-	check(t, spec.Write(job.Model))
+	must(t, spec.Write(job.Model))
 	w, err := profile.Create(filepath.Join(dir, "p.arrow"), profile.Run{})
-	check(t, err)
-	check(t, llama.Record(t.Context(), job, profile.Run{}, w, options, nil))
+	must(t, err)
+	must(t, llama.Record(t.Context(), job, profile.Run{}, w, options, nil))
 	p, err := profile.Open(w.Path())
-	check(t, err)
+	must(t, err)
 	defer p.Close()
 	ranges, err := p.Measure(t.Context())
-	check(t, err)
+	must(t, err)
 	return ranges
 }
 
@@ -107,16 +107,16 @@ func rowOf(backend string, n *gate.Narrowing) string {
 	return fmt.Sprintf("%s narrows %+v", backend, row)
 }
 
-// run compares layers, since a fault of attention shows at one of its products.
+// run compares layers, since a fault of attention shows at one of its matmuls.
 // It marks the narrowings that it saw break.
-func (c trial) run(t *testing.T, proved map[string]bool) {
+func (c trial) run(t *testing.T, confirmed map[string]bool) {
 	ranges := c.record(t)
 	backend, err := gate.FindBackend(c.backend)
-	check(t, err)
-	paths := map[int32][]*gate.Narrowing{}
+	must(t, err)
+	byLayer := map[int32][]*gate.Narrowing{}
 	for _, p := range backend.Predict(ranges) {
-		if c.takes(p.Narrowing) {
-			paths[p.Site.Layer] = append(paths[p.Site.Layer], p.Narrowing)
+		if c.usesPath(p.Narrowing) {
+			byLayer[p.Site.Layer] = append(byLayer[p.Site.Layer], p.Narrowing)
 		}
 	}
 	for layer, plant := range c.plants {
@@ -125,7 +125,7 @@ func (c trial) run(t *testing.T, proved map[string]bool) {
 		}) {
 			t.Errorf("the %s of %g was not met", plant.Kind, plant.Magnitude)
 		}
-		predicted := paths[int32(layer)]
+		predicted := byLayer[int32(layer)]
 		broke := slices.ContainsFunc(ranges.Run.Faults, func(f profile.Fault) bool { return f.Layer == int32(layer) })
 		if broke != (predicted != nil) {
 			t.Errorf("%s of %g: %d predictions, and the faults are %+v", plant.Kind, plant.Magnitude, len(predicted), ranges.Run.Faults)
@@ -133,7 +133,7 @@ func (c trial) run(t *testing.T, proved map[string]bool) {
 		for _, n := range predicted {
 			// The query is also the input of KQ.
 			if broke && (n.Kind == plant.Kind || n.Kind == profile.Input && plant.Kind == profile.Query) {
-				proved[rowOf(backend.Name, n)] = true
+				confirmed[rowOf(backend.Name, n)] = true
 			}
 		}
 	}
@@ -143,18 +143,18 @@ func (c trial) run(t *testing.T, proved map[string]bool) {
 func usualScale() float64 { return 1 / math.Sqrt(float64(synth.Dense().HeadSize)) }
 
 func trials() (all []trial) {
-	products := []synth.Plant{
+	matmuls := []synth.Plant{
 		{Kind: profile.Input, Site: "ffn_down", Magnitude: 9.1e4},
 		{Kind: profile.BlockSum, Site: "ffn_down", Magnitude: 145894},
 		{Kind: profile.Output, Site: "ffn_up", Magnitude: 68706},
 		{Kind: profile.Input, Site: "ffn_down", Magnitude: 1e7},
 	}
 	for _, weights := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.Q8_0, gguf.Q4_0, gguf.Q4_1, gguf.Q4_K} {
-		all = append(all, trial{"cpu", weights, 31, "on", products}, trial{"cpu", weights, 32, "on", products})
+		all = append(all, trial{"cpu", weights, 31, "on", matmuls}, trial{"cpu", weights, 32, "on", matmuls})
 	}
 	// Each type costs lavapipe seconds of compiling, until Mesa has cached it.
 	for _, weights := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.Q4_1} {
-		all = append(all, trial{"vulkan", weights, 8, "on", products}, trial{"vulkan", weights, 9, "on", products})
+		all = append(all, trial{"vulkan", weights, 8, "on", matmuls}, trial{"vulkan", weights, 9, "on", matmuls})
 	}
 	for _, plant := range []synth.Plant{{Kind: profile.Weight, Magnitude: 2e5}, {Kind: profile.RunningSum, Magnitude: 2e5}} {
 		alone := []synth.Plant{plant}
@@ -168,20 +168,20 @@ func trials() (all []trial) {
 		{Kind: profile.ValueSum, Site: "attn", Magnitude: 1e5, Token: " to", Repeats: 40},
 		{Kind: profile.Query, Site: "attn", Magnitude: 7e4},
 	}
-	// This sum passes even the limit of a kernel that divides it by 8.
-	greatSum := []synth.Plant{{Kind: profile.ValueSum, Site: "attn", Magnitude: 1e6, Token: " to", Repeats: 40}}
-	all = append(all, trial{"cpu", gguf.F32, 64, "on", attention}, trial{"vulkan", gguf.F32, 8, "off", attention}, trial{"vulkan", gguf.F32, 9, "on", greatSum})
+	// This sum exceeds even the limit of a kernel that divides it by 8.
+	largeSum := []synth.Plant{{Kind: profile.ValueSum, Site: "attn", Magnitude: 1e6, Token: " to", Repeats: 40}}
+	all = append(all, trial{"cpu", gguf.F32, 64, "on", attention}, trial{"vulkan", gguf.F32, 8, "off", attention}, trial{"vulkan", gguf.F32, 9, "on", largeSum})
 	// KQ has f32 inputs for one token alone.
 	query := []synth.Plant{{Kind: profile.Query, Site: "attn", Magnitude: 7e4}}
 	all = append(all, trial{"vulkan", gguf.F32, 1, "off", query}, trial{"vulkan", gguf.F32, 2, "off", query})
 	// Flash attention scales the query before it narrows it.
-	edge := 65504 / usualScale()
+	edge := profile.F16Max / usualScale()
 	all = append(all, trial{"vulkan", gguf.F32, 8, "on", []synth.Plant{
 		{Kind: profile.Query, Site: "attn", Magnitude: 0.9 * edge},
 		{Kind: profile.Query, Site: "attn", Magnitude: 1.1 * edge},
 	}})
-	for backend, width := range map[string]int{"cpu": 31, "vulkan": 9} {
-		all = append(all, trial{backend, gguf.F32, width, "on", attention}, trial{backend, gguf.F32, width, "off", attention})
+	for backend, ubatch := range map[string]int{"cpu": 31, "vulkan": 9} {
+		all = append(all, trial{backend, gguf.F32, ubatch, "on", attention}, trial{backend, gguf.F32, ubatch, "off", attention})
 		for _, kind := range []profile.Kind{profile.Key, profile.Value} {
 			all = append(all, trial{backend, gguf.F32, 8, "on", []synth.Plant{{Kind: kind, Site: "attn", Magnitude: 7e4}}})
 		}
@@ -190,14 +190,14 @@ func trials() (all []trial) {
 }
 
 func TestBackendsBreakWherePredicted(t *testing.T) {
-	proved := map[string]bool{}
+	confirmed := map[string]bool{}
 	for _, c := range trials() {
-		t.Run(fmt.Sprintf("%s-%s-%s-ub%d-fa-%s", c.backend, c.plants[0].Kind, c.weights, c.width, c.flash), func(t *testing.T) { c.run(t, proved) })
+		t.Run(fmt.Sprintf("%s-%s-%s-ub%d-fa-%s", c.backend, c.plants[0].Kind, c.weights, c.ubatch, c.flash), func(t *testing.T) { c.run(t, confirmed) })
 	}
 	for _, b := range gate.Backends {
 		for i := range b.Narrowings {
 			n := &b.Narrowings[i]
-			if b.Tested && canBreakInATrial(n) && !proved[rowOf(b.Name, n)] {
+			if b.Tested && canBreakInATrial(n) && !confirmed[rowOf(b.Name, n)] {
 				t.Errorf("no trial shows that %s", rowOf(b.Name, n))
 			}
 		}

@@ -26,8 +26,8 @@ import (
 
 var trials = flag.Int("trials", 28, "how many faults to try")
 
-// A lab has what all trials share.
-type lab struct {
+// A fixture has what all trials share.
+type fixture struct {
 	binary, model, engine, cache string
 	earlier                      []byte        // a whole profile
 	columns                      int64         // how many rows that has
@@ -37,11 +37,11 @@ type lab struct {
 // A trial is one fault, in a folder of its own that has an earlier out.arrow.
 type trial struct {
 	*testing.T
-	*lab
+	*fixture
 	dir    string
 	random *rand.Rand
-	// helpless says that the fault can keep rangeprof from cleaning up.
-	helpless bool
+	// mayLeaveTempFile says that the fault can keep rangeprof from cleaning up.
+	mayLeaveTempFile bool
 }
 
 var prompt = strings.Repeat(synth.DemoPrompt+" ", 12)
@@ -89,9 +89,9 @@ func (t trial) status(args ...string) int {
 	return cmd.ProcessState.ExitCode()
 }
 
-// ended checks how a run ended. It passed only if it saved every row, and
+// checkExit checks how a run ended. It passed only if it saved every row, and
 // otherwise it was killed or it said why, once.
-func (t trial) ended(cmd *exec.Cmd, output string) {
+func (t trial) checkExit(cmd *exec.Cmd, output string) {
 	stderr := fmt.Sprint(cmd.Stderr)
 	switch status := cmd.ProcessState.ExitCode(); {
 	case strings.Contains(stderr, "goroutine"):
@@ -111,7 +111,7 @@ func (t trial) checkFolder() {
 		}
 	}
 	if kept, _ := os.ReadFile(filepath.Join(t.dir, "dense.arrow")); !bytes.Equal(kept, t.earlier) {
-		t.Error("an earlier profile was harmed")
+		t.Error("an earlier profile was changed")
 	}
 	entries, _ := os.ReadDir(t.dir)
 	for _, entry := range entries {
@@ -119,7 +119,7 @@ func (t trial) checkFolder() {
 		info, _ := entry.Info()
 		const nothingYet = 64 // bytes: a spool that has no facts in it
 		switch ext := filepath.Ext(path); {
-		case strings.HasPrefix(entry.Name(), ".rangeprof-") && t.helpless: // the profile, before it got its name
+		case strings.HasPrefix(entry.Name(), ".rangeprof-") && t.mayLeaveTempFile: // the profile, before it got its name
 		case ext != ".arrow" && ext != ".spool":
 			t.Errorf("%s is left", entry.Name())
 		case ext == ".arrow" || info.Size() > nothingYet:
@@ -131,13 +131,13 @@ func (t trial) checkFolder() {
 	}
 }
 
-func newLab(t *testing.T) *lab {
+func newFixture(t *testing.T) *fixture {
 	dir := t.TempDir()
-	l := &lab{binary: testenv.Binary(t), model: filepath.Join(dir, "dense.gguf"), engine: testenv.Engine(t, testenv.Pinned).Dir, cache: t.TempDir()}
+	l := &fixture{binary: testenv.Binary(t), model: filepath.Join(dir, "dense.gguf"), engine: testenv.Engine(t, testenv.Pinned).Dir, cache: t.TempDir()}
 	if err := synth.Dense().Write(l.model); err != nil {
 		t.Fatal(err)
 	}
-	first := trial{T: t, lab: l, dir: dir}
+	first := trial{T: t, fixture: l, dir: dir}
 	for range 2 { // the first one hashes the engine
 		cmd, began := first.command(l.model, "-o", "out.arrow"), time.Now()
 		if err := cmd.Run(); err != nil {
@@ -151,7 +151,7 @@ func newLab(t *testing.T) *lab {
 }
 
 func TestFaults(t *testing.T) {
-	l, names := newLab(t), slices.Sorted(maps.Keys(faults))
+	l, names := newFixture(t), slices.Sorted(maps.Keys(faults))
 	for i := range *trials {
 		name := names[i%len(names)]
 		t.Run(fmt.Sprintf("%d %s", i, name), func(t *testing.T) {

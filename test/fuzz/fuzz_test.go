@@ -24,8 +24,8 @@ import (
 // budget is the most that a small input, however damaged, may make a parser allocate.
 const budget = 256 << 20
 
-// frugally runs f, which must not panic or pass the budget.
-func frugally(t *testing.T, f func()) {
+// withinBudget runs f, which must not panic or exceed the budget.
+func withinBudget(t *testing.T, f func()) {
 	t.Helper()
 	before := allocated()
 	f()
@@ -94,11 +94,11 @@ func FuzzProfile(f *testing.F) {
 	addSeed(f, load(f, savedProfile))
 	addSeed(f, load(f, "../../profile/testdata/format-2.arrow"))
 	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
-		frugally(t, func() { render(t, save(t, "p.arrow", data), gate.Policy{}, format) })
+		withinBudget(t, func() { render(t, save(t, "p.arrow", data), gate.Policy{}, format) })
 	})
 }
 
-// FuzzFacts damages a profile's JSON, and keeps the rest of the file sound.
+// FuzzFacts damages a profile's JSON, and keeps the rest of the file valid.
 func FuzzFacts(f *testing.F) {
 	saved, err := profile.Open(savedProfile)
 	if err != nil {
@@ -130,9 +130,9 @@ func FuzzFacts(f *testing.F) {
 		if w.Seal() != nil {
 			return
 		}
-		frugally(t, func() {
+		withinBudget(t, func() {
 			if verdict, read := render(t, w.Path(), gate.Policy{}, format); read && verdict == profile.Pass &&
-				(run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Faults) > 0 || len(run.Sites) == 0 || magnitude > 65504 && magnitude <= math.MaxFloat32) {
+				(run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Faults) > 0 || len(run.Sites) == 0 || magnitude > profile.F16Max && magnitude <= math.MaxFloat32) {
 				t.Error("it passes")
 			}
 		})
@@ -143,7 +143,7 @@ func FuzzPolicy(f *testing.F) {
 	addSeed(f, load(f, "../../profile/testdata/format-1.toml"))
 	addSeed(f, []byte("format = 1\nprescale = \"2^-6\"\n"))
 	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
-		frugally(t, func() {
+		withinBudget(t, func() {
 			policy, err := gate.ReadPolicy(save(t, "p.toml", data))
 			if err != nil {
 				return
@@ -166,7 +166,7 @@ func FuzzWindow(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if w, err := profile.ParsePrescale(text); err == nil {
-			if fraction, _ := math.Frexp(w.High / 65504); fraction != 0.5 || w.High/w.Low != 65504*16384 {
+			if fraction, _ := math.Frexp(w.High / profile.F16Max); fraction != 0.5 || w.High/w.Low != profile.F16Max*16384 {
 				t.Errorf("the prescale gives %+v", w)
 			}
 		}
@@ -181,7 +181,7 @@ func FuzzPrompt(f *testing.F) {
 	f.Add([]byte("\xff\xfeh\x00i\x00"), false)
 	f.Add([]byte(`{"text": "a"}`+"\n"+`{"messages": [{"role": "user", "content": [{"type": "text", "text": "b"}]}]}`), true)
 	f.Fuzz(func(t *testing.T, data []byte, lines bool) {
-		frugally(t, func() {
+		withinBudget(t, func() {
 			prompts, err := prompt.Read([]string{save(t, map[bool]string{false: "p.txt", true: "p.jsonl"}[lines], data)}, nil)
 			if (err == nil) != (len(prompts) > 0) {
 				t.Errorf("%d prompts, and %v", len(prompts), err)
@@ -214,7 +214,7 @@ func FuzzGGUF(f *testing.F) {
 	}
 	f.Add(seed.Bytes())
 	f.Fuzz(func(t *testing.T, data []byte) {
-		frugally(t, func() {
+		withinBudget(t, func() {
 			if m, err := gguf.Open(save(t, "m.gguf", data)); err == nil {
 				if _, err := m.Fingerprint(); err != nil {
 					t.Errorf("it opens, but its tensors cannot be read: %v", err)

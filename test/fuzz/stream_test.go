@@ -14,7 +14,7 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-// FuzzStream holds that whatever the engine's process sends, a profile that is
+// FuzzStream checks that whatever the engine's process sends, a profile that is
 // sealed from it can be read.
 func FuzzStream(f *testing.F) {
 	var seed bytes.Buffer
@@ -38,7 +38,7 @@ func FuzzStream(f *testing.F) {
 			t.Fatal(err)
 		}
 		defer w.Discard()
-		frugally(t, func() {
+		withinBudget(t, func() {
 			stopped := stream.Receive(bytes.NewReader(data), &run, w)
 			finished := stream.Finish(w, run, stopped)
 			verdict, read := render(t, w.Path(), gate.Policy{}, format)

@@ -1,6 +1,6 @@
 //go:build models
 
-// Package models holds rangeprof's columns on real weights against PyTorch's.
+// Package models compares rangeprof's columns on real weights with PyTorch's.
 // It needs micromamba, mamba or conda, and the network. What it downloads and
 // converts stays in rangeprof's cache folder.
 package models
@@ -31,7 +31,7 @@ type variant struct {
 // Another model is a row here, and its family a row in reference.py.
 //
 // The quantized variants can meet the limits of F32 because the pinned engine
-// gives products of 32 columns or more to BLAS, which keeps activations in f32.
+// gives matmuls of 32 columns or more to BLAS, which keeps activations in f32.
 // What error remains comes mostly from attention's K and V, which are f16.
 var models = []model{
 	{"HuggingFaceTB/SmolLM2-135M-Instruct", "prompt.txt", 0, []variant{{"F32", 0.001, 0.01}, {"Q8_0", 0.001, 0.01}, {"Q4_K_M", 0.001, 0.01}}},
@@ -41,7 +41,7 @@ var models = []model{
 }
 
 func TestColumnsAgreeWithPyTorch(t *testing.T) {
-	w := newWorkshop(t)
+	w := newPythonEnv(t)
 	rangeprof := testenv.Binary(t)
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 
@@ -55,7 +55,7 @@ func TestColumnsAgreeWithPyTorch(t *testing.T) {
 					"compare.py", profile, "--model", folder, "--prompt", m.prompt, "--generate", generate,
 					"--median", fmt.Sprint(v.median), "--worst", fmt.Sprint(v.worst),
 				}
-				// F32 is held to the published weights. A quantized model is another
+				// F32 is compared with the published weights. A quantized model is another
 				// model, so PyTorch gets its weights too.
 				if v.quantization != "F32" {
 					gguf = quantize(t, f32, v.quantization)
@@ -69,5 +69,5 @@ func TestColumnsAgreeWithPyTorch(t *testing.T) {
 }
 
 func TestTheComparisonCanFail(t *testing.T) {
-	newWorkshop(t).python(t, "-m", "unittest", "--buffer", "test_agreement")
+	newPythonEnv(t).python(t, "-m", "unittest", "--buffer", "test_agreement")
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/testenv/perplexity"
 )
 
-// A provenSite is what the tests read of a site in a proof's JSON.
-type provenSite struct {
+// A siteReport is what the tests read of a site in a proof's JSON.
+type siteReport struct {
 	Site  string
 	Worst struct {
 		Outcome string
@@ -26,14 +26,14 @@ type provenSite struct {
 	}
 }
 
-// A prover runs rangeprof, with lavapipe for its adapter and its engine's GPU.
-type prover struct {
+// A runner runs rangeprof, with lavapipe for its adapter and its engine's GPU.
+type runner struct {
 	binary string
 	env    []string
 }
 
 // report wants an exit status, and reads the JSON report.
-func (p prover) report(t *testing.T, status int, into any, args ...string) {
+func (p runner) report(t *testing.T, status int, into any, args ...string) {
 	t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), p.binary, append(args, "--format", "json")...)
@@ -45,9 +45,9 @@ func (p prover) report(t *testing.T, status int, into any, args ...string) {
 }
 
 func TestProofsOnRealWeights(t *testing.T) {
-	p := prover{testenv.Binary(t), testenv.Lavapipe(t)}
+	p := runner{testenv.Binary(t), testenv.Lavapipe(t)}
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
-	_, f32 := newWorkshop(t).convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
+	_, f32 := newPythonEnv(t).convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
 	f16, q8, q4 := quantize(t, f32, "F16"), quantize(t, f32, "Q8_0"), quantize(t, f32, "Q4_K_M")
 	data, err := os.ReadFile("prompt.txt")
 	if err != nil {
@@ -64,9 +64,9 @@ func TestProofsOnRealWeights(t *testing.T) {
 		})
 	}
 	t.Run("cooperative matrices", func(t *testing.T) {
-		broken := prover{p.binary, slices.DeleteFunc(slices.Clone(p.env), func(s string) bool { return strings.Contains(s, "COOPMAT") })}
+		broken := runner{p.binary, slices.DeleteFunc(slices.Clone(p.env), func(s string) bool { return strings.Contains(s, "COOPMAT") })}
 		var report struct {
-			Batches []struct{ Sites []provenSite }
+			Batches []struct{ Sites []siteReport }
 		}
 		broken.report(t, 1, &report, "verify", f16, "-p", short, "--batches", "65")
 		if first := report.Batches[0].Sites[0]; first.Site != "blk.0.attn_q" || first.Worst.Outcome != "wrong" {
@@ -82,12 +82,12 @@ func TestProofsOnRealWeights(t *testing.T) {
 }
 
 // simulate passes f16 and 2^-6, and loses what prescale predicts further down.
-func (p prover) simulate(t *testing.T, model, text string) {
+func (p runner) simulate(t *testing.T, model, text string) {
 	t.Helper()
 	var measured struct {
 		Narrowings []struct {
 			Verdict string
-			Sites   []provenSite
+			Sites   []siteReport
 		}
 	}
 	p.report(t, 1, &measured, "simulate", model, "-p", text, "--device", "none", "--prescale", "f16,2^-6,2^-12,2^-16")

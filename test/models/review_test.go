@@ -13,14 +13,14 @@ import (
 	"github.com/rangeprof/rangeprof/internal/testenv"
 )
 
-// blur drops what may differ between machines: figures, and the spaces that align them.
-func blur(text string) string {
+// withoutFigures drops what may differ between machines: figures, and the spaces that align them.
+func withoutFigures(text string) string {
 	return strings.Join(strings.Fields(regexp.MustCompile(`\d[\d.]*(e-?\d+)?`).ReplaceAllString(text, "0")), " ")
 }
 
 // This runs each command of the review and of the README, and looks for the output that they show.
-func TestTheReviewPlaysThrough(t *testing.T) {
-	w, dir := newWorkshop(t), t.TempDir()
+func TestTheDocsShowWhatTheCommandsPrint(t *testing.T) {
+	w, dir := newPythonEnv(t), t.TempDir()
 	_, smol := w.convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
 	_, minilm := w.convert(t, "sentence-transformers/all-MiniLM-L6-v2")
 	_, t5 := w.convert(t, "google/flan-t5-base")
@@ -30,15 +30,15 @@ func TestTheReviewPlaysThrough(t *testing.T) {
 	t.Setenv("PATH", filepath.Dir(testenv.Binary(t))+string(os.PathListSeparator)+os.Getenv("PATH"))
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 
-	playPage(t, "docs/guide.md", dir, 10)
+	runPage(t, "docs/guide.md", dir, 10)
 
 	run(t, "mkdir", "-p", filepath.Join(dir, "test/models"))
 	run(t, "cp", "prompt.txt", "translate.txt", filepath.Join(dir, "test/models"))
 	run(t, "ln", "-s", smol, dir)
-	playPage(t, "README.md", dir, 1)
+	runPage(t, "README.md", dir, 1)
 }
 
-func playPage(t *testing.T, name, dir string, leastSteps int) {
+func runPage(t *testing.T, name, dir string, leastSteps int) {
 	t.Helper()
 	page, err := os.ReadFile("../../" + name)
 	if err != nil {
@@ -58,7 +58,7 @@ func playPage(t *testing.T, name, dir string, leastSteps int) {
 			t.Fatalf("%s: %v, want status %d\n%s", step[1], err, want, got)
 		}
 		for piece := range strings.SplitSeq(shown, "…") {
-			if !strings.Contains(blur(string(got)), blur(piece)) {
+			if !strings.Contains(withoutFigures(string(got)), withoutFigures(piece)) {
 				t.Errorf("%s: the page shows\n%s\nand it prints\n%s", step[1], piece, got)
 			}
 		}

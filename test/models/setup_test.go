@@ -17,13 +17,13 @@ import (
 // converterBuild is conda-forge's last llama.cpp with convert_hf_to_gguf.py.
 const converterBuild = 8224
 
-// A workshop has Python, and a folder in the cache for all that the tests make.
-type workshop struct {
+// A pythonEnv has Python, and a folder in the cache for all that the tests make.
+type pythonEnv struct {
 	prefix string // of the conda environment
 	dir    string
 }
 
-func newWorkshop(t *testing.T) workshop {
+func newPythonEnv(t *testing.T) pythonEnv {
 	t.Helper()
 	cacheDir, err := cache.Dir()
 	if err != nil {
@@ -35,7 +35,7 @@ func newWorkshop(t *testing.T) workshop {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := workshop{prefix: prefix, dir: filepath.Join(cacheDir, "test-models")}
+	w := pythonEnv{prefix: prefix, dir: filepath.Join(cacheDir, "test-models")}
 	if err := os.MkdirAll(w.dir, 0o777); err != nil {
 		t.Fatal(err)
 	}
@@ -46,19 +46,19 @@ func newWorkshop(t *testing.T) workshop {
 	return w
 }
 
-// python is run for the environment's Python. A wheel that loaded first would
-// bring in the system's C++ runtime, which may be too old for PyTorch.
-func (w workshop) python(t *testing.T, args ...string) string {
+// python runs the environment's Python with its own libraries. A wheel that loaded
+// first would bring in the system's C++ runtime, which may be too old for PyTorch.
+func (w pythonEnv) python(t *testing.T, args ...string) string {
 	t.Helper()
 	launch := []string{"LD_LIBRARY_PATH=" + filepath.Join(w.prefix, "lib"), filepath.Join(w.prefix, "bin", "python")}
 	return run(t, "env", append(launch, args...)...)
 }
 
 // convert returns the model's folder as downloaded, and its F32 GGUF.
-func (w workshop) convert(t *testing.T, repo string) (folder, gguf string) {
+func (w pythonEnv) convert(t *testing.T, repo string) (folder, gguf string) {
 	t.Helper()
 	gguf = filepath.Join(w.dir, filepath.Base(repo)+"-F32.gguf")
-	converter := program(t, converterBuild, "convert_hf_to_gguf.py")
+	converter := testenv.Program(t, converterBuild, "convert_hf_to_gguf.py")
 	return strings.TrimSpace(w.python(t, "convert.py", repo, gguf, "--converter", converter)), gguf
 }
 
@@ -66,17 +66,12 @@ func quantize(t *testing.T, f32, quantization string) string {
 	t.Helper()
 	gguf := strings.TrimSuffix(f32, "F32.gguf") + quantization + ".gguf"
 	if _, err := os.Stat(gguf); err != nil {
-		run(t, program(t, testenv.Pinned, "llama-quantize"), f32, gguf+".part", quantization)
+		run(t, testenv.Program(t, testenv.Pinned, "llama-quantize"), f32, gguf+".part", quantization)
 		if err := os.Rename(gguf+".part", gguf); err != nil {
 			t.Fatal(err)
 		}
 	}
 	return gguf
-}
-
-func program(t *testing.T, build int, name string) string {
-	t.Helper()
-	return filepath.Join(testenv.Engine(t, build).Dir, "..", "bin", name)
 }
 
 // run returns a command's standard output, and ends the test if it fails.

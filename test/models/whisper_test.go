@@ -31,7 +31,7 @@ func TestWhisperIsProfiledUnchanged(t *testing.T) {
 	rangeprof, dir := testenv.Binary(t), t.TempDir()
 	model, speech, out := filepath.Join(dir, "tiny.bin"), filepath.Join(dir, "speech.wav"), filepath.Join(dir, "out.arrow")
 	var want map[string]float64
-	if err := json.Unmarshal([]byte(newWorkshop(t).python(t, "whisper.py", "openai/whisper-tiny", sentence, model, speech)), &want); err != nil {
+	if err := json.Unmarshal([]byte(newPythonEnv(t).python(t, "whisper.py", "openai/whisper-tiny", sentence, model, speech)), &want); err != nil {
 		t.Fatal(err)
 	}
 	for flash, tolerance := range whisperTolerance {
@@ -44,8 +44,8 @@ func TestWhisperIsProfiledUnchanged(t *testing.T) {
 			t.Log("\n" + run(t, rangeprof, "check", out))
 			got, worst := whisperMaxima(t, out), 0.0
 			for site, largest := range want {
-				miss := math.Abs(got[site]/largest - 1)
-				if worst = max(worst, miss); !(miss <= tolerance) {
+				relativeError := math.Abs(got[site]/largest - 1)
+				if worst = max(worst, relativeError); !(relativeError <= tolerance) {
 					t.Errorf("%s reaches %v, and in PyTorch %v", site, got[site], largest)
 				}
 			}

@@ -1,7 +1,7 @@
 //go:build cgo
 
 // Package verdicts runs the command on models that break in ways that leave no NaN
-// behind, and on their healthy twins, and holds it to the right answer.
+// behind, and on the same models unbroken, and checks its verdict.
 package verdicts
 
 import (
@@ -37,7 +37,7 @@ func (s shell) check(err error) {
 	}
 }
 
-// want runs rangeprof, and holds it to an exit status and to phrases that it must print.
+// want runs rangeprof, and checks its exit status and the phrases that it must print.
 func (s shell) want(status int, args []string, phrases ...string) (stdout []byte) {
 	s.Helper()
 	var stderr strings.Builder
@@ -69,17 +69,17 @@ func words(command string) []string { return strings.Fields(command) }
 func TestVerdicts(t *testing.T) {
 	binary, engine := testenv.Binary(t), testenv.Engine(t, testenv.Pinned)
 	for name, test := range map[string]func(shell){
-		"healthy models pass every gate":         healthyModelsPass,
-		"K and V have a lower edge":              cacheHasALowerEdge,
-		"one flushed head is seen":               flushedHeadIsSeen,
-		"the sum over V is held on its way":      valuePeakIsGated,
-		"a running sum is gated":                 runningSumIsGated,
-		"weights are held to f16":                weightsAreHeld,
-		"NaN in any weight fails":                nonfiniteWeightsFail,
-		"a cut download cannot be judged":        zerosCannotPass,
-		"two models do not mix":                  modelsDoNotMix,
-		"a long prompt shows its overflow":       longPromptRunsWhole,
-		"a clamp in a part of a split K is seen": splitKIsSeen,
+		"healthy models pass every gate":          healthyModelsPass,
+		"K and V have a lower edge":               cacheHasALowerEdge,
+		"one flushed head is seen":                flushedHeadIsSeen,
+		"the sum over V is gated at its peak":     valuePeakIsGated,
+		"a running sum is gated":                  runningSumIsGated,
+		"weights are gated":                       weightsAreGated,
+		"NaN in any weight fails":                 nonfiniteWeightsFail,
+		"an incomplete download cannot be judged": zerosCannotPass,
+		"two models do not mix":                   modelsDoNotMix,
+		"a long prompt shows its overflow":        longPromptRunsWhole,
+		"a clamp in a part of a split K is seen":  splitKIsSeen,
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(shell{T: t, binary: binary, dir: t.TempDir(), env: []string{"RANGEPROF_LLAMA=" + engine.Dir}})
@@ -113,18 +113,18 @@ func flushedHeadIsSeen(s shell) {
 	spec := synth.Dense()
 	lastHead := (spec.KVHeads - 1) * spec.HeadSize
 	lastGroup := lastHead * spec.Heads / spec.KVHeads
-	twin := spec.Edited("blk.1.attn_output.weight", func(values []float32) {
+	healthy := spec.Edited("blk.1.attn_output.weight", func(values []float32) {
 		for row := range slices.Chunk(values, spec.Heads*spec.HeadSize) {
 			scale(row[lastGroup:], 300)
 		}
 	})
-	flushed := twin.Edited("blk.1.attn_v.weight", func(values []float32) { scale(values[lastHead*spec.Width:], 1e-9) })
+	flushed := healthy.Edited("blk.1.attn_v.weight", func(values []float32) { scale(values[lastHead*spec.Width:], 1e-9) })
 	flushed = flushed.Edited("blk.1.attn_output.weight", func(values []float32) {
 		for row := range slices.Chunk(values, spec.Heads*spec.HeadSize) {
 			scale(row[lastGroup:], 1e9)
 		}
 	})
-	want := s.largest(0, onCPU(s.save(twin, "twin.gguf")), "output")
+	want := s.largest(0, onCPU(s.save(healthy, "healthy.gguf")), "output")
 	got := s.largest(1, onCPU(s.save(flushed, "m.gguf"), "--gate", "value"), "output")
 	if !(math.Abs(got/want-1) < 0.01) {
 		s.Errorf("the largest result is %v, want %v", got, want)
@@ -180,7 +180,7 @@ func valuePeakIsGated(s shell) {
 			}
 		})
 	}
-	first, self := spec.HeadSize/2-1, spec.HeadSize/2-2 // RoPE hardly turns these
+	first, self := spec.HeadSize/2-1, spec.HeadSize/2-2 // RoPE hardly rotates these
 	set("attn_q", 1, map[int]int{other: first, to: first, the: self})
 	set("attn_k", 1, map[int]int{other: first, the: self})
 	set("attn_v", value/float32(math.Sqrt(float64(spec.Width))), map[int]int{to: 0})
@@ -218,14 +218,14 @@ func runningSumIsGated(s shell) {
 	s.want(0, words("check p.arrow --policy p.toml"))
 }
 
-func weightsAreHeld(s shell) {
-	heavy := s.save(synth.Dense().WithType(gguf.Q8_0).WithHeavyWeight(1, 2e5), "heavy.gguf")
-	s.want(1, onCPU(heavy, "--backend", "vulkan"), "1 weight row above: blk.1.ffn_up", "Vulkan: blk.1.ffn_up's weight")
+func weightsAreGated(s shell) {
+	large := s.save(synth.Dense().WithType(gguf.Q8_0).WithHeavyWeight(1, 2e5), "large.gguf")
+	s.want(1, onCPU(large, "--backend", "vulkan"), "1 weight row above: blk.1.ffn_up", "Vulkan: blk.1.ffn_up's weight")
 	s.want(1, words("check p.arrow --gate all --format junit"), `name="weight"`, "<failure")
 	s.want(0, words("check p.arrow --backend cpu"))
 
-	light := s.save(synth.Dense().Scaled("blk.2.ffn_down.weight", 1e-7), "light.gguf")
-	s.want(1, onCPU(light, "--backend", "vulkan"), "128 weight rows below: blk.2.ffn_down")
+	tiny := s.save(synth.Dense().Scaled("blk.2.ffn_down.weight", 1e-7), "tiny.gguf")
+	s.want(1, onCPU(tiny, "--backend", "vulkan"), "128 weight rows below: blk.2.ffn_down")
 	s.want(0, words("check p.arrow --backend cpu"))
 }
 
@@ -317,8 +317,8 @@ func splitKIsSeen(s shell) {
 	largest := func(flags ...string) float64 {
 		return s.largest(1, append(args, flags...), "output", `"problem": "clamped"`)
 	}
-	if engines := largest("--no-repair"); engines == 65504 || math.Abs(engines-65504) > 100 {
-		s.Errorf("the engine gives %v, so it has not split K", engines)
+	if clamped := largest("--no-repair"); clamped == profile.F16Max || math.Abs(clamped-profile.F16Max) > 100 {
+		s.Errorf("the engine gives %v, so it has not split K", clamped)
 	}
 	if got := largest(); !(math.Abs(got/2e5-1) < 0.01) {
 		s.Errorf("the result is %v, want 2e5", got)

@@ -49,10 +49,10 @@ func nibble(b []byte, i int) float64 { return float64(b[i%len(b)] >> (i / len(b)
 
 func q4K(b []byte, i int) float64 {
 	packed, group := b[4:16], i/32
-	step, drop := packed[group]&63, packed[group+4]&63
+	step, minimum := packed[group]&63, packed[group+4]&63
 	if group >= 4 {
 		step = packed[group+4]&15 | packed[group-4]>>6<<4
-		drop = packed[group+4]>>4 | packed[group]>>6<<4
+		minimum = packed[group+4]>>4 | packed[group]>>6<<4
 	}
-	return half(b)*float64(step)*nibble(b[16+i/64*32:][:32], i%64) - half(b[2:])*float64(drop)
+	return half(b)*float64(step)*nibble(b[16+i/64*32:][:32], i%64) - half(b[2:])*float64(minimum)
 }

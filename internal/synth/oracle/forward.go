@@ -14,10 +14,10 @@ import (
 
 // A Pass is every tensor of interest in one forward pass.
 type Pass struct {
-	// Sites lists the products, such as blk.0.attn_q and output, layer by layer.
+	// Sites lists the matmuls, such as blk.0.attn_q and output, layer by layer.
 	Sites []string
-	// Products holds each site's columns by position. A routed site has one for
-	// each of a token's experts, the most favoured first.
+	// Products holds each site's columns by position. A MUL_MAT_ID has one for
+	// each of a token's experts, the highest score first.
 	Products map[string][]Column
 	// NormInputs holds what each norm reads, by position: blk.0.attn_norm,
 	// blk.0.ffn_norm, output_norm, and where they exist blk.0.attn_q_norm and
@@ -27,10 +27,10 @@ type Pass struct {
 	Attention [][]Attention
 }
 
-// A Column is one activation of a product, and its result.
+// A Column is one activation of a matmul, and its result.
 type Column struct {
 	Position int
-	Expert   int // -1 at a site that is not routed
+	Expert   int // -1 at a MUL_MAT
 	Input    []float64
 	Output   []float64
 	// RunningSum is the largest magnitude of any sum of consecutive terms, in any row.
@@ -98,12 +98,12 @@ func Forward(spec synth.Spec, tokens []int32) (*Pass, error) {
 			x = addScaled(x, 1, m.attend(l, block, m.norm(block+"attn_norm", x)))
 			x = addScaled(x, 1, m.feedForward(block, m.norm(block+"ffn_norm", x)))
 		}
-		m.product("output", notRouted, m.norm("output_norm", x))
+		m.matmul("output", noExpert, m.norm("output_norm", x))
 	}
 	return m.Pass, nil
 }
 
-const notRouted = -1
+const noExpert = -1
 
 type model struct {
 	synth.Spec
@@ -112,18 +112,18 @@ type model struct {
 	position int
 }
 
-// product multiplies by a site's weights, and adds what an adapter makes of x.
-func (m *model) product(site string, expert int, x []float64) []float64 {
+// matmul multiplies by a site's weights, and adds what an adapter makes of x.
+func (m *model) matmul(site string, expert int, x []float64) []float64 {
 	y := m.multiply(site, m.weights[site+".weight"], expert, x)
 	if a := m.weights[site+".weight.lora_a"]; a != nil {
-		narrow := m.multiply(site+".lora_a", a, expert, x)
-		y = addScaled(y, synth.AdapterScale, m.multiply(site+".lora_b", m.weights[site+".weight.lora_b"], expert, narrow))
+		lowRank := m.multiply(site+".lora_a", a, expert, x)
+		y = addScaled(y, synth.AdapterScale, m.multiply(site+".lora_b", m.weights[site+".weight.lora_b"], expert, lowRank))
 	}
 	return y
 }
 
 func (m *model) multiply(site string, w []float64, expert int, x []float64) []float64 {
-	if expert != notRouted {
+	if expert != noExpert {
 		size := len(w) / m.Experts
 		w = w[expert*size:][:size]
 	}
@@ -160,9 +160,9 @@ func (m *model) norm(site string, x []float64) []float64 {
 }
 
 func (m *model) attend(layer int, block string, x []float64) []float64 {
-	q := m.product(block+"attn_q", notRouted, x)
-	k := m.product(block+"attn_k", notRouted, x)
-	v := m.product(block+"attn_v", notRouted, x)
+	q := m.matmul(block+"attn_q", noExpert, x)
+	k := m.matmul(block+"attn_k", noExpert, x)
+	v := m.matmul(block+"attn_v", noExpert, x)
 	if m.weights[block+"attn_q_norm.weight"] != nil {
 		q, k = m.norm(block+"attn_q_norm", q), m.norm(block+"attn_k_norm", k)
 	}
@@ -191,10 +191,10 @@ func (m *model) attend(layer int, block string, x []float64) []float64 {
 			heads = append(heads, s/total)
 		}
 	}
-	return m.product(block+"attn_output", notRouted, heads)
+	return m.matmul(block+"attn_output", noExpert, heads)
 }
 
-// rope returns the heads of x, each turned for the current position.
+// rope returns the heads of x, each rotated for the current position.
 func (m *model) rope(x []float64) [][]float64 {
 	heads := slices.Collect(slices.Chunk(slices.Clone(x), m.HeadSize))
 	for pair := range m.HeadSize / 2 {
@@ -212,9 +212,9 @@ func (m *model) rope(x []float64) [][]float64 {
 
 func (m *model) feedForward(block string, x []float64) []float64 {
 	if m.Experts == 0 {
-		return m.swiGLU(block, "", notRouted, x)
+		return m.swiGLU(block, "", noExpert, x)
 	}
-	logits := m.product(block+"ffn_gate_inp", notRouted, x)
+	logits := m.matmul(block+"ffn_gate_inp", noExpert, x)
 	ranked := make([]int, m.Experts)
 	for e := range ranked {
 		ranked[e] = e
@@ -241,18 +241,18 @@ func (m *model) sharedExpert(block string, x []float64) []float64 {
 	if m.Architecture != synth.Qwen2MoE {
 		return zeros
 	}
-	logit := m.product(block+"ffn_gate_inp_shexp", notRouted, x)[0]
-	return addScaled(zeros, 1/(1+math.Exp(-logit)), m.swiGLU(block, "_shexp", notRouted, x))
+	logit := m.matmul(block+"ffn_gate_inp_shexp", noExpert, x)[0]
+	return addScaled(zeros, 1/(1+math.Exp(-logit)), m.swiGLU(block, "_shexp", noExpert, x))
 }
 
 func (m *model) swiGLU(block, suffix string, expert int, x []float64) []float64 {
-	gate := m.product(block+"ffn_gate"+suffix, expert, x)
-	up := m.product(block+"ffn_up"+suffix, expert, x)
+	gate := m.matmul(block+"ffn_gate"+suffix, expert, x)
+	up := m.matmul(block+"ffn_up"+suffix, expert, x)
 	hidden := make([]float64, len(gate))
 	for i, g := range gate {
 		hidden[i] = g / (1 + math.Exp(-g)) * up[i]
 	}
-	return m.product(block+"ffn_down"+suffix, expert, hidden)
+	return m.matmul(block+"ffn_down"+suffix, expert, hidden)
 }
 
 // dot multiplies a by the start of b.

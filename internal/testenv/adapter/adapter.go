@@ -18,7 +18,7 @@ const restarted = "RANGEPROF_TEST_RESTARTED"
 // lavapipe's settings, since the system reads LD_LIBRARY_PATH, and so finds the
 // Vulkan loader, only as a process starts.
 func Restart() {
-	if !software || os.Getenv(restarted) != "" {
+	if testenv.RealGPU || os.Getenv(restarted) != "" {
 		return
 	}
 	log.Fatal(restart())

@@ -20,9 +20,9 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-// patience is how long a page may stay open. A software adapter on a busy
+// pageTimeout is how long a page may stay open. A software adapter on a busy
 // machine takes tens of seconds to compile its shaders.
-const patience = 4 * time.Minute
+const pageTimeout = 4 * time.Minute
 
 // A Page is an open tab.
 type Page struct {
@@ -44,7 +44,7 @@ func Open(t testing.TB, html []byte) *Page {
 	t.Cleanup(server.Close)
 	address := server.URL + "/"
 
-	ctx, cancel := context.WithTimeout(context.Background(), patience) // t.Context would end the browser before it can be closed
+	ctx, cancel := context.WithTimeout(context.Background(), pageTimeout) // t.Context would end the browser before it can be closed
 	t.Cleanup(cancel)
 	// chromedp adds --no-sandbox for root alone.
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
@@ -56,7 +56,7 @@ func Open(t testing.TB, html []byte) *Page {
 	t.Cleanup(cancel)
 
 	p := &Page{Context: ctx}
-	if err := chromedp.Listen(ctx, func(event any) { p.watch(event, address) }); err != nil {
+	if err := chromedp.Listen(ctx, func(event any) { p.noteProblem(event, address) }); err != nil {
 		t.Fatalf("cannot start Chromium: %v; install it, as with apt-get install chromium", err)
 	}
 	t.Cleanup(func() {
@@ -72,7 +72,7 @@ func Open(t testing.TB, html []byte) *Page {
 	return p
 }
 
-func (p *Page) watch(event any, address string) {
+func (p *Page) noteProblem(event any, address string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch e := event.(type) {

@@ -1,5 +1,5 @@
-// Package perplexity runs llama.cpp's own llama-perplexity, for tests to hold
-// compare against.
+// Package perplexity runs llama.cpp's own llama-perplexity, as the reference
+// for the tests of rangeprof compare.
 package perplexity
 
 import (
@@ -19,7 +19,7 @@ import (
 // An Output is what the tool printed for --kl-divergence.
 type Output []byte
 
-// Measure holds the other model to the base on the pinned engine's CPU, a chunk to a batch.
+// Measure compares the other model with the base on the pinned engine's CPU, a chunk to a batch.
 func Measure(t *testing.T, base, other, text string, context int) (out Output) {
 	t.Helper()
 	dir, size := t.TempDir(), strconv.Itoa(context)
@@ -27,7 +27,7 @@ func Measure(t *testing.T, base, other, text string, context int) (out Output) {
 	if err := os.WriteFile(prompt, []byte(text), 0o666); err != nil {
 		t.Fatal(err)
 	}
-	program := filepath.Join(testenv.Engine(t, testenv.Pinned).Dir, "..", "bin", "llama-perplexity")
+	program := testenv.Program(t, testenv.Pinned, "llama-perplexity")
 	pass := func(args ...string) []byte {
 		args = append(args, "-f", prompt, "--kl-divergence-base", logits, "-c", size, "-b", size, "-t", "1", "--device", "none")
 		out, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
@@ -45,9 +45,9 @@ func Measure(t *testing.T, base, other, text string, context int) (out Output) {
 	return out
 }
 
-// Agrees fails the test unless each measure is within so many of the tool's
-// stated errors.
-func (out Output) Agrees(t *testing.T, l measure.Logits, errors float64) {
+// Agrees fails the test unless each measure is within that multiple of the
+// error that the tool states.
+func (out Output) Agrees(t *testing.T, l measure.Logits, multiple float64) {
 	t.Helper()
 	for label, got := range map[string]measure.Figure{"Mean    KLD": l.MeanKL, "Same top p": 100 * l.Top1, "Mean PPL(Q)/PPL(base)": l.Ratio} {
 		match := regexp.MustCompile(regexp.QuoteMeta(label) + ` *: *([\d.]+) ± *([\d.]+)`).FindSubmatch(out)
@@ -56,8 +56,8 @@ func (out Output) Agrees(t *testing.T, l measure.Logits, errors float64) {
 		}
 		want, _ := strconv.ParseFloat(string(match[1]), 64)
 		stated, _ := strconv.ParseFloat(string(match[2]), 64)
-		if t.Logf("%s: %g, and llama-perplexity has %g ± %g", label, got, want, stated); !(math.Abs(float64(got)-want) <= errors*stated) {
-			t.Errorf("%s is off by more than %g of its error", label, errors)
+		if t.Logf("%s: %g, and llama-perplexity has %g ± %g", label, got, want, stated); !(math.Abs(float64(got)-want) <= multiple*stated) {
+			t.Errorf("%s is off by more than %g of its error", label, multiple)
 		}
 	}
 }

@@ -18,7 +18,7 @@ func main() {
 		err = cmd.Start()
 	}
 	if err == nil {
-		err = errors.Join(follow(events, os.Stdout), cmd.Wait())
+		err = errors.Join(printResults(events, os.Stdout), cmd.Wait())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "go test:", err)
@@ -26,8 +26,8 @@ func main() {
 	}
 }
 
-// follow prints what go test would without -v, and the output of skipped tests.
-func follow(events io.Reader, w io.Writer) error {
+// printResults prints what go test would without -v, and the output of skipped tests.
+func printResults(events io.Reader, w io.Writer) error {
 	type test struct{ Package, Test string }
 	output, counts := map[test]string{}, map[string]int{}
 	for in := json.NewDecoder(events); in.More(); {

@@ -18,20 +18,20 @@ import (
 
 var faults = map[string]func(trial){
 	"kill the engine": func(t trial) {
-		t.disturb(func(*exec.Cmd) {
+		t.atRandomMoment(func(*exec.Cmd) {
 			for _, pid := range t.processes("RANGEPROF_CHILD=") {
 				_ = syscall.Kill(pid, t.oneOf(syscall.SIGKILL, syscall.SIGABRT, syscall.SIGSEGV, syscall.SIGTERM))
 			}
 		})
 	},
 	"kill rangeprof": func(t trial) {
-		t.disturb(func(cmd *exec.Cmd) {
+		t.atRandomMoment(func(cmd *exec.Cmd) {
 			_ = cmd.Process.Signal(t.oneOf(syscall.SIGKILL, syscall.SIGKILL, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP))
 		})
 	},
 	"make the folder read-only": func(t trial) {
 		defer func() { _ = os.Chmod(t.dir, 0o777) }()
-		t.disturb(func(*exec.Cmd) { _ = os.Chmod(t.dir, 0o555) })
+		t.atRandomMoment(func(*exec.Cmd) { _ = os.Chmod(t.dir, 0o555) })
 	},
 	"fill the disk":   fillDisk,
 	"close the pipe":  closePipe,
@@ -43,14 +43,14 @@ func (t trial) oneOf(signals ...syscall.Signal) syscall.Signal {
 	return signals[t.random.IntN(len(signals))]
 }
 
-// disturb does something to a run at a random moment, perhaps just after its end.
+// atRandomMoment does something during a run, or perhaps just after its end.
 // Every other run is told to replace out.arrow.
-func (t trial) disturb(do func(*exec.Cmd)) {
+func (t trial) atRandomMoment(do func(*exec.Cmd)) {
 	cmd, output := t.command(t.model), "dense-2.arrow"
 	if t.random.IntN(2) == 0 {
 		cmd, output = t.command(t.model, "-o", "out.arrow"), "out.arrow"
 	}
-	if os.Geteuid() == 0 { // in a namespace of its own, root is held to a folder's mode
+	if os.Geteuid() == 0 { // in a namespace of its own, root must obey a folder's mode
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
 	}
 	if err := cmd.Start(); err != nil {
@@ -59,16 +59,16 @@ func (t trial) disturb(do func(*exec.Cmd)) {
 	time.Sleep(time.Duration(1.1 * t.random.Float64() * float64(t.duration)))
 	do(cmd)
 	_ = cmd.Wait()
-	t.ended(cmd, output)
+	t.checkExit(cmd, output)
 }
 
-// fillDisk stands a limit on the size of files in for a full disk.
+// fillDisk imitates a full disk with a limit on the size of files.
 func fillDisk(t trial) {
 	cmd := t.command(t.model, "-o", "out.arrow")
 	limit := fmt.Sprintf(`ulimit -f %d && exec "$@"`, t.random.IntN(len(t.earlier)/512+20))
 	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", limit, "sh"}, cmd.Args...)
 	_ = cmd.Run()
-	t.ended(cmd, "out.arrow")
+	t.checkExit(cmd, "out.arrow")
 }
 
 func closePipe(t trial) {
@@ -116,7 +116,7 @@ func cutDownload(t trial) {
 		if _ = cmd.Run(); cmd.ProcessState.ExitCode() != want {
 			t.Errorf("exit status %d, want %d:\n%s", cmd.ProcessState.ExitCode(), want, cmd.Stderr)
 		}
-		t.ended(cmd, "out.arrow")
+		t.checkExit(cmd, "out.arrow")
 		whole.Store(true)
 	}
 }

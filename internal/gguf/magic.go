@@ -6,11 +6,11 @@ import (
 	"slices"
 )
 
-// sniffLength is how many bytes checkMagic wants to see.
-const sniffLength = 256
+// magicLookahead is how many bytes checkMagic wants to see.
+const magicLookahead = 256
 
 // checkMagic returns an error unless start is how a GGUF file starts. It names
-// the files that most often stand in for one.
+// the files that most often get mistaken for one.
 func checkMagic(start []byte) error {
 	startsWith := func(p []byte, prefixes ...string) bool {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(p, []byte(prefix)) })

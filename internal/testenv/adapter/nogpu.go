@@ -1,5 +1,0 @@
-//go:build !gpu
-
-package adapter
-
-const software = true
