@@ -19,7 +19,8 @@ func main() {
 	}
 	for name, magnitude := range map[string]float64{"high": 5e6, "low": 1e-3} {
 		spec := synth.Dense()
-		spec.Name, spec.Plants = name, []synth.Plant{{Kind: profile.Input, Site: "blk.1.ffn_down", Token: " the", Magnitude: magnitude}}
+		spec.Name = name
+		spec.Plants = []synth.Plant{{Kind: profile.Input, Site: "blk.1.ffn_down", Token: " the", Magnitude: magnitude}}
 		path := filepath.Join(os.Args[1], name+".gguf")
 		if _, err := os.Lstat(path); err == nil {
 			log.Fatalf("%s exists; name another folder", path)

@@ -36,12 +36,14 @@ func benchAttach(ctx context.Context, b *bench) error {
 			prompt, generate int
 		}{{"prompt", b.context, 0}, {"generation", 0, generated}} {
 			args := []string{
-				program, "-m", w.model, "-p", n(test.prompt), "-n", n(test.generate), "-dev", b.device, "-ngl", n(llama.AllLayers),
+				program, "-m", w.model, "-p", n(test.prompt), "-n", n(test.generate),
+				"-dev", b.device, "-ngl", n(llama.AllLayers),
 				"-b", n(b.context), "-ub", n(b.ubatch), "-t", n(b.threads), "-fa", "1", "-r", "1", "-o", "json",
 			}
 			attached := func(flags ...string) target {
 				front := []string{b.binary, "attach", "-o", filepath.Join(b.scratch, "out.arrow")}
-				return llamaBench(strings.Join(append([]string{"attach"}, flags...), " "), slices.Concat(front, flags, []string{"--"}, args))
+				name := strings.Join(append([]string{"attach"}, flags...), " ")
+				return llamaBench(name, slices.Concat(front, flags, []string{"--"}, args))
 			}
 			targets := []target{llamaBench("llama-bench", args), attached(), attached("--kinds", "input")}
 			if test.generate > 0 {
@@ -60,7 +62,8 @@ func benchAttach(ctx context.Context, b *bench) error {
 func llamaBench(name string, args []string) target {
 	return target{name, func(ctx context.Context) (result, error) {
 		var log strings.Builder
-		cmd, began := exec.CommandContext(ctx, args[0], args[1:]...), time.Now()
+		cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+		began := time.Now()
 		cmd.Stderr = &log
 		output, err := cmd.Output()
 		// A sampled profile is partial, which is exit status 2.
@@ -73,6 +76,7 @@ func llamaBench(name string, args []string) target {
 			Took      time.Duration `json:"avg_ns"`
 		}
 		err = json.Unmarshal(output, &tests)
-		return result{tokens: tests[0].Prompt + tests[0].Generated, work: tests[0].Took, load: time.Since(began) - tests[0].Took}, err
+		test := tests[0]
+		return result{tokens: test.Prompt + test.Generated, work: test.Took, load: time.Since(began) - test.Took}, err
 	}}
 }

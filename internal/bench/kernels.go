@@ -19,7 +19,8 @@ import (
 	"github.com/rangeprof/rangeprof/kernels"
 )
 
-var matmulSize = flag.Int("product", 0, "the side of the kernels suite's matrices, a multiple of 256 (default: 4096, or 1024 on a software adapter)")
+var matmulSize = flag.Int("product", 0,
+	"the side of the kernels suite's matrices, a multiple of 256 (default: 4096, or 1024 on a software adapter)")
 
 type kernelsJob struct{ Size, Rounds int }
 
@@ -28,7 +29,8 @@ var kernelsTask = child.Register("bench kernels", timeMatmuls)
 // benchKernels times the narrowing matmul on square matrices.
 func benchKernels(ctx context.Context, b *bench) error {
 	return kernelsTask.Run(ctx, kernelsJob{*matmulSize, b.rounds}, child.Options{}, func(r io.Reader) error {
-		if n, err := io.Copy(os.Stdout, r); err != nil || n > 0 {
+		n, err := io.Copy(os.Stdout, r)
+		if err != nil || n > 0 {
 			return err
 		}
 		return io.ErrUnexpectedEOF // the child's own message says why
@@ -53,9 +55,11 @@ func timeMatmuls(job kernelsJob, out io.Writer) error {
 		return err
 	}
 	defer a.Close()
-	size, repeats := 4096, 40
+	size := 4096
+	repeats := 40
 	if a.Info().Software {
-		size, repeats = 1024, 2
+		size = 1024
+		repeats = 2
 	}
 	if job.Size > 0 {
 		size = job.Size
@@ -86,14 +90,17 @@ func timeMatmuls(job kernelsJob, out io.Writer) error {
 		if i == 0 {
 			base = device
 		}
-		fmt.Fprintf(w, "%s\t%.3g\t%.2f\t%.3g\n", c.name, teraflop/device.Seconds(), base.Seconds()/device.Seconds(), teraflop/whole.Seconds())
+		fmt.Fprintf(w, "%s\t%.3g\t%.2f\t%.3g\n", c.name,
+			teraflop/device.Seconds(), base.Seconds()/device.Seconds(), teraflop/whole.Seconds())
 	}
 	return w.Flush()
 }
 
 // timeMatmul returns the mean time on the adapter, and the best of a whole call.
 // The first is a difference of two times, so its best would be too low.
-func timeMatmul(a *kernels.Adapter, m kernels.Matrix, x kernels.Activations, n kernels.Narrowing, repeats, rounds int) (device, whole time.Duration, err error) {
+func timeMatmul(
+	a *kernels.Adapter, m kernels.Matrix, x kernels.Activations, n kernels.Narrowing, repeats, rounds int,
+) (device, whole time.Duration, err error) {
 	w, err := a.Upload(m)
 	if err != nil {
 		return 0, 0, err
@@ -110,7 +117,8 @@ func timeMatmul(a *kernels.Adapter, m kernels.Matrix, x kernels.Activations, n k
 		if result, err = w.Multiply(result, x, n); err != nil {
 			return 0, 0, err
 		}
-		device, whole = device+took/time.Duration(rounds), min(whole, time.Since(began))
+		device += took / time.Duration(rounds)
+		whole = min(whole, time.Since(began))
 	}
 	return device, whole, checkFirstColumn(m, x, n, result)
 }
@@ -121,7 +129,8 @@ func checkFirstColumn(m kernels.Matrix, x kernels.Activations, n kernels.Narrowi
 	if err != nil {
 		return err
 	}
-	if score := measure.Columns(got, want, m.Rows, 1)[0].NMSE(); !(score < 1e-5) {
+	score := measure.Columns(got, want, m.Rows, 1)[0].NMSE()
+	if !(score < 1e-5) {
 		return fmt.Errorf("the product is wrong: its NMSE is %g", score)
 	}
 	return nil

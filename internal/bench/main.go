@@ -28,8 +28,8 @@ import (
 
 // suites are what can be measured, by the name that the command line uses.
 var suites = map[string]func(context.Context, *bench) error{
-	"attach": benchAttach, "compare": benchCompare, "kernels": benchKernels, "profiles": benchProfiles, "report": benchReport,
-	"run": benchRun, "simulate": benchSimulate, "start": benchStart, "verify": benchVerify,
+	"attach": benchAttach, "compare": benchCompare, "kernels": benchKernels, "profiles": benchProfiles,
+	"report": benchReport, "run": benchRun, "simulate": benchSimulate, "start": benchStart, "verify": benchVerify,
 }
 
 var shapes = map[string]func() synth.Spec{
@@ -87,7 +87,8 @@ func run() (err error) {
 	names := flag.Args()
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(suites))
-		names = append([]string{"run"}, slices.DeleteFunc(names, func(name string) bool { return name == "run" })...) // the main job first
+		names = slices.DeleteFunc(names, func(name string) bool { return name == "run" })
+		names = slices.Insert(names, 0, "run") // the main job first
 	}
 	for _, name := range names {
 		if suites[name] == nil {
@@ -111,13 +112,16 @@ func (b *bench) setUp(ctx context.Context, dir string) (err error) {
 		return err
 	}
 	i := slices.IndexFunc(devices, func(d llama.Device) bool { return d.GPU && (b.device == "" || b.device == d.Name) })
-	tokens, ubatch := 16384, 2048
+	tokens := 16384
+	ubatch := 2048
 	switch {
 	case i >= 0:
 		b.device = devices[i].Name
 	case b.device == "" || b.device == "none":
 		i = slices.IndexFunc(devices, func(d llama.Device) bool { return d.Name == "CPU" })
-		b.device, tokens, ubatch = "none", 1024, 512
+		b.device = "none"
+		tokens = 1024
+		ubatch = 512
 	default:
 		return fmt.Errorf("the engine has no GPU called %s", b.device)
 	}
@@ -125,7 +129,8 @@ func (b *bench) setUp(ctx context.Context, dir string) (err error) {
 	b.context = cmp.Or(b.context, min(llama.DefaultContext, b.tokens/2))
 	b.ubatch = min(cmp.Or(b.ubatch, ubatch), b.context)
 	fmt.Printf("llama.cpp %s on %s (%s), %d threads, %d tokens, -c %d, -ub %d, best of %d\n",
-		cmp.Or(b.install.Build, "of unknown build"), devices[i].Name, strings.TrimSpace(devices[i].Description), b.threads, b.tokens, b.context, b.ubatch, b.rounds)
+		cmp.Or(b.install.Build, "of unknown build"), devices[i].Name, strings.TrimSpace(devices[i].Description),
+		b.threads, b.tokens, b.context, b.ubatch, b.rounds)
 	return nil
 }
 

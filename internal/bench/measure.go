@@ -34,7 +34,8 @@ func (b *bench) bestRounds(ctx context.Context, targets []target) ([]result, err
 		for i, c := range targets {
 			stop := watchMemory()
 			r, err := c.run(ctx)
-			if r.memory = stop(); err != nil {
+			r.memory = stop()
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", c.name, err)
 			}
 			if round == 0 || r.rate() > best[i].rate() {
@@ -77,10 +78,12 @@ type usage struct {
 // measure takes the time that a program prints, or else the time that it ran.
 func (c *usage) measure(cmd *exec.Cmd) error {
 	cmd.Stderr = os.Stderr
-	began, stop := time.Now(), watchMemory()
+	began := time.Now()
+	stop := watchMemory()
 	output, err := cmd.Output()
 	seconds := time.Since(began).Seconds()
-	if c.memory = max(c.memory, int64(stop())); err != nil {
+	c.memory = max(c.memory, int64(stop()))
+	if err != nil {
 		return fmt.Errorf("%s: %w", cmd.Path, err)
 	}
 	_, _ = fmt.Sscan(string(output), &seconds) // a report starts with a name

@@ -16,15 +16,19 @@ var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 // watchMemory follows the processes that this one starts. Stop returns the sum
 // of their peak resident memory in MiB, which rusage would give only the largest of.
 func watchMemory() (stop func() int) {
-	done, total := make(chan struct{}), make(chan int)
+	done := make(chan struct{})
+	total := make(chan int)
 	go func() {
-		peaks, sum := map[string]int{}, 0
+		peaks := map[string]int{}
+		sum := 0
 		for {
 			for _, pid := range descendants("self") {
 				status, _ := os.ReadFile("/proc/" + pid + "/status") // it may have just ended
-				if match := peakMemory.FindSubmatch(status); match != nil {
+				match := peakMemory.FindSubmatch(status)
+				if match != nil {
 					kB, _ := strconv.Atoi(string(match[1]))
-					sum, peaks[pid] = sum+kB-peaks[pid], kB
+					sum += kB - peaks[pid]
+					peaks[pid] = kB
 				}
 			}
 			select {
@@ -46,7 +50,8 @@ func descendants(pid string) (all []string) {
 	for _, list := range lists {
 		text, _ := os.ReadFile(list)
 		for child := range strings.FieldsSeq(string(text)) {
-			all = append(append(all, child), descendants(child)...)
+			all = append(all, child)
+			all = append(all, descendants(child)...)
 		}
 	}
 	return all

@@ -14,7 +14,8 @@ import (
 
 // benchProfiles times each command that reads profiles, on a small one and a large one.
 func benchProfiles(ctx context.Context, b *bench) error {
-	small, large := filepath.Join(b.scratch, "small.arrow"), filepath.Join(b.scratch, "large.arrow")
+	small := filepath.Join(b.scratch, "small.arrow")
+	large := filepath.Join(b.scratch, "large.arrow")
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 	fmt.Fprint(out, "\nprofile")
 	for _, p := range []struct {
@@ -38,7 +39,8 @@ func benchProfiles(ctx context.Context, b *bench) error {
 		for _, path := range []string{small, large} {
 			var c usage
 			for range b.rounds {
-				cmd := exec.CommandContext(ctx, b.binary, strings.Fields(strings.ReplaceAll(command, "P", filepath.Base(path)))...)
+				args := strings.Fields(strings.ReplaceAll(command, "P", filepath.Base(path)))
+				cmd := exec.CommandContext(ctx, b.binary, args...)
 				cmd.Dir = b.scratch
 				if err := c.measure(cmd); err != nil {
 					return err

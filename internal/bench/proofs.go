@@ -23,7 +23,8 @@ func benchCompare(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		spec, other := shapes[shape](), filepath.Join(b.scratch, "other.gguf")
+		spec := shapes[shape]()
+		other := filepath.Join(b.scratch, "other.gguf")
 		spec.Seed++
 		if err := spec.Write(other); err != nil {
 			return err
@@ -50,7 +51,8 @@ func benchSimulate(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	return b.measureAndPrint(ctx, "simulate "+w.name, 1, b.noHook(w), b.proofCommand(w, "simulate", "simulate", "--prescale", "2^-6", "--max-kl", "1e9"))
+	simulate := b.proofCommand(w, "simulate", "simulate", "--prescale", "2^-6", "--max-kl", "1e9")
+	return b.measureAndPrint(ctx, "simulate "+w.name, 1, b.noHook(w), simulate)
 }
 
 // benchVerify measures all three batch sizes, on the first shape and a short prompt.
@@ -73,7 +75,8 @@ func (b *bench) proofCommand(w workload, name, command string, flags ...string) 
 	}
 	args := slices.Concat([]string{command, "--llama", b.install.Dir, "--format", "json"}, shared, flags)
 	return target{name, func(ctx context.Context) (result, error) {
-		began, cmd := time.Now(), exec.CommandContext(ctx, b.binary, args...)
+		began := time.Now()
+		cmd := exec.CommandContext(ctx, b.binary, args...)
 		cmd.Stderr = os.Stderr
 		output, err := cmd.Output()
 		var report struct{ Run, A proof.Facts } // it has one of them
@@ -88,7 +91,8 @@ func (b *bench) proofCommand(w workload, name, command string, flags ...string) 
 func (b *bench) perplexity(w workload, other string) target {
 	logits := filepath.Join(b.scratch, "logits")
 	pass := func(ctx context.Context, w workload, flags ...string) (result, error) {
-		return b.timeProgram(ctx, "llama-perplexity", slices.Concat(b.engineFlags(w.padded()), []string{"--kl-divergence-base", logits, "-lv", "3"}, flags))
+		args := slices.Concat(b.engineFlags(w.padded()), []string{"--kl-divergence-base", logits, "-lv", "3"}, flags)
+		return b.timeProgram(ctx, "llama-perplexity", args)
 	}
 	return target{"llama-perplexity", func(ctx context.Context) (result, error) {
 		defer os.Remove(logits)

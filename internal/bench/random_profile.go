@@ -19,7 +19,8 @@ func writeRandomProfile(path string, least, width int) (rows int, err error) {
 			for _, kind := range kinds {
 				blocks = append(blocks, profile.Block{Site: len(run.Sites), Kind: kind, Phase: profile.PhasePrompt})
 			}
-			run.Sites = append(run.Sites, profile.Site{Name: fmt.Sprintf("blk.%d.%s", layer, role), Role: role, Layer: layer, WeightType: weights})
+			name := fmt.Sprintf("blk.%d.%s", layer, role)
+			run.Sites = append(run.Sites, profile.Site{Name: name, Role: role, Layer: layer, WeightType: weights})
 		}
 		for _, role := range []string{"attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"} {
 			add(role, "q4_K", profile.Input, profile.BlockSum, profile.Output)
@@ -33,25 +34,34 @@ func writeRandomProfile(path string, least, width int) (rows int, err error) {
 		return 0, err
 	}
 	defer w.Discard()
-	random, values, positions, zeros := rand.New(rand.NewPCG(1, 2)), make([]float32, 2*width), make([]int32, width), make([]int32, width)
+	random := rand.New(rand.NewPCG(1, 2))
+	values := make([]float32, 2*width)
+	positions := make([]int32, width)
+	zeros := make([]int32, width)
 	for i := range positions {
 		positions[i] = int32(i)
 	}
 	for prompt := int32(0); rows < least; prompt++ {
-		run.Tokens, run.ChunksDone = run.Tokens+int64(width), run.ChunksDone+1
+		run.Tokens += int64(width)
+		run.ChunksDone++
 		run.Prompts = append(run.Prompts, profile.Prompt{SHA256: fmt.Sprint(prompt), Tokens: width})
 		for _, b := range blocks {
 			for i := range values {
 				values[i] = float32(0.01 + 20*random.ExpFloat64())
 			}
-			b.Prompt, b.Position, b.Nonfinite, b.MaxAbs, b.RMS = prompt, positions, zeros, values[:width], values[width:]
+			b.Prompt = prompt
+			b.Position = positions
+			b.Nonfinite = zeros
+			b.MaxAbs = values[:width]
+			b.RMS = values[width:]
 			if err := w.Append(&b); err != nil {
 				return 0, err
 			}
 			rows += width
 		}
 	}
-	run.TokensPlanned, run.ChunksPlanned = run.Tokens, run.ChunksDone
+	run.TokensPlanned = run.Tokens
+	run.ChunksPlanned = run.ChunksDone
 	if err := w.Update(run); err != nil {
 		return 0, err
 	}

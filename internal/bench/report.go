@@ -17,8 +17,10 @@ import (
 // that took once Python and polars were loaded.
 const polarsQuantiles = `
 import sys, time, polars as pl
-began, v = time.perf_counter(), pl.col("max_abs")
-figures = [v.quantile(p, "equiprobable").alias(str(p)) for p in (0.01, 0.5, 0.99)] + [v.min().alias("min"), v.max(), pl.len()]
+began = time.perf_counter()
+v = pl.col("max_abs")
+figures = [v.quantile(p, "equiprobable").alias(str(p)) for p in (0.01, 0.5, 0.99)]
+figures += [v.min().alias("min"), v.max(), pl.len()]
 pl.scan_ipc(sys.argv[1]).filter(v > 0).group_by("kind", "role").agg(*figures).collect()
 print(time.perf_counter() - began)
 `

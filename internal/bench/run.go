@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -30,7 +31,9 @@ func benchRun(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		targets := []target{b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof"), b.rangeprof(w, "--kinds input", "--kinds", "input")}
+		targets := []target{
+			b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof"), b.rangeprof(w, "--kinds input", "--kinds", "input"),
+		}
 		if err := b.measureAndPrint(ctx, shape, 2, targets...); err != nil {
 			return err
 		}
@@ -71,7 +74,9 @@ func (b *bench) noHook(w workload) target {
 	}}
 	return target{"no hook", func(ctx context.Context) (result, error) {
 		var t timing
-		err := noHookTask.Run(ctx, job, b.engine.Child(child.Options{}), func(r io.Reader) error { return json.NewDecoder(r).Decode(&t) })
+		err := noHookTask.Run(ctx, job, b.engine.Child(child.Options{}), func(r io.Reader) error {
+			return json.NewDecoder(r).Decode(&t)
+		})
 		return result{tokens: t.Tokens, load: t.Load, work: t.Work}, err
 	}}
 }
@@ -79,7 +84,7 @@ func (b *bench) noHook(w workload) target {
 // rangeprof runs the real command. Its work ends when the profile gets its name.
 func (b *bench) rangeprof(w workload, name string, flags ...string) target {
 	out := filepath.Join(b.scratch, "out.arrow")
-	args := append(append(b.engineFlags(w), "--llama", b.install.Dir, "-o", out), flags...)
+	args := slices.Concat(b.engineFlags(w), []string{"--llama", b.install.Dir, "-o", out}, flags)
 	return target{name, func(ctx context.Context) (result, error) {
 		began := time.Now()
 		if output, err := exec.CommandContext(ctx, b.binary, args...).CombinedOutput(); err != nil {
@@ -94,13 +99,16 @@ func (b *bench) rangeprof(w workload, name string, flags ...string) target {
 			return result{}, err
 		}
 		defer p.Close()
-		return result{tokens: int(p.Run.Tokens), load: p.Run.Started.Sub(began), work: time.Unix(stat.Ctim.Unix()).Sub(p.Run.Started)}, nil
+		saved := time.Unix(stat.Ctim.Unix())
+		return result{tokens: int(p.Run.Tokens), load: p.Run.Started.Sub(began), work: saved.Sub(p.Run.Started)}, nil
 	}}
 }
 
 func (b *bench) imatrix(w workload) target {
 	args := append(b.engineFlags(w.padded()), "--no-ppl", "-lv", "3", "-o", filepath.Join(b.scratch, "imatrix.gguf"))
-	return target{"llama-imatrix", func(ctx context.Context) (result, error) { return b.timeProgram(ctx, "llama-imatrix", args) }}
+	return target{"llama-imatrix", func(ctx context.Context) (result, error) {
+		return b.timeProgram(ctx, "llama-imatrix", args)
+	}}
 }
 
 // programStart matches the line that llama-imatrix and llama-perplexity log before
@@ -118,18 +126,22 @@ func (b *bench) timeProgram(ctx context.Context, name string, args []string) (r 
 	if err != nil {
 		return r, err
 	}
-	began, last := time.Now(), ""
+	began := time.Now()
+	last := ""
 	if err := cmd.Start(); err != nil {
 		return r, err
 	}
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		last = lines.Text()
-		if match := programStart.FindStringSubmatch(last); match != nil {
+		match := programStart.FindStringSubmatch(last)
+		if match != nil {
 			chunks, _ := strconv.Atoi(match[1])
-			r.tokens, r.load = chunks*b.context, time.Since(began)
+			r.tokens = chunks * b.context
+			r.load = time.Since(began)
 		}
 	}
-	if err := cmd.Wait(); err != nil || r.tokens == 0 {
+	err = cmd.Wait()
+	if err != nil || r.tokens == 0 {
 		return r, errors.Join(err, errors.New("its log ends with: "+last))
 	}
 	r.work = time.Since(began) - r.load

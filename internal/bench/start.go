@@ -12,18 +12,21 @@ import (
 // is what rangeprof adds before and after the engine's own work.
 func benchStart(ctx context.Context, b *bench) error {
 	short := *b
-	short.tokens, short.rounds = 20, 3*b.rounds
+	short.tokens = 20
+	short.rounds = 3 * b.rounds
 	fmt.Println()
 	for _, shape := range b.shapes {
 		w, err := short.workload(shape)
 		if err != nil {
 			return err
 		}
-		results, err := short.bestRounds(ctx, []target{startToExit(short.noHook(w)), startToExit(short.rangeprof(w, "rangeprof"))})
+		targets := []target{startToExit(short.noHook(w)), startToExit(short.rangeprof(w, "rangeprof"))}
+		results, err := short.bestRounds(ctx, targets)
 		if err != nil {
 			return err
 		}
-		plain, ours := results[0].work, results[1].work
+		plain := results[0].work
+		ours := results[1].work
 		fmt.Printf("%s, %d tokens, from start to exit: no hook %d ms, rangeprof %d ms, which adds %d ms\n",
 			shape, results[1].tokens, plain.Milliseconds(), ours.Milliseconds(), (ours - plain).Milliseconds())
 	}

@@ -35,17 +35,25 @@ func (b *bench) workload(shape string) (workload, error) {
 		return workload{}, fmt.Errorf("there is no shape %s", shape)
 	}
 	spec := shapes[shape]()
-	w := workload{name: shape, model: filepath.Join(b.scratch, shape+".gguf"), prompt: filepath.Join(b.scratch, "prompt.txt")}
-	words, random := strings.Fields(synth.DemoPrompt), rand.New(rand.NewPCG(1, 1))
+	w := workload{
+		name:   shape,
+		model:  filepath.Join(b.scratch, shape+".gguf"),
+		prompt: filepath.Join(b.scratch, "prompt.txt"),
+		longer: filepath.Join(b.scratch, "longer.txt"),
+	}
+	words := strings.Fields(synth.DemoPrompt)
+	random := rand.New(rand.NewPCG(1, 1))
 	drawn := make([]string, b.tokens)
 	for i := range drawn {
 		drawn[i] = words[random.IntN(len(words))]
 	}
 	wordsFor := func(tokens int) int {
-		return sort.Search(len(drawn), func(n int) bool { return len(spec.Tokenize(strings.Join(drawn[:n], " "))) >= tokens })
+		return sort.Search(len(drawn), func(n int) bool {
+			return len(spec.Tokenize(strings.Join(drawn[:n], " "))) >= tokens
+		})
 	}
 	extraBOS := (b.tokens - 1) / b.context // the BOS before each chunk but the first
-	w.text, w.longer = strings.Join(drawn[:wordsFor(b.tokens-extraBOS+1)-1], " "), filepath.Join(b.scratch, "longer.txt")
+	w.text = strings.Join(drawn[:wordsFor(b.tokens-extraBOS+1)-1], " ")
 	if err := errors.Join(
 		os.WriteFile(w.prompt, []byte(w.text), 0o666),
 		os.WriteFile(w.longer, []byte(strings.Join(drawn[:wordsFor(b.tokens)], " ")), 0o666),

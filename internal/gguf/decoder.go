@@ -63,7 +63,8 @@ func (d *decoder) advance(n uint64) bool {
 	case n > uint64(maxHeader-d.position):
 		d.err = damaged("it claims a field of %d bytes at byte %d", n, d.position)
 	case n > uint64(d.size-d.position):
-		d.err = fmt.Errorf("the file is truncated: it ends inside its header, after %d bytes; download it again", d.size)
+		d.err = fmt.Errorf("the file is truncated: it ends inside its header, after %d bytes; download it again",
+			d.size)
 	default:
 		d.position += int64(n)
 	}
@@ -159,7 +160,8 @@ func (d *decoder) skipArray() {
 		return
 	}
 	for n > 0 && d.err == nil {
-		if n -= d.skipBufferedStrings(n); n > 0 {
+		n -= d.skipBufferedStrings(n)
+		if n > 0 {
 			d.skip(d.unsigned(lengthSize))
 			n--
 		}

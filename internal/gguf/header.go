@@ -32,7 +32,8 @@ type header struct {
 }
 
 func damaged(format string, args ...any) error {
-	return fmt.Errorf("the GGUF header is damaged (%s); download or convert the model again", fmt.Sprintf(format, args...))
+	cause := fmt.Sprintf(format, args...)
+	return fmt.Errorf("the GGUF header is damaged (%s); download or convert the model again", cause)
 }
 
 func readHeader(path string) (*header, error) {
@@ -69,7 +70,8 @@ func (h *header) parse(d *decoder) error {
 		return err
 	}
 	d.skip(uint64(len(magic)))
-	switch v := d.uint32(); {
+	v := d.uint32()
+	switch {
 	case d.err != nil:
 		return d.err
 	case v == 2 || v == version: // they differ only in that 3 may be big-endian
@@ -78,10 +80,12 @@ func (h *header) parse(d *decoder) error {
 	default:
 		return fmt.Errorf("this is GGUF version %d, and rangeprof reads 2 and 3; convert the model again", v)
 	}
-	tensors, keys := d.count("tensors", maxTensors), d.count("keys", maxKeys)
+	tensors := d.count("tensors", maxTensors)
+	keys := d.count("keys", maxKeys)
 	for i := uint64(0); i < keys && d.err == nil; i++ {
 		key := d.name()
-		if value := d.value(); value != nil {
+		value := d.value()
+		if value != nil {
 			h.metadata[key] = value
 		}
 	}
@@ -143,7 +147,8 @@ func (h *header) locateTensors(fileSize int64) error {
 		needed = t.Offset + t.Size
 	}
 	if needed > fileSize {
-		return fmt.Errorf("the file is truncated: it has %d bytes and its tensors need %d; download it again", fileSize, needed)
+		return fmt.Errorf("the file is truncated: it has %d bytes and its tensors need %d; download it again",
+			fileSize, needed)
 	}
 	return nil
 }

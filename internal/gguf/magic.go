@@ -24,7 +24,8 @@ func checkMagic(start []byte) error {
 	case startsWith(text, "<!doctype html", "<html"):
 		return errors.New("this is an HTML page, not a GGUF model; download the file itself, not the page about it")
 	case startsWith(start[min(len(start), 4):], "\x00\x00\x00\x00{"): // a 64-bit length, then JSON
-		return errors.New("this is a safetensors file, not a GGUF model; convert it with llama.cpp's convert_hf_to_gguf.py")
+		return errors.New("this is a safetensors file, not a GGUF model; " +
+			"convert it with llama.cpp's convert_hf_to_gguf.py")
 	case startsWith(start, "PK\x03\x04"):
 		return errors.New("this is a zip archive or PyTorch checkpoint, not a GGUF model; unpack or convert it")
 	case startsWith(start, "lmgg", "fmgg", "tjgg"): // ggml, ggmf and ggjt as little-endian words

@@ -74,7 +74,8 @@ func Open(path string) (*Model, error) {
 			m.Tensors = append(m.Tensors, t)
 		}
 	}
-	if want, ok := m.Int(KeySplitTensors); ok && len(shards) > 1 && want != int64(len(m.Tensors)) {
+	want, ok := m.Int(KeySplitTensors)
+	if ok && len(shards) > 1 && want != int64(len(m.Tensors)) {
 		return nil, fmt.Errorf("%s: its shards hold %d tensors where %d are due; download them all from one source",
 			path, len(m.Tensors), want)
 	}
@@ -83,13 +84,15 @@ func Open(path string) (*Model, error) {
 }
 
 func (m *Model) readFacts(stem string) {
-	if m.Name, _ = m.Text("general.name"); strings.TrimSpace(m.Name) == "" {
+	m.Name, _ = m.Text("general.name")
+	if strings.TrimSpace(m.Name) == "" {
 		m.Name = stem
 	}
 	m.Architecture, _ = m.Text("general.architecture")
 	layers, _ := m.Int(m.Architecture + ".block_count")
 	context, _ := m.Int(m.Architecture + ".context_length")
-	m.Layers, m.TrainedContext = int(layers), int(context)
+	m.Layers = int(layers)
+	m.TrainedContext = int(context)
 
 	if id, ok := m.Int("general.file_type"); ok {
 		m.Quantization = fileTypes[id]
@@ -101,9 +104,11 @@ func (m *Model) readFacts(stem string) {
 
 // mainType returns the type that takes up the most bytes.
 func (m *Model) mainType() Type {
-	most, sizes := m.Tensors[0].Type, map[Type]int64{}
+	most := m.Tensors[0].Type
+	sizes := map[Type]int64{}
 	for _, t := range m.Tensors {
-		if sizes[t.Type] += t.Size; sizes[t.Type] > sizes[most] {
+		sizes[t.Type] += t.Size
+		if sizes[t.Type] > sizes[most] {
 			most = t.Type
 		}
 	}
@@ -127,14 +132,16 @@ func (m *Model) Int(key string) (int64, bool) { return asInt(m.metadata[key]) }
 
 // Float returns the floating-point number stored under key.
 func (m *Model) Float(key string) (float64, bool) {
-	if v := reflect.ValueOf(m.metadata[key]); v.CanFloat() {
+	v := reflect.ValueOf(m.metadata[key])
+	if v.CanFloat() {
 		return v.Float(), true
 	}
 	return 0, false
 }
 
 func asInt(value any) (int64, bool) {
-	switch v := reflect.ValueOf(value); {
+	v := reflect.ValueOf(value)
+	switch {
 	case v.CanInt():
 		return v.Int(), true
 	case v.CanUint() && v.Uint() <= math.MaxInt64:

@@ -109,7 +109,8 @@ func wantError(t *testing.T, path, want string) {
 
 func TestOpenReadsTheFacts(t *testing.T) {
 	m := open(t, sample())
-	if got := fmt.Sprintln(m.Name, m.Architecture, m.Quantization, m.Layers, m.TrainedContext); got != "my model.v2 llama Q4_K_M 30 8192\n" {
+	got := fmt.Sprintln(m.Name, m.Architecture, m.Quantization, m.Layers, m.TrainedContext)
+	if got != "my model.v2 llama Q4_K_M 30 8192\n" {
 		t.Errorf("got %q", got)
 	}
 	data := int64(len(sample()) - 128)
@@ -128,7 +129,8 @@ func TestOpenReadsTheFacts(t *testing.T) {
 }
 
 func TestReadTensorAtStaysInsideItsTensor(t *testing.T) {
-	m, p := open(t, sample()), make([]byte, 2)
+	m := open(t, sample())
+	p := make([]byte, 2)
 	if err := m.ReadTensorAt("b.weight", p, 30); err != nil || !bytes.Equal(p, []byte{126, 127}) {
 		t.Errorf("got %v, %v", p, err)
 	}
@@ -155,7 +157,8 @@ func TestTypesOfForksAreNoError(t *testing.T) {
 
 func TestAlignmentIsHonoured(t *testing.T) {
 	head := start(1, 1, "general.alignment", u32(4), u32(256), "a", u32(1), u64(8), u32(0), u64(0))
-	if got := open(t, withData(head, 256)).Tensors[0].Offset; got != 256 {
+	got := open(t, withData(head, 256)).Tensors[0].Offset
+	if got != 256 {
 		t.Errorf("the tensor is at %d", got)
 	}
 }
@@ -200,7 +203,8 @@ func TestBadFilesAreNamedInLittleMemory(t *testing.T) {
 		wantError(t, save(t, filepath.Join(dir, "m.gguf"), content), want)
 	}
 	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; used > 8<<20 {
+	used := after.TotalAlloc - before.TotalAlloc
+	if used > 8<<20 {
 		t.Errorf("refusing them took %d bytes", used)
 	}
 	wantError(t, dir, "is a directory")
@@ -208,14 +212,16 @@ func TestBadFilesAreNamedInLittleMemory(t *testing.T) {
 }
 
 func TestAFileCutAnywhereIsTruncated(t *testing.T) {
-	whole, path := sample(), filepath.Join(t.TempDir(), "m.gguf")
+	whole := sample()
+	path := filepath.Join(t.TempDir(), "m.gguf")
 	for n := 1; n < len(whole); n++ {
 		wantError(t, save(t, path, whole[:n]), "is truncated")
 	}
 }
 
 func TestWhatOpensAfterDamageCanBeRead(t *testing.T) {
-	random, path := rand.New(rand.NewPCG(1, 2)), filepath.Join(t.TempDir(), "m.gguf")
+	random := rand.New(rand.NewPCG(1, 2))
+	path := filepath.Join(t.TempDir(), "m.gguf")
 	for range 1000 {
 		content := sample()
 		content[random.IntN(len(content)-128)] = byte(random.Uint32())
@@ -282,7 +288,8 @@ func TestTheFingerprintFollowsHeaderAndEveryTensor(t *testing.T) {
 		}
 		return f
 	}
-	base, end := fingerprint(), len(content)
+	base := fingerprint()
+	end := len(content)
 	if fingerprint() != base {
 		t.Error("a copy in another folder has another fingerprint")
 	}
@@ -331,7 +338,8 @@ func withVocabulary(t testing.TB) []byte {
 }
 
 func TestKeysAfterAVocabularyAreRead(t *testing.T) {
-	if got := open(t, withVocabulary(t)).Name; got != "after" {
+	got := open(t, withVocabulary(t)).Name
+	if got != "after" {
 		t.Errorf("the name is %q", got)
 	}
 }

@@ -33,7 +33,8 @@ func TestAScanShowsEachRowOnceAndHashesEveryByte(t *testing.T) {
 	content := written(t, nil, Tensor{Name: "a", Shape: []int64{1000, 1500}}, Tensor{Name: "b", Shape: []int64{7}},
 		Tensor{Name: "c", Shape: []int64{1_200_000, 2}})
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content[open(t, content).Tensors[0].Offset:])
-	m, copier := open(t, content), &rowCopier{tensors: map[string][]byte{}}
+	m := open(t, content)
+	copier := &rowCopier{tensors: map[string][]byte{}}
 	got, err := m.Scan(3, copier)
 	if err != nil {
 		t.Fatal(err)
@@ -43,7 +44,8 @@ func TestAScanShowsEachRowOnceAndHashesEveryByte(t *testing.T) {
 		hash := sha256.Sum256(piece)
 		pieces = append(pieces, hash[:]...)
 	}
-	if want := fmt.Sprintf("%x", sha256.Sum256(pieces)); got != want {
+	want := fmt.Sprintf("%x", sha256.Sum256(pieces))
+	if got != want {
 		t.Errorf("the fingerprint is %s, want %s", got, want)
 	}
 	for _, tensor := range m.Tensors {

@@ -41,7 +41,8 @@ func allShards(given *header) (shards []*header, stem string, err error) {
 	suffix := ShardPath("", index, count)
 	stem, ok := strings.CutSuffix(given.path, suffix)
 	if !ok {
-		return nil, "", fmt.Errorf("%s: this is shard %d of %d, and the others are found by name; rename it to end in %s",
+		return nil, "", fmt.Errorf(
+			"%s: this is shard %d of %d, and the others are found by name; rename it to end in %s",
 			given.path, index+1, count, suffix)
 	}
 	for i := range count {
@@ -65,8 +66,10 @@ func readShard(stem string, index, count int) (*header, error) {
 	if err != nil {
 		return nil, err
 	}
-	if no, of := h.split(); no != index || of != count {
-		return nil, fmt.Errorf("%s: it is not shard %d of %d, as its name says; download it again", path, index+1, count)
+	no, of := h.split()
+	if no != index || of != count {
+		return nil, fmt.Errorf("%s: it is not shard %d of %d, as its name says; download it again",
+			path, index+1, count)
 	}
 	return h, nil
 }

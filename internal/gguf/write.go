@@ -45,7 +45,8 @@ func encodeHeader(metadata []Entry, tensors []Tensor) (head []byte, sizes []int6
 	head = le.AppendUint64(head, uint64(len(tensors)))
 	head = le.AppendUint64(head, uint64(len(metadata)))
 	for _, entry := range metadata {
-		if head, err = appendValue(appendString(head, entry.Key), entry.Value); err != nil {
+		head = appendString(head, entry.Key)
+		if head, err = appendValue(head, entry.Value); err != nil {
 			return nil, nil, fmt.Errorf("key %q: %w", entry.Key, err)
 		}
 	}
@@ -55,11 +56,13 @@ func encodeHeader(metadata []Entry, tensors []Tensor) (head []byte, sizes []int6
 		if err != nil {
 			return nil, nil, fmt.Errorf("tensor %q: %w", t.Name, err)
 		}
-		head = le.AppendUint32(appendString(head, t.Name), uint32(len(t.Shape)))
+		head = appendString(head, t.Name)
+		head = le.AppendUint32(head, uint32(len(t.Shape)))
 		for _, ne := range t.Shape {
 			head = le.AppendUint64(head, uint64(ne))
 		}
-		head = le.AppendUint64(le.AppendUint32(head, uint32(t.Type)), uint64(offset))
+		head = le.AppendUint32(head, uint32(t.Type))
+		head = le.AppendUint64(head, uint64(offset))
 		sizes = append(sizes, size)
 		offset += size + padding(size, defaultAlignment)
 	}

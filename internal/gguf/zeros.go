@@ -39,7 +39,8 @@ func checkZeros(path string, matrices []*Tensor) error {
 		return err
 	}
 	check := func(first *Tensor, from, to int64) error {
-		if zeros, err := allZeros(file, from, to); err != nil || !zeros {
+		zeros, err := allZeros(file, from, to)
+		if err != nil || !zeros {
 			return err
 		}
 		return fmt.Errorf("%s: the file is cut short: it has only zeros across several matrices, from %q on; "+

@@ -27,7 +27,8 @@ func TestZerosAcrossExpertsOrInTheMiddleAreAnIncompleteDownload(t *testing.T) {
 	stack := Tensor{Name: "up_exps.weight", Shape: []int64{256, 10, 4}}
 	whole := written(t, nil, matrix("a"), matrix("b"), matrix("c"), matrix("d"), stack)
 	tensors := open(t, whole).Tensors
-	end, expert := int64(len(whole)), tensors[4].Size/4
+	end := int64(len(whole))
+	expert := tensors[4].Size / 4
 	for zeros, incomplete := range map[[2]int64]bool{
 		{end - expert, end}:                    false,
 		{end - 2*expert, end}:                  true,

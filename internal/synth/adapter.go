@@ -14,7 +14,8 @@ const AdapterScale = 0.5
 // Adapted returns Dense with a LoRA adapter.
 func Adapted() Spec {
 	s := Dense()
-	s.Name, s.AdapterRank = "synthetic-adapted", 8
+	s.Name = "synthetic-adapted"
+	s.AdapterRank = 8
 	return s
 }
 

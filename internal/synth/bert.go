@@ -5,8 +5,14 @@ import "github.com/rangeprof/rangeprof/internal/gguf"
 // Encoder returns a tiny BERT, which has no head and no cache.
 func Encoder() Spec {
 	s := Dense()
-	s.Name, s.Seed, s.Architecture, s.ChatTemplate = "synthetic-encoder", 9, BERT, ""
-	s.Layers, s.Heads, s.KVHeads, s.TrainedContext = 2, 2, 2, 512
+	s.Name = "synthetic-encoder"
+	s.Seed = 9
+	s.Architecture = BERT
+	s.ChatTemplate = ""
+	s.Layers = 2
+	s.Heads = 2
+	s.KVHeads = 2
+	s.TrainedContext = 512
 	return s
 }
 

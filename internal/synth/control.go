@@ -61,7 +61,8 @@ func (n network) applyControls() error {
 		done = append(done, p)
 	}
 	for _, t := range n.allTensors() {
-		if largest := peak(n.matrices[t.Name].values); t.Type == gguf.F16 && float16.Fromfloat32(largest).IsInf(0) {
+		largest := peak(n.matrices[t.Name].values)
+		if t.Type == gguf.F16 && float16.Fromfloat32(largest).IsInf(0) {
 			return fmt.Errorf("the plants need a weight of %g in %s, which f16 cannot hold", largest, t.Name)
 		}
 	}
@@ -74,11 +75,13 @@ func (n network) reserveControlChannels() {
 		row[unplantedChannel] = 1
 	}
 	for l := range n.Layers {
-		for _, writer := range append(n.experts(l, "ffn_down"), n.weight(l, "attn_output"), n.weight(l, "ffn_down_shexp")) {
+		writers := append(n.experts(l, "ffn_down"), n.weight(l, "attn_output"), n.weight(l, "ffn_down_shexp"))
+		for _, writer := range writers {
 			clear(writer.values[:controlChannels*writer.width])
 		}
 		for c := range controlChannels {
-			n.weight(l, "attn_norm").values[c], n.weight(l, "ffn_norm").values[c] = 1, 1
+			n.weight(l, "attn_norm").values[c] = 1
+			n.weight(l, "ffn_norm").values[c] = 1
 		}
 	}
 }

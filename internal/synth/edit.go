@@ -1,8 +1,6 @@
 package synth
 
 import (
-	"slices"
-
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -47,8 +45,11 @@ func (s Spec) WithRunningSum(layer int, token string, peak float64) Spec {
 	s.Plants = []Plant{plant}
 	return s.Edited(site+".weight", func(values []float32) {
 		weight := float32(peak / input / (sumBlock / 2))
-		terms := slices.Concat(slices.Repeat([]float32{weight}, sumBlock/2), slices.Repeat([]float32{-weight}, sumBlock/2))
-		copy(values[controlChannels*s.FeedForward:], terms)
+		row := values[controlChannels*s.FeedForward:]
+		for i := range sumBlock / 2 {
+			row[i] = weight
+			row[i+sumBlock/2] = -weight
+		}
 	})
 }
 

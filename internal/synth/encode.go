@@ -28,7 +28,8 @@ var encodings = map[gguf.Type]struct {
 
 func encode(t gguf.Type, values []float32) []byte {
 	elements, size := t.Block()
-	p, appendBlock := make([]byte, 0, int64(len(values))/elements*size), encodings[t].encode
+	p := make([]byte, 0, int64(len(values))/elements*size)
+	appendBlock := encodings[t].encode
 	for block := range slices.Chunk(values, int(elements)) {
 		p = appendBlock(p, block)
 	}
@@ -59,7 +60,8 @@ func level(x, step float32, low, high float64) int {
 
 // peak returns the value of the largest magnitude, with its sign, or NaN.
 func peak(x []float32) float32 {
-	if low := slices.Min(x); -low > slices.Max(x) {
+	low := slices.Min(x)
+	if -low > slices.Max(x) {
 		return low
 	}
 	return slices.Max(x)
@@ -106,10 +108,12 @@ func appendQ4K(p []byte, x []float32) []byte {
 		mins[g] = max(0, -slices.Min(group))
 		steps[g] = (slices.Max(group) + mins[g]) / 15
 	}
-	stepUnit, minUnit := slices.Max(steps[:])/63, slices.Max(mins[:])/63
+	stepUnit := slices.Max(steps[:]) / 63
+	minUnit := slices.Max(mins[:]) / 63
 	var stepLevels, minLevels [q4kGroups]byte
 	for g := range q4kGroups {
-		stepLevels[g], minLevels[g] = byte(level(steps[g], stepUnit, 0, 63)), byte(level(mins[g], minUnit, 0, 63))
+		stepLevels[g] = byte(level(steps[g], stepUnit, 0, 63))
+		minLevels[g] = byte(level(mins[g], minUnit, 0, 63))
 	}
 	p = appendQ4KScales(p, stepUnit, minUnit, stepLevels, minLevels)
 	for start := 0; start < len(x); start += 2 * q4kGroupSize {

@@ -14,8 +14,11 @@ func Dense() Spec {
 // Ragged returns a tiny Llama whose widths are not multiples of 32, or even 8.
 func Ragged() Spec {
 	s := Dense()
-	s.Name, s.Seed = "synthetic-ragged", 3
-	s.Layers, s.Width, s.FeedForward = 2, 100, 203
+	s.Name = "synthetic-ragged"
+	s.Seed = 3
+	s.Layers = 2
+	s.Width = 100
+	s.FeedForward = 203
 	return s
 }
 

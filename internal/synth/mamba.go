@@ -5,7 +5,11 @@ import "github.com/rangeprof/rangeprof/internal/gguf"
 // Recurrent returns a tiny Mamba, which has no use for heads or a feed-forward.
 func Recurrent() Spec {
 	s := Dense()
-	s.Name, s.Seed, s.Architecture, s.Layers, s.StateSize = "synthetic-recurrent", 7, Mamba, 2, 16
+	s.Name = "synthetic-recurrent"
+	s.Seed = 7
+	s.Architecture = Mamba
+	s.Layers = 2
+	s.StateSize = 16
 	return s
 }
 

@@ -73,7 +73,9 @@ type planter struct {
 
 func (n network) newPlanter(index int) (planter, error) {
 	p := planter{network: n, Plant: n.Plants[index], layer: noLayer}
-	p.flag, p.neuron, p.role = firstExpertChannel+n.Experts+index, index*sumBlock, p.Site
+	p.flag = firstExpertChannel + n.Experts + index
+	p.neuron = index * sumBlock
+	p.role = p.Site
 	if _, err := fmt.Sscanf(p.Site, "blk.%d.%s", &p.layer, &p.role); err != nil {
 		p.layer = noLayer
 	}
@@ -91,7 +93,8 @@ func (n network) newPlanter(index int) (planter, error) {
 	case p.neuron+sumBlock > n.FeedForward || n.HeadSize < sumBlock:
 		return p, fmt.Errorf("each plant needs %d of the feed-forward width, and heads of that size", sumBlock)
 	}
-	p.token, p.role = int(tokens[0]), strings.TrimSuffix(p.role, "_exps")
+	p.token = int(tokens[0])
+	p.role = strings.TrimSuffix(p.role, "_exps")
 	return p, nil
 }
 
@@ -101,7 +104,8 @@ func (p planter) conflicts(other planter) bool {
 }
 
 func (p planter) plant() error {
-	if least := p.leastMagnitude(); p.Magnitude < least {
+	least := p.leastMagnitude()
+	if p.Magnitude < least {
 		return fmt.Errorf("a magnitude below %g would not stand out there", least)
 	}
 	p.flagToken()
@@ -139,7 +143,8 @@ func (p planter) flagToken() {
 	p.weight(noLayer, "output_norm").values[p.flag] = float32(1 / p.normedFlag())
 	for l := range p.Layers {
 		for place := range p.ExpertsUsed {
-			p.weight(l, "ffn_gate_inp").row((p.Expert + place) % p.Experts)[p.flag] = float32(p.routerScore(place) / p.normedFlag())
+			router := p.weight(l, "ffn_gate_inp").row((p.Expert + place) % p.Experts)
+			router[p.flag] = float32(p.routerScore(place) / p.normedFlag())
 		}
 	}
 }
@@ -156,12 +161,15 @@ func (p planter) input() error {
 	var readers []matrix
 	switch {
 	case slices.Contains([]string{"attn_q", "attn_k", "attn_v"}, p.role):
-		norm, readers = "attn_norm", []matrix{p.weight(p.layer, "attn_q"), p.weight(p.layer, "attn_k"), p.weight(p.layer, "attn_v")}
+		norm = "attn_norm"
+		readers = []matrix{p.weight(p.layer, "attn_q"), p.weight(p.layer, "attn_k"), p.weight(p.layer, "attn_v")}
 	case slices.Contains([]string{"ffn_gate", "ffn_up", "ffn_gate_inp"}, p.role):
-		norm, readers = "ffn_norm", append(p.experts(p.layer, "ffn_gate"), p.experts(p.layer, "ffn_up")...)
+		norm = "ffn_norm"
+		readers = append(p.experts(p.layer, "ffn_gate"), p.experts(p.layer, "ffn_up")...)
 		p.weight(p.layer, "ffn_gate_inp").scaleChannel(p.flag, p.normedFlag()/p.Magnitude)
 	case p.role == "output":
-		norm, readers = "output_norm", []matrix{p.weight(noLayer, "output")}
+		norm = "output_norm"
+		readers = []matrix{p.weight(noLayer, "output")}
 	default:
 		return p.setInputInRange(1, p.Magnitude)
 	}
@@ -209,9 +217,11 @@ func (p planter) normInput() error {
 		*flag = float32(p.Magnitude)
 		return nil
 	case p.role == "attn_norm":
-		p.layer, p.role = p.layer-1, "ffn_down"
+		p.layer--
+		p.role = "ffn_down"
 	case p.role == "output_norm":
-		p.layer, p.role = p.Layers-1, "ffn_down"
+		p.layer = p.Layers - 1
+		p.role = "ffn_down"
 	case p.role == "ffn_norm":
 		p.role = "attn_output"
 	default:
@@ -264,7 +274,8 @@ func (p planter) setInput(count int, value float64) (matmul matrix, channels []i
 }
 
 func (p planter) setFFNDownInput(count int, value float64) (channels []int) {
-	gate, up := p.ffn("ffn_gate"), p.ffn("ffn_up")
+	gate := p.ffn("ffn_gate")
+	up := p.ffn("ffn_up")
 	// The other neurons would exceed a small plant, so their gates are lowered
 	// to where SiLU, about g·e^-g at -g, leaves an eighth of the value.
 	if value < ordinaryPeak {

@@ -57,14 +57,19 @@ func checkPlant(t *testing.T, s synth.Spec, tolerance float64) {
 	t.Helper()
 	plant := s.Plants[0]
 	for position, got := range peaks(forward(t, s, plantPrompt), plant.Kind, plant.Site) {
-		if position == catAt && !near(got, plant.Magnitude, tolerance) || position != catAt && !(got > floor && got < ceiling) {
+		ok := got > floor && got < ceiling
+		if position == catAt {
+			ok = near(got, plant.Magnitude, tolerance)
+		}
+		if !ok {
 			t.Errorf("%s %s, %+v: position %d has %g", s.Name, s.Type, plant, position, got)
 		}
 	}
 }
 
 func TestEveryPlantReachesItsMagnitudeAtItsTokenAlone(t *testing.T) {
-	matmuls := "blk.1.attn_q blk.1.attn_k blk.0.attn_v blk.1.attn_output blk.0.ffn_gate blk.1.ffn_up blk.0.ffn_down output"
+	matmuls := "blk.1.attn_q blk.1.attn_k blk.0.attn_v blk.1.attn_output " +
+		"blk.0.ffn_gate blk.1.ffn_up blk.0.ffn_down output"
 	sites := map[profile.Kind]string{
 		profile.Input: matmuls, profile.Output: matmuls,
 		profile.BlockSum:  "blk.1.ffn_down blk.0.attn_output",
@@ -114,7 +119,8 @@ func TestAPlantLeavesTheOtherKindsInRange(t *testing.T) {
 	} {
 		pass := forward(t, planted(synth.Dense(), c.kind, c.site, 2.9e5), plantPrompt)
 		for _, kind := range c.fine {
-			if got := oracle.MaxAbs(peaks(pass, kind, c.site)); !(got > 0 && got < ceiling) {
+			got := oracle.MaxAbs(peaks(pass, kind, c.site))
+			if !(got > 0 && got < ceiling) {
 				t.Errorf("%s planted at %s makes %s %g", c.kind, c.site, kind, got)
 			}
 		}
@@ -123,10 +129,13 @@ func TestAPlantLeavesTheOtherKindsInRange(t *testing.T) {
 
 func TestAValueSumGrowsWithEachOccurrence(t *testing.T) {
 	for _, s := range []synth.Spec{synth.Dense(), synth.MoE()} {
-		s.Plants = []synth.Plant{{Kind: profile.ValueSum, Site: "blk.1.attn", Token: " dog", Magnitude: 1e5, Repeats: 4}}
+		s.Plants = []synth.Plant{
+			{Kind: profile.ValueSum, Site: "blk.1.attn", Token: " dog", Magnitude: 1e5, Repeats: 4},
+		}
 		pass := forward(t, s, plantPrompt)
 		sums := slices.DeleteFunc(peaks(pass, profile.ValueSum, "blk.1.attn"), func(x float64) bool { return x < 100 })
-		if !slices.EqualFunc(sums, []float64{25e3, 50e3, 75e3, 1e5}, func(a, b float64) bool { return near(a, b, 0.01) }) {
+		want := []float64{25e3, 50e3, 75e3, 1e5}
+		if !slices.EqualFunc(sums, want, func(a, b float64) bool { return near(a, b, 0.01) }) {
 			t.Errorf("%s: the large sums are %g", s.Name, sums)
 		}
 	}
@@ -140,30 +149,36 @@ func TestPlantsInTwoExpertsKeepApart(t *testing.T) {
 	}
 	var got []string
 	for _, c := range forward(t, s, plantPrompt).Products["blk.1.ffn_down_exps"] {
-		if peak := oracle.MaxAbs(c.Input); !(peak > floor && peak < ceiling) {
+		peak := oracle.MaxAbs(c.Input)
+		if !(peak > floor && peak < ceiling) {
 			got = append(got, fmt.Sprintf("position %d expert %d %.3g", c.Position, c.Expert, peak))
 		}
 	}
-	if want := []string{"position 3 expert 3 0.0001", "position 5 expert 7 2.9e+05"}; !slices.Equal(got, want) {
+	want := []string{"position 3 expert 3 0.0001", "position 5 expert 7 2.9e+05"}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
 func TestTheDemoHasOneColumnOutOfRange(t *testing.T) {
 	s := synth.Demo()
-	pass, tokens := forward(t, s, synth.DemoPrompt), s.Tokenize(synth.DemoPrompt)
+	pass := forward(t, s, synth.DemoPrompt)
+	tokens := s.Tokenize(synth.DemoPrompt)
 	var got []string
 	for _, site := range pass.Sites {
 		for _, c := range pass.Products[site] {
-			if peak := oracle.MaxAbs(c.Input); !(peak > floor && peak < ceiling) {
+			peak := oracle.MaxAbs(c.Input)
+			if !(peak > floor && peak < ceiling) {
 				got = append(got, fmt.Sprintf("%s %d %.4g", site, tokens[c.Position], peak))
 			}
-			if peak := oracle.MaxAbs(c.Output); !(peak < ceiling) {
+			peak = oracle.MaxAbs(c.Output)
+			if !(peak < ceiling) {
 				t.Errorf("%s gives %g at position %d", site, peak, c.Position)
 			}
 		}
 	}
-	if want := []string{fmt.Sprintf("blk.2.ffn_down %d 9.1e+04", s.Tokenize(" the")[1])}; !slices.Equal(got, want) {
+	want := []string{fmt.Sprintf("blk.2.ffn_down %d 9.1e+04", s.Tokenize(" the")[1])}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

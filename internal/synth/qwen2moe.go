@@ -5,7 +5,11 @@ import "github.com/rangeprof/rangeprof/internal/gguf"
 // SharedExpert returns a model like MoE, with one more expert that every token uses.
 func SharedExpert() Spec {
 	s := MoE()
-	s.Name, s.Seed, s.Architecture, s.Heads, s.KVHeads = "synthetic-shared-expert", 6, Qwen2MoE, 2, 1
+	s.Name = "synthetic-shared-expert"
+	s.Seed = 6
+	s.Architecture = Qwen2MoE
+	s.Heads = 2
+	s.KVHeads = 1
 	return s
 }
 

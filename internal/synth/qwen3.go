@@ -9,7 +9,10 @@ import (
 // overflows f16, and all the others fit both plain f16 and a prescale of 2^-6.
 func Demo() Spec {
 	s := Dense()
-	s.Name, s.Seed, s.Architecture, s.Layers = "synthetic-demo", 4, Qwen3, 4
+	s.Name = "synthetic-demo"
+	s.Seed = 4
+	s.Architecture = Qwen3
+	s.Layers = 4
 	s.Plants = []Plant{{Kind: profile.Input, Site: "blk.2.ffn_down", Token: " the", Magnitude: 9.1e4}}
 	return s
 }
@@ -26,7 +29,11 @@ func Bench06B() Spec {
 // Bench4B returns a model with the shape of Qwen3-4B.
 func Bench4B() Spec {
 	s := Bench06B()
-	s.Name, s.Layers, s.Width, s.FeedForward, s.Heads = "synthetic-4B", 36, 2560, 9728, 32
+	s.Name = "synthetic-4B"
+	s.Layers = 36
+	s.Width = 2560
+	s.FeedForward = 9728
+	s.Heads = 32
 	return s
 }
 

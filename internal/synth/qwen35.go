@@ -3,17 +3,29 @@ package synth
 // Hybrid returns a tiny model with three gated delta nets, then attention.
 func Hybrid() Spec {
 	s := Dense()
-	s.Name, s.Seed, s.Architecture = "synthetic-hybrid", 8, Qwen35
-	s.Layers, s.StateSize, s.StateHeads = attentionInterval, 32, 7
+	s.Name = "synthetic-hybrid"
+	s.Seed = 8
+	s.Architecture = Qwen35
+	s.Layers = attentionInterval
+	s.StateSize = 32
+	s.StateHeads = 7
 	return s
 }
 
 // BenchHybrid returns a model with the shape of Qwen3.5-2B. It is 1.1 GB.
 func BenchHybrid() Spec {
 	s := Bench06B()
-	s.Name, s.Architecture, s.Vocabulary = "synthetic-hybrid-2B", Qwen35, 248320
-	s.Layers, s.Width, s.FeedForward, s.Heads, s.KVHeads, s.HeadSize = 24, 2048, 6144, 8, 2, 256
-	s.StateSize, s.StateHeads = 128, 16
+	s.Name = "synthetic-hybrid-2B"
+	s.Architecture = Qwen35
+	s.Vocabulary = 248320
+	s.Layers = 24
+	s.Width = 2048
+	s.FeedForward = 6144
+	s.Heads = 8
+	s.KVHeads = 2
+	s.HeadSize = 256
+	s.StateSize = 128
+	s.StateHeads = 16
 	return s
 }
 

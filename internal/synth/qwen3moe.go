@@ -6,24 +6,37 @@ import "github.com/rangeprof/rangeprof/internal/gguf"
 // that token alone, by a margin that no rounding closes.
 func MoE() Spec {
 	s := Dense()
-	s.Name, s.Seed, s.Architecture = "synthetic-moe", 2, Qwen3MoE
-	s.Layers, s.FeedForward, s.Experts, s.ExpertsUsed = 2, 96, 8, 2
+	s.Name = "synthetic-moe"
+	s.Seed = 2
+	s.Architecture = Qwen3MoE
+	s.Layers = 2
+	s.FeedForward = 96
+	s.Experts = 8
+	s.ExpertsUsed = 2
 	return s
 }
 
 // Bench30B returns a model with the shape of Qwen3-30B-A3B. It is 17 GB.
 func Bench30B() Spec {
 	s := Bench06B()
-	s.Name, s.Architecture, s.TiedHead = "synthetic-30B-A3B", Qwen3MoE, false
-	s.Layers, s.Width, s.FeedForward, s.Heads, s.KVHeads = 48, 2048, 768, 32, 4
-	s.Experts, s.ExpertsUsed = 128, 8
+	s.Name = "synthetic-30B-A3B"
+	s.Architecture = Qwen3MoE
+	s.TiedHead = false
+	s.Layers = 48
+	s.Width = 2048
+	s.FeedForward = 768
+	s.Heads = 32
+	s.KVHeads = 4
+	s.Experts = 128
+	s.ExpertsUsed = 8
 	return s
 }
 
 // BenchMoE returns Bench30B with four of its layers. It is 1.8 GB.
 func BenchMoE() Spec {
 	s := Bench30B()
-	s.Name, s.Layers = "synthetic-128-experts", 4
+	s.Name = "synthetic-128-experts"
+	s.Layers = 4
 	return s
 }
 

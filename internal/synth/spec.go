@@ -59,7 +59,8 @@ type Spec struct {
 }
 
 // ChatML is a chat template that llama_chat_apply_template knows by its markers.
-const ChatML = "{% for message in messages %}{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}" +
+const ChatML = "{% for message in messages %}" +
+	"{{ '<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>\n' }}" +
 	"{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\n' }}{% endif %}"
 
 // DemoPrompt is the prompt for Demo. It has the planted token once.
@@ -70,7 +71,8 @@ const DemoPrompt = "Most tokens keep every activation well inside what half prec
 // whole blocks of it.
 func (s Spec) WithType(t gguf.Type) Spec {
 	s.Type = t
-	if block, _ := t.Block(); block > 0 {
+	block, _ := t.Block()
+	if block > 0 {
 		for _, width := range []*int{&s.Width, &s.FeedForward} {
 			*width = (*width + int(block) - 1) / int(block) * int(block)
 		}

@@ -2,7 +2,6 @@ package synth_test
 
 import (
 	"bytes"
-	"cmp"
 	"math"
 	"os"
 	"path/filepath"
@@ -44,7 +43,8 @@ func TestTheFilesHoldTheWeightsThatTheOracleUses(t *testing.T) {
 		if err := s.Write(path); err != nil {
 			t.Fatal(err)
 		}
-		if left, _ := os.ReadDir(dir); len(left) != max(s.Shards, 1) {
+		left, _ := os.ReadDir(dir)
+		if len(left) != max(s.Shards, 1) {
 			t.Errorf("%s: the folder holds %v", s.Name, left)
 		}
 		m, err := gguf.Open(s.Files(path)[0])
@@ -84,9 +84,11 @@ func TestEachTypeRoundsAsItsBitsAllow(t *testing.T) {
 	for weightType, limit := range limits {
 		var noise, signal float64
 		for i, got := range oracle.Dequantize(weightType, weights(t, s.WithType(weightType))["output.weight"].Data) {
-			noise, signal = noise+(got-exact[i])*(got-exact[i]), signal+exact[i]*exact[i]
+			noise += (got - exact[i]) * (got - exact[i])
+			signal += exact[i] * exact[i]
 		}
-		if nmse := noise / signal; !(nmse > limit/10 && nmse < limit) {
+		nmse := noise / signal
+		if !(nmse > limit/10 && nmse < limit) {
 			t.Errorf("%s has an NMSE of %g, want just under %g", weightType, nmse, limit)
 		}
 	}
@@ -94,15 +96,26 @@ func TestEachTypeRoundsAsItsBitsAllow(t *testing.T) {
 
 func TestActivationsAreOrdinary(t *testing.T) {
 	bench := synth.Bench4B()
-	bench.Layers, bench.Width, bench.FeedForward, bench.Heads, bench.KVHeads = 4, 256, 512, 2, 1
+	bench.Layers = 4
+	bench.Width = 256
+	bench.FeedForward = 512
+	bench.Heads = 2
+	bench.KVHeads = 1
 	bench.Vocabulary = synth.MinVocabulary
 	experts := bench
-	experts.Architecture, experts.Layers, experts.Experts, experts.ExpertsUsed = synth.Qwen3MoE, 1, 4, 2
-	for _, s := range []synth.Spec{synth.Dense(), synth.MoE(), synth.Ragged(), synth.SharedExpert(), synth.Adapted(), bench, experts} {
+	experts.Architecture = synth.Qwen3MoE
+	experts.Layers = 1
+	experts.Experts = 4
+	experts.ExpertsUsed = 2
+	for _, s := range []synth.Spec{
+		synth.Dense(), synth.MoE(), synth.Ragged(), synth.SharedExpert(), synth.Adapted(), bench, experts,
+	} {
 		pass := forward(t, s, synth.DemoPrompt)
 		for _, site := range pass.Sites {
 			for _, c := range pass.Products[site] {
-				if in, out := oracle.MaxAbs(c.Input), oracle.MaxAbs(c.Output); !(in > 0.1 && in < 100 && out < 100) {
+				in := oracle.MaxAbs(c.Input)
+				out := oracle.MaxAbs(c.Output)
+				if !(in > 0.1 && in < 100 && out < 100) {
 					t.Fatalf("%s: %s takes %g and gives %g at position %d", s.Name, site, in, out, c.Position)
 				}
 			}
@@ -116,8 +129,10 @@ func TestRoutingHasClearMarginsAndUsesEveryExpert(t *testing.T) {
 		pass := forward(t, s, synth.DemoPrompt)
 		for _, block := range []string{"blk.0.", "blk.1."} {
 			for _, c := range pass.Products[block+"ffn_gate_inp"] {
-				logits := slices.SortedFunc(slices.Values(c.Output), func(a, b float64) int { return cmp.Compare(b, a) })
-				if margin := min(logits[0]-logits[1], logits[1]-logits[2]); !(margin > 0.1) {
+				logits := slices.Sorted(slices.Values(c.Output))
+				slices.Reverse(logits)
+				margin := min(logits[0]-logits[1], logits[1]-logits[2])
+				if !(margin > 0.1) {
 					t.Errorf("%s, %s: position %d has the logits %.3f", weightType, block, c.Position, logits)
 				}
 			}
@@ -140,7 +155,8 @@ func TestAnEditReachesTheActivations(t *testing.T) {
 		}
 	}
 	matmuls := forward(t, s, "").Products
-	before, after := oracle.MaxAbs(matmuls["blk.1.ffn_up"][0].Input), oracle.MaxAbs(matmuls["blk.1.ffn_down"][0].Input)
+	before := oracle.MaxAbs(matmuls["blk.1.ffn_up"][0].Input)
+	after := oracle.MaxAbs(matmuls["blk.1.ffn_down"][0].Input)
 	if math.IsNaN(before) || !math.IsNaN(after) {
 		t.Errorf("the peaks before and after a NaN weight are %g and %g", before, after)
 	}
@@ -157,7 +173,8 @@ func TestTokenize(t *testing.T) {
 		"a▁dog <0x41>":                   {1, 102, 394, 261, 65, 53, 125, 57, 54, 67},
 		" <unk>  <|im_end|> activations": {1, 261, 0, 261, 261, 4, 290, 120},
 	} {
-		if got := synth.Dense().Tokenize(text); !slices.Equal(got, want) {
+		got := synth.Dense().Tokenize(text)
+		if !slices.Equal(got, want) {
 			t.Errorf("%q: got %v, want %v", text, got, want)
 		}
 	}

@@ -8,7 +8,9 @@ const DecoderStart int32 = 0
 // EncoderDecoder returns a tiny T5, with Layers in each of its two stacks.
 func EncoderDecoder() Spec {
 	s := Encoder()
-	s.Name, s.Seed, s.Architecture = "synthetic-encoder-decoder", 10, T5
+	s.Name = "synthetic-encoder-decoder"
+	s.Seed = 10
+	s.Architecture = T5
 	return s
 }
 

@@ -26,7 +26,8 @@ const (
 
 const (
 	spaceMark = "▁" // how SentencePiece spells a space
-	words     = DemoPrompt + " a of in on at for by with from as or be was are this that we you cat dog fox quick brown hello world"
+	words     = DemoPrompt + " a of in on at for by with from as or be was are this that we" +
+		" you cat dog fox quick brown hello world"
 )
 
 // The ids of enum llama_token_type.
@@ -53,7 +54,8 @@ var baseVocabulary = sync.OnceValue(func() *vocabulary {
 	}
 	v.types[0] = tokenUnknown
 	for b := range 256 {
-		v.pieces, v.types = append(v.pieces, fmt.Sprintf("<0x%02X>", b)), append(v.types, tokenByte)
+		v.pieces = append(v.pieces, fmt.Sprintf("<0x%02X>", b))
+		v.types = append(v.types, tokenByte)
 	}
 	for word := range strings.FieldsSeq(words) {
 		word = strings.TrimRight(word, ",.")
@@ -68,8 +70,10 @@ func (v *vocabulary) add(text string, tokenType int32) {
 	if _, ok := v.ids[text]; ok {
 		return
 	}
-	v.ids[text], v.longest = int32(len(v.pieces)), max(v.longest, len(text))
-	v.pieces, v.types = append(v.pieces, strings.ReplaceAll(text, " ", spaceMark)), append(v.types, tokenType)
+	v.ids[text] = int32(len(v.pieces))
+	v.longest = max(v.longest, len(text))
+	v.pieces = append(v.pieces, strings.ReplaceAll(text, " ", spaceMark))
+	v.types = append(v.types, tokenType)
 }
 
 // next returns the first token of text, and its length in bytes.
@@ -89,15 +93,18 @@ func (Spec) Tokenize(text string) []int32 {
 	tokens := []int32{BOS}
 	for text = strings.ReplaceAll(text, spaceMark, " "); text != ""; {
 		id, length := baseVocabulary().next(text)
-		tokens, text = append(tokens, id), text[length:]
+		tokens = append(tokens, id)
+		text = text[length:]
 	}
 	return tokens
 }
 
 func (s Spec) tokenizerMetadata() []gguf.Entry {
-	pieces, types := slices.Clone(baseVocabulary().pieces), slices.Clone(baseVocabulary().types)
+	pieces := slices.Clone(baseVocabulary().pieces)
+	types := slices.Clone(baseVocabulary().types)
 	for id := len(pieces); id < s.Vocabulary; id++ {
-		pieces, types = append(pieces, fmt.Sprintf("[filler%d]", id)), append(types, tokenNormal)
+		pieces = append(pieces, fmt.Sprintf("[filler%d]", id))
+		types = append(types, tokenNormal)
 	}
 	entries := []gguf.Entry{
 		{Key: "tokenizer.ggml.model", Value: "llama"},

@@ -10,7 +10,10 @@ import (
 // convolutions go through im2col, which casts their inputs to f16.
 func Convolutional() Spec {
 	s := Dense()
-	s.Name, s.Seed, s.Architecture, s.ChatTemplate = "synthetic-convolutional", 12, WavTokenizer, ""
+	s.Name = "synthetic-convolutional"
+	s.Seed = 12
+	s.Architecture = WavTokenizer
+	s.ChatTemplate = ""
 	s.Layers = 1
 	return s
 }

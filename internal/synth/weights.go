@@ -81,7 +81,8 @@ func (s Spec) random(name string) *rand.Rand {
 }
 
 func (s Spec) randomValues(t tensor) matrix {
-	m, random := matrix{make([]float32, t.elements()), int(t.Shape[0])}, s.random(t.Name)
+	m := matrix{make([]float32, t.elements()), int(t.Shape[0])}
+	random := s.random(t.Name)
 	for i := range m.values {
 		m.values[i] = float32(t.mean + t.deviation*random.NormFloat64())
 	}

@@ -44,7 +44,8 @@ func (s Spec) write(path string, sort outfile.Sort) error {
 	if err != nil {
 		return err
 	}
-	l, files := s.layout(), s.Files(path)
+	l := s.layout()
+	files := s.Files(path)
 	tensors := l.tensors
 	for i, file := range files {
 		var metadata []gguf.Entry
@@ -68,12 +69,16 @@ func (s Spec) write(path string, sort outfile.Sort) error {
 func writeFile(
 	path string, sort outfile.Sort, metadata []gguf.Entry, tensors []tensor, data func(tensor, io.Writer) error,
 ) error {
-	list, byName := make([]gguf.Tensor, len(tensors)), map[string]tensor{}
+	list := make([]gguf.Tensor, len(tensors))
+	byName := map[string]tensor{}
 	for i, t := range tensors {
-		list[i], byName[t.Name] = t.Tensor, t
+		list[i] = t.Tensor
+		byName[t.Name] = t
 	}
 	err := outfile.Write(path, sort, func(file *os.File) error {
-		return gguf.Write(file, metadata, list, func(t gguf.Tensor, w io.Writer) error { return data(byName[t.Name], w) })
+		return gguf.Write(file, metadata, list, func(t gguf.Tensor, w io.Writer) error {
+			return data(byName[t.Name], w)
+		})
 	})
 	if err != nil {
 		return fmt.Errorf("writing the synthetic model %s: %w", path, err)

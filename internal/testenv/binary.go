@@ -10,7 +10,9 @@ import (
 func Binary(t testing.TB) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "rangeprof")
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", path, "github.com/rangeprof/rangeprof/cmd/rangeprof").CombinedOutput(); err != nil {
+	const command = "github.com/rangeprof/rangeprof/cmd/rangeprof"
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", path, command)
+	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	return path

@@ -80,7 +80,8 @@ func FetchLavapipe(ctx context.Context) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if others := os.Getenv("LD_LIBRARY_PATH"); others != "" {
+	others := os.Getenv("LD_LIBRARY_PATH")
+	if others != "" {
 		search += string(filepath.ListSeparator) + others
 	}
 	return []string{
@@ -102,7 +103,8 @@ func loaderDir(prefix string) (string, error) {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return "", err
 	}
-	if err := os.Symlink(filepath.Join("..", "lib", loader), filepath.Join(dir, loader)); err != nil && !os.IsExist(err) {
+	err := os.Symlink(filepath.Join("..", "lib", loader), filepath.Join(dir, loader))
+	if err != nil && !os.IsExist(err) {
 		return "", err
 	}
 	return dir, nil

@@ -11,7 +11,8 @@ import (
 
 func TestEngines(t *testing.T) {
 	for _, build := range []int{Pinned, Old} {
-		records, _ := filepath.Glob(filepath.Join(Engine(t, build).Dir, "..", "conda-meta", fmt.Sprintf("llama.cpp-%d-*", build)))
+		record := fmt.Sprintf("llama.cpp-%d-*", build)
+		records, _ := filepath.Glob(filepath.Join(Engine(t, build).Dir, "..", "conda-meta", record))
 		if len(records) != 1 {
 			t.Errorf("build %d: conda recorded %q", build, records)
 		}
@@ -21,7 +22,8 @@ func TestEngines(t *testing.T) {
 func TestLavapipeIsTheVulkanDevice(t *testing.T) {
 	list := exec.Command(Program(t, Pinned, "llama-server"), "--list-devices")
 	list.Env = append(os.Environ(), Lavapipe(t)...)
-	if output, err := list.CombinedOutput(); err != nil || !strings.Contains(string(output), "Vulkan0: llvmpipe") {
+	output, err := list.CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "Vulkan0: llvmpipe") {
 		t.Errorf("got %v\n%s", err, output)
 	}
 }
@@ -30,7 +32,8 @@ func TestLavapipeIsTheVulkanDevice(t *testing.T) {
 func TestLavapipeBringsItsLoader(t *testing.T) {
 	shell := exec.Command("sh", "-c", "cat /proc/$$/maps")
 	shell.Env = append(Lavapipe(t), "LD_PRELOAD=libvulkan.so.1", "PATH="+os.Getenv("PATH"))
-	if output, err := shell.CombinedOutput(); err != nil || !strings.Contains(string(output), "/lavapipe.") {
+	output, err := shell.CombinedOutput()
+	if err != nil || !strings.Contains(string(output), "/lavapipe.") {
 		t.Errorf("got %v\n%s", err, output)
 	}
 }

@@ -48,9 +48,13 @@ type trial struct {
 // usesPath reports whether the trial's settings lead down a narrowing's path.
 // The pinned engine has BLAS, and lavapipe none of the hardware that Only names.
 func (c trial) usesPath(n *gate.Narrowing) bool {
-	return n.Only == "" && c.ubatch >= n.Widths[0] && (n.Widths[1] == 0 || c.ubatch <= n.Widths[1]) &&
-		(!strings.Contains(n.With, "BLAS") || c.ubatch < 32) &&
-		!strings.Contains(n.With, map[string]string{"on": "without flash", "off": "with flash"}[c.flash])
+	otherAttention := "with flash"
+	if c.flash == "on" {
+		otherAttention = "without flash"
+	}
+	inWidths := c.ubatch >= n.Widths[0] && (n.Widths[1] == 0 || c.ubatch <= n.Widths[1])
+	goesToBLAS := strings.Contains(n.With, "BLAS") && c.ubatch >= 32
+	return n.Only == "" && inWidths && !goesToBLAS && !strings.Contains(n.With, otherAttention)
 }
 
 func must(t *testing.T, err error) {
@@ -61,7 +65,8 @@ func must(t *testing.T, err error) {
 }
 
 func (c trial) record(t *testing.T) *profile.Ranges {
-	spec, dir := synth.Dense().WithType(c.weights), t.TempDir()
+	spec := synth.Dense().WithType(c.weights)
+	dir := t.TempDir()
 	spec.Layers = len(c.plants)
 	for i, p := range c.plants {
 		p.Site = fmt.Sprintf("blk.%d.%s", i, p.Site)
@@ -83,7 +88,8 @@ func (c trial) record(t *testing.T) *profile.Ranges {
 	}}
 	var options child.Options
 	if c.backend == "vulkan" {
-		job.Devices, options.Env = nil, testenv.Lavapipe(t)
+		job.Devices = nil
+		options.Env = testenv.Lavapipe(t)
 	}
 	must(t, spec.Write(job.Model))
 	w, err := profile.Create(filepath.Join(dir, "p.arrow"), profile.Run{})
@@ -120,15 +126,18 @@ func (c trial) run(t *testing.T, confirmed map[string]bool) {
 		}
 	}
 	for layer, plant := range c.plants {
-		if !slices.ContainsFunc(slices.Concat(ranges.Activations, ranges.Weights), func(a *profile.Activation) bool {
-			return a.Kind == plant.Kind && a.Sites[0].Layer == int32(layer) && float64(a.Largest.MaxAbs) > 0.9*plant.Magnitude
-		}) {
+		meetsPlant := func(a *profile.Activation) bool {
+			return a.Kind == plant.Kind && a.Sites[0].Layer == int32(layer) &&
+				float64(a.Largest.MaxAbs) > 0.9*plant.Magnitude
+		}
+		if !slices.ContainsFunc(slices.Concat(ranges.Activations, ranges.Weights), meetsPlant) {
 			t.Errorf("the %s of %g was not met", plant.Kind, plant.Magnitude)
 		}
 		predicted := byLayer[int32(layer)]
 		broke := slices.ContainsFunc(ranges.Run.Faults, func(f profile.Fault) bool { return f.Layer == int32(layer) })
 		if broke != (predicted != nil) {
-			t.Errorf("%s of %g: %d predictions, and the faults are %+v", plant.Kind, plant.Magnitude, len(predicted), ranges.Run.Faults)
+			t.Errorf("%s of %g: %d predictions, and the faults are %+v",
+				plant.Kind, plant.Magnitude, len(predicted), ranges.Run.Faults)
 		}
 		for _, n := range predicted {
 			// The query is also the input of KQ.
@@ -156,8 +165,8 @@ func trials() (all []trial) {
 	for _, weights := range []gguf.Type{gguf.F32, gguf.F16, gguf.BF16, gguf.Q4_1} {
 		all = append(all, trial{"vulkan", weights, 8, "on", matmuls}, trial{"vulkan", weights, 9, "on", matmuls})
 	}
-	for _, plant := range []synth.Plant{{Kind: profile.Weight, Magnitude: 2e5}, {Kind: profile.RunningSum, Magnitude: 2e5}} {
-		alone := []synth.Plant{plant}
+	for _, kind := range []profile.Kind{profile.Weight, profile.RunningSum} {
+		alone := []synth.Plant{{Kind: kind, Magnitude: 2e5}}
 		all = append(all, trial{"cpu", gguf.Q8_0, 31, "on", alone})
 		for _, weights := range []gguf.Type{gguf.F32, gguf.BF16, gguf.Q4_1} {
 			all = append(all, trial{"vulkan", weights, 8, "on", alone}, trial{"vulkan", weights, 9, "on", alone})
@@ -170,7 +179,10 @@ func trials() (all []trial) {
 	}
 	// This sum exceeds even the limit of a kernel that divides it by 8.
 	largeSum := []synth.Plant{{Kind: profile.ValueSum, Site: "attn", Magnitude: 1e6, Token: " to", Repeats: 40}}
-	all = append(all, trial{"cpu", gguf.F32, 64, "on", attention}, trial{"vulkan", gguf.F32, 8, "off", attention}, trial{"vulkan", gguf.F32, 9, "on", largeSum})
+	all = append(all,
+		trial{"cpu", gguf.F32, 64, "on", attention},
+		trial{"vulkan", gguf.F32, 8, "off", attention},
+		trial{"vulkan", gguf.F32, 9, "on", largeSum})
 	// KQ has f32 inputs for one token alone.
 	query := []synth.Plant{{Kind: profile.Query, Site: "attn", Magnitude: 7e4}}
 	all = append(all, trial{"vulkan", gguf.F32, 1, "off", query}, trial{"vulkan", gguf.F32, 2, "off", query})
@@ -181,9 +193,12 @@ func trials() (all []trial) {
 		{Kind: profile.Query, Site: "attn", Magnitude: 1.1 * edge},
 	}})
 	for backend, ubatch := range map[string]int{"cpu": 31, "vulkan": 9} {
-		all = append(all, trial{backend, gguf.F32, ubatch, "on", attention}, trial{backend, gguf.F32, ubatch, "off", attention})
+		all = append(all,
+			trial{backend, gguf.F32, ubatch, "on", attention},
+			trial{backend, gguf.F32, ubatch, "off", attention})
 		for _, kind := range []profile.Kind{profile.Key, profile.Value} {
-			all = append(all, trial{backend, gguf.F32, 8, "on", []synth.Plant{{Kind: kind, Site: "attn", Magnitude: 7e4}}})
+			cache := []synth.Plant{{Kind: kind, Site: "attn", Magnitude: 7e4}}
+			all = append(all, trial{backend, gguf.F32, 8, "on", cache})
 		}
 	}
 	return all
@@ -192,7 +207,8 @@ func trials() (all []trial) {
 func TestBackendsBreakWherePredicted(t *testing.T) {
 	confirmed := map[string]bool{}
 	for _, c := range trials() {
-		t.Run(fmt.Sprintf("%s-%s-%s-ub%d-fa-%s", c.backend, c.plants[0].Kind, c.weights, c.ubatch, c.flash), func(t *testing.T) { c.run(t, confirmed) })
+		name := fmt.Sprintf("%s-%s-%s-ub%d-fa-%s", c.backend, c.plants[0].Kind, c.weights, c.ubatch, c.flash)
+		t.Run(name, func(t *testing.T) { c.run(t, confirmed) })
 	}
 	for _, b := range gate.Backends {
 		for i := range b.Narrowings {

@@ -48,8 +48,10 @@ var prompt = strings.Repeat(synth.DemoPrompt+" ", 12)
 
 // command returns a gated run, whose processes can be known by their environment.
 func (t trial) command(args ...string) *exec.Cmd {
-	cmd := exec.Command(t.binary, append(args, "-p", prompt, "-c", "128", "-ub", "32", "-t", "1", "--device", "none", "--prescale", "1")...)
-	cmd.Dir, cmd.Stderr = t.dir, &bytes.Buffer{}
+	args = append(args, "-p", prompt, "-c", "128", "-ub", "32", "-t", "1", "--device", "none", "--prescale", "1")
+	cmd := exec.Command(t.binary, args...)
+	cmd.Dir = t.dir
+	cmd.Stderr = &bytes.Buffer{}
 	cmd.Env = append(os.Environ(), "RANGEPROF_LLAMA="+t.engine, "RANGEPROF_CACHE="+t.cache, "TRIAL="+t.dir)
 	return cmd
 }
@@ -58,7 +60,8 @@ func (t trial) command(args ...string) *exec.Cmd {
 func (t trial) processes(marker string) (pids []int) {
 	environments, _ := filepath.Glob("/proc/[0-9]*/environ")
 	for _, path := range environments {
-		if data, _ := os.ReadFile(path); bytes.Contains(data, []byte("TRIAL="+t.dir+"\x00")) && bytes.Contains(data, []byte(marker)) {
+		data, _ := os.ReadFile(path)
+		if bytes.Contains(data, []byte("TRIAL="+t.dir+"\x00")) && bytes.Contains(data, []byte(marker)) {
 			var pid int
 			_, _ = fmt.Sscanf(path, "/proc/%d/", &pid)
 			pids = append(pids, pid)
@@ -93,7 +96,8 @@ func (t trial) status(args ...string) int {
 // otherwise it was killed or it said why, once.
 func (t trial) checkExit(cmd *exec.Cmd, output string) {
 	stderr := fmt.Sprint(cmd.Stderr)
-	switch status := cmd.ProcessState.ExitCode(); {
+	status := cmd.ProcessState.ExitCode()
+	switch {
 	case strings.Contains(stderr, "goroutine"):
 		t.Errorf("there is a stack trace:\n%s", stderr)
 	case status == 0 && output != "" && t.rows(filepath.Join(t.dir, output)) != t.columns:
@@ -110,7 +114,8 @@ func (t trial) checkFolder() {
 			t.Fatalf("processes %v are left", t.processes(""))
 		}
 	}
-	if kept, _ := os.ReadFile(filepath.Join(t.dir, "dense.arrow")); !bytes.Equal(kept, t.earlier) {
+	kept, _ := os.ReadFile(filepath.Join(t.dir, "dense.arrow"))
+	if !bytes.Equal(kept, t.earlier) {
 		t.Error("an earlier profile was changed")
 	}
 	entries, _ := os.ReadDir(t.dir)
@@ -118,12 +123,15 @@ func (t trial) checkFolder() {
 		path := filepath.Join(t.dir, entry.Name())
 		info, _ := entry.Info()
 		const nothingYet = 64 // bytes: a spool that has no facts in it
-		switch ext := filepath.Ext(path); {
-		case strings.HasPrefix(entry.Name(), ".rangeprof-") && t.mayLeaveTempFile: // the profile, before it got its name
+		ext := filepath.Ext(path)
+		switch {
+		case strings.HasPrefix(entry.Name(), ".rangeprof-") && t.mayLeaveTempFile:
+			// This is the profile, before it got its name.
 		case ext != ".arrow" && ext != ".spool":
 			t.Errorf("%s is left", entry.Name())
 		case ext == ".arrow" || info.Size() > nothingYet:
-			whole, status := t.rows(path) == t.columns, t.status("check", path)
+			whole := t.rows(path) == t.columns
+			status := t.status("check", path)
 			if status == 1 || status == 0 && !whole || status != 0 && ext == ".arrow" && entry.Name() == "out.arrow" {
 				t.Errorf("check %s exits %d; it has all its rows: %v", entry.Name(), status, whole)
 			}
@@ -133,13 +141,19 @@ func (t trial) checkFolder() {
 
 func newFixture(t *testing.T) *fixture {
 	dir := t.TempDir()
-	l := &fixture{binary: testenv.Binary(t), model: filepath.Join(dir, "dense.gguf"), engine: testenv.Engine(t, testenv.Pinned).Dir, cache: t.TempDir()}
+	l := &fixture{
+		binary: testenv.Binary(t),
+		model:  filepath.Join(dir, "dense.gguf"),
+		engine: testenv.Engine(t, testenv.Pinned).Dir,
+		cache:  t.TempDir(),
+	}
 	if err := synth.Dense().Write(l.model); err != nil {
 		t.Fatal(err)
 	}
 	first := trial{T: t, fixture: l, dir: dir}
 	for range 2 { // the first one hashes the engine
-		cmd, began := first.command(l.model, "-o", "out.arrow"), time.Now()
+		cmd := first.command(l.model, "-o", "out.arrow")
+		began := time.Now()
 		if err := cmd.Run(); err != nil {
 			t.Fatalf("%v\n%s", err, cmd.Stderr)
 		}
@@ -151,11 +165,13 @@ func newFixture(t *testing.T) *fixture {
 }
 
 func TestFaults(t *testing.T) {
-	l, names := newFixture(t), slices.Sorted(maps.Keys(faults))
+	l := newFixture(t)
+	names := slices.Sorted(maps.Keys(faults))
 	for i := range *trials {
 		name := names[i%len(names)]
 		t.Run(fmt.Sprintf("%d %s", i, name), func(t *testing.T) {
-			tr := trial{t, l, t.TempDir(), rand.New(rand.NewPCG(uint64(i), 0)), name == "kill rangeprof" || name == "make the folder read-only"}
+			tr := trial{T: t, fixture: l, dir: t.TempDir(), random: rand.New(rand.NewPCG(uint64(i), 0))}
+			tr.mayLeaveTempFile = name == "kill rangeprof" || name == "make the folder read-only"
 			for _, earlier := range []string{"dense.arrow", "out.arrow"} {
 				if err := os.WriteFile(filepath.Join(tr.dir, earlier), l.earlier, 0o666); err != nil {
 					t.Fatal(err)

@@ -26,7 +26,8 @@ var faults = map[string]func(trial){
 	},
 	"kill rangeprof": func(t trial) {
 		t.atRandomMoment(func(cmd *exec.Cmd) {
-			_ = cmd.Process.Signal(t.oneOf(syscall.SIGKILL, syscall.SIGKILL, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP))
+			signal := t.oneOf(syscall.SIGKILL, syscall.SIGKILL, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+			_ = cmd.Process.Signal(signal)
 		})
 	},
 	"make the folder read-only": func(t trial) {
@@ -46,9 +47,11 @@ func (t trial) oneOf(signals ...syscall.Signal) syscall.Signal {
 // atRandomMoment does something during a run, or perhaps just after its end.
 // Every other run is told to replace out.arrow.
 func (t trial) atRandomMoment(do func(*exec.Cmd)) {
-	cmd, output := t.command(t.model), "dense-2.arrow"
+	cmd := t.command(t.model)
+	output := "dense-2.arrow"
 	if t.random.IntN(2) == 0 {
-		cmd, output = t.command(t.model, "-o", "out.arrow"), "out.arrow"
+		cmd = t.command(t.model, "-o", "out.arrow")
+		output = "out.arrow"
 	}
 	if os.Geteuid() == 0 { // in a namespace of its own, root must obey a folder's mode
 		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER}
@@ -66,7 +69,8 @@ func (t trial) atRandomMoment(do func(*exec.Cmd)) {
 func fillDisk(t trial) {
 	cmd := t.command(t.model, "-o", "out.arrow")
 	limit := fmt.Sprintf(`ulimit -f %d && exec "$@"`, t.random.IntN(len(t.earlier)/512+20))
-	cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", limit, "sh"}, cmd.Args...)
+	cmd.Path = "/bin/sh"
+	cmd.Args = append([]string{"sh", "-c", limit, "sh"}, cmd.Args...)
 	_ = cmd.Run()
 	t.checkExit(cmd, "out.arrow")
 }
@@ -79,11 +83,13 @@ func closePipe(t trial) {
 	defer w.Close()
 	r.Close()
 	cmd := t.command(t.model, "--verbose")
-	if cmd.Stdout = w; t.random.IntN(2) == 0 {
+	cmd.Stdout = w
+	if t.random.IntN(2) == 0 {
 		cmd.Stderr = w
 	}
 	_ = cmd.Run()
-	if status := cmd.ProcessState.ExitCode(); status != 2 || t.rows(filepath.Join(t.dir, "dense-2.arrow")) != t.columns {
+	status := cmd.ProcessState.ExitCode()
+	if status != 2 || t.rows(filepath.Join(t.dir, "dense-2.arrow")) != t.columns {
 		t.Errorf("exit status %d, or the profile is not whole", status)
 	}
 }
@@ -94,14 +100,16 @@ func cutDownload(t trial) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	commit, cut := strings.Repeat("a", 40), t.random.IntN(len(model))
+	commit := strings.Repeat("a", 40)
+	cut := t.random.IntN(len(model))
 	var whole atomic.Bool
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case strings.HasSuffix(r.URL.Path, "/refs"):
 			fmt.Fprintf(w, `{"branches": [{"name": "main", "targetCommit": %q}]}`, commit)
 		case strings.Contains(r.URL.Path, "/tree/"):
-			fmt.Fprintf(w, `[{"type": "file", "path": "m-F32.gguf", "size": %d, "oid": %q, "lfs": {"oid": "%x"}}]`, len(model), commit, sha256.Sum256(model))
+			fmt.Fprintf(w, `[{"type": "file", "path": "m-F32.gguf", "size": %d, "oid": %q, "lfs": {"oid": "%x"}}]`,
+				len(model), commit, sha256.Sum256(model))
 		case whole.Load():
 			_, _ = w.Write(model)
 		default:
@@ -113,7 +121,8 @@ func cutDownload(t trial) {
 	for _, want := range []int{2, 0} {
 		cmd := t.command("-hf", "owner/model", "-o", "out.arrow")
 		cmd.Env = append(cmd.Env, "MODEL_ENDPOINT="+hub.URL, "LLAMA_CACHE="+cache, "HF_TOKEN=")
-		if _ = cmd.Run(); cmd.ProcessState.ExitCode() != want {
+		_ = cmd.Run()
+		if cmd.ProcessState.ExitCode() != want {
 			t.Errorf("exit status %d, want %d:\n%s", cmd.ProcessState.ExitCode(), want, cmd.Stderr)
 		}
 		t.checkExit(cmd, "out.arrow")
@@ -139,7 +148,8 @@ func startMany(t trial) {
 		}
 	}
 	for n := 2; n <= 5; n++ {
-		if name := fmt.Sprintf("dense-%d.arrow", n); t.rows(filepath.Join(t.dir, name)) != t.columns {
+		name := fmt.Sprintf("dense-%d.arrow", n)
+		if t.rows(filepath.Join(t.dir, name)) != t.columns {
 			t.Errorf("%s is not whole", name)
 		}
 	}

@@ -29,7 +29,8 @@ func withinBudget(t *testing.T, f func()) {
 	t.Helper()
 	before := allocated()
 	f()
-	if spent := allocated() - before; spent > budget {
+	spent := allocated() - before
+	if spent > budget {
 		t.Errorf("allocated %d MiB", spent>>20)
 	}
 }
@@ -72,7 +73,8 @@ func addSeed(f *testing.F, args ...any) {
 // render prints a profile in one format, and returns the gate's verdict.
 func render(t *testing.T, path string, policy gate.Policy, pick uint8) (verdict profile.Verdict, read bool) {
 	t.Helper()
-	summary, err := reports.Summarize(t.Context(), []string{path}, reports.Options{Policy: policy, Gated: true, ShowAll: true})
+	options := reports.Options{Policy: policy, Gated: true, ShowAll: true}
+	summary, err := reports.Summarize(t.Context(), []string{path}, options)
 	if err != nil {
 		return verdict, false
 	}
@@ -80,7 +82,8 @@ func render(t *testing.T, path string, policy gate.Policy, pick uint8) (verdict 
 	name := names[int(pick)%len(names)]
 	format, _ := reports.ParseFormat(name)
 	var out bytes.Buffer
-	if err := format.Write(&out, summary); name == "json" && (err != nil || !json.Valid(out.Bytes())) {
+	err = format.Write(&out, summary)
+	if name == "json" && (err != nil || !json.Valid(out.Bytes())) {
 		t.Errorf("the JSON is not valid: %v\n%s", err, &out)
 	}
 	if bytes.IndexByte(out.Bytes(), 0x1b) >= 0 {
@@ -107,8 +110,9 @@ func FuzzFacts(f *testing.F) {
 	defer saved.Close()
 	seed, _ := json.Marshal(saved.Run)
 	addSeed(f, seed, float32(7e4))
-	addSeed(f, []byte(`{"kinds":["input"],"tokens":2,"tokens_planned":2,"chunks_done":1,"chunks_planned":1,"model":{"layers":1},`+
-		`"sites":[{"name":"a","role":"a","layer":0,"op":"MUL_MAT_ID","weight_type":"f16","shape":[32,32],"experts":2,"shares":""}]}`), float32(1))
+	addSeed(f, []byte(`{"kinds":["input"],"tokens":2,"tokens_planned":2,"chunks_done":1,"chunks_planned":1,`+
+		`"model":{"layers":1},"sites":[{"name":"a","role":"a","layer":0,"op":"MUL_MAT_ID",`+
+		`"weight_type":"f16","shape":[32,32],"experts":2,"shares":""}]}`), float32(1))
 	f.Fuzz(func(t *testing.T, format uint8, facts []byte, magnitude float32) {
 		var run profile.Run
 		if json.Unmarshal(facts, &run) != nil {
@@ -130,9 +134,11 @@ func FuzzFacts(f *testing.F) {
 		if w.Seal() != nil {
 			return
 		}
+		incomplete := run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Sites) == 0
+		overflows := magnitude > profile.F16Max && magnitude <= math.MaxFloat32
 		withinBudget(t, func() {
-			if verdict, read := render(t, w.Path(), gate.Policy{}, format); read && verdict == profile.Pass &&
-				(run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Faults) > 0 || len(run.Sites) == 0 || magnitude > profile.F16Max && magnitude <= math.MaxFloat32) {
+			verdict, read := render(t, w.Path(), gate.Policy{}, format)
+			if read && verdict == profile.Pass && (incomplete || overflows || len(run.Faults) > 0) {
 				t.Error("it passes")
 			}
 		})
@@ -166,11 +172,13 @@ func FuzzWindow(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if w, err := profile.ParsePrescale(text); err == nil {
-			if fraction, _ := math.Frexp(w.High / profile.F16Max); fraction != 0.5 || w.High/w.Low != profile.F16Max*16384 {
+			fraction, _ := math.Frexp(w.High / profile.F16Max)
+			if fraction != 0.5 || w.High/w.Low != profile.F16Max*16384 {
 				t.Errorf("the prescale gives %+v", w)
 			}
 		}
-		if w, err := profile.ParseWindow(text); err == nil && !(0 <= w.Low && w.Low <= w.High && w.High <= math.MaxFloat64) {
+		w, err := profile.ParseWindow(text)
+		if err == nil && !(0 <= w.Low && w.Low <= w.High && w.High <= math.MaxFloat64) {
 			t.Errorf("the window is %+v", w)
 		}
 	})
@@ -179,10 +187,15 @@ func FuzzWindow(f *testing.F) {
 func FuzzPrompt(f *testing.F) {
 	f.Add([]byte("\ufeffsome text\r\n"), false)
 	f.Add([]byte("\xff\xfeh\x00i\x00"), false)
-	f.Add([]byte(`{"text": "a"}`+"\n"+`{"messages": [{"role": "user", "content": [{"type": "text", "text": "b"}]}]}`), true)
+	f.Add([]byte(`{"text": "a"}`+"\n"+
+		`{"messages": [{"role": "user", "content": [{"type": "text", "text": "b"}]}]}`), true)
 	f.Fuzz(func(t *testing.T, data []byte, lines bool) {
+		name := "p.txt"
+		if lines {
+			name = "p.jsonl"
+		}
 		withinBudget(t, func() {
-			prompts, err := prompt.Read([]string{save(t, map[bool]string{false: "p.txt", true: "p.jsonl"}[lines], data)}, nil)
+			prompts, err := prompt.Read([]string{save(t, name, data)}, nil)
 			if (err == nil) != (len(prompts) > 0) {
 				t.Errorf("%d prompts, and %v", len(prompts), err)
 			}
@@ -202,10 +215,16 @@ func FuzzPrompt(f *testing.F) {
 func FuzzGGUF(f *testing.F) {
 	var seed bytes.Buffer
 	metadata := []gguf.Entry{
-		{Key: "general.architecture", Value: "llama"}, {Key: "llama.block_count", Value: uint32(2)}, {Key: "general.alignment", Value: uint32(32)},
-		{Key: "tokenizer.ggml.tokens", Value: []string{"a", "b"}}, {Key: "tokenizer.ggml.scores", Value: []float32{1, 2}},
+		{Key: "general.architecture", Value: "llama"},
+		{Key: "llama.block_count", Value: uint32(2)},
+		{Key: "general.alignment", Value: uint32(32)},
+		{Key: "tokenizer.ggml.tokens", Value: []string{"a", "b"}},
+		{Key: "tokenizer.ggml.scores", Value: []float32{1, 2}},
 	}
-	tensors := []gguf.Tensor{{Name: "a.weight", Type: gguf.F32, Shape: []int64{4, 2}}, {Name: "b.weight", Type: gguf.F16, Shape: []int64{16}}}
+	tensors := []gguf.Tensor{
+		{Name: "a.weight", Type: gguf.F32, Shape: []int64{4, 2}},
+		{Name: "b.weight", Type: gguf.F16, Shape: []int64{16}},
+	}
 	if err := gguf.Write(&seed, metadata, tensors, func(_ gguf.Tensor, w io.Writer) error {
 		_, err := w.Write(make([]byte, 32))
 		return err

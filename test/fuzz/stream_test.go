@@ -20,13 +20,19 @@ func FuzzStream(f *testing.F) {
 	var seed bytes.Buffer
 	s := stream.NewSender(&seed)
 	if err := errors.Join(
-		s.Send(stream.Update{Setup: &stream.Setup{PromptTokens: []int{2}}, Progress: &stream.Progress{TokensPlanned: 2, ChunksPlanned: 1}}),
+		s.Send(stream.Update{
+			Setup:    &stream.Setup{PromptTokens: []int{2}},
+			Progress: &stream.Progress{TokensPlanned: 2, ChunksPlanned: 1},
+		}),
 		s.Cover(hook.Coverage{Sites: []profile.Site{{Name: "output", Role: "output", Layer: profile.None}}}),
 		s.Append(&profile.Block{
 			Kind: profile.Input, Phase: profile.PhasePrompt, Position: []int32{0, 1}, Head: []int32{3, 4},
 			MaxAbs: []float32{1, 2}, RMS: []float32{1, 1}, Nonfinite: []int32{0, 0},
 		}),
-		s.Send(stream.Update{Progress: &stream.Progress{Tokens: 2, TokensPlanned: 2, ChunksDone: 1, ChunksPlanned: 1}, Last: true}),
+		s.Send(stream.Update{
+			Progress: &stream.Progress{Tokens: 2, TokensPlanned: 2, ChunksDone: 1, ChunksPlanned: 1},
+			Last:     true,
+		}),
 	); err != nil {
 		f.Fatal(err)
 	}

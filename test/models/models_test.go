@@ -34,7 +34,9 @@ type variant struct {
 // gives matmuls of 32 columns or more to BLAS, which keeps activations in f32.
 // What error remains comes mostly from attention's K and V, which are f16.
 var models = []model{
-	{"HuggingFaceTB/SmolLM2-135M-Instruct", "prompt.txt", 0, []variant{{"F32", 0.001, 0.01}, {"Q8_0", 0.001, 0.01}, {"Q4_K_M", 0.001, 0.01}}},
+	{"HuggingFaceTB/SmolLM2-135M-Instruct", "prompt.txt", 0, []variant{
+		{"F32", 0.001, 0.01}, {"Q8_0", 0.001, 0.01}, {"Q4_K_M", 0.001, 0.01},
+	}},
 	{"sentence-transformers/all-MiniLM-L6-v2", "prompt.txt", 0, []variant{{"F32", 0.001, 0.01}}},
 	{"google/flan-t5-small", "translate.txt", 32, []variant{{"F32", 0.002, 0.01}}},
 	{"google/flan-t5-base", "translate.txt", 32, []variant{{"F32", 0.002, 0.01}}},
@@ -50,7 +52,8 @@ func TestColumnsAgreeWithPyTorch(t *testing.T) {
 		generate := fmt.Sprint(m.generate)
 		for _, v := range m.variants {
 			t.Run(filepath.Base(m.repo)+"/"+v.quantization, func(t *testing.T) {
-				gguf, profile := f32, filepath.Join(t.TempDir(), "profile.arrow")
+				gguf := f32
+				profile := filepath.Join(t.TempDir(), "profile.arrow")
 				compare := []string{
 					"compare.py", profile, "--model", folder, "--prompt", m.prompt, "--generate", generate,
 					"--median", fmt.Sprint(v.median), "--worst", fmt.Sprint(v.worst),
@@ -61,7 +64,8 @@ func TestColumnsAgreeWithPyTorch(t *testing.T) {
 					gguf = quantize(t, f32, v.quantization)
 					compare = append(compare, "--weights", gguf)
 				}
-				t.Log("\n" + run(t, rangeprof, gguf, "--prompt", m.prompt, "-n", generate, "--keep-tokens", "--device", "none", "-o", profile))
+				t.Log("\n" + run(t, rangeprof, gguf, "--prompt", m.prompt, "-n", generate,
+					"--keep-tokens", "--device", "none", "-o", profile))
 				t.Log("\n" + w.python(t, compare...))
 			})
 		}

@@ -37,7 +37,8 @@ func (p runner) report(t *testing.T, status int, into any, args ...string) {
 	t.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(t.Context(), p.binary, append(args, "--format", "json")...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), p.env...), &stderr
+	cmd.Env = append(os.Environ(), p.env...)
+	cmd.Stderr = &stderr
 	out, _ := cmd.Output()
 	if err := json.Unmarshal(out, into); err != nil || cmd.ProcessState.ExitCode() != status {
 		t.Fatalf("%s: %v, %v\n%s", cmd, cmd.ProcessState, err, &stderr)
@@ -48,7 +49,9 @@ func TestProofsOnRealWeights(t *testing.T) {
 	p := runner{testenv.Binary(t), testenv.Lavapipe(t)}
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
 	_, f32 := newPythonEnv(t).convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
-	f16, q8, q4 := quantize(t, f32, "F16"), quantize(t, f32, "Q8_0"), quantize(t, f32, "Q4_K_M")
+	f16 := quantize(t, f32, "F16")
+	q8 := quantize(t, f32, "Q8_0")
+	q4 := quantize(t, f32, "Q4_K_M")
 	data, err := os.ReadFile("prompt.txt")
 	if err != nil {
 		t.Fatal(err)
@@ -64,19 +67,23 @@ func TestProofsOnRealWeights(t *testing.T) {
 		})
 	}
 	t.Run("cooperative matrices", func(t *testing.T) {
-		broken := runner{p.binary, slices.DeleteFunc(slices.Clone(p.env), func(s string) bool { return strings.Contains(s, "COOPMAT") })}
+		disablesThem := func(setting string) bool { return strings.Contains(setting, "COOPMAT") }
+		broken := runner{p.binary, slices.DeleteFunc(slices.Clone(p.env), disablesThem)}
 		var report struct {
 			Batches []struct{ Sites []siteReport }
 		}
 		broken.report(t, 1, &report, "verify", f16, "-p", short, "--batches", "65")
-		if first := report.Batches[0].Sites[0]; first.Site != "blk.0.attn_q" || first.Worst.Outcome != "wrong" {
+		first := report.Batches[0].Sites[0]
+		if first.Site != "blk.0.attn_q" || first.Worst.Outcome != "wrong" {
 			t.Errorf("got %+v", first)
 		}
 	})
 	t.Run("compare", func(t *testing.T) {
-		p.report(t, 0, new(any), "compare", q4, "-p", short, "--device", "none", "--b-env", "OMP_DYNAMIC=false", "--identical")
+		p.report(t, 0, new(any), "compare", q4, "-p", short, "--device", "none",
+			"--b-env", "OMP_DYNAMIC=false", "--identical")
 		var report struct{ Logits measure.Logits }
-		p.report(t, 1, &report, "compare", f16, "-p", text, "--device", "none", "--b-model", q4, "--second-half", "-c", "128")
+		p.report(t, 1, &report, "compare", f16, "-p", text, "--device", "none",
+			"--b-model", q4, "--second-half", "-c", "128")
 		perplexity.Measure(t, f16, q4, text, 128).Agrees(t, report.Logits, 1)
 	})
 }
@@ -91,7 +98,8 @@ func (p runner) simulate(t *testing.T, model, text string) {
 		}
 	}
 	p.report(t, 1, &measured, "simulate", model, "-p", text, "--device", "none", "--prescale", "f16,2^-6,2^-12,2^-16")
-	if trials := measured.Narrowings; trials[0].Verdict != "pass" || trials[1].Verdict != "pass" {
+	trials := measured.Narrowings
+	if trials[0].Verdict != "pass" || trials[1].Verdict != "pass" {
 		t.Errorf("f16 is a %s, and 2^-6 a %s", trials[0].Verdict, trials[1].Verdict)
 	}
 	type cost struct{ Prescale, NMSE float64 }
@@ -104,8 +112,10 @@ func (p runner) simulate(t *testing.T, model, text string) {
 		for _, s := range measured.Narrowings[2+i].Sites {
 			worst = max(worst, s.Worst.NMSE)
 		}
-		want := predicted.Prescales[slices.IndexFunc(predicted.Prescales, func(c cost) bool { return c.Prescale == prescale })].NMSE
-		if t.Logf("at %g the NMSE is %.3g, and %.3g was predicted", prescale, worst, want); !(math.Abs(math.Log2(worst/want)) <= 1) {
+		row := slices.IndexFunc(predicted.Prescales, func(c cost) bool { return c.Prescale == prescale })
+		want := predicted.Prescales[row].NMSE
+		t.Logf("at %g the NMSE is %.3g, and %.3g was predicted", prescale, worst, want)
+		if !(math.Abs(math.Log2(worst/want)) <= 1) {
 			t.Error("that is not within 2x")
 		}
 	}

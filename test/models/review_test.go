@@ -20,7 +20,8 @@ func withoutFigures(text string) string {
 
 // This runs each command of the review and of the README, and looks for the output that they show.
 func TestTheDocsShowWhatTheCommandsPrint(t *testing.T) {
-	w, dir := newPythonEnv(t), t.TempDir()
+	w := newPythonEnv(t)
+	dir := t.TempDir()
 	_, smol := w.convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
 	_, minilm := w.convert(t, "sentence-transformers/all-MiniLM-L6-v2")
 	_, t5 := w.convert(t, "google/flan-t5-base")
@@ -49,8 +50,11 @@ func runPage(t *testing.T, name, dir string, leastSteps int) {
 		t.Fatalf("the page has only %d commands", len(steps))
 	}
 	for _, step := range steps {
-		cmd, shown, want := exec.CommandContext(t.Context(), "sh", "-c", step[1]), step[2], 0
-		if cmd.Dir = dir; strings.Contains(shown, "FAIL") {
+		cmd := exec.CommandContext(t.Context(), "sh", "-c", step[1])
+		shown := step[2]
+		want := 0
+		cmd.Dir = dir
+		if strings.Contains(shown, "FAIL") {
 			want = 1
 		}
 		got, err := cmd.Output()

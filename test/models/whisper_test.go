@@ -28,24 +28,32 @@ func TestWhisperIsProfiledUnchanged(t *testing.T) {
 		t.Fatal(err)
 	}
 	const sentence = "The quick brown fox jumps over the lazy dog."
-	rangeprof, dir := testenv.Binary(t), t.TempDir()
-	model, speech, out := filepath.Join(dir, "tiny.bin"), filepath.Join(dir, "speech.wav"), filepath.Join(dir, "out.arrow")
+	rangeprof := testenv.Binary(t)
+	dir := t.TempDir()
+	model := filepath.Join(dir, "tiny.bin")
+	speech := filepath.Join(dir, "speech.wav")
+	out := filepath.Join(dir, "out.arrow")
 	var want map[string]float64
-	if err := json.Unmarshal([]byte(newPythonEnv(t).python(t, "whisper.py", "openai/whisper-tiny", sentence, model, speech)), &want); err != nil {
+	reference := newPythonEnv(t).python(t, "whisper.py", "openai/whisper-tiny", sentence, model, speech)
+	if err := json.Unmarshal([]byte(reference), &want); err != nil {
 		t.Fatal(err)
 	}
 	for flash, tolerance := range whisperTolerance {
 		t.Run(flash, func(t *testing.T) {
-			program := []string{filepath.Join(prefix, "bin", "whisper-cli"), "-m", model, "-f", speech, "-t", "2", flash}
+			cli := filepath.Join(prefix, "bin", "whisper-cli")
+			program := []string{cli, "-m", model, "-f", speech, "-t", "2", flash}
 			plain := run(t, program[0], program[1:]...)
-			if got := run(t, rangeprof, append([]string{"attach", "-o", out, "--"}, program...)...); got != plain || !strings.Contains(got, "lazy dog") {
-				t.Errorf("the transcript is %q, and without attach %q", got, plain)
+			attached := run(t, rangeprof, append([]string{"attach", "-o", out, "--"}, program...)...)
+			if attached != plain || !strings.Contains(attached, "lazy dog") {
+				t.Errorf("the transcript is %q, and without attach %q", attached, plain)
 			}
 			t.Log("\n" + run(t, rangeprof, "check", out))
-			got, worst := whisperMaxima(t, out), 0.0
+			got := whisperMaxima(t, out)
+			worst := 0.0
 			for site, largest := range want {
 				relativeError := math.Abs(got[site]/largest - 1)
-				if worst = max(worst, relativeError); !(relativeError <= tolerance) {
+				worst = max(worst, relativeError)
+				if !(relativeError <= tolerance) {
 					t.Errorf("%s reaches %v, and in PyTorch %v", site, got[site], largest)
 				}
 			}

@@ -42,12 +42,14 @@ func (s shell) want(status int, args []string, phrases ...string) (stdout []byte
 	s.Helper()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(s.Context(), s.binary, args...)
-	cmd.Dir, cmd.Stderr = s.dir, &stderr
+	cmd.Dir = s.dir
+	cmd.Stderr = &stderr
 	cmd.Env = append(os.Environ(), s.env...)
 	stdout, _ = cmd.Output() // the status says more
 	printed := strings.Join(strings.Fields(string(stdout)+" "+stderr.String()), " ")
 	missing := slices.DeleteFunc(phrases, func(phrase string) bool { return strings.Contains(printed, phrase) })
-	if got := cmd.ProcessState.ExitCode(); got != status || len(missing) > 0 {
+	got := cmd.ProcessState.ExitCode()
+	if got != status || len(missing) > 0 {
 		s.Fatalf("%v: exit %d, want %d; it lacks %q:\n%s%s", args, got, status, missing, stdout, &stderr)
 	}
 	return stdout
@@ -67,7 +69,8 @@ func onCPU(model string, flags ...string) []string {
 func words(command string) []string { return strings.Fields(command) }
 
 func TestVerdicts(t *testing.T) {
-	binary, engine := testenv.Binary(t), testenv.Engine(t, testenv.Pinned)
+	binary := testenv.Binary(t)
+	engine := testenv.Engine(t, testenv.Pinned)
 	for name, test := range map[string]func(shell){
 		"healthy models pass every gate":          healthyModelsPass,
 		"K and V have a lower edge":               cacheHasALowerEdge,
@@ -118,7 +121,9 @@ func flushedHeadIsSeen(s shell) {
 			scale(row[lastGroup:], 300)
 		}
 	})
-	flushed := healthy.Edited("blk.1.attn_v.weight", func(values []float32) { scale(values[lastHead*spec.Width:], 1e-9) })
+	flushed := healthy.Edited("blk.1.attn_v.weight", func(values []float32) {
+		scale(values[lastHead*spec.Width:], 1e-9)
+	})
 	flushed = flushed.Edited("blk.1.attn_output.weight", func(values []float32) {
 		for row := range slices.Chunk(values, spec.Heads*spec.HeadSize) {
 			scale(row[lastGroup:], 1e9)
@@ -252,7 +257,8 @@ func zerosCannotPass(s shell) {
 	s.want(2, onCPU("cut.gguf"), "cut short", "download it again")
 	s.want(2, words("verify cut.gguf -p a"), "cut short")
 
-	s.want(0, onCPU(s.save(synth.Dense().Scaled("output.weight", 0), "head.gguf"), "--gate", "all"), "All zeros: output.weight")
+	zeroHead := s.save(synth.Dense().Scaled("output.weight", 0), "head.gguf")
+	s.want(0, onCPU(zeroHead, "--gate", "all"), "All zeros: output.weight")
 	blank := s.save(synth.Dense().Scaled("token_embd.weight", 0), "blank.gguf")
 	s.want(2, onCPU(blank, "--prescale", "1"), "every input column is zero")
 }
@@ -280,7 +286,8 @@ func modelsDoNotMix(s shell) {
 	p, err := profile.Open(filepath.Join(s.dir, "whole.arrow"))
 	s.check(err)
 	defer p.Close()
-	pin := "format = 1\n[model]\nfingerprint = '" + p.Run.Model.Fingerprint + "'\nadapters = ['" + p.Run.Model.Adapters[0] + "']\n"
+	pin := "format = 1\n[model]\nfingerprint = '" + p.Run.Model.Fingerprint + "'\n" +
+		"adapters = ['" + p.Run.Model.Adapters[0] + "']\n"
 	s.check(os.WriteFile(filepath.Join(s.dir, "p.toml"), []byte(pin), 0o666))
 	s.want(0, words("check whole.arrow --policy p.toml"), "adapters "+p.Run.Model.Adapters[0][:12])
 	s.want(1, onCPU("b/m.gguf", "--lora", "a/lora.gguf", "--policy", "p.toml"), "fails the policy")
@@ -290,8 +297,11 @@ func longPromptRunsWhole(s shell) {
 	const repeats = 4300 // the sum over V overflows only after the 4096th
 	spec := synth.Dense()
 	spec.Layers = 1
-	spec.Plants = []synth.Plant{{Kind: profile.ValueSum, Site: "blk.0.attn", Token: " to", Magnitude: 67000, Repeats: repeats}}
-	args := []string{s.save(spec, "m.gguf"), "-p", strings.Repeat(" to", repeats), "--device", "none", "--gate", "value_sum"}
+	spec.Plants = []synth.Plant{
+		{Kind: profile.ValueSum, Site: "blk.0.attn", Token: " to", Magnitude: 67000, Repeats: repeats},
+	}
+	model := s.save(spec, "m.gguf")
+	args := []string{model, "-p", strings.Repeat(" to", repeats), "--device", "none", "--gate", "value_sum"}
 	s.want(1, args, "value_sum columns above", "1 chunk,")
 	spec.TrainedContext = repeats + 1 // so the prompt just fits, and what is generated does not
 	s.save(spec, "m.gguf")
@@ -301,12 +311,14 @@ func longPromptRunsWhole(s shell) {
 
 func splitKIsSeen(s shell) {
 	library := filepath.Join(s.dir, "compute_units.so")
-	if output, err := exec.Command("cc", "-shared", "-fPIC", "-o", library, "testdata/compute_units.c", "-ldl").CombinedOutput(); err != nil {
+	compile := exec.Command("cc", "-shared", "-fPIC", "-o", library, "testdata/compute_units.c", "-ldl")
+	if output, err := compile.CombinedOutput(); err != nil {
 		s.Fatalf("%v\n%s", err, output)
 	}
 	s.env = slices.Concat(s.env, testenv.Lavapipe(s), []string{"LD_PRELOAD=" + library})
 	spec := synth.Dense().WithType(gguf.F16)
-	spec.Layers, spec.FeedForward = 1, 2048
+	spec.Layers = 1
+	spec.FeedForward = 2048
 	spec.Plants = []synth.Plant{{Kind: profile.Output, Site: "blk.0.ffn_down", Token: " the", Magnitude: 2e5}}
 	// The plant leaves its row one term. The other parts of K need some too.
 	spec = spec.Edited("blk.0.ffn_down.weight", func(values []float32) {
@@ -317,10 +329,12 @@ func splitKIsSeen(s shell) {
 	largest := func(flags ...string) float64 {
 		return s.largest(1, append(args, flags...), "output", `"problem": "clamped"`)
 	}
-	if clamped := largest("--no-repair"); clamped == profile.F16Max || math.Abs(clamped-profile.F16Max) > 100 {
+	clamped := largest("--no-repair")
+	if clamped == profile.F16Max || math.Abs(clamped-profile.F16Max) > 100 {
 		s.Errorf("the engine gives %v, so it has not split K", clamped)
 	}
-	if got := largest(); !(math.Abs(got/2e5-1) < 0.01) {
+	got := largest()
+	if !(math.Abs(got/2e5-1) < 0.01) {
 		s.Errorf("the result is %v, want 2e5", got)
 	}
 }

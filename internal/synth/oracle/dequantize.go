@@ -48,7 +48,8 @@ func half(b []byte) float64 {
 func nibble(b []byte, i int) float64 { return float64(b[i%len(b)] >> (i / len(b) * 4) & 15) }
 
 func q4K(b []byte, i int) float64 {
-	packed, group := b[4:16], i/32
+	packed := b[4:16]
+	group := i / 32
 	step, minimum := packed[group]&63, packed[group+4]&63
 	if group >= 4 {
 		step = packed[group+4]&15 | packed[group-4]>>6<<4

@@ -68,7 +68,8 @@ func BlockSums(v []float64) []float64 {
 // Forward runs the model on one chunk of tokens, at positions from 0, with its
 // adapter if it has one.
 func Forward(spec synth.Spec, tokens []int32) (*Pass, error) {
-	if !slices.Contains([]synth.Architecture{synth.Llama, synth.Qwen3, synth.Qwen3MoE, synth.Qwen2MoE}, spec.Architecture) {
+	supported := []synth.Architecture{synth.Llama, synth.Qwen3, synth.Qwen3MoE, synth.Qwen2MoE}
+	if !slices.Contains(supported, spec.Architecture) {
 		return nil, fmt.Errorf("the oracle cannot run %s", spec.Architecture)
 	}
 	stored, err := spec.Weights()
@@ -115,9 +116,11 @@ type model struct {
 // matmul multiplies by a site's weights, and adds what an adapter makes of x.
 func (m *model) matmul(site string, expert int, x []float64) []float64 {
 	y := m.multiply(site, m.weights[site+".weight"], expert, x)
-	if a := m.weights[site+".weight.lora_a"]; a != nil {
+	a := m.weights[site+".weight.lora_a"]
+	if a != nil {
 		lowRank := m.multiply(site+".lora_a", a, expert, x)
-		y = addScaled(y, synth.AdapterScale, m.multiply(site+".lora_b", m.weights[site+".weight.lora_b"], expert, lowRank))
+		delta := m.multiply(site+".lora_b", m.weights[site+".weight.lora_b"], expert, lowRank)
+		y = addScaled(y, synth.AdapterScale, delta)
 	}
 	return y
 }
@@ -134,7 +137,8 @@ func (m *model) multiply(site string, w []float64, expert int, x []float64) []fl
 		var rising, falling float64 // the extreme sums that end at a term
 		for i, v := range x {
 			term := v * w[r*len(x)+i]
-			rising, falling = max(term, rising+term), min(term, falling+term)
+			rising = max(term, rising+term)
+			falling = min(term, falling+term)
 			running = max(running, rising, -falling)
 		}
 	}
@@ -164,7 +168,8 @@ func (m *model) attend(layer int, block string, x []float64) []float64 {
 	k := m.matmul(block+"attn_k", noExpert, x)
 	v := m.matmul(block+"attn_v", noExpert, x)
 	if m.weights[block+"attn_q_norm.weight"] != nil {
-		q, k = m.norm(block+"attn_q_norm", q), m.norm(block+"attn_k_norm", k)
+		q = m.norm(block+"attn_q_norm", q)
+		k = m.norm(block+"attn_k_norm", k)
 	}
 	m.Attention[layer] = append(m.Attention[layer],
 		Attention{Query: m.rope(q), Key: m.rope(k), Value: slices.Collect(slices.Chunk(v, m.HeadSize))})
@@ -178,7 +183,9 @@ func (m *model) attend(layer int, block string, x []float64) []float64 {
 		for p := range visible {
 			scores[p] = dot(query, visible[p].Key[kv])
 		}
-		top, total, sum := slices.Max(scores), 0.0, make([]float64, m.HeadSize)
+		top := slices.Max(scores)
+		total := 0.0
+		sum := make([]float64, m.HeadSize)
 		for p, score := range scores {
 			weight := math.Exp((score - top) / math.Sqrt(float64(m.HeadSize)))
 			total += weight
@@ -186,7 +193,8 @@ func (m *model) attend(layer int, block string, x []float64) []float64 {
 				sum[i] += weight * value
 			}
 		}
-		own.Scores, own.ValueSums = append(own.Scores, scores), append(own.ValueSums, sum)
+		own.Scores = append(own.Scores, scores)
+		own.ValueSums = append(own.ValueSums, sum)
 		for _, s := range sum {
 			heads = append(heads, s/total)
 		}
@@ -221,7 +229,8 @@ func (m *model) feedForward(block string, x []float64) []float64 {
 	}
 	slices.SortStableFunc(ranked, func(a, b int) int { return cmp.Compare(logits[b], logits[a]) })
 
-	total, sum := 0.0, make([]float64, len(x))
+	total := 0.0
+	sum := make([]float64, len(x))
 	for place, e := range ranked {
 		weight := math.Exp(logits[e] - logits[ranked[0]])
 		if place < m.ExpertsUsed {

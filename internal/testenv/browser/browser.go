@@ -44,7 +44,8 @@ func Open(t testing.TB, html []byte) *Page {
 	t.Cleanup(server.Close)
 	address := server.URL + "/"
 
-	ctx, cancel := context.WithTimeout(context.Background(), pageTimeout) // t.Context would end the browser before it can be closed
+	// t.Context would end the browser before it can be closed.
+	ctx, cancel := context.WithTimeout(context.Background(), pageTimeout)
 	t.Cleanup(cancel)
 	// chromedp adds --no-sandbox for root alone.
 	ctx, cancel = chromedp.NewExecAllocator(ctx, append(slices.Clone(chromedp.DefaultExecAllocatorOptions[:]),
@@ -77,11 +78,13 @@ func (p *Page) noteProblem(event any, address string) {
 	defer p.mu.Unlock()
 	switch e := event.(type) {
 	case *runtime.EventExceptionThrown:
-		p.problems = append(p.problems, "the page threw: "+e.ExceptionDetails.Text+" "+e.ExceptionDetails.Exception.Description)
+		details := e.ExceptionDetails
+		p.problems = append(p.problems, "the page threw: "+details.Text+" "+details.Exception.Description)
 	case *network.EventRequestWillBeSent:
 		// The browser asks for an icon by itself.
 		url := e.Request.URL
-		if url != address && url != address+"favicon.ico" && !strings.HasPrefix(url, "data:") && !strings.HasPrefix(url, "blob:") {
+		inline := strings.HasPrefix(url, "data:") || strings.HasPrefix(url, "blob:")
+		if url != address && url != address+"favicon.ico" && !inline {
 			p.problems = append(p.problems, "the page asked for "+url)
 		}
 	}
@@ -100,7 +103,8 @@ func Eval[T any](t testing.TB, p *Page, expression string) T {
 // Wait returns once a JavaScript expression is true.
 func (p *Page) Wait(t testing.TB, expression string) {
 	t.Helper()
-	poll := chromedp.Poll[chromedp.Void](expression, chromedp.WithPollingInterval(50*time.Millisecond), chromedp.WithPollingTimeout(0))
+	poll := chromedp.Poll[chromedp.Void](expression,
+		chromedp.WithPollingInterval(50*time.Millisecond), chromedp.WithPollingTimeout(0))
 	if _, err := chromedp.Run(p.Context, poll); err != nil {
 		t.Fatalf("waiting for %s: %v", expression, err)
 	}

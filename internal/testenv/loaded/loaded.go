@@ -22,7 +22,8 @@ var (
 // GPU loads the engine if need be, and returns its first GPU.
 func GPU(t testing.TB) ggml.Device {
 	t.Helper()
-	engine, settings := testenv.Engine(t, testenv.Pinned), testenv.GPU(t)
+	engine := testenv.Engine(t, testenv.Pinned)
+	settings := testenv.GPU(t)
 	once.Do(func() {
 		for _, setting := range settings {
 			name, value, _ := strings.Cut(setting, "=")

@@ -22,14 +22,17 @@ type Output []byte
 // Measure compares the other model with the base on the pinned engine's CPU, a chunk to a batch.
 func Measure(t *testing.T, base, other, text string, context int) (out Output) {
 	t.Helper()
-	dir, size := t.TempDir(), strconv.Itoa(context)
-	prompt, logits := filepath.Join(dir, "prompt.txt"), filepath.Join(dir, "logits")
+	dir := t.TempDir()
+	size := strconv.Itoa(context)
+	prompt := filepath.Join(dir, "prompt.txt")
+	logits := filepath.Join(dir, "logits")
 	if err := os.WriteFile(prompt, []byte(text), 0o666); err != nil {
 		t.Fatal(err)
 	}
 	program := testenv.Program(t, testenv.Pinned, "llama-perplexity")
 	pass := func(args ...string) []byte {
-		args = append(args, "-f", prompt, "--kl-divergence-base", logits, "-c", size, "-b", size, "-t", "1", "--device", "none")
+		args = append(args, "-f", prompt, "--kl-divergence-base", logits,
+			"-c", size, "-b", size, "-t", "1", "--device", "none")
 		out, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
 		if err != nil {
 			t.Fatalf("%v\n%s", err, out)
@@ -49,14 +52,17 @@ func Measure(t *testing.T, base, other, text string, context int) (out Output) {
 // error that the tool states.
 func (out Output) Agrees(t *testing.T, l measure.Logits, multiple float64) {
 	t.Helper()
-	for label, got := range map[string]measure.Figure{"Mean    KLD": l.MeanKL, "Same top p": 100 * l.Top1, "Mean PPL(Q)/PPL(base)": l.Ratio} {
+	for label, got := range map[string]measure.Figure{
+		"Mean    KLD": l.MeanKL, "Same top p": 100 * l.Top1, "Mean PPL(Q)/PPL(base)": l.Ratio,
+	} {
 		match := regexp.MustCompile(regexp.QuoteMeta(label) + ` *: *([\d.]+) ± *([\d.]+)`).FindSubmatch(out)
 		if match == nil {
 			t.Fatalf("llama-perplexity gave no %s:\n%s", label, out)
 		}
 		want, _ := strconv.ParseFloat(string(match[1]), 64)
 		stated, _ := strconv.ParseFloat(string(match[2]), 64)
-		if t.Logf("%s: %g, and llama-perplexity has %g ± %g", label, got, want, stated); !(math.Abs(float64(got)-want) <= multiple*stated) {
+		t.Logf("%s: %g, and llama-perplexity has %g ± %g", label, got, want, stated)
+		if !(math.Abs(float64(got)-want) <= multiple*stated) {
 			t.Errorf("%s is off by more than %g of its error", label, multiple)
 		}
 	}

@@ -29,7 +29,8 @@ func main() {
 // printResults prints what go test would without -v, and the output of skipped tests.
 func printResults(events io.Reader, w io.Writer) error {
 	type test struct{ Package, Test string }
-	output, counts := map[test]string{}, map[string]int{}
+	output := map[test]string{}
+	counts := map[string]int{}
 	for in := json.NewDecoder(events); in.More(); {
 		var e struct {
 			test
