@@ -72,7 +72,7 @@ func timeMatmuls(job kernelsJob, out io.Writer) error {
 	teraflop := 2 * math.Pow(float64(size), 3) / 1e12
 
 	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(w, "\n%s\nproduct of %d³\tTFLOP/s\tx not narrowed\tTFLOP/s with copies\n", a.Info(), size)
+	fmt.Fprintf(w, "\n%s\nmatmul of %d³\tTFLOP/s\tx not narrowed\tTFLOP/s with copies\n", a.Info(), size)
 	var base time.Duration
 	for i, c := range matmulCases {
 		m := kernels.Matrix{Type: c.weights, K: size, Rows: size}
@@ -131,7 +131,7 @@ func checkFirstColumn(m kernels.Matrix, x kernels.Activations, n kernels.Narrowi
 	}
 	score := measure.Columns(got, want, m.Rows, 1)[0].NMSE()
 	if !(score < 1e-5) {
-		return fmt.Errorf("the product is wrong: its NMSE is %g", score)
+		return fmt.Errorf("the result is wrong: its NMSE is %g", score)
 	}
 	return nil
 }

@@ -76,7 +76,7 @@ func Open(path string) (*Model, error) {
 	}
 	want, ok := m.Int(KeySplitTensors)
 	if ok && len(shards) > 1 && want != int64(len(m.Tensors)) {
-		return nil, fmt.Errorf("%s: its shards hold %d tensors where %d are due; download them all from one source",
+		return nil, fmt.Errorf("%s: its shards have %d tensors, not %d; download them all from one source",
 			path, len(m.Tensors), want)
 	}
 	m.readFacts(filepath.Base(stem))

@@ -265,7 +265,7 @@ func TestAnyShardOpensTheWholeModel(t *testing.T) {
 func TestBrokenSplitsAreNamed(t *testing.T) {
 	paths := saveShards(t)
 	save(t, paths[2], written(t, []Entry{{"split.no", uint16(2)}, {"split.count", uint16(3)}}))
-	wantError(t, paths[0], "2 tensors where 3 are due")
+	wantError(t, paths[0], "2 tensors, not 3")
 	save(t, paths[2], sample())
 	wantError(t, paths[0], "not shard 3 of 3")
 

@@ -31,7 +31,7 @@ func Write(w io.Writer, metadata []Entry, tensors []Tensor, data func(Tensor, io
 			return err
 		}
 		if counted.n != sizes[i] {
-			return fmt.Errorf("tensor %q got %d bytes where %d are due", t.Name, counted.n, sizes[i])
+			return fmt.Errorf("tensor %q got %d bytes, not %d", t.Name, counted.n, sizes[i])
 		}
 		_, _ = buffered.Write(make([]byte, padding(sizes[i], defaultAlignment)))
 	}
