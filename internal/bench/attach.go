@@ -77,6 +77,6 @@ func llamaBench(name string, args []string) target {
 		}
 		err = json.Unmarshal(output, &tests)
 		test := tests[0]
-		return result{tokens: test.Prompt + test.Generated, work: test.Took, load: time.Since(began) - test.Took}, err
+		return result{Tokens: test.Prompt + test.Generated, Work: test.Took, Load: time.Since(began) - test.Took}, err
 	}}
 }

@@ -13,12 +13,12 @@ import (
 
 // A result is one run of a target.
 type result struct {
-	tokens     int
-	load, work time.Duration // before the first token, and from there to the end
+	Tokens     int
+	Load, Work time.Duration // before the first token, and from there to the end
 	memory     int           // MiB
 }
 
-func (r result) rate() float64 { return float64(r.tokens) / r.work.Seconds() }
+func (r result) rate() float64 { return float64(r.Tokens) / r.Work.Seconds() }
 
 // A target is one program, or one setting of it, that is timed.
 type target struct {
@@ -64,7 +64,7 @@ func (b *bench) measureAndPrint(ctx context.Context, title string, baselines int
 		for base := range baselines {
 			fmt.Fprintf(w, "\t%.2f", r.rate()/results[base].rate())
 		}
-		fmt.Fprintf(w, "\t%.2f\t%d\n", r.load.Seconds(), r.memory)
+		fmt.Fprintf(w, "\t%.2f\t%d\n", r.Load.Seconds(), r.memory)
 	}
 	return w.Flush()
 }

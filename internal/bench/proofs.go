@@ -84,7 +84,7 @@ func (b *bench) proofCommand(w workload, name, command string, flags ...string) 
 			return result{}, fmt.Errorf("it did not finish: %w", err)
 		}
 		work := time.Duration((report.Run.Seconds + report.A.Seconds) * float64(time.Second))
-		return result{tokens: int(report.Run.Tokens + report.A.Tokens), load: time.Since(began) - work, work: work}, nil
+		return result{Tokens: int(report.Run.Tokens + report.A.Tokens), Load: time.Since(began) - work, Work: work}, nil
 	}}
 }
 
@@ -101,6 +101,6 @@ func (b *bench) perplexity(w workload, other string) target {
 			return first, err
 		}
 		second, err := pass(ctx, workload{model: other, longer: w.longer}, "--kl-divergence")
-		return result{tokens: second.tokens, load: first.load + second.load, work: first.work + second.work}, err
+		return result{Tokens: second.Tokens, Load: first.Load + second.Load, Work: first.Work + second.Work}, err
 	}}
 }

@@ -41,11 +41,6 @@ func benchRun(ctx context.Context, b *bench) error {
 	return nil
 }
 
-type timing struct {
-	Tokens     int
-	Load, Work time.Duration
-}
-
 // noHookTask is inference with no callback, and with logits for every token.
 var noHookTask = child.Register("no-hook", func(job llama.Job, out io.Writer) error {
 	began := time.Now()
@@ -56,7 +51,7 @@ var noHookTask = child.Register("no-hook", func(job llama.Job, out io.Writer) er
 	if err := s.Start(nil); err != nil {
 		return err
 	}
-	t := timing{Load: time.Since(began)}
+	t := result{Load: time.Since(began)}
 	for _, c := range s.Chunks {
 		if err := s.Run(c, llama.Pass{Logits: true}); err != nil {
 			return err
@@ -73,11 +68,11 @@ func (b *bench) noHook(w workload) target {
 		Context: b.context, Ubatch: b.ubatch, Threads: b.threads,
 	}}
 	return target{"no hook", func(ctx context.Context) (result, error) {
-		var t timing
+		var t result
 		err := noHookTask.Run(ctx, job, b.engine.Child(child.Options{}), func(r io.Reader) error {
 			return json.NewDecoder(r).Decode(&t)
 		})
-		return result{tokens: t.Tokens, load: t.Load, work: t.Work}, err
+		return t, err
 	}}
 }
 
@@ -100,7 +95,7 @@ func (b *bench) rangeprof(w workload, name string, flags ...string) target {
 		}
 		defer p.Close()
 		saved := time.Unix(stat.Ctim.Unix())
-		return result{tokens: int(p.Run.Tokens), load: p.Run.Started.Sub(began), work: saved.Sub(p.Run.Started)}, nil
+		return result{Tokens: int(p.Run.Tokens), Load: p.Run.Started.Sub(began), Work: saved.Sub(p.Run.Started)}, nil
 	}}
 }
 
@@ -136,14 +131,14 @@ func (b *bench) timeProgram(ctx context.Context, name string, args []string) (r 
 		match := programStart.FindStringSubmatch(last)
 		if match != nil {
 			chunks, _ := strconv.Atoi(match[1])
-			r.tokens = chunks * b.context
-			r.load = time.Since(began)
+			r.Tokens = chunks * b.context
+			r.Load = time.Since(began)
 		}
 	}
 	err = cmd.Wait()
-	if err != nil || r.tokens == 0 {
+	if err != nil || r.Tokens == 0 {
 		return r, errors.Join(err, errors.New("its log ends with: "+last))
 	}
-	r.work = time.Since(began) - r.load
+	r.Work = time.Since(began) - r.Load
 	return r, nil
 }

@@ -25,10 +25,10 @@ func benchStart(ctx context.Context, b *bench) error {
 		if err != nil {
 			return err
 		}
-		plain := results[0].work
-		ours := results[1].work
+		plain := results[0].Work
+		ours := results[1].Work
 		fmt.Printf("%s, %d tokens, from start to exit: no hook %d ms, rangeprof %d ms, which adds %d ms\n",
-			shape, results[1].tokens, plain.Milliseconds(), ours.Milliseconds(), (ours - plain).Milliseconds())
+			shape, results[1].Tokens, plain.Milliseconds(), ours.Milliseconds(), (ours - plain).Milliseconds())
 	}
 	return nil
 }
@@ -38,7 +38,7 @@ func startToExit(c target) target {
 	return target{c.name, func(ctx context.Context) (result, error) {
 		began := time.Now()
 		r, err := c.run(ctx)
-		r.work = time.Since(began)
+		r.Work = time.Since(began)
 		return r, err
 	}}
 }

@@ -148,12 +148,7 @@ func TestRoutingHasClearMarginsAndUsesEveryExpert(t *testing.T) {
 }
 
 func TestAnEditReachesTheActivations(t *testing.T) {
-	s := synth.Dense()
-	s.Edit = func(name string, values []float32) {
-		if name == "blk.1.ffn_up.weight" {
-			values[0] = float32(math.NaN())
-		}
-	}
+	s := synth.Dense().WithValue("blk.1.ffn_up.weight", 0, math.NaN())
 	matmuls := forward(t, s, "").Products
 	before := oracle.MaxAbs(matmuls["blk.1.ffn_up"][0].Input)
 	after := oracle.MaxAbs(matmuls["blk.1.ffn_down"][0].Input)

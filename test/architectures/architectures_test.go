@@ -127,13 +127,7 @@ func (s suite) checkWrongProfiles(t *testing.T) {
 
 // checkNaN shows that the two sides cannot agree on a NaN.
 func (s suite) checkNaN(t *testing.T) {
-	spec := synth.Dense()
-	spec.Edit = func(name string, values []float32) {
-		if name == "output.weight" {
-			values[0] = float32(math.NaN())
-		}
-	}
-	model := writeModel(t, spec)
+	model := writeModel(t, synth.Dense().WithValue("output.weight", 0, math.NaN()))
 	r := s.record(t, model, "--no-repair")
 	want := s.plain(t, model, r)
 	for name, sites := range map[string][]site{"the profile": r.matmuls, "the plain callback": want} {

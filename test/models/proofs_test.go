@@ -53,9 +53,7 @@ func TestProofsOnRealWeights(t *testing.T) {
 	q8 := quantize(t, f32, "Q8_0")
 	q4 := quantize(t, f32, "Q4_K_M")
 	data, err := os.ReadFile("prompt.txt")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	text := strings.TrimSpace(string(data))
 	short := text[:110] // lavapipe does a few GFLOP/s
 

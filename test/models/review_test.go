@@ -42,9 +42,7 @@ func TestTheDocsShowWhatTheCommandsPrint(t *testing.T) {
 func runPage(t *testing.T, name, dir string, leastSteps int) {
 	t.Helper()
 	page, err := os.ReadFile("../../" + name)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	steps := regexp.MustCompile("(?m)^\\$ (.*)\n((?:[^$`\n].*\n|\n)*)").FindAllStringSubmatch(string(page), -1)
 	if len(steps) < leastSteps {
 		t.Fatalf("the page has only %d commands", len(steps))

@@ -26,19 +26,13 @@ type pythonEnv struct {
 func newPythonEnv(t *testing.T) pythonEnv {
 	t.Helper()
 	cacheDir, err := cache.Dir()
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	// PyPI's PyTorch would bring gigabytes of CUDA.
 	prefix, err := install.Conda(t.Context(), install.Options{Log: os.Stderr}, "pytorch-2.9.1",
 		"python=3.12", "pytorch-cpu=2.9.1", "pip")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	w := pythonEnv{prefix: prefix, dir: filepath.Join(cacheDir, "test-models")}
-	if err := os.MkdirAll(w.dir, 0o777); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.MkdirAll(w.dir, 0o777))
 	t.Setenv("HF_HUB_CACHE", filepath.Join(w.dir, "hub"))
 	t.Setenv("PYTHONDONTWRITEBYTECODE", "1")
 	t.Setenv("PYTHONNOUSERSITE", "1")
@@ -67,9 +61,7 @@ func quantize(t *testing.T, f32, quantization string) string {
 	gguf := strings.TrimSuffix(f32, "F32.gguf") + quantization + ".gguf"
 	if _, err := os.Stat(gguf); err != nil {
 		run(t, testenv.Program(t, testenv.Pinned, "llama-quantize"), f32, gguf+".part", quantization)
-		if err := os.Rename(gguf+".part", gguf); err != nil {
-			t.Fatal(err)
-		}
+		must(t, os.Rename(gguf+".part", gguf))
 	}
 	return gguf
 }
@@ -85,4 +77,11 @@ func run(t *testing.T, name string, args ...string) string {
 		t.Fatalf("%s: %v\n%s%s", cmd, err, stdout, &stderr)
 	}
 	return string(stdout)
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
 }

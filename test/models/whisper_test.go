@@ -24,9 +24,7 @@ var whisperTolerance = map[string]float64{"--no-flash-attn": 0.03, "--flash-attn
 // whisper.cpp names no weight, so PyTorch's maxima test the sites' names too.
 func TestWhisperIsProfiledUnchanged(t *testing.T) {
 	prefix, err := install.Conda(t.Context(), install.Options{Log: os.Stderr}, "whisper.cpp-1.8.3", "whisper.cpp=1.8.3")
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	const sentence = "The quick brown fox jumps over the lazy dog."
 	rangeprof := testenv.Binary(t)
 	dir := t.TempDir()
@@ -35,9 +33,7 @@ func TestWhisperIsProfiledUnchanged(t *testing.T) {
 	out := filepath.Join(dir, "out.arrow")
 	var want map[string]float64
 	reference := newPythonEnv(t).python(t, "whisper.py", "openai/whisper-tiny", sentence, model, speech)
-	if err := json.Unmarshal([]byte(reference), &want); err != nil {
-		t.Fatal(err)
-	}
+	must(t, json.Unmarshal([]byte(reference), &want))
 	for flash, tolerance := range whisperTolerance {
 		t.Run(flash, func(t *testing.T) {
 			cli := filepath.Join(prefix, "bin", "whisper-cli")
@@ -68,9 +64,7 @@ var whisperSite = regexp.MustCompile(`^(enc|dec)\.(blk\.[0-3]\.)?[a-z_]+(_2)?$`)
 func whisperMaxima(t *testing.T, path string) map[string]float64 {
 	t.Helper()
 	p, err := profile.Open(path)
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	defer p.Close()
 	for _, site := range p.Run.Sites {
 		if !whisperSite.MatchString(site.Name) {
@@ -87,8 +81,6 @@ func whisperMaxima(t *testing.T, path string) map[string]float64 {
 		}
 		return nil
 	})
-	if err != nil {
-		t.Fatal(err)
-	}
+	must(t, err)
 	return maxima
 }
