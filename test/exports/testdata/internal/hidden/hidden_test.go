@@ -1,0 +1,5 @@
+package hidden
+
+import "example.com/sample/lib"
+
+var _ = lib.AnotherPackagesTest
