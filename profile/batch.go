@@ -10,57 +10,44 @@ import (
 // stays in a core's cache while it is compressed or counted.
 const batchRows = 1 << 16
 
-// blockFields have one value for a whole Block.
-var blockFields = [...]field{fieldKind, fieldSite, fieldRole, fieldPhase, fieldLayer, fieldPrompt, fieldChunk, fieldBound}
-
-// A stretch is consecutive rows that agree in the blockFields.
-type stretch struct {
-	rows   int
-	values [len(blockFields)]int32
-}
-
-// fieldValues are some rows, field by field.
-type fieldValues struct {
-	ints        [fieldCount][]int32
-	maxAbs, rms []float32
-}
-
-// A batch is rows on their way to the spool. The blockFields are spelled out
-// only as they are compressed, which keeps that work off the caller of Append.
+// A batch is rows on their way to the spool.
 type batch struct {
-	stretches []stretch
-	fieldValues
+	rows      int
+	blockRows []int // how many came from each Block
+	// values has, by field, one value for each row or one for each Block. The latter are
+	// repeated only as they are compressed, which keeps that work off the caller of Append.
+	values [][]int32
 
 	// What compress makes of the rows.
-	encoded  []byte
+	message  []byte
 	checksum string
 	hash     uint64
 }
 
-func (b *batch) rows() int { return len(b.maxAbs) }
-
-// add copies s.rows columns of block, starting at from.
-func (b *batch) add(s stretch, block *Block, from int) {
-	to := from + s.rows
-	b.stretches = append(b.stretches, s)
-	b.maxAbs = append(b.maxAbs, block.MaxAbs[from:to]...)
-	b.rms = append(b.rms, block.RMS[from:to]...)
-	for f, values := range block.ints() {
-		switch {
-		case values == nil:
-		case *values == nil:
-			b.ints[f] = appendRepeated(b.ints[f], None, s.rows)
-		default:
-			b.ints[f] = append(b.ints[f], (*values)[from:to]...)
-		}
+func newBatch() *batch {
+	b := &batch{values: make([][]int32, len(schema))}
+	for _, f := range fieldsWhere((*fieldSpec).perRow) {
+		b.values[f] = make([]int32, 0, batchRows)
 	}
+	return b
 }
 
-// ints returns the Block's int32 slices by field, and nil for other fields.
-func (b *Block) ints() [fieldCount]*[]int32 {
-	return [fieldCount]*[]int32{
-		fieldExpert: &b.Expert, fieldHead: &b.Head, fieldPosition: &b.Position,
-		fieldToken: &b.Token, fieldNonfinite: &b.Nonfinite,
+// add copies rows from..to of a block.
+func (b *batch) add(block *Block, site *writtenSite, from, to int) {
+	b.rows += to - from
+	b.blockRows = append(b.blockRows, to-from)
+	for f := range schema {
+		spec := &schema[f]
+		switch {
+		case spec.ofSite != nil:
+			b.values[f] = append(b.values[f], spec.ofSite(site))
+		case spec.get != nil:
+			b.values[f] = append(b.values[f], spec.get(block))
+		case spec.getRows(block) == nil:
+			b.values[f] = appendRepeated(b.values[f], None, to-from)
+		default:
+			b.values[f] = append(b.values[f], spec.getRows(block)[from:to]...)
+		}
 	}
 }
 
@@ -74,59 +61,58 @@ func appendRepeated(s []int32, v int32, n int) []int32 {
 	return s
 }
 
-// hashAsRead sums the hashes of b's rows as a reader will see them: any negative
-// number is stored as a null, which is read as None.
-func (b *batch) hashAsRead() (sum uint64) {
-	for _, values := range b.ints {
-		negativeToNone(values)
+// negativesToNone has any negative integer stored as a null, and hashed as one.
+func (b *batch) negativesToNone() {
+	for f, values := range b.values {
+		if schema[f].typ != arrowfile.Int32 {
+			continue
+		}
+		for i, v := range values {
+			if v < None {
+				values[i] = None
+			}
+		}
 	}
-	from := 0
-	for _, s := range b.stretches {
-		negativeToNone(s.values[:])
-		sum += b.hashRows(s, from)
-		from += s.rows
-	}
-	return sum
 }
 
-func negativeToNone(values []int32) {
-	for i, v := range values {
-		if v < None {
-			values[i] = None
-		}
+func (b *batch) clear() {
+	b.rows = 0
+	b.blockRows = b.blockRows[:0]
+	for f := range b.values {
+		b.values[f] = b.values[f][:0]
 	}
 }
 
 // A compressor turns batches into record-batch messages.
 type compressor struct {
-	encoder *arrowfile.Encoder
-	scratch []int32
+	arrow   *arrowfile.Compressor
+	hasher  rowHasher
+	columns [][]int32 // by field, one value for each row
 }
 
-// compress moves b's rows into b.encoded.
-func (c *compressor) compress(b *batch) {
-	b.hash = b.hashAsRead()
-	for f := range fieldCount {
-		switch at := slices.Index(blockFields[:], f); {
-		case f == fieldMaxAbs:
-			c.encoder.Floats(b.maxAbs)
-		case f == fieldRMS:
-			c.encoder.Floats(b.rms)
-		case at < 0:
-			c.encoder.Ints(b.ints[f])
-			b.ints[f] = b.ints[f][:0]
-		default:
-			c.scratch = c.scratch[:0]
-			for i := range b.stretches {
-				c.scratch = appendRepeated(c.scratch, b.stretches[i].values[at], b.stretches[i].rows)
-			}
-			if f == fieldBound {
-				c.encoder.Bools(c.scratch)
-			} else {
-				c.encoder.Ints(c.scratch)
-			}
+func newCompressor() *compressor {
+	types := make([]arrowfile.Type, len(schema))
+	for f := range schema {
+		types[f] = schema[f].typ
+	}
+	return &compressor{arrow: arrowfile.NewCompressor(types), columns: make([][]int32, len(schema))}
+}
+
+// compress moves b's rows into b.message.
+func (c *compressor) compress(b *batch) (err error) {
+	defer b.clear()
+	b.negativesToNone()
+	b.hash = c.hasher.sumBatch(b)
+	for f, values := range b.values {
+		if schema[f].perRow() {
+			c.columns[f] = values
+			continue
+		}
+		c.columns[f] = slices.Grow(c.columns[f][:0], b.rows)
+		for i, rows := range b.blockRows {
+			c.columns[f] = appendRepeated(c.columns[f], values[i], rows)
 		}
 	}
-	b.encoded, b.checksum = c.encoder.Finish(b.encoded[:0])
-	b.stretches, b.maxAbs, b.rms = b.stretches[:0], b.maxAbs[:0], b.rms[:0]
+	b.message, b.checksum, err = c.arrow.Compress(b.message[:0], c.columns)
+	return err
 }

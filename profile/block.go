@@ -1,5 +1,11 @@
 package profile
 
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
+)
+
 // Phase says what the model was doing when a column was read.
 type Phase string
 
@@ -15,7 +21,7 @@ const (
 var Phases = []Phase{PhasePrompt, PhaseGenerated, PhaseEncoder, PhaseWarmup}
 
 // None stands for a null layer, expert, head, position or token.
-const None = -1
+const None = arrowfile.Null
 
 // A Block is consecutive columns of one kind at one site, from one chunk.
 // Each slice has one element a column; Expert, Head and Token may instead be
@@ -27,7 +33,7 @@ type Block struct {
 	Prompt int32
 	Chunk  int32 // counted within the prompt
 	// Bound says that MaxAbs is an upper bound, and RMS 0, since the tensor never
-	// existed. Only Score, ValueSum and RunningSum have bounds, below half of 65504.
+	// existed. Only Score, ValueSum and RunningSum have bounds, below half of F16Max.
 	Bound bool
 
 	Position  []int32 // None for a column that belongs to no single token
@@ -41,3 +47,55 @@ type Block struct {
 
 // Len returns the number of columns.
 func (b *Block) Len() int { return len(b.MaxAbs) }
+
+// The fields that code refers to, as indices into schema.
+const (
+	fieldKind field = iota
+	fieldSite
+	fieldRole
+	fieldPhase
+	fieldLayer
+	fieldExpert
+	fieldHead
+	fieldPrompt
+	fieldChunk
+	fieldPosition
+	fieldToken
+	fieldMaxAbs
+	fieldRMS
+	fieldNonfinite
+	fieldBound
+)
+
+// schema lists the file's Arrow columns. The writer, the spool, the digest, the reader and a
+// Block's binary form all go by it. Saved spools and digests depend on its order, so a new
+// column goes at the end, and is optional().
+var schema = []fieldSpec{
+	fieldKind: {
+		name: "kind", typ: arrowfile.Dictionary,
+		get: func(b *Block) int32 { return int32(slices.Index(Kinds, b.Kind)) },
+		set: func(b *Block, i int32) { b.Kind = elementOrZero(Kinds, i) },
+	},
+	fieldSite: {
+		name: "site", typ: arrowfile.Dictionary,
+		get: func(b *Block) int32 { return int32(b.Site) },
+		set: func(b *Block, i int32) { b.Site = int(i) },
+	},
+	fieldRole: {name: "role", typ: arrowfile.Dictionary, ofSite: func(s *writtenSite) int32 { return s.role }},
+	fieldPhase: {
+		name: "phase", typ: arrowfile.Dictionary,
+		get: func(b *Block) int32 { return int32(slices.Index(Phases, b.Phase)) },
+		set: func(b *Block, i int32) { b.Phase = elementOrZero(Phases, i) },
+	},
+	fieldLayer:     {name: "layer", typ: arrowfile.Int32, ofSite: func(s *writtenSite) int32 { return s.layer }},
+	fieldExpert:    intPerRow("expert", func(b *Block) *[]int32 { return &b.Expert }).orNil(),
+	fieldHead:      intPerRow("head", func(b *Block) *[]int32 { return &b.Head }).orNil(),
+	fieldPrompt:    intPerBlock("prompt", func(b *Block) *int32 { return &b.Prompt }),
+	fieldChunk:     intPerBlock("chunk", func(b *Block) *int32 { return &b.Chunk }),
+	fieldPosition:  intPerRow("position", func(b *Block) *[]int32 { return &b.Position }),
+	fieldToken:     intPerRow("token", func(b *Block) *[]int32 { return &b.Token }).orNil(),
+	fieldMaxAbs:    floatPerRow("max_abs", func(b *Block) *[]float32 { return &b.MaxAbs }),
+	fieldRMS:       floatPerRow("rms", func(b *Block) *[]float32 { return &b.RMS }),
+	fieldNonfinite: intPerRow("nonfinite", func(b *Block) *[]int32 { return &b.Nonfinite }),
+	fieldBound:     boolPerBlock("bound", func(b *Block) *bool { return &b.Bound }),
+}

@@ -68,22 +68,21 @@ func TestValuesSwappedBetweenRowsAreRefused(t *testing.T) {
 // The hashes are summed, so changes that mirror each other are the likeliest to cancel.
 func TestNoSwapOfNeighboringValuesKeepsTheHash(t *testing.T) {
 	const rows = 300
-	var b batch
+	b := newBatch()
+	var hasher rowHasher
 	block := inputs(0, make([]float32, rows)...)
 	for i := range rows {
 		block.MaxAbs[i] = float32(i)
 		block.Nonfinite[i] = int32(i)
 	}
-	b.add(stretch{rows: rows}, block, 0)
-	seen := map[uint64]bool{b.hashAsRead(): true}
+	b.add(block, &writtenSite{}, 0, rows)
+	seen := map[uint64]bool{hasher.sumBatch(b): true}
 	for i := range rows {
 		for j := range i {
-			for _, swap := range []func(){
-				func() { b.maxAbs[i], b.maxAbs[j] = b.maxAbs[j], b.maxAbs[i] },
-				func() { n := b.ints[fieldNonfinite]; n[i], n[j] = n[j], n[i] },
-			} {
+			for _, values := range [][]int32{b.values[fieldMaxAbs], b.values[fieldNonfinite]} {
+				swap := func() { values[i], values[j] = values[j], values[i] }
 				swap()
-				seen[b.hashAsRead()] = true
+				seen[hasher.sumBatch(b)] = true
 				swap()
 			}
 		}
@@ -143,7 +142,7 @@ func TestEditedFactsAreRefused(t *testing.T) {
 	weights := inputs(0, 1)
 	weights.Kind = Weight
 	path := save(t, run, inputs(0, 1), weights)
-	edited := func(edit func(facts map[string]any)) string {
+	withEdit := func(edit func(facts map[string]any)) string {
 		r := takeApart(path)
 		var facts map[string]any
 		ok(t, json.Unmarshal([]byte(r.facts), &facts))
@@ -151,7 +150,7 @@ func TestEditedFactsAreRefused(t *testing.T) {
 		r.facts = strings.NewReplacer("é", `\u00e9`, "1e-7", "0.10E-06").Replace(string(must(json.MarshalIndent(facts, " ", "\t"))))
 		return r.save(t)
 	}
-	must(measureFile(t, edited(func(map[string]any) {})))
+	must(measureFile(t, withEdit(func(map[string]any) {})))
 	for what, edit := range map[string]func(map[string]any){
 		"no gap":                 func(f map[string]any) { delete(f, "gaps") },
 		"a fault less":           func(f map[string]any) { f["faults"] = f["faults"].([]any)[1:] },
@@ -165,7 +164,7 @@ func TestEditedFactsAreRefused(t *testing.T) {
 		"no digest":              func(f map[string]any) { delete(f, "digest") },
 		"empty digest":           func(f map[string]any) { f["digest"] = map[string]any{} },
 	} {
-		wantRefused(t, what, edited(edit), "digest")
+		wantRefused(t, what, withEdit(edit), "digest")
 	}
 }
 
@@ -177,10 +176,11 @@ func TestASavedDigestStillHolds(t *testing.T) {
 }
 
 func BenchmarkHashRows(b *testing.B) {
-	var rows batch
-	rows.add(stretch{rows: batchRows}, inputs(0, noise(rand.New(rand.NewPCG(1, 2)), batchRows)...), 0)
+	var hasher rowHasher
+	rows := newBatch()
+	rows.add(inputs(0, noise(rand.New(rand.NewPCG(1, 2)), batchRows)...), &writtenSite{}, 0, batchRows)
 	for b.Loop() {
-		rows.hashAsRead()
+		hasher.sumBatch(rows)
 	}
 	b.ReportMetric(float64(b.N)*batchRows/b.Elapsed().Seconds(), "rows/s")
 }

@@ -115,7 +115,7 @@ func decodeRun(facts []byte) (Run, *digest, error) {
 		err = errors.New("it has no format number")
 	}
 	if err != nil {
-		return run, nil, damaged("its metadata cannot be read: %v", err)
+		return run, nil, arrowfile.Damaged("its metadata cannot be read: %v", err)
 	}
 	run.Shards, run.Sites, run.Gaps, run.Excerpts, run.Faults = stored.Shards, stored.Sites, stored.Gaps, stored.Excerpts, stored.Faults
 	return run, stored.Digest, nil

@@ -3,6 +3,8 @@ package profile
 import (
 	"cmp"
 	"context"
+
+	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
 )
 
 // wantedColumns lists, by record batch, the Columns that fetch is to fill in.
@@ -35,7 +37,7 @@ func (p *Profile) fetch(ctx context.Context, wanted wantedColumns) error {
 			}
 			for _, w := range wanted[pg.batch] {
 				if w.row >= len(pg.maxAbs) {
-					return damaged("it changed while it was read")
+					return arrowfile.Damaged("it changed while it was read")
 				}
 				c, at := w.column, func(f field) int32 { return pg.ints[f][w.row] }
 				c.Prompt, c.Position, c.Expert, c.Head = at(fieldPrompt), at(fieldPosition), at(fieldExpert), at(fieldHead)

@@ -21,15 +21,18 @@ type Profile struct {
 
 	path    string
 	file    *os.File
-	fields  [fieldCount]arrowfile.Field
+	fields  []arrowfile.Field // by field
 	batches []arrowfile.Span
 	largest int // rows in the largest record batch
 	// meaning takes an index into the file's dictionary of kinds, sites, roles or
 	// phases to one into Kinds, Run.Sites, their roles or Phases, or to None.
-	meaning [fieldCount][]int32
+	meaning map[field][]int32
 
 	digest *digest // nil for a spool, and for format 1 as it was released
-	// rewritten says that only decoding every field can hold the rows to the digest.
+	// staleChecksums says that another tool wrote the file, so that any checksums
+	// in it were copied from bytes that it no longer has.
+	staleChecksums bool
+	// rewritten says that only decoding every field can check the rows against the digest.
 	rewritten bool
 }
 
@@ -104,13 +107,10 @@ func (p *Profile) openSealed(size int64) error {
 	if err := p.digest.checkFacts(footer.Metadata, &p.Run); err != nil {
 		return err
 	}
-	fields, err := footer.Fields(p.file)
-	if err != nil {
+	if err := p.readFields(footer); err != nil {
 		return err
 	}
-	if p.fields, err = findFields(fields, p.Run.Sites); err != nil {
-		return err
-	}
+	p.staleChecksums = !footer.Joined
 	p.batches = footer.Batches
 	rows, err := p.index()
 	if err != nil {
@@ -128,15 +128,35 @@ func (p *Profile) openSealed(size int64) error {
 	return nil
 }
 
+func (p *Profile) readFields(footer *arrowfile.Footer) error {
+	have, err := footer.Fields()
+	if err != nil {
+		return err
+	}
+	var optional []string
+	if p.digest != nil {
+		optional = p.digest.Optional
+	}
+	p.fields, err = findFields(have, p.Run.Sites, optional)
+	if err != nil {
+		return err
+	}
+	return footer.ReadDictionaries(p.file, p.fields)
+}
+
 func miscounted(subject string, rows, due int64) error {
-	return fmt.Errorf("%s has %d rows where the metadata counts %d, so it was filtered or edited; use the file as rangeprof wrote it", subject, rows, due)
+	return fmt.Errorf("%s has %d rows where the metadata counts %d, so it was filtered or edited; %s",
+		subject, rows, due, useOriginal)
 }
 
 func (p *Profile) openSpool(size int64) (err error) {
 	if p.Run, p.batches, err = readSpool(p.file, size); err != nil {
 		return err
 	}
-	p.fields = writtenFields(p.Run.Sites)
+	p.fields, err = spoolFields(p.file, p.batches, p.Run.Sites)
+	if err != nil {
+		return err
+	}
 	if _, err := p.index(); err != nil {
 		return err
 	}
@@ -153,21 +173,8 @@ func (p *Profile) openSpool(size int64) (err error) {
 
 // index fills in meaning, largest and rewritten, and returns the number of rows.
 func (p *Profile) index() (rows int64, err error) {
-	ours := dictionaries(p.Run.Sites)
-	for _, f := range []field{fieldKind, fieldSite, fieldRole, fieldPhase} {
-		known := numbering{}
-		for _, name := range ours[f] {
-			if _, added := known.number(name); !added {
-				return 0, damaged("two sites are named %q", name)
-			}
-		}
-		for _, name := range p.fields[f].Values {
-			index, ok := known[name]
-			if !ok {
-				index = None
-			}
-			p.meaning[f] = append(p.meaning[f], index)
-		}
+	if err := p.matchDictionaries(); err != nil {
+		return 0, err
 	}
 	decoder, err := arrowfile.NewDecoder(p.file)
 	if err != nil {
@@ -185,6 +192,29 @@ func (p *Profile) index() (rows int64, err error) {
 		rows += int64(n)
 		p.largest = max(p.largest, n)
 	}
-	p.rewritten = p.digest != nil && p.digest.Batches != hashBatches(p.fields, checksums)
+	if p.digest != nil {
+		p.rewritten = p.staleChecksums || p.digest.Batches != hashBatches(p.fields, checksums)
+	}
 	return rows, nil
+}
+
+// matchDictionaries fills in meaning.
+func (p *Profile) matchDictionaries() error {
+	p.meaning = map[field][]int32{}
+	for f, ours := range dictionaries(p.Run.Sites) {
+		known := numbering{}
+		for _, name := range ours {
+			if _, added := known.number(name); !added {
+				return arrowfile.Damaged("two sites are named %q", name)
+			}
+		}
+		for _, name := range p.fields[f].Values {
+			index, ok := known[name]
+			if !ok {
+				index = None
+			}
+			p.meaning[f] = append(p.meaning[f], index)
+		}
+	}
+	return nil
 }

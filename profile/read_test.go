@@ -46,6 +46,12 @@ func (r *rewrite) set(f field, typ arrow.DataType, values string) {
 	r.fields[f].Type, r.columns[f] = typ, must(column, err)
 }
 
+func (r *rewrite) add(name string, typ arrow.DataType, values string) {
+	r.fields = append(r.fields, arrow.Field{Name: name})
+	r.columns = append(r.columns, nil)
+	r.set(field(len(r.fields)-1), typ, values)
+}
+
 func (r *rewrite) save(t *testing.T, options ...ipc.Option) string {
 	var metadata arrow.Metadata
 	if r.facts != "" {
@@ -64,8 +70,8 @@ func TestARewrittenProfileReads(t *testing.T) {
 	run, blocks := testRun(2), []*Block{inputs(1, 1, 2), inputs(0, 3)}
 	r := takeApart(save(t, run, blocks...))
 	r.set(fieldSite, narrowDictionary, `["blk.0.ffn_down", "blk.0.ffn_down", "blk.0.ffn_up"]`)
-	r.fields, r.columns = append(r.fields, arrow.Field{Name: "note"}), append(r.columns, nil)
-	r.set(fieldCount, arrow.BinaryTypes.String, `["a", "b", "c"]`)
+	r.add("note", arrow.BinaryTypes.String, `["a", "b", "c"]`)
+	r.add("nested", arrow.ListOf(arrow.BinaryTypes.String), `[["a"], [], null]`)
 	slices.Reverse(r.fields)
 	slices.Reverse(r.columns)
 	for _, options := range [][]ipc.Option{nil, {ipc.WithLZ4()}, {ipc.WithZstd()}, {ipc.WithZstd(), ipc.WithMinSpaceSavings(0.9)}} {
@@ -94,7 +100,7 @@ func TestAnAlteredProfileIsRefusedWithTheReason(t *testing.T) {
 		"nonfinite count is null":    func(r *rewrite) { r.set(fieldNonfinite, arrow.PrimitiveTypes.Int32, `[0, 0, null]`) },
 		"max_abs is not float32":     func(r *rewrite) { r.set(fieldMaxAbs, arrow.PrimitiveTypes.Float64, `[1, 2, 3]`) },
 		"rms is missing":             func(r *rewrite) { r.fields[fieldRMS].Name = "other" },
-		"nested":                     func(r *rewrite) { r.set(fieldRole, arrow.ListOf(f32), `[[], [], []]`) },
+		"role is not a dictionary":   func(r *rewrite) { r.set(fieldRole, arrow.ListOf(f32), `[[], [], []]`) },
 		"without rangeprof's schema": func(r *rewrite) { r.facts = "" },
 		"metadata cannot be read":    func(r *rewrite) { r.facts = r.facts[1:] },
 		"use a newer rangeprof":      func(r *rewrite) { r.facts = `{"format": 3, "sites": "elsewhere"}` },
@@ -151,6 +157,43 @@ func TestDamageIsRefusedOrHarmless(t *testing.T) {
 	if runtime.ReadMemStats(&after); after.Sys-before.Sys > 128<<20 {
 		t.Errorf("a damaged length made the reader take %d MiB", (after.Sys-before.Sys)>>20)
 	}
+}
+
+// Format 1 has no digest, so only its checksums can show damage.
+func TestAFormat1ProfileWithABadChecksumIsRefused(t *testing.T) {
+	const original = "testdata/format-1.arrow"
+	p := must(Open(original))
+	defer p.Close()
+	content := must(os.ReadFile(original))
+	last := p.batches[len(p.batches)-1]
+	content[last.Offset+last.Length-1] ^= 1
+	path := filepath.Join(t.TempDir(), "damaged.arrow")
+	ok(t, os.WriteFile(path, content, 0o666))
+	wantRefused(t, "a flipped bit", path, "fails its checksum")
+}
+
+// BenchmarkReadThreeColumns gives the reason for arrowfile's Decoder. Both readers use one core.
+func BenchmarkReadThreeColumns(b *testing.B) {
+	w := must(Create(filepath.Join(b.TempDir(), "p.arrow"), testRun(253)))
+	appendRows(b, w, 253, benchRows)
+	ok(b, w.Seal())
+	p := must(Open(w.Path()))
+	defer p.Close()
+	b.Run("ours", func(b *testing.B) {
+		for b.Loop() {
+			must(p.sweep(b.Context(), pass{fields: []field{fieldMaxAbs}, workers: 1}))
+		}
+		b.ReportMetric(float64(b.N)*benchRows/b.Elapsed().Seconds(), "rows/s")
+	})
+	b.Run("ArrowGo", func(b *testing.B) {
+		for b.Loop() {
+			r := must(ipc.NewFileReader(p.file))
+			for i := range r.NumRecords() {
+				must(r.Record(i))
+			}
+		}
+		b.ReportMetric(float64(b.N)*benchRows/b.Elapsed().Seconds(), "rows/s")
+	})
 }
 
 func TestReadingStopsWhenAsked(t *testing.T) {

@@ -4,63 +4,16 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/apache/arrow/go/v17/arrow"
-	"github.com/apache/arrow/go/v17/arrow/array"
-	"github.com/apache/arrow/go/v17/arrow/memory"
-
 	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
 )
 
 // metadataKey is where the schema's metadata holds the Run.
 const metadataKey = "rangeprof"
 
-// A field is one of the file's Arrow columns. The word column is kept for a
-// column of a tensor, which is a row of the file.
-type field int
-
-const (
-	fieldKind field = iota
-	fieldSite
-	fieldRole
-	fieldPhase
-	fieldLayer
-	fieldExpert
-	fieldHead
-	fieldPrompt
-	fieldChunk
-	fieldPosition
-	fieldToken
-	fieldMaxAbs
-	fieldRMS
-	fieldNonfinite
-	fieldBound
-	fieldCount
-)
-
-var schema = [fieldCount]struct {
-	name string
-	typ  arrowfile.Type
-}{
-	fieldKind:      {"kind", arrowfile.Dictionary},
-	fieldSite:      {"site", arrowfile.Dictionary},
-	fieldRole:      {"role", arrowfile.Dictionary},
-	fieldPhase:     {"phase", arrowfile.Dictionary},
-	fieldLayer:     {"layer", arrowfile.Int32},
-	fieldExpert:    {"expert", arrowfile.Int32},
-	fieldHead:      {"head", arrowfile.Int32},
-	fieldPrompt:    {"prompt", arrowfile.Int32},
-	fieldChunk:     {"chunk", arrowfile.Int32},
-	fieldPosition:  {"position", arrowfile.Int32},
-	fieldToken:     {"token", arrowfile.Int32},
-	fieldMaxAbs:    {"max_abs", arrowfile.Float32},
-	fieldRMS:       {"rms", arrowfile.Float32},
-	fieldNonfinite: {"nonfinite", arrowfile.Int32},
-	fieldBound:     {"bound", arrowfile.Bool},
-}
-
 // dictionaries returns the strings of each dictionary field. They only grow
 // at the end as sites are added, so an index never changes its meaning.
-func dictionaries(sites []Site) (d [fieldCount][]string) {
+func dictionaries(sites []Site) map[field][]string {
+	d := map[field][]string{}
 	for _, k := range Kinds {
 		d[fieldKind] = append(d[fieldKind], string(k))
 	}
@@ -94,51 +47,48 @@ func (n numbering) number(name string) (index int32, added bool) {
 // and the metadata agree.
 func validUTF8(name string) string { return string([]rune(name)) }
 
-// template returns a record of no rows with the file's schema and dictionaries.
-func template(sites []Site, facts []byte) arrow.Record {
-	values := dictionaries(sites)
-	var fields []arrow.Field
-	var arrays []arrow.Array
-	for i, f := range schema {
-		a := array.NewInt32Builder(memory.DefaultAllocator).NewArray()
-		switch f.typ {
-		case arrowfile.Float32:
-			a = array.NewFloat32Builder(memory.DefaultAllocator).NewArray()
-		case arrowfile.Bool:
-			a = array.NewBooleanBuilder(memory.DefaultAllocator).NewArray()
-		case arrowfile.Dictionary:
-			names := array.NewStringBuilder(memory.DefaultAllocator)
-			names.AppendValues(values[i], nil)
-			a = array.NewDictionaryArray(&arrow.DictionaryType{IndexType: a.DataType(), ValueType: names.Type()}, a, names.NewArray())
-		}
-		fields = append(fields, arrow.Field{Name: f.name, Type: a.DataType(), Nullable: true})
-		arrays = append(arrays, a)
-	}
-	metadata := arrow.NewMetadata([]string{metadataKey}, []string{string(facts)})
-	return array.NewRecord(arrow.NewSchema(fields, &metadata), arrays, 0)
-}
-
 // writtenFields returns the fields as a Writer's record batches have them.
-func writtenFields(sites []Site) (fields [fieldCount]arrowfile.Field) {
-	for f, values := range dictionaries(sites) {
-		fields[f] = arrowfile.Encoded(f, schema[f].name, schema[f].typ, values)
+func writtenFields(sites []Site) []arrowfile.Field {
+	values := dictionaries(sites)
+	fields := make([]arrowfile.Field, len(schema))
+	for f, spec := range schema {
+		fields[f] = arrowfile.WrittenField(f, spec.name, spec.typ, values[field(f)])
 	}
 	return fields
 }
 
-// findFields picks the format's fields from a file's, whatever their order.
-// Only a file with a kind that can be a bound has to say which rows are.
-func findFields(have []arrowfile.Field, sites []Site) (found [fieldCount]arrowfile.Field, err error) {
-	for i, want := range schema {
-		at := slices.IndexFunc(have, func(f arrowfile.Field) bool { return f.Name == want.name })
-		if at < 0 && field(i) == fieldBound && !hasBounds(sites) {
-			continue
+func optionalNames() (names []string) {
+	for _, spec := range schema {
+		if spec.isOptional {
+			names = append(names, spec.name)
 		}
-		if at < 0 {
-			return found, fmt.Errorf("its Arrow column %s is missing; use the file as rangeprof wrote it", want.name)
+	}
+	return names
+}
+
+// findFields picks the format's fields from a file's, whatever their order. Of the optional
+// ones it takes those that the file was written with: any other of that name is a user's own.
+func findFields(have []arrowfile.Field, sites []Site, optional []string) ([]arrowfile.Field, error) {
+	for _, name := range optional {
+		if !slices.Contains(optionalNames(), name) {
+			return nil, fmt.Errorf("its digest covers the unknown Arrow column %.80q; use a newer rangeprof", name)
 		}
-		if found[i] = have[at]; found[i].Type != want.typ {
-			return found, fmt.Errorf("its Arrow column %s is not %s; use the file as rangeprof wrote it", want.name, want.typ)
+	}
+	found := make([]arrowfile.Field, len(schema))
+	for f, want := range schema {
+		at := slices.IndexFunc(have, func(h arrowfile.Field) bool { return h.Name == want.name })
+		neverWritten := want.isOptional && !slices.Contains(optional, want.name)
+		// Only a file with a kind that can be a bound has to say which rows are.
+		needless := at < 0 && field(f) == fieldBound && !hasBounds(sites)
+		switch {
+		case neverWritten || needless:
+			found[f] = arrowfile.Field{Name: want.name, Type: want.typ, Absent: true}
+		case at < 0:
+			return nil, fmt.Errorf("its Arrow column %s is missing; %s", want.name, useOriginal)
+		case have[at].Type != want.typ:
+			return nil, fmt.Errorf("its Arrow column %s is not %s; %s", want.name, want.typ, useOriginal)
+		default:
+			found[f] = have[at]
 		}
 	}
 	return found, nil
@@ -153,8 +103,4 @@ func hasBounds(sites []Site) bool {
 		}
 	}
 	return false
-}
-
-func damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", arrowfile.ErrDamaged, fmt.Sprintf(format, args...))
 }

@@ -55,7 +55,7 @@ func findFrames(r io.ReaderAt, size int64) (f spoolFrames, err error) {
 		}
 		typ, length := header[0], binary.LittleEndian.Uint32(header[1:])
 		if string(header) != string(appendFrameHeader(nil, typ, int(length))) || length == 0 || length > arrowfile.MaxFooter {
-			return f, damaged("no frame starts at byte %d of the spool", at)
+			return f, arrowfile.Damaged("no frame starts at byte %d of the spool", at)
 		}
 		payload := arrowfile.Span{Offset: at + frameHeader, Length: int64(length)}
 		if at = payload.Offset + payload.Length; at > size {
@@ -96,7 +96,7 @@ func readSpool(r io.ReaderAt, size int64) (run Run, batches []arrowfile.Span, er
 			return run, nil, err
 		}
 		if room -= max(len(text), valueCost*countValues(text)); room < 0 || len(run.Sites) > maxListed {
-			return run, nil, damaged("the spool's facts are larger than any run's")
+			return run, nil, arrowfile.Damaged("the spool's facts are larger than any run's")
 		}
 		switch part, _, err := decodeRun(text); {
 		case err != nil:
@@ -121,7 +121,27 @@ func readFrame(r io.ReaderAt, span arrowfile.Span, z *zstd.Decoder) ([]byte, err
 	}
 	text, err := z.DecodeAll(packed, nil)
 	if err != nil {
-		return nil, damaged("the spool's facts cannot be read: %v", err)
+		return nil, arrowfile.Damaged("the spool's facts cannot be read: %v", err)
 	}
 	return text, nil
+}
+
+// spoolFields returns the fields of a spool's record batches. A spool has no schema, but
+// fields are only ever added at the end, so their number says which it has.
+func spoolFields(r io.ReaderAt, batches []arrowfile.Span, sites []Site) ([]arrowfile.Field, error) {
+	fields := writtenFields(sites)
+	if len(batches) == 0 {
+		return fields, nil
+	}
+	decoder, err := arrowfile.NewDecoder(r)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := decoder.Select(batches[0]); err != nil {
+		return nil, err
+	}
+	for f := decoder.Columns(); f < len(fields); f++ {
+		fields[f].Absent = schema[f].isOptional
+	}
+	return fields, nil
 }

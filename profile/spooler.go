@@ -12,7 +12,7 @@ import (
 
 const (
 	// maxCompressors keep up with twice the 8 million rows a second of a GPU
-	// run. With two more batches in hand, a spooler holds about 30 MiB.
+	// run. With two more batches in hand, a spooler uses about 50 MiB.
 	maxCompressors = 4
 	queuedFrames   = 64
 )
@@ -33,12 +33,12 @@ type spooler struct {
 	rowsHash  uint64
 }
 
-// A frame holds either facts or a batch, which is compressed once ready closes.
+// A frame holds either facts or a batch.
 type frame struct {
-	typ   byte
-	facts []byte
-	batch *batch
-	ready chan struct{}
+	typ        byte
+	facts      []byte
+	batch      *batch
+	compressed chan error // says when the batch is
 }
 
 // newSpooler appends to a spool that already holds its magic.
@@ -56,14 +56,10 @@ func newSpooler(spool io.Writer) (*spooler, error) {
 		done:        make(chan struct{}),
 	}
 	for range cap(s.idle) {
-		s.idle <- new(batch)
+		s.idle <- newBatch()
 	}
 	for range workers {
-		encoder, err := arrowfile.NewEncoder()
-		if err != nil {
-			return nil, err
-		}
-		s.compressors <- &compressor{encoder: encoder}
+		s.compressors <- newCompressor()
 	}
 	go s.write(spool)
 	return s, nil
@@ -80,14 +76,13 @@ func (s *spooler) sendFacts(typ byte, run Run) error {
 
 // sendBatch takes over a batch that came from s.idle.
 func (s *spooler) sendBatch(b *batch) {
-	ready := make(chan struct{})
+	compressed := make(chan error, 1)
 	go func() {
 		c := <-s.compressors
-		c.compress(b)
+		compressed <- c.compress(b)
 		s.compressors <- c
-		close(ready)
 	}()
-	s.frames <- frame{typ: frameBatch, batch: b, ready: ready}
+	s.frames <- frame{typ: frameBatch, batch: b, compressed: compressed}
 }
 
 func (s *spooler) write(spool io.Writer) {
@@ -97,8 +92,8 @@ func (s *spooler) write(spool io.Writer) {
 	for f := range s.frames {
 		payload := f.facts
 		if f.batch != nil {
-			<-f.ready
-			payload = f.batch.encoded
+			s.fail(<-f.compressed)
+			payload = f.batch.message
 		}
 		buf = append(appendFrameHeader(buf[:0], f.typ, len(payload)), payload...)
 		if f.batch != nil {
@@ -110,10 +105,16 @@ func (s *spooler) write(spool io.Writer) {
 		if s.err() != nil {
 			continue // nothing may follow a cut frame
 		}
-		if _, err := spool.Write(buf); err != nil {
-			s.failure.Store(&err)
-		}
+		_, err := spool.Write(buf)
+		s.fail(err)
 		offset += int64(len(buf))
+	}
+}
+
+// fail keeps the first error that is not nil.
+func (s *spooler) fail(err error) {
+	if err != nil {
+		s.failure.CompareAndSwap(nil, &err)
 	}
 }
 

@@ -1,9 +1,9 @@
 package profile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -183,57 +183,26 @@ func (w *Writer) Append(b *Block) error {
 	if err := w.usable(); err != nil {
 		return err
 	}
-	kind, phase := slices.Index(Kinds, b.Kind), slices.Index(Phases, b.Phase)
-	if kind < 0 || phase < 0 || b.Site < 0 || b.Site >= len(w.sites) {
-		return fmt.Errorf("cannot write %s: a block has an unknown site (%d), kind (%q) or phase (%q)", w.place.path, b.Site, b.Kind, b.Phase)
+	if err := b.checkNames(len(w.sites)); err != nil {
+		return fmt.Errorf("cannot write %s: %w", w.place.path, err)
 	}
-	if err := b.check(); err != nil {
+	if err := cmp.Or(b.checkLengths(), checkValues(b.MaxAbs, b.Nonfinite)); err != nil {
 		return fmt.Errorf("cannot write %s: at %s, %w", w.place.path, w.run.Sites[b.Site].Name, err)
 	}
-	site := w.sites[b.Site]
-	var bound int32
-	if b.Bound {
-		bound = 1
-	}
-	s := stretch{values: [...]int32{int32(kind), int32(b.Site), site.role, int32(phase), site.layer, b.Prompt, b.Chunk, bound}}
-	for from := 0; from < b.Len(); from += s.rows {
+	site := &w.sites[b.Site]
+	for from := 0; from < b.Len(); {
 		if w.pending == nil {
 			w.pending = <-w.spooler.idle
 			w.timer = time.AfterFunc(spoolEvery, w.flushLate)
 		}
-		s.rows = min(b.Len()-from, batchRows-w.pending.rows())
-		if w.pending.add(s, b, from); w.pending.rows() == batchRows {
+		to := min(b.Len(), from+batchRows-w.pending.rows)
+		w.pending.add(b, site, from, to)
+		if w.pending.rows == batchRows {
 			w.flush()
 		}
+		from = to
 	}
-	site.columns[kind] += int64(b.Len())
-	return nil
-}
-
-// check refuses a block that would make the whole profile unreadable.
-func (b *Block) check() error {
-	even := len(b.RMS) == b.Len() && len(b.Position) == b.Len() && len(b.Nonfinite) == b.Len()
-	for _, optional := range [][]int32{b.Token, b.Expert, b.Head} {
-		even = even && (optional == nil || len(optional) == b.Len())
-	}
-	if !even {
-		return errors.New("a block's slices differ in length")
-	}
-	return checkValues(b.MaxAbs, b.Nonfinite)
-}
-
-// checkValues holds max_abs and nonfinite to what they can be.
-func checkValues(maxAbs []float32, nonfinite []int32) error {
-	for _, v := range maxAbs {
-		if !(v >= 0 && v <= math.MaxFloat32) {
-			return fmt.Errorf("a max_abs is %v, which is no finite magnitude", v)
-		}
-	}
-	for _, n := range nonfinite {
-		if n < 0 {
-			return errors.New("a nonfinite count is null or negative")
-		}
-	}
+	site.columns[slices.Index(Kinds, b.Kind)] += int64(b.Len())
 	return nil
 }
 
@@ -298,16 +267,18 @@ func (w *Writer) seal() error {
 	if err := run.checkLimits(); err != nil {
 		return err
 	}
+	fields := writtenFields(run.Sites)
 	facts, err := encodeSealed(run, digest{
-		Rows:    hexadecimal(w.spooler.rowsHash),
-		Batches: hashBatches(writtenFields(run.Sites), w.spooler.checksums),
+		Rows:     hexadecimal(w.spooler.rowsHash),
+		Batches:  hashBatches(fields, w.spooler.checksums),
+		Optional: optionalNames(),
 	})
 	if err != nil {
 		return err
 	}
-	record := template(run.Sites, facts)
+	metadata := map[string]string{metadataKey: string(facts)}
 	return w.place.publish(func(file *os.File) error {
-		return arrowfile.Join(file, record, w.spool, w.spooler.batches)
+		return arrowfile.Join(file, fields, metadata, w.spool, w.spooler.batches)
 	})
 }
 

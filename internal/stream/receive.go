@@ -10,9 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/bits"
 
-	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -35,11 +33,11 @@ func Receive(r io.Reader, run *profile.Run, out Output) error {
 			return err
 		}
 		if tag == tagBlock {
-			block, err := decodeBlock(body.Bytes(), len(run.Sites))
-			if err == nil {
-				err = out.Append(block)
-			}
+			block, err := profile.DecodeBlock(body.Bytes(), len(run.Sites))
 			if err != nil {
+				return errGarbled
+			}
+			if err := out.Append(block); err != nil {
 				return err
 			}
 			continue
@@ -56,7 +54,7 @@ func Receive(r io.Reader, run *profile.Run, out Output) error {
 }
 
 func readFrame(in io.Reader, body *bytes.Buffer) (tag byte, err error) {
-	var header [5]byte
+	var header [headerSize]byte
 	if _, err := io.ReadFull(in, header[:]); err != nil {
 		return 0, err
 	}
@@ -68,33 +66,4 @@ func readFrame(in io.Reader, body *bytes.Buffer) (tag byte, err error) {
 	body.Reset()
 	_, err = io.CopyN(body, in, int64(size))
 	return tag, err
-}
-
-// decodeBlock returns a block whose slices are in body's memory.
-func decodeBlock(body []byte, sites int) (*profile.Block, error) {
-	if len(body) < 4*headerWords {
-		return nil, errGarbled
-	}
-	const position, nonfinite, all = 1 << 0, 1 << 4, 1<<5 - 1 // in wordHas
-	h, body := ggml.Elements[int32](body)[:headerWords], body[4*headerWords:]
-	n, has := int(h[wordLen]), uint32(h[wordHas])
-	if n <= 0 || has > all || has&position == 0 || has&nonfinite == 0 || len(body) != 4*n*(2+bits.OnesCount32(has)) ||
-		uint(h[wordSite]) >= uint(sites) || uint(h[wordKind]) >= uint(len(profile.Kinds)) || uint(h[wordPhase]) >= uint(len(profile.Phases)) {
-		return nil, errGarbled
-	}
-	next := func() (part []byte) {
-		part, body = body[:4*n], body[4*n:]
-		return part
-	}
-	b := &profile.Block{
-		Site: int(h[wordSite]), Kind: profile.Kinds[h[wordKind]], Phase: profile.Phases[h[wordPhase]],
-		Prompt: h[wordPrompt], Chunk: h[wordChunk], Bound: h[wordBound] != 0,
-	}
-	b.MaxAbs, b.RMS = ggml.Elements[float32](next()), ggml.Elements[float32](next())
-	for i, values := range intSlices(b) {
-		if has&(1<<i) != 0 {
-			*values = ggml.Elements[int32](next())
-		}
-	}
-	return b, nil
 }

@@ -18,7 +18,9 @@ import (
 
 const (
 	tagUpdate = 'u' // an Update, as JSON
-	tagBlock  = 'b' // a header, then its slices
+	tagBlock  = 'b' // a profile.Block, in its binary form
+
+	headerSize = 5 // the tag, and the length of the body
 
 	// maxFrame is far above the largest block: the activation of attention with
 	// 128 heads, on a batch of 65536 tokens, takes 200 MB.
@@ -76,21 +78,4 @@ func (u Update) apply(run *profile.Run) {
 	if u.Last {
 		run.Control, run.Unused = u.Control, u.Unused
 	}
-}
-
-// The words of a block's header.
-const (
-	wordSite = iota
-	wordKind
-	wordPhase
-	wordPrompt
-	wordChunk
-	wordBound
-	wordLen
-	wordHas // a bit for each of intSlices that follows
-	headerWords
-)
-
-func intSlices(b *profile.Block) [5]*[]int32 {
-	return [5]*[]int32{&b.Position, &b.Token, &b.Expert, &b.Head, &b.Nonfinite}
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -95,22 +96,44 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 func checkRewrites(t *testing.T, python, rangeprof, profile string) {
 	t.Helper()
 	dir := t.TempDir()
-	if out, err := exec.CommandContext(t.Context(), python, "-s", "rewrite.py", profile, dir).CombinedOutput(); err != nil {
+	const format1 = "../../cmd/rangeprof/testdata/format-1/whole.arrow"
+	out, err := exec.CommandContext(t.Context(), python, "-s", "rewrite.py", profile, format1, dir).CombinedOutput()
+	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	for pattern, status := range map[string]int{"same-*": 0, "edited-*": 2} {
-		paths, _ := filepath.Glob(filepath.Join(dir, pattern))
-		if len(paths) == 0 {
-			t.Errorf("there is no %s", pattern)
+	figures := func(path string) []any {
+		var report struct{ Rows []any }
+		run(t, &report, rangeprof, "report", path, "--format", "json")
+		if len(report.Rows) == 0 {
+			t.Errorf("the report of %s has no rows", path)
 		}
-		for _, path := range paths {
-			cmd := exec.CommandContext(t.Context(), rangeprof, "check", path, "--window", "0,1e9")
-			out, _ := cmd.CombinedOutput()
-			if cmd.ProcessState.ExitCode() != status || status == 2 && !strings.Contains(string(out), "its digest") {
-				t.Errorf("%s: %s, want %d\n%s", path, cmd.ProcessState, status, out)
-			}
+		return report.Rows
+	}
+	want := figures(profile)
+	for _, path := range glob(t, dir, "same-*") {
+		if !reflect.DeepEqual(figures(path), want) {
+			t.Errorf("%s has other figures", path)
 		}
 	}
+	if !reflect.DeepEqual(figures(filepath.Join(dir, "format-1.arrow")), figures(format1)) {
+		t.Error("the profile of format 1 has other figures")
+	}
+	for _, path := range glob(t, dir, "edited-*") {
+		cmd := exec.CommandContext(t.Context(), rangeprof, "check", path, "--window", "0,1e9")
+		out, _ := cmd.CombinedOutput()
+		if cmd.ProcessState.ExitCode() != 2 || !strings.Contains(string(out), "its digest") {
+			t.Errorf("%s: %s, want 2\n%s", path, cmd.ProcessState, out)
+		}
+	}
+}
+
+func glob(t *testing.T, dir, pattern string) []string {
+	t.Helper()
+	paths, err := filepath.Glob(filepath.Join(dir, pattern))
+	if err != nil || len(paths) == 0 {
+		t.Fatalf("there is no %s: %v", pattern, err)
+	}
+	return paths
 }
 
 // runManual runs the Python examples of the manual in a folder with a model.arrow.

@@ -1,17 +1,7 @@
-// Package arrowfile does the three things with Arrow IPC files that Arrow Go
-// cannot: it compresses a record batch before the file's dictionaries are
-// known, joins such batches into a file, and reads single columns back without
-// trusting any length in the file. Arrow Go still writes the schema and the
-// dictionaries.
-//
-// It handles flat tables of numbers and dictionary-encoded strings, on
-// little-endian hosts. Slot numbers and enum values are those of the Arrow
-// format's File.fbs, Message.fbs and Schema.fbs.
 package arrowfile
 
 import (
-	"errors"
-	"fmt"
+	"iter"
 	"runtime"
 
 	flatbuffers "github.com/google/flatbuffers/go"
@@ -19,25 +9,46 @@ import (
 
 // The slots of each flatbuffer table.
 const (
-	footerSchema, footerDictionaries, footerBatches = 1, 2, 3
+	footerSchema       = 1
+	footerDictionaries = 2
+	footerBatches      = 3
 
-	schemaEndianness, schemaFields, schemaMetadata = 0, 1, 2
+	schemaEndianness = 0
+	schemaFields     = 1
+	schemaMetadata   = 2
 
-	fieldName, fieldTypeTag, fieldType, fieldDictionary = 0, 2, 3, 4
+	fieldName       = 0
+	fieldTypeTag    = 2
+	fieldType       = 3
+	fieldDictionary = 4
+	fieldChildren   = 5
 
-	encodingID, encodingIndexType = 0, 1
+	encodingID        = 0
+	encodingIndexType = 1
 
-	intBits, floatPrecision = 0, 0
+	intBits        = 0
+	floatPrecision = 0
+	unionMode      = 0
 
-	pairKey, pairValue = 0, 1
+	pairKey   = 0
+	pairValue = 1
 
-	messageVersion, messageHeaderTag, messageHeader, messageBodyLength, messageMetadata = 0, 1, 2, 3, 4
+	messageVersion    = 0
+	messageHeaderTag  = 1
+	messageHeader     = 2
+	messageBodyLength = 3
+	messageMetadata   = 4
 
-	batchLength, batchNodes, batchBuffers, batchCompression = 0, 1, 2, 3
+	batchLength         = 0
+	batchNodes          = 1
+	batchBuffers        = 2
+	batchCompression    = 3
+	batchVariadicCounts = 4
 
 	compressionCodec = 0
 
-	dictionaryID, dictionaryData = 0, 1
+	dictionaryID   = 0
+	dictionaryData = 1
 )
 
 // Sizes in bytes of what flatbuffer vectors hold.
@@ -47,22 +58,17 @@ const (
 	blockSize  = 24
 )
 
-// ErrDamaged is wrapped by every error that bad bytes cause.
-var ErrDamaged = errors.New("damaged")
-
-func damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
-}
-
 // catchBounds, deferred, turns an offset that leads out of a flatbuffer into
 // an error. The Go runtime for flatbuffers has no verifier and just panics.
 func catchBounds(err *error, what string) {
-	if r := recover(); r != nil {
-		if _, ok := r.(runtime.Error); !ok {
-			panic(r)
-		}
-		*err = damaged("%s cannot be decoded", what)
+	r := recover()
+	if r == nil {
+		return
 	}
+	if _, ok := r.(runtime.Error); !ok {
+		panic(r)
+	}
+	*err = Damaged("%s cannot be decoded", what)
 }
 
 // A table is a flatbuffer table whose fields are addressed by slot.
@@ -74,24 +80,27 @@ func root(b []byte) table {
 
 // at returns where a slot's value is, or 0 if the slot is absent.
 func (t table) at(slot int) flatbuffers.UOffsetT {
-	if o := t.Offset(flatbuffers.VOffsetT(4 + 2*slot)); o != 0 {
-		return t.Pos + flatbuffers.UOffsetT(o)
+	offset := t.Offset(flatbuffers.VOffsetT(4 + 2*slot))
+	if offset == 0 {
+		return 0
 	}
-	return 0
+	return t.Pos + flatbuffers.UOffsetT(offset)
 }
+
+func (t table) has(slot int) bool { return t.at(slot) != 0 }
 
 // number reads an integer of size bytes. Every default that is used here is 0.
 func (t table) number(slot, size int) int64 {
 	var raw [8]byte
-	if at := int(t.at(slot)); at != 0 {
-		copy(raw[:], t.Bytes[at:at+size])
+	if t.has(slot) {
+		copy(raw[:], t.Bytes[t.at(slot):][:size])
 	}
 	return flatbuffers.GetInt64(raw[:])
 }
 
 // child follows a slot to a table. Using an absent child is a bounds error.
 func (t table) child(slot int) table {
-	if t.at(slot) == 0 {
+	if !t.has(slot) {
 		return table{}
 	}
 	return table{flatbuffers.Table{Bytes: t.Bytes, Pos: t.Indirect(t.at(slot))}}
@@ -99,7 +108,7 @@ func (t table) child(slot int) table {
 
 // vector returns the bytes of a vector or string, which proves its length.
 func (t table) vector(slot, size int) []byte {
-	if t.at(slot) == 0 {
+	if !t.has(slot) {
 		return nil
 	}
 	at := t.Indirect(t.at(slot))
@@ -107,7 +116,7 @@ func (t table) vector(slot, size int) []byte {
 }
 
 // tables yields each table of a vector.
-func (t table) tables(slot int) func(func(table) bool) {
+func (t table) tables(slot int) iter.Seq[table] {
 	return func(yield func(table) bool) {
 		for i := range len(t.vector(slot, offsetSize)) / offsetSize {
 			at := t.Indirect(t.at(slot)) + flatbuffers.UOffsetT(offsetSize*(1+i))

@@ -8,17 +8,16 @@ import (
 	"io"
 
 	"github.com/apache/arrow/go/v17/arrow"
+	"github.com/apache/arrow/go/v17/arrow/array"
 	"github.com/apache/arrow/go/v17/arrow/ipc"
+	"github.com/apache/arrow/go/v17/arrow/memory"
 )
 
-// A Span is where a message lies in a file.
-type Span struct{ Offset, Length int64 }
-
-// Join writes an Arrow file. Its schema and dictionaries are those of
-// template, a record of no rows. Its record batches are the messages that an
-// Encoder made, copied from src.
-func Join(dst io.Writer, template arrow.Record, src io.ReadSeeker, messages []Span) error {
-	head, footer, err := ends(template)
+// Join writes an Arrow file with the given fields and schema metadata. Its record batches are
+// messages that a Compressor made, copied from src. Arrow Go's FileWriter takes only records,
+// and would have them all decompressed and compressed again.
+func Join(dst io.Writer, fields []Field, metadata map[string]string, src io.ReadSeeker, messages []Span) error {
+	head, footer, err := headAndFooter(emptyRecord(fields, metadata))
 	if err != nil {
 		return err
 	}
@@ -28,7 +27,8 @@ func Join(dst io.Writer, template arrow.Record, src io.ReadSeeker, messages []Sp
 	footer = append(pad(footer), 0, 0, 0, 0)
 	binary.LittleEndian.PutUint32(footer[slot:], uint32(len(footer))-uint32(slot))
 	footer = binary.LittleEndian.AppendUint32(footer, uint32(len(messages)))
-	if size := len(footer) + blockSize*len(messages); size > MaxFooter {
+	size := len(footer) + blockSize*len(messages)
+	if size > MaxFooter {
 		return footerTooLarge(int64(size))
 	}
 
@@ -47,12 +47,24 @@ func Join(dst io.Writer, template arrow.Record, src io.ReadSeeker, messages []Sp
 		offset += m.Length
 	}
 	endOfStream := binary.LittleEndian.AppendUint64(nil, continuation)
-	footer = append(binary.LittleEndian.AppendUint32(footer, uint32(len(footer))), ipc.Magic...)
+	footer = binary.LittleEndian.AppendUint32(footer, uint32(len(footer)))
+	footer = append(footer, ipc.Magic...)
 	if _, err := dst.Write(endOfStream); err != nil {
 		return err
 	}
 	_, err = dst.Write(footer)
 	return err
+}
+
+// endsWithBatches reports whether a footer's table of record batches is the last thing in it,
+// as Join leaves it. Arrow's libraries build a footer from its end, and start with the schema
+// or the dictionaries.
+func endsWithBatches(footer table) bool {
+	if !footer.has(footerBatches) {
+		return false
+	}
+	start := int(footer.Indirect(footer.at(footerBatches))) + offsetSize
+	return start+len(footer.vector(footerBatches, blockSize)) == len(footer.Bytes)
 }
 
 // copyMessage returns the length of the message's prefix and metadata.
@@ -68,15 +80,33 @@ func copyMessage(dst io.Writer, src io.ReadSeeker, m Span) (int64, error) {
 	return prefixSize + int64(binary.LittleEndian.Uint32(prefix[4:])), err
 }
 
-// ends has Arrow Go write template as a file, and returns what stands before
+// emptyRecord returns a record of no rows, with the fields' schema and dictionaries.
+func emptyRecord(fields []Field, metadata map[string]string) arrow.Record {
+	var schema []arrow.Field
+	var arrays []arrow.Array
+	for _, f := range fields {
+		a := array.NewBuilder(memory.DefaultAllocator, f.Type.storage()).NewArray()
+		if f.Type == Dictionary {
+			names := array.NewStringBuilder(memory.DefaultAllocator)
+			names.AppendValues(f.Values, nil)
+			encoding := &arrow.DictionaryType{IndexType: a.DataType(), ValueType: names.Type()}
+			a = array.NewDictionaryArray(encoding, a, names.NewArray())
+		}
+		schema = append(schema, arrow.Field{Name: f.Name, Type: a.DataType(), Nullable: true})
+		arrays = append(arrays, a)
+	}
+	return array.NewRecord(arrow.NewSchema(schema, new(arrow.MetadataFrom(metadata))), arrays, 0)
+}
+
+// headAndFooter has Arrow Go write a record as a file, and returns what stands before
 // its record batch, and its footer.
-func ends(template arrow.Record) (head, footer []byte, err error) {
+func headAndFooter(record arrow.Record) (head, footer []byte, err error) {
 	var file appendOnly
-	w, err := ipc.NewFileWriter(&file, ipc.WithSchema(template.Schema()))
+	w, err := ipc.NewFileWriter(&file, ipc.WithSchema(record.Schema()))
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := errors.Join(w.Write(template), w.Close()); err != nil {
+	if err := errors.Join(w.Write(record), w.Close()); err != nil {
 		return nil, nil, fmt.Errorf("encoding the schema: %w", err)
 	}
 	b := file.Bytes()
