@@ -39,7 +39,7 @@ var everything = Shard{Index: 1, Of: 1, First: ChunkID{None, None}, Last: ChunkI
 // NewMerger reads the facts of the profiles at paths. It refuses a repeated
 // shard, and profiles that are not of one model, corpus, chunking and engine.
 func NewMerger(paths []string) (*Merger, error) {
-	m := &Merger{sites: map[string]int{}, peaks: map[[2]string]peak{}}
+	m := &Merger{peaks: map[[2]string]peak{}}
 	if err := m.findPieces(paths); err != nil {
 		return nil, err
 	}
@@ -54,13 +54,15 @@ func NewMerger(paths []string) (*Merger, error) {
 			return nil, err
 		}
 		if len(added) == 0 {
-			m.Run = blankFacts(run)
+			m.Run = withoutParts(run)
 		}
-		if err := m.addFacts(run, p.Shard); err != nil {
+		if err := sameSites(&m.Run, &run); err != nil {
 			return nil, fmt.Errorf("cannot merge %s with %s: %w", p.path, m.pieces[0].path, err)
 		}
+		m.Run.addFile(&run, p.Shard)
 		added[p.path] = true
 	}
+	m.sites = m.Run.siteIndex()
 	if len(m.pieces) < m.pieces[0].Of {
 		for _, p := range m.pieces {
 			m.Run.Shards = append(m.Run.Shards, p.Shard)

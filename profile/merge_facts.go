@@ -2,142 +2,128 @@ package profile
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"maps"
-	"reflect"
 	"slices"
-	"strings"
 	"time"
 )
 
-// machineFlags are the flags, each with one value, in which shards may differ.
-var machineFlags = []string{"-t", "-ts", "--rpc", "--shard"}
+// A run can be made of parts: the shards that a Merger joins, or the schedulers of a program
+// that rangeprof is attached to. This file says how each fact of theirs is added up.
 
-// sameRun returns how b differs from a in what the shards of a run share.
-func sameRun(a, b *Run) error {
-	sa, sb := a.shards()[0], b.shards()[0]
-	differ := func(what string, x, y any) error { return fmt.Errorf("it has another %s (%v, not %v)", what, y, x) }
-	switch {
-	case a.Model.Fingerprint != b.Model.Fingerprint || a.Model.Name != b.Model.Name:
-		return differ("model", describeModel(a.Model), describeModel(b.Model))
-	case !slices.Equal(a.Model.Adapters, b.Model.Adapters):
-		return differ("set of adapters", fmt.Sprintf("%.12s", a.Model.Adapters), fmt.Sprintf("%.12s", b.Model.Adapters))
-	case !samePrompts(a, b):
-		return errors.New("it has another corpus: the prompts, or their order, differ")
-	case a.Engine.Hash != b.Engine.Hash || a.Engine.Build != b.Engine.Build:
-		return differ("engine", describeEngine(a.Engine), describeEngine(b.Engine))
-	case !maps.Equal(a.Engine.Env, b.Engine.Env):
-		return differ("environment for its engine", a.Engine.Env, b.Engine.Env)
-	case !slices.Equal(deviceNames(a), deviceNames(b)):
-		return differ("set of devices", deviceNames(a), deviceNames(b))
-	case sa.Of != sb.Of:
-		return differ("number of shards", sa.Of, sb.Of)
-	case a.Settings.Context != b.Settings.Context:
-		return differ("chunking", fmt.Sprint("-c ", a.Settings.Context), fmt.Sprint("-c ", b.Settings.Context))
-	case sa.Plan != sb.Plan:
-		return errors.New("it has another chunking")
-	case !slices.Equal(sharedFlags(a), sharedFlags(b)):
-		return differ("set of flags", sharedFlags(a), sharedFlags(b))
-	}
-	// Whatever else a profile says, now or in a later version, has to agree.
-	x, y := reflect.ValueOf(sharedFacts(*a)), reflect.ValueOf(sharedFacts(*b))
-	for i := range x.NumField() {
-		if !reflect.DeepEqual(x.Field(i).Interface(), y.Field(i).Interface()) {
-			key, _, _ := strings.Cut(x.Type().Field(i).Tag.Get("json"), ",")
-			return differ(fmt.Sprintf("%q", key), x.Field(i), y.Field(i))
+// AddProgress adds the tokens and chunks that a part has gained since it was last added,
+// as before. That is the zero Run for a new part.
+func (r *Run) AddProgress(part, before *Run) {
+	r.Tokens += part.Tokens - before.Tokens
+	r.TokensPlanned += part.TokensPlanned - before.TokensPlanned
+	r.ChunksDone += part.ChunksDone - before.ChunksDone
+	r.ChunksPlanned += part.ChunksPlanned - before.ChunksPlanned
+}
+
+// AddCoverage does the same for what a part has seen: its devices, sites, gaps, faults and
+// counts. A part's lists may only grow at the end. Sites of one name become one site.
+func (r *Run) AddCoverage(part, before *Run) {
+	r.addSites(part.Sites, before.Sites)
+	r.addFaults(part.Faults, before.Faults)
+	r.Engine.Devices = union(r.Engine.Devices, part.Engine.Devices)
+	r.Gaps = union(r.Gaps, part.Gaps)
+	r.NonfiniteWeights = union(r.NonfiniteWeights, part.NonfiniteWeights)
+	r.ZeroWeights = union(r.ZeroWeights, part.ZeroWeights)
+	r.Flushed = addCounts(r.Flushed, part.Flushed, before.Flushed)
+	r.Uncomputed = addCounts(r.Uncomputed, part.Uncomputed, before.Uncomputed)
+	r.WarmupTokens += part.WarmupTokens - before.WarmupTokens
+	r.Reduction.Host += part.Reduction.Host - before.Reduction.Host
+	r.Reduction.Device += part.Reduction.Device - before.Reduction.Device
+	r.Reduction.Checked += part.Reduction.Checked - before.Reduction.Checked
+	r.Reduction.Distrusted = union(r.Reduction.Distrusted, part.Reduction.Distrusted)
+}
+
+// WithPrefix returns the run with a prefix before each name of a site or weight in its
+// coverage, so that AddCoverage keeps two models apart.
+func (r Run) WithPrefix(prefix string) Run {
+	rename := func(name *string) {
+		if *name != "" {
+			*name = prefix + *name
 		}
 	}
-	return nil
-}
-
-func describeModel(m Model) string {
-	return fmt.Sprintf("%s %s %.19s", m.Name, m.Quantization, m.Fingerprint)
-}
-
-func describeEngine(e Engine) string { return fmt.Sprintf("%s %.12s", e.Build, e.Hash) }
-
-func deviceNames(r *Run) (names []string) {
-	for _, d := range r.Engine.Devices {
-		names = append(names, d.Name)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
-func sharedFlags(r *Run) []string { return withoutFlags(r.Settings.Flags, machineFlags...) }
-
-func withoutFlags(args []string, flags ...string) (kept []string) {
-	for i := 0; i < len(args); i++ {
-		if slices.Contains(flags, args[i]) {
-			i++
-			continue
+	renameKeys := func(counts map[string]int64) map[string]int64 {
+		renamed := map[string]int64{}
+		for name, n := range counts {
+			rename(&name)
+			renamed[name] = n
 		}
-		kept = append(kept, args[i])
+		return renamed
 	}
-	return kept
-}
-
-// blankFacts returns the facts of a run that has yet to read its first token.
-func blankFacts(r Run) Run {
-	r.Tokens, r.TokensPlanned, r.ChunksDone, r.ChunksPlanned, r.Stopped, r.Shards = 0, 0, 0, 0, "", nil
-	r.Sites, r.Gaps, r.Excerpts, r.Faults, r.Control, r.Unused = nil, nil, nil, nil, nil, nil
-	r.NonfiniteWeights, r.ZeroWeights, r.Flushed = nil, nil, nil
-	r.Reduction, r.Started, r.LoadSeconds, r.Seconds = Reduction{}, time.Time{}, 0, 0
-	r.Engine.Devices, r.Settings.Flags = nil, withoutFlags(r.Settings.Flags, "--shard")
+	r.Sites = editCopy(r.Sites, func(s *Site) {
+		rename(&s.Name)
+		rename(&s.Role)
+		rename(&s.Shares)
+	})
+	r.Faults = editCopy(r.Faults, func(f *Fault) { rename(&f.Site) })
+	r.Gaps = editCopy(r.Gaps, func(g *Gap) { rename(&g.Site) })
+	r.NonfiniteWeights = editCopy(r.NonfiniteWeights, func(w *NonfiniteWeight) { rename(&w.Name) })
+	r.ZeroWeights = editCopy(r.ZeroWeights, rename)
+	r.Flushed = renameKeys(r.Flushed)
+	r.Uncomputed = renameKeys(r.Uncomputed)
 	return r
 }
 
-// sharedFacts leaves out what belongs to one machine. That includes the width
-// of a batch, which by default depends on its memory.
-func sharedFacts(r Run) Run {
-	r = blankFacts(r)
-	r.Model.File, r.Prompts = "", nil
-	r.Settings.Batch, r.Settings.Ubatch, r.Settings.Threads, r.Settings.Flags = 0, 0, 0, nil
+// withoutParts returns the facts of a run to which no part has been added.
+func withoutParts(r Run) Run {
+	r.Tokens = 0
+	r.TokensPlanned = 0
+	r.ChunksDone = 0
+	r.ChunksPlanned = 0
+	r.Stopped = ""
+	r.Shards = nil
+	r.Sites = nil
+	r.Gaps = nil
+	r.Excerpts = nil
+	r.Faults = nil
+	r.Control = nil
+	r.Unused = nil
+	r.NonfiniteWeights = nil
+	r.ZeroWeights = nil
+	r.Flushed = nil
+	r.Uncomputed = nil
+	r.WarmupTokens = 0
+	r.Reduction = Reduction{}
+	r.Started = time.Time{}
+	r.LoadSeconds = 0
+	r.Seconds = 0
+	r.Engine.Devices = nil
+	r.Settings.Flags = withoutFlags(r.Settings.Flags, "--shard")
 	return r
 }
 
-// addFacts adds the facts of a file, whose first shard is given.
-func (m *Merger) addFacts(o Run, shard Shard) error {
-	r := &m.Run
+// addFile adds all the facts of a file, whose first shard is given.
+func (r *Run) addFile(part *Run, shard Shard) {
 	if len(r.Sites) == 0 {
-		r.Unused = o.Unused
-	} else if len(o.Sites) > 0 {
-		r.Unused = slices.DeleteFunc(r.Unused, func(weight string) bool { return !slices.Contains(o.Unused, weight) })
+		r.Unused = part.Unused
+	} else if len(part.Sites) > 0 {
+		used := func(weight string) bool { return !slices.Contains(part.Unused, weight) }
+		r.Unused = slices.DeleteFunc(r.Unused, used)
 	}
-	for _, s := range o.Sites {
-		if err := m.addSite(s); err != nil {
-			return err
-		}
-	}
+	r.AddProgress(part, &Run{})
+	r.AddCoverage(part, &Run{})
+
 	// Totals could hide what one shard lacks, so that is put into words here.
-	if reason := o.unfinished(); reason != "" && r.Stopped == "" {
-		if r.Stopped = reason; len(o.Shards) == 1 {
-			r.Stopped = fmt.Sprintf("shard %s: %s", shard, reason)
+	if r.Stopped == "" {
+		r.Stopped = part.unfinished()
+		if r.Stopped != "" && len(part.Shards) == 1 {
+			r.Stopped = fmt.Sprintf("shard %s: %s", shard, r.Stopped)
 		}
 	}
-	if !slices.ContainsFunc(o.Sites, func(s Site) bool { return len(s.Columns) > 0 }) {
-		o.Gaps = append(o.Gaps, Gap{Reason: fmt.Sprintf("shard %s has no column", shard)})
+	if !slices.ContainsFunc(part.Sites, func(s Site) bool { return len(s.Columns) > 0 }) {
+		r.Gaps = union(r.Gaps, []Gap{{Reason: fmt.Sprintf("shard %s has no column", shard)}})
 	}
-	r.Tokens, r.TokensPlanned = r.Tokens+o.Tokens, r.TokensPlanned+o.TokensPlanned
-	r.ChunksDone, r.ChunksPlanned = r.ChunksDone+o.ChunksDone, r.ChunksPlanned+o.ChunksPlanned
-	r.Engine.Devices, r.Gaps, r.Excerpts = union(r.Engine.Devices, o.Engine.Devices), union(r.Gaps, o.Gaps), append(r.Excerpts, o.Excerpts...)
-	r.NonfiniteWeights = union(r.NonfiniteWeights, o.NonfiniteWeights)
-	r.ZeroWeights = union(r.ZeroWeights, o.ZeroWeights)
-	r.Flushed = addCounts(r.Flushed, o.Flushed)
-	for _, f := range o.Faults {
-		r.addFault(f)
+
+	r.Excerpts = append(r.Excerpts, part.Excerpts...)
+	r.Control = r.Control.plus(part.Control)
+	if r.Started.IsZero() || !part.Started.IsZero() && part.Started.Before(r.Started) {
+		r.Started = part.Started
 	}
-	r.Control = r.Control.plus(o.Control)
-	r.Reduction = Reduction{
-		Host: r.Reduction.Host + o.Reduction.Host, Device: r.Reduction.Device + o.Reduction.Device,
-		Checked: r.Reduction.Checked + o.Reduction.Checked, Distrusted: union(r.Reduction.Distrusted, o.Reduction.Distrusted),
-	}
-	if r.Started.IsZero() || !o.Started.IsZero() && o.Started.Before(r.Started) {
-		r.Started = o.Started
-	}
-	r.LoadSeconds, r.Seconds = r.LoadSeconds+o.LoadSeconds, r.Seconds+o.Seconds
-	return nil
+	r.LoadSeconds += part.LoadSeconds
+	r.Seconds += part.Seconds
 }
 
 // unfinished says why the run did not do all that it planned, or is "".
@@ -146,6 +132,69 @@ func (r *Run) unfinished() string {
 		return "it ended early"
 	}
 	return r.Stopped
+}
+
+func (r *Run) siteIndex() map[string]int {
+	index := make(map[string]int, len(r.Sites))
+	for i := range r.Sites {
+		index[r.Sites[i].Name] = i
+	}
+	return index
+}
+
+func (r *Run) addSites(sites, before []Site) {
+	index := r.siteIndex()
+	for i, site := range sites {
+		if _, known := index[site.Name]; !known {
+			empty := site
+			empty.Products = nil
+			empty.Columns = nil
+			index[site.Name] = len(r.Sites)
+			r.Sites = append(r.Sites, empty)
+		}
+		sum := &r.Sites[index[site.Name]]
+		was := elementOrZero(before, int32(i))
+		sum.Products = addCounts(sum.Products, site.Products, was.Products)
+		sum.Columns = addCounts(sum.Columns, site.Columns, was.Columns)
+		// A width of 0 says that the site has not run yet.
+		if sum.Widths[0] == 0 || site.Widths[0] > 0 && site.Widths[0] < sum.Widths[0] {
+			sum.Widths[0] = site.Widths[0]
+		}
+		sum.Widths[1] = max(sum.Widths[1], site.Widths[1])
+	}
+}
+
+// addFaults keeps one fault for each site and cause, as a single run does.
+func (r *Run) addFaults(faults, before []Fault) {
+	for i, fault := range faults {
+		fault.Columns -= elementOrZero(before, int32(i)).Columns
+		known := slices.IndexFunc(r.Faults, fault.Repeats)
+		if known < 0 {
+			r.Faults = append(r.Faults, fault)
+			continue
+		}
+		sum := &r.Faults[known]
+		sum.Columns += fault.Columns
+		sum.Repaired = sum.Repaired && fault.Repaired
+	}
+}
+
+// plus adds the control of a later shard. Either may be nil.
+func (c *Control) plus(later *Control) *Control {
+	if c == nil || later == nil {
+		return cmp.Or(c, later)
+	}
+	sum := *c
+	if c.Nonfinite == 0 && (later.Nonfinite > 0 || later.Worst > c.Worst) {
+		sum.Prompt = later.Prompt
+		sum.Position = later.Position
+	}
+	sum.Tokens += later.Tokens
+	sum.Differing += later.Differing
+	sum.Changed += later.Changed
+	sum.Nonfinite += later.Nonfinite
+	sum.Worst = max(c.Worst, later.Worst)
+	return &sum
 }
 
 func union[T comparable](list, more []T) []T {
@@ -157,52 +206,21 @@ func union[T comparable](list, more []T) []T {
 	return list
 }
 
-func (m *Merger) addSite(o Site) error {
-	index, known := m.sites[o.Name]
-	if !known {
-		m.sites[o.Name], m.Run.Sites = len(m.Run.Sites), append(m.Run.Sites, o)
-		return nil
+// addCounts adds to sums, which may be nil, what counts have gained since before.
+func addCounts[K comparable](sums, counts, before map[K]int64) map[K]int64 {
+	if sums == nil && len(counts) > 0 {
+		sums = map[K]int64{}
 	}
-	s := &m.Run.Sites[index]
-	if s.Role != o.Role || s.Layer != o.Layer || s.Op != o.Op || s.WeightType != o.WeightType || !slices.Equal(s.Shape, o.Shape) {
-		return fmt.Errorf("its site %s is another operation, or has another weight", o.Name)
-	}
-	s.Products, s.Columns = addCounts(s.Products, o.Products), addCounts(s.Columns, o.Columns)
-	s.Widths = [2]int{min(cmp.Or(s.Widths[0], o.Widths[0]), cmp.Or(o.Widths[0], s.Widths[0])), max(s.Widths[1], o.Widths[1])}
-	return nil
-}
-
-func addCounts[K comparable](sums, terms map[K]int64) map[K]int64 {
-	if sums == nil {
-		return terms
-	}
-	for key, n := range terms {
-		sums[key] += n
+	for key, n := range counts {
+		sums[key] += n - before[key]
 	}
 	return sums
 }
 
-// addFault keeps one fault for each site and cause, as a single run does.
-func (r *Run) addFault(o Fault) {
-	i := slices.IndexFunc(r.Faults, o.Repeats)
-	if i < 0 {
-		r.Faults = append(r.Faults, o)
-		return
+func editCopy[T any](list []T, edit func(*T)) []T {
+	list = slices.Clone(list)
+	for i := range list {
+		edit(&list[i])
 	}
-	r.Faults[i].Columns += o.Columns
-	r.Faults[i].Repaired = r.Faults[i].Repaired && o.Repaired
-}
-
-// plus adds the control of a later shard. Either may be nil.
-func (c *Control) plus(o *Control) *Control {
-	if c == nil || o == nil {
-		return cmp.Or(c, o)
-	}
-	sum := *c
-	if c.Nonfinite == 0 && (o.Nonfinite > 0 || o.Worst > c.Worst) {
-		sum.Prompt, sum.Position = o.Prompt, o.Position
-	}
-	sum.Tokens, sum.Differing, sum.Changed = c.Tokens+o.Tokens, c.Differing+o.Differing, c.Changed+o.Changed
-	sum.Nonfinite, sum.Worst = c.Nonfinite+o.Nonfinite, max(c.Worst, o.Worst)
-	return &sum
+	return list
 }

@@ -206,3 +206,34 @@ func TestMergeCarriesFaultsAndControls(t *testing.T) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }
+
+func TestAPartThatIsAddedAgainCountsOnce(t *testing.T) {
+	after := func(n int64) *Run {
+		return &Run{
+			Tokens: n, WarmupTokens: n, Reduction: Reduction{Host: n},
+			Sites:      []Site{{Name: "a", Role: "a", Products: map[string]int64{"CPU": n}, Widths: [2]int{2, int(n)}}},
+			Faults:     []Fault{{Site: "a", Columns: n}},
+			Gaps:       []Gap{{Site: "a"}},
+			Uncomputed: map[string]int64{"a": n},
+		}
+	}
+	var sum Run
+	add := func(part, before *Run) {
+		sum.AddProgress(part, before)
+		sum.AddCoverage(part, before)
+	}
+	first := after(3)
+	add(first, &Run{})
+	add(after(4), &Run{})
+	add(after(5), first)
+	want := after(9)
+	want.Sites[0].Widths[1] = 5
+	if !reflect.DeepEqual(&sum, want) || !reflect.DeepEqual(first, after(3)) {
+		t.Errorf("got %+v, and the first part is now %+v", sum, first)
+	}
+
+	add(new(first.WithPrefix("b.")), &Run{})
+	if len(sum.Sites) != 2 || sum.Faults[1].Site != "b.a" || sum.Gaps[1].Site != "b.a" || sum.Uncomputed["b.a"] != 3 {
+		t.Errorf("with another model, got %+v", sum)
+	}
+}

@@ -76,15 +76,19 @@ func (p *pool) fail(err error) {
 	p.err = cmp.Or(p.err, err)
 }
 
-// A source is one scheduler's [stream.Output].
+// A source is one scheduler's [stream.CoverageOutput].
 type source struct {
 	*pool
 	model  string
-	blind  bool        // it is llama.cpp's, and with no model its warm-ups cannot be told
-	prefix string      // of its sites' names
-	sites  []int       // the pool's index for each of its own
-	added  profile.Run // its facts as they were last added
+	blind  bool   // it is llama.cpp's, and with no model its warm-ups cannot be told
+	prefix string // of its sites' names
+	sites  []int  // the pool's index for each of its own
+
+	// Its facts as they were last added.
+	progress, coverage profile.Run
 }
+
+var _ stream.CoverageOutput = (*source)(nil)
 
 func (p *pool) join(g inside.Greeting) *source {
 	p.mu.Lock()
@@ -96,11 +100,7 @@ func (p *pool) join(g inside.Greeting) *source {
 	if g.First {
 		run.Program.Processes++
 	}
-	for _, d := range g.Devices {
-		if !slices.Contains(run.Engine.Devices, d) {
-			run.Engine.Devices = append(run.Engine.Devices, d)
-		}
-	}
+	run.AddCoverage(&profile.Run{Engine: profile.Engine{Devices: g.Devices}}, &profile.Run{})
 	switch name := filepath.Base(g.Model); {
 	case run.Started.IsZero():
 		run.Started, run.LoadSeconds, p.model = time.Now().UTC(), time.Since(p.launched).Seconds(), g.Model
@@ -135,22 +135,40 @@ func (s *source) Append(b *profile.Block) error {
 func (s *source) Update(now profile.Run) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	run, was := &s.run, &s.added
-	if now.ChunksDone > was.ChunksDone {
-		run.Seconds = time.Since(run.Started).Seconds()
+	if now.ChunksDone > s.progress.ChunksDone {
+		s.run.Seconds = time.Since(s.run.Started).Seconds()
 	}
-	s.worked = s.worked || now.Tokens > inside.MostWarmupTokens
-	run.Tokens += now.Tokens - was.Tokens
-	run.ChunksDone += now.ChunksDone - was.ChunksDone
-	run.ChunksPlanned += now.ChunksPlanned - was.ChunksPlanned
-	run.TokensPlanned = run.Tokens
-	if len(now.Sites) > 0 && (len(was.Sites) == 0 || &now.Sites[0] != &was.Sites[0]) || len(now.Gaps) > len(was.Gaps) { // there is new coverage
-		s.addSites(now.Sites)
-		s.addFaults(now.Faults)
-		s.addRest(&now)
+	if now.Tokens > inside.MostWarmupTokens {
+		s.worked = true
 	}
-	s.added = now
-	return s.out.Update(*run)
+	s.run.AddProgress(&now, &s.progress)
+	s.run.TokensPlanned = s.run.Tokens
+	s.progress = now
+	return s.out.Update(s.run)
+}
+
+func (s *source) Cover(now profile.Run) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for n := 2; len(s.sites) == 0 && slices.ContainsFunc(now.Sites, s.clashes); n++ {
+		s.prefix = fmt.Sprintf("model%d.", n)
+	}
+	now = now.WithPrefix(s.prefix)
+	knownSites := len(s.run.Sites)
+	hadFault := len(s.run.Faults) > 0
+	s.run.AddCoverage(&now, &s.coverage)
+	s.coverage = now
+
+	for i := knownSites; i < len(s.run.Sites); i++ {
+		s.pool.sites[s.run.Sites[i].Name] = pooledSite{index: i, model: s.model}
+	}
+	s.sites = s.sites[:0]
+	for _, site := range now.Sites {
+		s.sites = append(s.sites, s.pool.sites[site.Name].index)
+	}
+	if !hadFault && len(s.run.Faults) > 0 {
+		s.job.Fault(s.run.Faults[0])
+	}
 }
 
 // clashes reports whether a site's name is taken by a site of another model.
@@ -162,86 +180,4 @@ func (s *source) clashes(site profile.Site) bool {
 	other := &s.run.Sites[known.index]
 	return known.model != s.model && known.model != "" && s.model != "" ||
 		other.WeightType != site.WeightType || !slices.Equal(other.Shape, site.Shape)
-}
-
-func (s *source) named(name string) string {
-	if name == "" {
-		return ""
-	}
-	return s.prefix + name
-}
-
-func (s *source) addSites(sites []profile.Site) {
-	for n := 2; len(s.sites) == 0 && slices.ContainsFunc(sites, s.clashes); n++ {
-		s.prefix = fmt.Sprintf("model%d.", n)
-	}
-	for _, site := range sites[len(s.sites):] {
-		site.Name, site.Role, site.Shares = s.named(site.Name), s.named(site.Role), s.named(site.Shares)
-		if _, ok := s.pool.sites[site.Name]; !ok {
-			site.Products = map[string]int64{}
-			s.pool.sites[site.Name], s.run.Sites = pooledSite{len(s.run.Sites), s.model}, append(s.run.Sites, site)
-		}
-		s.sites = append(s.sites, s.pool.sites[site.Name].index)
-	}
-	for i, site := range sites {
-		pooled := &s.run.Sites[s.sites[i]]
-		for device, n := range site.Products {
-			if i < len(s.added.Sites) {
-				n -= s.added.Sites[i].Products[device]
-			}
-			pooled.Products[device] += n
-		}
-		if least := site.Widths[0]; least > 0 {
-			pooled.Widths = [2]int{min(cmp.Or(pooled.Widths[0], least), least), max(pooled.Widths[1], site.Widths[1])}
-		}
-	}
-}
-
-func (s *source) addFaults(faults []profile.Fault) {
-	for i, f := range faults {
-		if f.Site = s.named(f.Site); i < len(s.added.Faults) {
-			f.Columns -= s.added.Faults[i].Columns
-		}
-		if known := slices.IndexFunc(s.run.Faults, f.Repeats); known >= 0 {
-			s.run.Faults[known].Columns += f.Columns
-			continue
-		}
-		if s.run.Faults = append(s.run.Faults, f); len(s.run.Faults) == 1 {
-			s.job.Fault(f)
-		}
-	}
-}
-
-func (s *source) addRest(now *profile.Run) {
-	run, was := &s.run, &s.added
-	for _, gap := range now.Gaps {
-		if gap.Site = s.named(gap.Site); !slices.Contains(run.Gaps, gap) {
-			run.Gaps = append(run.Gaps, gap)
-		}
-	}
-	for _, weight := range now.NonfiniteWeights {
-		if weight.Name = s.named(weight.Name); !slices.Contains(run.NonfiniteWeights, weight) {
-			run.NonfiniteWeights = append(run.NonfiniteWeights, weight)
-		}
-	}
-	for _, name := range now.ZeroWeights {
-		if name = s.named(name); !slices.Contains(run.ZeroWeights, name) {
-			run.ZeroWeights = append(run.ZeroWeights, name)
-		}
-	}
-	for site, tokens := range now.Uncomputed {
-		if run.Uncomputed == nil {
-			run.Uncomputed = map[string]int64{}
-		}
-		run.Uncomputed[s.named(site)] += tokens - was.Uncomputed[site]
-	}
-	run.WarmupTokens += now.WarmupTokens - was.WarmupTokens
-	run.Reduction.Host += now.Reduction.Host - was.Reduction.Host
-	run.Reduction.Device += now.Reduction.Device - was.Reduction.Device
-	run.Reduction.Checked += now.Reduction.Checked - was.Reduction.Checked
-	for _, device := range now.Reduction.Distrusted {
-		if !slices.Contains(run.Reduction.Distrusted, device) {
-			run.Reduction.Distrusted = append(run.Reduction.Distrusted, device)
-		}
-	}
 }

@@ -20,6 +20,13 @@ type Output interface {
 	Append(*profile.Block) error
 }
 
+// A CoverageOutput is told which updates have new coverage. Most have only progress.
+type CoverageOutput interface {
+	Output
+	// Cover comes before the Update with the same facts.
+	Cover(profile.Run)
+}
+
 var errGarbled = errors.New("the engine's process sent garbled data")
 
 // Receive passes a stream on to out, and keeps run up to date. It returns
@@ -32,25 +39,36 @@ func Receive(r io.Reader, run *profile.Run, out Output) error {
 		if err != nil {
 			return err
 		}
+		last := false
 		if tag == tagBlock {
-			block, err := profile.DecodeBlock(body.Bytes(), len(run.Sites))
-			if err != nil {
-				return errGarbled
-			}
-			if err := out.Append(block); err != nil {
-				return err
-			}
-			continue
+			err = receiveBlock(body.Bytes(), run, out)
+		} else {
+			last, err = receiveUpdate(body.Bytes(), run, out)
 		}
-		var u Update
-		if err := json.Unmarshal(body.Bytes(), &u); err != nil {
-			return fmt.Errorf("%w: %s", errGarbled, err.Error())
-		}
-		u.apply(run)
-		if err := out.Update(*run); err != nil || u.Last {
+		if err != nil || last {
 			return err
 		}
 	}
+}
+
+func receiveBlock(body []byte, run *profile.Run, out Output) error {
+	block, err := profile.DecodeBlock(body, len(run.Sites))
+	if err != nil {
+		return errGarbled
+	}
+	return out.Append(block)
+}
+
+func receiveUpdate(body []byte, run *profile.Run, out Output) (last bool, err error) {
+	var u Update
+	if err := json.Unmarshal(body, &u); err != nil {
+		return false, fmt.Errorf("%w: %s", errGarbled, err.Error())
+	}
+	u.apply(run)
+	if covered, ok := out.(CoverageOutput); ok && u.Coverage != nil {
+		covered.Cover(*run)
+	}
+	return u.Last, out.Update(*run)
 }
 
 func readFrame(in io.Reader, body *bytes.Buffer) (tag byte, err error) {
