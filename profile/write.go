@@ -20,6 +20,25 @@ const spoolEvery = time.Second
 
 var errClosed = errors.New("the profile is already sealed or discarded")
 
+// A WriteError says why a Writer could not do what it was asked.
+type WriteError struct {
+	// Spool is the file that has the columns so far, if the Writer cannot go on.
+	Spool string
+
+	path string
+	err  error
+}
+
+func (e *WriteError) Error() string {
+	text := fmt.Sprintf("cannot write %s: %v", e.path, e.err)
+	if e.Spool != "" {
+		text += fmt.Sprintf("; the columns saved so far are in %s, which rangeprof report reads", e.Spool)
+	}
+	return text
+}
+
+func (e *WriteError) Unwrap() error { return e.err }
+
 // A Writer makes one profile. It appends to a spool beside the profile's path,
 // until Seal turns the spool into the profile. Its methods may be called from
 // any goroutine.
@@ -53,7 +72,7 @@ func Create(path string, run Run, option ...Option) (*Writer, error) {
 		w.place.option = o
 	}
 	if err := w.start(run); err != nil {
-		return nil, fmt.Errorf("cannot write %s: %w", path, cause(err))
+		return nil, &WriteError{path: path, err: cause(err)}
 	}
 	return w, nil
 }
@@ -113,7 +132,7 @@ func (w *Writer) Update(run Run) error {
 		return err
 	}
 	if err := w.update(run); err != nil {
-		return fmt.Errorf("cannot write %s: %w", w.place.path, err)
+		return w.refused(err)
 	}
 	return nil
 }
@@ -184,10 +203,10 @@ func (w *Writer) Append(b *Block) error {
 		return err
 	}
 	if err := b.checkNames(len(w.sites)); err != nil {
-		return fmt.Errorf("cannot write %s: %w", w.place.path, err)
+		return w.refused(err)
 	}
 	if err := cmp.Or(b.checkLengths(), checkValues(b.MaxAbs, b.Nonfinite)); err != nil {
-		return fmt.Errorf("cannot write %s: at %s, %w", w.place.path, w.run.Sites[b.Site].Name, err)
+		return w.refused(fmt.Errorf("at %s, %w", w.run.Sites[b.Site].Name, err))
 	}
 	site := &w.sites[b.Site]
 	for from := 0; from < b.Len(); {
@@ -225,15 +244,17 @@ func (w *Writer) usable() error {
 		return errClosed
 	}
 	if err := w.spooler.err(); err != nil {
-		return w.stranded(err)
+		return w.failed(err)
 	}
 	return nil
 }
 
-// stranded explains a failure after which the spool stays.
-func (w *Writer) stranded(err error) error {
-	return fmt.Errorf("cannot write %s: %w; the columns saved so far are in %s, which rangeprof report reads",
-		w.place.path, cause(err), w.spool.Name())
+// refused explains why facts or a block were not taken. The Writer is still usable.
+func (w *Writer) refused(err error) error { return &WriteError{path: w.place.path, err: err} }
+
+// failed explains a failure after which only the spool is left.
+func (w *Writer) failed(err error) error {
+	return &WriteError{Spool: w.spool.Name(), path: w.place.path, err: cause(err)}
 }
 
 // Seal makes the profile appear, whole, and deletes the spool. If it fails,
@@ -252,7 +273,7 @@ func (w *Writer) Seal() error {
 	}
 	if err != nil {
 		_ = w.spool.Close() // err came first
-		return w.stranded(err)
+		return w.failed(err)
 	}
 	remove(w.spool)
 	return nil

@@ -33,7 +33,7 @@ func Finish(w *profile.Writer, run profile.Run, stopped error) error {
 	run.Stopped = PublicReason(stopped.Error())
 	if err := w.Update(run); err != nil {
 		w.Discard() // this keeps the spool, which err names
-		if strings.Contains(stopped.Error(), err.Error()) {
+		if sameFailure(stopped, err) {
 			return stopped
 		}
 		return errors.Join(stopped, err)
@@ -43,4 +43,10 @@ func Finish(w *profile.Writer, run profile.Run, stopped error) error {
 		return fmt.Errorf("%w; %w", stopped, err)
 	}
 	return fmt.Errorf("%w; the columns of %d of %d tokens are saved in %s, as a partial profile", stopped, run.Tokens, run.TokensPlanned, w.Path())
+}
+
+// sameFailure reports whether the writer is what stopped the run, and has no more to say now.
+func sameFailure(stopped, now error) bool {
+	var first, second *profile.WriteError
+	return errors.As(stopped, &first) && errors.As(now, &second) && first.Spool == second.Spool
 }
