@@ -17,9 +17,6 @@ const (
 	digestSince = 2
 )
 
-// useOriginal is the next step after any edit of a profile.
-const useOriginal = "use the file as rangeprof wrote it"
-
 func edited(evidence string) error {
 	return fmt.Errorf("%s, so it was edited or damaged; %s", evidence, useOriginal)
 }
@@ -70,7 +67,7 @@ func (d *digest) hashFacts(facts []byte) string {
 	return hexadecimal(mix(hashJSON(facts, digestKey), xxhash.Sum64String(own)))
 }
 
-// checkFacts holds the JSON of a sealed profile to its digest, which may be nil.
+// checkFacts checks the JSON of a sealed profile against its digest, which may be nil.
 func (d *digest) checkFacts(facts []byte, run *Run) error {
 	switch {
 	case d == nil && run.Format < digestSince && !hasLaterKinds(run):
@@ -83,7 +80,7 @@ func (d *digest) checkFacts(facts []byte, run *Run) error {
 	return nil
 }
 
-// hasLaterKinds gives away a run whose format was lowered to be rid of its digest.
+// hasLaterKinds finds a run whose format was lowered to be rid of its digest.
 func hasLaterKinds(run *Run) bool {
 	for i := range run.Sites {
 		for kind := range run.Sites[i].Columns {

@@ -58,7 +58,7 @@ func TestValuesSwappedBetweenRowsAreRefused(t *testing.T) {
 		MaxAbs: []float32{91000}, RMS: []float32{1}, Nonfinite: []int32{1},
 	}
 	path := save(t, testRun(4), inputs(0, 2), other)
-	for f, column := range schema {
+	for f, column := range schema[:fieldBound+1] { // TestALaterFieldIsSavedAndUnderTheDigest has the rest
 		r := takeApart(path)
 		r.reorder(f, []int{1, 0})
 		wantRefused(t, column.name, r.save(t), "edited")
@@ -87,7 +87,8 @@ func TestNoSwapOfNeighboringValuesKeepsTheHash(t *testing.T) {
 			}
 		}
 	}
-	if want := 1 + rows*(rows-1); len(seen) != want {
+	want := 1 + rows*(rows-1)
+	if len(seen) != want {
 		t.Errorf("%d tables have %d hashes", want, len(seen))
 	}
 }
@@ -147,22 +148,26 @@ func TestEditedFactsAreRefused(t *testing.T) {
 		var facts map[string]any
 		ok(t, json.Unmarshal([]byte(r.facts), &facts))
 		edit(facts)
-		r.facts = strings.NewReplacer("é", `\u00e9`, "1e-7", "0.10E-06").Replace(string(must(json.MarshalIndent(facts, " ", "\t"))))
+		text := must(json.MarshalIndent(facts, " ", "\t"))
+		r.facts = strings.NewReplacer("é", `\u00e9`, "1e-7", "0.10E-06").Replace(string(text))
 		return r.save(t)
 	}
 	must(measureFile(t, withEdit(func(map[string]any) {})))
 	for what, edit := range map[string]func(map[string]any){
-		"no gap":                 func(f map[string]any) { delete(f, "gaps") },
-		"a fault less":           func(f map[string]any) { f["faults"] = f["faults"].([]any)[1:] },
-		"faults swapped":         func(f map[string]any) { slices.Reverse(f["faults"].([]any)) },
-		"more tokens":            func(f map[string]any) { f["tokens"] = 5 },
-		"keys swapped":           func(f map[string]any) { f["tokens"], f["chunks_done"] = f["chunks_done"], f["tokens"] },
-		"a weight type":          func(f map[string]any) { f["sites"].([]any)[1].(map[string]any)["weight_type"] = "bf16" },
-		"an unknown key":         func(f map[string]any) { f["later"] = []any{} },
-		"format 1":               func(f map[string]any) { f["format"] = 1 },
-		"format 1 and no digest": func(f map[string]any) { f["format"], f["digest"] = 1, nil },
-		"no digest":              func(f map[string]any) { delete(f, "digest") },
-		"empty digest":           func(f map[string]any) { f["digest"] = map[string]any{} },
+		"no gap":         func(f map[string]any) { delete(f, "gaps") },
+		"a fault less":   func(f map[string]any) { f["faults"] = f["faults"].([]any)[1:] },
+		"faults swapped": func(f map[string]any) { slices.Reverse(f["faults"].([]any)) },
+		"more tokens":    func(f map[string]any) { f["tokens"] = 5 },
+		"keys swapped":   func(f map[string]any) { f["tokens"], f["chunks_done"] = f["chunks_done"], f["tokens"] },
+		"a weight type":  func(f map[string]any) { f["sites"].([]any)[1].(map[string]any)["weight_type"] = "bf16" },
+		"an unknown key": func(f map[string]any) { f["later"] = []any{} },
+		"format 1":       func(f map[string]any) { f["format"] = 1 },
+		"format 1 and no digest": func(f map[string]any) {
+			f["format"] = 1
+			f["digest"] = nil
+		},
+		"no digest":    func(f map[string]any) { delete(f, "digest") },
+		"empty digest": func(f map[string]any) { f["digest"] = map[string]any{} },
 	} {
 		wantRefused(t, what, withEdit(edit), "digest")
 	}

@@ -53,12 +53,13 @@ func tooMany(what string, n, limit int) error {
 // countValues can only count too many, where a string has a comma.
 func countValues(facts []byte) int { return bytes.Count(facts, []byte(",")) }
 
-// checkSize holds the JSON of a Run to its limits without parsing it.
+// checkSize checks the JSON of a Run against its limits without parsing it.
 func checkSize(facts []byte) error {
 	if len(facts) > arrowfile.MaxFooter {
 		return tooMany("bytes of metadata", len(facts), arrowfile.MaxFooter)
 	}
-	if values := countValues(facts); values > maxValues {
+	values := countValues(facts)
+	if values > maxValues {
 		return tooMany("values in its metadata", values, maxValues)
 	}
 	return nil
@@ -109,7 +110,8 @@ func decodeRun(facts []byte) (Run, *digest, error) {
 	err := json.Unmarshal(facts, &stored)
 	run := stored.Run
 	if run.Format > Format {
-		return run, nil, fmt.Errorf("it is in profile format %d, and this rangeprof reads format %d; use a newer rangeprof", run.Format, Format)
+		return run, nil, fmt.Errorf("it is in profile format %d, and this rangeprof reads format %d; %s",
+			run.Format, Format, useNewer)
 	}
 	if err == nil && run.Format < 1 {
 		err = errors.New("it has no format number")
@@ -117,7 +119,11 @@ func decodeRun(facts []byte) (Run, *digest, error) {
 	if err != nil {
 		return run, nil, arrowfile.Damaged("its metadata cannot be read: %v", err)
 	}
-	run.Shards, run.Sites, run.Gaps, run.Excerpts, run.Faults = stored.Shards, stored.Sites, stored.Gaps, stored.Excerpts, stored.Faults
+	run.Shards = stored.Shards
+	run.Sites = stored.Sites
+	run.Gaps = stored.Gaps
+	run.Excerpts = stored.Excerpts
+	run.Faults = stored.Faults
 	return run, stored.Digest, nil
 }
 
@@ -128,7 +134,9 @@ func (r *Run) checkLimits() error {
 	for _, e := range r.Excerpts {
 		longest = max(longest, len(e.Text))
 	}
-	rows, products := map[[2]string]bool{}, 0
+	listed := max(len(r.Shards), len(r.Sites), len(r.Gaps), len(r.Excerpts), len(r.Faults),
+		len(r.Engine.Devices), len(r.Engine.Env), len(r.Settings.Flags))
+	rows := map[[2]string]bool{}
 	for i := range r.Sites {
 		s := &r.Sites[i]
 		switch {
@@ -138,15 +146,15 @@ func (r *Run) checkLimits() error {
 			return fmt.Errorf("its site %.80q has %d experts, and the limit is %d", s.Name, s.Experts, maxExperts)
 		}
 		longest = max(longest, len(s.Name), len(s.Role), len(s.Op), len(s.WeightType))
-		products = max(products, len(s.Products))
+		listed = max(listed, len(s.Products))
 		for kind := range s.Columns {
 			if !slices.Contains(Kinds, kind) {
-				return fmt.Errorf("it has columns of the unknown kind %.80q; use a newer rangeprof", kind)
+				return fmt.Errorf("it has columns of the unknown kind %.80q; %s", kind, useNewer)
 			}
 			rows[[2]string{s.Role, string(kind)}] = true
 		}
 	}
-	switch listed := max(len(r.Shards), len(r.Sites), len(r.Gaps), len(r.Excerpts), len(r.Faults), len(r.Engine.Devices), len(r.Engine.Env), len(r.Settings.Flags), products); {
+	switch {
 	case listed > maxListed:
 		return tooMany("entries in a list", listed, maxListed)
 	case len(rows) > maxRoleKinds:

@@ -20,7 +20,8 @@ func wantCheapRefusal(t *testing.T, want string, read func() error) {
 	runtime.ReadMemStats(&before)
 	err := read()
 	runtime.ReadMemStats(&after)
-	if spent := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), want) || spent > 256 {
+	spent := (after.TotalAlloc - before.TotalAlloc) >> 20
+	if err == nil || !strings.Contains(err.Error(), want) || spent > 256 {
 		t.Errorf("got %.200v after %d MiB, want %q", err, spent, want)
 	}
 }
@@ -83,7 +84,8 @@ func TestOnlyASpoolsLastFactsAreDecoded(t *testing.T) {
 func TestWhatCouldNotBeReadIsNotWritten(t *testing.T) {
 	run := testRun(1)
 	run.Sites[0].Experts = maxExperts + 1
-	if _, err := Create(filepath.Join(t.TempDir(), "p.arrow"), run); err == nil || !strings.Contains(err.Error(), "experts") {
+	_, err := Create(filepath.Join(t.TempDir(), "p.arrow"), run)
+	if err == nil || !strings.Contains(err.Error(), "experts") {
 		t.Errorf("got %v", err)
 	}
 }

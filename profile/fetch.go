@@ -1,7 +1,6 @@
 package profile
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
@@ -28,7 +27,9 @@ func (w wantedColumns) add(site *Site, m mark) *Column {
 
 func (p *Profile) fetch(ctx context.Context, wanted wantedColumns) error {
 	_, err := p.sweep(ctx, pass{
-		fields: []field{fieldPrompt, fieldPosition, fieldExpert, fieldHead, fieldMaxAbs, fieldRMS, fieldNonfinite, fieldBound},
+		fields: []field{
+			fieldPrompt, fieldPosition, fieldExpert, fieldHead, fieldMaxAbs, fieldRMS, fieldNonfinite, fieldBound,
+		},
 		warmup: true, // so that every page has a visit from its first row
 		only:   func(batch int) bool { return wanted[batch] != nil },
 		visit: func(_ int, pg *page, _ series, from, _ int) error {
@@ -36,20 +37,34 @@ func (p *Profile) fetch(ctx context.Context, wanted wantedColumns) error {
 				return nil // the page's first visit does it all
 			}
 			for _, w := range wanted[pg.batch] {
-				if w.row >= len(pg.maxAbs) {
-					return arrowfile.Damaged("it changed while it was read")
-				}
-				c, at := w.column, func(f field) int32 { return pg.ints[f][w.row] }
-				c.Prompt, c.Position, c.Expert, c.Head = at(fieldPrompt), at(fieldPosition), at(fieldExpert), at(fieldHead)
-				c.MaxAbs, c.RMS, c.Nonfinite = pg.maxAbs[w.row], pg.rms[w.row], at(fieldNonfinite)
-				site, err := p.lookup(pg, fieldSite, w.row)
-				if err != nil {
+				if err := p.fillColumn(w.column, pg, w.row); err != nil {
 					return err
 				}
-				c.Site, c.Bound = cmp.Or(c.Site, &p.Run.Sites[site]), at(fieldBound) != 0
 			}
 			return nil
 		},
 	})
 	return err
+}
+
+func (p *Profile) fillColumn(c *Column, pg *page, row int) error {
+	if row >= pg.rows() {
+		return arrowfile.Damaged("it changed while it was read")
+	}
+	site, err := p.lookup(pg, fieldSite, row)
+	if err != nil {
+		return err
+	}
+	if c.Site == nil {
+		c.Site = &p.Run.Sites[site]
+	}
+	c.Prompt = pg.ints[fieldPrompt][row]
+	c.Position = pg.ints[fieldPosition][row]
+	c.Expert = pg.ints[fieldExpert][row]
+	c.Head = pg.ints[fieldHead][row]
+	c.MaxAbs = pg.maxAbs[row]
+	c.RMS = pg.rms[row]
+	c.Nonfinite = pg.ints[fieldNonfinite][row]
+	c.Bound = pg.ints[fieldBound][row] != 0
+	return nil
 }

@@ -16,7 +16,8 @@ func TestAFormat1ProfileOpens(t *testing.T) {
 	if !reflect.DeepEqual(rows, arrowRows(t, path)) {
 		t.Error("Scan and Arrow Go's reader give different rows")
 	}
-	for _, kind := range []Kind{"input", "output", "block_sum", "query", "key", "value", "score", "value_sum", "norm_input"} {
+	kinds := []Kind{"input", "output", "block_sum", "query", "key", "value", "score", "value_sum", "norm_input"}
+	for _, kind := range kinds {
 		if run.Sites[0].Columns[kind] == 0 {
 			t.Errorf("it has no %s", kind)
 		}

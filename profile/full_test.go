@@ -32,10 +32,12 @@ func wantStranded(t *testing.T, w *Writer, err error) {
 	if !errors.Is(err, syscall.EFBIG) || !strings.Contains(err.Error(), spool) {
 		t.Fatalf("got %v, want the cause and the spool's name", err)
 	}
-	if left := must(os.ReadDir(filepath.Dir(spool))); len(left) != 1 {
+	left := must(os.ReadDir(filepath.Dir(spool)))
+	if len(left) != 1 {
 		t.Errorf("the folder holds %v, want the spool alone", left)
 	}
-	if _, rows, err := scanRows(t, spool); err != nil || len(rows) == 0 {
+	_, rows, err := scanRows(t, spool)
+	if err != nil || len(rows) == 0 {
 		t.Errorf("the spool gave %d rows and error %v", len(rows), err)
 	}
 }

@@ -57,7 +57,7 @@ func NewMerger(paths []string) (*Merger, error) {
 			m.Run = withoutParts(run)
 		}
 		if err := sameSites(&m.Run, &run); err != nil {
-			return nil, fmt.Errorf("cannot merge %s with %s: %w", p.path, m.pieces[0].path, err)
+			return nil, cannotMerge(p.path, m.pieces[0].path, "%w", err)
 		}
 		m.Run.addFile(&run, p.Shard)
 		added[p.path] = true
@@ -69,6 +69,10 @@ func NewMerger(paths []string) (*Merger, error) {
 		}
 	}
 	return m, nil
+}
+
+func cannotMerge(path, other, format string, args ...any) error {
+	return fmt.Errorf("cannot merge %s with %s: %w", path, other, fmt.Errorf(format, args...))
 }
 
 func readFacts(path string) (Run, error) {
@@ -93,11 +97,12 @@ func (m *Merger) findPieces(paths []string) error {
 			first = run
 		}
 		if run.Format != first.Format {
-			return fmt.Errorf("cannot merge %s with %s: it is in profile format %d, not %d; make every shard with one rangeprof",
-				path, paths[0], run.Format, first.Format)
+			return cannotMerge(path, paths[0],
+				"it is in profile format %d, not %d; make every shard with one rangeprof", run.Format, first.Format)
 		}
 		if err := sameRun(&first, &run); err != nil {
-			return fmt.Errorf("cannot merge %s with %s: %w; merge joins the shards of one run, and report takes any profiles together", path, paths[0], err)
+			return cannotMerge(path, paths[0],
+				"%w; merge joins the shards of one run, and report takes any profiles together", err)
 		}
 		if err := run.checkShards(); err != nil {
 			return fmt.Errorf("cannot merge %s: %w; profile it again", path, err)
@@ -108,13 +113,17 @@ func (m *Merger) findPieces(paths []string) error {
 	}
 	slices.SortStableFunc(m.pieces, func(a, b piece) int { return cmp.Compare(a.Index, b.Index) })
 	for i, p := range m.pieces[1:] {
-		switch before := m.pieces[i]; {
+		before := m.pieces[i]
+		switch {
 		case p.Of == 1:
-			return fmt.Errorf("cannot merge %s with %s: each is the whole run, so every column would count twice; split a run with --shard I/N", p.path, before.path)
+			return cannotMerge(p.path, before.path,
+				"each is the whole run, so every column would count twice; split a run with --shard I/N")
 		case p.Index == before.Index:
-			return fmt.Errorf("cannot merge %s with %s: both hold shard %s; name each shard once", p.path, before.path, p.Shard)
+			return cannotMerge(p.path, before.path,
+				"both hold shard %s; name each shard once", p.Shard)
 		case p.First.compare(before.Last) <= 0:
-			return fmt.Errorf("cannot merge %s with %s: shards %s and %s have chunks in common; profile them again", p.path, before.path, p.Shard, before.Shard)
+			return cannotMerge(p.path, before.path,
+				"shards %s and %s have chunks in common; profile them again", p.Shard, before.Shard)
 		}
 	}
 	return nil
@@ -127,7 +136,7 @@ func (r *Run) shards() []Shard {
 	return r.Shards
 }
 
-// checkShards holds a run to the shards that it claims to be.
+// checkShards checks a run against the shards that it claims to be.
 func (r *Run) checkShards() error {
 	chunks := 0
 	for _, s := range r.Shards {
@@ -182,15 +191,17 @@ func (m *Merger) copy(ctx context.Context, w *Writer, path string, first, last C
 	}
 	defer p.Close()
 	return p.Scan(ctx, func(b *Block) error {
-		id, site := b.chunkID(), &p.Run.Sites[b.Site]
-		within := func(s Shard) bool { return id.compare(s.First) >= 0 && id.compare(s.Last) <= 0 }
+		id := b.chunkID()
+		site := &p.Run.Sites[b.Site]
 		index, known := m.sites[site.Name]
 		switch {
 		case !known:
 			return fmt.Errorf("cannot merge %s: it changed while it was read", path)
-		case !slices.ContainsFunc(p.Run.shards(), within):
-			return fmt.Errorf("cannot merge %s: it has chunk %d of prompt %d, which is another shard's; profile it again", path, id.Chunk, id.Prompt)
-		case !within(Shard{First: first, Last: last}):
+		case !slices.ContainsFunc(p.Run.shards(), id.isIn):
+			return fmt.Errorf(
+				"cannot merge %s: it has chunk %d of prompt %d, which is another shard's; profile it again",
+				path, id.Chunk, id.Prompt)
+		case !id.isIn(Shard{First: first, Last: last}):
 			return nil
 		}
 		m.notePeak(site.Role, b)
@@ -225,5 +236,6 @@ func (m *Merger) peakExcerpts() []Excerpt {
 	for _, f := range m.Run.Faults {
 		wanted[[2]int32{f.Prompt, f.Position}] = true
 	}
-	return slices.DeleteFunc(slices.Clone(m.Run.Excerpts), func(e Excerpt) bool { return !wanted[[2]int32{e.Prompt, e.Position}] })
+	unwanted := func(e Excerpt) bool { return !wanted[[2]int32{e.Prompt, e.Position}] }
+	return slices.DeleteFunc(slices.Clone(m.Run.Excerpts), unwanted)
 }

@@ -14,7 +14,8 @@ var machineFlags = []string{"-t", "-ts", "--rpc", "--shard"}
 
 // sameRun returns how b differs from a in what the shards of a run share.
 func sameRun(a, b *Run) error {
-	sa, sb := a.shards()[0], b.shards()[0]
+	shardA := a.shards()[0]
+	shardB := b.shards()[0]
 	differ := func(what string, x, y any) error { return fmt.Errorf("it has another %s (%v, not %v)", what, y, x) }
 	switch {
 	case a.Model.Fingerprint != b.Model.Fingerprint || a.Model.Name != b.Model.Name:
@@ -29,11 +30,11 @@ func sameRun(a, b *Run) error {
 		return differ("environment for its engine", a.Engine.Env, b.Engine.Env)
 	case !slices.Equal(deviceNames(a), deviceNames(b)):
 		return differ("set of devices", deviceNames(a), deviceNames(b))
-	case sa.Of != sb.Of:
-		return differ("number of shards", sa.Of, sb.Of)
+	case shardA.Of != shardB.Of:
+		return differ("number of shards", shardA.Of, shardB.Of)
 	case a.Settings.Context != b.Settings.Context:
 		return differ("chunking", fmt.Sprint("-c ", a.Settings.Context), fmt.Sprint("-c ", b.Settings.Context))
-	case sa.Plan != sb.Plan:
+	case shardA.Plan != shardB.Plan:
 		return errors.New("it has another chunking")
 	case !slices.Equal(sharedFlags(a), sharedFlags(b)):
 		return differ("set of flags", sharedFlags(a), sharedFlags(b))
@@ -80,8 +81,12 @@ func withoutFlags(args []string, flags ...string) (kept []string) {
 // of a batch, which by default depends on its memory.
 func sharedFacts(r Run) Run {
 	r = withoutParts(r)
-	r.Model.File, r.Prompts = "", nil
-	r.Settings.Batch, r.Settings.Ubatch, r.Settings.Threads, r.Settings.Flags = 0, 0, 0, nil
+	r.Model.File = ""
+	r.Prompts = nil
+	r.Settings.Batch = 0
+	r.Settings.Ubatch = 0
+	r.Settings.Threads = 0
+	r.Settings.Flags = nil
 	return r
 }
 

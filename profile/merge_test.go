@@ -31,13 +31,15 @@ func newCorpus(seed uint64, prompts ...[]int) corpus {
 			var blocks []*Block
 			for site := range corpusSites {
 				b := inputs(site, noise(r, n)...)
-				b.Prompt, b.Chunk = int32(prompt), int32(chunk)
+				b.Prompt = int32(prompt)
+				b.Chunk = int32(chunk)
 				for i := range b.Position {
 					b.Position[i] += position
 				}
 				blocks = append(blocks, b)
 			}
-			c.chunks, c.blocks = append(c.chunks, PlannedChunk{ChunkID{int32(prompt), int32(chunk)}, n}), append(c.blocks, blocks)
+			c.chunks = append(c.chunks, PlannedChunk{ChunkID{int32(prompt), int32(chunk)}, n})
+			c.blocks = append(c.blocks, blocks)
 			position += int32(n)
 		}
 	}
@@ -46,13 +48,18 @@ func newCorpus(seed uint64, prompts ...[]int) corpus {
 
 // run returns the facts and blocks of a shard, or of everything if of is 0.
 func (c corpus) run(index, of int) (Run, []*Block) {
-	run, from, to := testRun(corpusSites), 0, len(c.chunks)
+	run := testRun(corpusSites)
+	from := 0
+	to := len(c.chunks)
 	if of > 0 {
 		shard := Shard{Index: index, Of: of}
 		from, to, _ = shard.Take(c.chunks) // no test asks for too many
-		run.Shards, run.Settings.Flags = []Shard{shard}, []string{"--shard", shard.String()}
+		run.Shards = []Shard{shard}
+		run.Settings.Flags = []string{"--shard", shard.String()}
 	}
-	run.Tokens, run.ChunksDone, run.ChunksPlanned = 0, to-from, to-from
+	run.Tokens = 0
+	run.ChunksDone = to - from
+	run.ChunksPlanned = to - from
 	for _, chunk := range c.chunks {
 		if int(chunk.Prompt) == len(run.Prompts) {
 			run.Prompts = append(run.Prompts, Prompt{SHA256: fmt.Sprint(chunk.Prompt)})
@@ -62,7 +69,8 @@ func (c corpus) run(index, of int) (Run, []*Block) {
 	for _, chunk := range c.chunks[from:to] {
 		run.Tokens += int64(chunk.Tokens)
 	}
-	run.TokensPlanned, run.Reduction.Host = run.Tokens, run.Tokens*corpusSites
+	run.TokensPlanned = run.Tokens
+	run.Reduction.Host = run.Tokens * corpusSites
 	for i := range run.Sites {
 		run.Sites[i].Products = map[string]int64{"CPU": int64(to - from)}
 	}
@@ -100,13 +108,15 @@ func TestMergedShardsAreASingleRun(t *testing.T) {
 		}
 		// Any of them may have been merged beforehand.
 		paths = rapid.Permutation(paths).Draw(rt, "order")
-		if early := rapid.IntRange(0, of).Draw(rt, "early"); early > 0 {
+		early := rapid.IntRange(0, of).Draw(rt, "early")
+		if early > 0 {
 			paths = append(paths[early:], must(mergeFiles(t, paths[:early]...)))
 		}
 		gotRun, got, gotErr := scanRows(t, must(mergeFiles(t, paths...)))
 		wantRun, want, wantErr := scanRows(t, c.save(t, 0, 0))
 		if gotErr != nil || wantErr != nil || !slices.Equal(got, want) || !reflect.DeepEqual(gotRun, wantRun) {
-			rt.Fatalf("got %d rows (%v) of\n%+v\nwant %d (%v) of\n%+v", len(got), gotErr, gotRun, len(want), wantErr, wantRun)
+			rt.Fatalf("got %d rows (%v) of\n%+v\nwant %d (%v) of\n%+v",
+				len(got), gotErr, gotRun, len(want), wantErr, wantRun)
 		}
 	})
 }
@@ -114,15 +124,19 @@ func TestMergedShardsAreASingleRun(t *testing.T) {
 func TestShardsTakeEvenShares(t *testing.T) {
 	c := newCorpus(1, []int{100, 100}, slices.Repeat([]int{10}, 20))
 	for index, want := range [][2]int{{0, 1}, {1, 2}, {2, 12}, {12, 22}} {
-		if from, to, err := new(Shard{Index: index + 1, Of: 4}).Take(c.chunks); err != nil || [2]int{from, to} != want {
+		from, to, err := new(Shard{Index: index + 1, Of: 4}).Take(c.chunks)
+		if err != nil || [2]int{from, to} != want {
 			t.Errorf("shard %d/4 is chunks %d to %d (%v), want %v", index+1, from, to, err, want)
 		}
 	}
 	if _, _, err := new(Shard{Index: 1, Of: 23}).Take(c.chunks); err == nil {
 		t.Error("23 shards were made of 22 chunks")
 	}
-	for text, valid := range map[string]bool{"1/1": true, "2/8": true, "0/8": false, "9/8": false, "2": false, "a/b": false, "-1/-1": false} {
-		if s, err := ParseShard(text); valid != (err == nil && s.String() == text) {
+	for text, valid := range map[string]bool{
+		"1/1": true, "2/8": true, "0/8": false, "9/8": false, "2": false, "a/b": false, "-1/-1": false,
+	} {
+		s, err := ParseShard(text)
+		if valid != (err == nil && s.String() == text) {
 			t.Errorf("ParseShard(%q) = %v, %v", text, s, err)
 		}
 	}
@@ -130,8 +144,10 @@ func TestShardsTakeEvenShares(t *testing.T) {
 
 func TestMergeRefusesWhatIsNotOneRun(t *testing.T) {
 	c := newCorpus(1, []int{5, 5}, []int{5})
-	first, whole := c.save(t, 1, 3), c.save(t, 0, 0)
+	first := c.save(t, 1, 3)
+	whole := c.save(t, 0, 0)
 	second := func(edit func(*Run)) []string { return []string{first, c.save(t, 2, 3, edit)} }
+	secondShard := must(readFacts(c.save(t, 2, 3))).Shards
 	for want, paths := range map[string][]string{
 		"both hold shard 1/3":      {first, c.save(t, 2, 3), first},
 		"both hold shard 2/3":      {must(mergeFiles(t, first, c.save(t, 2, 3))), c.save(t, 2, 3)},
@@ -150,13 +166,18 @@ func TestMergeRefusesWhatIsNotOneRun(t *testing.T) {
 		"has another weight":       second(func(r *Run) { r.Sites[0].WeightType = "f16" }),
 		"planned 3 chunks":         second(func(r *Run) { r.ChunksPlanned = 3 }),
 		"chunks in common":         {first, c.save(t, 1, 3, func(r *Run) { r.Shards[0].Index = 2 })},
-		"which is another shard's": {first, c.save(t, 3, 3, func(r *Run) { r.Shards = must(readFacts(c.save(t, 2, 3))).Shards })},
+		"which is another shard's": {first, c.save(t, 3, 3, func(r *Run) { r.Shards = secondShard })},
 	} {
-		if _, err := mergeFiles(t, paths...); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := mergeFiles(t, paths...)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	if _, err := mergeFiles(t, second(func(r *Run) { r.Settings.Threads, r.Settings.Flags = 3, []string{"-t", "3"} })...); err != nil {
+	moreCores := second(func(r *Run) {
+		r.Settings.Threads = 3
+		r.Settings.Flags = []string{"-t", "3"}
+	})
+	if _, err := mergeFiles(t, moreCores...); err != nil {
 		t.Errorf("a machine with more cores is refused: %v", err)
 	}
 }
@@ -167,18 +188,23 @@ func TestMergeHidesNothing(t *testing.T) {
 		run := must(readFacts(must(mergeFiles(t, paths...))))
 		return strings.Join(run.Shortfalls(Input), "; ")
 	}
-	first, third := c.save(t, 1, 3), c.save(t, 3, 3)
+	first := c.save(t, 1, 3)
+	third := c.save(t, 3, 3)
 	empty, _ := c.run(2, 3)
+	second := func(edit func(*Run)) string { return c.save(t, 2, 3, edit) }
+	withGap := second(func(r *Run) { r.Gaps = []Gap{{"x", Input, "unread"}} })
+	surplus := c.save(t, 3, 3, func(r *Run) { r.Tokens++ })
 	for want, paths := range map[string][]string{
 		"it has 1 of 3 shards, and lacks 2, 3": {first},
 		"it has 2 of 3 shards, and lacks 2":    {third, first},
-		"shard 2/3: interrupted":               {first, third, c.save(t, 2, 3, func(r *Run) { r.Stopped = "interrupted" })},
+		"shard 2/3: interrupted":               {first, third, second(func(r *Run) { r.Stopped = "interrupted" })},
 		"shard 2/3 has no column":              {first, third, save(t, empty)},
-		"x: unread":                            {first, third, c.save(t, 2, 3, func(r *Run) { r.Gaps = []Gap{{"x", Input, "unread"}} })},
+		"x: unread":                            {first, third, withGap},
 		// One shard's surplus does not make up for what another lacks.
-		"shard 2/3: it ended early": {first, c.save(t, 2, 3, func(r *Run) { r.Tokens-- }), c.save(t, 3, 3, func(r *Run) { r.Tokens++ })},
+		"shard 2/3: it ended early": {first, second(func(r *Run) { r.Tokens-- }), surplus},
 	} {
-		if got := shortfalls(paths...); got != want {
+		got := shortfalls(paths...)
+		if got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -192,16 +218,25 @@ func TestMergeCarriesFaultsAndControls(t *testing.T) {
 	}
 	run := must(readFacts(must(mergeFiles(t,
 		c.save(t, 2, 2, func(r *Run) {
-			r.Faults, r.Control = []Fault{fault("b", 6, true), fault("a", 8, false)}, &Control{Tokens: 5, Nonfinite: 1, Position: 9}
-			r.Unused, r.Excerpts = []string{"y", "z"}, []Excerpt{{Position: 7, Text: "peak"}, {Position: 99, Text: "no peak"}}
+			r.Faults = []Fault{fault("b", 6, true), fault("a", 8, false)}
+			r.Control = &Control{Tokens: 5, Nonfinite: 1, Position: 9}
+			r.Unused = []string{"y", "z"}
+			r.Excerpts = []Excerpt{{Position: 7, Text: "peak"}, {Position: 99, Text: "no peak"}}
 		}),
 		c.save(t, 1, 2, func(r *Run) {
-			r.Faults, r.Control, r.Unused = []Fault{fault("a", 3, true)}, &Control{Tokens: 5, Worst: 0.5, Position: 1}, []string{"x", "y"}
+			r.Faults = []Fault{fault("a", 3, true)}
+			r.Control = &Control{Tokens: 5, Worst: 0.5, Position: 1}
+			r.Unused = []string{"x", "y"}
 		})))))
 	both := fault("a", 3, false)
 	both.Columns = 2
 	got := []any{run.Faults, *run.Control, run.Unused, run.Excerpts}
-	want := []any{[]Fault{both, fault("b", 6, true)}, Control{Tokens: 10, Nonfinite: 1, Worst: 0.5, Position: 9}, []string{"y"}, []Excerpt{{Position: 7, Text: "peak"}}}
+	want := []any{
+		[]Fault{both, fault("b", 6, true)},
+		Control{Tokens: 10, Nonfinite: 1, Worst: 0.5, Position: 9},
+		[]string{"y"},
+		[]Excerpt{{Position: 7, Text: "peak"}},
+	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}

@@ -51,16 +51,16 @@ func exists(path string) bool {
 	return err == nil
 }
 
-// sort says what the profile may replace.
-func (p *place) sort() outfile.Sort {
+// replaceable says what the profile may replace.
+func (p *place) replaceable() outfile.Sort {
 	if p.option != Replace {
 		return outfile.New
 	}
 	return outfile.Sort{Name: "a profile", Is: isProfile}
 }
 
-// isProfile takes one that is damaged or cut short too, since making it again is
-// the cure. A spool is none: it is the only copy of a killed run, or a live run's.
+// isProfile takes one that is damaged or cut short too, since it has to be made
+// again. A spool is none: it is the only copy of a killed run, or a live run's.
 func isProfile(c outfile.Contents) bool {
 	facts, err := arrowfile.LeadingMetadata(c, c.Size(), metadataKey)
 	return bytes.HasPrefix(c.Head, ipc.Magic) && err == nil && facts != nil
@@ -74,7 +74,7 @@ func (p *place) reserve() (*os.File, error) {
 	p.path = p.asked
 	perm := fs.FileMode(0o666)
 	if p.option != FreshName {
-		out, err := outfile.Open(p.path, p.sort())
+		out, err := outfile.Open(p.path, p.replaceable())
 		if err != nil {
 			return nil, err
 		}
@@ -103,7 +103,7 @@ func (p *place) reserve() (*os.File, error) {
 // publish has fill write the profile, and gives that its name.
 func (p *place) publish(fill func(*os.File) error) error {
 	for n := 1; ; n++ {
-		err := outfile.Write(p.path, p.sort(), fill)
+		err := outfile.Write(p.path, p.replaceable(), fill)
 		if p.option != FreshName || !errors.Is(err, fs.ErrExist) {
 			return err
 		}

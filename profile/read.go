@@ -14,6 +14,12 @@ import (
 	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
 )
 
+// The next steps that errors give.
+const (
+	useOriginal = "use the file as rangeprof wrote it"
+	useNewer    = "use a newer rangeprof"
+)
+
 // A Profile is an open profile or spool. Its methods may run concurrently.
 type Profile struct {
 	// Run is the profile's facts. For a spool, Stopped is never empty.
@@ -73,7 +79,8 @@ func (p *Profile) open() error {
 	case info.Size() == 0:
 		return errors.New("it is empty")
 	}
-	if p.file, err = os.Open(p.path); err != nil {
+	p.file, err = os.Open(p.path)
+	if err != nil {
 		return err
 	}
 	start, err := io.ReadAll(io.LimitReader(p.file, int64(len(spoolMagic))))
@@ -96,9 +103,11 @@ func (p *Profile) openSealed(size int64) error {
 		return err
 	}
 	if footer.Metadata == nil {
-		return errors.New("it is an Arrow file without rangeprof's schema metadata; a tool that rewrites a profile must keep that")
+		return errors.New("it is an Arrow file without rangeprof's schema metadata; " +
+			"a tool that rewrites a profile must keep that")
 	}
-	if p.Run, p.digest, err = decodeRun(footer.Metadata); err != nil {
+	p.Run, p.digest, err = decodeRun(footer.Metadata)
+	if err != nil {
 		return err
 	}
 	if err := p.Run.checkLimits(); err != nil {
@@ -150,7 +159,8 @@ func miscounted(subject string, rows, due int64) error {
 }
 
 func (p *Profile) openSpool(size int64) (err error) {
-	if p.Run, p.batches, err = readSpool(p.file, size); err != nil {
+	p.Run, p.batches, err = readSpool(p.file, size)
+	if err != nil {
 		return err
 	}
 	p.fields, err = spoolFields(p.file, p.batches, p.Run.Sites)
@@ -186,7 +196,8 @@ func (p *Profile) index() (rows int64, err error) {
 		if err != nil {
 			return 0, err
 		}
-		if checksums[i], err = decoder.Checksum(); err != nil {
+		checksums[i], err = decoder.Checksum()
+		if err != nil {
 			return 0, err
 		}
 		rows += int64(n)

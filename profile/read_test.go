@@ -43,7 +43,8 @@ func takeApart(path string) *rewrite {
 
 func (r *rewrite) set(f field, typ arrow.DataType, values string) {
 	column, _, err := array.FromJSON(memory.DefaultAllocator, typ, strings.NewReader(values))
-	r.fields[f].Type, r.columns[f] = typ, must(column, err)
+	r.fields[f].Type = typ
+	r.columns[f] = must(column, err)
 }
 
 func (r *rewrite) add(name string, typ arrow.DataType, values string) {
@@ -67,15 +68,19 @@ func (r *rewrite) save(t *testing.T, options ...ipc.Option) string {
 var narrowDictionary = &arrow.DictionaryType{IndexType: arrow.PrimitiveTypes.Int8, ValueType: arrow.BinaryTypes.String}
 
 func TestARewrittenProfileReads(t *testing.T) {
-	run, blocks := testRun(2), []*Block{inputs(1, 1, 2), inputs(0, 3)}
+	run := testRun(2)
+	blocks := []*Block{inputs(1, 1, 2), inputs(0, 3)}
 	r := takeApart(save(t, run, blocks...))
 	r.set(fieldSite, narrowDictionary, `["blk.0.ffn_down", "blk.0.ffn_down", "blk.0.ffn_up"]`)
 	r.add("note", arrow.BinaryTypes.String, `["a", "b", "c"]`)
 	r.add("nested", arrow.ListOf(arrow.BinaryTypes.String), `[["a"], [], null]`)
 	slices.Reverse(r.fields)
 	slices.Reverse(r.columns)
-	for _, options := range [][]ipc.Option{nil, {ipc.WithLZ4()}, {ipc.WithZstd()}, {ipc.WithZstd(), ipc.WithMinSpaceSavings(0.9)}} {
-		if _, rows, err := scanRows(t, r.save(t, options...)); err != nil || !slices.Equal(rows, rowsOf(run, blocks...)) {
+	for _, options := range [][]ipc.Option{
+		nil, {ipc.WithLZ4()}, {ipc.WithZstd()}, {ipc.WithZstd(), ipc.WithMinSpaceSavings(0.9)},
+	} {
+		_, rows, err := scanRows(t, r.save(t, options...))
+		if err != nil || !slices.Equal(rows, rowsOf(run, blocks...)) {
 			t.Errorf("got %v and error %v", rows, err)
 		}
 	}
@@ -93,12 +98,18 @@ func TestAnAlteredProfileIsRefusedWithTheReason(t *testing.T) {
 		`"blk.0.ffn_up" has 3 rows`: func(r *rewrite) {
 			r.set(fieldSite, narrowDictionary, `["blk.0.ffn_up", "blk.0.ffn_up", "blk.0.ffn_up"]`)
 		},
-		`unknown site "x"`:           func(r *rewrite) { r.set(fieldSite, narrowDictionary, `["x", "x", "x"]`) },
-		"a row has no kind":          func(r *rewrite) { r.set(fieldKind, narrowDictionary, `["input", "input", null]`) },
-		"max_abs is NaN":             func(r *rewrite) { r.set(fieldMaxAbs, f32, `[1, 2, null]`) },
-		"max_abs is -3":              func(r *rewrite) { r.set(fieldMaxAbs, f32, `[1, 2, -3]`) },
-		"nonfinite count is null":    func(r *rewrite) { r.set(fieldNonfinite, arrow.PrimitiveTypes.Int32, `[0, 0, null]`) },
-		"max_abs is not float32":     func(r *rewrite) { r.set(fieldMaxAbs, arrow.PrimitiveTypes.Float64, `[1, 2, 3]`) },
+		`unknown site "x"`: func(r *rewrite) { r.set(fieldSite, narrowDictionary, `["x", "x", "x"]`) },
+		"a row has no kind": func(r *rewrite) {
+			r.set(fieldKind, narrowDictionary, `["input", "input", null]`)
+		},
+		"max_abs is NaN": func(r *rewrite) { r.set(fieldMaxAbs, f32, `[1, 2, null]`) },
+		"max_abs is -3":  func(r *rewrite) { r.set(fieldMaxAbs, f32, `[1, 2, -3]`) },
+		"nonfinite count is null": func(r *rewrite) {
+			r.set(fieldNonfinite, arrow.PrimitiveTypes.Int32, `[0, 0, null]`)
+		},
+		"max_abs is not float32": func(r *rewrite) {
+			r.set(fieldMaxAbs, arrow.PrimitiveTypes.Float64, `[1, 2, 3]`)
+		},
 		"rms is missing":             func(r *rewrite) { r.fields[fieldRMS].Name = "other" },
 		"role is not a dictionary":   func(r *rewrite) { r.set(fieldRole, arrow.ListOf(f32), `[[], [], []]`) },
 		"without rangeprof's schema": func(r *rewrite) { r.facts = "" },
@@ -122,16 +133,23 @@ func TestForeignFilesAreRefused(t *testing.T) {
 	dir := t.TempDir()
 	whole := string(must(os.ReadFile(save(t, testRun(1), inputs(0, 1)))))
 	for content, want := range map[string]string{
-		"": "empty", "GGUF\x03": "is a model", "a,b\n": "not a profile", "ARROW1": "cut short", whole[:len(whole)-1]: "cut short",
-		"ARROW1\x00\x00\xff\xff\xff\x7fARROW1": "longer than the file", spoolMagic + "Bxxxxxxxx": "no frame starts",
+		"":                                     "empty",
+		"GGUF\x03":                             "is a model",
+		"a,b\n":                                "not a profile",
+		"ARROW1":                               "cut short",
+		whole[:len(whole)-1]:                   "cut short",
+		"ARROW1\x00\x00\xff\xff\xff\x7fARROW1": "longer than the file",
+		spoolMagic + "Bxxxxxxxx":               "no frame starts",
 	} {
 		path := filepath.Join(dir, "p")
 		ok(t, os.WriteFile(path, []byte(content), 0o666))
-		if _, err := Open(path); err == nil || !strings.Contains(err.Error(), want) {
+		_, err := Open(path)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.10q gave %v, want %q", content, err, want)
 		}
 	}
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), "folder") {
+	_, err := Open(dir)
+	if err == nil || !strings.Contains(err.Error(), "folder") {
 		t.Errorf("a folder gave %v", err)
 	}
 }
@@ -149,12 +167,14 @@ func TestDamageIsRefusedOrHarmless(t *testing.T) {
 	runtime.ReadMemStats(&before)
 	for at, b := range whole {
 		must(file.WriteAt([]byte{b ^ byte(0x7f<<(at%2))}, int64(at)))
-		if run, rows, err := scanRows(t, path); err == nil && (!slices.Equal(rows, wantRows) || !reflect.DeepEqual(run, wantRun)) {
+		run, rows, err := scanRows(t, path)
+		if err == nil && (!slices.Equal(rows, wantRows) || !reflect.DeepEqual(run, wantRun)) {
 			t.Errorf("damage at byte %d changed the profile unnoticed", at)
 		}
 		must(file.WriteAt([]byte{b}, int64(at)))
 	}
-	if runtime.ReadMemStats(&after); after.Sys-before.Sys > 128<<20 {
+	runtime.ReadMemStats(&after)
+	if after.Sys-before.Sys > 128<<20 {
 		t.Errorf("a damaged length made the reader take %d MiB", (after.Sys-before.Sys)>>20)
 	}
 }
@@ -200,12 +220,14 @@ func TestReadingStopsWhenAsked(t *testing.T) {
 	p := must(Open(save(t, testRun(1), inputs(0, math.MaxFloat32))))
 	defer p.Close()
 	enough := errors.New("enough")
-	if err := p.Scan(t.Context(), func(*Block) error { return enough }); !errors.Is(err, enough) {
+	err := p.Scan(t.Context(), func(*Block) error { return enough })
+	if !errors.Is(err, enough) {
 		t.Errorf("Scan gave %v, want its visitor's error", err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := p.Measure(ctx); !errors.Is(err, context.Canceled) {
+	_, err = p.Measure(ctx)
+	if !errors.Is(err, context.Canceled) {
 		t.Errorf("Measure gave %v, want it cancelled", err)
 	}
 }

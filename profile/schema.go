@@ -71,7 +71,7 @@ func optionalNames() (names []string) {
 func findFields(have []arrowfile.Field, sites []Site, optional []string) ([]arrowfile.Field, error) {
 	for _, name := range optional {
 		if !slices.Contains(optionalNames(), name) {
-			return nil, fmt.Errorf("its digest covers the unknown Arrow column %.80q; use a newer rangeprof", name)
+			return nil, fmt.Errorf("its digest covers the unknown Arrow column %.80q; %s", name, useNewer)
 		}
 	}
 	found := make([]arrowfile.Field, len(schema))

@@ -33,6 +33,8 @@ func (c ChunkID) compare(o ChunkID) int {
 	return cmp.Or(cmp.Compare(c.Prompt, o.Prompt), cmp.Compare(c.Chunk, o.Chunk))
 }
 
+func (c ChunkID) isIn(s Shard) bool { return c.compare(s.First) >= 0 && c.compare(s.Last) <= 0 }
+
 func (b *Block) chunkID() ChunkID { return ChunkID{b.Prompt, b.Chunk} }
 
 // A PlannedChunk is a chunk with the number of tokens that are due in it.
@@ -59,7 +61,9 @@ func (s Shard) String() string { return fmt.Sprintf("%d/%d", s.Index, s.Of) }
 // and notes it in s. The shares have about equal numbers of tokens.
 func (s *Shard) Take(corpus []PlannedChunk) (from, to int, err error) {
 	if s.Of > len(corpus) {
-		return 0, 0, fmt.Errorf("%d shards need as many chunks, and the prompts make %d; use fewer shards, or a smaller -c", s.Of, len(corpus))
+		return 0, 0, fmt.Errorf(
+			"%d shards need as many chunks, and the prompts make %d; use fewer shards, or a smaller -c",
+			s.Of, len(corpus))
 	}
 	plan := sha256.New()
 	var total, taken int64
@@ -71,11 +75,20 @@ func (s *Shard) Take(corpus []PlannedChunk) (from, to int, err error) {
 		// A chunk goes to the shard that its middle falls in, as far as that
 		// leaves no shard empty.
 		end := total * int64(index) / int64(s.Of)
-		for from = to; to < len(corpus)-(s.Of-index) && (to == from || taken+int64(corpus[to].Tokens)/2 <= end); to++ {
+		limit := len(corpus) - (s.Of - index)
+		from = to
+		for ; to < limit; to++ {
+			middle := taken + int64(corpus[to].Tokens)/2
+			if to > from && middle > end {
+				break
+			}
 			taken += int64(corpus[to].Tokens)
 		}
 	}
-	s.First, s.Last, s.Chunks, s.Plan = corpus[from].ChunkID, corpus[to-1].ChunkID, to-from, fmt.Sprintf("%x", plan.Sum(nil))
+	s.First = corpus[from].ChunkID
+	s.Last = corpus[to-1].ChunkID
+	s.Chunks = to - from
+	s.Plan = fmt.Sprintf("%x", plan.Sum(nil))
 	return from, to, nil
 }
 
@@ -104,5 +117,6 @@ func (r *Run) missingShards() (reasons []string) {
 	if len(missing) > maxNamed {
 		missing[maxNamed] = "…"
 	}
-	return []string{fmt.Sprintf("it has %d of %d shards, and lacks %s", len(r.Shards), of, strings.Join(missing, ", "))}
+	lacks := strings.Join(missing, ", ")
+	return []string{fmt.Sprintf("it has %d of %d shards, and lacks %s", len(r.Shards), of, lacks)}
 }

@@ -28,9 +28,11 @@ func (p *Profile) activations(tallies []tally) [][]series {
 			origins[site.Name] = origin
 		}
 		for _, kind := range graphOrder {
-			s, id := seriesOf(i, slices.Index(Kinds, kind)), identity{origin: site.Name, kind: kind, columns: site.Columns[kind]}
+			s := seriesOf(i, slices.Index(Kinds, kind))
+			id := identity{origin: site.Name, kind: kind, columns: site.Columns[kind]}
 			if tallies != nil {
 				id.columns = tallies[s].columns // which leaves out those of warm-up batches
+				id.digest = tallies[s].digest
 			}
 			if id.columns == 0 {
 				continue
@@ -38,11 +40,9 @@ func (p *Profile) activations(tallies []tally) [][]series {
 			if kind.traits().shared {
 				id.origin = origins[site.Name]
 			}
-			if tallies != nil {
-				id.digest = tallies[s].digest
-			}
 			if _, ok := index[id]; !ok {
-				index[id], sets = len(sets), append(sets, nil)
+				index[id] = len(sets)
+				sets = append(sets, nil)
 			}
 			sets[index[id]] = append(sets[index[id]], s)
 		}
@@ -65,14 +65,16 @@ func (p *Profile) group(activations [][]series) grouping {
 	for _, set := range activations {
 		var roles []string
 		for _, s := range set {
-			if role := p.Run.Sites[s.site()].Role; !slices.Contains(roles, role) {
+			role := p.Run.Sites[s.site()].Role
+			if !slices.Contains(roles, role) {
 				roles = append(roles, role)
 			}
 		}
 		slices.SortFunc(roles, compareRoles)
 		key := fmt.Sprintf("%s %q", set[0].kind(), slices.Sorted(slices.Values(roles)))
 		if _, ok := index[key]; !ok {
-			index[key], g.rows = len(g.rows), append(g.rows, Row{Kind: set[0].kind(), Roles: roles})
+			index[key] = len(g.rows)
+			g.rows = append(g.rows, Row{Kind: set[0].kind(), Roles: roles})
 		}
 		g.rowOf[set[0]] = index[key]
 	}
@@ -82,13 +84,13 @@ func (p *Profile) group(activations [][]series) grouping {
 // compareRoles is the alphabet's order, but for Q before K and V. Graph order
 // would differ from one build to the next.
 func compareRoles(a, b string) int {
-	spell := func(role string) string {
+	sortKey := func(role string) string {
 		if stem, ok := strings.CutSuffix(role, "_q"); ok {
 			return stem + "_"
 		}
 		return role
 	}
-	return strings.Compare(spell(a), spell(b))
+	return strings.Compare(sortKey(a), sortKey(b))
 }
 
 // sortRows orders rows by kind, then by where their first role first appears,
@@ -102,6 +104,9 @@ func sortRows(rows []Row, sites []Site) {
 		return roles[slices.MinFunc(r.Roles, func(a, b string) int { return int(roles[a] - roles[b]) })]
 	}
 	slices.SortStableFunc(rows, func(a, b Row) int {
-		return cmp.Or(slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind), int(first(a)-first(b)))
+		return cmp.Or(
+			cmp.Compare(slices.Index(Kinds, a.Kind), slices.Index(Kinds, b.Kind)),
+			cmp.Compare(first(a), first(b)),
+		)
 	})
 }

@@ -1,7 +1,7 @@
 package profile
 
 import (
-	"cmp"
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
@@ -53,12 +53,15 @@ func findFrames(r io.ReaderAt, size int64) (f spoolFrames, err error) {
 		if _, err := r.ReadAt(header, at); err != nil {
 			return f, err
 		}
-		typ, length := header[0], binary.LittleEndian.Uint32(header[1:])
-		if string(header) != string(appendFrameHeader(nil, typ, int(length))) || length == 0 || length > arrowfile.MaxFooter {
+		typ := header[0]
+		length := binary.LittleEndian.Uint32(header[1:])
+		intact := bytes.Equal(header, appendFrameHeader(nil, typ, int(length)))
+		if !intact || length == 0 || length > arrowfile.MaxFooter {
 			return f, arrowfile.Damaged("no frame starts at byte %d of the spool", at)
 		}
 		payload := arrowfile.Span{Offset: at + frameHeader, Length: int64(length)}
-		if at = payload.Offset + payload.Length; at > size {
+		at = payload.Offset + payload.Length
+		if at > size {
 			break
 		}
 		switch typ {
@@ -69,7 +72,8 @@ func findFrames(r io.ReaderAt, size int64) (f spoolFrames, err error) {
 		case framePrompts:
 			f.prompts = append(f.prompts[:0], payload)
 		case frameFacts:
-			f.facts, f.sites = append(f.facts[:0], payload), f.sites[:0]
+			f.facts = append(f.facts[:0], payload)
+			f.sites = f.sites[:0]
 		default:
 			return f, fmt.Errorf("its spool has the unknown frame %q; use the rangeprof that wrote it", typ)
 		}
@@ -95,12 +99,15 @@ func readSpool(r io.ReaderAt, size int64) (run Run, batches []arrowfile.Span, er
 		if err != nil {
 			return run, nil, err
 		}
-		if room -= max(len(text), valueCost*countValues(text)); room < 0 || len(run.Sites) > maxListed {
+		room -= max(len(text), valueCost*countValues(text))
+		if room < 0 || len(run.Sites) > maxListed {
 			return run, nil, arrowfile.Damaged("the spool's facts are larger than any run's")
 		}
-		switch part, _, err := decodeRun(text); {
-		case err != nil:
+		part, _, err := decodeRun(text)
+		if err != nil {
 			return run, nil, err
+		}
+		switch {
 		case i < len(frames.facts):
 			run = part
 		case i < len(frames.facts)+len(frames.sites):
@@ -110,7 +117,9 @@ func readSpool(r io.ReaderAt, size int64) (run Run, batches []arrowfile.Span, er
 			run.Format = part.Format // the prompts come before the first facts
 		}
 	}
-	run.Stopped = cmp.Or(run.Stopped, unsealed)
+	if run.Stopped == "" {
+		run.Stopped = unsealed
+	}
 	return run, frames.batches, run.checkLimits()
 }
 

@@ -37,10 +37,12 @@ func TestASpoolCutAtAnyByteIsAPartialProfile(t *testing.T) {
 		now.Prompts[1].Tokens = 99
 		ok(t, w.Update(now))
 		idle()
-		spool, run.Prompts = must(os.ReadFile(w.Path()+".spool")), now.Prompts
+		spool = must(os.ReadFile(w.Path() + ".spool"))
+		run.Prompts = now.Prompts
 	})
 
-	path, want := filepath.Join(t.TempDir(), "cut.spool"), rowsOf(run, blocks...)
+	path := filepath.Join(t.TempDir(), "cut.spool")
+	want := rowsOf(run, blocks...)
 	ok(t, os.WriteFile(path, spool, 0o666))
 	whole, rows, err := scanRows(t, path)
 	if err != nil || !slices.Equal(rows, want) || !reflect.DeepEqual(whole.Prompts, run.Prompts) {
@@ -70,7 +72,8 @@ func TestUpdatesHardlyGrowTheSpool(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 		idle()
-		if last := must(os.Stat(w.Path() + ".spool")).Size(); last > first+first/4 {
+		last := must(os.Stat(w.Path() + ".spool")).Size()
+		if last > first+first/4 {
 			t.Errorf("10 seconds of updates took the spool from %d bytes to %d", first, last)
 		}
 	})

@@ -12,7 +12,7 @@ import (
 
 const (
 	// maxCompressors keep up with twice the 8 million rows a second of a GPU
-	// run. With two more batches in hand, a spooler uses about 50 MiB.
+	// run. With two more batches waiting, a spooler uses about 50 MiB.
 	maxCompressors = 4
 	queuedFrames   = 64
 )
@@ -43,7 +43,8 @@ type frame struct {
 
 // newSpooler appends to a spool that already holds its magic.
 func newSpooler(spool io.Writer) (*spooler, error) {
-	z, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(128<<10))
+	z, err := zstd.NewWriter(nil,
+		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(128<<10))
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +96,8 @@ func (s *spooler) write(spool io.Writer) {
 			s.fail(<-f.compressed)
 			payload = f.batch.message
 		}
-		buf = append(appendFrameHeader(buf[:0], f.typ, len(payload)), payload...)
+		buf = appendFrameHeader(buf[:0], f.typ, len(payload))
+		buf = append(buf, payload...)
 		if f.batch != nil {
 			s.batches = append(s.batches, arrowfile.Span{Offset: offset + frameHeader, Length: int64(len(payload))})
 			s.checksums = append(s.checksums, f.batch.checksum)

@@ -14,9 +14,9 @@ import (
 
 const (
 	maxWorkers = 8
-	// rowsInHand bounds the rows that the workers of a pass hold together, at
+	// rowsInMemory bounds the rows that the workers of a pass hold together, at
 	// up to 60 bytes each.
-	rowsInHand = arrowfile.MaxRows
+	rowsInMemory = arrowfile.MaxRows
 )
 
 // A series is the columns of one kind at one site, as an index into a slice
@@ -53,7 +53,7 @@ type pass struct {
 type visitor func(worker int, pg *page, s series, from, to int) error
 
 func (p *Profile) workers() int {
-	return max(1, min(runtime.GOMAXPROCS(0), maxWorkers, len(p.batches), rowsInHand/max(1, p.largest)))
+	return max(1, min(runtime.GOMAXPROCS(0), maxWorkers, len(p.batches), rowsInMemory/max(1, p.largest)))
 }
 
 // sweep makes a pass and returns how many rows it saw of each series.
@@ -102,7 +102,7 @@ func (p *Profile) sweep(ctx context.Context, ps pass) ([]int64, error) {
 	return counts[0], nil
 }
 
-// hashes reports whether a pass has to hold every field of every row to the digest.
+// hashes reports whether a pass has to check every field of every row against the digest.
 func (p *Profile) hashes(ps pass) bool { return ps.verify && p.rewritten }
 
 // work is one worker's part of a pass: it takes the next batch until none is left.
@@ -251,10 +251,11 @@ func (p *Profile) writtenValue(pg *page, f field, row int) (int32, error) {
 	return int32(index), err
 }
 
-// checkCounts holds what a whole pass saw to each site's Columns.
+// checkCounts checks what a whole pass saw against each site's Columns.
 func (p *Profile) checkCounts(counts []int64) error {
 	for i, rows := range counts {
-		site, kind := &p.Run.Sites[series(i).site()], series(i).kind()
+		site := &p.Run.Sites[series(i).site()]
+		kind := series(i).kind()
 		if rows != site.Columns[kind] {
 			return miscounted(fmt.Sprintf("the %s of %q", kind, site.Name), rows, site.Columns[kind])
 		}

@@ -65,7 +65,7 @@ type writtenSite struct {
 }
 
 // Create starts a profile that will appear at path. It takes at most one Option.
-// What Update says of run holds here too.
+// It keeps run as Update does.
 func Create(path string, run Run, option ...Option) (*Writer, error) {
 	w := &Writer{place: place{asked: path}, names: numbering{}, roles: numbering{}}
 	for _, o := range option {
@@ -78,10 +78,12 @@ func Create(path string, run Run, option ...Option) (*Writer, error) {
 }
 
 func (w *Writer) start(run Run) (err error) {
-	if w.spool, err = w.place.reserve(); err != nil {
+	w.spool, err = w.place.reserve()
+	if err != nil {
 		return err
 	}
-	if _, err = w.spool.WriteString(spoolMagic); err == nil {
+	_, err = w.spool.WriteString(spoolMagic)
+	if err == nil {
 		w.spooler, err = newSpooler(w.spool)
 	}
 	if err != nil {
@@ -190,7 +192,8 @@ func (w *Writer) spoolFacts() error {
 		}
 		w.prompts = slices.Clone(run.Prompts)
 	}
-	run.Prompts, w.spooledAt = nil, time.Now()
+	run.Prompts = nil
+	w.spooledAt = time.Now()
 	return w.spooler.sendFacts(frameFacts, run)
 }
 
@@ -212,7 +215,7 @@ func (w *Writer) Append(b *Block) error {
 	for from := 0; from < b.Len(); {
 		if w.pending == nil {
 			w.pending = <-w.spooler.idle
-			w.timer = time.AfterFunc(spoolEvery, w.flushLate)
+			w.timer = time.AfterFunc(spoolEvery, w.flushOnTimer)
 		}
 		to := min(b.Len(), from+batchRows-w.pending.rows)
 		w.pending.add(b, site, from, to)
@@ -233,7 +236,7 @@ func (w *Writer) flush() {
 	}
 }
 
-func (w *Writer) flushLate() {
+func (w *Writer) flushOnTimer() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.flush()

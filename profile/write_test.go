@@ -35,10 +35,14 @@ func ok(t testing.TB, err error) {
 
 // testRun is a finished run with the given number of sites, in two roles.
 func testRun(sites int) Run {
-	run := Run{Model: Model{Name: "test"}, Kinds: []Kind{Input}, Tokens: 4, TokensPlanned: 4, ChunksDone: 1, ChunksPlanned: 1}
+	run := Run{
+		Model: Model{Name: "test"}, Kinds: []Kind{Input},
+		Tokens: 4, TokensPlanned: 4, ChunksDone: 1, ChunksPlanned: 1,
+	}
 	for i := range sites {
 		role := []string{"ffn_up", "ffn_down"}[i%2]
-		run.Sites = append(run.Sites, Site{Name: fmt.Sprintf("blk.%d.%s", i/2, role), Role: role, Layer: int32(i / 2), WeightType: "q4_K"})
+		name := fmt.Sprintf("blk.%d.%s", i/2, role)
+		run.Sites = append(run.Sites, Site{Name: name, Role: role, Layer: int32(i / 2), WeightType: "q4_K"})
 	}
 	return run
 }
@@ -47,7 +51,8 @@ func testRun(sites int) Run {
 func inputs(site int, maxAbs ...float32) *Block {
 	b := &Block{Site: site, Kind: Input, Phase: PhasePrompt, MaxAbs: maxAbs, Nonfinite: make([]int32, len(maxAbs))}
 	for i, v := range maxAbs {
-		b.Position, b.RMS = append(b.Position, int32(i)), append(b.RMS, v/4)
+		b.Position = append(b.Position, int32(i))
+		b.RMS = append(b.RMS, v/4)
 	}
 	return b
 }
@@ -152,15 +157,24 @@ func arrowRows(t *testing.T, path string) (rows []fileRow) {
 func mixed(long int) (Run, []*Block) {
 	run := testRun(3)
 	run.Sites = append(run.Sites, Site{Name: "output", Role: "output", Layer: None, WeightType: "f16"})
-	routed := inputs(1, 3, 0, 91000)
-	routed.Prompt, routed.Chunk, routed.Phase = 2, 1, PhaseGenerated
-	routed.Expert, routed.Token, routed.Head = []int32{7, None, 0}, []int32{1, 2, 3}, []int32{None, None, 5}
-	routed.Position[1], routed.Nonfinite[1] = None, 64
+	withExperts := inputs(1, 3, 0, 91000)
+	withExperts.Prompt = 2
+	withExperts.Chunk = 1
+	withExperts.Phase = PhaseGenerated
+	withExperts.Expert = []int32{7, None, 0}
+	withExperts.Token = []int32{1, 2, 3}
+	withExperts.Head = []int32{None, None, 5}
+	withExperts.Position[1] = None
+	withExperts.Nonfinite[1] = 64
 	output := inputs(1, 8)
 	output.Kind = Output
-	bounded, exact := inputs(2, 100, 200, 300), inputs(2, 40000)
-	bounded.Kind, bounded.Bound, exact.Kind = Score, true, Score
-	return run, []*Block{inputs(0, 1, 2), routed, output, bounded, exact, inputs(3, noise(rand.New(rand.NewPCG(1, 2)), long)...), inputs(2), inputs(0, 5)}
+	bounded := inputs(2, 100, 200, 300)
+	exact := inputs(2, 40000)
+	bounded.Kind = Score
+	bounded.Bound = true
+	exact.Kind = Score
+	noisy := inputs(3, noise(rand.New(rand.NewPCG(1, 2)), long)...)
+	return run, []*Block{inputs(0, 1, 2), withExperts, output, bounded, exact, noisy, inputs(2), inputs(0, 5)}
 }
 
 func TestRowsComeBackAsWritten(t *testing.T) {
@@ -176,13 +190,15 @@ func TestRowsComeBackAsWritten(t *testing.T) {
 	if !reflect.DeepEqual(arrowRows(t, path), want) {
 		t.Error("Arrow Go's reader gave other rows than were written")
 	}
-	if want := (map[Kind]int64{Input: 3, Output: 1}); !reflect.DeepEqual(got.Sites[1].Columns, want) || got.Format != 2 {
-		t.Errorf("format %d and columns %v, want 2 and %v", got.Format, got.Sites[1].Columns, want)
+	counts := map[Kind]int64{Input: 3, Output: 1}
+	if !reflect.DeepEqual(got.Sites[1].Columns, counts) || got.Format != 2 {
+		t.Errorf("format %d and columns %v, want 2 and %v", got.Format, got.Sites[1].Columns, counts)
 	}
 	if run.Sites[1].Columns != nil {
 		t.Error("the Writer changed its caller's sites")
 	}
-	if left := must(os.ReadDir(filepath.Dir(path))); len(left) != 1 {
+	left := must(os.ReadDir(filepath.Dir(path)))
+	if len(left) != 1 {
 		t.Errorf("the folder holds %v, want the profile alone", left)
 	}
 }
@@ -198,8 +214,10 @@ func TestProfileOfNothing(t *testing.T) {
 func TestBadBlocksAndFactsAreRefused(t *testing.T) {
 	run := testRun(2)
 	w := must(Create(filepath.Join(t.TempDir(), "p.arrow"), run))
-	short, unknown := inputs(0, 1, 2), inputs(0, 1)
-	short.Expert, unknown.Kind = []int32{1}, "bias"
+	short := inputs(0, 1, 2)
+	unknown := inputs(0, 1)
+	short.Expert = []int32{1}
+	unknown.Kind = "bias"
 	twice := testRun(4)
 	twice.Sites[3].Name = twice.Sites[0].Name
 	for name, err := range map[string]error{
@@ -220,7 +238,8 @@ func TestBadBlocksAndFactsAreRefused(t *testing.T) {
 	ok(t, w.Update(testRun(4)))
 	ok(t, w.Append(inputs(3, 7)))
 	ok(t, w.Seal())
-	if got, want := arrowRows(t, w.Path()), rowsOf(testRun(4), inputs(3, 7)); !reflect.DeepEqual(got, want) {
+	got, want := arrowRows(t, w.Path()), rowsOf(testRun(4), inputs(3, 7))
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	if w.Append(inputs(0, 1)) == nil {
@@ -230,7 +249,8 @@ func TestBadBlocksAndFactsAreRefused(t *testing.T) {
 
 func wantFile(t *testing.T, path, content string) {
 	t.Helper()
-	if got := must(os.ReadFile(path)); !strings.HasPrefix(string(got), content) {
+	got := must(os.ReadFile(path))
+	if !strings.HasPrefix(string(got), content) {
 		t.Errorf("%s starts with %.8q, want %q", path, got, content)
 	}
 }
@@ -240,17 +260,20 @@ func TestNothingIsReplacedUnasked(t *testing.T) {
 	path := filepath.Join(dir, "p.arrow")
 	late := must(Create(path, Run{}))
 	ok(t, os.WriteFile(path, []byte("mine"), 0o666))
-	if err := late.Seal(); !errors.Is(err, fs.ErrExist) {
+	err := late.Seal()
+	if !errors.Is(err, fs.ErrExist) {
 		t.Errorf("Seal over a file gave %v", err)
 	}
-	if _, err := Create(path, Run{}); !errors.Is(err, fs.ErrExist) {
+	_, err = Create(path, Run{})
+	if !errors.Is(err, fs.ErrExist) {
 		t.Errorf("Create over a file gave %v", err)
 	}
 	if _, err := Create(dir, Run{}, Replace); err == nil {
 		t.Error("Create would replace a folder")
 	}
 	wantFile(t, path, "mine")
-	if left := must(filepath.Glob(filepath.Join(dir, "*"))); !slices.Equal(left, []string{path, path + ".spool"}) {
+	left := must(filepath.Glob(filepath.Join(dir, "*")))
+	if !slices.Equal(left, []string{path, path + ".spool"}) {
 		t.Errorf("the folder holds %v, want the profile and the spool that could not be sealed", left)
 	}
 }
@@ -291,11 +314,13 @@ func TestAFileThatTakesTheNameDuringARunIsKept(t *testing.T) {
 	w := must(Create(path, testRun(1), Replace))
 	ok(t, w.Append(inputs(0, 1)))
 	ok(t, os.WriteFile(path, []byte("mine"), 0o666))
-	if err := w.Seal(); err == nil || !strings.Contains(err.Error(), path+".spool") {
+	err := w.Seal()
+	if err == nil || !strings.Contains(err.Error(), path+".spool") {
 		t.Errorf("got %v, want the spool's name", err)
 	}
 	wantFile(t, path, "mine")
-	if _, rows, err := scanRows(t, path+".spool"); err != nil || len(rows) != 1 {
+	_, rows, err := scanRows(t, path+".spool")
+	if err != nil || len(rows) != 1 {
 		t.Errorf("the spool has %v (%v)", rows, err)
 	}
 }
@@ -329,7 +354,8 @@ func TestRunsThatStartTogetherGetFreshNames(t *testing.T) {
 	wantFile(t, path, "mine")
 	wantFile(t, taken, "mine")
 	wantFile(t, overtaken.Path(), "ARROW1")
-	if left := must(os.ReadDir(dir)); len(left) != runs+3 {
+	left := must(os.ReadDir(dir))
+	if len(left) != runs+3 {
 		t.Errorf("the folder holds %d files, want %d", len(left), runs+3)
 	}
 }
@@ -342,8 +368,10 @@ func appendRows(b *testing.B, w *Writer, sites, rows int) {
 	block := inputs(0, values[:width]...)
 	for i := range rows / width {
 		from := r.IntN(len(values) - 2*width)
-		block.Site, block.Chunk = i%sites, int32(i/sites)
-		block.MaxAbs, block.RMS = values[from:][:width], values[from+width:][:width]
+		block.Site = i % sites
+		block.Chunk = int32(i / sites)
+		block.MaxAbs = values[from:][:width]
+		block.RMS = values[from+width:][:width]
 		ok(b, w.Append(block))
 	}
 }

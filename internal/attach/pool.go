@@ -3,7 +3,6 @@
 package attach
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -66,23 +65,30 @@ func newPool(job Job, run profile.Run) *pool {
 func (p *pool) stop(reason string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.trouble, p.run.Stopped = cmp.Or(p.trouble, reason), cmp.Or(p.run.Stopped, stream.PublicReason(reason))
+	if p.trouble == "" {
+		p.trouble = reason
+	}
+	if p.run.Stopped == "" {
+		p.run.Stopped = stream.PublicReason(reason)
+	}
 }
 
 // fail notes that the profile cannot be written.
 func (p *pool) fail(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.err = cmp.Or(p.err, err)
+	if p.err == nil {
+		p.err = err
+	}
 }
 
 // A source is one scheduler's [stream.CoverageOutput].
 type source struct {
 	*pool
-	model  string
-	blind  bool   // it is llama.cpp's, and with no model its warm-ups cannot be told
-	prefix string // of its sites' names
-	sites  []int  // the pool's index for each of its own
+	model          string
+	warmupsUnknown bool   // it is llama.cpp's, and with no model its warm-ups cannot be told
+	prefix         string // of its sites' names
+	sites          []int  // the pool's index for each of its own
 
 	// Its facts as they were last added.
 	progress, coverage profile.Run
@@ -101,33 +107,47 @@ func (p *pool) join(g inside.Greeting) *source {
 		run.Program.Processes++
 	}
 	run.AddCoverage(&profile.Run{Engine: profile.Engine{Devices: g.Devices}}, &profile.Run{})
-	switch name := filepath.Base(g.Model); {
+	name := filepath.Base(g.Model)
+	switch {
 	case run.Started.IsZero():
-		run.Started, run.LoadSeconds, p.model = time.Now().UTC(), time.Since(p.launched).Seconds(), g.Model
+		run.Started = time.Now().UTC()
+		run.LoadSeconds = time.Since(p.launched).Seconds()
+		p.model = g.Model
 		p.describing.Go(func() { p.describe(g) }) // hashing takes a while, and the program would wait
 	case g.Model != "" && g.Model != p.model && !slices.Contains(run.Program.Models, name):
 		run.Program.Models = append(run.Program.Models, name)
 	}
-	return &source{pool: p, model: g.Model, blind: g.Model == "" && strings.HasPrefix(filepath.Base(g.Library), "libllama")}
+	isLlama := strings.HasPrefix(filepath.Base(g.Library), "libllama")
+	return &source{pool: p, model: g.Model, warmupsUnknown: isLlama && g.Model == ""}
 }
 
 func (p *pool) describe(g inside.Greeting) {
 	engine, model := p.job.Describe(g.Library, g.Model)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	engine.Devices, model.Name = p.run.Engine.Devices, cmp.Or(model.Name, p.run.Model.Name)
-	p.run.Engine, p.run.Model = engine, model
+	engine.Devices = p.run.Engine.Devices
+	if model.Name == "" {
+		model.Name = p.run.Model.Name
+	}
+	p.run.Engine = engine
+	p.run.Model = model
 }
 
 func (s *source) Append(b *profile.Block) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if batch := (batchOf{s, b.Chunk}); batch != s.last {
-		s.last, s.chunk = batch, s.chunk+1
+	batch := batchOf{s, b.Chunk}
+	if batch != s.last {
+		s.last = batch
+		s.chunk++
 	}
-	b.Site, b.Chunk = s.sites[b.Site], s.chunk
+	b.Site = s.sites[b.Site]
+	b.Chunk = s.chunk
 	if b.Kind == profile.Input && b.Phase != profile.PhaseWarmup {
-		s.judgeable, s.worked = true, s.worked || !s.blind
+		s.judgeable = true
+		if !s.warmupsUnknown {
+			s.worked = true
+		}
 	}
 	return s.out.Append(b)
 }
@@ -178,6 +198,6 @@ func (s *source) clashes(site profile.Site) bool {
 		return false
 	}
 	other := &s.run.Sites[known.index]
-	return known.model != s.model && known.model != "" && s.model != "" ||
-		other.WeightType != site.WeightType || !slices.Equal(other.Shape, site.Shape)
+	otherFile := known.model != s.model && known.model != "" && s.model != ""
+	return otherFile || other.WeightType != site.WeightType || !slices.Equal(other.Shape, site.Shape)
 }

@@ -76,7 +76,8 @@ func readFrame(in io.Reader, body *bytes.Buffer) (tag byte, err error) {
 	if _, err := io.ReadFull(in, header[:]); err != nil {
 		return 0, err
 	}
-	tag, size := header[0], binary.NativeEndian.Uint32(header[1:])
+	tag = header[0]
+	size := binary.NativeEndian.Uint32(header[1:])
 	if tag != tagBlock && tag != tagUpdate || size > maxFrame {
 		return 0, errGarbled
 	}

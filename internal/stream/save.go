@@ -13,7 +13,8 @@ import (
 // PublicReason returns what a profile may keep of why its run stopped. The details
 // are for the user's terminal, since they can name folders and hosts.
 func PublicReason(reason string) string {
-	if reason, _, _ = strings.Cut(reason, ":"); strings.ContainsAny(reason, `/\`) {
+	reason, _, _ = strings.Cut(reason, ":")
+	if strings.ContainsAny(reason, `/\`) {
 		return "it met an error"
 	}
 	return reason
@@ -42,7 +43,8 @@ func Finish(w *profile.Writer, run profile.Run, stopped error) error {
 	if err := w.Seal(); err != nil {
 		return fmt.Errorf("%w; %w", stopped, err)
 	}
-	return fmt.Errorf("%w; the columns of %d of %d tokens are saved in %s, as a partial profile", stopped, run.Tokens, run.TokensPlanned, w.Path())
+	return fmt.Errorf("%w; the columns of %d of %d tokens are saved in %s, as a partial profile",
+		stopped, run.Tokens, run.TokensPlanned, w.Path())
 }
 
 // sameFailure reports whether the writer is what stopped the run, and has no more to say now.

@@ -57,25 +57,38 @@ type Progress struct {
 }
 
 func (u Update) apply(run *profile.Run) {
-	if s := u.Setup; s != nil {
-		s.Settings.Flags = run.Settings.Flags
-		run.Settings, run.Engine.Devices, run.LoadSeconds, run.Started = s.Settings, s.Devices, s.LoadSeconds, s.Started
-		run.Prompts, run.Shards = slices.Clone(run.Prompts), s.Shards
-		if len(s.Fingerprints) > 0 {
-			run.Model.Fingerprint, run.Model.Adapters = s.Fingerprints[0], s.Fingerprints[1:]
-		}
-		for i := range min(len(run.Prompts), len(s.PromptTokens)) {
-			run.Prompts[i].Tokens = s.PromptTokens[i]
-		}
+	if u.Setup != nil {
+		u.Setup.apply(run)
 	}
 	if p := u.Progress; p != nil {
-		run.Tokens, run.TokensPlanned, run.Seconds = p.Tokens, p.TokensPlanned, p.Seconds
-		run.ChunksDone, run.ChunksPlanned = p.ChunksDone, p.ChunksPlanned
+		run.Tokens = p.Tokens
+		run.TokensPlanned = p.TokensPlanned
+		run.Seconds = p.Seconds
+		run.ChunksDone = p.ChunksDone
+		run.ChunksPlanned = p.ChunksPlanned
 	}
 	if u.Coverage != nil {
 		u.Coverage.Apply(run)
 	}
 	if u.Last {
-		run.Control, run.Unused = u.Control, u.Unused
+		run.Control = u.Control
+		run.Unused = u.Unused
+	}
+}
+
+func (s Setup) apply(run *profile.Run) {
+	s.Settings.Flags = run.Settings.Flags
+	run.Settings = s.Settings
+	run.Engine.Devices = s.Devices
+	run.LoadSeconds = s.LoadSeconds
+	run.Started = s.Started
+	run.Prompts = slices.Clone(run.Prompts)
+	run.Shards = s.Shards
+	if len(s.Fingerprints) > 0 {
+		run.Model.Fingerprint = s.Fingerprints[0]
+		run.Model.Adapters = s.Fingerprints[1:]
+	}
+	for i := range min(len(run.Prompts), len(s.PromptTokens)) {
+		run.Prompts[i].Tokens = s.PromptTokens[i]
 	}
 }

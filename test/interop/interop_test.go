@@ -36,7 +36,9 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 		t.Fatal(err)
 	}
 	dir := t.TempDir()
-	model, profile, rangeprof := filepath.Join(dir, "moe.gguf"), filepath.Join(dir, "model.arrow"), testenv.Binary(t)
+	model := filepath.Join(dir, "moe.gguf")
+	profile := filepath.Join(dir, "model.arrow")
+	rangeprof := testenv.Binary(t)
 	if err := synth.MoE().Write(model); err != nil {
 		t.Fatal(err)
 	}
@@ -69,7 +71,9 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 			continue
 		}
 		for _, role := range row.Roles {
-			if got := theirs.Roles[role]; got.Columns != row.Columns || got.Figures != [5]float32{row.Min, row.P1, row.P50, row.P99, row.Max} {
+			got := theirs.Roles[role]
+			want := [5]float32{row.Min, row.P1, row.P50, row.P99, row.Max}
+			if got.Columns != row.Columns || got.Figures != want {
 				t.Errorf("%s: numpy gets %v, and the report has %v", role, got, row)
 			}
 			delete(theirs.Roles, role)
@@ -147,7 +151,8 @@ func runManual(t *testing.T, python, dir string) {
 	for _, example := range examples {
 		cmd := exec.CommandContext(t.Context(), python, "-s", "-c", string(example[1]))
 		cmd.Dir = dir
-		if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "ffn_") {
+		out, err := cmd.CombinedOutput()
+		if err != nil || !strings.Contains(string(out), "ffn_") {
 			t.Errorf("%s: %v\n%s", example[1], err, out)
 		}
 	}

@@ -105,7 +105,8 @@ type recycler struct{ free [][]byte }
 
 func (r *recycler) Allocate(size int) []byte {
 	var b []byte
-	if last := len(r.free) - 1; last >= 0 {
+	last := len(r.free) - 1
+	if last >= 0 {
 		b = r.free[last]
 		r.free = r.free[:last]
 	}
