@@ -15,6 +15,15 @@ import (
 	"github.com/rangeprof/rangeprof/internal/testenv"
 )
 
+// A reportRow has a row's figures. Where its extremes are is left out, since of
+// equal values a report names the first in the file.
+type reportRow struct {
+	Kind                   string
+	Roles                  []string
+	Columns                int
+	Min, P1, P50, P99, Max float32
+}
+
 // run decodes a command's output, which is JSON, into result.
 func run(t *testing.T, result any, name string, args ...string) {
 	t.Helper()
@@ -43,14 +52,7 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	var report struct {
-		Rows []struct {
-			Kind                   string
-			Roles                  []string
-			Columns                int
-			Min, P1, P50, P99, Max float32
-		}
-	}
+	var report struct{ Rows []reportRow }
 	run(t, &report, rangeprof, model, "-p", strings.Repeat(synth.DemoPrompt, 50), "-c", "300", "-o", profile,
 		"--llama", testenv.Engine(t, testenv.Pinned).Dir, "--device", "none", "--format", "json")
 	var theirs struct {
@@ -105,8 +107,8 @@ func checkRewrites(t *testing.T, python, rangeprof, profile string) {
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	figures := func(path string) []any {
-		var report struct{ Rows []any }
+	figures := func(path string) []reportRow {
+		var report struct{ Rows []reportRow }
 		run(t, &report, rangeprof, "report", path, "--format", "json")
 		if len(report.Rows) == 0 {
 			t.Errorf("the report of %s has no rows", path)
