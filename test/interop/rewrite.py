@@ -17,9 +17,7 @@ def save(table: pa.Table, path: Path, compression: str | None = None) -> None:
         writer.write_table(table, max_chunksize=1000)
 
 
-def save_batches(
-    source: str, path: Path, change: Callable[[pa.RecordBatch], pa.RecordBatch]
-) -> None:
+def save_batches(source: str, path: Path, change: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
     """Save each record batch with its own metadata, and so with rangeprof's checksum."""
     reader = pyarrow.ipc.open_file(source)
     options = pyarrow.ipc.IpcWriteOptions(compression="zstd")

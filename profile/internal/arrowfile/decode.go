@@ -31,9 +31,10 @@ const (
 // A Decoder reads columns from one record batch at a time. It is for one goroutine.
 //
 // It stands in for Arrow Go's reader, which decompresses every column, into new memory. On the
-// three that a report's passes need, kind, site and max_abs, this is about seven times faster:
-// see BenchmarkReadThreeColumns in package profile. It also checks each length in the file
-// before it allocates that much.
+// three that reports need, kind, site and max_abs, this is about seven times faster on a real
+// profile of format 1, and ten times on one that a Compressor made. BenchmarkReadThreeColumns in
+// package profile compares the two readers. A Decoder also checks each length in the file before
+// it allocates that much.
 type Decoder struct {
 	r    io.ReaderAt
 	zstd *zstd.Decoder
