@@ -24,20 +24,13 @@ func (p *Profile) findCostliest(ctx context.Context, r *Ranges) error {
 	if len(marks) == 0 {
 		return nil
 	}
-	_, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs, fieldRMS}, workers: 1, visit: func(_ int, pg *page, s series, from, to int) error {
+	visit := func(_ int, pg *page, s series, from, to int) error {
 		for i := range marks[s] {
-			for row, w := from, r.Windows[i]; row < to; row++ {
-				if v := pg.maxAbs[row]; v != 0 && float64(v) < w.Low {
-					key := int64(-1) // a NaN costs the most
-					if size := w.errorScale(v, pg.rms[row]); size >= 0 {
-						key = int64(magnitude(size))
-					}
-					marks[s][i].offer(mark{true, key, pg.batch, row})
-				}
-			}
+			marks[s][i].offer(costliestBelow(r.Windows[i], pg, from, to))
 		}
 		return nil
-	}})
+	}
+	_, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs, fieldRMS}, workers: 1, visit: visit})
 	if err != nil {
 		return err
 	}
@@ -48,4 +41,19 @@ func (p *Profile) findCostliest(ctx context.Context, r *Ranges) error {
 		}
 	}
 	return p.fetch(ctx, wanted)
+}
+
+func costliestBelow(w Window, pg *page, from, to int) (costliest mark) {
+	for row := from; row < to; row++ {
+		v := pg.maxAbs[row]
+		if v == 0 || float64(v) >= w.Low {
+			continue
+		}
+		key := int64(-1) // a NaN costs the most
+		if size := w.errorScale(v, pg.rms[row]); size >= 0 {
+			key = int64(magnitude(size))
+		}
+		costliest.offer(mark{true, key, pg.batch, row})
+	}
+	return costliest
 }

@@ -98,7 +98,9 @@ func TestWhatCannotBePairedIsCounted(t *testing.T) {
 		{Ratio: 1, Mixed: 2},
 	} {
 		got := *d.Changes[i]
-		got.SiteKind, got.Old, got.New = (SiteKind{}), nil, nil
+		got.SiteKind = (SiteKind{})
+		got.Old = nil
+		got.New = nil
 		if got != want {
 			t.Errorf("change %d is %+v, want %+v", i, got, want)
 		}

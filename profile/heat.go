@@ -35,7 +35,8 @@ func (p *Profile) Heat(ctx context.Context, r *Ranges, stretches int) (*Heat, er
 	}
 	parts := make([]Heat, p.workers())
 	for i := range parts {
-		parts[i].Largest, parts[i].Smallest = make([]float32, len(layers)*len(h.Starts)), make([]float32, len(layers)*len(h.Starts))
+		parts[i].Largest = make([]float32, len(layers)*len(h.Starts))
+		parts[i].Smallest = make([]float32, len(layers)*len(h.Starts))
 	}
 	_, err = p.sweep(ctx, g.byPrompt(len(parts), func(worker int, pg *page, layer, from, to int) error {
 		offset := line.offsets[pg.ints[fieldPrompt][from]]
@@ -56,7 +57,8 @@ func (p *Profile) Heat(ctx context.Context, r *Ranges, stretches int) (*Heat, er
 	if err != nil {
 		return nil, p.explain(err)
 	}
-	h.Largest, h.Smallest = parts[0].Largest, parts[0].Smallest
+	h.Largest = parts[0].Largest
+	h.Smallest = parts[0].Smallest
 	for _, part := range parts[1:] {
 		for cell := range part.Largest {
 			h.note(cell, part.Smallest[cell], part.Largest[cell])
@@ -74,16 +76,22 @@ func (h *Heat) note(cell int, smallest, largest float32) {
 	}
 }
 
+// A rowVisitor is shown rows from..to of a page, which count in one row of a grouping.
+type rowVisitor func(worker int, pg *page, row, from, to int) error
+
 // byPrompt returns a pass over the counted rows, in pieces of one prompt, with
 // their positions.
-func (g grouping) byPrompt(workers int, visit func(worker int, pg *page, row, from, to int) error, fields ...field) pass {
-	return pass{fields: append(fields, fieldPrompt, fieldPosition), workers: workers, visit: func(worker int, pg *page, s series, from, limit int) (err error) {
-		for to := 0; g.rowOf[s] != None && from < limit && err == nil; from = to {
+func (g grouping) byPrompt(workers int, visit rowVisitor, fields ...field) pass {
+	split := func(worker int, pg *page, s series, from, limit int) error {
+		for to := 0; g.rowOf[s] != None && from < limit; from = to {
 			to = pg.agree(from, limit, fieldPrompt)
-			err = visit(worker, pg, g.rowOf[s], from, to)
+			if err := visit(worker, pg, g.rowOf[s], from, to); err != nil {
+				return err
+			}
 		}
-		return err
-	}}
+		return nil
+	}
+	return pass{fields: append(fields, fieldPrompt, fieldPosition), workers: workers, visit: split}
 }
 
 // A tokenLine numbers the tokens of all prompts from 0. It goes by the rows,
@@ -108,7 +116,8 @@ func (p *Profile) tokenLine(ctx context.Context, g grouping) (tokenLine, error) 
 	}
 	_, err := p.sweep(ctx, g.byPrompt(len(parts), func(worker int, pg *page, _, from, to int) error {
 		if positions := pg.ints[fieldPosition][from:to]; slices.Max(positions) >= 0 {
-			widen(parts[worker], pg.ints[fieldPrompt][from], ends{max(0, slices.Min(positions)), slices.Max(positions)})
+			seen := ends{max(0, slices.Min(positions)), slices.Max(positions)}
+			widen(parts[worker], pg.ints[fieldPrompt][from], seen)
 		}
 		return nil
 	}))
@@ -120,14 +129,16 @@ func (p *Profile) tokenLine(ctx context.Context, g grouping) (tokenLine, error) 
 	line := tokenLine{offsets: map[int32]int64{}}
 	for _, prompt := range slices.Sorted(maps.Keys(parts[0])) {
 		e := parts[0][prompt]
-		line.offsets[prompt], line.firsts = line.tokens-int64(e.first), append(line.firsts, Token{prompt, e.first})
+		line.offsets[prompt] = line.tokens - int64(e.first)
+		line.firsts = append(line.firsts, Token{prompt, e.first})
 		line.tokens += int64(e.last-e.first) + 1
 	}
 	return line, err
 }
 
 func (l tokenLine) token(at int64) Token {
-	next := sort.Search(len(l.firsts), func(i int) bool { return l.offsets[l.firsts[i].Prompt]+int64(l.firsts[i].Position) > at })
+	isPast := func(i int) bool { return l.offsets[l.firsts[i].Prompt]+int64(l.firsts[i].Position) > at }
+	next := sort.Search(len(l.firsts), isPast)
 	prompt := l.firsts[next-1].Prompt
 	return Token{prompt, int32(at - l.offsets[prompt])}
 }

@@ -41,7 +41,8 @@ func TestWhatWasNotSeenDoesNotPass(t *testing.T) {
 	} {
 		run := testRun(1)
 		c.alter(&run)
-		inside, outside := judge(t, Prescaled(0), run, inputs(0, 1)), judge(t, Prescaled(0), run, inputs(0, 1e5))
+		inside := judge(t, Prescaled(0), run, inputs(0, 1))
+		outside := judge(t, Prescaled(0), run, inputs(0, 1e5))
 		if inside.Verdict != c.want || outside.Verdict != Fail {
 			t.Errorf("%s: verdicts %v and %v, want %v and %v", name, inside.Verdict, outside.Verdict, c.want, Fail)
 		}

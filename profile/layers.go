@@ -24,7 +24,8 @@ func (p *Profile) layers(r *Ranges) ([]Layer, grouping) {
 		stack  string
 		number int32
 	}
-	members, stacks := map[place][]*Activation{}, numbering{}
+	members := map[place][]*Activation{}
+	stacks := numbering{}
 	for _, a := range r.Activations {
 		if !a.heldLow() {
 			continue
@@ -44,9 +45,10 @@ func (p *Profile) layers(r *Ranges) ([]Layer, grouping) {
 	}
 	var layers []Layer
 	g := grouping{rowOf: slices.Repeat([]int{None}, p.seriesCount())}
-	for i, at := range slices.SortedFunc(maps.Keys(members), func(a, b place) int {
+	places := slices.SortedFunc(maps.Keys(members), func(a, b place) int {
 		return cmp.Or(cmp.Compare(order(a), order(b)), cmp.Compare(a.number, b.number), cmp.Compare(a.stack, b.stack))
-	}) {
+	})
+	for i, at := range places {
 		layers = append(layers, Layer{Stack: at.stack, Number: at.number, Row: Row{Kind: Input}})
 		for _, a := range members[at] {
 			layers[i].add(a)
@@ -60,10 +62,8 @@ func (p *Profile) layers(r *Ranges) ([]Layer, grouping) {
 func (p *Profile) Layers(ctx context.Context, r *Ranges) ([]Layer, error) {
 	layers, g := p.layers(r)
 	ranks := p.newSelection(len(layers), p.workers())
-	for ; !ranks.done(); ranks.advance() {
-		if _, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs}, workers: ranks.workers, visit: g.feed(ranks)}); err != nil {
-			return nil, p.explain(err)
-		}
+	if err := p.finishSelection(ctx, ranks, g.pass(ranks)); err != nil {
+		return nil, p.explain(err)
 	}
 	for i := range layers {
 		layers[i].setPercentiles(ranks, i)

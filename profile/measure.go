@@ -99,14 +99,13 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 		return nil, err
 	}
 	ranks.advance()
-	if proved := p.activations(tallies); !slices.EqualFunc(proved, g.activations, slices.Equal) {
+	proved := p.activations(tallies)
+	if !slices.EqualFunc(proved, g.activations, slices.Equal) {
 		g = p.group(proved)
 		ranks = p.newSelection(len(g.rows), p.workers())
 	}
-	for ; !ranks.done(); ranks.advance() {
-		if _, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs}, workers: ranks.workers, visit: g.feed(ranks)}); err != nil {
-			return nil, err
-		}
+	if err := p.finishSelection(ctx, ranks, g.pass(ranks)); err != nil {
+		return nil, err
 	}
 
 	r := &Ranges{Run: p.Run, Windows: windows, Rows: g.rows}
@@ -130,7 +129,9 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 
 func (r *Row) setPercentiles(ranks *selection, group int) {
 	if r.Largest != nil {
-		r.P1, r.P50, r.P99 = ranks.result(group, 0), ranks.result(group, 1), ranks.result(group, 2)
+		r.P1 = ranks.result(group, 0)
+		r.P50 = ranks.result(group, 1)
+		r.P99 = ranks.result(group, 2)
 	}
 }
 
@@ -139,14 +140,30 @@ func (r *Ranges) Experts() (reached, all int) {
 	layers := map[int32][2]int{}
 	for _, a := range r.Activations {
 		// Of a layer's MUL_MAT_IDs, the one that saw the fewest counts.
-		if seen, ok := layers[a.First.Layer]; a.Kind == Input && a.experts > 0 && (!ok || a.reached < seen[0]) {
+		seen, ok := layers[a.First.Layer]
+		if a.Kind == Input && a.experts > 0 && (!ok || a.reached < seen[0]) {
 			layers[a.First.Layer] = [2]int{a.reached, a.experts}
 		}
 	}
 	for _, layer := range layers {
-		reached, all = reached+layer[0], all+layer[1]
+		reached = reached + layer[0]
+		all = all + layer[1]
 	}
 	return reached, all
+}
+
+// finishSelection repeats a pass until ranks has its percentiles.
+func (p *Profile) finishSelection(ctx context.Context, ranks *selection, ps pass) error {
+	for ; !ranks.done(); ranks.advance() {
+		if _, err := p.sweep(ctx, ps); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g grouping) pass(ranks *selection) pass {
+	return pass{fields: []field{fieldMaxAbs}, workers: ranks.workers, visit: g.feed(ranks)}
 }
 
 // feed returns a visitor that shows ranks the columns that are counted.
@@ -208,8 +225,10 @@ func (p *Profile) activation(set []series, tallies []tally, wanted wantedColumns
 	a := &Activation{Kind: set[0].kind(), Counts: t.counts(), First: &p.Run.Sites[set[0].site()], series: set}
 	for _, s := range set {
 		site := &p.Run.Sites[s.site()]
-		if a.Sites = append(a.Sites, site); site.Experts > 0 {
-			a.experts, a.reached = site.Experts, tallies[s].reached()
+		a.Sites = append(a.Sites, site)
+		if site.Experts > 0 {
+			a.experts = site.Experts
+			a.reached = tallies[s].reached()
 		}
 	}
 	if i := slices.IndexFunc(a.Sites, (*Site).HasWeight); i > 0 {
@@ -217,14 +236,17 @@ func (p *Profile) activation(set []series, tallies []tally, wanted wantedColumns
 	}
 	site := a.Sites[0]
 	a.FirstClamped = wanted.add(site, t.firstClamped)
-	a.Smallest, a.Largest, a.FirstNonfinite = wanted.add(site, t.smallest), wanted.add(site, t.largest), wanted.add(site, t.firstNonfinite)
+	a.Smallest = wanted.add(site, t.smallest)
+	a.Largest = wanted.add(site, t.largest)
+	a.FirstNonfinite = wanted.add(site, t.firstNonfinite)
 	return a
 }
 
 func (r *Row) add(a *Activation) {
 	r.Counts.add(a.Counts)
 	r.activations = append(r.activations, a)
-	r.Smallest, r.Largest = smaller(r.Smallest, a.Smallest), larger(r.Largest, a.Largest)
+	r.Smallest = smaller(r.Smallest, a.Smallest)
+	r.Largest = larger(r.Largest, a.Largest)
 }
 
 // Has reports whether a row that Measure made counts an activation.
@@ -232,7 +254,8 @@ func (r *Row) Has(a *Activation) bool { return slices.Contains(r.activations, a)
 
 func (c *Counts) add(o Counts) {
 	if c.Below == nil {
-		c.Below, c.Above = make([]int64, len(o.Below)), make([]int64, len(o.Above))
+		c.Below = make([]int64, len(o.Below))
+		c.Above = make([]int64, len(o.Above))
 	}
 	c.Columns += o.Columns
 	c.Zero += o.Zero

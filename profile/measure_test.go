@@ -53,7 +53,8 @@ func TestFiguresAgreeWithASort(t *testing.T) {
 // Over fewRows, passes take wider digits.
 func TestFiguresOfAMillionColumns(t *testing.T) {
 	values := noise(rand.New(rand.NewPCG(5, 6)), fewRows+1)
-	got, want := figuresOf(must(measureFile(t, save(t, testRun(1), inputs(0, values...)))).Rows[0]), bySorting(values)
+	got := figuresOf(must(measureFile(t, save(t, testRun(1), inputs(0, values...)))).Rows[0])
+	want := bySorting(values)
 	if got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}

@@ -40,7 +40,8 @@ func sameRun(a, b *Run) error {
 		return differ("set of flags", sharedFlags(a), sharedFlags(b))
 	}
 	// Whatever else a profile says, now or in a later version, has to agree.
-	x, y := reflect.ValueOf(sharedFacts(*a)), reflect.ValueOf(sharedFacts(*b))
+	x := reflect.ValueOf(sharedFacts(*a))
+	y := reflect.ValueOf(sharedFacts(*b))
 	for i := range x.NumField() {
 		if !reflect.DeepEqual(x.Field(i).Interface(), y.Field(i).Interface()) {
 			key, _, _ := strings.Cut(x.Type().Field(i).Tag.Get("json"), ",")

@@ -29,16 +29,18 @@ func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {
 	rowOf := slices.Repeat([]int{None}, p.seriesCount())
 	for i, row := range r.Rows {
 		for _, a := range row.activations {
-			rowOf[a.series[0]], s.Spreads[i].Lower = i, s.Spreads[i].Lower || a.heldLow()
+			rowOf[a.series[0]] = i
+			s.Spreads[i].Lower = s.Spreads[i].Lower || a.heldLow()
 		}
 	}
 
 	workers := max(1, min(p.workers(), histogramBins/max(1, len(r.Rows)*len(Histogram{}))))
-	counts, faintest := make([][]Histogram, workers), make([]mark, workers)
+	counts := make([][]Histogram, workers)
+	faintest := make([]mark, workers)
 	for worker := range counts {
 		counts[worker] = make([]Histogram, len(r.Rows))
 	}
-	_, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs, fieldRMS}, workers: len(counts), visit: func(worker int, pg *page, at series, from, to int) error {
+	visit := func(worker int, pg *page, at series, from, to int) error {
 		if row := rowOf[at]; row != None {
 			counts[worker][row].add(pg.maxAbs[from:to])
 			if s.Spreads[row].Lower {
@@ -46,7 +48,8 @@ func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {
 			}
 		}
 		return nil
-	}})
+	}
+	_, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs, fieldRMS}, workers: workers, visit: visit})
 	if err != nil {
 		return nil, p.explain(err)
 	}
@@ -67,7 +70,8 @@ func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {
 // leastRMS passes over columns of zeros, which are exact.
 func leastRMS(pg *page, from, to int) (least mark) {
 	for i := from; i < to; i++ {
-		if key := int64(magnitude(pg.rms[i])); (key < least.key || !least.set) && pg.maxAbs[i] != 0 {
+		key := int64(magnitude(pg.rms[i]))
+		if (key < least.key || !least.set) && pg.maxAbs[i] != 0 {
 			least = mark{true, key, pg.batch, i}
 		}
 	}
@@ -92,7 +96,8 @@ func CostOf(exponent int, surveys ...*Survey) Cost {
 				continue
 			}
 			below, above := s.Spreads[i].Outside(exponent)
-			if c.Above += above; s.Spreads[i].Lower {
+			c.Above += above
+			if s.Spreads[i].Lower {
 				c.Below += below
 			}
 		}

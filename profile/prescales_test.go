@@ -91,8 +91,8 @@ func TestNMSEPredictsHeavyTailedColumns(t *testing.T) {
 			for i := range n {
 				v := float64(float32(0.02 * draw(i)))
 				e := float64(float16.Fromfloat32(float32(v*w.Prescale)).Float32())/w.Prescale - v
-				noise = noise + e*e
-				signal = signal + v*v
+				noise += e * e
+				signal += v * v
 			}
 			got := w.NMSE(float32(math.Sqrt(signal / n)))
 			if !(got < 2*noise/signal && got > noise/signal/2 && got <= 1) {

@@ -37,8 +37,15 @@ type rowKey struct {
 }
 
 func (b By) keyOf(s *Site, kind Kind) rowKey {
-	k := rowKey{kind: kind, number: None, name: map[By]string{BySite: s.Name, ByOp: s.Op, ByWeightType: s.WeightType}[b]}
-	if b == ByLayer {
+	k := rowKey{kind: kind, number: None}
+	switch b {
+	case BySite:
+		k.name = s.Name
+	case ByOp:
+		k.name = s.Op
+	case ByWeightType:
+		k.name = s.WeightType
+	case ByLayer:
 		k.number = s.Layer
 	}
 	return k
@@ -52,26 +59,37 @@ type regrouping struct {
 
 // pass returns a pass that shows visit the stretches of each row.
 func (g regrouping) pass(visit func(k rowKey, pg *page, s series, from, to int) error, fields ...field) pass {
-	return pass{fields: append(fields, g.fields...), workers: 1, visit: func(_ int, pg *page, s series, from, limit int) (err error) {
+	split := func(_ int, pg *page, s series, from, limit int) error {
 		k, counted := g.keys[s]
-		for to := limit; counted && from < limit && err == nil; from = to {
+		for to := limit; counted && from < limit; from = to {
 			if g.fields != nil {
-				k.number, to = pg.ints[g.fields[0]][from], pg.agree(from, limit, g.fields...)
+				k.number = pg.ints[g.fields[0]][from]
+				to = pg.agree(from, limit, g.fields...)
 			}
-			err = visit(k, pg, s, from, to)
+			if err := visit(k, pg, s, from, to); err != nil {
+				return err
+			}
 		}
-		return err
-	}}
+		return nil
+	}
+	return pass{fields: append(fields, g.fields...), workers: 1, visit: split}
 }
 
 // Regroup returns the columns that r measured in other rows. An activation is
 // counted once in each row that has a site that reads it.
 func (p *Profile) Regroup(ctx context.Context, r *Ranges, by By) ([]Row, error) {
-	g := regrouping{keys: map[series]rowKey{}, fields: map[By][]field{ByExpert: {fieldExpert}, ByPrompt: {fieldPrompt}}[by]}
+	g := regrouping{keys: map[series]rowKey{}}
+	switch by {
+	case ByExpert:
+		g.fields = []field{fieldExpert}
+	case ByPrompt:
+		g.fields = []field{fieldPrompt}
+	}
 	for _, a := range r.Activations {
 		seen := map[rowKey]bool{}
 		for _, s := range a.series {
-			if k := by.keyOf(&p.Run.Sites[s.site()], a.Kind); !seen[k] {
+			k := by.keyOf(&p.Run.Sites[s.site()], a.Kind)
+			if !seen[k] {
 				seen[k], g.keys[s] = true, k
 			}
 		}
@@ -91,7 +109,7 @@ type rowTally struct {
 
 func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) ([]Row, error) {
 	tallies := map[rowKey]*rowTally{}
-	if _, err := p.sweep(ctx, g.pass(func(k rowKey, pg *page, s series, from, to int) error {
+	count := func(k rowKey, pg *page, s series, from, to int) error {
 		t := tallies[k]
 		if t == nil {
 			if len(tallies) == maxRows {
@@ -105,13 +123,15 @@ func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) (
 		}
 		t.add(pg, s.kind(), from, to, windows)
 		return nil
-	}, p.tallied()...)); err != nil {
+	}
+	if _, err := p.sweep(ctx, g.pass(count, p.tallied()...)); err != nil {
 		return nil, err
 	}
 
 	keys := slices.SortedFunc(maps.Keys(tallies), func(a, b rowKey) int {
 		// As unsigned, None comes last.
-		return cmp.Or(slices.Index(Kinds, a.kind)-slices.Index(Kinds, b.kind), cmp.Compare(uint32(a.number), uint32(b.number)),
+		return cmp.Or(slices.Index(Kinds, a.kind)-slices.Index(Kinds, b.kind),
+			cmp.Compare(uint32(a.number), uint32(b.number)),
 			cmp.Compare(tallies[a].first, tallies[b].first), strings.Compare(a.name, b.name))
 	})
 	index := map[rowKey]int{}
@@ -119,19 +139,22 @@ func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) (
 		index[k] = i
 	}
 	ranks := p.newSelection(len(keys), 1)
-	for ; !ranks.done(); ranks.advance() {
-		if _, err := p.sweep(ctx, g.pass(func(k rowKey, pg *page, _ series, from, to int) error {
-			ranks.add(0, index[k], pg.maxAbs[from:to])
-			return nil
-		}, fieldMaxAbs)); err != nil {
-			return nil, err
-		}
+	feed := func(k rowKey, pg *page, _ series, from, to int) error {
+		ranks.add(0, index[k], pg.maxAbs[from:to])
+		return nil
+	}
+	if err := p.finishSelection(ctx, ranks, g.pass(feed, fieldMaxAbs)); err != nil {
+		return nil, err
 	}
 
-	rows, wanted := make([]Row, len(keys)), wantedColumns{}
+	rows := make([]Row, len(keys))
+	wanted := wantedColumns{}
 	for i, k := range keys {
 		t := tallies[k]
-		rows[i] = Row{Kind: k.kind, Roles: t.roles, Group: k.name, Counts: t.counts(), Smallest: wanted.add(nil, t.smallest), Largest: wanted.add(nil, t.largest)}
+		rows[i] = Row{
+			Kind: k.kind, Roles: t.roles, Group: k.name, Counts: t.counts(), Smallest: wanted.add(nil, t.smallest),
+			Largest: wanted.add(nil, t.largest),
+		}
 		if k.number != None {
 			rows[i].Group = strconv.Itoa(int(k.number))
 		}

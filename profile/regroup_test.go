@@ -14,7 +14,12 @@ func TestRegroupedFiguresAgreeWithASort(t *testing.T) {
 	run.Sites[1].Op = "MUL_MAT_ID"
 	run.Sites[1].WeightType = "f16"
 	run.Sites[3].Layer = None
-	number := func(n int32) string { return map[bool]string{true: fmt.Sprint(n)}[n != None] }
+	number := func(n int32) string {
+		if n == None {
+			return ""
+		}
+		return fmt.Sprint(n)
+	}
 	rapid.Check(t, func(rt *rapid.T) {
 		by := rapid.SampledFrom(Bys).Draw(rt, "by")
 		want := map[string][]float32{}

@@ -40,7 +40,8 @@ func newTally(windows []Window) tally { return tally{outside: make([]int64, 2*le
 func (t *tally) counts() Counts {
 	c := Counts{Columns: t.columns, Zero: t.zero, Nonfinite: t.nonfinite, Clamped: t.clamped, Bounds: t.bounds}
 	for pair := range slices.Chunk(t.outside, 2) {
-		c.Below, c.Above = append(c.Below, pair[0]), append(c.Above, pair[1])
+		c.Below = append(c.Below, pair[0])
+		c.Above = append(c.Above, pair[1])
 	}
 	return c
 }
@@ -57,7 +58,8 @@ func (p *Profile) tallied() []field {
 // add counts rows from..to of a page.
 func (t *tally) add(pg *page, kind Kind, from, to int, windows []Window) {
 	values := pg.maxAbs[from:to]
-	low, high := uint32(math.MaxUint32), uint32(0)
+	low := uint32(math.MaxUint32)
+	high := uint32(0)
 	var lowAt, highAt, zeros int
 	var digest uint64
 	for i, v := range values {

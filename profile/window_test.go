@@ -48,8 +48,8 @@ func TestNMSEPredictsRealRounding(t *testing.T) {
 		for range n {
 			v := (2*r.Float64() - 1) * scale
 			e := float64(float16.Fromfloat32(float32(v/64)).Float32())*64 - v
-			noise = noise + e*e
-			signal = signal + v*v
+			noise += e * e
+			signal += v * v
 		}
 		if got := Prescaled(-6).NMSE(float32(math.Sqrt(signal / n))); !(math.Abs(got/(noise/signal)-1) < 0.1) {
 			t.Errorf("at %g: predicted %g, and f16 gives %g", scale, got, noise/signal)

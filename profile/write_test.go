@@ -238,7 +238,8 @@ func TestBadBlocksAndFactsAreRefused(t *testing.T) {
 	ok(t, w.Update(testRun(4)))
 	ok(t, w.Append(inputs(3, 7)))
 	ok(t, w.Seal())
-	got, want := arrowRows(t, w.Path()), rowsOf(testRun(4), inputs(3, 7))
+	got := arrowRows(t, w.Path())
+	want := rowsOf(testRun(4), inputs(3, 7))
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

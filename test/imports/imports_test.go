@@ -66,7 +66,9 @@ func broken(name string, dependencies []string) (forbidden []string) {
 	for _, full := range dependencies {
 		dependency, own := strings.CutPrefix(full, module)
 		for _, r := range rules {
-			if matches(r.packages, name) && (own && matches(r.never, dependency) && !matches(r.except, dependency) || !own && slices.Contains(r.never, full)) {
+			if matches(r.packages, name) &&
+				(own && matches(r.never, dependency) && !matches(r.except, dependency) ||
+					!own && slices.Contains(r.never, full)) {
 				forbidden = append(forbidden, dependency)
 			}
 		}
