@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"strings"
+
+	"github.com/rangeprof/rangeprof/internal/render"
 )
 
 // maxAnnotations is how many errors GitHub shows for one step.
@@ -12,11 +14,11 @@ const maxAnnotations = 10
 // Annotations renders what keeps a summary from passing as the workflow
 // commands of GitHub Actions. The profiles take turns, so that one model's
 // failures do not crowd out another's.
-func Annotations(s *Summary) ([]byte, error) {
+func (s *Summary) Annotations() []byte {
 	var turns [maxAnnotations][]string
 	total := 0
-	for i := range s.Runs {
-		w := s.wording(i, plain)
+	for i := range s.runs {
+		w := s.wording(i, render.Plain)
 		var lines []string
 		for _, why := range w.reasons() {
 			lines = append(lines, why.text)
@@ -39,7 +41,7 @@ func Annotations(s *Summary) ([]byte, error) {
 		}
 	}
 	if total > shown {
-		fmt.Fprintf(&b, "::notice title=rangeprof::And %d more; --format json lists them all.\n", total-shown)
+		fmt.Fprintln(&b, "::notice title=rangeprof::"+render.AndMore(total-shown))
 	}
-	return b.Bytes(), nil
+	return b.Bytes()
 }

@@ -3,22 +3,31 @@ package reports
 import (
 	"context"
 	"fmt"
-	"slices"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // Advice says which prescales hold the inputs of some profiles, and what each costs.
 type Advice struct {
-	// TestCases asks for the magnitudes and shapes that a patch should be tested
-	// with, in place of the costs.
-	TestCases bool
-
 	*gate.Plan
-	summary *Summary
+	summary   *Summary
+	asked     *profile.Window // or nil
+	testCases bool
+
+	// The inputs that the advice points at. The faintest has the least rms.
+	smallest, largest, faintest runColumn
 	// tensor is the widest span of any one tensor, if no fixed prescale holds.
-	tensor profile.Span
+	tensor    profile.Span
+	tensorRun int
+}
+
+// A runColumn is a column, or nil, with the index of the run that it is from.
+type runColumn struct {
+	*profile.Column
+	run int
 }
 
 // Advise reads the profiles at paths. The prescale that was asked for may be nil.
@@ -31,19 +40,37 @@ func Advise(ctx context.Context, paths []string, asked *profile.Window) (*Advice
 	if err != nil {
 		return nil, err
 	}
-	a := &Advice{Plan: gate.NewPlan(surveys, asked), summary: s}
+	a := &Advice{Plan: gate.NewPlan(surveys, asked), summary: s, asked: asked}
+	for run, survey := range surveys {
+		a.noteExtremes(run, survey)
+	}
 	if a.NeedsDynamicScale() {
 		return a, a.findWidestTensor()
 	}
 	return a, nil
 }
 
+// noteExtremes keeps those of a run's columns that go further than any earlier run's.
+func (a *Advice) noteExtremes(run int, survey *profile.Survey) {
+	span := profile.SpanOf(survey.Ranges)
+	if c := span.Smallest; c != nil && (a.smallest.Column == nil || c.MaxAbs < a.smallest.MaxAbs) {
+		a.smallest = runColumn{c, run}
+	}
+	if c := span.Largest; c != nil && (a.largest.Column == nil || c.MaxAbs > a.largest.MaxAbs) {
+		a.largest = runColumn{c, run}
+	}
+	if c := survey.Faintest; c != nil && (a.faintest.Column == nil || c.RMS < a.faintest.RMS) {
+		a.faintest = runColumn{c, run}
+	}
+}
+
 func (a *Advice) findWidestTensor() error {
-	for i := range a.summary.Runs {
-		if err := a.summary.Runs[i].reopen(func(ctx context.Context, p *profile.Profile) error {
+	for i := range a.summary.runs {
+		if err := a.summary.runs[i].reopen(func(ctx context.Context, p *profile.Profile) error {
 			widest, err := p.WidestTensor(ctx)
 			if widest.Ratio() > a.tensor.Ratio() {
 				a.tensor = widest
+				a.tensorRun = i
 			}
 			return err
 		}); err != nil {
@@ -75,8 +102,8 @@ func (a *Advice) WritePolicy(path string) error {
 		return fmt.Errorf("no policy was written: %s", reason)
 	}
 	comment := []string{"Written by rangeprof prescale, from:"}
-	for i := range a.summary.Runs {
-		comment = append(comment, "  "+statement(a.summary.wording(i, plain).title()).String())
+	for i := range a.summary.runs {
+		comment = append(comment, "  "+words.Phrases(a.summary.wording(i, render.Plain).title()).String())
 	}
 	if a.Chosen != nil {
 		comment = append(comment, fmt.Sprintf("At %s the room was %s.", a.Chosen.Name(), a.room(*a.Chosen)))
@@ -86,27 +113,17 @@ func (a *Advice) WritePolicy(path string) error {
 
 func outsideCount(c profile.Cost) string {
 	if c.Above > 0 && c.Below > 0 {
-		return fmt.Sprintf("%s above and %d below", count(c.Above, "column"), c.Below)
+		return fmt.Sprintf("%s above and %d below", words.Count(c.Above, "column"), c.Below)
 	}
-	return count(c.Above+c.Below, "column") + map[bool]string{true: " above", false: " below"}[c.Above > 0]
+	return words.Count(c.Above+c.Below, "column") + map[bool]string{true: " above", false: " below"}[c.Above > 0]
 }
 
-// Render writes the advice in one of AnswerFormats.
-func (a *Advice) Render(format string) ([]byte, error) {
-	if a.TestCases && a.Span.Largest == nil {
-		return nil, fmt.Errorf("there are no test cases: %s has no input column but zeros", plain(a.summary.Runs[0].File))
+// ShowTestCases asks for the magnitudes and shapes that a patch should be tested
+// with, in place of the costs.
+func (a *Advice) ShowTestCases() error {
+	if a.Span.Largest == nil {
+		return fmt.Errorf("there are no test cases: %s has no input column but zeros", render.Plain(a.summary.runs[0].File))
 	}
-	return renderAnswer(a, format)
-}
-
-// runOf returns the index of the run that a column is from.
-func (a *Advice) runOf(c *profile.Column) int {
-	return slices.IndexFunc(a.summary.Runs, func(r Run) bool {
-		for i := range r.Run.Sites {
-			if &r.Run.Sites[i] == c.Site {
-				return true
-			}
-		}
-		return false
-	})
+	a.testCases = true
+	return nil
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/x448/float16"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -60,12 +62,12 @@ type testShape struct {
 // shapes lists the shapes of the products with a weight, by their largest input.
 func (a *Advice) shapes() (list []testShape) {
 	key := func(s *profile.Site) string {
-		return nonzero(len(s.WeightType), fmt.Sprintf("%q %q %v", s.Op, s.WeightType, s.Shape))
+		return words.If(len(s.WeightType) > 0, fmt.Sprintf("%q %q %v", s.Op, s.WeightType, s.Shape))
 	}
 	var ranges []*profile.Ranges
 	widths := map[string][2]int{}
-	for i := range a.summary.Runs {
-		r := a.summary.Runs[i].Ranges
+	for i := range a.summary.runs {
+		r := a.summary.runs[i].Ranges
 		ranges = append(ranges, r)
 		for _, s := range r.Run.Sites {
 			known := widths[key(&s)]
@@ -87,26 +89,26 @@ func (s testShape) dimensions() (k, m int64) {
 	return shape[0], shape[1]
 }
 
-func (a *Advice) layTestCases(l *layout) {
+func (a *Advice) addTestCases(d *render.Document) {
 	w := a.tested()
-	t := newTable(">max_abs", "as f32", "what it is", "at "+w.Name(), ">narrows to")
+	t := render.NewTable(">max_abs", "as f32", "what it is", "at "+w.Name(), ">narrows to")
 	for _, m := range a.magnitudes() {
 		v, after := float64(m.value), "inf"
 		if n := narrowed(m.value, w); !math.IsInf(n, 0) {
-			after = exact(n)
+			after = words.Exact(n)
 		}
-		t.add(exact(v), strconv.FormatFloat(v, 'x', -1, 32), m.what, sideName(w, m.value), after)
+		t.Add(words.Exact(v), strconv.FormatFloat(v, 'x', -1, 32), m.what, sideName(w, m.value), after)
 	}
-	l.show(t, len(t.rows))
+	d.Table(t)
 
-	t = newTable("op", "weight", ">k", ">m", ">experts", ">n", ">smallest", ">largest", "largest at")
+	t = render.NewTable("op", "weight", ">k", ">m", ">experts", ">n", ">smallest", ">largest", "largest at")
 	for _, s := range a.shapes() {
 		k, m := s.dimensions()
-		n := fmt.Sprint(s.widths[0]) + nonzero(s.widths[1]-s.widths[0], fmt.Sprint(" to ", s.widths[1]))
-		t.add(l.quote(s.site.Op), l.quote(s.site.WeightType), fmt.Sprint(k), fmt.Sprint(m), cmp.Or(nonzero(s.site.Experts, fmt.Sprint(s.site.Experts)), "-"),
-			n, a.value(s.Smallest), a.value(s.Largest), l.quote(s.site.Name))
+		n := fmt.Sprint(s.widths[0]) + words.If(s.widths[1] > s.widths[0], fmt.Sprint(" to ", s.widths[1]))
+		t.Add(d.Quote(s.site.Op), d.Quote(s.site.WeightType), fmt.Sprint(k), fmt.Sprint(m), cmp.Or(words.If(s.site.Experts > 0, fmt.Sprint(s.site.Experts)), "-"),
+			n, a.value(s.Smallest), a.value(s.Largest), d.Quote(s.site.Name))
 	}
-	l.show(t, maxAdviceRows)
-	l.say("Give each magnitude to some columns of each shape, with both signs. k is a column's length, m the weight's rows, and n the tokens in a batch. " +
+	d.LongTable(t, maxAdviceRows)
+	d.Paragraph("Give each magnitude to some columns of each shape, with both signs. k is a column's length, m the weight's rows, and n the tokens in a batch. " +
 		"Backends change kernels with n, so try 1, 8, 9 and 32 too.")
 }

@@ -1,14 +1,13 @@
 package reports
 
 import (
-	"math"
-
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
 type (
 	jsonAdvice struct {
-		Recommended *jsonWindow     `json:"recommended"`
+		Recommended *render.Window  `json:"recommended"`
 		Reason      string          `json:"reason"`
 		Scaling     *string         `json:"scaling"`
 		Caveats     []string        `json:"caveats"`
@@ -27,7 +26,7 @@ type (
 		Value float64 `json:"value"`
 	}
 	jsonCost struct {
-		jsonWindow
+		render.Window
 		Above      int64    `json:"above"`
 		Below      int64    `json:"below"`
 		RoomTop    *float64 `json:"room_top"`
@@ -58,9 +57,6 @@ type (
 	}
 )
 
-// finite returns nil for an infinity, which JSON cannot write.
-func finite(v float64) *float64 { return unless(math.IsInf(v, 0), v) }
-
 func magnitudeJSON(c *profile.Column) *float64 {
 	if c == nil {
 		return nil
@@ -68,28 +64,29 @@ func magnitudeJSON(c *profile.Column) *float64 {
 	return new(float64(c.MaxAbs))
 }
 
-func (a *Advice) json() any {
+// JSON implements [render.Report].
+func (a *Advice) JSON() any {
 	verdict, _ := a.summary.Outcome()
 	out := jsonAdvice{
-		Reason: a.recommendation(&layout{quote: plain})[0], Scaling: unless(verdict != profile.Pass, a.scaling()),
-		Caveats: append([]string{}, a.caveats(plain)...), Smallest: a.extremeJSON(a.Span.Smallest), Largest: a.extremeJSON(a.Span.Largest),
+		Reason: a.recommendation(render.Style{Quote: render.Plain})[0], Scaling: render.NullIf(verdict != profile.Pass, a.scaling()),
+		Caveats: append([]string{}, a.caveats(render.Plain)...), Smallest: a.extremeJSON(a.smallest), Largest: a.extremeJSON(a.largest),
 		Roles: factorsJSON(a.Roles), Sites: factorsJSON(a.Sites),
 	}
 	if w := a.recommended(); w != nil {
-		out.Recommended = new(windowJSON(*w))
+		out.Recommended = new(render.WindowJSON(*w))
 	}
 	for _, c := range a.Costs {
 		top, bottom := a.Span.Room(c.Window)
-		out.Prescales = append(out.Prescales, jsonCost{windowJSON(c.Window), c.Above, c.Below, finite(top), finite(bottom), unless(c.Above > 0 || c.NMSE == 0, c.NMSE)})
+		out.Prescales = append(out.Prescales, jsonCost{render.WindowJSON(c.Window), c.Above, c.Below, render.Finite(top), render.Finite(bottom), render.NullIf(c.Above > 0 || c.NMSE == 0, c.NMSE)})
 	}
-	for i := range a.summary.Runs {
-		out.Runs = append(out.Runs, a.summary.Runs[i].json())
+	for i := range a.summary.runs {
+		out.Runs = append(out.Runs, a.summary.runs[i].json())
 	}
-	if !a.TestCases {
+	if !a.testCases {
 		return out
 	}
 	for _, m := range a.magnitudes() {
-		out.Magnitudes = append(out.Magnitudes, jsonMagnitude{float64(m.value), m.what, sideName(a.tested(), m.value), finite(narrowed(m.value, a.tested()))})
+		out.Magnitudes = append(out.Magnitudes, jsonMagnitude{float64(m.value), m.what, sideName(a.tested(), m.value), render.Finite(narrowed(m.value, a.tested()))})
 	}
 	for _, s := range a.shapes() {
 		k, m := s.dimensions()
@@ -98,18 +95,17 @@ func (a *Advice) json() any {
 	return out
 }
 
-func (a *Advice) extremeJSON(c *profile.Column) *jsonExtreme {
-	if c == nil {
+func (a *Advice) extremeJSON(c runColumn) *jsonExtreme {
+	if c.Column == nil {
 		return nil
 	}
-	run := a.runOf(c)
-	return &jsonExtreme{run, a.summary.Runs[run].columnJSON(c), float64(c.MaxAbs)}
+	return &jsonExtreme{c.run, a.summary.runs[c.run].columnJSON(c.Column), float64(c.MaxAbs)}
 }
 
 func factorsJSON(spans []profile.NamedSpan) (list []jsonFactor) {
 	for _, s := range spans {
 		w, holds := s.Best()
-		list = append(list, jsonFactor{s.Name, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest), unless(!holds, w.Prescale)})
+		list = append(list, jsonFactor{s.Name, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest), render.NullIf(!holds, w.Prescale)})
 	}
 	return list
 }

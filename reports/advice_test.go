@@ -3,11 +3,12 @@ package reports
 import (
 	"encoding/json"
 	"math"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/rendertest"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -23,33 +24,10 @@ func advise(t *testing.T, asked *profile.Window, samples ...*sample) (*Advice, [
 	return a, paths
 }
 
-func answerIn(t *testing.T, a answer, format string) string {
-	t.Helper()
-	text, err := renderAnswer(a, format)
-	check(t, err)
-	return string(text)
-}
-
-// wantAnswer holds an answer to its golden file in each format.
-func wantAnswer(t *testing.T, a answer, name string, formats ...string) {
-	t.Helper()
-	for _, format := range formats {
-		got, golden := answerIn(t, a, format), filepath.Join("testdata", name+"."+format)
-		if *update {
-			check(t, os.WriteFile(golden, []byte(got), 0o666))
-		}
-		want, err := os.ReadFile(golden)
-		check(t, err)
-		if got != string(want) {
-			t.Errorf("%s differs; go test -update rewrites it. Got:\n%s", golden, got)
-		}
-	}
-}
-
 // wantWords looks for phrases in an answer's text, however its lines are broken.
-func wantWords(t *testing.T, a answer, phrases ...string) {
+func wantWords(t *testing.T, a render.Report, phrases ...string) {
 	t.Helper()
-	text := answerIn(t, a, "text")
+	text := rendertest.Render(t, a, "text")
 	for _, phrase := range phrases {
 		if !strings.Contains(strings.Join(strings.Fields(text), " "), phrase) {
 			t.Errorf("want %q in:\n%s", phrase, text)
@@ -72,11 +50,11 @@ func TestAdviceGoldenFiles(t *testing.T) {
 		}
 	}
 	a, _ := advise(t, new(profile.Prescaled(-6)), overflow)
-	wantAnswer(t, a, "advice", "text", "md")
-	a.TestCases = true
-	wantAnswer(t, a, "advice-cases", "text", "json")
+	rendertest.GoldenFormats(t, a, "advice", "text", "md")
+	check(t, a.ShowTestCases())
+	rendertest.GoldenFormats(t, a, "advice-cases", "text", "json")
 	a, _ = advise(t, nil, tooWide())
-	wantAnswer(t, a, "advice-sites", "text")
+	rendertest.GoldenFormats(t, a, "advice-sites", "text")
 }
 
 func TestAdviceAtTheVeryEdges(t *testing.T) {
@@ -111,7 +89,7 @@ func TestAdviceShowsTheSimplestScalingThatHolds(t *testing.T) {
 	} {
 		a, paths := advise(t, nil, samples...)
 		var got struct{ Scaling string }
-		check(t, json.Unmarshal([]byte(answerIn(t, a, "json")), &got))
+		check(t, json.Unmarshal([]byte(rendertest.Render(t, a, "json")), &got))
 		if got.Scaling != want {
 			t.Errorf("got a scale for each %s, want %s", got.Scaling, want)
 		}
@@ -131,11 +109,11 @@ func wantPolicyToGate(t *testing.T, path string, passing []string) {
 	policy, err := gate.ReadPolicy(path)
 	check(t, err)
 	o := Options{Policy: policy, Gated: true}
-	if got := renderWith(t, Text, o, passing...); !strings.Contains(got, "\nPASS") {
+	if got := reportWith(t, "text", o, passing...); !strings.Contains(got, "\nPASS") {
 		t.Errorf("the profiles fail their own policy:\n%s", got)
 	}
 	for _, v := range []float32{1e-9, 1e10} {
-		if got := renderWith(t, Text, o, newSample(2).plant("blk.1.ffn_down", 2, v).save(t, "worse.arrow")); !strings.Contains(got, "\nFAIL") {
+		if got := reportWith(t, "text", o, newSample(2).plant("blk.1.ffn_down", 2, v).save(t, "worse.arrow")); !strings.Contains(got, "\nFAIL") {
 			t.Errorf("%g passes the policy:\n%s", v, got)
 		}
 	}
@@ -151,7 +129,7 @@ func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
 			t.Errorf("got verdict %v (%s) or a policy, want %v", got, reason, want)
 		}
 		wantWords(t, a, "No recommendation: b.arrow", "unproven")
-		if text := answerIn(t, a, "text") + answerIn(t, a, "json"); strings.Contains(text, " recommended") || !strings.Contains(text, `"recommended": null`) {
+		if text := rendertest.Render(t, a, "text") + rendertest.Render(t, a, "json"); strings.Contains(text, " recommended") || !strings.Contains(text, `"recommended": null`) {
 			t.Errorf("a prescale is recommended:\n%s", text)
 		}
 	}

@@ -7,26 +7,29 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
 // maxAdviceRows keeps each table of advice to a size that can be pasted.
 const maxAdviceRows = 60
 
-func (a *Advice) lay(l *layout) {
-	l.say(a.recommendation(l)...)
-	l.say(a.caveats(l.quote)...)
-	if a.TestCases {
-		a.layTestCases(l)
+// Fill implements [render.Report].
+func (a *Advice) Fill(d *render.Document) {
+	d.Paragraph(a.recommendation(d.Style)...)
+	d.Paragraph(a.caveats(d.Quote)...)
+	if a.testCases {
+		a.addTestCases(d)
 		return
 	}
 	if a.Span.Largest == nil {
 		return
 	}
-	l.show(a.costTable(l), len(a.Costs))
-	l.say(a.extremes(l.quote)...)
-	a.layFactors(l)
-	l.show(a.runTable(l.quote), maxAdviceRows)
+	d.Table(a.costTable(d))
+	d.Paragraph(a.extremes(d.Quote)...)
+	a.addFactors(d)
+	d.LongTable(a.runTable(d.Quote), maxAdviceRows)
 }
 
 // value stays on its side of every edge that was priced.
@@ -38,28 +41,28 @@ func (a *Advice) value(c *profile.Column) string {
 	for _, cost := range a.Costs {
 		windows = append(windows, cost.Window)
 	}
-	return figure(c.MaxAbs, windows)
+	return words.Figure(c.MaxAbs, windows)
 }
 
-func (a *Advice) where(c *profile.Column, quote style) string {
-	w := a.summary.wording(a.runOf(c), quote)
-	return w.where(c).String() + nonzero(len(a.summary.Runs)-1, " of "+w.name())
+func (a *Advice) where(c runColumn, quote words.Quote) string {
+	w := a.summary.wording(c.run, quote)
+	return w.where(c.Column).String() + words.If(len(a.summary.runs) > 1, " of "+w.name())
 }
 
-func (a *Advice) recommendation(l *layout) []string {
-	verdict, reason := a.summary.outcome(l.quote)
-	of := nonzero(len(a.summary.Runs)-1, " of "+count(len(a.summary.Runs), "profile"))
+func (a *Advice) recommendation(d render.Style) []string {
+	verdict, reason := a.summary.outcome(d.Quote)
+	of := words.If(len(a.summary.runs) > 1, " of "+words.Count(len(a.summary.runs), "profile"))
 	switch {
 	case verdict == profile.Fail:
-		return []string{l.strong("No recommendation") + ": " + reason + ".", "That hides the true range. The figures are those of the finite values."}
+		return []string{d.Strong("No recommendation") + ": " + reason + ".", "That hides the true range. The figures are those of the finite values."}
 	case verdict == profile.Unjudged:
-		return []string{l.strong("No recommendation") + ": " + reason + ".", "The figures are those of the columns that were read."}
+		return []string{d.Strong("No recommendation") + ": " + reason + ".", "The figures are those of the columns that were read."}
 	case a.Span.Largest == nil:
-		return []string{l.strong("No recommendation") + ": every input column is zero."}
+		return []string{d.Strong("No recommendation") + ": every input column is zero."}
 	case a.Best == nil:
 		return []string{
-			fmt.Sprintf("%s every input column%s: they run from %s to %s.", l.strong("No single prescale holds"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
-			a.alternative(), a.asked(),
+			fmt.Sprintf("%s every input column%s: they run from %s to %s.", d.Strong("No single prescale holds"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
+			a.alternative(), a.askedFor(),
 		}
 	}
 	why := "leaves the most room at its tighter edge"
@@ -67,17 +70,17 @@ func (a *Advice) recommendation(l *layout) []string {
 		why = "no product has a weight, so none is held to the lower edge"
 	}
 	return []string{
-		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.", l.strong("Use "+a.Best.Name()), of, why, a.room(*a.Best)),
-		a.limits(), a.asked(),
+		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.", d.Strong("Use "+a.Best.Name()), of, why, a.room(*a.Best)),
+		a.limits(), a.askedFor(),
 	}
 }
 
 func (a *Advice) room(w profile.Window) string {
 	top, bottom := a.Span.Room(w)
 	if a.Span.Smallest == nil {
-		return times(top) + " at the top"
+		return words.Times(top) + " at the top"
 	}
-	return fmt.Sprintf("%s at the top, %s at the bottom", times(top), times(bottom))
+	return fmt.Sprintf("%s at the top, %s at the bottom", words.Times(top), words.Times(bottom))
 }
 
 // limits says how far one can go from the best prescale, and what breaks there.
@@ -90,7 +93,7 @@ func (a *Advice) limits() string {
 		}
 	}
 	needless := map[bool]string{true: ", so plain f16 does too"}[least <= 0 && most >= 0 && a.Best.Prescale != 1]
-	return fmt.Sprintf("What holds is %s%s%s.", holding(a.Span), needless, nonzero(len(breaks), "; "+strings.Join(breaks, ", and ")))
+	return fmt.Sprintf("What holds is %s%s%s.", holding(a.Span), needless, words.If(len(breaks) > 0, "; "+strings.Join(breaks, ", and ")))
 }
 
 // holding names the prescales that hold a span.
@@ -109,8 +112,8 @@ func holding(s profile.Span) string {
 	}
 }
 
-// asked says how the prescale that was asked for fares, if it is not the best.
-func (a *Advice) asked() string {
+// askedFor says how the prescale that was asked for fares, if it is not the best.
+func (a *Advice) askedFor() string {
 	if a.Chosen == nil || a.Best != nil && *a.Chosen == *a.Best {
 		return ""
 	}
@@ -154,9 +157,9 @@ func (a *Advice) alternative() string {
 }
 
 // caveats say what the advice does not cover.
-func (a *Advice) caveats(quote style) (sentences []string) {
+func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 	const most = 10
-	for i := range a.summary.Runs {
+	for i := range a.summary.runs {
 		w := a.summary.wording(i, quote)
 		notes := slices.Concat(w.warnings(), w.unseen())
 		if past := w.othersAbove(); past != "" {
@@ -166,13 +169,13 @@ func (a *Advice) caveats(quote style) (sentences []string) {
 			notes = append(notes, "The engine itself overflowed, first at "+quote(faults[0].Site)+". That was repaired, so the figures are true, but a gate fails on it.")
 		}
 		for _, note := range notes {
-			sentences = append(sentences, nonzero(len(a.summary.Runs)-1, quote(w.File)+": ")+note)
+			sentences = append(sentences, words.If(len(a.summary.runs) > 1, quote(w.File)+": ")+note)
 		}
 	}
 	if left := len(sentences) - most; left > 0 {
 		sentences = append(sentences[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", left))
 	}
-	return present(append(sentences, a.summary.mixedBuilds(quote))...)
+	return words.Present(append(sentences, a.summary.mixedBuilds(quote))...)
 }
 
 // recommended returns the best prescale if the profiles can vouch for it.
@@ -183,8 +186,8 @@ func (a *Advice) recommended() *profile.Window {
 	return a.Best
 }
 
-func (a *Advice) costTable(l *layout) table {
-	t := newTable("prescale", ">low edge", ">high edge", ">above", ">below", ">top room", ">bottom room", ">worst NMSE", "")
+func (a *Advice) costTable(d *render.Document) render.Table {
+	t := render.NewTable("prescale", ">low edge", ">high edge", ">above", ">below", ">top room", ">bottom room", ">worst NMSE", "")
 	recommended := a.recommended()
 	for _, c := range a.Costs {
 		top, bottom := a.Span.Room(c.Window)
@@ -193,15 +196,15 @@ func (a *Advice) costTable(l *layout) table {
 		case c.Above > 0:
 			nmse = "overflow"
 		case c.NMSE > 0:
-			nmse = rounded(c.NMSE, 2)
+			nmse = words.Rounded(c.NMSE, 2)
 		}
 		switch {
 		case recommended != nil && c.Window == *recommended:
-			note = l.strong("recommended")
-		case a.Chosen != a.Best && c.Window == *a.Chosen:
+			note = d.Strong("recommended")
+		case a.asked != nil && c.Window == *a.asked:
 			note = "asked for"
 		}
-		t.add(c.Window.Name(), edgeFigure(c.Window.Low, a.Span), edgeFigure(c.Window.High, a.Span),
+		t.Add(c.Window.Name(), edgeFigure(c.Window.Low, a.Span), edgeFigure(c.Window.High, a.Span),
 			fmt.Sprint(c.Above), fmt.Sprint(c.Below), roomFigure(top), roomFigure(bottom), nmse, note)
 	}
 	return t
@@ -213,10 +216,10 @@ func edgeFigure(edge float64, s profile.Span) string {
 	const tooClose = 0.01 // three digits are off by no more than half of this part
 	for _, c := range []*profile.Column{s.Smallest, s.Largest} {
 		if c != nil && math.Abs(float64(c.MaxAbs)/edge-1) < tooClose {
-			return exact(edge)
+			return words.Exact(edge)
 		}
 	}
-	return rounded(edge, 3)
+	return words.Rounded(edge, 3)
 }
 
 func roomFigure(room float64) string {
@@ -226,45 +229,45 @@ func roomFigure(room float64) string {
 	case math.IsInf(room, 0):
 		return "-"
 	}
-	return times(room)
+	return words.Times(room)
 }
 
-func (a *Advice) extremes(quote style) []string {
-	sentences := []string{fmt.Sprintf("The largest is %s, at %s.", a.value(a.Span.Largest), a.where(a.Span.Largest, quote))}
+func (a *Advice) extremes(quote words.Quote) []string {
+	sentences := []string{fmt.Sprintf("The largest is %s, at %s.", a.value(a.Span.Largest), a.where(a.largest, quote))}
 	if c := a.Span.Smallest; c != nil {
-		sentences = append(sentences, fmt.Sprintf("The smallest is %s, at %s.", a.value(c), a.where(c, quote)),
-			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.", rounded(float64(a.Faintest.RMS), 3), a.where(a.Faintest, quote)))
+		sentences = append(sentences, fmt.Sprintf("The smallest is %s, at %s.", a.value(c), a.where(a.smallest, quote)),
+			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.", words.Rounded(float64(a.Faintest.RMS), 3), a.where(a.faintest, quote)))
 	}
 	return sentences
 }
 
-func (a *Advice) layFactors(l *layout) {
+func (a *Advice) addFactors(d *render.Document) {
 	// What no prescale holds comes first, so that it is never left out.
 	sites := slices.Clone(a.Sites)
 	slices.SortStableFunc(sites, func(x, y profile.NamedSpan) int { return cmp.Compare(y.Ratio(), x.Ratio()) })
 	for i, spans := range [][]profile.NamedSpan{a.Roles, sites} {
-		t := newTable([]string{"role", "site"}[i], ">smallest", ">largest", "what holds", "use")
+		t := render.NewTable([]string{"role", "site"}[i], ">smallest", ">largest", "what holds", "use")
 		for _, s := range spans {
 			w, holds := s.Best()
-			t.add(l.quote(s.Name), a.value(s.Smallest), a.value(s.Largest), holding(s.Span), map[bool]string{true: w.Name(), false: "-"}[holds])
+			t.Add(d.Quote(s.Name), a.value(s.Smallest), a.value(s.Largest), holding(s.Span), map[bool]string{true: w.Name(), false: "-"}[holds])
 		}
-		l.show(t, maxAdviceRows)
+		d.LongTable(t, maxAdviceRows)
 	}
 	if t := a.tensor; t.Largest != nil {
-		l.say(fmt.Sprintf("The widest tensor, taking a chunk for one batch, runs from %s to %s, at %s.", a.value(t.Smallest), a.value(t.Largest), a.where(t.Largest, l.quote)))
+		d.Paragraph(fmt.Sprintf("The widest tensor, taking a chunk for one batch, runs from %s to %s, at %s.", a.value(t.Smallest), a.value(t.Largest), a.where(runColumn{t.Largest, a.tensorRun}, d.Quote)))
 	}
 }
 
-func (a *Advice) runTable(quote style) table {
-	t := newTable("model", ">tokens", "llama.cpp", ">smallest", ">largest", "what holds")
-	for i := range a.summary.Runs {
-		r := &a.summary.Runs[i]
+func (a *Advice) runTable(quote words.Quote) render.Table {
+	t := render.NewTable("model", ">tokens", "llama.cpp", ">smallest", ">largest", "what holds")
+	for i := range a.summary.runs {
+		r := &a.summary.runs[i]
 		span := profile.SpanOf(r.Ranges)
 		holds := holding(span)
 		if r.Verdict(false) != profile.Pass {
 			holds = "unproven"
 		}
-		t.add(quote(r.Label), fmt.Sprint(r.Run.Tokens), quote(cmp.Or(r.Run.Engine.Build, short(r.Run.Engine.Hash))), a.value(span.Smallest), a.value(span.Largest), holds)
+		t.Add(quote(r.Label), fmt.Sprint(r.Run.Tokens), quote(cmp.Or(r.Run.Engine.Build, words.ShortHash(r.Run.Engine.Hash))), a.value(span.Smallest), a.value(span.Largest), holds)
 	}
 	return t
 }

@@ -5,11 +5,14 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 )
 
 // repeat returns the command that would take the profile again. Capitals stand
 // for what a profile does not keep.
-func (r *Run) repeat() string {
+func (r *runSummary) repeat() string {
 	f := &r.Run
 	var settings []string
 	for _, name := range slices.Sorted(maps.Keys(f.Engine.Env)) {
@@ -27,11 +30,11 @@ func (r *Run) repeat() string {
 	}
 	var prompts []string
 	for _, p := range f.Prompts {
-		if !slices.Contains(prompts, p.Name) && len(prompts) <= maxNamed {
+		if !slices.Contains(prompts, p.Name) && len(prompts) <= words.MaxNamed {
 			prompts = append(prompts, p.Name)
 		}
 	}
-	if len(prompts) > maxNamed {
+	if len(prompts) > words.MaxNamed {
 		prompts = []string{"FOLDER"}
 	}
 	for _, name := range prompts {
@@ -47,14 +50,14 @@ func (r *Run) repeat() string {
 // repeat returns the command that prints this report again.
 func (s *Summary) repeat() string {
 	args := []string{"report"}
-	for i := range s.Runs {
-		file := s.Runs[i].File
+	for i := range s.runs {
+		file := s.runs[i].File
 		if strings.HasPrefix(file, "-") {
 			file = "./" + file
 		}
 		args = append(args, file)
 	}
-	if len(s.Runs) > maxListed {
+	if len(s.runs) > maxListed {
 		args = []string{"report", "PROFILES"}
 	}
 	return command(slices.Concat(args, s.Flags, []string{"--format", "md"})...)
@@ -75,7 +78,7 @@ var plainWord = regexp.MustCompile(`^[\w./:,+-][\w./:,+^=-]*$`)
 
 // shellWord quotes text for a POSIX shell, if it needs that.
 func shellWord(text string) string {
-	if text = plain(text); plainWord.MatchString(text) {
+	if text = render.Plain(text); plainWord.MatchString(text) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -15,7 +17,7 @@ import (
 // A Diff says what moved between two profiles.
 type Diff struct {
 	*gate.Diff
-	runs [2]Run // old and new, with nothing judged
+	runs [2]runSummary // old and new, with nothing judged
 }
 
 var sides = [2]string{gate.Old: "old", gate.New: "new"}
@@ -47,27 +49,24 @@ func Compare(ctx context.Context, before, after string, o gate.DiffOptions) (*Di
 	return d, nil
 }
 
-// Render writes the diff in one of AnswerFormats.
-func (d *Diff) Render(format string) ([]byte, error) { return renderAnswer(d, format) }
-
 // Outcome returns the gate's verdict, and unless that is Pass, a line that says
 // why. With no gate nothing fails, and only an incomplete profile is Unjudged.
-func (d *Diff) Outcome() (profile.Verdict, string) { return d.outcome(plain) }
+func (d *Diff) Outcome() (profile.Verdict, string) { return d.outcome(render.Plain) }
 
-func (d *Diff) outcome(quote style) (profile.Verdict, string) {
+func (d *Diff) outcome(quote words.Quote) (profile.Verdict, string) {
 	verdict, reason := d.Verdict()
 	return verdict, d.describe(reason, quote)
 }
 
 // models says how the weights of the profiles differ, or may. It is empty if they
 // are the same.
-func (d *Diff) models(quote style) string {
+func (d *Diff) models(quote words.Quote) string {
 	before, after := d.Old.Run.Model, d.New.Run.Model
 	switch d.Models {
 	case profile.OtherModel:
 		if before.Name == after.Name {
 			return fmt.Sprintf("the profiles are of different models with the same name: fingerprints %s and %s",
-				quote(short(before.Fingerprint)), quote(short(after.Fingerprint)))
+				quote(words.ShortHash(before.Fingerprint)), quote(words.ShortHash(after.Fingerprint)))
 		}
 		return fmt.Sprintf("the profiles are of different models, %s and %s", quote(before.Name), quote(after.Name))
 	case profile.OtherAdapters:
@@ -80,7 +79,9 @@ func (d *Diff) models(quote style) string {
 	return ""
 }
 
-func (d *Diff) wording(side int, quote style) wording { return wording{&d.runs[side], nil, quote} }
+func (d *Diff) wording(side int, quote words.Quote) wording {
+	return wording{&d.runs[side], nil, quote}
+}
 
 func differs(c *profile.Change) bool { return c.Differing > 0 || c.Nonfinite[0] != c.Nonfinite[1] }
 func beyond(c *profile.Change) bool  { return c.Beyond > 0 || c.Nonfinite[0] != c.Nonfinite[1] }
@@ -97,18 +98,18 @@ func (d *Diff) moved() []*profile.Change {
 	return list
 }
 
-func seriesLabel(s profile.SiteKind, quote style) string {
+func seriesLabel(s profile.SiteKind, quote words.Quote) string {
 	return fmt.Sprintf("the %s of %s", s.Kind, quote(s.Site.Name))
 }
 
-func (d *Diff) describeAll(reasons []gate.Reason, quote style) (lines []string) {
+func (d *Diff) describeAll(reasons []gate.Reason, quote words.Quote) (lines []string) {
 	for _, reason := range reasons {
 		lines = append(lines, d.describe(reason, quote))
 	}
 	return lines
 }
 
-func (d *Diff) describe(r gate.Reason, quote style) string {
+func (d *Diff) describe(r gate.Reason, quote words.Quote) string {
 	side := "the " + sides[r.Side] + " profile"
 	var changed string
 	if r.Change != nil {
@@ -116,14 +117,14 @@ func (d *Diff) describe(r gate.Reason, quote style) string {
 	}
 	switch r.Cause {
 	case gate.Moved:
-		return fmt.Sprintf("%s moved by %s, more than %sx", changed, d.ratio(r.Change.Ratio), exact(d.Ratio))
+		return fmt.Sprintf("%s moved by %s, more than %sx", changed, d.ratio(r.Change.Ratio), words.Exact(d.Ratio))
 	case gate.EngineFault:
 		repaired := "not repaired"
 		if r.Fault.Repaired {
 			repaired = "repaired"
 		}
 		return fmt.Sprintf("the engine of %s went wrong at %s, first at %s, which was %s",
-			side, count(r.Count, "place"), quote(r.Fault.Site), repaired)
+			side, words.Count(r.Count, "place"), quote(r.Fault.Site), repaired)
 	case gate.NonfiniteColumns:
 		return side + " has NaN or inf, from " + listSeries(r.Series, quote)
 	case gate.ClampedColumns:
@@ -139,10 +140,10 @@ func (d *Diff) describe(r gate.Reason, quote style) string {
 	case gate.UnpairedSites:
 		return "only " + side + " has " + listSeries(r.Series, quote)
 	case gate.UnpairedColumns:
-		why := nonzero(r.Change.Site.Experts, ", as where a token went to another expert; --extremes compares those too")
-		return fmt.Sprintf("only %s has %s, from %s%s", side, count(r.Count, "column"), changed, why)
+		why := words.If(r.Change.Site.Experts > 0, ", as where a token went to another expert; --extremes compares those too")
+		return fmt.Sprintf("only %s has %s, from %s%s", side, words.Count(r.Count, "column"), changed, why)
 	case gate.BoundAndMeasured:
-		return count(r.Count, "column") + " are a bound in one profile and measured in the other, from " + changed
+		return words.Count(r.Count, "column") + " are a bound in one profile and measured in the other, from " + changed
 	case gate.NothingInCommon:
 		return "the profiles have no column in common"
 	case gate.AbsentKind:
@@ -156,12 +157,12 @@ func (d *Diff) describe(r gate.Reason, quote style) string {
 }
 
 // listSeries names the first of each kind, since one cause tends to touch every layer.
-func listSeries(list []profile.SiteKind, quote style) string {
+func listSeries(list []profile.SiteKind, quote words.Quote) string {
 	var parts []string
 	for _, kind := range profile.Kinds {
 		of := slices.DeleteFunc(slices.Clone(list), func(s profile.SiteKind) bool { return s.Kind != kind })
 		if len(of) > 0 {
-			parts = append(parts, seriesLabel(of[0], quote)+nonzero(len(of)-1, " and "+count(len(of)-1, "more site")))
+			parts = append(parts, seriesLabel(of[0], quote)+words.AndMore(len(of)-1, "site"))
 		}
 	}
 	return strings.Join(parts, "; ")

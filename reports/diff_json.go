@@ -3,13 +3,13 @@ package reports
 import (
 	"slices"
 
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
 type (
 	jsonDiff struct {
-		Verdict     *string      `json:"verdict"`
-		Reason      string       `json:"reason,omitempty"`
+		render.Outcome
 		Ratio       float64      `json:"ratio"`
 		By          string       `json:"by"`
 		Unlike      string       `json:"unlike,omitempty"`
@@ -59,17 +59,16 @@ func seriesJSON(list ...profile.SiteKind) []jsonSeries {
 	return out
 }
 
-func (d *Diff) json() any {
+// JSON implements [render.Report].
+func (d *Diff) JSON() any {
 	out := jsonDiff{
 		Ratio: d.Ratio, By: map[bool]string{true: "extremes", false: "column"}[d.Extremes], Unlike: d.Unlike,
 		Models: string(d.Models), Compared: d.Total(func(c *profile.Change) int64 { return c.Compared }),
-		Damage: append([]string{}, d.describeAll(d.Damage(false), plain)...), Uncompared: append([]string{}, append(d.describeAll(d.Incomplete(), plain), d.describeAll(d.Uncompared(), plain)...)...),
+		Damage: append([]string{}, d.describeAll(d.Damage(false), render.Plain)...), Uncompared: append([]string{}, append(d.describeAll(d.Incomplete(), render.Plain), d.describeAll(d.Uncompared(), render.Plain)...)...),
 		OnlyOld: seriesJSON(d.OnlyOld...), OnlyNew: seriesJSON(d.OnlyNew...), Changes: []jsonChange{},
 	}
 	verdict, reason := d.Outcome()
-	if out.Reason = reason; d.Gated {
-		out.Verdict = verdictJSON(verdict)
-	}
+	out.Outcome = render.NewOutcome(verdict, reason, d.Gated)
 	if c := d.First(differs); c != nil {
 		out.First = &seriesJSON(c.SiteKind)[0]
 	}
@@ -82,7 +81,7 @@ func (d *Diff) json() any {
 	})
 	for _, c := range append(d.moved(), unmoved...) {
 		change := jsonChange{
-			jsonSeries: seriesJSON(c.SiteKind)[0], Ratio: finite(c.Ratio), Old: magnitudeJSON(c.Old), New: magnitudeJSON(c.New),
+			jsonSeries: seriesJSON(c.SiteKind)[0], Ratio: render.Finite(c.Ratio), Old: magnitudeJSON(c.Old), New: magnitudeJSON(c.New),
 			Compared: c.Compared, Differing: c.Differing, Beyond: c.Beyond, Mixed: c.Mixed, Unpaired: c.Unpaired, Nonfinite: c.Nonfinite,
 		}
 		if c.New != nil {

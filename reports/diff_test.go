@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/render/rendertest"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -22,7 +23,7 @@ func TestDiffGoldenFiles(t *testing.T) {
 	after := newSample(2).plant("blk.0.attn_output", 0, 0.2501).plant("blk.0.ffn_down", 14, 2.71875).plant("output", 3, 1)
 	after.run.Engine.Build, after.run.Settings.FlashAttention = "b9300", "off"
 	after.add(1, "kq", "", 1)
-	wantAnswer(t, compare(t, newSample(2), after, withinTwo), "diff", AnswerFormats...)
+	rendertest.GoldenFormats(t, compare(t, newSample(2), after, withinTwo), "diff", "text", "md", "json")
 }
 
 func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
@@ -60,7 +61,7 @@ func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
 			t.Errorf("%s: got verdict %v (%s), want %v", c.says, got, reason, c.verdict)
 		}
 		wantWords(t, d, c.says)
-		if passes := strings.Contains(answerIn(t, d, "json"), `"verdict": "pass"`); passes != (c.verdict == profile.Pass) {
+		if passes := strings.Contains(rendertest.Render(t, d, "json"), `"verdict": "pass"`); passes != (c.verdict == profile.Pass) {
 			t.Errorf("%s: JSON disagrees", c.says)
 		}
 	}
@@ -107,7 +108,7 @@ func TestADiffDoesNotMixModels(t *testing.T) {
 		{sampled, of(whole("a"), renamed), profile.Unjudged, "other_model", "different models"},
 	} {
 		d := compare(t, c.before, c.after, withinTwo)
-		if got, reason := d.Outcome(); got != c.verdict || !strings.Contains(answerIn(t, d, "json"), `"models": "`+c.json+`"`) {
+		if got, reason := d.Outcome(); got != c.verdict || !strings.Contains(rendertest.Render(t, d, "json"), `"models": "`+c.json+`"`) {
 			t.Errorf("%s: got %s and verdict %v (%s), want %v", c.json, d.Models, got, reason, c.verdict)
 		}
 		wantWords(t, d, c.says)

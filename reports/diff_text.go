@@ -8,52 +8,53 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 const maxChanges = 15 // that a diff for people lists
 
-func (d *Diff) lay(l *layout) {
-	l.show(d.sideBySide(l.quote), math.MaxInt)
-	if models := d.models(l.quote); models != "" {
-		l.say("Note that " + models + ".")
+// Fill implements [render.Report].
+func (d *Diff) Fill(doc *render.Document) {
+	doc.Table(d.sideBySide(doc.Quote))
+	if models := d.models(doc.Quote); models != "" {
+		doc.Paragraph("Note that " + models + ".")
 	}
-	l.say(d.findings(l.quote)...)
-	t := newTable(">moved", "kind", "site", ">old", ">new", ">differ", "where")
+	doc.Paragraph(d.findings(doc.Quote)...)
+	t := render.NewTable(">moved", "kind", "site", ">old", ">new", ">differ", "where")
 	for _, c := range d.moved() {
 		before, after := d.values(c)
 		ratio, where := d.ratio(c.Ratio), ""
 		if c.Nonfinite[0] != c.Nonfinite[1] {
-			ratio, before, after = "NaN/inf", count(c.Nonfinite[0], "column"), count(c.Nonfinite[1], "column")
+			ratio, before, after = "NaN/inf", words.Count(c.Nonfinite[0], "column"), words.Count(c.Nonfinite[1], "column")
 		} else {
-			where = statement(d.wording(1, l.quote).token(c.New)).String()
+			where = words.Phrases(d.wording(1, doc.Quote).token(c.New)).String()
 		}
-		t.add(ratio, string(c.Kind), l.quote(c.Site.Name), before, after, fmt.Sprintf("%d/%d", c.Differing, c.Compared), where)
+		t.Add(ratio, string(c.Kind), doc.Quote(c.Site.Name), before, after, fmt.Sprintf("%d/%d", c.Differing, c.Compared), where)
 	}
-	l.show(t, maxChanges)
+	doc.LongTable(t, maxChanges)
 	var notes []string
-	for _, reason := range slices.Concat(d.describeAll(d.Damage(false), l.quote), d.describeAll(d.Incomplete(), l.quote)) {
+	for _, reason := range slices.Concat(d.describeAll(d.Damage(false), doc.Quote), d.describeAll(d.Incomplete(), doc.Quote)) {
 		notes = append(notes, "Note that "+reason+".")
 	}
-	for _, reason := range d.describeAll(d.Uncompared(), l.quote) {
+	for _, reason := range d.describeAll(d.Uncompared(), doc.Quote) {
 		notes = append(notes, "Not compared: "+reason+".")
 	}
-	l.say(notes...)
-	if verdict, reason := d.outcome(l.quote); d.Gated {
+	doc.Paragraph(notes...)
+	if verdict, reason := d.outcome(doc.Quote); d.Gated {
 		subject := map[bool]string{true: "no site's extremes", false: "no column"}[d.Extremes]
 		if len(d.Kinds) > 0 {
 			subject += " of " + strings.Trim(fmt.Sprint(d.Kinds), "[]")
 		}
-		l.say(l.strong(verdictWords[verdict]) + ": " + cmp.Or(reason, fmt.Sprintf("%s moved by more than %sx", subject, exact(d.Ratio))))
+		doc.Paragraph(doc.Strong(words.Verdict(verdict)) + ": " + cmp.Or(reason, fmt.Sprintf("%s moved by more than %sx", subject, words.Exact(d.Ratio))))
 	}
 }
 
-var verdictWords = [...]string{profile.Pass: "PASS", profile.Unjudged: "NO VERDICT", profile.Fail: "FAIL"}
-
 // sideBySide has the profiles' names, and each fact in which they differ.
-func (d *Diff) sideBySide(quote style) table {
-	t := newTable("", sides[0], sides[1])
+func (d *Diff) sideBySide(quote words.Quote) render.Table {
+	t := render.NewTable("", sides[0], sides[1])
 	facts := func(side int) [][2]string {
 		w := d.wording(side, quote)
 		f := w.facts()
@@ -63,10 +64,10 @@ func (d *Diff) sideBySide(quote style) table {
 		}
 		return [][2]string{
 			{"profile", quote(w.File)}, {"model", w.name()}, {"tokens", fmt.Sprint(f.Tokens)},
-			{"fingerprint", quote(short(f.Model.Fingerprint))},
+			{"fingerprint", quote(words.ShortHash(f.Model.Fingerprint))},
 			{"adapters", quote(gate.Fingerprints(f.Model.Adapters).String())},
-			{"prompts", quote(short(promptsHash(f.Prompts)))},
-			{"llama.cpp", quote(strings.Join(present(f.Engine.Build, short(f.Engine.Commit)), " "))}, {"libraries", quote(short(f.Engine.Hash))},
+			{"prompts", quote(words.ShortHash(words.PromptsHash(f.Prompts)))},
+			{"llama.cpp", quote(strings.Join(words.Present(f.Engine.Build, words.ShortHash(f.Engine.Commit)), " "))}, {"libraries", quote(words.ShortHash(f.Engine.Hash))},
 			{"devices", strings.Join(devices, ", ")}, {"settings", d.ownSettings(side, quote)},
 		}
 	}
@@ -74,32 +75,30 @@ func (d *Diff) sideBySide(quote style) table {
 	before, after := facts(0), facts(1)
 	for i := range before {
 		if i < always || before[i] != after[i] {
-			t.add(before[i][0], cmp.Or(before[i][1], "-"), cmp.Or(after[i][1], "-"))
+			t.Add(before[i][0], cmp.Or(before[i][1], "-"), cmp.Or(after[i][1], "-"))
 		}
 	}
 	return t
 }
 
 // ownSettings are those of one side that the other does not have.
-func (d *Diff) ownSettings(side int, quote style) string {
-	list := func(side int) (settings []string) {
-		for _, phrase := range d.wording(side, plain).settings() {
-			settings = append(settings, strings.Split(strings.ReplaceAll(phrase, " -", "\n-"), "\n")...)
-		}
-		return settings
+func (d *Diff) ownSettings(side int, quote words.Quote) string {
+	list := func(side int) []string {
+		run := &d.runs[side].Run
+		return append(words.EngineFlags(run.Settings), words.Quote(render.Plain).Environment(run.Engine)...)
 	}
 	other := list(1 - side)
 	return quote(strings.Join(slices.DeleteFunc(list(side), func(s string) bool { return slices.Contains(other, s) }), " "))
 }
 
-func (d *Diff) findings(quote style) []string {
+func (d *Diff) findings(quote words.Quote) []string {
 	compared, differing := d.Total(func(c *profile.Change) int64 { return c.Compared }), d.Total(func(c *profile.Change) int64 { return c.Differing })
 	method := "Column by column, on the same tokens"
 	if d.Extremes {
-		method = "By each site's extremes" + nonzero(len(d.Unlike), ", since "+d.Unlike)
+		method = "By each site's extremes" + words.If(len(d.Unlike) > 0, ", since "+d.Unlike)
 	}
 	sentences := []string{fmt.Sprintf("%s: %d of %d maxima differ, %d by more than %sx.",
-		method, differing, compared, d.Total(func(c *profile.Change) int64 { return c.Beyond }), exact(d.Ratio))}
+		method, differing, compared, d.Total(func(c *profile.Change) int64 { return c.Beyond }), words.Exact(d.Ratio))}
 	describe := func(c *profile.Change) string {
 		if c.Nonfinite[0] != c.Nonfinite[1] {
 			return seriesLabel(c.SiteKind, quote) + ", in its NaN or inf"
@@ -111,7 +110,7 @@ func (d *Diff) findings(quote style) []string {
 		sentences = append(sentences, "The first to differ is "+describe(first)+".")
 	}
 	if far != nil && far != first {
-		sentences = append(sentences, fmt.Sprintf("The first past %sx is %s.", exact(d.Ratio), describe(far)))
+		sentences = append(sentences, fmt.Sprintf("The first past %sx is %s.", words.Exact(d.Ratio), describe(far)))
 	}
 	if first != nil && !d.Extremes && slices.Contains(d.New.Run.Settings.Flags, "-n") {
 		sentences = append(sentences, "Generated tokens may themselves differ.")
@@ -125,9 +124,9 @@ func (d *Diff) ratio(v float64) string {
 		return "inf"
 	}
 	for digits := 3; ; digits++ {
-		text := rounded(v, digits)
+		text := words.Rounded(v, digits)
 		shown, _ := strconv.ParseFloat(text, 64) // rounded writes nothing else
-		if digits == exactDigits || (shown > 1) == (v > 1) && (shown > d.Ratio) == (v > d.Ratio) {
+		if digits == words.ExactDigits || (shown > 1) == (v > 1) && (shown > d.Ratio) == (v > d.Ratio) {
 			return text + "x"
 		}
 	}
@@ -139,12 +138,12 @@ func (d *Diff) values(c *profile.Change) (before, after string) {
 		return "-", "-"
 	}
 	middle := (float64(c.Old.MaxAbs) + float64(c.New.MaxAbs)) / 2
-	windows := []profile.Window{profile.Prescaled(0), profile.Prescaled(usualExponent), {Low: middle, High: middle}}
+	windows := append(words.UsualWindows(), profile.Window{Low: middle, High: middle})
 	write := func(column *profile.Column) string {
 		if column.MaxAbs == 0 {
 			return "0"
 		}
-		return map[bool]string{true: "≤"}[column.Bound] + figure(column.MaxAbs, windows)
+		return map[bool]string{true: "≤"}[column.Bound] + words.Figure(column.MaxAbs, windows)
 	}
 	return write(c.Old), write(c.New)
 }

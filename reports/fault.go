@@ -3,6 +3,7 @@ package reports
 import (
 	"fmt"
 
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -20,16 +21,16 @@ func (w wording) firstFault() []string {
 	}
 	node := w.quote(f.Site)
 	if f.Op != "" {
-		node += " (" + w.quote(f.Op) + nonzero(len(f.Device), " on "+w.quote(f.Device)) + ")"
+		node += " (" + w.quote(f.Op) + words.If(len(f.Device) > 0, " on "+w.quote(f.Device)) + ")"
 	}
-	place := statement{node}
+	place := words.Phrases{node}
 	if f.Layer != profile.None {
 		place = append(place, fmt.Sprint("layer ", f.Layer))
 	}
-	place = present(append(append(place, w.token(finding.Column)...), nonzero(max(0, f.Columns-1), "first of "+count(f.Columns, "column")))...)
+	place = words.Present(append(append(place, w.token(finding.Column)...), words.If(f.Columns > 1, "first of "+words.Count(f.Columns, "column")))...)
 	inputs := "Its inputs already had NaN or inf."
 	if f.InputsFinite {
-		inputs = fmt.Sprintf("Its inputs were finite, up to %s.", figure(f.InputMax, w.Windows))
+		inputs = fmt.Sprintf("Its inputs were finite, up to %s.", words.Figure(f.InputMax, w.Windows))
 	}
 	return []string{fmt.Sprintf("%s: %s.", heading, place), inputs + " Likely cause: " + w.cause(f) + ".", sequel(f)}
 }
@@ -37,7 +38,7 @@ func (w wording) firstFault() []string {
 func (w wording) cause(f *profile.Fault) string {
 	switch f.Cause {
 	case profile.CauseOverflow:
-		return fmt.Sprintf("its %s reaches %s, more than the backend narrows it to", w.quote(string(f.Kind)), figure(f.Value, w.Windows))
+		return fmt.Sprintf("its %s reaches %s, more than the backend narrows it to", w.quote(string(f.Kind)), words.Figure(f.Value, w.Windows))
 	case profile.CauseWeights:
 		return "the model's file has NaN or inf in " + w.quote(f.Weight)
 	case profile.CauseArithmetic:
@@ -61,7 +62,7 @@ func sequel(f *profile.Fault) string {
 }
 
 // describeFault is the short form, for a list.
-func (w wording) describeFault(f gate.Finding) statement {
+func (w wording) describeFault(f gate.Finding) words.Phrases {
 	cause := "cause: " + w.quote(string(f.Fault.Cause))
 	if f.Fault.Cause == profile.CauseOverflow {
 		cause = "overflow at " + w.value(f.Column)
@@ -70,7 +71,7 @@ func (w wording) describeFault(f gate.Finding) statement {
 	if f.Fault.Repaired {
 		repaired = "repaired"
 	}
-	return append(append(statement{cause}, w.token(f.Column)...), present(nonzero(max(0, f.Columns-1), "first of "+count(f.Columns, "column")), repaired)...)
+	return append(append(words.Phrases{cause}, w.token(f.Column)...), words.Present(words.If(f.Columns > 1, "first of "+words.Count(f.Columns, "column")), repaired)...)
 }
 
 // control says how the run without the hook went, if there was one.
@@ -79,16 +80,16 @@ func (w wording) control() string {
 	if c == nil {
 		return ""
 	}
-	at := statement(w.token(&profile.Column{Prompt: c.Prompt, Position: c.Position, Expert: profile.None}))
+	at := words.Phrases(w.token(&profile.Column{Prompt: c.Prompt, Position: c.Position, Expert: profile.None}))
 	switch {
 	case c.Nonfinite > 0:
 		return fmt.Sprintf("Only without the hook, the logits of %d of %s have NaN or inf, from %s: %s.",
-			c.Nonfinite, count(c.Tokens, "token"), at, w.hiddenBy())
+			c.Nonfinite, words.Count(c.Tokens, "token"), at, w.hiddenBy())
 	case c.Differing == 0 && !gate.ControlFails(c):
-		return fmt.Sprintf("Without the hook, the logits of %s are the same.", count(c.Tokens, "token"))
+		return fmt.Sprintf("Without the hook, the logits of %s are the same.", words.Count(c.Tokens, "token"))
 	}
 	sentence := fmt.Sprintf("Without the hook, the logits of %d of %s differ, by up to %s%% at %s, and %d have another likeliest token",
-		c.Differing, count(c.Tokens, "token"), rounded(100*float64(c.Worst), 3), at, c.Changed)
+		c.Differing, words.Count(c.Tokens, "token"), words.Rounded(100*float64(c.Worst), 3), at, c.Changed)
 	if gate.ControlFails(c) {
 		sentence += ": " + w.hiddenBy()
 	}

@@ -11,7 +11,7 @@ import (
 func TestAnUnrepairedFaultProvesNoWindow(t *testing.T) {
 	s := newSample(1)
 	s.run.Faults = []profile.Fault{{Site: "blk.0.attn", Cause: profile.CauseOverflow, Kind: profile.Key, Value: 7e4}}
-	got := strings.Join(strings.Fields(render(t, Text, nil, s.save(t, "p.arrow"))), " ")
+	got := strings.Join(strings.Fields(reportIn(t, "text", nil, s.save(t, "p.arrow"))), " ")
 	if !strings.Contains(got, "run again with -fa off -ctk f32 -ctv f32") || strings.Count(got, "unproven") != 2 {
 		t.Errorf("got %s", got)
 	}
@@ -19,11 +19,9 @@ func TestAnUnrepairedFaultProvesNoWindow(t *testing.T) {
 
 func TestABoundSaysSoInEveryFormat(t *testing.T) {
 	path, o := faulty().save(t, "p.arrow"), Options{ShowAll: true, Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{profile.Score}}}
-	for name, want := range map[string]string{"text": "≤1200", "md": "≤1200", "junit": "≤1200", "json": `"bound": true`} {
-		format, err := ParseFormat(name)
-		check(t, err)
-		if !strings.Contains(renderWith(t, format, o, path), want) {
-			t.Errorf("%s lacks %s", name, want)
+	for format, want := range map[string]string{"text": "≤1200", "md": "≤1200", "junit": "≤1200", "json": `"bound": true`} {
+		if !strings.Contains(reportWith(t, format, o, path), want) {
+			t.Errorf("%s lacks %s", format, want)
 		}
 	}
 }

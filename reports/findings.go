@@ -3,6 +3,8 @@ package reports
 import (
 	"slices"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -12,7 +14,7 @@ const maxFindings = 10 // that a report for people lists
 // findings lists the first findings in graph order, with the phrases that
 // describe each, and says what it left out. Faults get the places first, then
 // what is outside its window, and last the NaN and inf that follow from those.
-func (w wording) findings() (t table, details [][]statement, rest string) {
+func (w wording) findings() (t render.Table, rest string) {
 	const ranks = 4
 	firstDamage := slices.IndexFunc(w.Findings, func(f gate.Finding) bool { return f.Damage() })
 	var byRank [ranks][]int
@@ -30,34 +32,34 @@ func (w wording) findings() (t table, details [][]statement, rest string) {
 	}
 	half := func(list []int) []int { return list[:min(len(list), maxFindings/2)] }
 	chosen := slices.Concat(half(byRank[0]), byRank[1], half(byRank[2]), half(byRank[3]))
-	t.header = []string{"at " + w.main().Window.Name(), "site", "finding"}
+	t = render.NewTable("at "+w.main().Window.Name(), "site", "finding")
 	for _, i := range slices.Sorted(slices.Values(chosen[:min(len(chosen), maxFindings)])) {
 		f := w.Findings[i]
 		phrases := w.describe(f)
 		if f.Kind != "" && f.Kind != profile.Input {
 			phrases[0] = w.quote(string(f.Kind)) + ": " + phrases[0]
 		}
-		t.rows, details = append(t.rows, []string{string(f.Problem), w.quote(f.Site.Name), ""}), append(details, []statement{phrases})
+		t.AddDetailed([]string{string(f.Problem), w.quote(f.Site.Name)}, phrases)
 	}
-	return t, details, andMore(len(w.Findings) - len(t.rows))
+	return t, render.AndMore(len(w.Findings) - len(t.Rows))
 }
 
-func (w wording) describe(f gate.Finding) statement {
+func (w wording) describe(f gate.Finding) words.Phrases {
 	phrases := append([]string{w.value(f.Column)}, w.token(f.Column)...)
 	switch {
 	case f.Fault != nil:
 		return w.describeFault(f)
 	case f.Damage():
 		if f.Problem == gate.Nonfinite {
-			phrases[0] = count(int(f.Nonfinite), "element")
+			phrases[0] = words.Count(int(f.Nonfinite), "element")
 		}
-		return present(append(phrases, nonzero(f.Columns-1, "first of "+count(f.Columns, unitOf(f.Kind))))...)
+		return words.Present(append(phrases, words.If(f.Columns > 1, "first of "+words.Count(f.Columns, unitOf(f.Kind))))...)
 	case f.Problem == gate.Near && f.Edge == f.Limit.Window.High:
-		return append(phrases, times(f.Edge/float64(f.MaxAbs))+" of room at the top")
+		return append(phrases, words.Times(f.Edge/float64(f.MaxAbs))+" of room at the top")
 	case f.Problem == gate.Near:
-		return append(phrases, times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
+		return append(phrases, words.Times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
 	}
-	phrases = append(phrases, nonzero(f.Columns-1, "worst of "+count(f.Columns, unitOf(f.Kind))), nonzero(f.NMSE, "NMSE "+rounded(f.NMSE, 2)))
+	phrases = append(phrases, words.If(f.Columns > 1, "worst of "+words.Count(f.Columns, unitOf(f.Kind))), words.If(f.NMSE > 0, "NMSE "+words.Rounded(f.NMSE, 2)))
 	if f.Limit.Window != w.main().Window && f.Limit.Narrowing == nil {
 		phrases = append(phrases, "held to "+windowName(f.Limit.Window))
 	}
@@ -69,5 +71,5 @@ func (w wording) describe(f gate.Finding) statement {
 	case w.summary.Gated || f.Problem == gate.Below:
 		phrases = append(phrases, "not gated")
 	}
-	return present(phrases...)
+	return words.Present(phrases...)
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -66,27 +68,27 @@ type section struct {
 	Predictions          []string
 	Plot                 *plot
 	Inputs, Others       []webRow
-	Findings, Sites      webTable
+	Findings, Sites      render.Table
 	Rest                 string
-	Provenance           [][2]string
+	Provenance           []render.Field
 }
 
 // HTML renders a summary as one page that needs no network.
-func HTML(s *Summary) ([]byte, error) {
-	page := webPage{Title: "Activation ranges of " + count(len(s.Runs), "profile"), Builds: s.mixedBuilds(plain)}
-	if len(s.Runs) == 1 {
-		page.Title = "Activation ranges of " + plain(s.Runs[0].Label)
+func (s *Summary) HTML() ([]byte, error) {
+	page := webPage{Title: "Activation ranges of " + words.Count(len(s.runs), "profile"), Builds: s.mixedBuilds(render.Plain)}
+	if len(s.runs) == 1 {
+		page.Title = "Activation ranges of " + render.Plain(s.runs[0].Label)
 	}
 	if s.Gated {
-		word, reason := s.gateLine(plain)
-		page.Gate = word + ": " + reason
+		verdict, reason := s.gateLine(render.Plain)
+		page.Gate = words.Verdict(verdict) + ": " + reason
 	}
 	surveys, ranges, err := s.surveys()
 	if err != nil {
 		return nil, err
 	}
 	// A window that is no prescale of f16 has no stop, and the slider starts at f16.
-	a, span, start := s.axis(), profile.SpanOf(ranges...), s.Windows[s.Main]
+	a, span, start := s.axis(), profile.SpanOf(ranges...), s.windows[s.main]
 	if start.Prescale == 0 || start.DType != "" {
 		start = profile.Prescaled(0)
 	}
@@ -96,7 +98,7 @@ func HTML(s *Summary) ([]byte, error) {
 		page.Live.Stops = append(page.Live.Stops, a.stop(s, profile.CostOf(exponent, surveys...), span))
 	}
 	for i, survey := range surveys {
-		if err := page.addRun(s.wording(i, plain).exactAt(stops), a, survey, stops); err != nil {
+		if err := page.addRun(s.wording(i, render.Plain).exactAt(stops), a, survey, stops); err != nil {
 			return nil, err
 		}
 	}
@@ -105,25 +107,25 @@ func HTML(s *Summary) ([]byte, error) {
 
 // exactAt returns a wording whose figures stay on their side of those prescales' edges too.
 func (w wording) exactAt(exponents []int) wording {
-	run, assessment, ranges := *w.Run, *w.Assessment, *w.Ranges
+	run, assessment, ranges := *w.runSummary, *w.Assessment, *w.Ranges
 	ranges.Windows = slices.Clone(ranges.Windows)
 	for _, exponent := range exponents {
 		ranges.Windows = append(ranges.Windows, profile.Prescaled(exponent))
 	}
-	w.Run, run.Assessment, assessment.Ranges = &run, &assessment, &ranges
+	w.runSummary, run.Assessment, assessment.Ranges = &run, &assessment, &ranges
 	return w
 }
 
 func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 	w := c.Window
-	summary := fmt.Sprintf("%s above, %d below", count(c.Above, "input column"), c.Below)
-	switch verdict := slices.MaxFunc(s.Runs, func(x, y Run) int { return int(x.Verdict(false) - y.Verdict(false)) }).Verdict(false); {
+	summary := fmt.Sprintf("%s above, %d below", words.Count(c.Above, "input column"), c.Below)
+	switch verdict := slices.MaxFunc(s.runs, func(x, y runSummary) int { return int(x.Verdict(false) - y.Verdict(false)) }).Verdict(false); {
 	case verdict == profile.Fail:
 		summary += ", but see the failure below"
 	case verdict == profile.Unjudged:
 		summary += ", of those that were read"
 	case c.Above == 0 && c.NMSE > 0:
-		summary += ", worst NMSE " + rounded(c.NMSE, 2)
+		summary += ", worst NMSE " + words.Rounded(c.NMSE, 2)
 	}
 	f := a.frame(0, 0, w)
 	return stop{
@@ -136,7 +138,7 @@ func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []i
 	title := w.title()
 	sec := section{
 		Name: title[0], Facts: strings.Join(title[1:], " · "), Verdict: w.verdictLine(w.main()), Alarms: w.alarms(),
-		Notes: present(strings.Join(w.prescales(), " ")), Predictions: w.predictions(), Sites: w.siteTable(),
+		Notes: words.Present(strings.Join(w.prescales(), " ")), Predictions: w.predictions(), Sites: w.siteTable(),
 	}
 	if sec.Plot, err = w.plot(a); err != nil {
 		return err
@@ -160,12 +162,8 @@ func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []i
 			sec.Others = append(sec.Others, row)
 		}
 	}
-	findings, details, rest := w.findings()
-	sec.Findings, sec.Rest = newWebTable(joinLastColumn(findings, details)), rest
-	for _, e := range w.provenance() {
-		sec.Provenance = append(sec.Provenance, [2]string{e.label, statement(e.phrases).String()})
-	}
-	sec.Provenance = append(sec.Provenance, [2]string{"to repeat", w.repeat()})
+	sec.Findings, sec.Rest = w.findings()
+	sec.Provenance = append(w.provenance(), render.Field{Label: "to repeat", Phrases: []string{w.repeat()}})
 	page.Sections, page.Live.Runs = append(page.Sections, sec), append(page.Live.Runs, run)
 	return nil
 }

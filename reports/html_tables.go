@@ -5,6 +5,8 @@ import (
 	"math"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -67,19 +69,8 @@ func (a axis) histogramTicks() (ticks []label) {
 	return ticks
 }
 
-// A webTable is a table for a template.
-type webTable struct {
-	Header  []string
-	Figures []bool
-	Rows    [][]string
-}
-
-func newWebTable(t table) webTable {
-	return webTable{t.header, append(t.figures, make([]bool, len(t.header)-len(t.figures))...), t.rows}
-}
-
-func (w wording) siteTable() webTable {
-	t := newTable("site", "weight", ">columns", ">NaN/inf", ">min", ">max", "prescales that hold", "largest at")
+func (w wording) siteTable() render.Table {
+	t := render.NewTable("site", "weight", ">columns", ">NaN/inf", ">min", ">max", "prescales that hold", "largest at")
 	for _, a := range w.Activations {
 		if a.Kind != profile.Input {
 			continue
@@ -90,13 +81,13 @@ func (w wording) siteTable() webTable {
 			if site.HasWeight() {
 				span.Smallest = a.Smallest
 			}
-			figures = []string{w.value(a.Smallest), w.value(a.Largest), holding(span), statement(w.token(a.Largest)).String()}
+			figures = []string{w.value(a.Smallest), w.value(a.Largest), holding(span), words.Phrases(w.token(a.Largest)).String()}
 		}
 		if a.Nonfinite > 0 {
 			figures[2] = "none"
 		}
-		name := w.quote(site.Name) + nonzero(len(a.Sites)-1, fmt.Sprintf(" and %d more", len(a.Sites)-1))
-		t.add(append([]string{name, w.quote(site.WeightType), fmt.Sprint(a.Columns), fmt.Sprint(a.Nonfinite)}, figures...)...)
+		name := w.quote(site.Name) + words.If(len(a.Sites) > 1, fmt.Sprintf(" and %d more", len(a.Sites)-1))
+		t.Add(append([]string{name, w.quote(site.WeightType), fmt.Sprint(a.Columns), fmt.Sprint(a.Nonfinite)}, figures...)...)
 	}
-	return newWebTable(t)
+	return t
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/testenv/browser"
 )
 
@@ -45,7 +46,7 @@ const outsidePixels = `(() => {
 func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 	for _, layers := range []int{2, 94} {
 		path := newSample(layers).plant("blk.1.ffn_down", 14, 91161).plant("blk.0.ffn_down", 3, 0.005).save(t, "p.arrow")
-		p := tab{browser.Open(t, []byte(render(t, HTML, nil, path))), t}
+		p := tab{browser.Open(t, []byte(reportIn(t, "html", nil, path))), t}
 		const bandTop = `document.querySelector(".band.live").getBBox().y`
 		p.want("#stop, #summary", "f16|1 input column above, 0 below")
 		p.want(".inputs .above", "0|0|0|1|0")
@@ -81,11 +82,11 @@ func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 }
 
 func TestBrowserShowsMarkupAsText(t *testing.T) {
-	page := render(t, HTML, nil, marked().save(t, "p.arrow"), troubled().save(t, "q.arrow"), (&sample{}).save(t, "empty.arrow"))
+	page := reportIn(t, "html", nil, marked().save(t, "p.arrow"), troubled().save(t, "q.arrow"), (&sample{}).save(t, "empty.arrow"))
 	p := tab{browser.Open(t, []byte(page)), t}
 	p.press("#prescale", kb.End)
-	p.want("h2", Printable(markup))
-	p.want(".inputs td", Printable(markup))
+	p.want("h2", render.Printable(markup))
+	p.want(".inputs td", render.Printable(markup))
 	p.want(".cell", "NaN or inf")
 	p.want(".verdict", "unproven")
 	if ran := p.number(`(window.ran ?? 0) + document.images.length`); ran != 0 {

@@ -1,13 +1,11 @@
 package reports
 
 import (
-	"encoding/json"
-	"fmt"
 	"math"
-	"strconv"
 	"strings"
-	"unicode/utf16"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -16,21 +14,14 @@ import (
 // edge gets the answer that the gate got.
 type (
 	jsonReport struct {
-		Verdict     *string          `json:"verdict"`
-		Reason      string           `json:"reason,omitempty"`
-		Window      jsonWindow       `json:"window"`
+		render.Outcome
+		Window      render.Window    `json:"window"`
 		Runs        []jsonRun        `json:"runs"`
 		Rows        []jsonRow        `json:"rows"`
 		Findings    []jsonFinding    `json:"findings"`
 		Predictions []jsonPrediction `json:"predictions"`
 		Uncovered   []string         `json:"backends_not_covered"`
 		Warning     string           `json:"warning,omitempty"`
-	}
-	jsonWindow struct {
-		Prescale *float64 `json:"prescale"`
-		Low      float64  `json:"low"`
-		High     float64  `json:"high"`
-		DType    string   `json:"dtype,omitempty"`
 	}
 	jsonRun struct {
 		Model         string            `json:"model"`
@@ -71,7 +62,7 @@ type (
 		Seconds       float64           `json:"seconds"`
 	}
 	jsonJudgement struct {
-		jsonWindow
+		render.Window
 		Verdict   *string `json:"verdict"`
 		Below     int64   `json:"below"`
 		Above     int64   `json:"above"`
@@ -146,22 +137,20 @@ type (
 	}
 )
 
-// JSON renders a summary for programs. It leaves out no finding.
-func JSON(s *Summary) ([]byte, error) {
-	report := jsonReport{Window: windowJSON(s.Windows[s.Main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{}}
-	report.Predictions, report.Warning = []jsonPrediction{}, s.mixedBuilds(plain)
+// JSON is the summary for programs. It leaves out no finding.
+func (s *Summary) JSON() any {
+	report := jsonReport{Window: render.WindowJSON(s.windows[s.main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{}}
+	report.Predictions, report.Warning = []jsonPrediction{}, s.mixedBuilds(render.Plain)
 	for _, name := range gate.UncoveredBackends {
 		report.Uncovered = append(report.Uncovered, strings.ToLower(name))
 	}
 	verdict, reason := s.Outcome()
-	if report.Reason = reason; s.Gated {
-		report.Verdict = verdictJSON(verdict)
-	}
-	for i := range s.Runs {
-		run := &s.Runs[i]
+	report.Outcome = render.NewOutcome(verdict, reason, s.Gated)
+	for i := range s.runs {
+		run := &s.runs[i]
 		report.Runs = append(report.Runs, run.json())
 		for _, row := range run.Grouped {
-			report.Rows = append(report.Rows, s.wording(i, plain).rowJSON(i, row))
+			report.Rows = append(report.Rows, s.wording(i, render.Plain).rowJSON(i, row))
 		}
 		for _, f := range run.Findings {
 			report.Findings = append(report.Findings, run.findingJSON(i, f))
@@ -174,38 +163,17 @@ func JSON(s *Summary) ([]byte, error) {
 			}
 		}
 	}
-	return encodeJSON(report)
+	return report
 }
 
-func encodeJSON(v any) ([]byte, error) {
-	text, err := json.MarshalIndent(v, "", "  ")
-	return append(escapeInvisible(text), '\n'), err
-}
-
-// unless returns &v, or nil if null is true.
-func unless[T any](null bool, v T) *T {
-	if null {
-		return nil
-	}
-	return &v
-}
-
-func verdictJSON(v profile.Verdict) *string {
-	return unless(v == profile.Unjudged, map[profile.Verdict]string{profile.Pass: "pass", profile.Fail: "fail"}[v])
-}
-
-func windowJSON(w profile.Window) jsonWindow {
-	return jsonWindow{unless(w.Prescale == 0, w.Prescale), w.Low, w.High, w.DType}
-}
-
-func (r *Run) json() jsonRun {
+func (r *runSummary) json() jsonRun {
 	f := &r.Run
 	out := jsonRun{
 		Model: f.Model.Name, Profile: r.File, Tokens: f.Tokens, Synthetic: f.Model.Synthetic,
 		ZeroWeights: r.Run.ZeroWeights, Flushed: r.Run.Flushed, CutAt: r.Run.CutAt(),
 		Complete: len(r.Shortfalls) == 0, Shortfalls: append([]string{}, r.Shortfalls...),
 		TokensPlanned: f.TokensPlanned, ChunksDone: f.ChunksDone, ChunksPlanned: f.ChunksPlanned,
-		Prompts: len(f.Prompts), PromptsSHA256: promptsHash(f.Prompts), Sites: len(f.Sites),
+		Prompts: len(f.Prompts), PromptsSHA256: words.PromptsHash(f.Prompts), Sites: len(f.Sites),
 		Products: map[string]int64{}, Gaps: append([]profile.Gap{}, f.Gaps...), Reduction: f.Reduction,
 		Version: f.Version, Weights: f.Model, Engine: f.Engine, Settings: f.Settings,
 		LoadSeconds: f.LoadSeconds, Seconds: f.Seconds,
@@ -218,18 +186,20 @@ func (r *Run) json() jsonRun {
 		out.Products[d.name] = d.products
 	}
 	for _, j := range r.Judgements {
-		out.Windows = append(out.Windows, jsonJudgement{windowJSON(j.Window), verdictJSON(j.Verdict), j.Below, j.Above, j.Nonfinite})
+		out.Windows = append(out.Windows, jsonJudgement{render.WindowJSON(j.Window), render.VerdictJSON(j.Verdict), j.Below, j.Above, j.Nonfinite})
 	}
 	j := r.Judgements[0]
 	least, most := j.Prescales()
-	prescale := func(exponent int, by *profile.Column) *float64 { return unless(by == nil, math.Ldexp(1, exponent)) }
-	out.Prescales = unless(least > most || j.Nonfinite > 0 || !out.Complete || f.HasUnrepairedFault(), jsonPrescales{prescale(least, j.Smallest), prescale(most, j.Largest)})
+	prescale := func(exponent int, by *profile.Column) *float64 {
+		return render.NullIf(by == nil, math.Ldexp(1, exponent))
+	}
+	out.Prescales = render.NullIf(least > most || j.Nonfinite > 0 || !out.Complete || f.HasUnrepairedFault(), jsonPrescales{prescale(least, j.Smallest), prescale(most, j.Largest)})
 	return out
 }
 
 func (w wording) rowJSON(run int, row profile.Row) jsonRow {
 	out := jsonRow{
-		Run: run, Model: w.facts().Model.Name, Kind: row.Kind, Roles: row.Roles, By: w.summary.By, Group: unless(w.summary.By == "", row.Group),
+		Run: run, Model: w.facts().Model.Name, Kind: row.Kind, Roles: row.Roles, By: w.summary.By, Group: render.NullIf(w.summary.By == "", row.Group),
 		Columns: row.Columns, Zero: row.Zero, Nonfinite: row.Nonfinite, Bounds: row.Bounds, Clamped: row.Clamped,
 	}
 	out.Below, out.Above = w.outside(row)
@@ -241,23 +211,23 @@ func (w wording) rowJSON(run int, row profile.Row) jsonRow {
 	return out
 }
 
-func (r *Run) columnJSON(c *profile.Column) *jsonColumn {
+func (r *runSummary) columnJSON(c *profile.Column) *jsonColumn {
 	text, kept := r.excerpt(c)
 	return &jsonColumn{
-		Site: c.Site.Name, Expert: unless(c.Expert == profile.None, c.Expert), Prompt: c.Prompt,
-		Position: unless(c.Position == profile.None, c.Position), Text: unless(!kept, text),
-		Head: unless(c.Head == profile.None, c.Head), Bound: c.Bound,
+		Site: c.Site.Name, Expert: render.NullIf(c.Expert == profile.None, c.Expert), Prompt: c.Prompt,
+		Position: render.NullIf(c.Position == profile.None, c.Position), Text: render.NullIf(!kept, text),
+		Head: render.NullIf(c.Head == profile.None, c.Head), Bound: c.Bound,
 	}
 }
 
-func (r *Run) findingJSON(run int, f gate.Finding) jsonFinding {
+func (r *runSummary) findingJSON(run int, f gate.Finding) jsonFinding {
 	out := jsonFinding{
-		Run: run, Problem: f.Problem, Kind: unless(f.Kind == "", f.Kind), jsonColumn: r.columnJSON(f.Column),
+		Run: run, Problem: f.Problem, Kind: render.NullIf(f.Kind == "", f.Kind), jsonColumn: r.columnJSON(f.Column),
 		Value: float64(f.MaxAbs), Edge: f.Edge, Columns: f.Columns, NMSE: f.NMSE, Gates: f.Gates,
 	}
 	if fault := f.Fault; fault != nil {
 		out.jsonFault = &jsonFault{
-			fault.Op, fault.Device, unless(fault.Layer == profile.None, fault.Layer), fault.Cause,
+			fault.Op, fault.Device, render.NullIf(fault.Layer == profile.None, fault.Layer), fault.Cause,
 			fault.InputsFinite, float64(fault.InputMax), fault.Weight, fault.Repaired,
 		}
 		return out
@@ -265,21 +235,6 @@ func (r *Run) findingJSON(run int, f gate.Finding) jsonFinding {
 	for _, site := range f.Activation.Sites {
 		if site != f.Site {
 			out.SharedWith = append(out.SharedWith, site.Name)
-		}
-	}
-	return out
-}
-
-// escapeInvisible escapes the controls that encoding/json lets through, such as
-// U+009B, which starts a terminal's commands. They occur only within strings.
-func escapeInvisible(text []byte) (out []byte) {
-	for _, r := range strings.ReplaceAll(string(text), "##[", `##\u005b`) { // see Printable
-		if r == '\n' || strconv.IsGraphic(r) {
-			out = append(out, string(r)...)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			out = fmt.Appendf(out, `\u%04x`, unit)
 		}
 	}
 	return out

@@ -1,71 +1,39 @@
 package reports
 
 import (
-	"encoding/xml"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-type (
-	junitCounts struct {
-		Tests    int `xml:"tests,attr"`
-		Failures int `xml:"failures,attr"`
-		Errors   int `xml:"errors,attr"`
-	}
-	junitSuites struct {
-		XMLName xml.Name `xml:"testsuites"`
-		Name    string   `xml:"name,attr"`
-		junitCounts
-		Suites []junitSuite `xml:"testsuite"`
-	}
-	junitSuite struct {
-		Name string `xml:"name,attr"`
-		junitCounts
-		Cases []*junitCase `xml:"testcase"`
-	}
-	junitCase struct {
-		Name    string        `xml:"name,attr"`
-		Class   string        `xml:"classname,attr"`
-		Failure *junitProblem `xml:"failure"`
-		Error   *junitProblem `xml:"error"`
-		Output  string        `xml:"system-out,omitempty"`
-	}
-	junitProblem struct {
-		Message string `xml:"message,attr"`
-		Text    string `xml:",chardata"`
-	}
-)
-
-// JUnit renders a summary for a CI server: a suite for each profile, with a
+// JUnit is the summary for a CI server: a suite for each profile, with a
 // case for each gated row, one for the engine and one for coverage. What fails
 // the run is a failure, and what keeps it from passing is an error.
-func JUnit(s *Summary) ([]byte, error) {
-	all := junitSuites{Name: "rangeprof"}
-	for i := range s.Runs {
-		suite := s.wording(i, plain).junit()
-		all.Suites = append(all.Suites, suite)
-		all.Tests, all.Failures, all.Errors = all.Tests+suite.Tests, all.Failures+suite.Failures, all.Errors+suite.Errors
+func (s *Summary) JUnit() render.Suites {
+	all := render.Suites{Name: "rangeprof"}
+	for i := range s.runs {
+		all.Suites = append(all.Suites, s.wording(i, render.Plain).junit())
 	}
-	text, err := xml.MarshalIndent(all, "", "  ")
-	return fmt.Appendf(nil, "%s%s\n", xml.Header, text), err
+	return all
 }
 
-func (w wording) junit() junitSuite {
-	suite := junitSuite{Name: w.name()}
-	add := func(name string, output ...string) *junitCase {
-		c := &junitCase{Name: name, Class: w.quote(w.File), Output: strings.Join(present(output...), "\n")}
+func (w wording) junit() render.Suite {
+	suite := render.Suite{Name: w.name()}
+	add := func(name string, output ...string) *render.Case {
+		c := &render.Case{Name: name, Class: w.quote(w.File), Output: strings.Join(words.Present(output...), "\n")}
 		suite.Cases = append(suite.Cases, c)
 		return c
 	}
 	engine, coverage := add("engine", append(w.firstFault(), w.control())...), add("coverage", w.unseen()...)
 	rows := slices.DeleteFunc(slices.Clone(w.Rows), func(r profile.Row) bool { return !slices.Contains(w.Gated, r.Kind) })
-	var cases []*junitCase
+	var cases []*render.Case
 	for _, r := range rows {
-		figures := count(r.Columns, "column")
+		figures := words.Count(r.Columns, "column")
 		if r.Largest != nil {
 			spread := w.spread(r)
 			figures += fmt.Sprintf(", from %s to %s", spread[0], spread[len(spread)-1])
@@ -74,7 +42,7 @@ func (w wording) junit() junitSuite {
 	}
 	weights := engine
 	if slices.Contains(w.Gated, profile.Weight) {
-		weights = add(string(profile.Weight), count(len(w.Weights), "tensor"))
+		weights = add(string(profile.Weight), words.Count(len(w.Weights), "tensor"))
 	}
 	for _, why := range w.reasons() {
 		c := engine
@@ -86,27 +54,10 @@ func (w wording) junit() junitSuite {
 		case f != nil && !f.Damage():
 			c = cases[slices.IndexFunc(rows, func(r profile.Row) bool { return r.Has(f.Activation) })]
 		}
-		c.Failure = c.Failure.with(why.text)
+		c.Failure = append(c.Failure, why.text)
 	}
 	for _, shortfall := range w.Shortfalls {
-		coverage.Error = coverage.Error.with(w.incomplete(shortfall))
-	}
-	for _, c := range suite.Cases {
-		suite.Tests++
-		if c.Failure != nil {
-			suite.Failures++
-		}
-		if c.Error != nil {
-			suite.Errors++
-		}
+		coverage.Error = append(coverage.Error, w.incomplete(shortfall))
 	}
 	return suite
-}
-
-func (p *junitProblem) with(line string) *junitProblem {
-	if p == nil {
-		return &junitProblem{line, line}
-	}
-	p.Text += "\n" + line
-	return p
 }

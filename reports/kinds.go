@@ -4,36 +4,38 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
 // kinds has a line for each kind besides input: its peak, and the room above
-// that. The last column is left for the details.
-func (w wording) kinds() (t table, details [][]statement) {
-	t = table{header: []string{"kind", "peak", "room", "where"}, figures: []bool{false, true, true}}
+// that.
+func (w wording) kinds() render.Table {
+	t := render.NewTable("kind", ">peak", ">room", "where")
 	for _, kind := range profile.Kinds[1:] {
 		j := w.Judge(kind, w.windowOf(kind))
-		peak, room, statements := "-", "-", []statement(nil)
+		peak, room, statements := "-", "-", []words.Phrases(nil)
 		if c := j.Largest; c != nil {
-			peak, room, statements = w.value(c), roomAbove(j), []statement{w.where(c)}
-			statements[0] = present(append(statements[0], map[bool]string{true: "an upper bound"}[c.Bound],
-				nonzero(j.Above, count(j.Above, unitOf(kind))+" above "+rounded(j.Window.High, 3)), nonzero(j.Clamped, count(j.Clamped, "column")+" clamped"))...)
+			peak, room, statements = w.value(c), roomAbove(j), []words.Phrases{w.where(c)}
+			statements[0] = words.Present(append(statements[0], map[bool]string{true: "an upper bound"}[c.Bound],
+				words.If(j.Above > 0, words.Count(j.Above, unitOf(kind))+" above "+words.Rounded(j.Window.High, 3)), words.If(j.Clamped > 0, words.Count(j.Clamped, "column")+" clamped"))...)
 		}
 		if j.Below > 0 {
-			below := fmt.Sprintf("%s below %s", count(j.Below, unitOf(kind)), rounded(j.Window.Low, 2))
-			statements = append(statements, statement{below, "down to " + w.value(j.Smallest), "at " + w.quote(j.Smallest.Site.Name)})
+			below := fmt.Sprintf("%s below %s", words.Count(j.Below, unitOf(kind)), words.Rounded(j.Window.Low, 2))
+			statements = append(statements, words.Phrases{below, "down to " + w.value(j.Smallest), "at " + w.quote(j.Smallest.Site.Name)})
 		}
 		if j.Nonfinite > 0 {
-			statements = append(statements, statement{count(j.Nonfinite, unitOf(kind)) + " with NaN or inf"})
+			statements = append(statements, words.Phrases{words.Count(j.Nonfinite, unitOf(kind)) + " with NaN or inf"})
 		}
 		if gaps := w.facts().GapsIn(kind); len(gaps) > 0 && w.facts().Recorded(kind) {
-			statements = append(statements, statement{"incomplete: " + w.quote(gaps[0])})
+			statements = append(statements, words.Phrases{"incomplete: " + w.quote(gaps[0])})
 		}
 		if statements != nil {
-			t.rows, details = append(t.rows, []string{string(kind), peak, room, ""}), append(details, statements)
+			t.AddDetailed([]string{string(kind), peak, room}, statements...)
 		}
 	}
-	return t, details
+	return t
 }
 
 // unitOf names what a kind's figures are each about.
@@ -51,37 +53,38 @@ func roomAbove(j profile.Judgement) string {
 	case j.Nonfinite > 0: // which hide how large a column was
 		return "-"
 	case j.Largest.Bound:
-		return "≥" + outward(room, 2, math.Floor) + "x"
+		return "≥" + words.Outward(room, 2, math.Floor) + "x"
 	default:
-		return times(room)
+		return words.Times(room)
 	}
 }
 
 // unreached says how many experts no token reached, or is empty.
 func (w wording) unreached() string {
 	reached, all := w.Experts()
-	return nonzero(all-reached, fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.", all-reached, all))
+	return words.If(all > reached, fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.", all-reached, all))
 }
 
 // cut says how far a verdict reaches if a prompt was cut into chunks, or is empty.
 func (w wording) cut() string {
 	at := w.facts().CutAt()
-	return nonzero(at, fmt.Sprintf("Cut into chunks that each start afresh: no verdict covers positions past %d in a context. "+
+	return words.If(at > 0, fmt.Sprintf("Cut into chunks that each start afresh: no verdict covers positions past %d in a context. "+
 		"A larger -c goes further.", at))
+
 }
 
 // unseen says what of the model no verdict covers.
 func (w wording) unseen() []string {
-	sentences := present(w.cut(), w.unreached(), w.zeroWeights(), w.flushed())
+	sentences := words.Present(w.cut(), w.unreached(), w.zeroWeights(), w.flushed())
 	if unused := w.facts().Unused; len(unused) > 0 {
 		sentences = append(sentences, fmt.Sprintf("Never read: %s%s. No verdict covers what no graph read.",
-			w.quote(unused[0]), nonzero(len(unused)-1, " and "+count(len(unused)-1, "more tensor"))))
+			w.quote(unused[0]), words.AndMore(len(unused)-1, "tensor")))
 	}
-	return append(sentences, present(w.uncomputed())...)
+	return append(sentences, words.Present(w.uncomputed())...)
 }
 
 // unrecorded lists the kinds that the run left out.
-func (r *Run) unrecorded() (kinds []string) {
+func (r *runSummary) unrecorded() (kinds []string) {
 	for _, kind := range profile.Kinds[1:] {
 		if r.Run.KnowsKind(kind) && !r.Run.Recorded(kind) {
 			kinds = append(kinds, string(kind))

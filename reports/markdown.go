@@ -7,9 +7,8 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/olekukonko/tablewriter"
-	"github.com/olekukonko/tablewriter/renderer"
-
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -31,9 +30,9 @@ type extent struct {
 }
 
 // Markdown renders a summary as a comment for GitHub, which it always fits.
-func Markdown(s *Summary) ([]byte, error) {
+func (s *Summary) Markdown() ([]byte, error) {
 	c := newComment(s)
-	e := extent{len(s.Runs), c.mostRows, len(s.Runs)}
+	e := extent{len(s.runs), c.mostRows, len(s.runs)}
 	for _, step := range []struct {
 		part  *int
 		least int
@@ -53,16 +52,18 @@ func Markdown(s *Summary) ([]byte, error) {
 
 type comment struct {
 	*Summary
-	opening  []string // paragraphs
+	verdict  profile.Verdict
+	reason   string
+	answers  []string // the list above the table
 	rank     []int    // of each run, from 0 for the worst
 	mostRows int
 }
 
 func newComment(s *Summary) *comment {
-	c := &comment{Summary: s, rank: make([]int, len(s.Runs))}
-	order, verdicts, peaks := make([]int, len(s.Runs)), make([]profile.Verdict, len(s.Runs)), make([]float32, len(s.Runs))
-	for i := range s.Runs {
-		r := &s.Runs[i]
+	c := &comment{Summary: s, rank: make([]int, len(s.runs))}
+	order, verdicts, peaks := make([]int, len(s.runs)), make([]profile.Verdict, len(s.runs)), make([]float32, len(s.runs))
+	for i := range s.runs {
+		r := &s.runs[i]
 		order[i], verdicts[i], c.mostRows = i, r.Verdict(true), max(c.mostRows, len(r.Tables))
 		peaks[i] = cmp.Or(r.Judgements[0].Largest, &profile.Column{}).MaxAbs
 	}
@@ -70,17 +71,11 @@ func newComment(s *Summary) *comment {
 	for rank, i := range order {
 		c.rank[i] = rank
 	}
-	if word, reason := s.gateLine(code); s.Gated {
-		c.opening = append(c.opening, fmt.Sprintf("**%s**: %s", word, reason))
-	} else if word != "PASS" {
-		c.opening = append(c.opening, "**Warning**: "+reason)
+	c.verdict, c.reason = s.gateLine(render.Code)
+	for i := range s.windows {
+		c.answers = append(c.answers, c.window(i))
 	}
-	var windows []string
-	for i := range s.Windows {
-		windows = append(windows, c.window(i))
-	}
-	windows = append(windows, c.reservation(order, wording.othersLine), c.reservation(order, wording.unreached))
-	c.opening = append(c.opening, strings.Join(present(windows...), "\n"), s.mixedBuilds(code))
+	c.answers = append(c.answers, c.reservation(order, wording.othersLine), c.reservation(order, wording.unreached))
 	return c
 }
 
@@ -88,10 +83,10 @@ func newComment(s *Summary) *comment {
 func (c *comment) window(window int) string {
 	gravity := func(j profile.Judgement) int64 { return 2*int64(j.Verdict) + min(1, j.Above+j.Below) }
 	worst, alike := 0, 0
-	all := c.Runs[0].Judgements[window]
-	for i := range c.Runs {
-		j := c.Runs[i].Judgements[window]
-		switch over := gravity(j) - gravity(c.Runs[worst].Judgements[window]); {
+	all := c.runs[0].Judgements[window]
+	for i := range c.runs {
+		j := c.runs[i].Judgements[window]
+		switch over := gravity(j) - gravity(c.runs[worst].Judgements[window]); {
 		case over > 0:
 			worst, alike = i, 1
 		case over == 0:
@@ -99,18 +94,18 @@ func (c *comment) window(window int) string {
 		}
 		all.Span = all.Join(j.Span)
 	}
-	w := c.wording(worst, code)
+	w := c.wording(worst, render.Code)
 	j, scope := w.Judgements[window], ""
 	if j.Verdict == profile.Pass {
 		j = all // so that the room is the least that any run has
 	}
-	if len(c.Runs) > 1 {
-		scope = fmt.Sprintf(" for %d of %d profiles", alike, len(c.Runs))
+	if len(c.runs) > 1 {
+		scope = fmt.Sprintf(" for %d of %d profiles", alike, len(c.runs))
 		if j.Verdict != profile.Pass {
-			scope += map[bool]string{true: ": ", false: ", such as "}[alike == 1] + code(w.File)
+			scope += map[bool]string{true: ": ", false: ", such as "}[alike == 1] + render.Code(w.File)
 		}
 	}
-	return "- " + w.verdictLineWith(j, func(word string) string { return "**" + word + "**" + scope })
+	return w.verdictLineWith(j, func(word string) string { return "**" + word + "**" + scope })
 }
 
 // reservation is a line for the worst run that has one, so that "holds" does not
@@ -118,22 +113,22 @@ func (c *comment) window(window int) string {
 func (c *comment) reservation(order []int, of func(wording) string) string {
 	var lines []string
 	for _, i := range order {
-		if w := c.wording(i, code); of(w) != "" {
-			lines = append(lines, nonzero(len(c.Runs)-1, code(w.File)+": ")+of(w))
+		if w := c.wording(i, render.Code); of(w) != "" {
+			lines = append(lines, words.If(len(c.runs) > 1, render.Code(w.File)+": ")+of(w))
 		}
 	}
 	if lines == nil {
 		return ""
 	}
-	return "- " + lines[0] + nonzero(len(lines)-1, " Also in "+count(len(lines)-1, "more profile")+".")
+	return lines[0] + words.If(len(lines) > 1, " Also in "+words.Count(len(lines)-1, "more profile")+".")
 }
 
 // try renders the comment, and reports whether it fits.
 func (c *comment) try(e extent) ([]byte, bool) {
 	rows := 0
-	for i := range c.Runs {
+	for i := range c.runs {
 		if c.rank[i] < e.runs {
-			rows += min(e.rows, len(c.Runs[i].Tables))
+			rows += min(e.rows, len(c.runs[i].Tables))
 		}
 	}
 	if rows*leastRow > maxComment { // which spares laying out a huge table
@@ -144,14 +139,22 @@ func (c *comment) try(e extent) ([]byte, bool) {
 }
 
 func (c *comment) render(e extent) ([]byte, error) {
-	var d document
-	for _, paragraph := range c.opening {
-		d.add(paragraph)
+	return render.Markdown(func(d *render.Document) { c.fill(d, e) })
+}
+
+func (c *comment) fill(d *render.Document, e extent) {
+	switch {
+	case c.Gated:
+		d.Paragraph(d.Strong(words.Verdict(c.verdict)) + ": " + c.reason)
+	case c.verdict != profile.Pass:
+		d.Paragraph(d.Strong("Warning") + ": " + c.reason)
 	}
+	d.List(c.answers...)
+	d.Paragraph(c.mixedBuilds(render.Code))
 	var detailed []wording
 	tables, rowsLeft := map[profile.Kind][][]string{}, 0
-	for i := range c.Runs {
-		w := c.wording(i, code)
+	for i := range c.runs {
+		w := c.wording(i, render.Code)
 		if c.rank[i] < e.runs {
 			rows := w.gravestRows(e.rows)
 			for _, r := range rows {
@@ -164,30 +167,29 @@ func (c *comment) render(e extent) ([]byte, error) {
 		}
 	}
 	for _, kind := range profile.Kinds {
-		d.add(markdownTable(&d, table{
-			header:  []string{"model", c.heading(kind), "columns", "min", "p1", "p50", "p99", "max", "below", "above", "zero"},
-			figures: append([]bool{false, false}, slices.Repeat([]bool{true}, 9)...), rows: tables[kind],
-		}))
+		t := render.NewTable("model", c.heading(kind), ">columns", ">min", ">p1", ">p50", ">p99", ">max", ">below", ">above", ">zero")
+		t.Rows = tables[kind]
+		d.Table(t)
 	}
 	if len(tables) > 0 {
-		d.add(fmt.Sprintf("Figures are each column's largest magnitude. Inputs are counted below and above %s.", windowName(c.Windows[c.Main])))
+		d.Paragraph(fmt.Sprintf("Figures are each column's largest magnitude. Inputs are counted below and above %s.", windowName(c.windows[c.main])))
 	}
-	if left := present(
-		nonzero(len(c.Runs)-e.runs, count(len(c.Runs)-e.runs, "profile")), nonzero(rowsLeft, count(rowsLeft, "row")+" of the profiles shown"),
-		nonzero(e.runs-e.detailed, "the findings and provenance of "+count(e.runs-e.detailed, "profile")),
+	if left := words.Present(
+		words.If(len(c.runs) > e.runs, words.Count(len(c.runs)-e.runs, "profile")), words.If(rowsLeft > 0, words.Count(rowsLeft, "row")+" of the profiles shown"),
+		words.If(e.runs > e.detailed, "the findings and provenance of "+words.Count(e.runs-e.detailed, "profile")),
 	); len(left) > 0 {
-		d.add("Left out, to fit a comment: " + strings.Join(left, "; ") + ". What fares worst was kept, the verdict covers everything, and `--format json` has it all.")
+		d.Paragraph("Left out, to fit a comment: " + strings.Join(left, "; ") + ". What fares worst was kept, the verdict covers everything, and `--format json` has it all.")
 	}
 	for _, w := range detailed {
-		markdownFindings(&d, w)
+		markdownFindings(d, w)
 	}
-	d.add("<details><summary>Coverage, provenance and commands</summary>")
-	for _, w := range detailed {
-		markdownProvenance(&d, w)
-	}
-	d.add("This report: " + span(c.repeat()))
-	d.add("</details>")
-	return d.bytes()
+	d.Fold("Coverage, provenance and commands", func() {
+		for _, w := range detailed {
+			d.Paragraph(d.Strong(w.name()))
+			d.Fields(append(w.provenance(), render.Field{Label: "to repeat", Phrases: []string{render.CodeSpan(w.repeat())}})...)
+		}
+		d.Paragraph("This report: " + render.CodeSpan(c.repeat()))
+	})
 }
 
 // gravestRows returns at most limit of the run's rows, in their order. It keeps
@@ -220,53 +222,24 @@ func (w wording) markdownRow(r profile.Row) []string {
 			spread[at] = "**" + spread[at] + " !**"
 		}
 	}
-	columns := fmt.Sprint(r.Columns) + nonzero(r.Nonfinite, fmt.Sprintf(" (**%d NaN/inf**)", r.Nonfinite))
-	return slices.Concat([]string{code(clip(w.Label, maxName)), strings.Join(labels, " / "), columns}, spread,
+	columns := fmt.Sprint(r.Columns) + words.If(r.Nonfinite > 0, fmt.Sprintf(" (**%d NaN/inf**)", r.Nonfinite))
+	return slices.Concat([]string{render.Code(words.Clip(w.Label, maxName)), strings.Join(labels, " / "), columns}, spread,
 		[]string{fmt.Sprint(below), fmt.Sprint(above), fmt.Sprint(r.Zero)})
 }
 
-func markdownFindings(d *document, w wording) {
-	d.add("#### " + strings.Join(w.title(), " · "))
+func markdownFindings(d *render.Document, w wording) {
+	d.Heading(w.title()...)
 	for _, warning := range w.warnings() {
-		d.add("> " + warning)
+		d.Warning(warning)
 	}
-	d.add(strings.Join(w.firstFault(), " "))
-	d.add(strings.Join(present(slices.Concat(w.prescales(), w.unseen(), []string{w.control()})...), " "))
-	d.add(markdownTable(d, joinLastColumn(w.kinds())))
+	d.Paragraph(w.firstFault()...)
+	d.Paragraph(slices.Concat(w.prescales(), w.unseen(), []string{w.control()})...)
+	d.Table(w.kinds())
 	if predictions := w.predictions(); predictions != nil {
-		d.add(predictionHeading + "\n\n- " + strings.Join(predictions, "\n- "))
+		d.Paragraph(predictionHeading)
+		d.List(predictions...)
 	}
-	findings, details, rest := w.findings()
-	d.add(markdownTable(d, joinLastColumn(findings, details)))
-	d.add(rest)
-}
-
-func markdownProvenance(d *document, w wording) {
-	d.add("**" + code(w.Label) + "**")
-	var lines []string
-	for _, e := range w.provenance() {
-		lines = append(lines, fmt.Sprintf("- %s: %s", e.label, strings.Join(e.phrases, ", ")))
-	}
-	d.add(append(lines, "- to repeat: "+span(w.repeat()))...)
-}
-
-func joinLastColumn(t table, statements [][]statement) table {
-	for i, row := range t.rows {
-		var parts []string
-		for _, s := range statements[i] {
-			parts = append(parts, s.String())
-		}
-		row[len(row)-1] = strings.Join(parts, "; ")
-	}
-	return t
-}
-
-func markdownTable(d *document, t table) string {
-	// A pipe ends a cell even inside a code span.
-	for _, row := range t.rows {
-		for i := range row {
-			row[i] = strings.ReplaceAll(row[i], "|", `\|`)
-		}
-	}
-	return d.table(t, tablewriter.WithRenderer(renderer.NewMarkdown()))
+	findings, rest := w.findings()
+	d.Table(findings)
+	d.Note(rest)
 }

@@ -15,12 +15,12 @@ func TestACommentFitsAndKeepsTheWorst(t *testing.T) {
 		newSample(2).save(t, "healthy.arrow"), newSample(2).plant("blk.1.ffn_down", 14, 91161).save(t, "overflow.arrow"),
 	}, Options{Gated: true})
 	check(t, err)
-	two := s.Runs
+	two := s.runs
 	for models, want := range map[int]string{
 		3: "", 60: "Left out, to fit a comment: the findings and provenance of", 200: "rows of the profiles shown", 3000: "profiles; ",
 	} {
-		s.Runs = append(slices.Repeat(two[:1], models-1), two[1])
-		text, err := Markdown(s)
+		s.runs = append(slices.Repeat(two[:1], models-1), two[1])
+		text, err := s.Markdown()
 		check(t, err)
 		got := string(text)
 		if len(got) > 65536 || !strings.Contains(got, want) || strings.Contains(got, "Left out") != (want != "") {
@@ -38,7 +38,7 @@ func TestACommentOfOneHugeProfileFits(t *testing.T) {
 		s.add(i, strings.Repeat("長", 300), "", 1)
 		s.run.Gaps = append(s.run.Gaps, profile.Gap{Reason: fmt.Sprint(i, strings.Repeat("x", 300))})
 	}
-	if got := renderWith(t, Markdown, Options{By: profile.BySite}, s.save(t, "p.arrow")); len(got) > 65536 || !strings.Contains(got, "Left out") {
+	if got := reportWith(t, "md", Options{By: profile.BySite}, s.save(t, "p.arrow")); len(got) > 65536 || !strings.Contains(got, "Left out") {
 		t.Errorf("it takes %d bytes", len(got))
 	}
 }
@@ -47,8 +47,8 @@ func TestDifferentBuildsAreWarnedOf(t *testing.T) {
 	rebuilt := newSample(1)
 	rebuilt.run.Engine.Hash = "1234"
 	a, b := newSample(1).save(t, "a.arrow"), rebuilt.save(t, "b.arrow")
-	for _, format := range []Format{Text, Markdown, JSON} {
-		if !strings.Contains(render(t, format, nil, a, b), "different builds") || strings.Contains(render(t, format, nil, a, a), "different builds") {
+	for _, format := range []string{"text", "md", "json"} {
+		if !strings.Contains(reportIn(t, format, nil, a, b), "different builds") || strings.Contains(reportIn(t, format, nil, a, a), "different builds") {
 			t.Error("the warning is missing, or is given for one build")
 		}
 	}

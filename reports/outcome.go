@@ -7,15 +7,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // Outcome returns the verdict on all the runs, and unless that is Pass, a line
 // that says why. With no gate, only NaN, inf, a clamp and the control run fail.
-func (s *Summary) Outcome() (profile.Verdict, string) { return s.outcome(plain) }
+func (s *Summary) Outcome() (profile.Verdict, string) { return s.outcome(render.Plain) }
 
-func (s *Summary) outcome(st style) (profile.Verdict, string) {
+func (s *Summary) outcome(st words.Quote) (profile.Verdict, string) {
 	verdict, run := gate.Overall(s.assessments(), s.Gated)
 	switch verdict {
 	case profile.Fail:
@@ -28,8 +30,8 @@ func (s *Summary) outcome(st style) (profile.Verdict, string) {
 }
 
 func (s *Summary) assessments() (all []*gate.Assessment) {
-	for i := range s.Runs {
-		all = append(all, s.Runs[i].Assessment)
+	for i := range s.runs {
+		all = append(all, s.runs[i].Assessment)
 	}
 	return all
 }
@@ -63,9 +65,9 @@ func (w wording) incomplete(shortfall string) string {
 }
 
 func (w wording) failure(f gate.Finding) string {
-	columns := count(f.Columns, "column")
+	columns := words.Count(f.Columns, "column")
 	if f.Kind != profile.Input {
-		columns = count(f.Columns, string(f.Kind)+" "+unitOf(f.Kind))
+		columns = words.Count(f.Columns, string(f.Kind)+" "+unitOf(f.Kind))
 	}
 	damage := map[gate.Problem]string{gate.Nonfinite: "NaN or inf", gate.Clamped: "a result clamped at 65504"}[f.Problem]
 	switch {
@@ -79,14 +81,14 @@ func (w wording) failure(f gate.Finding) string {
 		heldTo = "on " + w.summary.backend()
 	}
 	return fmt.Sprintf("fails %s: %s %s: %s", heldTo, columns, f.Problem,
-		statement(present(append(append(w.where(f.Column), w.value(f.Column)), limitsMissed(f)...)...)))
+		words.Phrases(words.Present(append(append(w.where(f.Column), w.value(f.Column)), limitsMissed(f)...)...)))
 }
 
 // limitsMissed explains a finding whose edge is not simply its window's.
 func limitsMissed(f gate.Finding) (phrases []string) {
 	h := f.Limit
 	if margin := map[gate.Problem]float64{gate.Above: h.Top, gate.Below: h.Bottom}[f.Problem]; margin > 1 {
-		phrases = append(phrases, fmt.Sprintf("a margin of %sx puts the edge at %s", exact(margin), exact(f.Edge)))
+		phrases = append(phrases, fmt.Sprintf("a margin of %sx puts the edge at %s", words.Exact(margin), words.Exact(f.Edge)))
 	}
 	if f.Problem == gate.Below && f.Gates && h.Below != (gate.Allowance{}) {
 		phrases = append(phrases, "more than the policy allows")
@@ -110,20 +112,20 @@ func (s *Summary) backend() string {
 }
 
 // gateLine is the answer of a gated report.
-func (s *Summary) gateLine(st style) (word, reason string) {
+func (s *Summary) gateLine(st words.Quote) (profile.Verdict, string) {
 	verdict, reason := s.outcome(st)
 	if verdict == profile.Pass {
 		reason = s.passed()
 	}
-	return verdictWords[verdict], reason
+	return verdict, reason
 }
 
 // passed says what a pass proves, and no more.
 func (s *Summary) passed() string {
-	p, window := &s.Policy, windowName(s.Windows[s.Main])
-	of := nonzero(len(s.Runs)-1, " of "+count(len(s.Runs), "profile"))
+	p, window := &s.Policy, windowName(s.windows[s.main])
+	of := words.If(len(s.runs) > 1, " of "+words.Count(len(s.runs), "profile"))
 	claim := fmt.Sprintf("every input column%s holds at %s", of, window)
-	others := s.otherKinds(func(r *Run, kind profile.Kind) bool { return slices.Contains(r.Gated, kind) && r.Run.Has(kind) })
+	others := s.otherKinds(func(r *runSummary, kind profile.Kind) bool { return slices.Contains(r.Gated, kind) && r.Run.Has(kind) })
 	switch {
 	case p.Overrides != nil || p.Below != gate.Allowance{}:
 		claim = fmt.Sprintf("the columns%s meet the policy", of)
@@ -134,7 +136,7 @@ func (s *Summary) passed() string {
 	case others != "":
 		claim += fmt.Sprintf(", and every %s column at %s", others, p.WindowOf(profile.Output).Name())
 	}
-	if slices.ContainsFunc(s.Runs, func(r Run) bool { return len(r.Run.Uncomputed) > 0 }) {
+	if slices.ContainsFunc(s.runs, func(r runSummary) bool { return len(r.Run.Uncomputed) > 0 }) {
 		claim += ", of those that the program computed"
 	}
 	return strings.Join(append([]string{claim}, s.reservations()...), "; ")
@@ -143,8 +145,8 @@ func (s *Summary) passed() string {
 // reservations are what a pass does not vouch for.
 func (s *Summary) reservations() []string {
 	var faults, unreached, unread, cutAt int
-	for i := range s.Runs {
-		r := &s.Runs[i]
+	for i := range s.runs {
+		r := &s.runs[i]
 		reached, all := r.Experts()
 		faults, unreached, unread = faults+len(r.Run.Faults), unreached+all-reached, unread+len(r.Run.Unused)
 		if at := r.Run.CutAt(); at > 0 {
@@ -152,30 +154,30 @@ func (s *Summary) reservations() []string {
 		}
 	}
 	ungated := func(problem gate.Problem) string {
-		kinds := s.otherKinds(func(r *Run, kind profile.Kind) bool {
+		kinds := s.otherKinds(func(r *runSummary, kind profile.Kind) bool {
 			return slices.ContainsFunc(r.Findings, func(f gate.Finding) bool {
 				return f.Kind == kind && f.Problem == problem && !f.Limit.Gates
 			})
 		})
-		return nonzero(len(kinds), string(problem)+" the limit but not gated: "+kinds)
+		return words.If(len(kinds) > 0, string(problem)+" the limit but not gated: "+kinds)
 	}
-	unknown := s.otherKinds(func(r *Run, kind profile.Kind) bool { return !r.Run.KnowsKind(kind) })
-	return present(
+	unknown := s.otherKinds(func(r *runSummary, kind profile.Kind) bool { return !r.Run.KnowsKind(kind) })
+	return words.Present(
 		ungated(gate.Above),
 		ungated(gate.Below),
-		nonzero(faults, count(faults, "repaired fault")+" allowed"),
-		nonzero(unreached, count(unreached, "expert")+" never reached"),
-		nonzero(unread, count(unread, "tensor")+" never read"),
-		nonzero(cutAt, fmt.Sprintf("only up to position %d, since a prompt was cut into chunks", cutAt)),
-		nonzero(len(unknown), "not judged in a profile from an earlier release: "+unknown),
+		words.If(faults > 0, words.Count(faults, "repaired fault")+" allowed"),
+		words.If(unreached > 0, words.Count(unreached, "expert")+" never reached"),
+		words.If(unread > 0, words.Count(unread, "tensor")+" never read"),
+		words.If(cutAt > 0, fmt.Sprintf("only up to position %d, since a prompt was cut into chunks", cutAt)),
+		words.If(len(unknown) > 0, "not judged in a profile from an earlier release: "+unknown),
 	)
 }
 
 // otherKinds lists the kinds besides input that pass a test in some run.
-func (s *Summary) otherKinds(test func(*Run, profile.Kind) bool) string {
-	var kinds statement
+func (s *Summary) otherKinds(test func(*runSummary, profile.Kind) bool) string {
+	var kinds words.Phrases
 	for _, kind := range profile.Kinds[1:] {
-		if slices.ContainsFunc(s.Runs, func(r Run) bool { return test(&r, kind) }) {
+		if slices.ContainsFunc(s.runs, func(r runSummary) bool { return test(&r, kind) }) {
 			kinds = append(kinds, string(kind))
 		}
 	}

@@ -26,7 +26,7 @@ func TestAPassClaimsOnlyWhatWasHeld(t *testing.T) {
 	path := s.save(t, "p.arrow")
 	o := Options{Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{gate.AllKinds}, Rule: gate.RuleOf(profile.Prescaled(-6))}}
 	const want = "PASS: every input column holds at 2^-6, and every output column at f16; 1 tensor never read\n"
-	if got := renderWith(t, Text, o, path); !strings.HasSuffix(got, want) {
+	if got := reportWith(t, "text", o, path); !strings.HasSuffix(got, want) {
 		t.Errorf("got %s\nwant it to end in %s", got, want)
 	}
 	o.Policy.Kinds = []profile.Kind{profile.Score}
@@ -46,10 +46,10 @@ func TestTheAnswerIsOnTheFirstScreen(t *testing.T) {
 	for want, s := range map[string]*sample{
 		"exceeded": tall.plant("output", 0, 7e4), "output reaches 70000": withOutput(1, 7e4), "Never reached: 7 of 8": experts,
 	} {
-		for name, format := range map[string]Format{"text": Text, "md": Markdown} {
-			lines := strings.Split(render(t, format, nil, s.save(t, "p.arrow")), "\n")
-			if top := strings.Join(lines[:map[string]int{"text": 16, "md": 4}[name]], "\n"); !strings.Contains(top, want) {
-				t.Errorf("%s starts without %q:\n%s", name, want, top)
+		for format, screen := range map[string]int{"text": 16, "md": 4} {
+			lines := strings.Split(reportIn(t, format, nil, s.save(t, "p.arrow")), "\n")
+			if top := strings.Join(lines[:screen], "\n"); !strings.Contains(top, want) {
+				t.Errorf("%s starts without %q:\n%s", format, want, top)
 			}
 		}
 	}
@@ -59,7 +59,7 @@ func TestWhereIsTheLayerAlsoInAnEncoder(t *testing.T) {
 	s := newSample(0)
 	s.add(profile.None, "enc.blk.3.ffn_down", "", 1)
 	s.run.Sites[1].Role = "enc.ffn_down"
-	if text := render(t, Text, nil, s.save(t, "p.arrow")); !strings.Contains(text, "  enc.blk.3\n") {
+	if text := reportIn(t, "text", nil, s.save(t, "p.arrow")); !strings.Contains(text, "  enc.blk.3\n") {
 		t.Errorf("got:\n%s", text)
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/rendertest"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -61,14 +63,14 @@ func attribute(e xml.StartElement, name string) string {
 
 func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 	path := marked().save(t, "=name.arrow")
-	elements, text := svgElements(t, render(t, SVG, nil, path))
-	if !strings.Contains(text, Printable(markup)) || slices.ContainsFunc(elements, func(e xml.StartElement) bool { return e.Name.Local == "script" || e.Name.Local == "img" }) {
+	elements, text := svgElements(t, reportIn(t, "svg", nil, path))
+	if !strings.Contains(text, render.Printable(markup)) || slices.ContainsFunc(elements, func(e xml.StartElement) bool { return e.Name.Local == "script" || e.Name.Local == "img" }) {
 		t.Errorf("a name is not text in the SVG: %s", text)
 	}
-	if page := render(t, HTML, nil, path); strings.Count(page, "<script") != 2 || strings.Count(page, "</script") != 2 || strings.Contains(page, "<img") {
+	if page := reportIn(t, "html", nil, path); strings.Count(page, "<script") != 2 || strings.Count(page, "</script") != 2 || strings.Contains(page, "<img") {
 		t.Error("a name has made an element of the page")
 	}
-	table := render(t, CSV, nil, path)
+	table := reportIn(t, "csv", nil, path)
 	records, err := csv.NewReader(strings.NewReader(table)).ReadAll()
 	check(t, err)
 	if regexp.MustCompile(`(?m)(^|[,;])"*[=@]`).MatchString(table) || records[1][0] != "'=name.arrow" {
@@ -77,14 +79,14 @@ func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 
 	advice, _ := advise(t, nil, marked(), newSample(1))
 	cases := *advice
-	cases.TestCases = true
-	for _, a := range []answer{advice, &cases, compare(t, marked().plant("blk.0."+markup, 14, 1), marked(), withinTwo), compare(t, newSample(1), marked(), withinTwo)} {
-		for _, format := range AnswerFormats {
-			if got := answerIn(t, a, format); strings.Contains(got, "\x1b") || strings.Contains(got, "\n# z") || !strings.Contains(got, "@name") {
+	check(t, cases.ShowTestCases())
+	for _, a := range []render.Report{advice, &cases, compare(t, marked().plant("blk.0."+markup, 14, 1), marked(), withinTwo), compare(t, newSample(1), marked(), withinTwo)} {
+		for _, format := range render.Formats(a) {
+			if got := rendertest.Render(t, a, format); strings.Contains(got, "\x1b") || strings.Contains(got, "\n# z") || !strings.Contains(got, "@name") {
 				t.Errorf("%s lets a control character through, or has no name:\n%s", format, got)
 			}
 		}
-		for line := range strings.Lines(answerIn(t, a, "md")) {
+		for line := range strings.Lines(rendertest.Render(t, a, "md")) {
 			if regexp.MustCompile("<script|@name|`").MatchString(outsideCodeSpans(line)) || line[0] == '|' && strings.Contains(line, "@name|") {
 				t.Errorf("Markdown has a name outside a code span, or a split cell: %s", line)
 			}
@@ -99,7 +101,7 @@ func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 func TestAPlotPutsEachExtremeOnItsSideOfTheBand(t *testing.T) {
 	s := newSample(3).plant("blk.0.ffn_down", 1, 4192256).plant("blk.1.ffn_down", 1, 4192256.25).
 		plant("blk.2.ffn_down", 1, 4e7).plant("blk.0.ffn_down", 2, 0x1p-8).plant("output", 1, 0x1p-9)
-	elements, _ := svgElements(t, render(t, SVG, new(profile.Prescaled(-6)), s.save(t, "p.arrow")))
+	elements, _ := svgElements(t, reportIn(t, "svg", new(profile.Prescaled(-6)), s.save(t, "p.arrow")))
 	number := func(text string) float64 {
 		v, err := strconv.ParseFloat(text, 64)
 		check(t, err)
@@ -132,8 +134,8 @@ func TestPicturesSayWhatWasNotSeen(t *testing.T) {
 		nan.plant("output", i, 0).blocks["output"].Nonfinite[i] = 1
 	}
 	for want, s := range map[string]*sample{"Incomplete: interrupted": troubled(), "No input column was read": {}, "20 columns with NaN or inf": nan, "First result clamped": faulty()} {
-		for _, format := range []Format{SVG, HTML} {
-			got := render(t, format, &profile.Window{Low: 0, High: 1e300}, s.save(t, "p.arrow"))
+		for _, format := range []string{"svg", "html"} {
+			got := reportIn(t, format, &profile.Window{Low: 0, High: 1e300}, s.save(t, "p.arrow"))
 			if !strings.Contains(got, want) || regexp.MustCompile(`="[^"]*(NaN|Inf|Zgotmpl)`).MatchString(got) {
 				t.Errorf("a picture does not say %q, or has a coordinate that is no number", want)
 			}
@@ -146,7 +148,7 @@ func TestEachStopOfTheSliderAgreesWithTheGate(t *testing.T) {
 	for _, s := range []*sample{troubled(), newSample(1).plant("output", 0, 65504).plant("output", 1, 0x1p-8)} {
 		path := s.save(t, "p.arrow")
 		var got live
-		check(t, json.Unmarshal([]byte(regexp.MustCompile(`id="live">(.*?)</script>`).FindStringSubmatch(render(t, HTML, nil, path))[1]), &got))
+		check(t, json.Unmarshal([]byte(regexp.MustCompile(`id="live">(.*?)</script>`).FindStringSubmatch(reportIn(t, "html", nil, path))[1]), &got))
 		if len(got.Stops) < 17 || got.Stops[got.Start].Name != "f16" {
 			t.Fatalf("the stops are %+v, from %d", got.Stops, got.Start)
 		}
@@ -154,7 +156,7 @@ func TestEachStopOfTheSliderAgreesWithTheGate(t *testing.T) {
 			window := profile.Prescaled(-14 - math.Ilogb(stop.Low))
 			summary, err := Summarize(t.Context(), []string{path}, Options{Policy: gate.Policy{Rule: gate.RuleOf(window)}})
 			check(t, err)
-			w := summary.wording(0, plain)
+			w := summary.wording(0, render.Plain)
 			if word, _ := w.verdict(w.main()); !strings.Contains(got.Runs[0].Verdicts[i], "]: "+word) {
 				t.Errorf("the page says %q, and the gate %s", got.Runs[0].Verdicts[i], word)
 			}
@@ -172,7 +174,7 @@ func TestAProfileThatIsReplacedMidwayIsRefused(t *testing.T) {
 	s, err := Summarize(t.Context(), []string{path}, Options{})
 	check(t, err)
 	check(t, os.Rename(newSample(2).save(t, "q.arrow"), path))
-	if _, err := SVG(s); err == nil || !strings.Contains(err.Error(), "changed while it was read") {
+	if _, err := s.SVG(); err == nil || !strings.Contains(err.Error(), "changed while it was read") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -33,18 +35,18 @@ func (s *Summary) axis() axis {
 	const farOff = 1e12
 	low, high := math.Inf(1), 0.0
 	cover := func(v float64) { low, high = min(low, v), max(high, v) }
-	for _, w := range s.Windows {
+	for _, w := range s.windows {
 		for _, edge := range []float64{w.Low, w.High} {
 			if edge > 1/farOff && edge < farOff {
 				cover(edge)
 			}
 		}
 	}
-	for i := range s.Runs {
-		if c := s.Runs[i].Judgements[0].Smallest; c != nil {
+	for i := range s.runs {
+		if c := s.runs[i].Judgements[0].Smallest; c != nil {
 			cover(float64(c.MaxAbs))
 		}
-		for _, r := range s.Runs[i].Rows {
+		for _, r := range s.runs[i].Rows {
 			if r.Largest != nil {
 				cover(float64(r.Largest.MaxAbs))
 			}
@@ -128,7 +130,7 @@ func decade(power float64) string {
 	if power < -2 || power > 3 {
 		return fmt.Sprintf("1e%.0f", power)
 	}
-	return exact(math.Pow10(int(power)))
+	return words.Exact(math.Pow10(int(power)))
 }
 
 // plotEdges rules each window's edges. The main window's labels get their
@@ -136,7 +138,7 @@ func decade(power float64) string {
 func (w wording) plotEdges(p *plot, a axis) {
 	j := w.main()
 	span := profile.Span{Smallest: j.Smallest, Largest: j.Largest}
-	for _, window := range append([]profile.Window{j.Window}, w.summary.Windows...) {
+	for _, window := range append([]profile.Window{j.Window}, w.summary.windows...) {
 		for _, edge := range []float64{window.Low, window.High} {
 			y, share := a.y(edge), a.share(edge)
 			if share > 0 && share < 1 && !slices.ContainsFunc(p.Edges, func(l label) bool { return math.Abs(l.Y-y) < labelGap }) {
@@ -202,9 +204,9 @@ func (w wording) weightless() (layers []profile.Layer) {
 func layerName(l profile.Layer) string {
 	switch {
 	case l.Number != profile.None:
-		return fmt.Sprintf("%sblk.%d", plain(l.Stack), l.Number)
+		return fmt.Sprintf("%sblk.%d", render.Plain(l.Stack), l.Number)
 	case l.Stack != "":
-		return plain(l.Stack)
+		return render.Plain(l.Stack)
 	case l.Largest != nil && l.Largest.Site.Name == "output" && l.Smallest.Site.Name == "output":
 		return "output"
 	}
@@ -226,9 +228,9 @@ func (w wording) plotLayers(p *plot, a axis, layers []profile.Layer) {
 	for i, l := range layers {
 		width, text := slot, fmt.Sprint(l.Number)
 		if l.Number == profile.None {
-			width, text = named, clip(layerName(l), 10)
+			width, text = named, words.Clip(layerName(l), 10)
 		} else if i == 0 || l.Stack != layers[i-1].Stack {
-			p.Stacks = append(p.Stacks, label{X: pixels(x), Y: plotBottom + 34, Text: strings.TrimSpace(clip(plain(l.Stack), 20) + " layer →")})
+			p.Stacks = append(p.Stacks, label{X: pixels(x), Y: plotBottom + 34, Text: strings.TrimSpace(words.Clip(render.Plain(l.Stack), 20) + " layer →")})
 		}
 		b := w.bar(a, l, x+width/2, min(widestBar, max(1, 0.62*cmp.Or(min(slot, width), width))))
 		if n := len(p.Ticks); l.Number == profile.None || l.Number%every == 0 && (n == 0 || b.X-p.Ticks[n-1].X > tickGap/1.5) {
@@ -241,7 +243,7 @@ func (w wording) plotLayers(p *plot, a axis, layers []profile.Layer) {
 
 func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 	b := bar{X: pixels(x), Left: pixels(x - width/2), Width: pixels(width), Damaged: l.Nonfinite > 0}
-	b.Title = layerName(l) + ": " + count(l.Columns, "column") + nonzero(l.Nonfinite, fmt.Sprintf(", %d with NaN or inf", l.Nonfinite))
+	b.Title = layerName(l) + ": " + words.Count(l.Columns, "column") + words.If(l.Nonfinite > 0, fmt.Sprintf(", %d with NaN or inf", l.Nonfinite))
 	if l.Largest == nil {
 		return b
 	}
@@ -265,7 +267,7 @@ func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 // noteExtremes labels the run's largest and smallest columns, if they are l's.
 func (w wording) noteExtremes(p *plot, l profile.Layer, b bar) {
 	note := func(c *profile.Column, y float64) {
-		n := label{X: max(b.X-4, plotLeft+4), Y: y, Text: w.value(c) + " " + clip(w.quote(c.Site.Name), 40), Class: "start"}
+		n := label{X: max(b.X-4, plotLeft+4), Y: y, Text: w.value(c) + " " + words.Clip(w.quote(c.Site.Name), 40), Class: "start"}
 		if b.X > (p.Inputs.Left+p.Inputs.Right)/2 {
 			n.X, n.Class = b.X+4, "end"
 		}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
@@ -21,7 +22,7 @@ func (w wording) predictions() (sentences []string) {
 		// A path that every GPU takes matters more than an earlier one that few do.
 		first := all[max(0, slices.IndexFunc(all, func(p gate.Prediction) bool { return p.Only == "" }))]
 		others := len(slices.CompactFunc(all, func(a, b gate.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind })) - 1
-		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), nonzero(others, "; "+count(others, "more tensor")+" too")))
+		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), words.If(others > 0, "; "+words.Count(others, "more tensor")+" too")))
 	}
 	if sentences != nil && spared != nil && !w.facts().HasUnrepairedFault() {
 		sentences = append(sentences, strings.Join(spared, ", ")+": nothing that was measured passes a limit.")
@@ -36,7 +37,7 @@ func (w wording) predictions() (sentences []string) {
 func uncovered() string { return strings.Join(gate.UncoveredBackends, " and ") + " are not covered" }
 
 func (w wording) prediction(p gate.Prediction) string {
-	return fmt.Sprintf("%s's %s passes %s %s", w.quote(p.Site.Name), p.What, exact(p.Limit), conditions(p.Narrowing))
+	return fmt.Sprintf("%s's %s passes %s %s", w.quote(p.Site.Name), p.What, words.Exact(p.Limit), conditions(p.Narrowing))
 }
 
 // conditions says when a backend takes a path.
@@ -50,9 +51,9 @@ func conditions(n *gate.Narrowing) string {
 	case most > 0:
 		widths = fmt.Sprintf("in batches of up to %d tokens", most)
 	}
-	phrases := present(widths, n.Only, n.With)
+	phrases := words.Present(widths, n.Only, n.With)
 	if n.IsOld() {
 		phrases = append(phrases, "in "+gate.TestedBuild+" but not "+gate.SourceCommit)
 	}
-	return statement(phrases).String()
+	return words.Phrases(phrases).String()
 }

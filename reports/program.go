@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -15,12 +17,12 @@ func Alarm(f profile.Fault) string {
 	if f.Clamped {
 		what = "first result clamped at 65504"
 	}
-	line := fmt.Sprintf("%s at %s on %s", what, plain(f.Site), plain(f.Device))
+	line := fmt.Sprintf("%s at %s on %s", what, render.Plain(f.Site), render.Plain(f.Device))
 	if f.Position != profile.None {
 		line += fmt.Sprint(", token ", f.Position)
 	}
 	if f.Cause == profile.CauseOverflow {
-		line += fmt.Sprintf(": its %s reaches %s", f.Kind, figure(f.Value, []profile.Window{profile.Prescaled(0)}))
+		line += fmt.Sprintf(": its %s reaches %s", f.Kind, words.Magnitude(f.Value))
 	}
 	return line
 }
@@ -32,8 +34,8 @@ func (w wording) program() []string {
 	if p == nil {
 		return nil
 	}
-	phrases := present(w.quote(p.Name), w.quote(p.Status), nonzero(max(0, p.Processes-1), fmt.Sprint(p.Processes, " processes")),
-		nonzero(f.WarmupTokens, count(f.WarmupTokens, "warm-up token")+" left out"))
+	phrases := words.Present(w.quote(p.Name), w.quote(p.Status), words.If(p.Processes > 1, fmt.Sprint(p.Processes, " processes")),
+		words.If(f.WarmupTokens > 0, words.Count(f.WarmupTokens, "warm-up token")+" left out"))
 	for _, model := range p.Models {
 		phrases = append(phrases, "also "+w.quote(model))
 	}
@@ -48,16 +50,16 @@ func (w wording) uncomputed() string {
 	}
 	sites := slices.Sorted(maps.Keys(left))
 	most := slices.MaxFunc(sites, func(a, b string) int { return cmp.Compare(left[a], left[b]) })
-	var named statement
-	for _, site := range sites[:min(len(sites), maxNamed+1)] {
+	var named words.Phrases
+	for _, site := range sites[:min(len(sites), words.MaxNamed+1)] {
 		named = append(named, w.quote(site))
 	}
 	return fmt.Sprintf("Never computed: %s%s, for %d of %s, whose logits the program did not ask for. No verdict covers those columns.",
-		named, nonzero(len(sites)-len(named), " and "+count(len(sites)-len(named), "more site")), left[most], count(w.facts().Tokens, "token"))
+		named, words.AndMore(len(sites)-len(named), "site"), left[most], words.Count(w.facts().Tokens, "token"))
 }
 
 // repeatAttached is repeat for a profile that was taken in another program.
-func (r *Run) repeatAttached() string {
+func (r *runSummary) repeatAttached() string {
 	args := slices.Concat([]string{"attach"}, r.Run.Settings.Flags)
 	if every := r.Run.Program.Every; every > 1 {
 		args = append(args, "--every", fmt.Sprint(every))

@@ -18,14 +18,14 @@ func TestAReportIsToldFromNotesThatQuoteIt(t *testing.T) {
 	for _, s := range []*sample{newSample(2), named, troubled(), faulty(), empty} {
 		path := s.save(t, "p.arrow")
 		for _, gate := range []*profile.Window{nil, new(profile.Prescaled(-6))} {
-			for _, f := range formats {
-				report := render(t, f.render, gate, path)
+			for _, format := range []string{"text", "md", "json", "csv", "html", "svg", "junit"} {
+				report := reportIn(t, format, gate, path)
 				if !isReport(report) {
-					t.Errorf("no outline matches this %s report:\n%.3000s", f.name, report)
+					t.Errorf("no outline matches this %s report:\n%.3000s", format, report)
 				}
 				for _, notes := range []string{note + report, note + "\n" + report, report + "\n" + note} {
 					if isReport(notes) {
-						t.Errorf("notes are taken for a %s report:\n%.3000s", f.name, notes)
+						t.Errorf("notes are taken for a %s report:\n%.3000s", format, notes)
 					}
 				}
 			}

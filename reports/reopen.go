@@ -29,8 +29,8 @@ func newReopener(ctx context.Context, path string, facts profile.Run) reopener {
 
 // surveys returns each run's survey, and the ranges that it adds to.
 func (s *Summary) surveys() (surveys []*profile.Survey, ranges []*profile.Ranges, err error) {
-	for i := 0; i < len(s.Runs) && err == nil; i++ {
-		r := &s.Runs[i]
+	for i := 0; i < len(s.runs) && err == nil; i++ {
+		r := &s.runs[i]
 		err = r.reopen(func(ctx context.Context, p *profile.Profile) error {
 			survey, err := p.Survey(ctx, r.Ranges)
 			surveys, ranges = append(surveys, survey), append(ranges, r.Ranges)

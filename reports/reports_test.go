@@ -3,25 +3,20 @@ package reports
 import (
 	"encoding/json"
 	"encoding/xml"
-	"flag"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
-	"pgregory.net/rapid"
-
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/rendertest"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
-
-var update = flag.Bool("update", false, "rewrite the golden files")
 
 const sampleTokens = 20
 
@@ -108,22 +103,20 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func render(t *testing.T, format Format, window *profile.Window, paths ...string) string {
+func reportIn(t *testing.T, format string, window *profile.Window, paths ...string) string {
 	t.Helper()
 	var o Options
 	if window != nil {
 		o = Options{Policy: gate.Policy{Rule: gate.RuleOf(*window)}, Gated: true}
 	}
-	return renderWith(t, format, o, paths...)
+	return reportWith(t, format, o, paths...)
 }
 
-func renderWith(t *testing.T, format Format, o Options, paths ...string) string {
+func reportWith(t *testing.T, format string, o Options, paths ...string) string {
 	t.Helper()
 	s, err := Summarize(t.Context(), paths, o)
 	check(t, err)
-	var b strings.Builder
-	check(t, format.Write(&b, s))
-	return b.String()
+	return rendertest.Render(t, s, format)
 }
 
 // troubled has experts, products with no weight, zeros, NaN and gaps.
@@ -198,22 +191,13 @@ func TestGoldenFiles(t *testing.T) {
 		{"faulty", new(profile.Prescaled(-6)), []string{faulty().save(t, "faulty.arrow")}},
 		{"empty", &profile.Window{Low: 0, High: 100}, []string{empty.save(t, "empty.arrow")}},
 	} {
-		for _, f := range formats {
-			if f.name == "html" { // which is mostly script and style, and is tested in a browser
-				continue
-			}
-			got, golden := render(t, f.render, c.gate, c.paths...), filepath.Join("testdata", c.name+"."+f.name)
-			if *update {
-				check(t, os.WriteFile(golden, []byte(got), 0o666))
-			}
-			want, err := os.ReadFile(golden)
-			check(t, err)
-			if got != string(want) {
-				t.Errorf("%s differs; go test -update rewrites it. Got:\n%s", golden, got)
-			}
+		// HTML is mostly script and style, and is tested in a browser.
+		for _, format := range []string{"text", "md", "json", "csv", "svg", "junit"} {
+			got := reportIn(t, format, c.gate, c.paths...)
+			rendertest.Golden(t, got, c.name+"."+format)
 			for line := range strings.Lines(got) {
-				if f.name == "text" && utf8.RuneCountInString(strings.TrimSuffix(line, "\n")) > textWidth {
-					t.Errorf("%s is too wide: %s", golden, line)
+				if format == "text" && utf8.RuneCountInString(strings.TrimSuffix(line, "\n")) > render.TextWidth {
+					t.Errorf("%s is too wide: %s", c.name, line)
 				}
 			}
 		}
@@ -237,7 +221,7 @@ func TestJSONKeepsItsContract(t *testing.T) {
 		Window               map[string]any
 		Runs, Rows, Findings []map[string]any
 	}
-	check(t, json.Unmarshal([]byte(render(t, JSON, new(profile.Prescaled(0)), path)), &got))
+	check(t, json.Unmarshal([]byte(reportIn(t, "json", new(profile.Prescaled(0)), path)), &got))
 	if got.Verdict != "fail" || len(got.Rows) != 5 || len(got.Findings) != 1 {
 		t.Fatalf("got %+v, want a failure with 5 rows and 1 finding", got)
 	}
@@ -283,9 +267,9 @@ func TestHostileNamesStayText(t *testing.T) {
 	s.record(hostile, profile.Score, 1e5)
 	path, gate := s.save(t, "@name.arrow"), new(profile.Prescaled(0))
 
-	for _, f := range formats {
-		if got := render(t, f.render, gate, path); strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, "\n# z") || strings.Contains(got, "##[") {
-			t.Errorf("%s lets a control character through:\n%s", f.name, got)
+	for _, format := range render.Formats(new(Summary)) {
+		if got := reportIn(t, format, gate, path); strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, "\n# z") || strings.Contains(got, "##[") {
+			t.Errorf("%s lets a control character through:\n%s", format, got)
 		}
 	}
 	var junit struct {
@@ -293,27 +277,29 @@ func TestHostileNamesStayText(t *testing.T) {
 			Name string `xml:"name,attr"`
 		} `xml:"testsuite"`
 	}
-	check(t, xml.Unmarshal([]byte(render(t, JUnit, gate, path)), &junit))
-	if junit.Suite.Name != Printable(hostile) {
+	check(t, xml.Unmarshal([]byte(reportIn(t, "junit", gate, path)), &junit))
+	if junit.Suite.Name != render.Printable(hostile) {
 		t.Errorf("JUnit gives the model as %q", junit.Suite.Name)
 	}
-	for line := range strings.Lines(render(t, Annotations, gate, path)) {
+	summary, err := Summarize(t.Context(), []string{path}, Options{Gated: true})
+	check(t, err)
+	for line := range strings.Lines(string(summary.Annotations())) {
 		if !strings.HasPrefix(line, "::error title=rangeprof::@name.arrow ") || strings.Contains(line, "%0A") || strings.Contains(line, "\x1b") {
 			t.Errorf("a name has changed an annotation: %s", line)
 		}
 	}
 	r.Model.Name = " ::error::forged"
-	if got := render(t, Text, gate, s.save(t, "p.arrow")); regexp.MustCompile(`(?m)^\s*::`).MatchString(got) {
+	if got := reportIn(t, "text", gate, s.save(t, "p.arrow")); regexp.MustCompile(`(?m)^\s*::`).MatchString(got) {
 		t.Errorf("a name has made a workflow command:\n%s", got)
 	}
 	var decoded struct{ Runs []struct{ Model string } }
-	check(t, json.Unmarshal([]byte(render(t, JSON, gate, path)), &decoded))
+	check(t, json.Unmarshal([]byte(reportIn(t, "json", gate, path)), &decoded))
 	if decoded.Runs[0].Model != hostile {
 		t.Errorf("JSON gives the model as %q", decoded.Runs[0].Model)
 	}
 
 	cells := 0
-	for line := range strings.Lines(render(t, Markdown, gate, path) + renderWith(t, Markdown, Options{ShowAll: true, By: profile.BySite}, path)) {
+	for line := range strings.Lines(reportIn(t, "md", gate, path) + reportWith(t, "md", Options{ShowAll: true, By: profile.BySite}, path)) {
 		if regexp.MustCompile("<script|@name|a.?\\|b|`").MatchString(outsideCodeSpans(line)) {
 			t.Errorf("Markdown has a name outside a code span: %s", line)
 		}
@@ -348,33 +334,8 @@ func outsideCodeSpans(line string) (outside string) {
 	return outside + fence + inside
 }
 
-func TestFigures(t *testing.T) {
-	windows := []profile.Window{profile.Prescaled(0), profile.Prescaled(-6)}
-	for v, want := range map[float32]string{
-		0.0244: "0.0244", 0.33: "0.330", 26: "26.0", 207.4: "207", 999.9: "1000", 91161: "91161", 5e6: "5.00e6", 2e-4: "2.00e-4",
-		65504: "65504", 65504.004: "65504.004", 4192256: "4.19e6", 4192256.25: "4.1923e6", 0x1p-14: "6.104e-5", 0.003906: "0.003906",
-	} {
-		if got := figure(v, windows); got != want {
-			t.Errorf("figure(%v) = %s, want %s", v, got, want)
-		}
-	}
-}
-
-func TestFiguresStayOnTheirSideOfAnEdge(t *testing.T) {
-	check(t, flag.Set("rapid.seed", "1"))
-	rapid.Check(t, func(t *rapid.T) {
-		w := profile.Prescaled(rapid.IntRange(-20, 20).Draw(t, "exponent"))
-		edge := rapid.SampledFrom([]float64{w.Low, w.High}).Draw(t, "edge")
-		v := math.Float32frombits(math.Float32bits(float32(edge)) + uint32(rapid.Int32Range(-1e5, 1e5).Draw(t, "steps")))
-		shown, err := strconv.ParseFloat(figure(v, []profile.Window{w}), 64)
-		if err != nil || (shown < w.Low) != (float64(v) < w.Low) || (shown > w.High) != (float64(v) > w.High) {
-			t.Fatalf("%v is shown as %v beside the edge %v (%v)", v, shown, edge, err)
-		}
-	})
-}
-
 func TestACloseFindingMakesItsEdgeExact(t *testing.T) {
-	got := render(t, Text, new(profile.Prescaled(-6)), newSample(1).plant("output", 0, 0.003903).save(t, "p.arrow"))
+	got := reportIn(t, "text", new(profile.Prescaled(-6)), newSample(1).plant("output", 0, 0.003903).save(t, "p.arrow"))
 	if !strings.Contains(got, "[0.00390625, 4.19e6]") {
 		t.Errorf("0.00390 would seem to be inside [3.9e-3, 4.19e6]:\n%s", got)
 	}

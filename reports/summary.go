@@ -1,26 +1,22 @@
-// Package reports says what profiles show. [Summarize] reads them into one
-// [Summary], and each [Format] renders that, so formats cannot disagree.
+// Package reports says what saved profiles show: their report, advice on a prescale, and
+// the diff of two. [Summarize] reads them into one [Summary], from which every format is
+// made, so formats cannot disagree.
 //
-// Names and tokens come from models and prompts, and stay text in every format.
 // A figure is never rounded across the edge of a window that the report shows.
 package reports
 
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
-
-// usualExponent is the prescale that patches most often propose, 2^-6.
-const usualExponent = -6
 
 // Options say what a report holds profiles to, and what it shows.
 type Options struct {
@@ -37,15 +33,15 @@ type Options struct {
 // A Summary is everything that a report says.
 type Summary struct {
 	Options
-	// Windows are plain f16, 2^-6, and the policy's if it is another.
-	Windows []profile.Window
-	// Main is the policy's window for inputs.
-	Main int
-	Runs []Run
+	// windows are plain f16, 2^-6, and the policy's if it is another.
+	windows []profile.Window
+	// main is the policy's window for inputs.
+	main int
+	runs []runSummary
 }
 
-// A Run is the summary of one profile.
-type Run struct {
+// A runSummary is the summary of one profile.
+type runSummary struct {
 	File string // its base name, since reports get posted
 	// Label is the model's name, with the file's if another run has that name too.
 	Label string
@@ -63,23 +59,23 @@ func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error)
 	if err := o.Policy.Validate(); err != nil {
 		return nil, err
 	}
-	s := &Summary{Options: o, Windows: []profile.Window{profile.Prescaled(0), profile.Prescaled(usualExponent)}}
+	s := &Summary{Options: o, windows: words.UsualWindows()}
 	own := o.Policy.InputWindow()
-	if !slices.Contains(s.Windows, own) {
-		s.Windows = append(s.Windows, own)
+	if !slices.Contains(s.windows, own) {
+		s.windows = append(s.windows, own)
 	}
-	s.Main = slices.Index(s.Windows, own)
+	s.main = slices.Index(s.windows, own)
 	namesakes := map[string]int{}
 	for _, path := range distinct(paths) {
 		run, err := s.summarize(ctx, path)
 		if err != nil {
 			return nil, err
 		}
-		s.Runs = append(s.Runs, run)
+		s.runs = append(s.runs, run)
 		namesakes[run.Label]++
 	}
-	for i := range s.Runs {
-		if r := &s.Runs[i]; namesakes[r.Label] > 1 {
+	for i := range s.runs {
+		if r := &s.runs[i]; namesakes[r.Label] > 1 {
 			r.Label = r.File + ": " + r.Label
 		}
 	}
@@ -101,18 +97,18 @@ func distinct(paths []string) (kept []string) {
 	return kept
 }
 
-func (s *Summary) summarize(ctx context.Context, path string) (run Run, err error) {
+func (s *Summary) summarize(ctx context.Context, path string) (run runSummary, err error) {
 	p, err := profile.Open(path)
 	if err != nil {
 		return run, err
 	}
 	defer p.Close()
-	if run.Assessment, err = gate.Assess(ctx, p, &s.Policy, s.Windows...); err != nil {
+	if run.Assessment, err = gate.Assess(ctx, p, &s.Policy, s.windows...); err != nil {
 		return run, err
 	}
 	run.File, run.Grouped = filepath.Base(path), run.Rows
 	run.Label, run.reopen = run.model(), newReopener(ctx, path, p.Run)
-	for i := range s.Windows {
+	for i := range s.windows {
 		run.Judgements = append(run.Judgements, run.Judge(profile.Input, i))
 	}
 	if s.By != "" {
@@ -123,22 +119,15 @@ func (s *Summary) summarize(ctx context.Context, path string) (run Run, err erro
 }
 
 // model names the run's model, and its quantization.
-func (r *Run) model() string {
-	m := r.Run.Model
-	name := cmp.Or(m.Name, m.File, r.File)
-	if !strings.Contains(name, m.Quantization) {
-		name += " " + m.Quantization
-	}
-	return name
-}
+func (r *runSummary) model() string { return words.Model(r.Run.Model, r.File) }
 
 // inputs returns the rows of the input table.
-func (r *Run) inputs() []profile.Row {
+func (r *runSummary) inputs() []profile.Row {
 	return slices.DeleteFunc(slices.Clone(r.Rows), func(row profile.Row) bool { return row.Kind != profile.Input })
 }
 
 // excerpt returns the text of a column's token, if the profile kept it.
-func (r *Run) excerpt(c *profile.Column) (string, bool) {
+func (r *runSummary) excerpt(c *profile.Column) (string, bool) {
 	for _, e := range r.Run.Excerpts {
 		if e.Prompt == c.Prompt && e.Position == c.Position {
 			return e.Text, true
@@ -148,12 +137,12 @@ func (r *Run) excerpt(c *profile.Column) (string, bool) {
 }
 
 // mixedBuilds warns that the runs are not all from one engine, if so.
-func (s *Summary) mixedBuilds(quote style) string {
+func (s *Summary) mixedBuilds(quote words.Quote) string {
 	var builds []string
-	for i := range s.Runs {
-		e := s.Runs[i].Run.Engine
-		if name := strings.Join(present(e.Build, short(e.Commit), nonzero(len(e.Hash), "libraries "+short(e.Hash))), " "); !slices.Contains(builds, name) {
-			if builds = append(builds, name); len(builds) > maxNamed {
+	for i := range s.runs {
+		e := s.runs[i].Run.Engine
+		if name := strings.Join(words.Present(e.Build, words.ShortHash(e.Commit), words.If(len(e.Hash) > 0, "libraries "+words.ShortHash(e.Hash))), " "); !slices.Contains(builds, name) {
+			if builds = append(builds, name); len(builds) > words.MaxNamed {
 				break
 			}
 		}
@@ -164,44 +153,11 @@ func (s *Summary) mixedBuilds(quote style) string {
 	for i, name := range builds {
 		builds[i] = quote(cmp.Or(name, "unknown"))
 	}
-	if len(builds) > maxNamed {
-		builds[maxNamed] = "and more"
+	if len(builds) > words.MaxNamed {
+		builds[words.MaxNamed] = "and more"
 	}
 	return "Warning: these profiles come from different builds of llama.cpp: " + strings.Join(builds, ", ") + "."
 }
 
-// A Format renders a Summary.
-type Format func(*Summary) ([]byte, error)
-
-var formats = []struct {
-	name   string
-	render Format
-}{{"text", Text}, {"md", Markdown}, {"json", JSON}, {"csv", CSV}, {"html", HTML}, {"svg", SVG}, {"junit", JUnit}}
-
-// FormatNames lists what ParseFormat takes. The first is the default.
-func FormatNames() (names []string) {
-	for _, f := range formats {
-		names = append(names, f.name)
-	}
-	return names
-}
-
-// ParseFormat returns the Format with that name.
-func ParseFormat(name string) (Format, error) {
-	if i := slices.Index(FormatNames(), name); i >= 0 {
-		return formats[i].render, nil
-	}
-	return nil, fmt.Errorf("the formats are %s", strings.Join(FormatNames(), ", "))
-}
-
-// Write renders s to w.
-func (f Format) Write(w io.Writer, s *Summary) error {
-	report, err := f(s)
-	if err == nil {
-		_, err = w.Write(report)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot write the report: %w", err)
-	}
-	return nil
-}
+// LacksOnlyShards reports whether the first profile is a shard that did its whole share.
+func (s *Summary) LacksOnlyShards() bool { return s.runs[0].Run.LacksOnlyShards() }

@@ -6,6 +6,9 @@ import (
 	"html/template"
 	"strings"
 	"sync"
+
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 )
 
 //go:embed assets
@@ -19,8 +22,9 @@ var templates = sync.OnceValue(func() *template.Template {
 		return strings.TrimSpace(string(text)), err
 	}
 	return template.Must(template.New("").Funcs(template.FuncMap{
-		"style":  func(name string) (template.CSS, error) { text, err := asset(name); return template.CSS(text), err },
-		"script": func(name string) (template.JS, error) { text, err := asset(name); return template.JS(text), err },
+		"pageStyle": func() template.CSS { return template.CSS(strings.TrimSpace(render.CSS)) },
+		"style":     func(name string) (template.CSS, error) { text, err := asset(name); return template.CSS(text), err },
+		"script":    func(name string) (template.JS, error) { text, err := asset(name); return template.JS(text), err },
 	}).ParseFS(assets, "assets/*.tmpl"))
 })
 
@@ -58,16 +62,16 @@ type placedPlot struct {
 }
 
 // SVG renders the range of each layer's inputs, on a log axis, over the window.
-func SVG(s *Summary) ([]byte, error) {
+func (s *Summary) SVG() ([]byte, error) {
 	p := &picture{Width: plotWidth, Height: margin, Label: "The range of activations by layer"}
 	if s.Gated {
-		word, reason := s.gateLine(plain)
-		p.caption("title", titleWidth, word+": "+reason)
+		verdict, reason := s.gateLine(render.Plain)
+		p.caption("title", titleWidth, words.Verdict(verdict)+": "+reason)
 	}
-	p.caption("warning", captionWidth, s.mixedBuilds(plain))
+	p.caption("warning", captionWidth, s.mixedBuilds(render.Plain))
 	axis := s.axis()
-	for i := range s.Runs {
-		w := s.wording(i, plain)
+	for i := range s.runs {
+		w := s.wording(i, render.Plain)
 		plot, err := w.plot(axis)
 		if err != nil {
 			return nil, err
@@ -88,10 +92,10 @@ func SVG(s *Summary) ([]byte, error) {
 }
 
 func (p *picture) caption(class string, width int, sentences ...string) {
-	for _, sentence := range present(sentences...) {
-		for line := range strings.SplitSeq(Wrap(sentence, width), "\n") {
+	for _, sentence := range words.Present(sentences...) {
+		for line := range strings.SplitSeq(words.Wrap(sentence, width), "\n") {
 			p.Height += lineHeight
-			p.Lines = append(p.Lines, captionLine{p.Height, class, clip(line, width)})
+			p.Lines = append(p.Lines, captionLine{p.Height, class, words.Clip(line, width)})
 		}
 	}
 }

@@ -1,175 +1,134 @@
 package reports
 
 import (
+	"cmp"
+	"fmt"
 	"regexp"
+	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/olekukonko/tablewriter"
-	"github.com/olekukonko/tablewriter/renderer"
-	"github.com/olekukonko/tablewriter/tw"
-
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// Widths in characters.
-const (
-	textWidth  = 100
-	rolesWidth = 28 // "ffn_gate_exps / ffn_up_exps" fits
-	gutter     = "  "
-)
+// rolesWidth is in characters. "ffn_gate_exps / ffn_up_exps" fits.
+const rolesWidth = 28
 
 // screenRows is how many of the input table's rows leave room, in 24 lines, for
 // the title and the windows.
 const screenRows = 12
 
-// Text renders a summary for a terminal.
-func Text(s *Summary) ([]byte, error) {
-	var d document
-	for i := range s.Runs {
+// Fill lays the summary out one profile after another, as a terminal shows it.
+func (s *Summary) Fill(d *render.Document) {
+	for i := range s.runs {
 		if i > 0 {
-			d.add(strings.Repeat("-", textWidth))
+			d.Rule()
 		}
-		textRun(&d, s.wording(i, plain))
+		s.wording(i, d.Quote).fill(d)
 	}
-	d.add(wrap(s.mixedBuilds(plain)))
+	d.Paragraph(s.mixedBuilds(d.Quote))
 	if s.Gated {
-		word, reason := s.gateLine(plain)
-		d.add(wrap(word + ": " + reason))
+		verdict, reason := s.gateLine(d.Quote)
+		d.Paragraph(d.Strong(words.Verdict(verdict)) + ": " + reason)
 	}
-	return d.bytes()
 }
 
-func textRun(d *document, w wording) {
-	d.add(fill(w.title(), " ·", textWidth), wrap(w.warnings()...))
-	d.add(wrap(w.firstFault()...))
-	inputs := textRanges(d, w, profile.Input)
+func (w wording) fill(d *render.Document) {
+	d.Heading(w.title()...)
+	d.Note(w.warnings()...)
+	d.Paragraph(w.firstFault()...)
+	inputs := w.fittedRanges(profile.Input)
 	// The answer comes first too if the table would push it off the first screen,
 	// or if the inputs alone would give a wrong one.
-	if others := w.othersLine(); strings.Count(inputs, "\n") > screenRows || others != "" && w.main().Verdict == profile.Pass {
-		d.add(wrap(present(w.verdictLine(w.main()), others)...))
+	others := w.othersLine()
+	if inputs.Height() > screenRows || others != "" && w.main().Verdict == profile.Pass {
+		d.Paragraph(w.verdictLine(w.main()), others)
 	}
-	d.add(inputs)
-	d.add(textTable(d, textVerdicts(w)), wrap(append(w.prescales(), w.unseen()...)...))
-	d.add(textTable(d, fillLastColumn(w.kinds())))
+	d.Table(inputs)
+	d.Table(w.verdictTable())
+	d.Note(append(w.prescales(), w.unseen()...)...)
+	d.Table(w.kinds())
 	if predictions := w.predictions(); predictions != nil {
-		d.add(predictionHeading, wrap(predictions...))
+		d.Paragraph(predictionHeading)
+		d.Note(predictions...)
 	}
-	d.add(wrap(w.control()))
+	d.Paragraph(w.control())
 	for _, kind := range profile.Kinds[1:] {
-		d.add(textRanges(d, w, kind))
+		d.Table(w.fittedRanges(kind))
 	}
-
-	findings, details, rest := w.findings()
-	d.add(textTable(d, fillLastColumn(findings, details)), rest)
-
-	var provenance table
-	var entries [][]statement
-	for _, e := range w.provenance() {
-		provenance.rows, entries = append(provenance.rows, []string{e.label, ""}), append(entries, []statement{e.phrases})
-	}
-	d.add(textTable(d, fillLastColumn(provenance, entries)))
+	findings, rest := w.findings()
+	d.Table(findings)
+	d.Note(rest)
+	d.Fields(w.provenance()...)
 }
 
-func textRanges(d *document, w wording, kind profile.Kind) string {
-	text := textRangesWithin(d, w, kind, rolesWidth)
-	if over := strings.Index(text, "\n") - textWidth; over > 0 { // the header is ASCII, and about the longest line
-		return textRangesWithin(d, w, kind, rolesWidth-over-len(gutter))
-	}
-	return text
-}
-
-func textRangesWithin(d *document, w wording, kind profile.Kind, labelWidth int) string {
-	return textTable(d, w.rangeTable(kind,
-		func(roles []string) string { return fill(roles, " /", labelWidth) },
-		func(figure string, fails bool) string {
-			if fails {
-				return figure + " !"
-			}
-			return figure + "  "
-		}))
-}
-
-func textVerdicts(w wording) (t table) {
-	var backing [][]statement
-	for _, j := range w.Judgements {
-		word, statements := w.verdict(j)
-		t.rows, backing = append(t.rows, []string{j.Window.Name(), edges(j), word, ""}), append(backing, statements)
-	}
-	return fillLastColumn(t, backing)
-}
-
-// fillLastColumn puts each row's statements in the width that the other columns leave.
-func fillLastColumn(t table, statements [][]statement) table {
-	if len(t.rows) == 0 {
-		return t
-	}
-	last, width := len(t.rows[0])-1, textWidth
-	for i := range last {
-		widest := 0
-		for _, row := range append([][]string{t.header}, t.rows...) {
-			if row != nil {
-				widest = max(widest, utf8.RuneCountInString(row[i]))
-			}
-		}
-		width -= widest + len(gutter)
-	}
-	for i, row := range t.rows {
-		var lines []string
-		for _, s := range statements[i] {
-			lines = append(lines, fill(s, ",", width))
-		}
-		row[last] = strings.Join(lines, "\n")
+// fittedRanges narrows the column of roles if the table is too wide for a terminal.
+func (w wording) fittedRanges(kind profile.Kind) render.Table {
+	t := w.rangeTable(kind, rolesWidth)
+	over := t.HeaderWidth() - render.TextWidth // the header is about the longest line
+	if over > 0 {
+		return w.rangeTable(kind, rolesWidth-over-len(render.Gutter))
 	}
 	return t
 }
 
-func textTable(d *document, t table) string {
-	return d.table(t,
-		tablewriter.WithRenderer(renderer.NewBlueprint(tw.Rendition{
-			Borders:  tw.BorderNone,
-			Settings: tw.Settings{Separators: tw.SeparatorsNone, Lines: tw.LinesNone},
-		})),
-		tablewriter.WithPadding(tw.Padding{Right: gutter, Overwrite: true}))
-}
-
-// fill joins phrases with a separator and a space, and starts a new line
-// before one that would not fit. A phrase stays whole, since the spaces in a
-// token's text matter.
-func fill(phrases []string, separator string, width int) string {
-	var b strings.Builder
-	used := 0
-	for i, phrase := range phrases {
-		if i < len(phrases)-1 {
-			phrase += separator
-		}
-		length := utf8.RuneCountInString(phrase)
-		switch {
-		case i == 0:
-		case used+1+length > width:
-			b.WriteByte('\n')
-			used = 0
-		default:
-			b.WriteByte(' ')
-			used++
-		}
-		b.WriteString(phrase)
-		used += length
+// rangeTable has a kind's rows, with their labels broken at labelWidth.
+func (w wording) rangeTable(kind profile.Kind, labelWidth int) render.Table {
+	rows := slices.DeleteFunc(slices.Clone(w.Tables), func(r profile.Row) bool { return r.Kind != kind })
+	anyZero := slices.ContainsFunc(rows, func(r profile.Row) bool { return r.Zero > 0 })
+	anyNonfinite := slices.ContainsFunc(rows, func(r profile.Row) bool { return r.Nonfinite > 0 })
+	optional := func(zero, nonfinite string) []string {
+		return words.Present(words.If(anyZero, zero), words.If(anyNonfinite, nonfinite))
 	}
-	return b.String()
-}
-
-// wordPattern takes a quoted token as part of one word.
-var wordPattern = regexp.MustCompile(`("(\\.|[^"\\]){0,100}"|\S)+`)
-
-// wrap starts each sentence on a line of its own.
-func wrap(sentences ...string) string {
-	lines := make([]string, len(sentences))
-	for i, s := range sentences {
-		lines[i] = Wrap(s, textWidth)
+	t := render.NewTable(slices.Concat(
+		[]string{w.summary.heading(kind), ">columns"},
+		optional(">zero", mark(">NaN/inf", false)),
+		[]string{mark(">min", false), ">p1", ">p50", ">p99", mark(">max", false), "where"})...)
+	for _, r := range rows {
+		below, above := w.outside(r)
+		spread := w.spread(r)
+		spread[0] = mark(spread[0], below > 0 && isHeldLow(r))
+		spread[4] = mark(spread[4], above+r.Clamped > 0)
+		t.Add(slices.Concat(
+			[]string{words.Fill(w.labels(r), " /", labelWidth), fmt.Sprint(r.Columns)},
+			optional(fmt.Sprint(r.Zero), mark(fmt.Sprint(r.Nonfinite), r.Nonfinite > 0)),
+			spread, []string{w.whereLargest(r)})...)
 	}
-	return strings.Join(lines, "\n")
+	return t
 }
 
-// Wrap breaks text between words, into lines of at most width characters.
-func Wrap(text string, width int) string { return fill(wordPattern.FindAllString(text, -1), "", width) }
+// mark flags a figure that fails, and pads the others to stay in line with it.
+func mark(figure string, fails bool) string {
+	if fails {
+		return figure + " !"
+	}
+	return figure + "  "
+}
+
+// layerPrefix matches up to a site's layer, also where its role is split by that.
+var layerPrefix = regexp.MustCompile(`^.*blk\.\d+`)
+
+// whereLargest says of a row's largest column what the row's label does not.
+func (w wording) whereLargest(r profile.Row) string {
+	if r.Largest == nil {
+		return ""
+	}
+	site := r.Largest.Site
+	switch w.summary.By {
+	case "", profile.BySite:
+		withoutRole := strings.TrimSuffix(strings.TrimSuffix(site.Name, site.Role), ".")
+		return w.quote(cmp.Or(layerPrefix.FindString(site.Name), withoutRole))
+	case profile.ByLayer:
+		return w.quote(cmp.Or(site.Role, site.Name))
+	}
+	return w.quote(site.Name)
+}
+
+func (w wording) verdictTable() (t render.Table) {
+	for _, j := range w.Judgements {
+		word, details := w.verdict(j)
+		t.AddDetailed([]string{j.Window.Name(), edges(j), word}, details...)
+	}
+	return t
+}

@@ -5,15 +5,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // failures has a statement for each way in which j fails.
-func (w wording) failures(j profile.Judgement) (statements []statement) {
+func (w wording) failures(j profile.Judgement) (statements []words.Phrases) {
 	add := func(n int64, problem string, c *profile.Column, value ...string) {
 		phrases := append(w.where(c), value...)
-		phrases[0] = fmt.Sprintf("%s %s %s", count(n, "column"), problem, phrases[0])
+		phrases[0] = fmt.Sprintf("%s %s %s", words.Count(n, "column"), problem, phrases[0])
 		statements = append(statements, phrases)
 	}
 	if j.Above > 0 {
@@ -29,13 +30,13 @@ func (w wording) failures(j profile.Judgement) (statements []statement) {
 }
 
 // verdict returns one word for how a window fares, and statements that back it.
-func (w wording) verdict(j profile.Judgement) (string, []statement) {
+func (w wording) verdict(j profile.Judgement) (string, []words.Phrases) {
 	var room []string
 	if j.Largest != nil && j.Above == 0 {
-		room = append(room, times(j.Window.High/float64(j.Largest.MaxAbs))+" at the top")
+		room = append(room, words.Times(j.Window.High/float64(j.Largest.MaxAbs))+" at the top")
 	}
 	if j.Smallest != nil && j.Below == 0 && j.Window.Low > 0 {
-		room = append(room, times(float64(j.Smallest.MaxAbs)/j.Window.Low)+" at the bottom")
+		room = append(room, words.Times(float64(j.Smallest.MaxAbs)/j.Window.Low)+" at the bottom")
 	}
 	statements := w.failures(j)
 	// NaN and inf hide how large a column was, so then no room can be claimed.
@@ -132,5 +133,5 @@ func (w wording) verdictLineWith(j profile.Judgement, dress func(word string) st
 // othersLine says which other kinds are above their window, or is empty.
 func (w wording) othersLine() string {
 	past := w.othersAbove()
-	return nonzero(len(past), "Other kinds above their window: "+past+".")
+	return words.If(len(past) > 0, "Other kinds above their window: "+past+".")
 }

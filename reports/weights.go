@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -23,7 +24,7 @@ func (w wording) brokenWeights() string {
 	if first.Expert != profile.None {
 		where += fmt.Sprint(", expert ", first.Expert)
 	}
-	more := nonzero(len(all)-1, ", and NaN or inf in "+count(len(all)-1, "more tensor"))
+	more := words.If(len(all) > 1, ", and NaN or inf in "+words.Count(len(all)-1, "more tensor"))
 	return fmt.Sprintf("The model's file has %s in %s%s. %s", what, where, more, cure(first))
 }
 
@@ -45,11 +46,11 @@ func (w wording) zeroWeights() string {
 	if len(all) == 0 {
 		return ""
 	}
-	var named statement
-	for _, name := range all[:min(len(all), maxNamed)] {
+	var named words.Phrases
+	for _, name := range all[:min(len(all), words.MaxNamed)] {
 		named = append(named, w.quote(name))
 	}
-	more := nonzero(len(all)-len(named), " and "+count(len(all)-len(named), "more tensor"))
+	more := words.AndMore(len(all)-len(named), "tensor")
 	return fmt.Sprintf("All zeros: %s%s.", named, more)
 }
 
@@ -63,7 +64,7 @@ func (w wording) flushed() string {
 	for _, n := range bySite {
 		columns += n
 	}
-	more := nonzero(len(bySite)-1, " and "+count(len(bySite)-1, "more site"))
+	more := words.AndMore(len(bySite)-1, "site")
 	return fmt.Sprintf("Too small for the engine's f16: %s at %s%s. Recomputed for this measurement only; the engine still loses them.",
-		count(columns, "column"), w.quote(slices.Min(slices.Collect(maps.Keys(bySite)))), more)
+		words.Count(columns, "column"), w.quote(slices.Min(slices.Collect(maps.Keys(bySite)))), more)
 }

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -21,24 +21,24 @@ const (
 // A wording puts one run into the words that text and Markdown share. The
 // formats only lay them out.
 type wording struct {
-	*Run
+	*runSummary
 	summary *Summary
-	quote   style
+	quote   words.Quote
 }
 
-func (s *Summary) wording(run int, st style) wording { return wording{&s.Runs[run], s, st} }
+func (s *Summary) wording(run int, st words.Quote) wording { return wording{&s.runs[run], s, st} }
 
 func (w wording) facts() *profile.Run     { return &w.Ranges.Run }
-func (w wording) main() profile.Judgement { return w.Judgements[w.summary.Main] }
+func (w wording) main() profile.Judgement { return w.Judgements[w.summary.main] }
 
 // value writes a column's maximum, and marks one that is only a bound.
 func (w wording) value(c *profile.Column) string { return w.bounded(c.MaxAbs, c.Bound) }
 
 func (w wording) bounded(v float32, bound bool) string {
 	if bound {
-		return "≤" + outward(float64(v), 3, math.Ceil)
+		return "≤" + words.Outward(float64(v), 3, math.Ceil)
 	}
-	return figure(v, w.Windows)
+	return words.Figure(v, w.Windows)
 }
 
 // windowOf returns the index of the window that a kind is held to.
@@ -58,19 +58,6 @@ func (w wording) outside(r profile.Row) (below, above int64) {
 // isHeldLow reports whether a row that has columns below its window fails by them.
 func isHeldLow(r profile.Row) bool { return r.Kind != profile.Input || r.Smallest.Site.HasWeight() }
 
-// present drops the empty strings.
-func present(parts ...string) []string {
-	return slices.DeleteFunc(parts, func(s string) bool { return s == "" })
-}
-
-// labelled returns "LABEL VALUE", or "" if there is no value.
-func (w wording) labelled(label, value string) string {
-	if value == "" {
-		return ""
-	}
-	return label + " " + w.quote(value)
-}
-
 func (w wording) name() string { return w.quote(w.Label) }
 
 func (w wording) title() []string {
@@ -79,7 +66,7 @@ func (w wording) title() []string {
 	for _, d := range productsByDevice(f) {
 		devices = append(devices, w.quote(d.name))
 	}
-	return present(w.name(), count(f.Tokens, "token"), w.labelled("llama.cpp", f.Engine.Build), strings.Join(devices, ", "))
+	return words.Present(w.name(), words.Count(f.Tokens, "token"), w.quote.Labelled("llama.cpp", f.Engine.Build), strings.Join(devices, ", "))
 }
 
 // warnings are what a reader must know before the figures.
@@ -90,12 +77,12 @@ func (w wording) warnings() (lines []string) {
 	for _, reason := range w.Shortfalls {
 		lines = append(lines, "Incomplete: "+w.quote(reason))
 	}
-	return append(lines, present(w.brokenWeights())...)
+	return append(lines, words.Present(w.brokenWeights())...)
 }
 
 // heading is what a table calls its first column.
 func (s *Summary) heading(kind profile.Kind) string {
-	return string(kind) + nonzero(len(s.By), " by "+string(s.By))
+	return string(kind) + words.If(len(s.By) > 0, " by "+string(s.By))
 }
 
 // labels are a row's roles, or else what it was regrouped by.
@@ -121,49 +108,6 @@ func (w wording) spread(r profile.Row) (figures []string) {
 	return append(figures, w.value(r.Largest))
 }
 
-// layerPrefix matches up to a site's layer, also where its role is split by that.
-var layerPrefix = regexp.MustCompile(`^.*blk\.\d+`)
-
-// rangeTable is a kind's table, with the caller's layout of a row's labels, and
-// its mark on figures.
-func (w wording) rangeTable(kind profile.Kind, label func([]string) string, mark func(figure string, fails bool) string) table {
-	rows := slices.DeleteFunc(slices.Clone(w.Tables), func(r profile.Row) bool { return r.Kind != kind })
-	t := table{header: []string{w.summary.heading(kind), "columns"}}
-	anyZero := slices.ContainsFunc(rows, func(r profile.Row) bool { return r.Zero > 0 })
-	anyNonfinite := slices.ContainsFunc(rows, func(r profile.Row) bool { return r.Nonfinite > 0 })
-	optional := func(zero, nonfinite string) (cells []string) {
-		if anyZero {
-			cells = append(cells, zero)
-		}
-		if anyNonfinite {
-			cells = append(cells, nonfinite)
-		}
-		return cells
-	}
-	t.header = slices.Concat(t.header, optional("zero", mark("NaN/inf", false)),
-		[]string{mark("min", false), "p1", "p50", "p99", mark("max", false), "where"})
-	for i := range t.header {
-		t.figures = append(t.figures, i > 0 && i < len(t.header)-1)
-	}
-	for _, r := range rows {
-		spread, where := w.spread(r), ""
-		below, above := w.outside(r)
-		spread[0], spread[4] = mark(spread[0], below > 0 && isHeldLow(r)), mark(spread[4], above+r.Clamped > 0)
-		if r.Largest != nil {
-			// Name what the row's label does not.
-			site := r.Largest.Site
-			layer := cmp.Or(layerPrefix.FindString(site.Name), strings.TrimSuffix(strings.TrimSuffix(site.Name, site.Role), "."))
-			where = w.quote(cmp.Or(map[profile.By]string{profile.ByLayer: site.Role}[w.summary.By], site.Name))
-			if w.summary.By == "" || w.summary.By == profile.BySite {
-				where = w.quote(layer)
-			}
-		}
-		t.rows = append(t.rows, slices.Concat([]string{label(w.labels(r)), fmt.Sprint(r.Columns)},
-			optional(fmt.Sprint(r.Zero), mark(fmt.Sprint(r.Nonfinite), r.Nonfinite > 0)), spread, []string{where}))
-	}
-	return t
-}
-
 // token says which of a site's columns c is.
 func (w wording) token(c *profile.Column) (parts []string) {
 	if c.Expert != profile.None {
@@ -177,17 +121,27 @@ func (w wording) token(c *profile.Column) (parts []string) {
 	}
 	token := fmt.Sprint("token ", c.Position)
 	if text, ok := w.excerpt(c); ok {
-		token += " " + w.quote(strconv.Quote(clip(text, maxExcerpt)))
+		token += " " + w.quote(strconv.Quote(words.Clip(text, maxExcerpt)))
 	}
 	return append(parts, token)
 }
 
-func (w wording) where(c *profile.Column) statement {
+func (w wording) where(c *profile.Column) words.Phrases {
 	return append([]string{w.quote(c.Site.Name)}, w.token(c)...)
 }
 
-// A statement is phrases to be joined by commas. A format can break lines
-// between them.
-type statement []string
-
-func (s statement) String() string { return strings.Join(s, ", ") }
+// edges writes a window as [LOW, HIGH]. An edge is exact if the user stated
+// it, or if a column is so close that a rounded one could seem to contradict it.
+func edges(j profile.Judgement) string {
+	const tooClose = 0.05 // two digits are off by no more than this part
+	write := func(edge float64, short string) string {
+		if j.Window.Prescale == 0 || slices.ContainsFunc(j.Extremes, func(c *profile.Column) bool {
+			return c != nil && !c.Bound && math.Abs(float64(c.MaxAbs)/edge-1) < tooClose
+		}) {
+			return words.Exact(edge)
+		}
+		return short
+	}
+	low, _ := words.Scientific(j.Window.Low, 2)
+	return fmt.Sprintf("[%s, %s]", write(j.Window.Low, low), write(j.Window.High, words.Rounded(j.Window.High, 3)))
+}

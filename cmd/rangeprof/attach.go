@@ -75,14 +75,14 @@ func attachProgram(ctx context.Context, cmd *cli.Command) error {
 	if path == "" {
 		return err
 	}
-	fmt.Fprintln(root.ErrWriter, "Saved", reports.Printable(path))
+	printSaved(cmd, path)
 	var text bytes.Buffer
 	root.Writer = root.ErrWriter
 	if reportFile != nil {
 		root.Writer = &text
 	}
 	// The Ctrl-C that stopped the program has ended ctx.
-	verdict := report.print(interruptible(), cmd, modeRun, path)
+	verdict := printProfiles(interruptible(), cmd, report, modeRun, path)
 	if text.Len() > 0 {
 		if failure := reportFile.Write(outfile.Bytes(text.Bytes())); failure != nil {
 			return errors.Join(err, fmt.Errorf("--report %s: %w; rangeprof report %s prints it", cmd.String("report"), failure, path))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/reports"
 )
 
@@ -36,8 +37,9 @@ func tellGitHub(cmd *cli.Command, s *reports.Summary) {
 		return
 	}
 	stderr := cmd.Root().ErrWriter
-	if err := errors.Join(reports.Format(reports.Annotations).Write(stderr, s), appendStepSummary(s)); err != nil {
-		fmt.Fprintln(stderr, "rangeprof: no step summary:", reports.Printable(err.Error()))
+	_, err := stderr.Write(s.Annotations())
+	if err := errors.Join(err, appendStepSummary(s)); err != nil {
+		fmt.Fprintln(stderr, "rangeprof: no step summary:", render.Printable(err.Error()))
 	}
 }
 
@@ -51,5 +53,5 @@ func appendStepSummary(s *reports.Summary) error {
 		return err
 	}
 	_, err = fmt.Fprintln(f) // to end whatever the step wrote before
-	return errors.Join(err, reports.Format(reports.Markdown).Write(f, s), f.Close())
+	return errors.Join(err, render.Write(f, s, "md"), f.Close())
 }

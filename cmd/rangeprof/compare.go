@@ -19,8 +19,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/proof"
+	proofreport "github.com/rangeprof/rangeprof/internal/proof/report"
 	"github.com/rangeprof/rangeprof/internal/proof/run"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 // sideFlags make B other than A.
@@ -76,7 +76,7 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	describeB(cmd, &job)
-	return prove(cmd, reports.Compared, func(o run.Options) (*proof.Comparison, error) { return run.Compare(ctx, job, o) })
+	return prove(cmd, proofreport.Compared, func(o run.Options) (*proof.Comparison, error) { return run.Compare(ctx, job, o) })
 }
 
 func checkSideFlags(cmd *cli.Command) error {

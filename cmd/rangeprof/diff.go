@@ -28,9 +28,9 @@ anything could not be compared, or the models differ in more than their quantiza
 Example:
    rangeprof diff cpu.arrow vulkan.arrow --max-ratio 1.5`,
 		Flags: []cli.Flag{
-			answerFormatFlag(),
+			formatFlag(new(reports.Diff)),
 			&cli.StringFlag{Name: "max-ratio", OnlyOnce: true, Usage: "gate: no column may grow or shrink by more than `FACTOR`"},
-			&cli.StringSliceFlag{Name: "kinds", Usage: "compare only these `KINDS`, such as input,output"},
+			&cli.StringSliceFlag{Name: "kinds", Usage: "compare only these `KINDS`, such as input,output (default: all)"},
 			&cli.BoolFlag{Name: "extremes", Usage: "compare only each site's smallest and largest column"},
 			&cli.BoolFlag{Name: "allow-repaired", Usage: "excuse the new engine's overflows that were repaired"},
 			&cli.BoolFlag{Name: "allow-other-model", Usage: "let the gate pass different models or adapters"},
@@ -47,7 +47,7 @@ Example:
 			if err != nil {
 				return err
 			}
-			return printAnswer(cmd, diff)
+			return printResult(cmd, diff)
 		},
 	}
 }
@@ -62,13 +62,6 @@ func parseDiffFlags(cmd *cli.Command) (o gate.DiffOptions, err error) {
 		}
 	}
 	kinds := slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool { return !o.Compares(k) })
-	for _, list := range cmd.StringSlice("kinds") {
-		for _, kind := range splitList[profile.Kind](list) {
-			if !slices.Contains(kinds, kind) {
-				return o, fmt.Errorf("--kinds %q: the kinds that have columns are %s", list, listed(kinds))
-			}
-			o.Kinds = append(o.Kinds, kind)
-		}
-	}
-	return o, nil
+	o.Kinds, err = parseKinds(cmd, kinds)
+	return o, err
 }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook/install"
 	"github.com/rangeprof/rangeprof/internal/llama"
-	"github.com/rangeprof/rangeprof/reports"
+	"github.com/rangeprof/rangeprof/internal/render"
 )
 
 func engineCommand() *cli.Command {
@@ -59,11 +59,11 @@ func showEngine(ctx context.Context, cmd *cli.Command) error {
 	}
 
 	w := tabwriter.NewWriter(cmd.Root().Writer, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(w, "llama.cpp\t%s\n", reports.Printable(cmp.Or(strings.TrimSpace(found.Build+" "+found.Commit), "of unknown build")))
-	fmt.Fprintf(w, "library\t%s (%s)\n", reports.Printable(found.Library), found.Source)
+	fmt.Fprintf(w, "llama.cpp\t%s\n", render.Printable(cmp.Or(strings.TrimSpace(found.Build+" "+found.Commit), "of unknown build")))
+	fmt.Fprintf(w, "library\t%s (%s)\n", render.Printable(found.Library), found.Source)
 	fmt.Fprintf(w, "hash\t%s\n", hash)
 	for _, d := range devices {
-		fmt.Fprintf(w, "%s\t%s", reports.Printable(d.Name), reports.Printable(strings.TrimSpace(d.Description)))
+		fmt.Fprintf(w, "%s\t%s", render.Printable(d.Name), render.Printable(strings.TrimSpace(d.Description)))
 		if d.GPU {
 			fmt.Fprintf(w, ", %d of %d MiB free", d.Free>>20, d.Total>>20)
 		}

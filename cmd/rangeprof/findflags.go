@@ -11,7 +11,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook/install"
 	"github.com/rangeprof/rangeprof/internal/child"
-	"github.com/rangeprof/rangeprof/reports"
+	"github.com/rangeprof/rangeprof/internal/render"
 )
 
 const engineCategory = "Engine, as in llama.cpp"
@@ -48,7 +48,7 @@ func childOptions(cmd *cli.Command) child.Options {
 func withLog(cmd *cli.Command, err error) error {
 	if f, ok := errors.AsType[*child.Failure](err); ok && !cmd.Bool("verbose") {
 		for _, line := range f.Log {
-			fmt.Fprintln(cmd.Root().ErrWriter, "  llama.cpp:", reports.Printable(line))
+			fmt.Fprintln(cmd.Root().ErrWriter, "  llama.cpp:", render.Printable(line))
 		}
 	}
 	return err

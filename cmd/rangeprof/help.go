@@ -7,7 +7,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/reports"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 )
 
 // usageWidth, after a column of names, keeps a line of help within 100 characters.
@@ -41,5 +41,5 @@ func flagHelp(f cli.Flag) string {
 			usage = append(usage, " (default: "+value+")")
 		}
 	}
-	return entry + "\t" + strings.ReplaceAll(reports.Wrap(strings.Join(usage, ""), usageWidth), "\n", "\n\t")
+	return entry + "\t" + strings.ReplaceAll(words.Wrap(strings.Join(usage, ""), usageWidth), "\n", "\n\t")
 }

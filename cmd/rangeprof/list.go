@@ -1,9 +1,14 @@
 package main
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // listFlag returns the items of a flag that can be repeated or hold commas.
@@ -19,4 +24,23 @@ func splitList[T ~string](lists ...string) (items []T) {
 		}
 	}
 	return items
+}
+
+// listed writes items with commas between them.
+func listed[S ~string](items []S) string {
+	return strings.ReplaceAll(strings.Trim(fmt.Sprint(items), "[]"), " ", ", ")
+}
+
+// parseKinds reads --kinds, which may name the allowed ones. It returns nil for all of them.
+func parseKinds(cmd *cli.Command, allowed []profile.Kind) ([]profile.Kind, error) {
+	kinds := splitList[profile.Kind](cmd.StringSlice("kinds")...)
+	for _, kind := range kinds {
+		if kind != gate.AllKinds && !slices.Contains(allowed, kind) {
+			return nil, fmt.Errorf("--kinds %q: give all, or some of %s", kind, listed(allowed))
+		}
+	}
+	if slices.Contains(kinds, gate.AllKinds) {
+		return nil, nil
+	}
+	return kinds, nil
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/rangeprof/rangeprof/reports"
+	"github.com/rangeprof/rangeprof/internal/render"
 )
 
 // The exit statuses besides 0.
@@ -40,7 +40,7 @@ func exitStatus(err error) int {
 	}
 	lines := strings.Split(err.Error(), "\n")
 	for i := range lines {
-		lines[i] = reports.Printable(lines[i])
+		lines[i] = render.Printable(lines[i])
 	}
 	fmt.Fprintln(os.Stderr, "rangeprof:", strings.Join(lines, "\n"))
 	if _, ok := errors.AsType[failure](err); ok {

@@ -8,7 +8,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 func mergeCommand() *cli.Command {
@@ -54,6 +53,6 @@ func merge(ctx context.Context, cmd *cli.Command) error {
 	if len(shortfalls) > 0 {
 		return fmt.Errorf("%s is saved as a partial profile: %s", out.Path(), shortfalls[0])
 	}
-	fmt.Fprintln(cmd.Root().ErrWriter, "Saved", reports.Printable(out.Path()))
+	printSaved(cmd, out.Path())
 	return nil
 }

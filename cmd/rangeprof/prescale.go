@@ -24,7 +24,7 @@ profile is incomplete.
 Example:
    rangeprof prescale qwen.arrow gemma.arrow --write-policy rangeprof.toml`,
 		Flags: []cli.Flag{
-			answerFormatFlag(),
+			formatFlag(new(reports.Advice)),
 			&cli.StringFlag{Name: "prescale", OnlyOnce: true, Usage: "make the test cases and the policy for `FACTOR` (default: the recommended one)"},
 			&cli.BoolFlag{Name: "test-cases", Usage: "print the magnitudes and shapes to test a patch with"},
 			&cli.StringFlag{Name: "write-policy", OnlyOnce: true, Usage: "write a first policy for check to the new `FILE`"},
@@ -58,8 +58,12 @@ func advise(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	advice.TestCases = cmd.Bool("test-cases")
-	switch err := printAnswer(cmd, advice); {
+	if cmd.Bool("test-cases") {
+		if err := advice.ShowTestCases(); err != nil {
+			return err
+		}
+	}
+	switch err := printResult(cmd, advice); {
 	case path == "":
 		return err
 	case err != nil:
@@ -68,6 +72,6 @@ func advise(ctx context.Context, cmd *cli.Command) error {
 	if err := advice.WritePolicy(path); err != nil {
 		return err
 	}
-	fmt.Fprintln(cmd.Root().ErrWriter, "Saved", reports.Printable(path))
+	printSaved(cmd, path)
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/probe"
 	"github.com/rangeprof/rangeprof/internal/probe/devices"
-	"github.com/rangeprof/rangeprof/reports"
+	probereport "github.com/rangeprof/rangeprof/internal/probe/report"
 )
 
 func probeCommand() *cli.Command {
@@ -23,7 +23,7 @@ Exits 1 if a check of the adapter fails, and 2 if there is no adapter.
 Example:
    rangeprof probe --format md`,
 		Flags: []cli.Flag{
-			adapterFlag(), answerFormatFlag(),
+			adapterFlag(), formatFlag(new(probereport.Short)),
 			&cli.BoolFlag{Name: "verbose", Local: true, Usage: "show the driver's log"},
 		},
 		Commands: []*cli.Command{probeBackendCommand(), probeSweepCommand(), probeAdapterCommand(), probeReplayCommand()},
@@ -53,5 +53,5 @@ func probeBriefly(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	return printAnswer(cmd, reports.ShortProbe{Sweep: &p.report, Adapter: adapter})
+	return printResult(cmd, probereport.Short{Sweep: &p.report, Adapter: adapter})
 }

@@ -12,9 +12,10 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/internal/outfile"
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/survey"
+	surveyreport "github.com/rangeprof/rangeprof/internal/survey/report"
 	"github.com/rangeprof/rangeprof/kernels"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 func probeAdapterCommand() *cli.Command {
@@ -29,7 +30,7 @@ Examples:
    rangeprof probe adapter --format md
    rangeprof probe adapter --html adapter.html`,
 		Flags: []cli.Flag{
-			adapterFlag(), answerFormatFlag(),
+			adapterFlag(), formatFlag(new(surveyreport.Adapter)),
 			&cli.StringFlag{Name: "html", Local: true, OnlyOnce: true, Usage: "run nothing, and write a page to `FILE` that runs the exact checks in a browser"},
 			&cli.BoolFlag{Name: "verbose", Local: true, Usage: "show the driver's log"},
 		},
@@ -48,16 +49,16 @@ func probeAdapter(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	return printAnswer(cmd, report)
+	return printResult(cmd, report)
 }
 
 // surveyAdapter reads --adapter and --verbose.
-func surveyAdapter(ctx context.Context, cmd *cli.Command) (*reports.Adapter, error) {
+func surveyAdapter(ctx context.Context, cmd *cli.Command) (*surveyreport.Adapter, error) {
 	found, err := survey.Run(ctx, kernels.Options{Name: cmd.String("adapter")}, childOptions(cmd))
 	if err != nil {
 		return nil, err
 	}
-	return &reports.Adapter{Report: found, Version: version()}, nil
+	return &surveyreport.Adapter{Report: found, Version: version()}, nil
 }
 
 func writeAdapterPage(cmd *cli.Command) error {
@@ -81,7 +82,7 @@ func writeAdapterPage(cmd *cli.Command) error {
 		return fmt.Errorf("cannot write the page: %s: %w", path, err)
 	}
 	if path != "-" {
-		fmt.Fprintf(cmd.Root().ErrWriter, "Wrote %s. Open it in a browser that has WebGPU.\n", reports.Printable(path))
+		fmt.Fprintf(cmd.Root().ErrWriter, "Wrote %s. Open it in a browser that has WebGPU.\n", render.Printable(path))
 	}
 	return nil
 }

@@ -63,5 +63,5 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 	if p.report.Windows, err = runProbe(ctx, p, devices.Search, kernels); err != nil {
 		return err
 	}
-	return printAnswer(cmd, &p.report)
+	return printResult(cmd, &p.report)
 }

@@ -18,8 +18,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/probe"
 	"github.com/rangeprof/rangeprof/internal/probe/devices"
+	probereport "github.com/rangeprof/rangeprof/internal/probe/report"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 const narrowingUsage = "a prescale, f16, f32, tensor or column, which +clamp and +f16sum may follow"
@@ -34,7 +34,7 @@ func adapterFlag() cli.Flag {
 
 // probeFlags returns the flags that backend, sweep and replay share.
 func probeFlags(defaultDevices string) []cli.Flag {
-	return append(findFlags(), answerFormatFlag(), adapterFlag(),
+	return append(findFlags(), formatFlag(new(probereport.Probe)), adapterFlag(),
 		&cli.FloatFlag{Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true, Usage: "call a result wrong past an NMSE of `LIMIT`"},
 		&cli.StringSliceFlag{Name: "device", Aliases: []string{"dev"}, Local: true, Category: engineCategory, Usage: "probe the devices in `LIST`; none is the CPU (default: " + defaultDevices + ")"},
 		&cli.IntFlag{Name: "t", Aliases: []string{"threads"}, Local: true, Category: engineCategory, HideDefault: true, Usage: "use `N` threads (default: every core)"},
@@ -45,7 +45,7 @@ func probeFlags(defaultDevices string) []cli.Flag {
 type prober struct {
 	cmd    *cli.Command
 	setup  devices.Setup
-	report reports.Probe
+	report probereport.Probe
 }
 
 // newProber reads the flags that cmd has of probeFlags, and from the flag named
@@ -62,7 +62,7 @@ func newProber(cmd *cli.Command, narrowings, fallback string) (p *prober, err er
 	if err := (llama.Options{Threads: p.setup.Threads}).Validate(); err != nil {
 		return nil, err
 	}
-	p.report = reports.Probe{Limit: p.setup.Limit, Version: version()}
+	p.report = probereport.Probe{Limit: p.setup.Limit, Version: version()}
 	p.setup.Narrowings, err = parseList(cmd, narrowings, devices.ParseNarrowing, fallback)
 	return p, err
 }

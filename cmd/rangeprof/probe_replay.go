@@ -53,5 +53,5 @@ func probeReplay(ctx context.Context, cmd *cli.Command) error {
 	if p.report.Replays, err = runProbe(ctx, p, devices.Replay, replays); err != nil {
 		return err
 	}
-	return printAnswer(cmd, &p.report)
+	return printResult(cmd, &p.report)
 }

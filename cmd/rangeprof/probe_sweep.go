@@ -61,7 +61,7 @@ func probeSweep(ctx context.Context, cmd *cli.Command) error {
 	if p.report.Sweep, err = runProbe(ctx, p, devices.Sweep, cases); err != nil {
 		return err
 	}
-	return printAnswer(cmd, &p.report)
+	return printResult(cmd, &p.report)
 }
 
 func (d kernelDefaults) cases(cmd *cli.Command, activations []probe.Activation) ([]probe.Case, error) {

@@ -9,7 +9,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/rangeprof/rangeprof/reports"
+	"github.com/rangeprof/rangeprof/internal/render"
 )
 
 // A bar shows progress on a terminal, and nothing elsewhere. It appears at its
@@ -30,7 +30,7 @@ func (b *bar) set(done, total int64) {
 	}
 	if b.shown == nil {
 		b.shown = progressbar.NewOptions64(total, b.option,
-			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(reports.Printable(b.title)),
+			progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription(render.Printable(b.title)),
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(),
 			progressbar.OptionSetRenderBlankState(true), progressbar.OptionSetWidth(30))
 	}

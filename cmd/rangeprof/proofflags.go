@@ -7,21 +7,20 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/internal/probe"
 	"github.com/rangeprof/rangeprof/internal/proof"
+	proofreport "github.com/rangeprof/rangeprof/internal/proof/report"
 	"github.com/rangeprof/rangeprof/internal/proof/run"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 // proofFlags returns the flags of simulate, verify and compare, around their own.
 func proofFlags(own ...cli.Flag) []cli.Flag {
 	return slices.Concat(inputFlags(), own, []cli.Flag{
-		&cli.StringFlag{Name: "format", Value: reports.ProofFormats[0], Local: true, Usage: "print the report as `FORMAT`: " + strings.Join(reports.ProofFormats, ", ")},
+		formatFlag(new(proofreport.Proof)),
 		&cli.BoolFlag{Name: "no-text", Local: true, Usage: "show no token's text, and no prompt's name"},
 	}, engineFlags())
 }
@@ -34,11 +33,8 @@ func maxNMSEFlag() cli.Flag {
 	return &cli.FloatFlag{Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true, Usage: "fail a site past an NMSE of `LIMIT`"}
 }
 
-// checkProofFlags finds the mistakes in the format and the limits.
+// checkProofFlags finds the mistakes in the limits.
 func checkProofFlags(cmd *cli.Command) error {
-	if format := cmd.String("format"); !slices.Contains(reports.ProofFormats, format) {
-		return fmt.Errorf("--format %q: the formats of %s are %s", format, cmd.Name, strings.Join(reports.ProofFormats, ", "))
-	}
 	if limit := cmd.Float("max-kl"); cmd.IsSet("max-kl") && !(limit > 0 && limit <= math.MaxFloat64) {
 		return fmt.Errorf("--max-kl %g: give a finite number above 0", limit)
 	}
@@ -64,7 +60,7 @@ func (w workload) forProof(cmd *cli.Command) (run.Workload, error) {
 
 // prove runs a proof, prints its report, and returns the error that carries the
 // exit status. A run that was cut short is reported only if it had already failed.
-func prove[Result any](cmd *cli.Command, report func(*Result) *reports.Proof, do func(run.Options) (*Result, error)) error {
+func prove[Result any](cmd *cli.Command, report func(*Result) *proofreport.Proof, do func(run.Options) (*Result, error)) error {
 	progress := tokenBar()
 	result, stopped := do(run.Options{Options: childOptions(cmd), Progress: progress.set})
 	progress.clear()
@@ -72,21 +68,9 @@ func prove[Result any](cmd *cli.Command, report func(*Result) *reports.Proof, do
 		return stopped
 	}
 	p := report(result)
-	verdict, reason := p.Outcome()
+	verdict, _ := p.Outcome()
 	if stopped != nil && verdict != profile.Fail {
 		return stopped
 	}
-	text, err := p.Render(cmd.String("format"))
-	if err == nil {
-		_, err = cmd.Root().Writer.Write(text)
-	}
-	switch {
-	case err != nil:
-		return fmt.Errorf("cannot write the report: %w", err)
-	case verdict == profile.Fail:
-		return errors.Join(failure(reason), stopped)
-	case verdict == profile.Unjudged:
-		return errors.New(reason)
-	}
-	return nil
+	return errors.Join(printResult(cmd, p), stopped)
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -18,12 +17,11 @@ import (
 
 // reportFlags returns the flags of a command that prints a report.
 func reportFlags() []cli.Flag {
-	names := reports.FormatNames()
 	gateFlag := func(name, usage string) cli.Flag {
 		return &cli.StringFlag{Name: name, Usage: usage, Local: true, OnlyOnce: true, Category: gateCategory}
 	}
 	return []cli.Flag{
-		&cli.StringFlag{Name: "format", Value: names[0], Local: true, Usage: "print the report as `FORMAT`: " + strings.Join(names, ", ")},
+		formatFlag(new(reports.Summary)),
 		&cli.StringFlag{Name: "show", Value: string(profile.Input), Local: true, Usage: "give a table to `KINDS`: input, or all"},
 		&cli.StringFlag{Name: "by", Local: true, Usage: "regroup the tables by `KEY`: " + listed(profile.Bys)},
 		gateFlag("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
@@ -38,21 +36,8 @@ func reportFlags() []cli.Flag {
 
 const gateCategory = "Gate"
 
-func listed[S ~string](words []S) string {
-	return strings.ReplaceAll(strings.Trim(fmt.Sprint(words), "[]"), " ", ", ")
-}
-
-// reportOptions are the values of reportFlags.
-type reportOptions struct {
-	format reports.Format
-	reports.Options
-}
-
 // parseReportFlags checks reportFlags, which is best done before any work.
-func parseReportFlags(cmd *cli.Command) (o reportOptions, err error) {
-	if o.format, err = reports.ParseFormat(cmd.String("format")); err != nil {
-		return o, fmt.Errorf("--format %q: %w", cmd.String("format"), err)
-	}
+func parseReportFlags(cmd *cli.Command) (o reports.Options, err error) {
 	if o.ShowAll = cmd.String("show") == "all"; !o.ShowAll && cmd.String("show") != string(profile.Input) {
 		return o, fmt.Errorf("--show %q: give input or all", cmd.String("show"))
 	}
@@ -117,47 +102,4 @@ func setPolicy(p *gate.Policy, flag, value string) (err error) {
 		return cmp.Or(err, errors.New("it is empty"))
 	}
 	return err
-}
-
-// A reportMode says what a report means for the exit status.
-type reportMode int
-
-const (
-	modeReport reportMode = iota // nothing
-	modeRun                      // a gate if one was asked for; NaN, inf, a clamp and a partial profile always count
-	modeCheck                    // always a gate, by default plain f16
-)
-
-// print writes the report of saved profiles to cmd's stdout, and returns the
-// error that carries the exit status. It stops when ctx ends.
-func (o reportOptions) print(ctx context.Context, cmd *cli.Command, mode reportMode, paths ...string) error {
-	o.Gated = o.Gated || mode == modeCheck
-	summary, err := reports.Summarize(ctx, paths, o.Options)
-	if err != nil {
-		return err
-	}
-	if err := o.format.Write(cmd.Root().Writer, summary); err != nil {
-		return err
-	}
-	if mode != modeReport && o.Gated {
-		tellGitHub(cmd, summary)
-	}
-	verdict, reason := summary.Outcome()
-	// A shard that did its share is no error, or every job of a CI matrix would fail.
-	if mode == modeReport || verdict == profile.Unjudged && !o.Gated && summary.Runs[0].Run.LacksOnlyShards() {
-		return nil
-	}
-	return verdictError(verdict, reason)
-}
-
-// printArguments is the action of a command whose arguments are profiles.
-func printArguments(ctx context.Context, cmd *cli.Command, mode reportMode) error {
-	o, err := parseReportFlags(cmd)
-	if err != nil {
-		return err
-	}
-	if !cmd.Args().Present() {
-		return usageError(cmd, errors.New("name at least one profile"))
-	}
-	return o.print(ctx, cmd, mode, cmd.Args().Slice()...)
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 // describeRun makes the root command the one that profiles a model.
@@ -60,15 +59,11 @@ func parseRecordFlags(cmd *cli.Command) (llama.Job, error) {
 		}
 		job.Shard = &shard
 	}
-	if names := listFlag(cmd, "kinds"); len(names) > 0 && !slices.Contains(names, "all") {
-		job.Kinds = nil
-		for _, name := range names {
-			if job.Kinds = append(job.Kinds, profile.Kind(name)); !slices.Contains(profile.Kinds, profile.Kind(name)) {
-				return job, fmt.Errorf("--kinds %s: give all, or some of %v", name, profile.Kinds)
-			}
-		}
+	kinds, err := parseKinds(cmd, profile.Kinds)
+	if kinds != nil {
+		job.Kinds = kinds
 	}
-	return job, nil
+	return job, err
 }
 
 // profileModel records a workload, and reports from the file that it saved.
@@ -102,6 +97,6 @@ func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load f
 	if err != nil {
 		return withLog(cmd, err)
 	}
-	fmt.Fprintln(cmd.Root().ErrWriter, "Saved", reports.Printable(out.Path()))
-	return report.print(ctx, cmd, mode, out.Path())
+	printSaved(cmd, out.Path())
+	return printProfiles(ctx, cmd, report, mode, out.Path())
 }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/probe/devices"
 	"github.com/rangeprof/rangeprof/internal/proof"
+	proofreport "github.com/rangeprof/rangeprof/internal/proof/report"
 	"github.com/rangeprof/rangeprof/internal/proof/run"
 	"github.com/rangeprof/rangeprof/kernels"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 const simulatedPrescales = "f16,2^-6"
@@ -59,5 +59,5 @@ func simulateModel(ctx context.Context, cmd *cli.Command) (err error) {
 	if job.Workload, err = w.forProof(cmd); err != nil {
 		return err
 	}
-	return prove(cmd, reports.Simulated, func(o run.Options) (*proof.Simulation, error) { return run.Simulate(ctx, job, o) })
+	return prove(cmd, proofreport.Simulated, func(o run.Options) (*proof.Simulation, error) { return run.Simulate(ctx, job, o) })
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/internal/proof"
+	proofreport "github.com/rangeprof/rangeprof/internal/proof/report"
 	"github.com/rangeprof/rangeprof/internal/proof/run"
-	"github.com/rangeprof/rangeprof/reports"
 )
 
 // verifiedBatches reach a backend's kernels for one column, for a few and for many.
@@ -53,5 +53,5 @@ func verifyModel(ctx context.Context, cmd *cli.Command) (err error) {
 	if job.Workload, err = w.forProof(cmd); err != nil {
 		return err
 	}
-	return prove(cmd, reports.Verified, func(o run.Options) (*proof.Verification, error) { return run.Verify(ctx, job, o) })
+	return prove(cmd, proofreport.Verified, func(o run.Options) (*proof.Verification, error) { return run.Verify(ctx, job, o) })
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/prompt"
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 	"github.com/rangeprof/rangeprof/reports"
@@ -65,24 +66,23 @@ const savedProfile = "../../profile/testdata/format-1.arrow"
 // addSeed adds a seed once for each format. An input picks one, since rendering
 // them all would take most of the time.
 func addSeed(f *testing.F, args ...any) {
-	for format := range reports.FormatNames() {
+	for format := range render.Formats(new(reports.Summary)) {
 		f.Add(append([]any{uint8(format)}, args...)...)
 	}
 }
 
-// render prints a profile in one format, and returns the gate's verdict.
-func render(t *testing.T, path string, policy gate.Policy, pick uint8) (verdict profile.Verdict, read bool) {
+// printReport prints a profile in one format, and returns the gate's verdict.
+func printReport(t *testing.T, path string, policy gate.Policy, pick uint8) (verdict profile.Verdict, read bool) {
 	t.Helper()
 	options := reports.Options{Policy: policy, Gated: true, ShowAll: true}
 	summary, err := reports.Summarize(t.Context(), []string{path}, options)
 	if err != nil {
 		return verdict, false
 	}
-	names := reports.FormatNames()
+	names := render.Formats(new(reports.Summary))
 	name := names[int(pick)%len(names)]
-	format, _ := reports.ParseFormat(name)
 	var out bytes.Buffer
-	err = format.Write(&out, summary)
+	err = render.Write(&out, summary, name)
 	if name == "json" && (err != nil || !json.Valid(out.Bytes())) {
 		t.Errorf("the JSON is not valid: %v\n%s", err, &out)
 	}
@@ -97,7 +97,7 @@ func FuzzProfile(f *testing.F) {
 	addSeed(f, load(f, savedProfile))
 	addSeed(f, load(f, "../../profile/testdata/format-2.arrow"))
 	f.Fuzz(func(t *testing.T, format uint8, data []byte) {
-		withinBudget(t, func() { render(t, save(t, "p.arrow", data), gate.Policy{}, format) })
+		withinBudget(t, func() { printReport(t, save(t, "p.arrow", data), gate.Policy{}, format) })
 	})
 }
 
@@ -137,7 +137,7 @@ func FuzzFacts(f *testing.F) {
 		incomplete := run.Stopped != "" || run.Tokens < run.TokensPlanned || len(run.Sites) == 0
 		overflows := magnitude > profile.F16Max && magnitude <= math.MaxFloat32
 		withinBudget(t, func() {
-			verdict, read := render(t, w.Path(), gate.Policy{}, format)
+			verdict, read := printReport(t, w.Path(), gate.Policy{}, format)
 			if read && verdict == profile.Pass && (incomplete || overflows || len(run.Faults) > 0) {
 				t.Error("it passes")
 			}
@@ -161,7 +161,7 @@ func FuzzPolicy(f *testing.F) {
 			if err != nil {
 				t.Errorf("it does not survive being saved: %v", err)
 			}
-			render(t, savedProfile, policy, format)
+			printReport(t, savedProfile, policy, format)
 		})
 	})
 }

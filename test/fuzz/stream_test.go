@@ -47,7 +47,7 @@ func FuzzStream(f *testing.F) {
 		withinBudget(t, func() {
 			stopped := stream.Receive(bytes.NewReader(data), &run, w)
 			finished := stream.Finish(w, run, stopped)
-			verdict, read := render(t, w.Path(), gate.Policy{}, format)
+			verdict, read := printReport(t, w.Path(), gate.Policy{}, format)
 			if finished == nil && !read || stopped != nil && read && verdict == profile.Pass {
 				t.Errorf("the stream ended with %v; the profile is read: %v, with verdict %v", stopped, read, verdict)
 			}

@@ -29,9 +29,12 @@ var rules = []rule{
 	{packages: []string{"internal/outfile"}, never: []string{"*/..."}},
 	// What reads and shows results needs no engine, and so no cgo.
 	{
-		packages: []string{"reports", "internal/render", "internal/probe", "internal/proof"},
+		packages: []string{"reports", "internal/render/...", "internal/probe", "internal/proof", "internal/*/report"},
 		never:    slices.Concat(engine, []string{"kernels/...", "runtime/cgo"}),
 	},
+	// Formats know nothing of what is reported, and each command's report sits with it.
+	{packages: []string{"internal/render/..."}, never: slices.Concat(commands, []string{"reports", "profile/gate"})},
+	{packages: []string{"reports"}, never: commands},
 	// The callback does not know who drives the engine, or what becomes of its rows.
 	{
 		packages: []string{"hook", "hook/ggml", "hook/internal/..."},

@@ -1,18 +1,17 @@
-package reports
+package report
 
 import (
-	"math"
 	"path/filepath"
 
 	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
 type (
 	jsonProbe struct {
-		Verdict *string          `json:"verdict"`
-		Reason  string           `json:"reason,omitempty"`
-		Window  *jsonWindow      `json:"window"`
+		render.Outcome
+		Window  *render.Window   `json:"window"`
 		Version string           `json:"version"`
 		Engine  *profile.Engine  `json:"engine"`
 		Devices []jsonContestant `json:"devices"`
@@ -61,14 +60,13 @@ type (
 	}
 )
 
-func (p *Probe) json() any {
+// JSON implements [render.Report].
+func (p *Probe) JSON() any {
 	verdict, reason := p.Outcome()
-	report := jsonProbe{Reason: reason, Version: p.Version, Engine: p.Engine}
-	if p.gated() || verdict == profile.Fail {
-		report.Verdict = verdictJSON(verdict)
-	}
+	report := jsonProbe{Version: p.Version, Engine: p.Engine}
+	report.Outcome = render.NewOutcome(verdict, reason, p.gated() || verdict == profile.Fail)
 	if p.Expect != nil {
-		report.Window = new(windowJSON(*p.Expect))
+		report.Window = new(render.WindowJSON(*p.Expect))
 	}
 	for i, who := range p.contestants() {
 		report.Devices = append(report.Devices, jsonContestant(who))
@@ -78,12 +76,10 @@ func (p *Probe) json() any {
 }
 
 func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
-	// JSON has no inf, which is the NMSE of anything against zeros.
-	finite := func(nmse float64) *float64 { return unless(!(nmse <= math.MaxFloat64), nmse) }
 	trial := func(k probe.Kernel, s probe.Score, limit float64) jsonTrial {
 		t := jsonTrial{device, k.Op, k.Type.String(), k.Tokens, k.K, k.Rows, s.Outcome, nil, limit, s.Cause}
 		if s.Measured() {
-			t.NMSE = finite(s.NMSE)
+			t.NMSE = render.Finite(s.NMSE)
 		}
 		return t
 	}
@@ -91,8 +87,8 @@ func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
 	case p.Windows != nil:
 		for k, w := range p.Windows.Of(contestant) {
 			row := jsonSearched{
-				trial(k, w.Score, p.Limit), unless(!w.Floor.Found, w.Floor.At), unless(!w.Ceiling.Found, w.Ceiling.At),
-				unless(w.Above == "", w.Above), nil,
+				trial(k, w.Score, p.Limit), render.NullIf(!w.Floor.Found, w.Floor.At), render.NullIf(!w.Ceiling.Found, w.Ceiling.At),
+				render.NullIf(w.Above == "", w.Above), nil,
 			}
 			if p.Expect != nil && w.Outcome.Ran() {
 				row.Covers = new(w.Covers(*p.Expect))
@@ -103,7 +99,7 @@ func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
 		for c, s := range p.Sweep.Of(contestant) {
 			row := jsonSwept{trial(c.Kernel, s, p.Limit), c.Pattern, c.Magnitude, c.RMS, c.Model, c.Site, nil}
 			for _, nmse := range s.AgainstCPU {
-				row.AgainstCPU = finite(nmse)
+				row.AgainstCPU = render.Finite(nmse)
 			}
 			rows = append(rows, row)
 		}

@@ -1,8 +1,8 @@
-package reports
+// Package report says what "probe" found, and its backend, sweep and replay.
+package report
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"path/filepath"
 	"slices"
@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -49,12 +51,10 @@ func (p *Probe) contestants() []probe.Contestant {
 	return p.Replays.Contestants
 }
 
-// Render writes the report in one of AnswerFormats.
-func (p *Probe) Render(format string) ([]byte, error) { return renderAnswer(p, format) }
-
-func (p *Probe) lay(l *layout) {
-	w := probeWording{Probe: p, quote: l.quote}
-	var t table
+// Fill implements [render.Report].
+func (p *Probe) Fill(d *render.Document) {
+	w := probeWording{Probe: p, quote: d.Quote}
+	var t render.Table
 	var legend string
 	switch {
 	case p.Windows != nil:
@@ -64,22 +64,20 @@ func (p *Probe) lay(l *layout) {
 	default:
 		t, legend = w.replays()
 	}
-	l.add(w.who()...)
-	l.show(t, len(t.rows))
-	l.say(append([]string{legend}, w.causes...)...)
-	l.say(w.provenance())
+	d.List(w.who()...)
+	d.Table(t)
+	d.Paragraph(append([]string{legend}, w.causes...)...)
+	d.Paragraph(w.provenance())
 	switch verdict, reason := p.Outcome(); {
-	case verdict == profile.Fail:
-		l.say(l.strong("FAIL") + ": " + l.quote(reason))
-	case verdict == profile.Unjudged:
-		l.say(l.strong("NO VERDICT") + ": " + l.quote(reason))
+	case verdict != profile.Pass:
+		d.Paragraph(d.Strong(words.Verdict(verdict)) + ": " + d.Quote(reason))
 	case p.Expect != nil:
-		l.say(l.strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name() + p.unsupported())
+		d.Paragraph(d.Strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name() + p.unsupported())
 		if !p.showsPrescale() {
-			l.say("No kernel has the ceiling of " + p.Expect.Name() + ", so none is shown to have that prescale.")
+			d.Paragraph("No kernel has the ceiling of " + p.Expect.Name() + ", so none is shown to have that prescale.")
 		}
 	case p.gated():
-		l.say(l.strong("PASS") + ": every product that ran is within its limit")
+		d.Paragraph(d.Strong("PASS") + ": every product that ran is within its limit")
 	}
 }
 
@@ -99,12 +97,12 @@ func (p *Probe) unsupported() string {
 			absent++
 		}
 	}
-	return nonzero(absent, fmt.Sprintf("; unsupported and not probed: %d of %d", absent, len(all)))
+	return words.If(absent > 0, fmt.Sprintf("; unsupported and not probed: %d of %d", absent, len(all)))
 }
 
 type probeWording struct {
 	*Probe
-	quote  style
+	quote  words.Quote
 	causes []string // of the failures that were shown
 }
 
@@ -116,11 +114,11 @@ func (w *probeWording) who() (lines []string) {
 		if c.WebGPU {
 			narrowings, adapter = append(narrowings, w.quote(c.Name)), c.Description
 		} else {
-			lines = append(lines, fmt.Sprintf("- %s: ggml on %s", w.quote(c.Name), w.quote(c.Description)))
+			lines = append(lines, fmt.Sprintf("%s: ggml on %s", w.quote(c.Name), w.quote(c.Description)))
 		}
 	}
 	if narrowings != nil {
-		lines = append(lines, fmt.Sprintf("- %s: our WebGPU kernel on %s", strings.Join(narrowings, ", "), w.quote(adapter)))
+		lines = append(lines, fmt.Sprintf("%s: our WebGPU kernel on %s", strings.Join(narrowings, ", "), w.quote(adapter)))
 	}
 	return lines
 }
@@ -128,10 +126,8 @@ func (w *probeWording) who() (lines []string) {
 func (w *probeWording) provenance() string {
 	phrases := []string{"rangeprof " + w.quote(w.Version)}
 	if e := w.Engine; e != nil {
-		phrases = append(phrases, strings.TrimSpace("llama.cpp "+w.quote(e.Build)), "libraries "+w.quote(short(e.Hash)))
-		for _, name := range slices.Sorted(maps.Keys(e.Env)) {
-			phrases = append(phrases, w.quote(name+"="+e.Env[name]))
-		}
+		phrases = append(phrases, strings.TrimSpace("llama.cpp "+w.quote(e.Build)), "libraries "+w.quote(words.ShortHash(e.Hash)))
+		phrases = append(phrases, w.quote.Environment(*e)...)
 	}
 	return strings.Join(phrases, " · ")
 }
@@ -143,9 +139,9 @@ func (w *probeWording) cell(s probe.Score, limit float64) string {
 	}
 	switch s.Outcome {
 	case probe.Holds:
-		return nmseFigure(s.NMSE, limit)
+		return words.NMSE(s.NMSE, limit)
 	case probe.Wrong:
-		return nmseFigure(s.NMSE, limit) + " wrong"
+		return words.NMSE(s.NMSE, limit) + " wrong"
 	}
 	return outcomeWord(s.Outcome)
 }
@@ -157,41 +153,28 @@ func outcomeWord(o probe.Outcome) string {
 	return string(o)
 }
 
-// nmseFigure writes an NMSE with two digits, or as many as keep it on its side of the limit.
-func nmseFigure(nmse, limit float64) string {
-	if nmse == 0 || !(nmse <= math.MaxFloat64) {
-		return fmt.Sprint(nmse)
-	}
-	for digits := 2; ; digits++ {
-		text, _ := scientific(nmse, digits)
-		if shown, _ := strconv.ParseFloat(text, 64); (shown <= limit) == (nmse <= limit) || digits == exactDigits {
-			return text
-		}
-	}
-}
-
 // windows has a row for the kernels that came out alike.
-func (w *probeWording) windows() (t table, legend string) {
-	t.header = []string{"device", "op", "types", "tokens", "floor", "ceiling", "above it", "as in"}
+func (w *probeWording) windows() (t render.Table, legend string) {
+	t = render.NewTable("device", "op", "types", "tokens", "floor", "ceiling", "above it", "as in")
 	if w.Expect != nil {
-		t.header = append(t.header, w.Expect.Name())
+		t.AddColumn(w.Expect.Name(), false)
 	}
 	const opColumn, typesColumn, tokensColumn = 1, 2, 3
 	var shape string
 	for i, who := range w.Windows.Contestants {
 		for k, window := range w.Windows.Of(i) {
-			t.rows = append(t.rows, append([]string{w.quote(who.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}, w.window(k, window)...))
+			t.Add(append([]string{w.quote(who.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}, w.window(k, window)...)...)
 			if k.Op.IsProduct() {
 				shape = fmt.Sprintf(" Weights are %d rows of %d.", k.Rows, k.K)
 			}
 		}
 	}
 	for _, column := range []int{tokensColumn, typesColumn, opColumn} {
-		t.rows = joinRows(t.rows, column)
+		t.Rows = joinRows(t.Rows, column)
 	}
-	t.rows = splitRows(t.rows, typesColumn)
+	t.Rows = splitRows(t.Rows, typesColumn)
 	return t, fmt.Sprintf("Below its floor a kernel loses precision. Above its ceiling its NMSE against exact arithmetic "+
-		"passes %s (wrong, clamped) or it is not finite.%s", exact(w.Limit), shape)
+		"passes %s (wrong, clamped) or it is not finite.%s", words.Exact(w.Limit), shape)
 }
 
 func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
@@ -202,16 +185,16 @@ func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
 		case !k.Op.IsProduct():
 			floor = "-"
 		case window.Floor.Found && window.Floor.At < 0.1:
-			floor, _ = scientific(window.Floor.At, 2) // as the edges of a window are written
+			floor, _ = words.Scientific(window.Floor.At, 2) // as the edges of a window are written
 		case window.Floor.Found:
-			floor = rounded(window.Floor.At, 2)
+			floor = words.Rounded(window.Floor.At, 2)
 		}
 		if window.Ceiling.Found {
 			windows := []profile.Window{profile.Prescaled(0)}
 			if w.Expect != nil {
 				windows = append(windows, *w.Expect)
 			}
-			ceiling = figure(float32(window.Ceiling.At), windows)
+			ceiling = words.Figure(float32(window.Ceiling.At), windows)
 		}
 		if f16 := profile.Prescaled(math.Ilogb(profile.Prescaled(0).High / window.Ceiling.At)); f16.High == window.Ceiling.At {
 			like = f16.Name()
@@ -250,24 +233,25 @@ func joinRows(rows [][]string, column int) (joined [][]string) {
 func splitRows(rows [][]string, column int) (split [][]string) {
 	const width = 24
 	for _, row := range rows {
-		for line := range strings.SplitSeq(fill(strings.Fields(row[column]), "", width), "\n") {
+		for line := range strings.SplitSeq(words.Fill(strings.Fields(row[column]), "", width), "\n") {
 			split = append(split, slices.Replace(slices.Clone(row), column, column+1, line))
 		}
 	}
 	return split
 }
 
-func (w *probeWording) sweep() (t table, legend string) {
+func (w *probeWording) sweep() (t render.Table, legend string) {
 	contestants := w.Sweep.Contestants
-	t.header = []string{"op", "type", "k", "tokens", "activation"}
+	t = render.NewTable("op", "type", "k", "tokens", "activation")
 	var compared []int
 	for i, c := range contestants {
-		if t.header = append(t.header, w.quote(c.Name)); c.WebGPU && contestants[0].CPU {
+		t.AddColumn(w.quote(c.Name), false)
+		if c.WebGPU && contestants[0].CPU {
 			compared = append(compared, i)
 		}
 	}
 	for _, i := range compared {
-		t.header = append(t.header, w.quote(contestants[i].Name)+" vs CPU")
+		t.AddColumn(w.quote(contestants[i].Name)+" vs CPU", false)
 	}
 	for i, c := range w.Sweep.Items {
 		row := []string{string(c.Op), c.Type.String(), strconv.Itoa(c.K), strconv.Itoa(c.Tokens), w.activation(c.Activation)}
@@ -277,13 +261,13 @@ func (w *probeWording) sweep() (t table, legend string) {
 		for _, j := range compared {
 			cell := "-"
 			for _, nmse := range w.Sweep.Results[i][j].AgainstCPU {
-				cell = nmseFigure(nmse, w.Limit)
+				cell = words.NMSE(nmse, w.Limit)
 			}
 			row = append(row, cell)
 		}
-		t.rows = append(t.rows, row)
+		t.Add(row...)
 	}
-	legend = fmt.Sprintf("NMSE against exact arithmetic, over %d rows of weights. Past %s it is wrong.", w.Sweep.Items[0].Rows, exact(w.Limit))
+	legend = fmt.Sprintf("NMSE against exact arithmetic, over %d rows of weights. Past %s it is wrong.", w.Sweep.Items[0].Rows, words.Exact(w.Limit))
 	if compared != nil {
 		legend += ` A column "vs CPU" includes the CPU's own error.`
 	}
@@ -293,26 +277,26 @@ func (w *probeWording) sweep() (t table, legend string) {
 func (w *probeWording) activation(a probe.Activation) string {
 	if a.Pattern == probe.Measured {
 		return fmt.Sprintf("%s %s: %s, rms %s", w.quote(a.Model), w.quote(a.Site),
-			figure(float32(a.Magnitude), []profile.Window{profile.Prescaled(0), profile.Prescaled(usualExponent)}), rounded(a.RMS, 2))
+			words.Figure(float32(a.Magnitude), words.UsualWindows()), words.Rounded(a.RMS, 2))
 	}
-	magnitude, _ := scientific(a.Magnitude, 0)
+	magnitude, _ := words.Scientific(a.Magnitude, 0)
 	return fmt.Sprintf("%s %s", a.Pattern, strings.TrimSuffix(magnitude, "e0"))
 }
 
-func (w *probeWording) replays() (t table, legend string) {
-	t.header = []string{"file", "site", "op", "type", "k", "rows", "tokens", "max_abs", "limit"}
+func (w *probeWording) replays() (t render.Table, legend string) {
+	t = render.NewTable("file", "site", "op", "type", "k", "rows", "tokens", "max_abs", "limit")
 	for _, c := range w.Replays.Contestants {
-		t.header = append(t.header, w.quote(c.Name))
+		t.AddColumn(w.quote(c.Name), false)
 	}
 	for i, r := range w.Replays.Items {
 		row := []string{
 			w.quote(filepath.Base(r.Path)), w.quote(r.Site), string(r.Op), r.Type.String(), strconv.Itoa(r.K), strconv.Itoa(r.Rows),
-			strconv.Itoa(r.Tokens), figure(float32(r.MaxAbs), []profile.Window{profile.Prescaled(0)}), nmseFigure(r.Limit, math.Inf(1)),
+			strconv.Itoa(r.Tokens), words.Magnitude(float32(r.MaxAbs)), words.NMSE(r.Limit, math.Inf(1)),
 		}
 		for _, s := range w.Replays.Results[i] {
 			row = append(row, w.cell(s, r.Limit))
 		}
-		t.rows = append(t.rows, row)
+		t.Add(row...)
 	}
 	return t, "NMSE against the result that each file expects."
 }

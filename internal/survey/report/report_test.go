@@ -1,4 +1,4 @@
-package reports
+package report
 
 import (
 	"encoding/json"
@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/render/rendertest"
 	"github.com/rangeprof/rangeprof/internal/survey/result"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -32,10 +33,10 @@ func TestAdapterShowsWhatFailed(t *testing.T) {
 		"md":   {"`a|<b>\\x1b`", "| `a*b+c` | fused |", "**FAIL**"},
 		"json": {`"verdict": "fail"`, `"error": null`, `"first": "value 3 is NaN, not 0"`},
 	} {
-		text, err := a.Render(format)
-		got := regexp.MustCompile(` +`).ReplaceAllString(string(text), " ")
-		if err != nil || strings.Contains(got, "\x1b") || format == "json" && !json.Valid(text) {
-			t.Errorf("%s is not safe to print or to parse: %v\n%q", format, err, text)
+		text := rendertest.Render(t, a, format)
+		got := regexp.MustCompile(` +`).ReplaceAllString(text, " ")
+		if strings.Contains(got, "\x1b") || format == "json" && !json.Valid([]byte(text)) {
+			t.Errorf("%s is not safe to print or to parse:\n%q", format, text)
 		}
 		for _, line := range lines {
 			if !strings.Contains(got, line) {

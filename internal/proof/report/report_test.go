@@ -1,4 +1,4 @@
-package reports
+package report
 
 import (
 	"encoding/csv"
@@ -10,6 +10,8 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/rendertest"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -70,32 +72,31 @@ func sampleProofs(site string) map[string]*Proof {
 
 func TestProofGoldenFiles(t *testing.T) {
 	for name, p := range sampleProofs("blk.2.ffn_down") {
-		wantAnswer(t, p, name, "text", "md")
+		rendertest.GoldenFormats(t, p, name, "text", "md")
 	}
 }
 
 func TestEveryFormatOfAProofFailsAndKeepsTextAsText(t *testing.T) {
 	for name, p := range sampleProofs("=<script>|\x1b[2J\n") {
-		for _, format := range ProofFormats {
-			data, err := p.Render(format)
-			check(t, err)
-			text, failed := string(data), strings.Contains(string(data), "FAIL")
+		for _, format := range render.Formats(p) {
+			text := rendertest.Render(t, p, format)
+			failed := strings.Contains(text, "FAIL")
+			var err error
 			switch format {
 			case "json":
 				var report struct{ Verdict string }
-				check(t, json.Unmarshal(data, &report))
+				err = json.Unmarshal([]byte(text), &report)
 				failed = report.Verdict == "fail"
 			case "junit":
-				var report junitSuites
-				check(t, xml.Unmarshal(data, &report))
+				var report render.Suites
+				err = xml.Unmarshal([]byte(text), &report)
 				failed = report.Failures > 0 && report.Errors == 0
 			case "csv":
-				_, err := csv.NewReader(strings.NewReader(text)).ReadAll()
-				check(t, err)
+				_, err = csv.NewReader(strings.NewReader(text)).ReadAll()
 				failed = strings.Contains(text, ",fail,") && !strings.Contains(text, ",=")
 			}
-			if !failed || strings.Contains(text, "\x1b") || format == "html" && strings.Contains(text, "<script") {
-				t.Errorf("%s as %s:\n%s", name, format, text)
+			if err != nil || !failed || strings.Contains(text, "\x1b") || format == "html" && strings.Contains(text, "<script") {
+				t.Errorf("%s as %s: %v\n%s", name, format, err, text)
 			}
 		}
 	}
@@ -117,7 +118,7 @@ func TestAProofNeverPassesWhatItDidNotSee(t *testing.T) {
 		"unreadable":         verified(proofFacts(), proof.Site{Name: "attn", Checked: 1, Gap: "unreadable"}),
 		"no logits":          Compared(&proof.Comparison{A: proof.Side{Facts: proofFacts()}, MaxKL: 1, Logits: new(measure.Tally).Logits()}),
 	} {
-		if verdict, reason := p.Outcome(); verdict != profile.Unjudged || !strings.Contains(reason, want) || !strings.Contains(answerIn(t, p, "text"), "NOT JUDGED") {
+		if verdict, reason := p.Outcome(); verdict != profile.Unjudged || !strings.Contains(reason, want) || !strings.Contains(rendertest.Render(t, p, "text"), "NOT JUDGED") {
 			t.Errorf("got %d %s, want %s", verdict, reason, want)
 		}
 	}

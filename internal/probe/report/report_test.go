@@ -1,4 +1,4 @@
-package reports
+package report
 
 import (
 	"encoding/json"
@@ -9,21 +9,21 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/render/rendertest"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
 // wantProbeLines renders p, and looks for lines with any number of spaces for each one.
 func wantProbeLines(t *testing.T, p *Probe, format string, lines ...string) {
 	t.Helper()
-	text, err := p.Render(format)
-	check(t, err)
-	got := regexp.MustCompile(` +`).ReplaceAllString(string(text), " ")
+	text := rendertest.Render(t, p, format)
+	got := regexp.MustCompile(` +`).ReplaceAllString(text, " ")
 	for _, line := range lines {
 		if !strings.Contains(got, line) {
 			t.Errorf("%s lacks %q:\n%s", format, line, text)
 		}
 	}
-	if strings.Contains(got, "\x1b") || format == "json" && !json.Valid(text) {
+	if strings.Contains(got, "\x1b") || format == "json" && !json.Valid([]byte(text)) {
 		t.Errorf("%s is not safe to print or to parse:\n%q", format, text)
 	}
 }

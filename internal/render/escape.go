@@ -1,13 +1,13 @@
-package reports
+package render
 
 import (
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
-)
 
-// A style makes text from a model, a prompt or a file name safe in a format.
-type style func(string) string
+	"github.com/rangeprof/rangeprof/internal/render/words"
+)
 
 // maxText is how many characters of such text a report for people shows.
 const maxText = 400
@@ -29,25 +29,17 @@ func Printable(text string) string {
 	return strings.ReplaceAll(b.String(), "##[", `##\x5b`)
 }
 
-func clip(text string, limit int) string {
-	// Converting only what can be shown keeps a huge text cheap.
-	if runes := []rune(text[:min(len(text), (limit+1)*utf8.UTFMax)]); len(runes) > limit {
-		return string(runes[:limit-1]) + "…"
-	}
-	return text
+// Plain is the quote of a terminal.
+func Plain(text string) string {
+	return words.Clip(Printable(text[:min(len(text), (maxText+1)*utf8.UTFMax)]), maxText)
 }
 
-// plain is the style of a terminal.
-func plain(text string) string {
-	return clip(Printable(text[:min(len(text), (maxText+1)*utf8.UTFMax)]), maxText)
-}
-
-// code is the style of Markdown. Only in a code span does GitHub leave alone
+// Code is the quote of Markdown. Only in a code span does GitHub leave alone
 // all of markup, HTML, links, @names and #numbers.
-func code(text string) string { return span(plain(text)) }
+func Code(text string) string { return CodeSpan(Plain(text)) }
 
-// span puts text that is already printable in a code span.
-func span(text string) string {
+// CodeSpan puts text that is already printable in a code span.
+func CodeSpan(text string) string {
 	if text == "" {
 		return ""
 	}
@@ -59,4 +51,11 @@ func span(text string) string {
 		text = " " + text + " " // a renderer takes these off again
 	}
 	return fence + text + fence
+}
+
+// workflowCommand matches the start of a line that GitHub's runner would obey.
+var workflowCommand = regexp.MustCompile(`(?m)^(\pZ*)::`)
+
+func escapeWorkflowCommands(text []byte) []byte {
+	return workflowCommand.ReplaceAll(text, []byte(`$1\x3a:`))
 }

@@ -1,0 +1,108 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// Compared returns the report of a comparison.
+func Compared(c *proof.Comparison) *Proof {
+	passed := "every logit is finite, and the mean KL divergence is within " + words.Exact(c.MaxKL)
+	if c.Identical() {
+		passed = "every logit is finite, and has the same bits on both sides"
+	}
+	return &Proof{
+		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed, body: func(d *render.Document) { addComparison(d, c) },
+		title: func(d *render.Document) { addTitle(d, c.A.Facts, "B has "+d.Quote(strings.Join(c.Changes, " "))) },
+		result: func(v render.Outcome) any {
+			return struct {
+				render.Outcome
+				Identical bool  `json:"bit_identical"`
+				SameText  *bool `json:"same_text"`
+				*proof.Comparison
+			}{v, c.Identical(), render.NullIf(c.Greedy.Tokens == 0, c.SameText()), c}
+		},
+	}
+}
+
+func addComparison(d *render.Document, c *proof.Comparison) {
+	a, b := sideFields(d.Quote, c.A.Facts), sideFields(d.Quote, c.B.Facts)
+	fields := sharedOrApart(a, b)
+	logits := logitTable([]string{">positions"})
+	logits.Add(append([]string{fmt.Sprint(c.Logits.Positions)}, logitCells(c.Logits, c.MaxKL)...)...)
+	d.Table(logits)
+	d.Paragraph(sameBits(c), sameText(d, c.Greedy), firstNode(d, c.Trace),
+		map[bool]string{true: "Only the second half of each whole chunk was scored."}[c.SecondHalf])
+
+	speeds, cold := render.NewTable("tokens/s, no hook", ">A", ">B", ">B/A"), false
+	for _, row := range []struct {
+		name string
+		a, b proof.Speed
+	}{{"prompt", c.A.Prompt, c.B.Prompt}, {"generated", c.A.Generated, c.B.Generated}} {
+		if row.a.Seconds > 0 && row.b.Seconds > 0 {
+			a, b := float64(row.a.Tokens)/row.a.Seconds, float64(row.b.Tokens)/row.b.Seconds
+			speeds.Add(row.name+map[bool]string{true: " (cold)"}[row.a.Cold], words.Rounded(a, 3), words.Rounded(b, 3), words.Rounded(b/a, 3))
+			cold = cold || row.a.Cold
+		}
+	}
+	d.Table(speeds)
+	d.Paragraph(map[bool]string{true: "A cold speed includes warming up. With two batches or more, the first is left out."}[cold])
+	addProvenance(d, c.A.Facts, fields)
+}
+
+// sharedOrApart gives a field once if both sides have it alike.
+func sharedOrApart(a, b []render.Field) (fields []render.Field) {
+	for i, e := range a {
+		if slices.Equal(e.Phrases, b[i].Phrases) {
+			fields = append(fields, e)
+		} else {
+			fields = append(fields, render.Field{Label: "A " + e.Label, Phrases: e.Phrases}, render.Field{Label: "B " + e.Label, Phrases: b[i].Phrases})
+		}
+	}
+	return fields
+}
+
+func sameBits(c *proof.Comparison) string {
+	if c.Identical() {
+		return "The logits are bit-identical."
+	}
+	return fmt.Sprintf("The logits differ at %d of %s.", c.Logits.Differing, words.Count(c.Logits.Positions, "position"))
+}
+
+func sameText(d *render.Document, g proof.Greedy) string {
+	switch {
+	case g.Tokens == 0:
+		return "No greedy text was generated."
+	case g.Split == nil:
+		return fmt.Sprintf("Greedy text is byte-identical over %s.", words.Count(g.Tokens, "token"))
+	}
+	choices := fmt.Sprintf(": A has %s and B has %s", d.Quote(strconv.Quote(g.A)), d.Quote(strconv.Quote(g.B)))
+	return fmt.Sprintf("Greedy text parts at %s, after %s alike%s.", tokenAt(*g.Split), words.Count(g.Tokens-1, "token"), words.If(len(g.A+g.B) > 0, choices))
+}
+
+func firstNode(d *render.Document, t *proof.Trace) string {
+	if t == nil {
+		return ""
+	}
+	unmatched := words.If(t.Unmatched > 0, fmt.Sprintf(", and %d that B has no match for", t.Unmatched))
+	if t.Node == "" {
+		return fmt.Sprintf("Run one at a time, no node differs (%d were alike%s). The cause may be fusion, which that undoes, "+
+			"or a kernel whose result varies.", t.Same, unmatched)
+	}
+	about := []string{d.Quote(t.Op)}
+	if t.Layer != profile.None && !strings.Contains(t.Node, "blk.") {
+		about = append(about, fmt.Sprint("layer ", t.Layer))
+	}
+	if t.Devices[0] != t.Devices[1] {
+		about = append(about, d.Quote(t.Devices[0])+" against "+d.Quote(t.Devices[1]))
+	}
+	return fmt.Sprintf("The first node that differs is %s (%s), in a batch of %d from %s, after %s alike%s.",
+		d.Quote(t.Node), strings.Join(about, ", "), t.Tokens, tokenAt(t.Place), words.Count(t.Same, "node"), unmatched)
+}

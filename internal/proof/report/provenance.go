@@ -1,0 +1,45 @@
+package report
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/internal/proof"
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
+)
+
+func addTitle(d *render.Document, f proof.Facts, more string) {
+	tokens := 0
+	for _, p := range f.Prompts {
+		tokens += p.Tokens
+	}
+	model := d.Quote(words.Model(f.Model, ""))
+	title := words.Present(model, words.Count(tokens, "token"), d.Quote.Labelled("llama.cpp", f.Engine.Build), more)
+	d.Paragraph(strings.Join(title, " · "))
+}
+
+// sideFields say what ran.
+func sideFields(quote words.Quote, f proof.Facts) []render.Field {
+	var devices []string
+	for _, device := range f.Engine.Devices {
+		devices = append(devices, quote(device.Name)+" ("+quote(strings.TrimSpace(device.Description))+")")
+	}
+	fingerprint := quote.Labelled("fingerprint", words.ShortHash(f.Model.Fingerprint))
+	return []render.Field{
+		{Label: "model", Phrases: words.Present(quote(f.Model.File), fingerprint)},
+		{Label: "engine", Phrases: quote.Engine(f.Engine)},
+		{Label: "devices", Phrases: devices},
+		{Label: "settings", Phrases: quote.Settings(f.Settings, f.Engine)},
+	}
+}
+
+// addProvenance adds fields, and then what a proof's sides share.
+func addProvenance(d *render.Document, f proof.Facts, fields []render.Field) {
+	seconds := words.If(f.Seconds > 0, words.Rounded(f.Seconds, 2)+" s")
+	d.Fields(slices.Concat(fields, []render.Field{
+		{Label: "prompts", Phrases: d.Quote.Prompts(f.Prompts)},
+		{Label: "flags", Phrases: words.Present(d.Quote(strings.Join(f.Settings.Flags, " ")))},
+		{Label: "run", Phrases: words.Present(d.Quote.Labelled("rangeprof", f.Version), seconds)},
+	})...)
+}

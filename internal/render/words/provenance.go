@@ -1,0 +1,99 @@
+package words
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// MaxNamed is how many prompts, tensors or builds a sentence names.
+const MaxNamed = 3
+
+// A Quote makes text from a model, a prompt or a file's name safe in a format.
+type Quote func(string) string
+
+// Labelled returns "LABEL VALUE", or "" if there is no value.
+func (quote Quote) Labelled(label, value string) string {
+	return If(value != "", label+" "+quote(value))
+}
+
+// ShortHash cuts a hash for people, and keeps a prefix such as "sha256:".
+func ShortHash(hash string) string {
+	const digits = 12
+	return hash[:min(len(hash), strings.Index(hash, ":")+1+digits)]
+}
+
+// Model names a model and its quantization. The name is not yet quoted.
+func Model(m profile.Model, fallback string) string {
+	name := cmp.Or(m.Name, m.File, fallback)
+	return name + If(!strings.Contains(name, m.Quantization), " "+m.Quantization)
+}
+
+// Engine identifies a build of llama.cpp.
+func (quote Quote) Engine(e profile.Engine) []string {
+	return Present(
+		quote.Labelled("llama.cpp", e.Build),
+		quote.Labelled("commit", ShortHash(e.Commit)),
+		quote.Labelled("libraries", ShortHash(e.Hash)))
+}
+
+// PromptsHash identifies a run's prompts: by the hash of the only one, or by
+// the SHA-256 of all their hashes, each on a line.
+func PromptsHash(prompts []profile.Prompt) string {
+	switch len(prompts) {
+	case 0:
+		return ""
+	case 1:
+		return prompts[0].SHA256
+	}
+	h := sha256.New()
+	for _, p := range prompts {
+		fmt.Fprintln(h, p.SHA256)
+	}
+	return fmt.Sprintf("%x", h.Sum(nil))
+}
+
+// Prompts names the first few prompts, and gives the hash of all.
+func (quote Quote) Prompts(prompts []profile.Prompt) []string {
+	var names []string
+	for _, p := range prompts {
+		name := quote(p.Name)
+		if name == "" || slices.Contains(names, name) {
+			continue
+		}
+		if len(names) == MaxNamed {
+			names[MaxNamed-1] += " and more"
+			break
+		}
+		names = append(names, name)
+	}
+	return Present(append(names, quote.Labelled("sha256", ShortHash(PromptsHash(prompts))))...)
+}
+
+// EngineFlags writes each setting as llama.cpp's flag and its value, not yet quoted.
+func EngineFlags(s profile.Settings) []string {
+	number := func(flag string, n int) string { return If(n != 0, fmt.Sprint(flag, " ", n)) }
+	word := func(flag, value string) string { return If(value != "", flag+" "+value) }
+	return Present(
+		number("-c", s.Context), number("-b", s.Batch), number("-ub", s.Ubatch), number("-t", s.Threads),
+		word("-fa", s.FlashAttention), word("-ctk", s.CacheTypeK), word("-ctv", s.CacheTypeV))
+}
+
+// Environment writes each of the engine's variables as NAME=VALUE.
+func (quote Quote) Environment(e profile.Engine) (phrases []string) {
+	for _, name := range slices.Sorted(maps.Keys(e.Env)) {
+		phrases = append(phrases, quote(name+"="+e.Env[name]))
+	}
+	return phrases
+}
+
+// Settings has the engine's flags in one phrase, and then its variables.
+func (quote Quote) Settings(s profile.Settings, e profile.Engine) []string {
+	flags := quote(strings.Join(EngineFlags(s), " "))
+	return append(Present(flags), quote.Environment(e)...)
+}
