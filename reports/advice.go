@@ -53,13 +53,14 @@ func Advise(ctx context.Context, paths []string, asked *profile.Window) (*Advice
 // noteExtremes keeps those of a run's columns that go further than any earlier run's.
 func (a *Advice) noteExtremes(run int, survey *profile.Survey) {
 	span := profile.SpanOf(survey.Ranges)
-	if c := span.Smallest; c != nil && (a.smallest.Column == nil || c.MaxAbs < a.smallest.MaxAbs) {
-		a.smallest = runColumn{c, run}
+	if a.smallest.Column == nil || span.Smallest != nil && span.Smallest.MaxAbs < a.smallest.MaxAbs {
+		a.smallest = runColumn{span.Smallest, run}
 	}
-	if c := span.Largest; c != nil && (a.largest.Column == nil || c.MaxAbs > a.largest.MaxAbs) {
-		a.largest = runColumn{c, run}
+	if a.largest.Column == nil || span.Largest != nil && span.Largest.MaxAbs > a.largest.MaxAbs {
+		a.largest = runColumn{span.Largest, run}
 	}
-	if c := survey.Faintest; c != nil && (a.faintest.Column == nil || c.RMS < a.faintest.RMS) {
+	c := survey.Faintest
+	if a.faintest.Column == nil || c != nil && c.RMS < a.faintest.RMS {
 		a.faintest = runColumn{c, run}
 	}
 }
@@ -115,14 +116,18 @@ func outsideCount(c profile.Cost) string {
 	if c.Above > 0 && c.Below > 0 {
 		return fmt.Sprintf("%s above and %d below", words.Count(c.Above, "column"), c.Below)
 	}
-	return words.Count(c.Above+c.Below, "column") + map[bool]string{true: " above", false: " below"}[c.Above > 0]
+	if c.Above > 0 {
+		return words.Count(c.Above, "column") + " above"
+	}
+	return words.Count(c.Below, "column") + " below"
 }
 
 // ShowTestCases asks for the magnitudes and shapes that a patch should be tested
 // with, in place of the costs.
 func (a *Advice) ShowTestCases() error {
 	if a.Span.Largest == nil {
-		return fmt.Errorf("there are no test cases: %s has no input column but zeros", render.Plain(a.summary.runs[0].File))
+		return fmt.Errorf("there are no test cases: %s has no input column but zeros",
+			render.Plain(a.summary.runs[0].File))
 	}
 	a.testCases = true
 	return nil

@@ -21,7 +21,12 @@ type testMagnitude struct {
 }
 
 // tested returns the window that test cases are for: plain f16 if none was chosen.
-func (a *Advice) tested() profile.Window { return *cmp.Or(a.Chosen, new(profile.Prescaled(0))) }
+func (a *Advice) tested() profile.Window {
+	if a.Chosen == nil {
+		return profile.Prescaled(0)
+	}
+	return *a.Chosen
+}
 
 // magnitudes lists the measured extremes, and both sides of each edge of the
 // prescale and of plain f16, in rising order.
@@ -33,10 +38,13 @@ func (a *Advice) magnitudes() (list []testMagnitude) {
 		list = append(list, testMagnitude{a.Span.Smallest.MaxAbs, "smallest measured"})
 	}
 	for _, w := range slices.Compact([]profile.Window{a.tested(), profile.Prescaled(0)}) {
-		low, high, name := float32(w.Low), float32(w.High), w.Name()
+		low := float32(w.Low)
+		high := float32(w.High)
+		name := w.Name()
 		list = append(list,
 			testMagnitude{math.Nextafter32(low, 0), "just below " + name}, testMagnitude{low, "low edge of " + name},
-			testMagnitude{high, "high edge of " + name}, testMagnitude{math.Nextafter32(high, float32(math.Inf(1))), "just above " + name},
+			testMagnitude{high, "high edge of " + name},
+			testMagnitude{math.Nextafter32(high, float32(math.Inf(1))), "just above " + name},
 			testMagnitude{float32(f16Overflow / w.Prescale), "first inf at " + name})
 	}
 	slices.SortStableFunc(list, func(x, y testMagnitude) int { return cmp.Compare(x.value, y.value) })
@@ -62,7 +70,7 @@ type testShape struct {
 // shapes lists the shapes of the products with a weight, by their largest input.
 func (a *Advice) shapes() (list []testShape) {
 	key := func(s *profile.Site) string {
-		return words.If(len(s.WeightType) > 0, fmt.Sprintf("%q %q %v", s.Op, s.WeightType, s.Shape))
+		return words.If(s.WeightType != "", fmt.Sprintf("%q %q %v", s.Op, s.WeightType, s.Shape))
 	}
 	var ranges []*profile.Ranges
 	widths := map[string][2]int{}
@@ -71,7 +79,11 @@ func (a *Advice) shapes() (list []testShape) {
 		ranges = append(ranges, r)
 		for _, s := range r.Run.Sites {
 			known := widths[key(&s)]
-			widths[key(&s)] = [2]int{min(cmp.Or(known[0], s.Widths[0]), s.Widths[0]), max(known[1], s.Widths[1])}
+			if known[0] == 0 || s.Widths[0] < known[0] {
+				known[0] = s.Widths[0]
+			}
+			known[1] = max(known[1], s.Widths[1])
+			widths[key(&s)] = known
 		}
 	}
 	for _, s := range profile.Spans(ranges, key) {
@@ -93,7 +105,8 @@ func (a *Advice) addTestCases(d *render.Document) {
 	w := a.tested()
 	t := render.NewTable(">max_abs", "as f32", "what it is", "at "+w.Name(), ">narrows to")
 	for _, m := range a.magnitudes() {
-		v, after := float64(m.value), "inf"
+		v := float64(m.value)
+		after := "inf"
 		if n := narrowed(m.value, w); !math.IsInf(n, 0) {
 			after = words.Exact(n)
 		}
@@ -105,10 +118,15 @@ func (a *Advice) addTestCases(d *render.Document) {
 	for _, s := range a.shapes() {
 		k, m := s.dimensions()
 		n := fmt.Sprint(s.widths[0]) + words.If(s.widths[1] > s.widths[0], fmt.Sprint(" to ", s.widths[1]))
-		t.Add(d.Quote(s.site.Op), d.Quote(s.site.WeightType), fmt.Sprint(k), fmt.Sprint(m), cmp.Or(words.If(s.site.Experts > 0, fmt.Sprint(s.site.Experts)), "-"),
+		experts := "-"
+		if s.site.Experts > 0 {
+			experts = fmt.Sprint(s.site.Experts)
+		}
+		t.Add(d.Quote(s.site.Op), d.Quote(s.site.WeightType), fmt.Sprint(k), fmt.Sprint(m), experts,
 			n, a.value(s.Smallest), a.value(s.Largest), d.Quote(s.site.Name))
 	}
 	d.LongTable(t, maxAdviceRows)
-	d.Paragraph("Give each magnitude to some columns of each shape, with both signs. k is a column's length, m the weight's rows, and n the tokens in a batch. " +
+	d.Paragraph("Give each magnitude to some columns of each shape, with both signs. k is a column's length, " +
+		"m the weight's rows, and n the tokens in a batch. " +
 		"Backends change kernels with n, so try 1, 8, 9 and 32 too.")
 }

@@ -68,8 +68,10 @@ func magnitudeJSON(c *profile.Column) *float64 {
 func (a *Advice) JSON() any {
 	verdict, _ := a.summary.Outcome()
 	out := jsonAdvice{
-		Reason: a.recommendation(render.Style{Quote: render.Plain})[0], Scaling: render.NullIf(verdict != profile.Pass, a.scaling()),
-		Caveats: append([]string{}, a.caveats(render.Plain)...), Smallest: a.extremeJSON(a.smallest), Largest: a.extremeJSON(a.largest),
+		Reason:   a.recommendation(render.Style{Quote: render.Plain})[0],
+		Scaling:  render.NullIf(verdict != profile.Pass, a.scaling()),
+		Caveats:  append([]string{}, a.caveats(render.Plain)...),
+		Smallest: a.extremeJSON(a.smallest), Largest: a.extremeJSON(a.largest),
 		Roles: factorsJSON(a.Roles), Sites: factorsJSON(a.Sites),
 	}
 	if w := a.recommended(); w != nil {
@@ -77,7 +79,11 @@ func (a *Advice) JSON() any {
 	}
 	for _, c := range a.Costs {
 		top, bottom := a.Span.Room(c.Window)
-		out.Prescales = append(out.Prescales, jsonCost{render.WindowJSON(c.Window), c.Above, c.Below, render.Finite(top), render.Finite(bottom), render.NullIf(c.Above > 0 || c.NMSE == 0, c.NMSE)})
+		out.Prescales = append(out.Prescales, jsonCost{
+			Window: render.WindowJSON(c.Window), Above: c.Above, Below: c.Below,
+			RoomTop: render.Finite(top), RoomBottom: render.Finite(bottom),
+			NMSE: render.NullIf(c.Above > 0 || c.NMSE == 0, c.NMSE),
+		})
 	}
 	for i := range a.summary.runs {
 		out.Runs = append(out.Runs, a.summary.runs[i].json())
@@ -86,11 +92,17 @@ func (a *Advice) JSON() any {
 		return out
 	}
 	for _, m := range a.magnitudes() {
-		out.Magnitudes = append(out.Magnitudes, jsonMagnitude{float64(m.value), m.what, sideName(a.tested(), m.value), render.Finite(narrowed(m.value, a.tested()))})
+		out.Magnitudes = append(out.Magnitudes, jsonMagnitude{
+			Value: float64(m.value), What: m.what, Side: sideName(a.tested(), m.value),
+			Narrowed: render.Finite(narrowed(m.value, a.tested())),
+		})
 	}
 	for _, s := range a.shapes() {
 		k, m := s.dimensions()
-		out.Shapes = append(out.Shapes, jsonShape{s.site.Op, s.site.WeightType, k, m, s.site.Experts, s.widths, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest)})
+		out.Shapes = append(out.Shapes, jsonShape{
+			Op: s.site.Op, WeightType: s.site.WeightType, K: k, M: m, Experts: s.site.Experts, Widths: s.widths,
+			Min: magnitudeJSON(s.Smallest), Max: magnitudeJSON(s.Largest),
+		})
 	}
 	return out
 }
@@ -105,7 +117,8 @@ func (a *Advice) extremeJSON(c runColumn) *jsonExtreme {
 func factorsJSON(spans []profile.NamedSpan) (list []jsonFactor) {
 	for _, s := range spans {
 		w, holds := s.Best()
-		list = append(list, jsonFactor{s.Name, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest), render.NullIf(!holds, w.Prescale)})
+		prescale := render.NullIf(!holds, w.Prescale)
+		list = append(list, jsonFactor{s.Name, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest), prescale})
 	}
 	return list
 }

@@ -44,7 +44,9 @@ func TestAdviceGoldenFiles(t *testing.T) {
 	overflow := newSample(2).plant("blk.1.ffn_down", 14, 91161)
 	for i := range overflow.run.Sites {
 		site := &overflow.run.Sites[i]
-		site.Op, site.Shape, site.Widths = "MUL_MAT", []int64{1024, 1024}, [2]int{1, 20}
+		site.Op = "MUL_MAT"
+		site.Shape = []int64{1024, 1024}
+		site.Widths = [2]int{1, 20}
 		if site.Role == "ffn_down" {
 			site.Shape[0] = 3072
 		}
@@ -58,19 +60,22 @@ func TestAdviceGoldenFiles(t *testing.T) {
 }
 
 func TestAdviceAtTheVeryEdges(t *testing.T) {
-	up, down := func(v float32) float32 { return math.Nextafter32(v, 1e30) }, func(v float32) float32 { return math.Nextafter32(v, 0) }
+	up := func(v float32) float32 { return math.Nextafter32(v, 1e30) }
+	down := func(v float32) float32 { return math.Nextafter32(v, 0) }
 	for _, c := range []struct {
 		smallest, largest float32
 		want              string
 	}{
 		{0x1p-8, 4192256, "What holds is 2^-6 alone; 2^-5 leaves 1 column above, and 2^-7 leaves 1 column below."},
 		{up(0x1p-8), down(4192256), "What holds is 2^-6 alone"},
-		{down(0x1p-8), 4192256, "No single prescale holds every input column of 2 profiles: they run from 0.003906 to 4.19e6."},
+		{down(0x1p-8), 4192256,
+			"No single prescale holds every input column of 2 profiles: they run from 0.003906 to 4.19e6."},
 		{0x1p-8, up(4192256), "they run from 0.00391 to 4.1923e6."},
 		{0x1p-8, 65504, "What holds is 2^0 to 2^-6"},
 		{0x1p-8, up(65504), "What holds is 2^-1 to 2^-6; f16 leaves 1 column above"},
 	} {
-		a, _ := advise(t, nil, newSample(1).plant("blk.0.ffn_down", 1, c.smallest), newSample(1).plant("output", 1, c.largest))
+		a, _ := advise(t, nil, newSample(1).plant("blk.0.ffn_down", 1, c.smallest),
+			newSample(1).plant("output", 1, c.largest))
 		wantWords(t, a, c.want)
 	}
 }
@@ -113,23 +118,30 @@ func wantPolicyToGate(t *testing.T, path string, passing []string) {
 		t.Errorf("the profiles fail their own policy:\n%s", got)
 	}
 	for _, v := range []float32{1e-9, 1e10} {
-		if got := reportWith(t, "text", o, newSample(2).plant("blk.1.ffn_down", 2, v).save(t, "worse.arrow")); !strings.Contains(got, "\nFAIL") {
+		got := reportWith(t, "text", o, newSample(2).plant("blk.1.ffn_down", 2, v).save(t, "worse.arrow"))
+		if !strings.Contains(got, "\nFAIL") {
 			t.Errorf("%g passes the policy:\n%s", v, got)
 		}
 	}
 }
 
 func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
-	partial, nan, spoiled := newSample(1), newSample(1), faulty()
-	partial.run.Stopped, nan.blocks["output"].Nonfinite[2], spoiled.run.Faults[0].Repaired = "interrupted", 1, false
-	for s, want := range map[*sample]profile.Verdict{partial: profile.Unjudged, {}: profile.Unjudged, nan: profile.Fail, spoiled: profile.Fail} {
+	partial := newSample(1)
+	nan := newSample(1)
+	spoiled := faulty()
+	partial.run.Stopped = "interrupted"
+	nan.blocks["output"].Nonfinite[2] = 1
+	spoiled.run.Faults[0].Repaired = false
+	for s, want := range map[*sample]profile.Verdict{partial: profile.Unjudged,
+		{}: profile.Unjudged, nan: profile.Fail, spoiled: profile.Fail} {
 		a, _ := advise(t, nil, newSample(1), s)
 		path := filepath.Join(t.TempDir(), "policy.toml")
 		if got, reason := a.Outcome(); got != want || a.WritePolicy(path) == nil {
 			t.Errorf("got verdict %v (%s) or a policy, want %v", got, reason, want)
 		}
 		wantWords(t, a, "No recommendation: b.arrow", "unproven")
-		if text := rendertest.Render(t, a, "text") + rendertest.Render(t, a, "json"); strings.Contains(text, " recommended") || !strings.Contains(text, `"recommended": null`) {
+		text := rendertest.Render(t, a, "text") + rendertest.Render(t, a, "json")
+		if strings.Contains(text, " recommended") || !strings.Contains(text, `"recommended": null`) {
 			t.Errorf("a prescale is recommended:\n%s", text)
 		}
 	}

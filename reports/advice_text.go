@@ -52,16 +52,19 @@ func (a *Advice) where(c runColumn, quote words.Quote) string {
 func (a *Advice) recommendation(d render.Style) []string {
 	verdict, reason := a.summary.outcome(d.Quote)
 	of := words.If(len(a.summary.runs) > 1, " of "+words.Count(len(a.summary.runs), "profile"))
+	refusal := d.Strong("No recommendation") + ": "
 	switch {
 	case verdict == profile.Fail:
-		return []string{d.Strong("No recommendation") + ": " + reason + ".", "That hides the true range. The figures are those of the finite values."}
+		return []string{refusal + reason + ".",
+			"That hides the true range. The figures are those of the finite values."}
 	case verdict == profile.Unjudged:
-		return []string{d.Strong("No recommendation") + ": " + reason + ".", "The figures are those of the columns that were read."}
+		return []string{refusal + reason + ".", "The figures are those of the columns that were read."}
 	case a.Span.Largest == nil:
-		return []string{d.Strong("No recommendation") + ": every input column is zero."}
+		return []string{refusal + "every input column is zero."}
 	case a.Best == nil:
 		return []string{
-			fmt.Sprintf("%s every input column%s: they run from %s to %s.", d.Strong("No single prescale holds"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
+			fmt.Sprintf("%s every input column%s: they run from %s to %s.",
+				d.Strong("No single prescale holds"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
 			a.alternative(), a.askedFor(),
 		}
 	}
@@ -70,7 +73,8 @@ func (a *Advice) recommendation(d render.Style) []string {
 		why = "no product has a weight, so none is held to the lower edge"
 	}
 	return []string{
-		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.", d.Strong("Use "+a.Best.Name()), of, why, a.room(*a.Best)),
+		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.",
+			d.Strong("Use "+a.Best.Name()), of, why, a.room(*a.Best)),
 		a.limits(), a.askedFor(),
 	}
 }
@@ -92,13 +96,15 @@ func (a *Advice) limits() string {
 			breaks = append(breaks, fmt.Sprintf("%s leaves %s", c.Window.Name(), outsideCount(c)))
 		}
 	}
-	needless := map[bool]string{true: ", so plain f16 does too"}[least <= 0 && most >= 0 && a.Best.Prescale != 1]
-	return fmt.Sprintf("What holds is %s%s%s.", holding(a.Span), needless, words.If(len(breaks) > 0, "; "+strings.Join(breaks, ", and ")))
+	needless := words.If(least <= 0 && most >= 0 && a.Best.Prescale != 1, ", so plain f16 does too")
+	beyond := words.If(len(breaks) > 0, "; "+strings.Join(breaks, ", and "))
+	return fmt.Sprintf("What holds is %s%s%s.", holding(a.Span), needless, beyond)
 }
 
 // holding names the prescales that hold a span.
 func holding(s profile.Span) string {
-	switch least, most := s.Prescales(); {
+	least, most := s.Prescales()
+	switch {
 	case least > most:
 		return "none"
 	case s.Largest == nil:
@@ -152,7 +158,8 @@ func (a *Advice) alternative() string {
 		perRole:   "A factor for each role does.",
 		perSite:   "A factor for each role does not either, but one for each site does.",
 		perTensor: "No fixed factor for each role or site does either. A scale taken from each tensor's maximum does.",
-		perColumn: "No fixed factor for each role or site does either, and a scale taken from each tensor's maximum may not. One from each column's maximum does.",
+		perColumn: "No fixed factor for each role or site does either, " +
+			"and a scale taken from each tensor's maximum may not. One from each column's maximum does.",
 	}[a.scaling()]
 }
 
@@ -165,8 +172,10 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 		if past := w.othersAbove(); past != "" {
 			notes = append(notes, "This prices inputs alone, and other kinds pass 65504: "+past+".")
 		}
-		if faults := w.facts().Faults; len(faults) > 0 && !w.facts().HasUnrepairedFault() {
-			notes = append(notes, "The engine itself overflowed, first at "+quote(faults[0].Site)+". That was repaired, so the figures are true, but a gate fails on it.")
+		faults := w.facts().Faults
+		if len(faults) > 0 && !w.facts().HasUnrepairedFault() {
+			notes = append(notes, "The engine itself overflowed, first at "+quote(faults[0].Site)+
+				". That was repaired, so the figures are true, but a gate fails on it.")
 		}
 		for _, note := range notes {
 			sentences = append(sentences, words.If(len(a.summary.runs) > 1, quote(w.File)+": ")+note)
@@ -187,11 +196,13 @@ func (a *Advice) recommended() *profile.Window {
 }
 
 func (a *Advice) costTable(d *render.Document) render.Table {
-	t := render.NewTable("prescale", ">low edge", ">high edge", ">above", ">below", ">top room", ">bottom room", ">worst NMSE", "")
+	t := render.NewTable("prescale", ">low edge", ">high edge", ">above", ">below",
+		">top room", ">bottom room", ">worst NMSE", "")
 	recommended := a.recommended()
 	for _, c := range a.Costs {
 		top, bottom := a.Span.Room(c.Window)
-		nmse, note := "-", ""
+		nmse := "-"
+		note := ""
 		switch {
 		case c.Above > 0:
 			nmse = "overflow"
@@ -236,7 +247,8 @@ func (a *Advice) extremes(quote words.Quote) []string {
 	sentences := []string{fmt.Sprintf("The largest is %s, at %s.", a.value(a.Span.Largest), a.where(a.largest, quote))}
 	if c := a.Span.Smallest; c != nil {
 		sentences = append(sentences, fmt.Sprintf("The smallest is %s, at %s.", a.value(c), a.where(a.smallest, quote)),
-			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.", words.Rounded(float64(a.Faintest.RMS), 3), a.where(a.faintest, quote)))
+			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.",
+				words.Rounded(float64(a.Faintest.RMS), 3), a.where(a.faintest, quote)))
 	}
 	return sentences
 }
@@ -249,12 +261,17 @@ func (a *Advice) addFactors(d *render.Document) {
 		t := render.NewTable([]string{"role", "site"}[i], ">smallest", ">largest", "what holds", "use")
 		for _, s := range spans {
 			w, holds := s.Best()
-			t.Add(d.Quote(s.Name), a.value(s.Smallest), a.value(s.Largest), holding(s.Span), map[bool]string{true: w.Name(), false: "-"}[holds])
+			use := "-"
+			if holds {
+				use = w.Name()
+			}
+			t.Add(d.Quote(s.Name), a.value(s.Smallest), a.value(s.Largest), holding(s.Span), use)
 		}
 		d.LongTable(t, maxAdviceRows)
 	}
 	if t := a.tensor; t.Largest != nil {
-		d.Paragraph(fmt.Sprintf("The widest tensor, taking a chunk for one batch, runs from %s to %s, at %s.", a.value(t.Smallest), a.value(t.Largest), a.where(runColumn{t.Largest, a.tensorRun}, d.Quote)))
+		d.Paragraph(fmt.Sprintf("The widest tensor, taking a chunk for one batch, runs from %s to %s, at %s.",
+			a.value(t.Smallest), a.value(t.Largest), a.where(runColumn{t.Largest, a.tensorRun}, d.Quote)))
 	}
 }
 
@@ -267,7 +284,8 @@ func (a *Advice) runTable(quote words.Quote) render.Table {
 		if r.Verdict(false) != profile.Pass {
 			holds = "unproven"
 		}
-		t.Add(quote(r.Label), fmt.Sprint(r.Run.Tokens), quote(cmp.Or(r.Run.Engine.Build, words.ShortHash(r.Run.Engine.Hash))), a.value(span.Smallest), a.value(span.Largest), holds)
+		build := quote(cmp.Or(r.Run.Engine.Build, words.ShortHash(r.Run.Engine.Hash)))
+		t.Add(quote(r.Label), fmt.Sprint(r.Run.Tokens), build, a.value(span.Smallest), a.value(span.Largest), holds)
 	}
 	return t
 }

@@ -44,7 +44,8 @@ func (r *runSummary) repeat() string {
 			args = append(args, "--prompt", name)
 		}
 	}
-	return strings.Join(append(settings, command(slices.Concat(args, f.Settings.Flags, []string{"-o", r.File})...)), " ")
+	args = slices.Concat(args, f.Settings.Flags, []string{"-o", r.File})
+	return strings.Join(append(settings, command(args...)), " ")
 }
 
 // repeat returns the command that prints this report again.
@@ -78,7 +79,8 @@ var plainWord = regexp.MustCompile(`^[\w./:,+-][\w./:,+^=-]*$`)
 
 // shellWord quotes text for a POSIX shell, if it needs that.
 func shellWord(text string) string {
-	if text = render.Plain(text); plainWord.MatchString(text) {
+	text = render.Plain(text)
+	if plainWord.MatchString(text) {
 		return text
 	}
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"

@@ -11,7 +11,8 @@ import (
 )
 
 var csvHeader = []string{
-	"profile", "model", "complete", "verdict", "kind", "roles", "group", "columns", "zero", "nonfinite", "clamped", "bounds",
+	"profile", "model", "complete", "verdict", "kind", "roles", "group",
+	"columns", "zero", "nonfinite", "clamped", "bounds",
 	"low", "high", "below", "above", "min", "p1", "p50", "p99", "max", "site",
 }
 
@@ -22,7 +23,8 @@ func (s *Summary) CSV() [][]string {
 		w := s.wording(i, render.Plain)
 		verdict := w.Verdict(s.Gated)
 		shown := s.Gated || verdict != profile.Pass // with no gate, only damage has a verdict
-		run := []string{w.File, w.model(), fmt.Sprint(len(w.Shortfalls) == 0), words.If(shown, render.VerdictValue(verdict))}
+		complete := fmt.Sprint(len(w.Shortfalls) == 0)
+		run := []string{w.File, w.model(), complete, words.If(shown, render.VerdictValue(verdict))}
 		if len(w.Grouped) == 0 { // so that an empty profile is not just absent
 			records = append(records, append(run, make([]string, len(csvHeader)-len(run))...))
 		}
@@ -38,7 +40,8 @@ func (s *Summary) CSV() [][]string {
 			}
 			records = append(records, slices.Concat(run, []string{string(r.Kind), strings.Join(r.Roles, " "), r.Group},
 				strings.Fields(fmt.Sprint(r.Columns, r.Zero, r.Nonfinite, r.Clamped, r.Bounds)),
-				[]string{words.Exact(window.Low), words.Exact(window.High), fmt.Sprint(below), fmt.Sprint(above)}, spread))
+				[]string{words.Exact(window.Low), words.Exact(window.High), fmt.Sprint(below), fmt.Sprint(above)},
+				spread))
 		}
 	}
 	return records

@@ -61,7 +61,8 @@ func (d *Diff) outcome(quote words.Quote) (profile.Verdict, string) {
 // models says how the weights of the profiles differ, or may. It is empty if they
 // are the same.
 func (d *Diff) models(quote words.Quote) string {
-	before, after := d.Old.Run.Model, d.New.Run.Model
+	before := d.Old.Run.Model
+	after := d.New.Run.Model
 	switch d.Models {
 	case profile.OtherModel:
 		if before.Name == after.Name {
@@ -140,7 +141,8 @@ func (d *Diff) describe(r gate.Reason, quote words.Quote) string {
 	case gate.UnpairedSites:
 		return "only " + side + " has " + listSeries(r.Series, quote)
 	case gate.UnpairedColumns:
-		why := words.If(r.Change.Site.Experts > 0, ", as where a token went to another expert; --extremes compares those too")
+		why := words.If(r.Change.Site.Experts > 0,
+			", as where a token went to another expert; --extremes compares those too")
 		return fmt.Sprintf("only %s has %s, from %s%s", side, words.Count(r.Count, "column"), changed, why)
 	case gate.BoundAndMeasured:
 		return words.Count(r.Count, "column") + " are a bound in one profile and measured in the other, from " + changed
@@ -149,7 +151,8 @@ func (d *Diff) describe(r gate.Reason, quote words.Quote) string {
 	case gate.AbsentKind:
 		return "--kinds names " + r.Text + ", and neither profile has such a column"
 	case gate.OnlyExtremes:
-		return "no column could be paired, since " + d.Unlike + "; to gate on each site's extremes alone, give --extremes"
+		return "no column could be paired, since " + d.Unlike +
+			"; to gate on each site's extremes alone, give --extremes"
 	case gate.SameFile:
 		return "the old and the new profile are one file; name two"
 	}

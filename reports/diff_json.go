@@ -62,10 +62,14 @@ func seriesJSON(list ...profile.SiteKind) []jsonSeries {
 // JSON implements [render.Report].
 func (d *Diff) JSON() any {
 	out := jsonDiff{
-		Ratio: d.Ratio, By: map[bool]string{true: "extremes", false: "column"}[d.Extremes], Unlike: d.Unlike,
+		Ratio: d.Ratio, By: "column", Unlike: d.Unlike,
 		Models: string(d.Models), Compared: d.Total(func(c *profile.Change) int64 { return c.Compared }),
-		Damage: append([]string{}, d.describeAll(d.Damage(false), render.Plain)...), Uncompared: append([]string{}, append(d.describeAll(d.Incomplete(), render.Plain), d.describeAll(d.Uncompared(), render.Plain)...)...),
-		OnlyOld: seriesJSON(d.OnlyOld...), OnlyNew: seriesJSON(d.OnlyNew...), Changes: []jsonChange{},
+		Damage:     append([]string{}, d.describeAll(d.Damage(false), render.Plain)...),
+		Uncompared: append([]string{}, d.describeAll(slices.Concat(d.Incomplete(), d.Uncompared()), render.Plain)...),
+		OnlyOld:    seriesJSON(d.OnlyOld...), OnlyNew: seriesJSON(d.OnlyNew...), Changes: []jsonChange{},
+	}
+	if d.Extremes {
+		out.By = "extremes"
 	}
 	verdict, reason := d.Outcome()
 	out.Outcome = render.NewOutcome(verdict, reason, d.Gated)
@@ -81,8 +85,10 @@ func (d *Diff) JSON() any {
 	})
 	for _, c := range append(d.moved(), unmoved...) {
 		change := jsonChange{
-			jsonSeries: seriesJSON(c.SiteKind)[0], Ratio: render.Finite(c.Ratio), Old: magnitudeJSON(c.Old), New: magnitudeJSON(c.New),
-			Compared: c.Compared, Differing: c.Differing, Beyond: c.Beyond, Mixed: c.Mixed, Unpaired: c.Unpaired, Nonfinite: c.Nonfinite,
+			jsonSeries: seriesJSON(c.SiteKind)[0], Ratio: render.Finite(c.Ratio),
+			Old: magnitudeJSON(c.Old), New: magnitudeJSON(c.New),
+			Compared: c.Compared, Differing: c.Differing, Beyond: c.Beyond, Mixed: c.Mixed,
+			Unpaired: c.Unpaired, Nonfinite: c.Nonfinite,
 		}
 		if c.New != nil {
 			change.Where = d.runs[1].columnJSON(c.New)
@@ -90,7 +96,10 @@ func (d *Diff) JSON() any {
 		out.Changes = append(out.Changes, change)
 	}
 	for _, r := range d.runs {
-		out.Runs = append(out.Runs, jsonOrigin{r.File, r.Run.Tokens, len(r.Shortfalls) == 0, r.Run.Model, r.Run.Engine, r.Run.Settings})
+		out.Runs = append(out.Runs, jsonOrigin{
+			Profile: r.File, Tokens: r.Run.Tokens, Complete: len(r.Shortfalls) == 0,
+			Weights: r.Run.Model, Engine: r.Run.Engine, Settings: r.Run.Settings,
+		})
 	}
 	return out
 }

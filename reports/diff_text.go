@@ -26,30 +26,46 @@ func (d *Diff) Fill(doc *render.Document) {
 	t := render.NewTable(">moved", "kind", "site", ">old", ">new", ">differ", "where")
 	for _, c := range d.moved() {
 		before, after := d.values(c)
-		ratio, where := d.ratio(c.Ratio), ""
+		ratio := d.ratio(c.Ratio)
+		where := ""
 		if c.Nonfinite[0] != c.Nonfinite[1] {
-			ratio, before, after = "NaN/inf", words.Count(c.Nonfinite[0], "column"), words.Count(c.Nonfinite[1], "column")
+			ratio = "NaN/inf"
+			before = words.Count(c.Nonfinite[0], "column")
+			after = words.Count(c.Nonfinite[1], "column")
 		} else {
 			where = words.Phrases(d.wording(1, doc.Quote).token(c.New)).String()
 		}
-		t.Add(ratio, string(c.Kind), doc.Quote(c.Site.Name), before, after, fmt.Sprintf("%d/%d", c.Differing, c.Compared), where)
+		differ := fmt.Sprintf("%d/%d", c.Differing, c.Compared)
+		t.Add(ratio, string(c.Kind), doc.Quote(c.Site.Name), before, after, differ, where)
 	}
 	doc.LongTable(t, maxChanges)
 	var notes []string
-	for _, reason := range slices.Concat(d.describeAll(d.Damage(false), doc.Quote), d.describeAll(d.Incomplete(), doc.Quote)) {
+	for _, reason := range d.describeAll(slices.Concat(d.Damage(false), d.Incomplete()), doc.Quote) {
 		notes = append(notes, "Note that "+reason+".")
 	}
 	for _, reason := range d.describeAll(d.Uncompared(), doc.Quote) {
 		notes = append(notes, "Not compared: "+reason+".")
 	}
 	doc.Paragraph(notes...)
-	if verdict, reason := d.outcome(doc.Quote); d.Gated {
-		subject := map[bool]string{true: "no site's extremes", false: "no column"}[d.Extremes]
-		if len(d.Kinds) > 0 {
-			subject += " of " + strings.Trim(fmt.Sprint(d.Kinds), "[]")
+	if d.Gated {
+		verdict, reason := d.outcome(doc.Quote)
+		if verdict == profile.Pass {
+			reason = d.passed()
 		}
-		doc.Paragraph(doc.Strong(words.Verdict(verdict)) + ": " + cmp.Or(reason, fmt.Sprintf("%s moved by more than %sx", subject, words.Exact(d.Ratio))))
+		doc.Paragraph(doc.Strong(words.Verdict(verdict)) + ": " + reason)
 	}
+}
+
+// passed says what a pass proves.
+func (d *Diff) passed() string {
+	subject := "no column"
+	if d.Extremes {
+		subject = "no site's extremes"
+	}
+	if len(d.Kinds) > 0 {
+		subject += " of " + strings.Trim(fmt.Sprint(d.Kinds), "[]")
+	}
+	return fmt.Sprintf("%s moved by more than %sx", subject, words.Exact(d.Ratio))
 }
 
 // sideBySide has the profiles' names, and each fact in which they differ.
@@ -67,12 +83,14 @@ func (d *Diff) sideBySide(quote words.Quote) render.Table {
 			{"fingerprint", quote(words.ShortHash(f.Model.Fingerprint))},
 			{"adapters", quote(gate.Fingerprints(f.Model.Adapters).String())},
 			{"prompts", quote(words.ShortHash(words.PromptsHash(f.Prompts)))},
-			{"llama.cpp", quote(strings.Join(words.Present(f.Engine.Build, words.ShortHash(f.Engine.Commit)), " "))}, {"libraries", quote(words.ShortHash(f.Engine.Hash))},
+			{"llama.cpp", quote(strings.Join(words.Present(f.Engine.Build, words.ShortHash(f.Engine.Commit)), " "))},
+			{"libraries", quote(words.ShortHash(f.Engine.Hash))},
 			{"devices", strings.Join(devices, ", ")}, {"settings", d.ownSettings(side, quote)},
 		}
 	}
 	const always = 3
-	before, after := facts(0), facts(1)
+	before := facts(0)
+	after := facts(1)
 	for i := range before {
 		if i < always || before[i] != after[i] {
 			t.Add(before[i][0], cmp.Or(before[i][1], "-"), cmp.Or(after[i][1], "-"))
@@ -88,14 +106,16 @@ func (d *Diff) ownSettings(side int, quote words.Quote) string {
 		return append(words.EngineFlags(run.Settings), words.Quote(render.Plain).Environment(run.Engine)...)
 	}
 	other := list(1 - side)
-	return quote(strings.Join(slices.DeleteFunc(list(side), func(s string) bool { return slices.Contains(other, s) }), " "))
+	own := slices.DeleteFunc(list(side), func(s string) bool { return slices.Contains(other, s) })
+	return quote(strings.Join(own, " "))
 }
 
 func (d *Diff) findings(quote words.Quote) []string {
-	compared, differing := d.Total(func(c *profile.Change) int64 { return c.Compared }), d.Total(func(c *profile.Change) int64 { return c.Differing })
+	compared := d.Total(func(c *profile.Change) int64 { return c.Compared })
+	differing := d.Total(func(c *profile.Change) int64 { return c.Differing })
 	method := "Column by column, on the same tokens"
 	if d.Extremes {
-		method = "By each site's extremes" + words.If(len(d.Unlike) > 0, ", since "+d.Unlike)
+		method = "By each site's extremes" + words.If(d.Unlike != "", ", since "+d.Unlike)
 	}
 	sentences := []string{fmt.Sprintf("%s: %d of %d maxima differ, %d by more than %sx.",
 		method, differing, compared, d.Total(func(c *profile.Change) int64 { return c.Beyond }), words.Exact(d.Ratio))}
@@ -105,7 +125,8 @@ func (d *Diff) findings(quote words.Quote) []string {
 		}
 		return seriesLabel(c.SiteKind, quote) + ", by up to " + d.ratio(c.Ratio)
 	}
-	first, far := d.First(differs), d.First(beyond)
+	first := d.First(differs)
+	far := d.First(beyond)
 	if first != nil {
 		sentences = append(sentences, "The first to differ is "+describe(first)+".")
 	}
@@ -143,7 +164,7 @@ func (d *Diff) values(c *profile.Change) (before, after string) {
 		if column.MaxAbs == 0 {
 			return "0"
 		}
-		return map[bool]string{true: "≤"}[column.Bound] + words.Figure(column.MaxAbs, windows)
+		return words.If(column.Bound, "≤") + words.Figure(column.MaxAbs, windows)
 	}
 	return write(c.Old), write(c.New)
 }

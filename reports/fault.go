@@ -21,13 +21,14 @@ func (w wording) firstFault() []string {
 	}
 	node := w.quote(f.Site)
 	if f.Op != "" {
-		node += " (" + w.quote(f.Op) + words.If(len(f.Device) > 0, " on "+w.quote(f.Device)) + ")"
+		node += " (" + w.quote(f.Op) + words.If(f.Device != "", " on "+w.quote(f.Device)) + ")"
 	}
 	place := words.Phrases{node}
 	if f.Layer != profile.None {
 		place = append(place, fmt.Sprint("layer ", f.Layer))
 	}
-	place = words.Present(append(append(place, w.token(finding.Column)...), words.If(f.Columns > 1, "first of "+words.Count(f.Columns, "column")))...)
+	place = append(place, w.token(finding.Column)...)
+	place = words.Present(append(place, firstOf(f.Columns, "column"))...)
 	inputs := "Its inputs already had NaN or inf."
 	if f.InputsFinite {
 		inputs = fmt.Sprintf("Its inputs were finite, up to %s.", words.Figure(f.InputMax, w.Windows))
@@ -38,7 +39,8 @@ func (w wording) firstFault() []string {
 func (w wording) cause(f *profile.Fault) string {
 	switch f.Cause {
 	case profile.CauseOverflow:
-		return fmt.Sprintf("its %s reaches %s, more than the backend narrows it to", w.quote(string(f.Kind)), words.Figure(f.Value, w.Windows))
+		return fmt.Sprintf("its %s reaches %s, more than the backend narrows it to",
+			w.quote(string(f.Kind)), words.Figure(f.Value, w.Windows))
 	case profile.CauseWeights:
 		return "the model's file has NaN or inf in " + w.quote(f.Weight)
 	case profile.CauseArithmetic:
@@ -71,7 +73,13 @@ func (w wording) describeFault(f gate.Finding) words.Phrases {
 	if f.Fault.Repaired {
 		repaired = "repaired"
 	}
-	return append(append(words.Phrases{cause}, w.token(f.Column)...), words.Present(words.If(f.Columns > 1, "first of "+words.Count(f.Columns, "column")), repaired)...)
+	phrases := append(words.Phrases{cause}, w.token(f.Column)...)
+	return append(phrases, words.Present(firstOf(f.Columns, "column"), repaired)...)
+}
+
+// firstOf says how many there are like the one that was named, if it is not alone.
+func firstOf[N int | int64](n N, noun string) string {
+	return words.If(n > 1, "first of "+words.Count(n, noun))
 }
 
 // control says how the run without the hook went, if there was one.
@@ -88,7 +96,8 @@ func (w wording) control() string {
 	case c.Differing == 0 && !gate.ControlFails(c):
 		return fmt.Sprintf("Without the hook, the logits of %s are the same.", words.Count(c.Tokens, "token"))
 	}
-	sentence := fmt.Sprintf("Without the hook, the logits of %d of %s differ, by up to %s%% at %s, and %d have another likeliest token",
+	sentence := fmt.Sprintf("Without the hook, the logits of %d of %s differ, by up to %s%% at %s, "+
+		"and %d have another likeliest token",
 		c.Differing, words.Count(c.Tokens, "token"), words.Rounded(100*float64(c.Worst), 3), at, c.Changed)
 	if gate.ControlFails(c) {
 		sentence += ": " + w.hiddenBy()

@@ -18,8 +18,10 @@ func TestAnUnrepairedFaultProvesNoWindow(t *testing.T) {
 }
 
 func TestABoundSaysSoInEveryFormat(t *testing.T) {
-	path, o := faulty().save(t, "p.arrow"), Options{ShowAll: true, Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{profile.Score}}}
-	for format, want := range map[string]string{"text": "≤1200", "md": "≤1200", "junit": "≤1200", "json": `"bound": true`} {
+	path := faulty().save(t, "p.arrow")
+	o := Options{ShowAll: true, Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{profile.Score}}}
+	for format, want := range map[string]string{"text": "≤1200", "md": "≤1200",
+		"junit": "≤1200", "json": `"bound": true`} {
 		if !strings.Contains(reportWith(t, format, o, path), want) {
 			t.Errorf("%s lacks %s", format, want)
 		}

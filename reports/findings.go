@@ -53,13 +53,14 @@ func (w wording) describe(f gate.Finding) words.Phrases {
 		if f.Problem == gate.Nonfinite {
 			phrases[0] = words.Count(int(f.Nonfinite), "element")
 		}
-		return words.Present(append(phrases, words.If(f.Columns > 1, "first of "+words.Count(f.Columns, unitOf(f.Kind))))...)
+		return words.Present(append(phrases, firstOf(f.Columns, unitOf(f.Kind)))...)
 	case f.Problem == gate.Near && f.Edge == f.Limit.Window.High:
 		return append(phrases, words.Times(f.Edge/float64(f.MaxAbs))+" of room at the top")
 	case f.Problem == gate.Near:
 		return append(phrases, words.Times(float64(f.MaxAbs)/f.Edge)+" of room at the bottom")
 	}
-	phrases = append(phrases, words.If(f.Columns > 1, "worst of "+words.Count(f.Columns, unitOf(f.Kind))), words.If(f.NMSE > 0, "NMSE "+words.Rounded(f.NMSE, 2)))
+	phrases = append(phrases, words.If(f.Columns > 1, "worst of "+words.Count(f.Columns, unitOf(f.Kind))))
+	phrases = append(phrases, words.If(f.NMSE > 0, "NMSE "+words.Rounded(f.NMSE, 2)))
 	if f.Limit.Window != w.main().Window && f.Limit.Narrowing == nil {
 		phrases = append(phrases, "held to "+windowName(f.Limit.Window))
 	}

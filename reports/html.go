@@ -75,7 +75,9 @@ type section struct {
 
 // HTML renders a summary as one page that needs no network.
 func (s *Summary) HTML() ([]byte, error) {
-	page := webPage{Title: "Activation ranges of " + words.Count(len(s.runs), "profile"), Builds: s.mixedBuilds(render.Plain)}
+	page := webPage{
+		Title: "Activation ranges of " + words.Count(len(s.runs), "profile"), Builds: s.mixedBuilds(render.Plain),
+	}
 	if len(s.runs) == 1 {
 		page.Title = "Activation ranges of " + render.Plain(s.runs[0].Label)
 	}
@@ -88,12 +90,15 @@ func (s *Summary) HTML() ([]byte, error) {
 		return nil, err
 	}
 	// A window that is no prescale of f16 has no stop, and the slider starts at f16.
-	a, span, start := s.axis(), profile.SpanOf(ranges...), s.windows[s.main]
+	a := s.axis()
+	span := profile.SpanOf(ranges...)
+	start := s.windows[s.main]
 	if start.Prescale == 0 || start.DType != "" {
 		start = profile.Prescaled(0)
 	}
 	stops := gate.Exponents(span, &start)
-	page.Live.Start, page.Ticks = slices.Index(stops, math.Ilogb(start.Prescale)), a.histogramTicks()
+	page.Live.Start = slices.Index(stops, math.Ilogb(start.Prescale))
+	page.Ticks = a.histogramTicks()
 	for _, exponent := range stops {
 		page.Live.Stops = append(page.Live.Stops, a.stop(s, profile.CostOf(exponent, surveys...), span))
 	}
@@ -107,19 +112,24 @@ func (s *Summary) HTML() ([]byte, error) {
 
 // exactAt returns a wording whose figures stay on their side of those prescales' edges too.
 func (w wording) exactAt(exponents []int) wording {
-	run, assessment, ranges := *w.runSummary, *w.Assessment, *w.Ranges
+	run := *w.runSummary
+	assessment := *w.Assessment
+	ranges := *w.Ranges
 	ranges.Windows = slices.Clone(ranges.Windows)
 	for _, exponent := range exponents {
 		ranges.Windows = append(ranges.Windows, profile.Prescaled(exponent))
 	}
-	w.runSummary, run.Assessment, assessment.Ranges = &run, &assessment, &ranges
+	w.runSummary = &run
+	run.Assessment = &assessment
+	assessment.Ranges = &ranges
 	return w
 }
 
 func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 	w := c.Window
 	summary := fmt.Sprintf("%s above, %d below", words.Count(c.Above, "input column"), c.Below)
-	switch verdict := slices.MaxFunc(s.runs, func(x, y runSummary) int { return int(x.Verdict(false) - y.Verdict(false)) }).Verdict(false); {
+	verdict, _ := gate.Overall(s.assessments(), false)
+	switch {
 	case verdict == profile.Fail:
 		summary += ", but see the failure below"
 	case verdict == profile.Unjudged:
@@ -129,7 +139,8 @@ func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 	}
 	f := a.frame(0, 0, w)
 	return stop{
-		Name: w.Name(), Low: w.Low, High: w.High, Edges: fmt.Sprintf("[%s, %s]", edgeFigure(w.Low, span), edgeFigure(w.High, span)),
+		Name: w.Name(), Low: w.Low, High: w.High,
+		Edges:   fmt.Sprintf("[%s, %s]", edgeFigure(w.Low, span), edgeFigure(w.High, span)),
 		Summary: summary, Band: [2]float64{f.BandTop, f.BandHeight}, Strip: a.strip(w),
 	}
 }
@@ -153,7 +164,9 @@ func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []i
 			below, above := survey.Spreads[i].Outside(exponent)
 			outside = append(outside, [2]int64{below, above})
 		}
-		run.Verdicts, run.Outside = append(run.Verdicts, w.verdictLine(w.JudgeAtPrescale(w.Judgements[0], profile.CostOf(exponent, survey)))), append(run.Outside, outside)
+		judgement := w.JudgeAtPrescale(w.Judgements[0], profile.CostOf(exponent, survey))
+		run.Verdicts = append(run.Verdicts, w.verdictLine(judgement))
+		run.Outside = append(run.Outside, outside)
 	}
 	for i, r := range w.Rows {
 		if row := w.webRow(a, r, &survey.Spreads[i]); r.Kind == profile.Input {
@@ -164,7 +177,8 @@ func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []i
 	}
 	sec.Findings, sec.Rest = w.findings()
 	sec.Provenance = append(w.provenance(), render.Field{Label: "to repeat", Phrases: []string{w.repeat()}})
-	page.Sections, page.Live.Runs = append(page.Sections, sec), append(page.Live.Runs, run)
+	page.Sections = append(page.Sections, sec)
+	page.Live.Runs = append(page.Live.Runs, run)
 	return nil
 }
 

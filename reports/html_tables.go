@@ -29,7 +29,8 @@ func (w wording) webRow(a axis, r profile.Row, spread *profile.Spread) webRow {
 		roles = append(roles, w.quote(role))
 	}
 	row := webRow{
-		Kind: string(r.Kind), Roles: strings.Join(roles, " / "), Lower: spread.Lower, Histogram: a.histogram(&spread.Histogram), Strip: a.strip(w.heldTo(r.Kind)),
+		Kind: string(r.Kind), Roles: strings.Join(roles, " / "), Lower: spread.Lower,
+		Histogram: a.histogram(&spread.Histogram), Strip: a.strip(w.heldTo(r.Kind)),
 		Figures: append([]string{fmt.Sprint(r.Columns), fmt.Sprint(r.Zero), fmt.Sprint(r.Nonfinite)}, w.spread(r)...),
 	}
 	row.Below, row.Above = w.outside(r)
@@ -75,19 +76,22 @@ func (w wording) siteTable() render.Table {
 		if a.Kind != profile.Input {
 			continue
 		}
-		site, figures := a.Sites[0], []string{"-", "-", "-", ""}
+		site := a.Sites[0]
+		figures := []string{"-", "-", "-", ""}
 		if a.Largest != nil {
 			span := profile.Span{Largest: a.Largest}
 			if site.HasWeight() {
 				span.Smallest = a.Smallest
 			}
-			figures = []string{w.value(a.Smallest), w.value(a.Largest), holding(span), words.Phrases(w.token(a.Largest)).String()}
+			where := words.Phrases(w.token(a.Largest)).String()
+			figures = []string{w.value(a.Smallest), w.value(a.Largest), holding(span), where}
 		}
 		if a.Nonfinite > 0 {
 			figures[2] = "none"
 		}
 		name := w.quote(site.Name) + words.If(len(a.Sites) > 1, fmt.Sprintf(" and %d more", len(a.Sites)-1))
-		t.Add(append([]string{name, w.quote(site.WeightType), fmt.Sprint(a.Columns), fmt.Sprint(a.Nonfinite)}, figures...)...)
+		cells := []string{name, w.quote(site.WeightType), fmt.Sprint(a.Columns), fmt.Sprint(a.Nonfinite)}
+		t.Add(append(cells, figures...)...)
 	}
 	return t
 }

@@ -28,7 +28,8 @@ func (p tab) press(selector, keys string) {
 // want looks for text in what the elements that match a selector say, joined by bars.
 func (p tab) want(selector, text string) {
 	p.t.Helper()
-	got := browser.Eval[string](p.t, p.Page, fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.textContent).join("|")`, selector))
+	got := browser.Eval[string](p.t, p.Page,
+		fmt.Sprintf(`[...document.querySelectorAll(%q)].map((e) => e.textContent).join("|")`, selector))
 	if !strings.Contains(got, text) || text == "" && got != "" {
 		p.t.Errorf("%s says %q, want %q", selector, got, text)
 	}
@@ -45,20 +46,23 @@ const outsidePixels = `(() => {
 
 func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 	for _, layers := range []int{2, 94} {
-		path := newSample(layers).plant("blk.1.ffn_down", 14, 91161).plant("blk.0.ffn_down", 3, 0.005).save(t, "p.arrow")
+		path := newSample(layers).plant("blk.1.ffn_down", 14, 91161).
+			plant("blk.0.ffn_down", 3, 0.005).save(t, "p.arrow")
 		p := tab{browser.Open(t, []byte(reportIn(t, "html", nil, path))), t}
 		const bandTop = `document.querySelector(".band.live").getBBox().y`
 		p.want("#stop, #summary", "f16|1 input column above, 0 below")
 		p.want(".inputs .above", "0|0|0|1|0")
 		p.want(".tip.live.out", "91161 at blk.1.ffn_down")
 		p.want(".cell", "blk.1, token 14: largest 91161, above the window of f16")
-		atF16, marked := p.number(bandTop), p.number(outsidePixels)
+		atF16 := p.number(bandTop)
+		marked := p.number(outsidePixels)
 
 		p.press("#prescale", strings.Repeat(kb.ArrowRight, 6))
 		p.want("#stop, #summary", "2^-6|0 input columns above, 0 below, worst NMSE")
 		p.want(".verdict", "holds. 46x of room at the top, 1.3x at the bottom")
 		p.want(".inputs .out, .tip.live.out", "")
-		if top, left := p.number(bandTop), p.number(outsidePixels); top >= atF16 || marked == 0 || left != 0 {
+		top, left := p.number(bandTop), p.number(outsidePixels)
+		if top >= atF16 || marked == 0 || left != 0 {
 			t.Errorf("the band went from y = %v to %v, and the marked pixels from %v to %v", atF16, top, marked, left)
 		}
 
@@ -75,14 +79,16 @@ func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 		p.press(".heat input", kb.ArrowRight)
 		p.press("canvas", kb.ArrowUp+kb.Home+strings.Repeat(kb.ArrowRight, 3))
 		p.want(".cell", "blk.0, token 3: smallest 0.005, below the window of 2^-7")
-		if over := p.number(`document.documentElement.scrollWidth - innerWidth`); over > 0 {
+		over := p.number(`document.documentElement.scrollWidth - innerWidth`)
+		if over > 0 {
 			t.Errorf("the page is %v pixels wider than the window", over)
 		}
 	}
 }
 
 func TestBrowserShowsMarkupAsText(t *testing.T) {
-	page := reportIn(t, "html", nil, marked().save(t, "p.arrow"), troubled().save(t, "q.arrow"), (&sample{}).save(t, "empty.arrow"))
+	page := reportIn(t, "html", nil, marked().save(t, "p.arrow"), troubled().save(t, "q.arrow"),
+		(&sample{}).save(t, "empty.arrow"))
 	p := tab{browser.Open(t, []byte(page)), t}
 	p.press("#prescale", kb.End)
 	p.want("h2", render.Printable(markup))

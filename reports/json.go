@@ -139,8 +139,11 @@ type (
 
 // JSON is the summary for programs. It leaves out no finding.
 func (s *Summary) JSON() any {
-	report := jsonReport{Window: render.WindowJSON(s.windows[s.main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{}}
-	report.Predictions, report.Warning = []jsonPrediction{}, s.mixedBuilds(render.Plain)
+	report := jsonReport{
+		Window: render.WindowJSON(s.windows[s.main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{},
+	}
+	report.Predictions = []jsonPrediction{}
+	report.Warning = s.mixedBuilds(render.Plain)
 	for _, name := range gate.UncoveredBackends {
 		report.Uncovered = append(report.Uncovered, strings.ToLower(name))
 	}
@@ -158,7 +161,9 @@ func (s *Summary) JSON() any {
 		for _, b := range gate.Backends {
 			for _, p := range b.Predict(run.Ranges) {
 				report.Predictions = append(report.Predictions, jsonPrediction{
-					i, b.Flags[0], p.Kind, run.columnJSON(p.Column), float64(p.MaxAbs), p.Limit, conditions(p.Narrowing), b.Tested && p.Only == "",
+					Run: i, Backend: b.Flags[0], Kind: p.Kind, jsonColumn: run.columnJSON(p.Column),
+					Value: float64(p.MaxAbs), Limit: p.Limit, When: conditions(p.Narrowing),
+					Tested: b.Tested && p.Only == "",
 				})
 			}
 		}
@@ -177,35 +182,46 @@ func (r *runSummary) json() jsonRun {
 		Products: map[string]int64{}, Gaps: append([]profile.Gap{}, f.Gaps...), Reduction: f.Reduction,
 		Version: f.Version, Weights: f.Model, Engine: f.Engine, Settings: f.Settings,
 		LoadSeconds: f.LoadSeconds, Seconds: f.Seconds,
-		Kinds: append([]profile.Kind{}, f.Kinds...), Gated: r.Gated, Unmet: r.Unmet, Unused: f.Unused, Control: f.Control,
+		Kinds: append([]profile.Kind{}, f.Kinds...), Gated: r.Gated, Unmet: r.Unmet,
+		Unused: f.Unused, Control: f.Control,
 		Program: f.Program, Uncomputed: f.Uncomputed, WarmupTokens: f.WarmupTokens,
 	}
 	reached, experts := r.Experts()
-	out.Experts, out.Unreached = experts, experts-reached
+	out.Experts = experts
+	out.Unreached = experts - reached
 	for _, d := range productsByDevice(f) {
 		out.Products[d.name] = d.products
 	}
 	for _, j := range r.Judgements {
-		out.Windows = append(out.Windows, jsonJudgement{render.WindowJSON(j.Window), render.VerdictJSON(j.Verdict), j.Below, j.Above, j.Nonfinite})
+		out.Windows = append(out.Windows, jsonJudgement{
+			Window: render.WindowJSON(j.Window), Verdict: render.VerdictJSON(j.Verdict),
+			Below: j.Below, Above: j.Above, Nonfinite: j.Nonfinite,
+		})
 	}
 	j := r.Judgements[0]
 	least, most := j.Prescales()
 	prescale := func(exponent int, by *profile.Column) *float64 {
 		return render.NullIf(by == nil, math.Ldexp(1, exponent))
 	}
-	out.Prescales = render.NullIf(least > most || j.Nonfinite > 0 || !out.Complete || f.HasUnrepairedFault(), jsonPrescales{prescale(least, j.Smallest), prescale(most, j.Largest)})
+	if least <= most && j.Nonfinite == 0 && out.Complete && !f.HasUnrepairedFault() {
+		out.Prescales = &jsonPrescales{prescale(least, j.Smallest), prescale(most, j.Largest)}
+	}
 	return out
 }
 
 func (w wording) rowJSON(run int, row profile.Row) jsonRow {
 	out := jsonRow{
-		Run: run, Model: w.facts().Model.Name, Kind: row.Kind, Roles: row.Roles, By: w.summary.By, Group: render.NullIf(w.summary.By == "", row.Group),
+		Run: run, Model: w.facts().Model.Name, Kind: row.Kind, Roles: row.Roles,
+		By: w.summary.By, Group: render.NullIf(w.summary.By == "", row.Group),
 		Columns: row.Columns, Zero: row.Zero, Nonfinite: row.Nonfinite, Bounds: row.Bounds, Clamped: row.Clamped,
 	}
 	out.Below, out.Above = w.outside(row)
 	if row.Largest != nil {
-		out.Min, out.Max = new(float64(row.Smallest.MaxAbs)), new(float64(row.Largest.MaxAbs))
-		out.P1, out.P50, out.P99 = new(float64(row.P1)), new(float64(row.P50)), new(float64(row.P99))
+		out.Min = new(float64(row.Smallest.MaxAbs))
+		out.Max = new(float64(row.Largest.MaxAbs))
+		out.P1 = new(float64(row.P1))
+		out.P50 = new(float64(row.P50))
+		out.P99 = new(float64(row.P99))
 		out.Where = w.columnJSON(row.Largest)
 	}
 	return out

@@ -29,8 +29,11 @@ func (w wording) junit() render.Suite {
 		suite.Cases = append(suite.Cases, c)
 		return c
 	}
-	engine, coverage := add("engine", append(w.firstFault(), w.control())...), add("coverage", w.unseen()...)
-	rows := slices.DeleteFunc(slices.Clone(w.Rows), func(r profile.Row) bool { return !slices.Contains(w.Gated, r.Kind) })
+	engine := add("engine", append(w.firstFault(), w.control())...)
+	coverage := add("coverage", w.unseen()...)
+	rows := slices.DeleteFunc(slices.Clone(w.Rows), func(r profile.Row) bool {
+		return !slices.Contains(w.Gated, r.Kind)
+	})
 	var cases []*render.Case
 	for _, r := range rows {
 		figures := words.Count(r.Columns, "column")
@@ -46,7 +49,8 @@ func (w wording) junit() render.Suite {
 	}
 	for _, why := range w.reasons() {
 		c := engine
-		switch f := why.finding; {
+		f := why.finding
+		switch {
 		case f == nil && !gate.ControlFails(w.facts().Control):
 			c = coverage
 		case f != nil && f.Kind == profile.Weight && f.Fault == nil:

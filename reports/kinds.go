@@ -15,15 +15,23 @@ func (w wording) kinds() render.Table {
 	t := render.NewTable("kind", ">peak", ">room", "where")
 	for _, kind := range profile.Kinds[1:] {
 		j := w.Judge(kind, w.windowOf(kind))
-		peak, room, statements := "-", "-", []words.Phrases(nil)
+		peak := "-"
+		room := "-"
+		var statements []words.Phrases
 		if c := j.Largest; c != nil {
-			peak, room, statements = w.value(c), roomAbove(j), []words.Phrases{w.where(c)}
-			statements[0] = words.Present(append(statements[0], map[bool]string{true: "an upper bound"}[c.Bound],
-				words.If(j.Above > 0, words.Count(j.Above, unitOf(kind))+" above "+words.Rounded(j.Window.High, 3)), words.If(j.Clamped > 0, words.Count(j.Clamped, "column")+" clamped"))...)
+			peak = w.value(c)
+			room = roomAbove(j)
+			statements = []words.Phrases{w.where(c)}
+			above := words.Count(j.Above, unitOf(kind)) + " above " + words.Rounded(j.Window.High, 3)
+			statements[0] = append(statements[0], words.Present(
+				words.If(c.Bound, "an upper bound"),
+				words.If(j.Above > 0, above),
+				words.If(j.Clamped > 0, words.Count(j.Clamped, "column")+" clamped"))...)
 		}
 		if j.Below > 0 {
 			below := fmt.Sprintf("%s below %s", words.Count(j.Below, unitOf(kind)), words.Rounded(j.Window.Low, 2))
-			statements = append(statements, words.Phrases{below, "down to " + w.value(j.Smallest), "at " + w.quote(j.Smallest.Site.Name)})
+			at := "at " + w.quote(j.Smallest.Site.Name)
+			statements = append(statements, words.Phrases{below, "down to " + w.value(j.Smallest), at})
 		}
 		if j.Nonfinite > 0 {
 			statements = append(statements, words.Phrases{words.Count(j.Nonfinite, unitOf(kind)) + " with NaN or inf"})
@@ -47,7 +55,8 @@ func unitOf(kind profile.Kind) string {
 }
 
 func roomAbove(j profile.Judgement) string {
-	switch room := j.Window.High / float64(j.Largest.MaxAbs); {
+	room := j.Window.High / float64(j.Largest.MaxAbs)
+	switch {
 	case j.Above+j.Clamped > 0:
 		return "none"
 	case j.Nonfinite > 0: // which hide how large a column was
@@ -62,14 +71,21 @@ func roomAbove(j profile.Judgement) string {
 // unreached says how many experts no token reached, or is empty.
 func (w wording) unreached() string {
 	reached, all := w.Experts()
-	return words.If(all > reached, fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.", all-reached, all))
+	if reached == all {
+		return ""
+	}
+	return fmt.Sprintf("Never reached: %d of %d experts, counted in every layer. No verdict covers those.",
+		all-reached, all)
 }
 
 // cut says how far a verdict reaches if a prompt was cut into chunks, or is empty.
 func (w wording) cut() string {
 	at := w.facts().CutAt()
-	return words.If(at > 0, fmt.Sprintf("Cut into chunks that each start afresh: no verdict covers positions past %d in a context. "+
-		"A larger -c goes further.", at))
+	if at == 0 {
+		return ""
+	}
+	return fmt.Sprintf("Cut into chunks that each start afresh: no verdict covers positions past %d in a context. "+
+		"A larger -c goes further.", at)
 
 }
 

@@ -61,13 +61,19 @@ type comment struct {
 
 func newComment(s *Summary) *comment {
 	c := &comment{Summary: s, rank: make([]int, len(s.runs))}
-	order, verdicts, peaks := make([]int, len(s.runs)), make([]profile.Verdict, len(s.runs)), make([]float32, len(s.runs))
+	order := make([]int, len(s.runs))
+	verdicts := make([]profile.Verdict, len(s.runs))
+	peaks := make([]float32, len(s.runs))
 	for i := range s.runs {
 		r := &s.runs[i]
-		order[i], verdicts[i], c.mostRows = i, r.Verdict(true), max(c.mostRows, len(r.Tables))
-		peaks[i] = cmp.Or(r.Judgements[0].Largest, &profile.Column{}).MaxAbs
+		order[i] = i
+		verdicts[i] = r.Verdict(true)
+		c.mostRows = max(c.mostRows, len(r.Tables))
+		peaks[i] = maxAbs(r.Judgements[0].Largest)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Or(int(verdicts[b]-verdicts[a]), cmp.Compare(peaks[b], peaks[a])) })
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Or(int(verdicts[b]-verdicts[a]), cmp.Compare(peaks[b], peaks[a]))
+	})
 	for rank, i := range order {
 		c.rank[i] = rank
 	}
@@ -86,23 +92,30 @@ func (c *comment) window(window int) string {
 	all := c.runs[0].Judgements[window]
 	for i := range c.runs {
 		j := c.runs[i].Judgements[window]
-		switch over := gravity(j) - gravity(c.runs[worst].Judgements[window]); {
+		over := gravity(j) - gravity(c.runs[worst].Judgements[window])
+		switch {
 		case over > 0:
-			worst, alike = i, 1
+			worst = i
+			alike = 1
 		case over == 0:
 			alike++
 		}
 		all.Span = all.Join(j.Span)
 	}
 	w := c.wording(worst, render.Code)
-	j, scope := w.Judgements[window], ""
+	j := w.Judgements[window]
+	scope := ""
 	if j.Verdict == profile.Pass {
 		j = all // so that the room is the least that any run has
 	}
 	if len(c.runs) > 1 {
 		scope = fmt.Sprintf(" for %d of %d profiles", alike, len(c.runs))
 		if j.Verdict != profile.Pass {
-			scope += map[bool]string{true: ": ", false: ", such as "}[alike == 1] + render.Code(w.File)
+			separator := ", such as "
+			if alike == 1 {
+				separator = ": "
+			}
+			scope += separator + render.Code(w.File)
 		}
 	}
 	return w.verdictLineWith(j, func(word string) string { return "**" + word + "**" + scope })
@@ -152,7 +165,8 @@ func (c *comment) fill(d *render.Document, e extent) {
 	d.List(c.answers...)
 	d.Paragraph(c.mixedBuilds(render.Code))
 	var detailed []wording
-	tables, rowsLeft := map[profile.Kind][][]string{}, 0
+	tables := map[profile.Kind][][]string{}
+	rowsLeft := 0
 	for i := range c.runs {
 		w := c.wording(i, render.Code)
 		if c.rank[i] < e.runs {
@@ -167,18 +181,22 @@ func (c *comment) fill(d *render.Document, e extent) {
 		}
 	}
 	for _, kind := range profile.Kinds {
-		t := render.NewTable("model", c.heading(kind), ">columns", ">min", ">p1", ">p50", ">p99", ">max", ">below", ">above", ">zero")
+		t := render.NewTable("model", c.heading(kind), ">columns", ">min", ">p1", ">p50",
+			">p99", ">max", ">below", ">above", ">zero")
 		t.Rows = tables[kind]
 		d.Table(t)
 	}
 	if len(tables) > 0 {
-		d.Paragraph(fmt.Sprintf("Figures are each column's largest magnitude. Inputs are counted below and above %s.", windowName(c.windows[c.main])))
+		d.Paragraph(fmt.Sprintf("Figures are each column's largest magnitude. Inputs are counted below and above %s.",
+			windowName(c.windows[c.main])))
 	}
-	if left := words.Present(
-		words.If(len(c.runs) > e.runs, words.Count(len(c.runs)-e.runs, "profile")), words.If(rowsLeft > 0, words.Count(rowsLeft, "row")+" of the profiles shown"),
-		words.If(e.runs > e.detailed, "the findings and provenance of "+words.Count(e.runs-e.detailed, "profile")),
-	); len(left) > 0 {
-		d.Paragraph("Left out, to fit a comment: " + strings.Join(left, "; ") + ". What fares worst was kept, the verdict covers everything, and `--format json` has it all.")
+	left := words.Present(
+		words.If(len(c.runs) > e.runs, words.Count(len(c.runs)-e.runs, "profile")),
+		words.If(rowsLeft > 0, words.Count(rowsLeft, "row")+" of the profiles shown"),
+		words.If(e.runs > e.detailed, "the findings and provenance of "+words.Count(e.runs-e.detailed, "profile")))
+	if len(left) > 0 {
+		d.Paragraph("Left out, to fit a comment: "+strings.Join(left, "; ")+".",
+			"What fares worst was kept, the verdict covers everything, and `--format json` has it all.")
 	}
 	for _, w := range detailed {
 		markdownFindings(d, w)
@@ -186,7 +204,8 @@ func (c *comment) fill(d *render.Document, e extent) {
 	d.Fold("Coverage, provenance and commands", func() {
 		for _, w := range detailed {
 			d.Paragraph(d.Strong(w.name()))
-			d.Fields(append(w.provenance(), render.Field{Label: "to repeat", Phrases: []string{render.CodeSpan(w.repeat())}})...)
+			repeat := render.Field{Label: "to repeat", Phrases: []string{render.CodeSpan(w.repeat())}}
+			d.Fields(append(w.provenance(), repeat)...)
 		}
 		d.Paragraph("This report: " + render.CodeSpan(c.repeat()))
 	})
@@ -198,12 +217,18 @@ func (w wording) gravestRows(limit int) (rows []profile.Row) {
 	if len(w.Tables) <= limit {
 		return w.Tables
 	}
-	order, outside, peak := make([]int, len(w.Tables)), make([]int64, len(w.Tables)), make([]float32, len(w.Tables))
+	order := make([]int, len(w.Tables))
+	outside := make([]int64, len(w.Tables))
+	peak := make([]float32, len(w.Tables))
 	for i, r := range w.Tables {
 		below, above := w.outside(r)
-		order[i], outside[i], peak[i] = i, min(1, below+above+r.Nonfinite), cmp.Or(r.Largest, &profile.Column{}).MaxAbs
+		order[i] = i
+		outside[i] = min(1, below+above+r.Nonfinite)
+		peak[i] = maxAbs(r.Largest)
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Or(int(outside[b]-outside[a]), cmp.Compare(peak[b], peak[a])) })
+	slices.SortStableFunc(order, func(a, b int) int {
+		return cmp.Or(int(outside[b]-outside[a]), cmp.Compare(peak[b], peak[a]))
+	})
 	for _, i := range slices.Sorted(slices.Values(order[:limit])) {
 		rows = append(rows, w.Tables[i])
 	}
@@ -212,18 +237,21 @@ func (w wording) gravestRows(limit int) (rows []profile.Row) {
 
 func (w wording) markdownRow(r profile.Row) []string {
 	const maxName = 60 // characters; every row is padded to the longest
-	spread, labels := w.spread(r), w.labels(r)
+	spread := w.spread(r)
+	labels := w.labels(r)
 	below, above := w.outside(r)
 	if len(labels) > maxRoles {
 		labels = append(labels[:maxRoles], "…")
 	}
-	for at, fails := range map[int]bool{0: below > 0 && isHeldLow(r), len(spread) - 1: above+r.Clamped > 0} {
-		if fails {
-			spread[at] = "**" + spread[at] + " !**"
-		}
+	if below > 0 && isHeldLow(r) {
+		spread[0] = "**" + spread[0] + " !**"
+	}
+	if above+r.Clamped > 0 {
+		spread[4] = "**" + spread[4] + " !**"
 	}
 	columns := fmt.Sprint(r.Columns) + words.If(r.Nonfinite > 0, fmt.Sprintf(" (**%d NaN/inf**)", r.Nonfinite))
-	return slices.Concat([]string{render.Code(words.Clip(w.Label, maxName)), strings.Join(labels, " / "), columns}, spread,
+	model := render.Code(words.Clip(w.Label, maxName))
+	return slices.Concat([]string{model, strings.Join(labels, " / "), columns}, spread,
 		[]string{fmt.Sprint(below), fmt.Sprint(above), fmt.Sprint(r.Zero)})
 }
 
@@ -242,4 +270,12 @@ func markdownFindings(d *render.Document, w wording) {
 	findings, rest := w.findings()
 	d.Table(findings)
 	d.Note(rest)
+}
+
+// maxAbs is 0 for no column.
+func maxAbs(c *profile.Column) float32 {
+	if c == nil {
+		return 0
+	}
+	return c.MaxAbs
 }

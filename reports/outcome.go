@@ -1,7 +1,6 @@
 package reports
 
 import (
-	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
@@ -69,7 +68,10 @@ func (w wording) failure(f gate.Finding) string {
 	if f.Kind != profile.Input {
 		columns = words.Count(f.Columns, string(f.Kind)+" "+unitOf(f.Kind))
 	}
-	damage := map[gate.Problem]string{gate.Nonfinite: "NaN or inf", gate.Clamped: "a result clamped at 65504"}[f.Problem]
+	damage := "NaN or inf"
+	if f.Problem == gate.Clamped {
+		damage = "a result clamped at 65504"
+	}
 	switch {
 	case f.Fault != nil:
 		return fmt.Sprintf("met %s at %s: %s", damage, w.quote(f.Site.Name), w.describeFault(f))
@@ -87,8 +89,13 @@ func (w wording) failure(f gate.Finding) string {
 // limitsMissed explains a finding whose edge is not simply its window's.
 func limitsMissed(f gate.Finding) (phrases []string) {
 	h := f.Limit
-	if margin := map[gate.Problem]float64{gate.Above: h.Top, gate.Below: h.Bottom}[f.Problem]; margin > 1 {
-		phrases = append(phrases, fmt.Sprintf("a margin of %sx puts the edge at %s", words.Exact(margin), words.Exact(f.Edge)))
+	margin := h.Top
+	if f.Problem == gate.Below {
+		margin = h.Bottom
+	}
+	if margin > 1 && (f.Problem == gate.Above || f.Problem == gate.Below) {
+		edge := words.Exact(f.Edge)
+		phrases = append(phrases, fmt.Sprintf("a margin of %sx puts the edge at %s", words.Exact(margin), edge))
 	}
 	if f.Problem == gate.Below && f.Gates && h.Below != (gate.Allowance{}) {
 		phrases = append(phrases, "more than the policy allows")
@@ -122,10 +129,13 @@ func (s *Summary) gateLine(st words.Quote) (profile.Verdict, string) {
 
 // passed says what a pass proves, and no more.
 func (s *Summary) passed() string {
-	p, window := &s.Policy, windowName(s.windows[s.main])
+	p := &s.Policy
+	window := windowName(s.windows[s.main])
 	of := words.If(len(s.runs) > 1, " of "+words.Count(len(s.runs), "profile"))
 	claim := fmt.Sprintf("every input column%s holds at %s", of, window)
-	others := s.otherKinds(func(r *runSummary, kind profile.Kind) bool { return slices.Contains(r.Gated, kind) && r.Run.Has(kind) })
+	others := s.otherKinds(func(r *runSummary, kind profile.Kind) bool {
+		return slices.Contains(r.Gated, kind) && r.Run.Has(kind)
+	})
 	switch {
 	case p.Overrides != nil || p.Below != gate.Allowance{}:
 		claim = fmt.Sprintf("the columns%s meet the policy", of)
@@ -148,9 +158,12 @@ func (s *Summary) reservations() []string {
 	for i := range s.runs {
 		r := &s.runs[i]
 		reached, all := r.Experts()
-		faults, unreached, unread = faults+len(r.Run.Faults), unreached+all-reached, unread+len(r.Run.Unused)
-		if at := r.Run.CutAt(); at > 0 {
-			cutAt = min(cmp.Or(cutAt, at), at)
+		faults += len(r.Run.Faults)
+		unreached = unreached + all - reached
+		unread += len(r.Run.Unused)
+		at := r.Run.CutAt()
+		if at > 0 && (cutAt == 0 || at < cutAt) {
+			cutAt = at
 		}
 	}
 	ungated := func(problem gate.Problem) string {
@@ -159,7 +172,7 @@ func (s *Summary) reservations() []string {
 				return f.Kind == kind && f.Problem == problem && !f.Limit.Gates
 			})
 		})
-		return words.If(len(kinds) > 0, string(problem)+" the limit but not gated: "+kinds)
+		return words.If(kinds != "", string(problem)+" the limit but not gated: "+kinds)
 	}
 	unknown := s.otherKinds(func(r *runSummary, kind profile.Kind) bool { return !r.Run.KnowsKind(kind) })
 	return words.Present(
@@ -169,7 +182,7 @@ func (s *Summary) reservations() []string {
 		words.If(unreached > 0, words.Count(unreached, "expert")+" never reached"),
 		words.If(unread > 0, words.Count(unread, "tensor")+" never read"),
 		words.If(cutAt > 0, fmt.Sprintf("only up to position %d, since a prompt was cut into chunks", cutAt)),
-		words.If(len(unknown) > 0, "not judged in a profile from an earlier release: "+unknown),
+		words.If(unknown != "", "not judged in a profile from an earlier release: "+unknown),
 	)
 }
 

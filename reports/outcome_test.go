@@ -24,13 +24,18 @@ func TestAPassClaimsOnlyWhatWasHeld(t *testing.T) {
 	s := withOutput(1, 100)
 	s.run.Unused = []string{"draft.weight"}
 	path := s.save(t, "p.arrow")
-	o := Options{Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{gate.AllKinds}, Rule: gate.RuleOf(profile.Prescaled(-6))}}
+	o := Options{
+		Gated: true, Policy: gate.Policy{
+			Kinds: []profile.Kind{gate.AllKinds}, Rule: gate.RuleOf(profile.Prescaled(-6)),
+		},
+	}
 	const want = "PASS: every input column holds at 2^-6, and every output column at f16; 1 tensor never read\n"
 	if got := reportWith(t, "text", o, path); !strings.HasSuffix(got, want) {
 		t.Errorf("got %s\nwant it to end in %s", got, want)
 	}
 	o.Policy.Kinds = []profile.Kind{profile.Score}
-	if _, err := Summarize(t.Context(), []string{path}, o); err == nil || !strings.Contains(err.Error(), "no profile has such a column") {
+	_, err := Summarize(t.Context(), []string{path}, o)
+	if err == nil || !strings.Contains(err.Error(), "no profile has such a column") {
 		t.Errorf("a gate on a kind with no column gave %v", err)
 	}
 }
@@ -44,7 +49,8 @@ func TestTheAnswerIsOnTheFirstScreen(t *testing.T) {
 	experts.blocks[experts.add(0, "ffn_down_exps", "", 2)].Expert = make([]int32, sampleTokens)
 	experts.run.Sites[len(experts.run.Sites)-1].Experts = 8
 	for want, s := range map[string]*sample{
-		"exceeded": tall.plant("output", 0, 7e4), "output reaches 70000": withOutput(1, 7e4), "Never reached: 7 of 8": experts,
+		"exceeded": tall.plant("output", 0, 7e4), "output reaches 70000": withOutput(1, 7e4),
+		"Never reached: 7 of 8": experts,
 	} {
 		for format, screen := range map[string]int{"text": 16, "md": 4} {
 			lines := strings.Split(reportIn(t, format, nil, s.save(t, "p.arrow")), "\n")
@@ -59,7 +65,8 @@ func TestWhereIsTheLayerAlsoInAnEncoder(t *testing.T) {
 	s := newSample(0)
 	s.add(profile.None, "enc.blk.3.ffn_down", "", 1)
 	s.run.Sites[1].Role = "enc.ffn_down"
-	if text := reportIn(t, "text", nil, s.save(t, "p.arrow")); !strings.Contains(text, "  enc.blk.3\n") {
+	text := reportIn(t, "text", nil, s.save(t, "p.arrow"))
+	if !strings.Contains(text, "  enc.blk.3\n") {
 		t.Errorf("got:\n%s", text)
 	}
 }

@@ -27,12 +27,18 @@ func marked() *sample {
 	s := tooWide()
 	s.plant(s.add(0, markup, "", 1), 14, 1e7)
 	site := &s.run.Sites[len(s.run.Sites)-1]
-	site.WeightType, site.Op = markup, markup
-	s.blocks[markup+"blk.0.x"], s.run.Sites = &profile.Block{Site: len(s.run.Sites), Kind: profile.Input, Phase: profile.PhasePrompt,
+	site.WeightType = markup
+	site.Op = markup
+	s.blocks[markup+"blk.0.x"] = &profile.Block{Site: len(s.run.Sites), Kind: profile.Input, Phase: profile.PhasePrompt,
 		Position: []int32{0}, MaxAbs: []float32{1}, RMS: []float32{1}, Nonfinite: []int32{0},
-	}, append(s.run.Sites, profile.Site{Name: markup + "blk.0.x", Role: "x", WeightType: "f16"})
+	}
+	s.run.Sites = append(s.run.Sites, profile.Site{Name: markup + "blk.0.x", Role: "x", WeightType: "f16"})
 	r := &s.run
-	r.Model.Name, r.Engine.Build, r.Excerpts[0].Text, r.Settings.CacheTypeK, r.Unused = markup, markup, markup, markup, []string{markup}
+	r.Model.Name = markup
+	r.Engine.Build = markup
+	r.Excerpts[0].Text = markup
+	r.Settings.CacheTypeK = markup
+	r.Unused = []string{markup}
 	return s
 }
 
@@ -55,7 +61,8 @@ func svgElements(t *testing.T, picture string) (elements []xml.StartElement, tex
 }
 
 func attribute(e xml.StartElement, name string) string {
-	if i := slices.IndexFunc(e.Attr, func(a xml.Attr) bool { return a.Name.Local == name }); i >= 0 {
+	i := slices.IndexFunc(e.Attr, func(a xml.Attr) bool { return a.Name.Local == name })
+	if i >= 0 {
 		return e.Attr[i].Value
 	}
 	return ""
@@ -64,10 +71,14 @@ func attribute(e xml.StartElement, name string) string {
 func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 	path := marked().save(t, "=name.arrow")
 	elements, text := svgElements(t, reportIn(t, "svg", nil, path))
-	if !strings.Contains(text, render.Printable(markup)) || slices.ContainsFunc(elements, func(e xml.StartElement) bool { return e.Name.Local == "script" || e.Name.Local == "img" }) {
+	if !strings.Contains(text, render.Printable(markup)) ||
+		slices.ContainsFunc(elements, func(e xml.StartElement) bool {
+			return e.Name.Local == "script" || e.Name.Local == "img"
+		}) {
 		t.Errorf("a name is not text in the SVG: %s", text)
 	}
-	if page := reportIn(t, "html", nil, path); strings.Count(page, "<script") != 2 || strings.Count(page, "</script") != 2 || strings.Contains(page, "<img") {
+	page := reportIn(t, "html", nil, path)
+	if strings.Count(page, "<script") != 2 || strings.Count(page, "</script") != 2 || strings.Contains(page, "<img") {
 		t.Error("a name has made an element of the page")
 	}
 	table := reportIn(t, "csv", nil, path)
@@ -80,14 +91,17 @@ func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 	advice, _ := advise(t, nil, marked(), newSample(1))
 	cases := *advice
 	check(t, cases.ShowTestCases())
-	for _, a := range []render.Report{advice, &cases, compare(t, marked().plant("blk.0."+markup, 14, 1), marked(), withinTwo), compare(t, newSample(1), marked(), withinTwo)} {
+	for _, a := range []render.Report{advice, &cases, compare(t, marked().plant("blk.0."+markup, 14, 1),
+		marked(), withinTwo), compare(t, newSample(1), marked(), withinTwo)} {
 		for _, format := range render.Formats(a) {
-			if got := rendertest.Render(t, a, format); strings.Contains(got, "\x1b") || strings.Contains(got, "\n# z") || !strings.Contains(got, "@name") {
+			got := rendertest.Render(t, a, format)
+			if strings.Contains(got, "\x1b") || strings.Contains(got, "\n# z") || !strings.Contains(got, "@name") {
 				t.Errorf("%s lets a control character through, or has no name:\n%s", format, got)
 			}
 		}
 		for line := range strings.Lines(rendertest.Render(t, a, "md")) {
-			if regexp.MustCompile("<script|@name|`").MatchString(outsideCodeSpans(line)) || line[0] == '|' && strings.Contains(line, "@name|") {
+			if regexp.MustCompile("<script|@name|`").MatchString(outsideCodeSpans(line)) ||
+				line[0] == '|' && strings.Contains(line, "@name|") {
 				t.Errorf("Markdown has a name outside a code span, or a split cell: %s", line)
 			}
 		}
@@ -110,12 +124,16 @@ func TestAPlotPutsEachExtremeOnItsSideOfTheBand(t *testing.T) {
 	var top, height float64
 	var outside []float64
 	for _, e := range elements {
-		switch class := attribute(e, "class"); {
+		class := attribute(e, "class")
+		switch {
 		case class == "band live":
-			top, height = number(attribute(e, "y")), number(attribute(e, "height"))
+			top = number(attribute(e, "y"))
+			height = number(attribute(e, "height"))
 		case strings.HasPrefix(class, "tip live"):
-			v, y := number(attribute(e, "data-value")), number(strings.Fields(strings.TrimSuffix(attribute(e, "transform"), ")"))[1])
-			if want := top + height*math.Log(4192256/v)/math.Log(4192256/0x1p-8); !(math.Abs(y-want) < 0.3) {
+			v := number(attribute(e, "data-value"))
+			y := number(strings.Fields(strings.TrimSuffix(attribute(e, "transform"), ")"))[1])
+			want := top + height*math.Log(4192256/v)/math.Log(4192256/0x1p-8)
+			if !(math.Abs(y-want) < 0.3) {
 				t.Errorf("%v is at y = %v, want %.1f", v, y, want)
 			}
 			if strings.HasSuffix(class, " out") {
@@ -133,7 +151,8 @@ func TestPicturesSayWhatWasNotSeen(t *testing.T) {
 	for i := range sampleTokens {
 		nan.plant("output", i, 0).blocks["output"].Nonfinite[i] = 1
 	}
-	for want, s := range map[string]*sample{"Incomplete: interrupted": troubled(), "No input column was read": {}, "20 columns with NaN or inf": nan, "First result clamped": faulty()} {
+	for want, s := range map[string]*sample{"Incomplete: interrupted": troubled(),
+		"No input column was read": {}, "20 columns with NaN or inf": nan, "First result clamped": faulty()} {
 		for _, format := range []string{"svg", "html"} {
 			got := reportIn(t, format, &profile.Window{Low: 0, High: 1e300}, s.save(t, "p.arrow"))
 			if !strings.Contains(got, want) || regexp.MustCompile(`="[^"]*(NaN|Inf|Zgotmpl)`).MatchString(got) {
@@ -148,21 +167,26 @@ func TestEachStopOfTheSliderAgreesWithTheGate(t *testing.T) {
 	for _, s := range []*sample{troubled(), newSample(1).plant("output", 0, 65504).plant("output", 1, 0x1p-8)} {
 		path := s.save(t, "p.arrow")
 		var got live
-		check(t, json.Unmarshal([]byte(regexp.MustCompile(`id="live">(.*?)</script>`).FindStringSubmatch(reportIn(t, "html", nil, path))[1]), &got))
+		check(t, json.Unmarshal([]byte(regexp.MustCompile(`id="live">(.*?)</script>`).FindStringSubmatch(reportIn(t,
+			"html", nil, path))[1]), &got))
 		if len(got.Stops) < 17 || got.Stops[got.Start].Name != "f16" {
 			t.Fatalf("the stops are %+v, from %d", got.Stops, got.Start)
 		}
 		for i, stop := range got.Stops {
 			window := profile.Prescaled(-14 - math.Ilogb(stop.Low))
-			summary, err := Summarize(t.Context(), []string{path}, Options{Policy: gate.Policy{Rule: gate.RuleOf(window)}})
+			summary, err := Summarize(t.Context(), []string{path},
+				Options{Policy: gate.Policy{Rule: gate.RuleOf(window)}})
 			check(t, err)
 			w := summary.wording(0, render.Plain)
-			if word, _ := w.verdict(w.main()); !strings.Contains(got.Runs[0].Verdicts[i], "]: "+word) {
+			word, _ := w.verdict(w.main())
+			if !strings.Contains(got.Runs[0].Verdicts[i], "]: "+word) {
 				t.Errorf("the page says %q, and the gate %s", got.Runs[0].Verdicts[i], word)
 			}
 			for row, r := range w.inputs() {
-				if below, above := w.outside(r); got.Runs[0].Outside[i][row] != [2]int64{below, above} {
-					t.Errorf("%v at %s: the page counts %v, and the gate %d and %d", r.Roles, stop.Name, got.Runs[0].Outside[i][row], below, above)
+				below, above := w.outside(r)
+				if got.Runs[0].Outside[i][row] != [2]int64{below, above} {
+					t.Errorf("%v at %s: the page counts %v, and the gate %d and %d",
+						r.Roles, stop.Name, got.Runs[0].Outside[i][row], below, above)
 				}
 			}
 		}
@@ -174,7 +198,8 @@ func TestAProfileThatIsReplacedMidwayIsRefused(t *testing.T) {
 	s, err := Summarize(t.Context(), []string{path}, Options{})
 	check(t, err)
 	check(t, os.Rename(newSample(2).save(t, "q.arrow"), path))
-	if _, err := s.SVG(); err == nil || !strings.Contains(err.Error(), "changed while it was read") {
+	_, err = s.SVG()
+	if err == nil || !strings.Contains(err.Error(), "changed while it was read") {
 		t.Errorf("got %v", err)
 	}
 }

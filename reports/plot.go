@@ -1,7 +1,6 @@
 package reports
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -33,8 +32,12 @@ type axis struct{ Least, Most float64 }
 // axis covers every run's inputs and peaks, and the windows unless those are far off.
 func (s *Summary) axis() axis {
 	const farOff = 1e12
-	low, high := math.Inf(1), 0.0
-	cover := func(v float64) { low, high = min(low, v), max(high, v) }
+	low := math.Inf(1)
+	high := 0.0
+	cover := func(v float64) {
+		low = min(low, v)
+		high = max(high, v)
+	}
 	for _, w := range s.windows {
 		for _, edge := range []float64{w.Low, w.High} {
 			if edge > 1/farOff && edge < farOff {
@@ -103,7 +106,11 @@ type tip struct {
 }
 
 func (a axis) frame(left, right float64, w profile.Window) frame {
-	return frame{left, right - left, right, plotTop, plotBottom - plotTop, plotBottom, a.y(w.High), pixels(a.y(w.Low) - a.y(w.High))}
+	return frame{
+		Left: left, Width: right - left, Right: right,
+		Top: plotTop, Height: plotBottom - plotTop, Bottom: plotBottom,
+		BandTop: a.y(w.High), BandHeight: pixels(a.y(w.Low) - a.y(w.High)),
+	}
 }
 
 func (w wording) plot(a axis) (*plot, error) {
@@ -140,9 +147,12 @@ func (w wording) plotEdges(p *plot, a axis) {
 	span := profile.Span{Smallest: j.Smallest, Largest: j.Largest}
 	for _, window := range append([]profile.Window{j.Window}, w.summary.windows...) {
 		for _, edge := range []float64{window.Low, window.High} {
-			y, share := a.y(edge), a.share(edge)
-			if share > 0 && share < 1 && !slices.ContainsFunc(p.Edges, func(l label) bool { return math.Abs(l.Y-y) < labelGap }) {
-				p.Edges = append(p.Edges, label{X: p.Inputs.Right + 6, Y: y, Text: edgeFigure(edge, span), Class: window.Name()})
+			y := a.y(edge)
+			share := a.share(edge)
+			crowded := slices.ContainsFunc(p.Edges, func(l label) bool { return math.Abs(l.Y-y) < labelGap })
+			if share > 0 && share < 1 && !crowded {
+				text := edgeFigure(edge, span)
+				p.Edges = append(p.Edges, label{X: p.Inputs.Right + 6, Y: y, Text: text, Class: window.Name()})
 			}
 		}
 	}
@@ -163,14 +173,17 @@ func (w wording) plotPeaks(p *plot, a axis) float64 {
 		j := w.Judge(kind, w.windowOf(kind))
 		t := tip{Y: plotBottom, Class: "none", Title: string(kind)}
 		if c := j.Largest; c != nil {
-			t = tip{Y: a.y(float64(c.MaxAbs)), Class: "top", Title: fmt.Sprintf("%s: %s at %s", kind, w.value(c), w.where(c))}
+			title := fmt.Sprintf("%s: %s at %s", kind, w.value(c), w.where(c))
+			t = tip{Y: a.y(float64(c.MaxAbs)), Class: "top", Title: title}
 			if c.Bound {
 				t.Class += " bound"
 			} else if j.Above+j.Clamped > 0 {
 				t.Class += " out"
 			}
 		}
-		t.X, t.Name, t.Damaged = pixels(left+(float64(i)+0.5)*p.Others.Width/float64(len(kinds))), string(kind), j.Nonfinite > 0
+		t.X = pixels(left + (float64(i)+0.5)*p.Others.Width/float64(len(kinds)))
+		t.Name = string(kind)
+		t.Damaged = j.Nonfinite > 0
 		p.Peaks = append(p.Peaks, t)
 	}
 	return left
@@ -191,7 +204,9 @@ func (w wording) weightless() (layers []profile.Layer) {
 	l := profile.Layer{Stack: "no weight", Number: profile.None}
 	for _, a := range w.Activations {
 		if a.Kind == profile.Input && !a.Sites[0].HasWeight() {
-			if l.Columns, l.Nonfinite = l.Columns+a.Columns, l.Nonfinite+a.Nonfinite; a.Largest != nil && (l.Largest == nil || a.Largest.MaxAbs > l.Largest.MaxAbs) {
+			l.Columns += a.Columns
+			l.Nonfinite += a.Nonfinite
+			if a.Largest != nil && (l.Largest == nil || a.Largest.MaxAbs > l.Largest.MaxAbs) {
 				l.Largest = a.Largest
 			}
 			layers = []profile.Layer{l}
@@ -215,7 +230,8 @@ func layerName(l profile.Layer) string {
 
 func (w wording) plotLayers(p *plot, a axis, layers []profile.Layer) {
 	layers = append(layers, w.weightless()...)
-	numbered := len(slices.DeleteFunc(slices.Clone(layers), func(l profile.Layer) bool { return l.Number == profile.None }))
+	hasNoNumber := func(l profile.Layer) bool { return l.Number == profile.None }
+	numbered := len(slices.DeleteFunc(slices.Clone(layers), hasNoNumber))
 	named := max(namedSlot, p.Inputs.Width/float64(max(1, len(layers))))
 	slot := (p.Inputs.Width - named*float64(len(layers)-numbered)) / float64(max(1, numbered))
 	every := int32(1)
@@ -226,24 +242,34 @@ func (w wording) plotLayers(p *plot, a axis, layers []profile.Layer) {
 	}
 	x := p.Inputs.Left
 	for i, l := range layers {
-		width, text := slot, fmt.Sprint(l.Number)
+		width := slot
+		text := fmt.Sprint(l.Number)
 		if l.Number == profile.None {
-			width, text = named, words.Clip(layerName(l), 10)
+			width = named
+			text = words.Clip(layerName(l), 10)
 		} else if i == 0 || l.Stack != layers[i-1].Stack {
-			p.Stacks = append(p.Stacks, label{X: pixels(x), Y: plotBottom + 34, Text: strings.TrimSpace(words.Clip(render.Plain(l.Stack), 20) + " layer →")})
+			stack := strings.TrimSpace(words.Clip(render.Plain(l.Stack), 20) + " layer →")
+			p.Stacks = append(p.Stacks, label{X: pixels(x), Y: plotBottom + 34, Text: stack})
 		}
-		b := w.bar(a, l, x+width/2, min(widestBar, max(1, 0.62*cmp.Or(min(slot, width), width))))
-		if n := len(p.Ticks); l.Number == profile.None || l.Number%every == 0 && (n == 0 || b.X-p.Ticks[n-1].X > tickGap/1.5) {
+		room := min(slot, width)
+		if room == 0 {
+			room = width
+		}
+		b := w.bar(a, l, x+width/2, min(widestBar, max(1, 0.62*room)))
+		tickFits := len(p.Ticks) == 0 || b.X-p.Ticks[len(p.Ticks)-1].X > tickGap/1.5
+		if l.Number == profile.None || l.Number%every == 0 && tickFits {
 			p.Ticks = append(p.Ticks, label{X: b.X, Y: plotBottom + 16, Text: text})
 		}
 		w.noteExtremes(p, l, b)
-		p.Bars, x = append(p.Bars, b), x+width
+		p.Bars = append(p.Bars, b)
+		x += width
 	}
 }
 
 func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 	b := bar{X: pixels(x), Left: pixels(x - width/2), Width: pixels(width), Damaged: l.Nonfinite > 0}
-	b.Title = layerName(l) + ": " + words.Count(l.Columns, "column") + words.If(l.Nonfinite > 0, fmt.Sprintf(", %d with NaN or inf", l.Nonfinite))
+	b.Title = layerName(l) + ": " + words.Count(l.Columns, "column")
+	b.Title += words.If(l.Nonfinite > 0, fmt.Sprintf(", %d with NaN or inf", l.Nonfinite))
 	if l.Largest == nil {
 		return b
 	}
@@ -252,12 +278,16 @@ func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 		if w.main().Window.Side(v) == side {
 			class += " out"
 		}
-		b.Tips = append(b.Tips, tip{X: b.X, Y: a.y(v), Value: v, Class: class, Title: fmt.Sprintf("%s at %s", w.value(c), w.where(c))})
+		title := fmt.Sprintf("%s at %s", w.value(c), w.where(c))
+		b.Tips = append(b.Tips, tip{X: b.X, Y: a.y(v), Value: v, Class: class, Title: title})
 		return a.y(v)
 	}
 	b.Top = add(l.Largest, "top", +1)
-	if b.Boxed = l.Smallest != nil; b.Boxed {
-		b.Bottom, b.BoxTop, b.Median = add(l.Smallest, "bottom", -1), a.y(float64(l.P99)), a.y(float64(l.P50))
+	b.Boxed = l.Smallest != nil
+	if b.Boxed {
+		b.Bottom = add(l.Smallest, "bottom", -1)
+		b.BoxTop = a.y(float64(l.P99))
+		b.Median = a.y(float64(l.P50))
 		b.BoxHeight = max(1, pixels(a.y(float64(l.P1))-b.BoxTop))
 		b.Title += "; min, p1, p50, p99, max: " + strings.Join(w.spread(l.Row), ", ")
 	}
@@ -267,9 +297,11 @@ func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 // noteExtremes labels the run's largest and smallest columns, if they are l's.
 func (w wording) noteExtremes(p *plot, l profile.Layer, b bar) {
 	note := func(c *profile.Column, y float64) {
-		n := label{X: max(b.X-4, plotLeft+4), Y: y, Text: w.value(c) + " " + words.Clip(w.quote(c.Site.Name), 40), Class: "start"}
+		text := w.value(c) + " " + words.Clip(w.quote(c.Site.Name), 40)
+		n := label{X: max(b.X-4, plotLeft+4), Y: y, Text: text, Class: "start"}
 		if b.X > (p.Inputs.Left+p.Inputs.Right)/2 {
-			n.X, n.Class = b.X+4, "end"
+			n.X = b.X + 4
+			n.Class = "end"
 		}
 		p.Notes = append(p.Notes, n)
 	}

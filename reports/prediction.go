@@ -21,8 +21,10 @@ func (w wording) predictions() (sentences []string) {
 		}
 		// A path that every GPU takes matters more than an earlier one that few do.
 		first := all[max(0, slices.IndexFunc(all, func(p gate.Prediction) bool { return p.Only == "" }))]
-		others := len(slices.CompactFunc(all, func(a, b gate.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind })) - 1
-		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), words.If(others > 0, "; "+words.Count(others, "more tensor")+" too")))
+		sameTensor := func(a, b gate.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind }
+		others := len(slices.CompactFunc(all, sameTensor)) - 1
+		more := words.If(others > 0, "; "+words.Count(others, "more tensor")+" too")
+		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), more))
 	}
 	if sentences != nil && spared != nil && !w.facts().HasUnrepairedFault() {
 		sentences = append(sentences, strings.Join(spared, ", ")+": nothing that was measured passes a limit.")
@@ -37,13 +39,16 @@ func (w wording) predictions() (sentences []string) {
 func uncovered() string { return strings.Join(gate.UncoveredBackends, " and ") + " are not covered" }
 
 func (w wording) prediction(p gate.Prediction) string {
-	return fmt.Sprintf("%s's %s passes %s %s", w.quote(p.Site.Name), p.What, words.Exact(p.Limit), conditions(p.Narrowing))
+	return fmt.Sprintf("%s's %s passes %s %s",
+		w.quote(p.Site.Name), p.What, words.Exact(p.Limit), conditions(p.Narrowing))
 }
 
 // conditions says when a backend takes a path.
 func conditions(n *gate.Narrowing) string {
 	widths := "at any batch width"
-	switch least, most := n.Widths[0], n.Widths[1]; {
+	least := n.Widths[0]
+	most := n.Widths[1]
+	switch {
 	case least > 0 && most > 0:
 		widths = fmt.Sprintf("in batches of %d to %d tokens", least, most)
 	case least > 0:

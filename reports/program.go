@@ -34,7 +34,8 @@ func (w wording) program() []string {
 	if p == nil {
 		return nil
 	}
-	phrases := words.Present(w.quote(p.Name), w.quote(p.Status), words.If(p.Processes > 1, fmt.Sprint(p.Processes, " processes")),
+	phrases := words.Present(w.quote(p.Name), w.quote(p.Status),
+		words.If(p.Processes > 1, fmt.Sprint(p.Processes, " processes")),
 		words.If(f.WarmupTokens > 0, words.Count(f.WarmupTokens, "warm-up token")+" left out"))
 	for _, model := range p.Models {
 		phrases = append(phrases, "also "+w.quote(model))
@@ -54,7 +55,8 @@ func (w wording) uncomputed() string {
 	for _, site := range sites[:min(len(sites), words.MaxNamed+1)] {
 		named = append(named, w.quote(site))
 	}
-	return fmt.Sprintf("Never computed: %s%s, for %d of %s, whose logits the program did not ask for. No verdict covers those columns.",
+	return fmt.Sprintf("Never computed: %s%s, for %d of %s, whose logits the program did not ask for. "+
+		"No verdict covers those columns.",
 		named, words.AndMore(len(sites)-len(named), "site"), left[most], words.Count(w.facts().Tokens, "token"))
 }
 

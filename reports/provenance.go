@@ -14,6 +14,8 @@ import (
 
 func (w wording) provenance() []render.Field {
 	f := w.facts()
+	adapters := w.quote.Labelled("adapters", gate.Fingerprints(f.Model.Adapters).String())
+	took := fmt.Sprintf("%s s after %s s of loading", words.Rounded(f.Seconds, 2), words.Rounded(f.LoadSeconds, 2))
 	entries := []render.Field{
 		{Label: "covered", Phrases: w.covered()},
 		{Label: "program", Phrases: w.program()},
@@ -21,15 +23,17 @@ func (w wording) provenance() []render.Field {
 		{Label: "products", Phrases: w.products()},
 		{Label: "reduced", Phrases: w.reduced()},
 		{Label: "prompts", Phrases: w.quote.Prompts(f.Prompts)},
-		{Label: "model", Phrases: words.Present(w.quote(f.Model.File), w.quote(f.Model.Architecture), words.If(f.Model.Layers > 0, words.Count(f.Model.Layers, "layer")),
+		{Label: "model", Phrases: words.Present(
+			w.quote(f.Model.File), w.quote(f.Model.Architecture),
+			words.If(f.Model.Layers > 0, words.Count(f.Model.Layers, "layer")),
 			w.quote.Labelled("fingerprint", words.ShortHash(f.Model.Fingerprint)),
-			words.If(len(f.Model.Adapters) > 0, w.quote.Labelled("adapters", gate.Fingerprints(f.Model.Adapters).String())))},
+			words.If(len(f.Model.Adapters) > 0, adapters))},
 		{Label: "engine", Phrases: w.quote.Engine(f.Engine)},
 		{Label: "backends", Phrases: []string{uncovered()}},
 		{Label: "settings", Phrases: w.quote.Settings(f.Settings, f.Engine)},
 		{Label: "flags", Phrases: words.Present(w.quote(strings.Join(f.Settings.Flags, " ")))},
 		{Label: "profile", Phrases: words.Present(w.quote(w.File), w.quote.Labelled("rangeprof", f.Version),
-			words.If(f.Seconds > 0, fmt.Sprintf("%s s after %s s of loading", words.Rounded(f.Seconds, 2), words.Rounded(f.LoadSeconds, 2))))},
+			words.If(f.Seconds > 0, took))},
 	}
 	return slices.DeleteFunc(entries, func(e render.Field) bool { return len(e.Phrases) == 0 })
 }
@@ -43,7 +47,8 @@ func (w wording) covered() []string {
 	reached, experts := w.Experts()
 	return words.Present(
 		partOf(f.Tokens, f.TokensPlanned, "token"), words.If(len(f.Prompts) > 0, words.Count(len(f.Prompts), "prompt")),
-		partOf(f.ChunksDone, f.ChunksPlanned, "chunk"), words.Count(len(f.Sites), "site"), words.Count(columns, "column"),
+		partOf(f.ChunksDone, f.ChunksPlanned, "chunk"), words.Count(len(f.Sites), "site"),
+		words.Count(columns, "column"),
 		words.If(experts > 0, partOf(reached, experts, "expert")))
 }
 
@@ -91,8 +96,9 @@ func (w wording) products() (phrases []string) {
 
 func (w wording) reduced() []string {
 	r := w.facts().Reduction
+	onDevice := fmt.Sprintf("%s on the device (%d checked on the host)", words.Count(r.Device, "column"), r.Checked)
 	phrases := words.Present(
-		words.If(r.Device > 0, fmt.Sprintf("%s on the device (%d checked on the host)", words.Count(r.Device, "column"), r.Checked)),
+		words.If(r.Device > 0, onDevice),
 		words.If(r.Host > 0, words.Count(r.Host, "column")+" on the host"))
 	for _, device := range r.Distrusted {
 		phrases = append(phrases, w.quote(device)+" disagreed with the host")

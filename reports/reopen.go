@@ -33,7 +33,8 @@ func (s *Summary) surveys() (surveys []*profile.Survey, ranges []*profile.Ranges
 		r := &s.runs[i]
 		err = r.reopen(func(ctx context.Context, p *profile.Profile) error {
 			survey, err := p.Survey(ctx, r.Ranges)
-			surveys, ranges = append(surveys, survey), append(ranges, r.Ranges)
+			surveys = append(surveys, survey)
+			ranges = append(ranges, r.Ranges)
 			return err
 		})
 	}

@@ -35,11 +35,13 @@ func newSample(layers int) *sample {
 			Fingerprint: strings.Repeat("5e", 32), Layers: layers,
 		},
 		Engine: profile.Engine{
-			Build: "b9222", Commit: "1a2b3c4", Hash: strings.Repeat("c0", 32), Env: map[string]string{"GGML_VK_DISABLE_COOPMAT": "1"},
+			Build: "b9222", Commit: "1a2b3c4", Hash: strings.Repeat("c0", 32),
+			Env:     map[string]string{"GGML_VK_DISABLE_COOPMAT": "1"},
 			Devices: []profile.Device{{Name: "Vulkan0", Description: "Example GPU"}},
 		},
 		Settings: profile.Settings{
-			Context: 4096, Batch: 2048, Ubatch: 2048, Threads: 8, FlashAttention: "auto", CacheTypeK: "f16", CacheTypeV: "f16",
+			Context: 4096, Batch: 2048, Ubatch: 2048, Threads: 8, FlashAttention: "auto",
+			CacheTypeK: "f16", CacheTypeV: "f16",
 			Flags: []string{"-t", "8"},
 		},
 		Prompts: []profile.Prompt{{Name: "story.txt", SHA256: strings.Repeat("9f", 32), Tokens: sampleTokens}},
@@ -48,7 +50,8 @@ func newSample(layers int) *sample {
 		Reduction: profile.Reduction{Device: 260, Checked: 16}, LoadSeconds: 0.8, Seconds: 0.05,
 	}}
 	for layer := range layers {
-		q, gate := s.add(layer, "attn_q", "", 1.25), fmt.Sprintf("blk.%d.ffn_gate", layer)
+		q := s.add(layer, "attn_q", "", 1.25)
+		gate := fmt.Sprintf("blk.%d.ffn_gate", layer)
 		s.add(layer, "attn_k", q, 1.25)
 		s.add(layer, "attn_v", q, 1.25)
 		s.add(layer, "attn_output", "", 0.25)
@@ -62,21 +65,30 @@ func newSample(layers int) *sample {
 
 // add adds a site whose columns rise from least, faster in later layers.
 func (s *sample) add(layer int, role, shares string, least float32) string {
-	site := profile.Site{Name: role, Role: role, Layer: int32(layer), WeightType: "q4_K", Shares: shares, Products: map[string]int64{"Vulkan0": 1}}
+	site := profile.Site{
+		Name: role, Role: role, Layer: int32(layer), WeightType: "q4_K", Shares: shares,
+		Products: map[string]int64{"Vulkan0": 1},
+	}
 	if layer != profile.None {
 		site.Name = fmt.Sprintf("blk.%d.%s", layer, role)
 	}
-	b := &profile.Block{Site: len(s.run.Sites), Kind: profile.Input, Phase: profile.PhasePrompt, Nonfinite: make([]int32, sampleTokens)}
+	b := &profile.Block{
+		Site: len(s.run.Sites), Kind: profile.Input, Phase: profile.PhasePrompt, Nonfinite: make([]int32, sampleTokens),
+	}
 	for i := range sampleTokens {
 		v := least * float32(1+i*(layer+2))
-		b.Position, b.MaxAbs, b.RMS = append(b.Position, int32(i)), append(b.MaxAbs, v), append(b.RMS, v/8)
+		b.Position = append(b.Position, int32(i))
+		b.MaxAbs = append(b.MaxAbs, v)
+		b.RMS = append(b.RMS, v/8)
 	}
-	s.run.Sites, s.blocks[site.Name] = append(s.run.Sites, site), b
+	s.run.Sites = append(s.run.Sites, site)
+	s.blocks[site.Name] = b
 	return site.Name
 }
 
 func (s *sample) plant(site string, position int, v float32) *sample {
-	s.blocks[site].MaxAbs[position], s.blocks[site].RMS[position] = v, v/8
+	s.blocks[site].MaxAbs[position] = v
+	s.blocks[site].RMS[position] = v / 8
 	return s
 }
 
@@ -122,7 +134,10 @@ func reportWith(t *testing.T, format string, o Options, paths ...string) string 
 // troubled has experts, products with no weight, zeros, NaN and gaps.
 func troubled() *sample {
 	s := newSample(6)
-	s.run.Model.Synthetic, s.run.Stopped, s.run.TokensPlanned, s.run.ChunksPlanned = true, "interrupted", 64, 2
+	s.run.Model.Synthetic = true
+	s.run.Stopped = "interrupted"
+	s.run.TokensPlanned = 64
+	s.run.ChunksPlanned = 2
 	s.run.Prompts = append(s.run.Prompts, profile.Prompt{Name: "code.txt", SHA256: strings.Repeat("11", 32)})
 	s.run.Gaps = []profile.Gap{{Site: "blk.0.ssm_out", Kind: profile.Input, Reason: "its activation is q8_0"}}
 	for layer := range 6 {
@@ -132,7 +147,8 @@ func troubled() *sample {
 	}
 	s.add(0, "ssm_alpha_projection", "blk.0.attn_q", 1.25)
 	s.blocks[s.add(1, "ffn_down_exps", "", 2)].Expert = make([]int32, sampleTokens)
-	return s.plant("blk.1.ffn_down_exps", 14, 5e6).plant("blk.0.ffn_down", 3, 0).plant("blk.2.ffn_down", 5, 2e-4).plant("output", 2, 3e6)
+	return s.plant("blk.1.ffn_down_exps", 14, 5e6).plant("blk.0.ffn_down", 3, 0).
+		plant("blk.2.ffn_down", 5, 2e-4).plant("output", 2, 3e6)
 }
 
 // record adds columns of another kind, which rise to peak at token 14.
@@ -140,11 +156,16 @@ func (s *sample) record(site string, kind profile.Kind, peak float32) *profile.B
 	at := slices.IndexFunc(s.run.Sites, func(known profile.Site) bool { return known.Name == site })
 	if at < 0 {
 		at = len(s.run.Sites)
-		s.run.Sites = append(s.run.Sites, profile.Site{Name: site, Role: strings.TrimPrefix(site, "blk.1."), Layer: 1, Precision: "f32"})
+		s.run.Sites = append(s.run.Sites, profile.Site{
+			Name: site, Role: strings.TrimPrefix(site, "blk.1."), Layer: 1, Precision: "f32",
+		})
 	}
-	b := &profile.Block{Site: at, Kind: kind, Phase: profile.PhasePrompt, RMS: make([]float32, 15), Nonfinite: make([]int32, 15)}
+	b := &profile.Block{
+		Site: at, Kind: kind, Phase: profile.PhasePrompt, RMS: make([]float32, 15), Nonfinite: make([]int32, 15),
+	}
 	for i := range 15 {
-		b.Position, b.MaxAbs = append(b.Position, int32(i)), append(b.MaxAbs, peak/float32(15-i))
+		b.Position = append(b.Position, int32(i))
+		b.MaxAbs = append(b.MaxAbs, peak/float32(15-i))
 	}
 	s.others = append(s.others, b)
 	return b
@@ -158,8 +179,10 @@ func faulty() *sample {
 		s.run.Sites[i].Op = "MUL_MAT"
 	}
 	routed := &s.run.Sites[len(s.run.Sites)-1]
-	routed.Op, routed.Experts = "MUL_MAT_ID", 8
-	s.run.Kinds, s.run.Unused = profile.Kinds, []string{"blk.2.nextn.eh_proj", "blk.2.nextn.head"}
+	routed.Op = "MUL_MAT_ID"
+	routed.Experts = 8
+	s.run.Kinds = profile.Kinds
+	s.run.Unused = []string{"blk.2.nextn.eh_proj", "blk.2.nextn.head"}
 	s.record("blk.1.ffn_down", profile.Output, 68706)
 	s.record("blk.1.ffn_down", profile.BlockSum, 91200)
 	for i, kind := range []profile.Kind{profile.Query, profile.Key, profile.Value} {
@@ -169,8 +192,10 @@ func faulty() *sample {
 	s.record("blk.1.attn", profile.ValueSum, 640).Bound = true
 	s.record("blk.1.ffn_norm", profile.NormInput, 40000)
 	s.run.Faults = []profile.Fault{{
-		Site: "blk.1.ffn_down", Layer: 1, Op: "MUL_MAT", Device: "Vulkan0", Clamped: true, Position: 14, Expert: profile.None, Columns: 1,
-		Cause: profile.CauseOverflow, Kind: profile.Input, Value: 91161, InputsFinite: true, InputMax: 91161, Repaired: true,
+		Site: "blk.1.ffn_down", Layer: 1, Op: "MUL_MAT", Device: "Vulkan0", Clamped: true,
+		Position: 14, Expert: profile.None, Columns: 1,
+		Cause: profile.CauseOverflow, Kind: profile.Input, Value: 91161, InputsFinite: true,
+		InputMax: 91161, Repaired: true,
 	}}
 	s.run.Control = &profile.Control{Tokens: 20, Differing: 6, Changed: 1, Worst: 0.012, Position: 14}
 	return s
@@ -209,7 +234,8 @@ func TestTheManualShowsARealReport(t *testing.T) {
 	check(t, err)
 	golden, err := os.ReadFile("testdata/overflow.text")
 	check(t, err)
-	if top := strings.Join(strings.Split(string(golden), "\n\n")[:3], "\n\n"); !strings.Contains(string(manual), top) {
+	top := strings.Join(strings.Split(string(golden), "\n\n")[:3], "\n\n")
+	if !strings.Contains(string(manual), top) {
 		t.Errorf("docs/reports.md should show:\n%s", top)
 	}
 }
@@ -230,7 +256,8 @@ func TestJSONKeepsItsContract(t *testing.T) {
 		`{"prescale": 1, "low": 6.103515625e-5, "high": 65504}`:     got.Window,
 		`{"model": "example-0.6B", "tokens": 20, "complete": true}`: got.Runs[0],
 		`{"model": "example-0.6B", "kind": "input", "roles": ["ffn_down"], "columns": 20, "zero": 0, "nonfinite": 0,
-		  "below": 0, "above": 1, "min": 0.03125, "p1": 0.03125, "p50": 0.59375, "p99": 91161, "max": 91161}`: got.Rows[3],
+		  "below": 0, "above": 1, "min": 0.03125, "p1": 0.03125,
+		  "p50": 0.59375, "p99": 91161, "max": 91161}`: got.Rows[3],
 		`{"problem": "above", "kind": "input", "site": "blk.0.ffn_down", "expert": null,
 		  "prompt": 0, "position": 14, "value": 91161}`: got.Findings[0],
 	} {
@@ -250,25 +277,32 @@ func TestHostileNamesStayText(t *testing.T) {
 	s.plant(s.add(0, hostile, "", 1), 14, 1e5)
 	r := &s.run
 	for _, text := range []*string{
-		&r.Version, &r.Stopped, &r.Model.Name, &r.Model.File, &r.Model.Architecture, &r.Model.Quantization, &r.Model.Fingerprint,
+		&r.Version, &r.Stopped, &r.Model.Name, &r.Model.File, &r.Model.Architecture,
+		&r.Model.Quantization, &r.Model.Fingerprint,
 		&r.Engine.Build, &r.Engine.Commit, &r.Engine.Hash, &r.Engine.Devices[0].Description, &r.Settings.Flags[0],
 		&r.Settings.CacheTypeK, &r.Prompts[0].Name, &r.Prompts[0].SHA256, &r.Excerpts[0].Text,
 	} {
 		*text = hostile
 	}
-	r.Engine.Env[hostile], r.Sites[0].Products[hostile], r.Reduction.Distrusted = hostile, 1, []string{hostile}
+	r.Engine.Env[hostile] = hostile
+	r.Sites[0].Products[hostile] = 1
+	r.Reduction.Distrusted = []string{hostile}
 	r.Gaps = []profile.Gap{{Site: hostile, Kind: profile.Input, Reason: hostile}}
-	r.Unused, r.Kinds = []string{hostile}, profile.Kinds
+	r.Unused = []string{hostile}
+	r.Kinds = profile.Kinds
 	r.Gaps = append(r.Gaps, profile.Gap{Kind: profile.Score, Reason: hostile})
 	r.Faults = []profile.Fault{
 		{Site: hostile, Op: hostile, Device: hostile, Cause: profile.CauseWeights, Weight: hostile},
 		{Site: hostile, Kind: hostile, Cause: hostile},
 	}
 	s.record(hostile, profile.Score, 1e5)
-	path, gate := s.save(t, "@name.arrow"), new(profile.Prescaled(0))
+	path := s.save(t, "@name.arrow")
+	gate := new(profile.Prescaled(0))
 
 	for _, format := range render.Formats(new(Summary)) {
-		if got := reportIn(t, format, gate, path); strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, "\n# z") || strings.Contains(got, "##[") {
+		got := reportIn(t, format, gate, path)
+		if strings.ContainsAny(got, "\x1b\u009b\u202e") || strings.Contains(got, "\n# z") ||
+			strings.Contains(got, "##[") {
 			t.Errorf("%s lets a control character through:\n%s", format, got)
 		}
 	}
@@ -284,12 +318,14 @@ func TestHostileNamesStayText(t *testing.T) {
 	summary, err := Summarize(t.Context(), []string{path}, Options{Gated: true})
 	check(t, err)
 	for line := range strings.Lines(string(summary.Annotations())) {
-		if !strings.HasPrefix(line, "::error title=rangeprof::@name.arrow ") || strings.Contains(line, "%0A") || strings.Contains(line, "\x1b") {
+		if !strings.HasPrefix(line, "::error title=rangeprof::@name.arrow ") ||
+			strings.Contains(line, "%0A") || strings.Contains(line, "\x1b") {
 			t.Errorf("a name has changed an annotation: %s", line)
 		}
 	}
 	r.Model.Name = " ::error::forged"
-	if got := reportIn(t, "text", gate, s.save(t, "p.arrow")); regexp.MustCompile(`(?m)^\s*::`).MatchString(got) {
+	got := reportIn(t, "text", gate, s.save(t, "p.arrow"))
+	if regexp.MustCompile(`(?m)^\s*::`).MatchString(got) {
 		t.Errorf("a name has made a workflow command:\n%s", got)
 	}
 	var decoded struct{ Runs []struct{ Model string } }
@@ -299,7 +335,8 @@ func TestHostileNamesStayText(t *testing.T) {
 	}
 
 	cells := 0
-	for line := range strings.Lines(reportIn(t, "md", gate, path) + reportWith(t, "md", Options{ShowAll: true, By: profile.BySite}, path)) {
+	for line := range strings.Lines(reportIn(t, "md", gate, path) +
+		reportWith(t, "md", Options{ShowAll: true, By: profile.BySite}, path)) {
 		if regexp.MustCompile("<script|@name|a.?\\|b|`").MatchString(outsideCodeSpans(line)) {
 			t.Errorf("Markdown has a name outside a code span: %s", line)
 		}
@@ -322,7 +359,8 @@ func outsideCodeSpans(line string) (outside string) {
 	for _, piece := range regexp.MustCompile("`+|[^`]+").FindAllString(line, -1) {
 		switch {
 		case piece == fence:
-			fence, inside = "", ""
+			fence = ""
+			inside = ""
 		case fence != "":
 			inside += piece
 		case piece[0] == '`':

@@ -91,7 +91,8 @@ func distinct(paths []string) (kept []string) {
 	for _, path := range paths {
 		info, err := os.Stat(path) // opening it will report any error
 		if err != nil || !slices.ContainsFunc(seen, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
-			kept, seen = append(kept, path), append(seen, info)
+			kept = append(kept, path)
+			seen = append(seen, info)
 		}
 	}
 	return kept
@@ -106,15 +107,19 @@ func (s *Summary) summarize(ctx context.Context, path string) (run runSummary, e
 	if run.Assessment, err = gate.Assess(ctx, p, &s.Policy, s.windows...); err != nil {
 		return run, err
 	}
-	run.File, run.Grouped = filepath.Base(path), run.Rows
-	run.Label, run.reopen = run.model(), newReopener(ctx, path, p.Run)
+	run.File = filepath.Base(path)
+	run.Grouped = run.Rows
+	run.Label = run.model()
+	run.reopen = newReopener(ctx, path, p.Run)
 	for i := range s.windows {
 		run.Judgements = append(run.Judgements, run.Judge(profile.Input, i))
 	}
 	if s.By != "" {
 		run.Grouped, err = p.Regroup(ctx, run.Ranges, s.By)
 	}
-	run.Tables = slices.DeleteFunc(slices.Clone(run.Grouped), func(row profile.Row) bool { return !s.ShowAll && row.Kind != profile.Input })
+	run.Tables = slices.DeleteFunc(slices.Clone(run.Grouped), func(row profile.Row) bool {
+		return !s.ShowAll && row.Kind != profile.Input
+	})
 	return run, err
 }
 
@@ -141,8 +146,11 @@ func (s *Summary) mixedBuilds(quote words.Quote) string {
 	var builds []string
 	for i := range s.runs {
 		e := s.runs[i].Run.Engine
-		if name := strings.Join(words.Present(e.Build, words.ShortHash(e.Commit), words.If(len(e.Hash) > 0, "libraries "+words.ShortHash(e.Hash))), " "); !slices.Contains(builds, name) {
-			if builds = append(builds, name); len(builds) > words.MaxNamed {
+		libraries := words.If(e.Hash != "", "libraries "+words.ShortHash(e.Hash))
+		name := strings.Join(words.Present(e.Build, words.ShortHash(e.Commit), libraries), " ")
+		if !slices.Contains(builds, name) {
+			builds = append(builds, name)
+			if len(builds) > words.MaxNamed {
 				break
 			}
 		}

@@ -23,8 +23,14 @@ var templates = sync.OnceValue(func() *template.Template {
 	}
 	return template.Must(template.New("").Funcs(template.FuncMap{
 		"pageStyle": func() template.CSS { return template.CSS(strings.TrimSpace(render.CSS)) },
-		"style":     func(name string) (template.CSS, error) { text, err := asset(name); return template.CSS(text), err },
-		"script":    func(name string) (template.JS, error) { text, err := asset(name); return template.JS(text), err },
+		"style": func(name string) (template.CSS, error) {
+			text, err := asset(name)
+			return template.CSS(text), err
+		},
+		"script": func(name string) (template.JS, error) {
+			text, err := asset(name)
+			return template.JS(text), err
+		},
 	}).ParseFS(assets, "assets/*.tmpl"))
 })
 
@@ -85,9 +91,11 @@ func (s *Summary) SVG() ([]byte, error) {
 			p.caption("", captionWidth, w.verdictLine(j))
 		}
 		p.caption("", captionWidth, w.othersLine())
-		p.Plots, p.Height = append(p.Plots, placedPlot{p.Height + margin, plot}), p.Height+margin+plotHeight
+		p.Plots = append(p.Plots, placedPlot{p.Height + margin, plot})
+		p.Height = p.Height + margin + plotHeight
 	}
-	p.LegendY, p.Height = p.Height, p.Height+legendHeight
+	p.LegendY = p.Height
+	p.Height += legendHeight
 	return execute("picture", p)
 }
 

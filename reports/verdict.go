@@ -71,9 +71,11 @@ func (w wording) prescales() (sentences []string) {
 	case len(w.facts().Shortfalls(profile.Input)) > 0:
 		subject = "every column that was read"
 	}
-	switch least, most := j.Prescales(); {
+	least, most := j.Prescales()
+	switch {
 	case least > most:
-		sentences = append(sentences, fmt.Sprintf("No prescale holds both %s and %s.", w.value(j.Smallest), w.value(j.Largest)))
+		sentences = append(sentences,
+			fmt.Sprintf("No prescale holds both %s and %s.", w.value(j.Smallest), w.value(j.Largest)))
 	case least == most:
 		sentences = append(sentences, fmt.Sprintf("Only prescale 2^%d holds %s.", most, subject))
 	case j.Smallest == nil:
@@ -97,7 +99,8 @@ func (w wording) alarms() []string {
 	if gate.ControlFails(w.facts().Control) {
 		alarms = append(alarms, w.control())
 	}
-	if alarms = append(alarms, w.unseen()...); len(alarms) > most {
+	alarms = append(alarms, w.unseen()...)
+	if len(alarms) > most {
 		alarms = append(alarms[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", len(alarms)-most))
 	}
 	return alarms
@@ -109,7 +112,8 @@ func (w wording) othersAbove() string {
 	for _, kind := range profile.Kinds[1:] {
 		j := w.Judge(kind, w.windowOf(kind))
 		if j.Above > 0 && !j.Largest.Bound {
-			past = append(past, fmt.Sprintf("%s reaches %s at %s", kind, w.value(j.Largest), w.quote(j.Largest.Site.Name)))
+			past = append(past,
+				fmt.Sprintf("%s reaches %s at %s", kind, w.value(j.Largest), w.quote(j.Largest.Site.Name)))
 		}
 	}
 	return strings.Join(past, ", ")
@@ -133,5 +137,5 @@ func (w wording) verdictLineWith(j profile.Judgement, dress func(word string) st
 // othersLine says which other kinds are above their window, or is empty.
 func (w wording) othersLine() string {
 	past := w.othersAbove()
-	return words.If(len(past) > 0, "Other kinds above their window: "+past+".")
+	return words.If(past != "", "Other kinds above their window: "+past+".")
 }

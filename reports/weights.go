@@ -65,6 +65,7 @@ func (w wording) flushed() string {
 		columns += n
 	}
 	more := words.AndMore(len(bySite)-1, "site")
-	return fmt.Sprintf("Too small for the engine's f16: %s at %s%s. Recomputed for this measurement only; the engine still loses them.",
+	return fmt.Sprintf("Too small for the engine's f16: %s at %s%s. Recomputed for this measurement only; "+
+		"the engine still loses them.",
 		words.Count(columns, "column"), w.quote(slices.Min(slices.Collect(maps.Keys(bySite)))), more)
 }

@@ -66,7 +66,8 @@ func (w wording) title() []string {
 	for _, d := range productsByDevice(f) {
 		devices = append(devices, w.quote(d.name))
 	}
-	return words.Present(w.name(), words.Count(f.Tokens, "token"), w.quote.Labelled("llama.cpp", f.Engine.Build), strings.Join(devices, ", "))
+	return words.Present(w.name(), words.Count(f.Tokens, "token"),
+		w.quote.Labelled("llama.cpp", f.Engine.Build), strings.Join(devices, ", "))
 }
 
 // warnings are what a reader must know before the figures.
@@ -82,7 +83,7 @@ func (w wording) warnings() (lines []string) {
 
 // heading is what a table calls its first column.
 func (s *Summary) heading(kind profile.Kind) string {
-	return string(kind) + words.If(len(s.By) > 0, " by "+string(s.By))
+	return string(kind) + words.If(s.By != "", " by "+string(s.By))
 }
 
 // labels are a row's roles, or else what it was regrouped by.

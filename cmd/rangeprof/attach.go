@@ -40,7 +40,10 @@ Example:
    rangeprof attach -o server.arrow -- llama-server -m model.gguf`,
 		Flags: slices.Concat(recording, []cli.Flag{
 			&cli.StringFlag{Name: "report", OnlyOnce: true, Usage: "write the report to `FILE`, not to stderr"},
-			&cli.IntFlag{Name: "every", Value: 1, OnlyOnce: true, Usage: "watch one batch in `N`; the profile is then partial"},
+			&cli.IntFlag{
+				Name: "every", Value: 1, OnlyOnce: true,
+				Usage: "watch one batch in `N`; the profile is then partial",
+			},
 		}, reportFlags()),
 		StopOnNthArg: new(1),
 		Action:       attachProgram,
@@ -56,7 +59,8 @@ func attachProgram(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	inputs := slices.DeleteFunc(append(cmd.Args().Tail(), job.Command.Path, cmd.String("policy")), func(arg string) bool {
+	inputs := append(cmd.Args().Tail(), job.Command.Path, cmd.String("policy"))
+	inputs = slices.DeleteFunc(inputs, func(arg string) bool {
 		info, err := os.Stat(arg)
 		return err != nil || !info.Mode().IsRegular()
 	})
@@ -85,10 +89,14 @@ func attachProgram(ctx context.Context, cmd *cli.Command) error {
 	verdict := printProfiles(interruptible(), cmd, report, modeRun, path)
 	if text.Len() > 0 {
 		if failure := reportFile.Write(outfile.Bytes(text.Bytes())); failure != nil {
-			return errors.Join(err, fmt.Errorf("--report %s: %w; rangeprof report %s prints it", cmd.String("report"), failure, path))
+			failure = fmt.Errorf("--report %s: %w; rangeprof report %s prints it", cmd.String("report"), failure, path)
+			return errors.Join(err, failure)
 		}
 	}
-	return cmp.Or(err, verdict)
+	if err != nil {
+		return err
+	}
+	return verdict
 }
 
 func attachJob(ctx context.Context, cmd *cli.Command) (job attach.Job, err error) {
@@ -105,9 +113,12 @@ func attachJob(ctx context.Context, cmd *cli.Command) (job attach.Job, err error
 		return job, fmt.Errorf("cannot run %s: %w", cmd.Args().First(), errors.Unwrap(err))
 	}
 	program := exec.Command(cmd.Args().First(), cmd.Args().Tail()...)
-	program.Stdin, program.Stdout, program.Stderr = os.Stdin, os.Stdout, os.Stderr
+	program.Stdin = os.Stdin
+	program.Stdout = os.Stdout
+	program.Stderr = os.Stderr
 	job = attach.Job{
-		Command: program, Kinds: recording.Kinds, HostOnly: recording.HostOnly, Every: cmd.Int("every"), Describe: describeAttached,
+		Command: program, Kinds: recording.Kinds, HostOnly: recording.HostOnly,
+		Every: cmd.Int("every"), Describe: describeAttached,
 		Fault: func(f profile.Fault) { fmt.Fprintln(cmd.Root().ErrWriter, "rangeprof:", reports.Alarm(f)) },
 	}
 	job.Library, err = attach.FindLibrary(ctx, cmd.Root().ErrWriter)
@@ -126,7 +137,8 @@ func openReport(cmd *cli.Command, inputs []string) (*outfile.Output, error) {
 	path := cmd.String("report")
 	report, _ := filepath.Abs(path) // only the current folder's loss can fail these
 	saved, _ := filepath.Abs(cmd.String("o"))
-	if input, found := findInput(path, append(inputs, cmd.String("o"))); found || report == saved {
+	input, found := findInput(path, append(inputs, cmd.String("o")))
+	if found || report == saved {
 		return nil, fmt.Errorf("--report %s would overwrite %s; name another file", path, cmp.Or(input, "the profile"))
 	}
 	if path == "-" {

@@ -13,5 +13,7 @@ import (
 func addEngineCommands(root *cli.Command) {
 	child.Serve()
 	describeRun(root)
-	root.Commands = append(root.Commands, demoCommand(), engineCommand(), probeCommand(), simulateCommand(), verifyCommand(), compareCommand(), attachCommand())
+	root.Commands = append(root.Commands,
+		demoCommand(), engineCommand(), probeCommand(), simulateCommand(), verifyCommand(), compareCommand(),
+		attachCommand())
 }

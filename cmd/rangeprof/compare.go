@@ -41,10 +41,16 @@ Example:
 			&cli.StringFlag{Name: "b-llama", Local: true, OnlyOnce: true, Usage: "give B the llama.cpp in `DIR`"},
 			listOf("b-env", "set `NAME=VALUE` for B alone"),
 			listOf("b-device", "give B the GPUs in `LIST`, or none for the CPU alone"),
-			&cli.StringFlag{Name: "b-model", Local: true, OnlyOnce: true, Usage: "give B the model in `FILE`, which has the same tokenizer"},
+			&cli.StringFlag{
+				Name: "b-model", Local: true, OnlyOnce: true,
+				Usage: "give B the model in `FILE`, which has the same tokenizer",
+			},
 			maxKLFlag(),
 			&cli.BoolFlag{Name: "identical", Local: true, Usage: "fail unless the logits are bit-identical"},
-			&cli.BoolFlag{Name: "second-half", Local: true, Usage: "score the positions that llama-perplexity does, and generate nothing"},
+			&cli.BoolFlag{
+				Name: "second-half", Local: true,
+				Usage: "score the positions that llama-perplexity does, and generate nothing",
+			},
 		),
 		Action: compareModel,
 	}
@@ -76,7 +82,9 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	describeB(cmd, &job)
-	return prove(cmd, proofreport.Compared, func(o run.Options) (*proof.Comparison, error) { return run.Compare(ctx, job, o) })
+	return prove(cmd, proofreport.Compared, func(o run.Options) (*proof.Comparison, error) {
+		return run.Compare(ctx, job, o)
+	})
 }
 
 func checkSideFlags(cmd *cli.Command) error {
@@ -93,13 +101,15 @@ func checkSideFlags(cmd *cli.Command) error {
 			return err
 		}
 		// A setting that B cannot heed would have A pass against itself.
-		switch name, _, valued := strings.Cut(setting, "="); {
+		name, _, valued := strings.Cut(setting, "=")
+		switch {
 		case name == "" || !valued || strings.ContainsFunc(name, unicode.IsSpace):
 			return fmt.Errorf("--b-env %q: give NAME=VALUE, with no space in the name", name)
 		case name == "RANGEPROF_LLAMA":
 			return errors.New("--b-env RANGEPROF_LLAMA would not change B's engine; use --b-llama")
 		case strings.HasPrefix(name, "LLAMA_ARG_"):
-			return fmt.Errorf("--b-env %s would change nothing: llama.cpp's programs read it, and its libraries do not", name)
+			return fmt.Errorf("--b-env %s would change nothing: llama.cpp's programs read it, and its libraries do not",
+				name)
 		}
 	}
 	if cmd.Bool("second-half") && cmd.Int("n") != 0 {

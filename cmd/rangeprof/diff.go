@@ -29,8 +29,14 @@ Example:
    rangeprof diff cpu.arrow vulkan.arrow --max-ratio 1.5`,
 		Flags: []cli.Flag{
 			formatFlag(new(reports.Diff)),
-			&cli.StringFlag{Name: "max-ratio", OnlyOnce: true, Usage: "gate: no column may grow or shrink by more than `FACTOR`"},
-			&cli.StringSliceFlag{Name: "kinds", Usage: "compare only these `KINDS`, such as input,output (default: all)"},
+			&cli.StringFlag{
+				Name: "max-ratio", OnlyOnce: true,
+				Usage: "gate: no column may grow or shrink by more than `FACTOR`",
+			},
+			&cli.StringSliceFlag{
+				Name:  "kinds",
+				Usage: "compare only these `KINDS`, such as input,output (default: all)",
+			},
 			&cli.BoolFlag{Name: "extremes", Usage: "compare only each site's smallest and largest column"},
 			&cli.BoolFlag{Name: "allow-repaired", Usage: "excuse the new engine's overflows that were repaired"},
 			&cli.BoolFlag{Name: "allow-other-model", Usage: "let the gate pass different models or adapters"},
@@ -53,11 +59,13 @@ Example:
 }
 
 func parseDiffFlags(cmd *cli.Command) (o gate.DiffOptions, err error) {
-	o.Extremes, o.AllowRepaired = cmd.Bool("extremes"), cmd.Bool("allow-repaired")
+	o.Extremes = cmd.Bool("extremes")
+	o.AllowRepaired = cmd.Bool("allow-repaired")
 	o.AllowOtherModel = cmd.Bool("allow-other-model")
 	if text := cmd.String("max-ratio"); cmd.IsSet("max-ratio") {
 		// Reports write a ratio as 1.5x.
-		if o.Ratio, err = strconv.ParseFloat(strings.TrimSuffix(text, "x"), 64); err != nil || !(o.Ratio >= 1) || math.IsInf(o.Ratio, 0) {
+		o.Ratio, err = strconv.ParseFloat(strings.TrimSuffix(text, "x"), 64)
+		if err != nil || !(o.Ratio >= 1) || math.IsInf(o.Ratio, 0) {
 			return o, fmt.Errorf("--max-ratio %q: give a factor of at least 1, such as 1.5", text)
 		}
 	}

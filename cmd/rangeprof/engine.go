@@ -59,7 +59,8 @@ func showEngine(ctx context.Context, cmd *cli.Command) error {
 	}
 
 	w := tabwriter.NewWriter(cmd.Root().Writer, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(w, "llama.cpp\t%s\n", render.Printable(cmp.Or(strings.TrimSpace(found.Build+" "+found.Commit), "of unknown build")))
+	build := cmp.Or(strings.TrimSpace(found.Build+" "+found.Commit), "of unknown build")
+	fmt.Fprintf(w, "llama.cpp\t%s\n", render.Printable(build))
 	fmt.Fprintf(w, "library\t%s (%s)\n", render.Printable(found.Library), found.Source)
 	fmt.Fprintf(w, "hash\t%s\n", hash)
 	for _, d := range devices {

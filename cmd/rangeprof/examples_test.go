@@ -43,8 +43,10 @@ func TestEveryExampleInTheManualParses(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, block := range codeBlock.FindAllStringSubmatch(string(text), -1) {
-			for _, match := range invocation.FindAllStringSubmatch(strings.ReplaceAll(block[1]+block[2], "\\\n", " "), -1) {
-				if examples++; parses(t.Context(), match[1]) != nil {
+			for _, match := range invocation.FindAllStringSubmatch(strings.ReplaceAll(block[1]+block[2], "\\\n", " "),
+				-1) {
+				examples++
+				if parses(t.Context(), match[1]) != nil {
 					t.Errorf("%s: rangeprof %s: %v", filepath.Base(page), match[1], parses(t.Context(), match[1]))
 				}
 			}

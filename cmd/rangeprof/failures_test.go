@@ -28,14 +28,29 @@ type publicFailure struct {
 func publicFailures() map[string]publicFailure {
 	dense := synth.Dense()
 	return map[string]publicFailure{
-		"an expert's down projection": {spec: synth.MoE().WithType(gguf.F16), plant: synth.Plant{Kind: profile.Input, Site: "blk.1.ffn_down_exps", Expert: 3, Magnitude: 2.9e5}},
-		"a block sum":                 {spec: dense.WithType(gguf.Q4_1), plant: synth.Plant{Kind: profile.BlockSum, Site: "blk.1.ffn_down", Magnitude: 145894}},
-		"a result of ordinary inputs": {spec: dense, plant: synth.Plant{Kind: profile.Output, Site: "blk.1.attn_output", Magnitude: 68706}},
-		"a result that is clamped":    {spec: dense.WithType(gguf.F16), plant: synth.Plant{Kind: profile.Output, Site: "blk.0.ffn_down", Magnitude: 1e5}},
-		"a feed-forward's result":     {spec: dense.WithType(gguf.F16), plant: synth.Plant{Kind: profile.Output, Site: "blk.2.ffn_down", Magnitude: 66246}},
-		"a score":                     {spec: dense, plant: synth.Plant{Kind: profile.Score, Site: "blk.1.attn", Magnitude: 8e4}},
-		"the sum over V":              {spec: dense, plant: synth.Plant{Kind: profile.ValueSum, Site: "blk.1.attn", Magnitude: 8e4, Repeats: 3}},
-		"the residual stream":         {spec: dense, plant: synth.Plant{Kind: profile.NormInput, Site: "blk.1.ffn_norm", Magnitude: 1e5}},
+		"an expert's down projection": {spec: synth.MoE().WithType(gguf.F16), plant: synth.Plant{
+			Kind: profile.Input, Site: "blk.1.ffn_down_exps", Expert: 3, Magnitude: 2.9e5,
+		}},
+		"a block sum": {spec: dense.WithType(gguf.Q4_1), plant: synth.Plant{
+			Kind: profile.BlockSum, Site: "blk.1.ffn_down", Magnitude: 145894,
+		}},
+		"a result of ordinary inputs": {spec: dense, plant: synth.Plant{
+			Kind: profile.Output, Site: "blk.1.attn_output", Magnitude: 68706,
+		}},
+		"a result that is clamped": {spec: dense.WithType(gguf.F16), plant: synth.Plant{
+			Kind: profile.Output, Site: "blk.0.ffn_down", Magnitude: 1e5,
+		}},
+		"a feed-forward's result": {spec: dense.WithType(gguf.F16), plant: synth.Plant{
+			Kind: profile.Output, Site: "blk.2.ffn_down", Magnitude: 66246,
+		}},
+		"a score": {spec: dense,
+			plant: synth.Plant{Kind: profile.Score, Site: "blk.1.attn", Magnitude: 8e4}},
+		"the sum over V": {spec: dense, plant: synth.Plant{
+			Kind: profile.ValueSum, Site: "blk.1.attn", Magnitude: 8e4, Repeats: 3,
+		}},
+		"the residual stream": {spec: dense, plant: synth.Plant{
+			Kind: profile.NormInput, Site: "blk.1.ffn_norm", Magnitude: 1e5,
+		}},
 	}
 }
 
@@ -51,7 +66,8 @@ type jsonFinding struct {
 func findingsOf(t *testing.T, spec synth.Spec, prompt string, gpu bool, flags ...string) []jsonFinding {
 	t.Helper()
 	cmd := exec.Command("rangeprof", append(flags, "model.gguf", "-p", prompt, "--format", "json")...)
-	cmd.Dir, cmd.Env = t.TempDir(), append(os.Environ(), "RANGEPROF_LLAMA="+testenv.Engine(t, testenv.Pinned).Dir)
+	cmd.Dir = t.TempDir()
+	cmd.Env = append(os.Environ(), "RANGEPROF_LLAMA="+testenv.Engine(t, testenv.Pinned).Dir)
 	if gpu {
 		cmd.Env = append(cmd.Env, testenv.GPU(t)...)
 	} else {
@@ -67,8 +83,14 @@ func findingsOf(t *testing.T, spec synth.Spec, prompt string, gpu bool, flags ..
 	if err := json.Unmarshal(out, &report); err != nil {
 		t.Fatalf("%v\n%s", err, &stderr)
 	}
-	faulted := slices.ContainsFunc(report.Findings, func(f jsonFinding) bool { return f.Problem == "nonfinite" || f.Problem == "clamped" })
-	if want := map[bool]int{true: exitFailed}[faulted]; cmd.ProcessState.ExitCode() != want {
+	faulted := slices.ContainsFunc(report.Findings, func(f jsonFinding) bool {
+		return f.Problem == "nonfinite" || f.Problem == "clamped"
+	})
+	want := 0
+	if faulted {
+		want = exitFailed
+	}
+	if cmd.ProcessState.ExitCode() != want {
 		t.Errorf("exit status %d, want %d: %s", cmd.ProcessState.ExitCode(), want, &stderr)
 	}
 	return report.Findings
@@ -79,7 +101,8 @@ func TestPublicFailuresAreNamed(t *testing.T) {
 	for name, failure := range publicFailures() {
 		for device, gpu := range map[string]bool{"CPU": false, "GPU": true} {
 			t.Run(name+"/"+device, func(t *testing.T) {
-				plant, spec := failure.plant, failure.spec
+				plant := failure.plant
+				spec := failure.spec
 				plant.Token = token
 				spec.Plants = []synth.Plant{plant}
 				// The magnitude arrives at the prompt's last " the", before its last word.
@@ -92,7 +115,8 @@ func TestPublicFailuresAreNamed(t *testing.T) {
 					t.Fatalf("the findings are %+v", findings)
 				}
 				first := findings[i]
-				if first.Kind != plant.Kind || first.Site != plant.Site || first.Position != position || !(math.Abs(first.Value/plant.Magnitude-1) < 0.03) ||
+				if first.Kind != plant.Kind || first.Site != plant.Site ||
+					first.Position != position || !(math.Abs(first.Value/plant.Magnitude-1) < 0.03) ||
 					spec.Experts > 0 && *first.Expert != plant.Expert {
 					t.Errorf("want %+v at position %d first; the findings are %+v", plant, position, findings)
 				}

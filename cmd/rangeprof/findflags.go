@@ -19,15 +19,23 @@ const engineCategory = "Engine, as in llama.cpp"
 // findFlags returns the flags of a command that loads an engine.
 func findFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "llama", Local: true, Usage: "use the llama.cpp in `DIR`: a prefix, a build folder or its libraries' folder"},
+		&cli.StringFlag{
+			Name: "llama", Local: true,
+			Usage: "use the llama.cpp in `DIR`: a prefix, a build folder or its libraries' folder",
+		},
 		&cli.BoolFlag{Name: "offline", Local: true, Usage: "download nothing"},
 		&cli.BoolFlag{Name: "verbose", Aliases: []string{"v"}, Local: true, Usage: "show the engine's log"},
-		&cli.StringSliceFlag{Name: "rpc", Local: true, Category: engineCategory, Usage: "also use the RPC `SERVERS`, as host:port,..."},
+		&cli.StringSliceFlag{
+			Name: "rpc", Local: true, Category: engineCategory,
+			Usage: "also use the RPC `SERVERS`, as host:port,...",
+		},
 	}
 }
 
 func installOptions(cmd *cli.Command) install.Options {
-	return install.Options{Dir: cmd.String("llama"), Offline: cmd.Bool("offline"), Log: cmd.Root().ErrWriter, Progress: downloadProgress()}
+	return install.Options{
+		Dir: cmd.String("llama"), Offline: cmd.Bool("offline"), Log: cmd.Root().ErrWriter, Progress: downloadProgress(),
+	}
 }
 
 func findEngine(ctx context.Context, cmd *cli.Command) (install.Engine, error) {

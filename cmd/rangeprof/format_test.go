@@ -134,7 +134,8 @@ func TestShardsOfTwoFormatsDoNotMerge(t *testing.T) {
 		t.Fatal(err)
 	}
 	merged := filepath.Join(t.TempDir(), "merged.arrow")
-	if _, stderr := rangeprofExits(t, 2, "merge", "shard-1.arrow", w.Path(), "-o", merged); !strings.Contains(stderr, "profile format") {
+	_, stderr := rangeprofExits(t, 2, "merge", "shard-1.arrow", w.Path(), "-o", merged)
+	if !strings.Contains(stderr, "profile format") {
 		t.Error(stderr)
 	}
 }

@@ -37,7 +37,8 @@ func flagHelp(f cli.Flag) string {
 	usage := strings.Split(doc.GetUsage(), "`")
 	if doc.TakesValue() {
 		entry += " " + append(usage, "VALUE")[1]
-		if value := cmp.Or(doc.GetDefaultText(), strings.Trim(doc.GetValue(), `"`)); doc.IsDefaultVisible() && value != "" {
+		value := cmp.Or(doc.GetDefaultText(), strings.Trim(doc.GetValue(), `"`))
+		if doc.IsDefaultVisible() && value != "" {
 			usage = append(usage, " (default: "+value+")")
 		}
 	}

@@ -27,7 +27,8 @@ func TestTheManualHasEveryHelpAndEachHasAnExample(t *testing.T) {
 	version := regexp.MustCompile(`VERSION:\n.*\n\n`)
 	eachCommand(rootCommand(), nil, func(path []string, _ *cli.Command) {
 		help, err := exec.Command(path[0], append(path[1:], "--help")...).Output()
-		if name := strings.Join(path, " "); err != nil || !regexp.MustCompile(`Examples?:\n +`+name).Match(help) {
+		name := strings.Join(path, " ")
+		if err != nil || !regexp.MustCompile(`Examples?:\n +`+name).Match(help) {
 			t.Errorf("%s --help has no example: %v\n%s", name, err, help)
 		}
 		text := regexp.MustCompile(`(?m) +$`).ReplaceAllString(version.ReplaceAllString(string(help), ""), "")
@@ -54,7 +55,8 @@ func TestCompletionOffersCommandsAndFlags(t *testing.T) {
 		"--generate-shell-completion":              "prescale",
 		"check --pres --generate-shell-completion": "--prescale",
 	} {
-		if out, err := exec.Command("rangeprof", strings.Fields(args)...).Output(); err != nil || !strings.Contains(string(out), want) {
+		out, err := exec.Command("rangeprof", strings.Fields(args)...).Output()
+		if err != nil || !strings.Contains(string(out), want) {
 			t.Errorf("%s: %v\n%s", args, err, out)
 		}
 	}

@@ -63,7 +63,9 @@ func rootCommand() *cli.Command {
 		Usage:                 "find out whether a model's activations fit f16",
 		Version:               version(),
 		EnableShellCompletion: true,
-		Commands:              []*cli.Command{reportCommand(), checkCommand(), prescaleCommand(), diffCommand(), mergeCommand()},
+		Commands: []*cli.Command{
+			reportCommand(), checkCommand(), prescaleCommand(), diffCommand(), mergeCommand(),
+		},
 		OnUsageError: func(_ context.Context, cmd *cli.Command, err error, _ bool) error {
 			return usageError(cmd, err)
 		},
@@ -88,17 +90,21 @@ func eachCommand(cmd *cli.Command, path []string, f func(path []string, cmd *cli
 // commandFirst moves the names of a command, and of its subcommand, ahead of any
 // flags before them. The root would otherwise keep those flags for itself.
 func commandFirst(root *cli.Command, args []string) []string {
-	names, rest := []string{args[0]}, slices.Clone(args[1:])
+	names := []string{args[0]}
+	rest := slices.Clone(args[1:])
 	for cmd, i := root, 0; i < len(rest) && rest[i] != "--"; {
 		if sub := cmd.Command(rest[i]); sub != nil {
-			cmd, names, rest = sub, append(names, rest[i]), slices.Delete(rest, i, i+1)
+			cmd = sub
+			names = append(names, rest[i])
+			rest = slices.Delete(rest, i, i+1)
 			continue
 		}
 		flag := strings.TrimLeft(rest[i], "-")
 		if flag == rest[i] {
 			break // an argument
 		}
-		if i++; takesValue(cmd, flag) {
+		i++
+		if takesValue(cmd, flag) {
 			i++
 		}
 	}
@@ -157,7 +163,8 @@ func versionOf(info *debug.BuildInfo) string {
 		v = info.Main.Version
 	}
 	for _, s := range info.Settings {
-		if commit := s.Value[:min(len(s.Value), commitDigits)]; s.Key == "vcs.revision" && !strings.Contains(v, commit) {
+		commit := s.Value[:min(len(s.Value), commitDigits)]
+		if s.Key == "vcs.revision" && !strings.Contains(v, commit) {
 			v += " (" + commit + ")"
 		}
 	}

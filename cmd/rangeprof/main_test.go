@@ -49,7 +49,8 @@ func TestClosedPipeIsAnError(t *testing.T) {
 	defer w.Close()
 	var stderr strings.Builder
 	cmd := exec.Command("rangeprof", "check", filepath.Join(dir, "healthy.arrow"))
-	cmd.Stdout, cmd.Stderr = w, &stderr
+	cmd.Stdout = w
+	cmd.Stderr = &stderr
 	err = cmd.Run()
 	if cmd.ProcessState.ExitCode() != 2 || !strings.HasPrefix(stderr.String(), "rangeprof: cannot write the report") {
 		t.Errorf("got %v and %q, want status 2 and the cause", err, stderr.String())
@@ -63,7 +64,9 @@ func TestVersionGivesTheCommitOnce(t *testing.T) {
 		"v1.2.0":                             "v1.2.0 (0123456789ab)",
 		"v0.0.0-20260101000000-0123456789ab": "v0.0.0-20260101000000-0123456789ab",
 	} {
-		info := &debug.BuildInfo{Main: debug.Module{Version: module}, Settings: []debug.BuildSetting{{Key: "vcs.revision", Value: commit}}}
+		info := &debug.BuildInfo{
+			Main: debug.Module{Version: module}, Settings: []debug.BuildSetting{{Key: "vcs.revision", Value: commit}},
+		}
 		if got := versionOf(info); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}

@@ -21,7 +21,10 @@ missing or incomplete, it saves a partial profile and exits 2.
 Example:
    rangeprof merge -o whole.arrow shard-*.arrow`,
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "o", Aliases: []string{"output"}, OnlyOnce: true, Usage: "save the profile as `FILE` (default: a new name in this folder)"},
+			&cli.StringFlag{
+				Name: "o", Aliases: []string{"output"}, OnlyOnce: true,
+				Usage: "save the profile as `FILE` (default: a new name in this folder)",
+			},
 		},
 		Action: merge,
 	}

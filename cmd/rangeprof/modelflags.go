@@ -23,9 +23,18 @@ import (
 // inputFlags returns the flags that name a model and its prompts.
 func inputFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "m", Aliases: []string{"model"}, Local: true, OnlyOnce: true, Usage: "the model's GGUF `FILE`, if it is not the argument"},
-		&cli.StringFlag{Name: "hf", Aliases: []string{"hf-repo"}, Local: true, OnlyOnce: true, Usage: "the model in Hugging Face's `OWNER/REPO[:QUANT]`"},
-		&cli.StringSliceFlag{Name: "prompt", Aliases: []string{"f", "file"}, Local: true, Usage: "read a prompt from `FILE`: text, .jsonl, a folder, or - for stdin"},
+		&cli.StringFlag{
+			Name: "m", Aliases: []string{"model"}, Local: true, OnlyOnce: true,
+			Usage: "the model's GGUF `FILE`, if it is not the argument",
+		},
+		&cli.StringFlag{
+			Name: "hf", Aliases: []string{"hf-repo"}, Local: true, OnlyOnce: true,
+			Usage: "the model in Hugging Face's `OWNER/REPO[:QUANT]`",
+		},
+		&cli.StringSliceFlag{
+			Name: "prompt", Aliases: []string{"f", "file"}, Local: true,
+			Usage: "read a prompt from `FILE`: text, .jsonl, a folder, or - for stdin",
+		},
 		&cli.StringSliceFlag{Name: "p", Local: true, Usage: "use `TEXT` as a prompt"},
 	}
 }
@@ -36,14 +45,24 @@ func engineFlags() []cli.Flag {
 		return &cli.StringFlag{Name: name, Aliases: aliases, Usage: usage, Local: true, Category: engineCategory}
 	}
 	number := func(name, usage string, aliases ...string) cli.Flag {
-		return &cli.IntFlag{Name: name, Aliases: aliases, Usage: usage, Local: true, Category: engineCategory, HideDefault: true, Config: cli.IntegerConfig{Base: 10}}
+		return &cli.IntFlag{
+			Name: name, Aliases: aliases,
+			Usage: usage, Local: true, Category: engineCategory, HideDefault: true, Config: cli.IntegerConfig{Base: 10},
+		}
 	}
 	return append(findFlags(),
-		&cli.StringSliceFlag{Name: "device", Aliases: []string{"dev"}, Local: true, Category: engineCategory, Usage: "use the GPUs in `LIST`, or none for the CPU alone (default: every GPU)"},
-		&cli.StringSliceFlag{Name: "lora", Local: true, Category: engineCategory, Usage: "apply the LoRA adapter in `FILE`"},
+		&cli.StringSliceFlag{
+			Name: "device", Aliases: []string{"dev"}, Local: true, Category: engineCategory,
+			Usage: "use the GPUs in `LIST`, or none for the CPU alone (default: every GPU)",
+		},
+		&cli.StringSliceFlag{
+			Name: "lora", Local: true, Category: engineCategory,
+			Usage: "apply the LoRA adapter in `FILE`",
+		},
 		text("ngl", "put `N` layers on the GPU (default: all)", "gpu-layers", "n-gpu-layers"),
 		text("ts", "split the model among GPUs in these `SHARES`, such as 3,1", "tensor-split"),
-		number("c", "cut prompts into chunks of `N` tokens (default: a prompt that fits the trained context and 32768 runs whole; a longer one is cut at 4096)", "ctx-size"),
+		number("c", "cut prompts into chunks of `N` tokens (default: "+
+			"a prompt that fits the trained context and 32768 runs whole; a longer one is cut at 4096)", "ctx-size"),
 		number("b", "run at most `N` tokens in a batch", "batch-size"),
 		number("ub", "run `N` tokens in a graph (default: 512 on the CPU, 2048 on a GPU)", "ubatch-size"),
 		number("t", "use `N` threads (default: every core)", "threads"),
@@ -58,18 +77,23 @@ func engineFlags() []cli.Flag {
 func parseEngineFlags(cmd *cli.Command) (llama.Options, error) {
 	o := llama.Options{
 		Adapters: cmd.StringSlice("lora"), Devices: listFlag(cmd, "device"), GPULayers: llama.AllLayers,
-		Context: cmd.Int("c"), Batch: cmd.Int("b"), Ubatch: cmd.Int("ub"), Threads: cmd.Int("t"), Generate: cmd.Int("n"),
-		Flash: cmd.String("fa"), CacheK: cmd.String("ctk"), CacheV: cmd.String("ctv"),
+		Context: cmd.Int("c"), Batch: cmd.Int("b"), Ubatch: cmd.Int("ub"), Threads: cmd.Int("t"),
+		Generate: cmd.Int("n"),
+		Flash:    cmd.String("fa"), CacheK: cmd.String("ctk"), CacheV: cmd.String("ctv"),
 	}
 	if o.Threads == -1 { // llama.cpp's spelling of the default
 		o.Threads = 0
 	}
-	if mode, ok := map[string]string{
-		"1": "on", "true": "on", "enabled": "on", "0": "off", "false": "off", "disabled": "off", "-1": "auto",
-	}[o.Flash]; ok {
-		o.Flash = mode
+	switch o.Flash {
+	case "1", "true", "enabled":
+		o.Flash = "on"
+	case "0", "false", "disabled":
+		o.Flash = "off"
+	case "-1":
+		o.Flash = "auto"
 	}
-	if layers := cmd.String("ngl"); !slices.Contains([]string{"", "all", "auto", "-1"}, layers) {
+	layers := cmd.String("ngl")
+	if !slices.Contains([]string{"", "all", "auto", "-1"}, layers) {
 		n, err := strconv.ParseUint(layers, 10, 31)
 		if err != nil {
 			return o, fmt.Errorf("-ngl %s: give a number of layers, or all", layers)
@@ -119,7 +143,8 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 	}
 	if cmd.IsSet("hf") {
 		o := installOptions(cmd)
-		if path, err = hub.Resolve(ctx, path, hub.Options{Offline: o.Offline, Log: o.Log, Progress: o.Progress}); err != nil {
+		path, err = hub.Resolve(ctx, path, hub.Options{Offline: o.Offline, Log: o.Log, Progress: o.Progress})
+		if err != nil {
 			return w, err
 		}
 		if w.model, err = gguf.Open(path); err != nil {
@@ -134,7 +159,8 @@ func (w *workload) findEngine(ctx context.Context, cmd *cli.Command) (err error)
 	if w.engine, err = findEngine(ctx, cmd); err != nil {
 		return err
 	}
-	w.options.Engine, w.options.Model = llama.EngineOf(w.engine), w.model.Files[0]
+	w.options.Engine = llama.EngineOf(w.engine)
+	w.options.Model = w.model.Files[0]
 	w.options.Servers = listFlag(cmd, "rpc")
 	return nil
 }
@@ -152,7 +178,9 @@ func modelArgument(cmd *cli.Command) (string, error) {
 	case 1:
 		return models[0], nil
 	}
-	return "", usageError(cmd, fmt.Errorf("%q and %q would be two models; put --prompt before each prompt, or name their folder", models[0], models[1]))
+	err := fmt.Errorf("%q and %q would be two models; put --prompt before each prompt, or name their folder",
+		models[0], models[1])
+	return "", usageError(cmd, err)
 }
 
 // readPrompts returns the prompts of files, then the literal ones.
@@ -170,7 +198,8 @@ func readPrompts(ctx context.Context, cmd *cli.Command) (prompts []prompt.Prompt
 		}()
 		select {
 		case r := <-read:
-			prompts, err = r.prompts, r.err
+			prompts = r.prompts
+			err = r.err
 		case <-ctx.Done():
 			err = errors.New("interrupted while reading the prompt")
 		}

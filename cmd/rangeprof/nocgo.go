@@ -9,13 +9,16 @@ import (
 	"github.com/urfave/cli/v3"
 )
 
-var errNoCgo = errors.New("this binary was built without cgo, so it only reads profiles; to run a model, build it with CGO_ENABLED=1 and a C compiler")
+var errNoCgo = errors.New("this binary was built without cgo, so it only reads profiles; to run a model, " +
+	"build it with CGO_ENABLED=1 and a C compiler")
 
 // addEngineCommands makes whatever needs an engine say why there is none.
 func addEngineCommands(root *cli.Command) {
 	refuse := func(context.Context, *cli.Command) error { return errNoCgo }
 	for _, name := range []string{"demo", "engine", "probe", "simulate", "verify", "compare", "attach"} {
-		root.Commands = append(root.Commands, &cli.Command{Name: name, Hidden: true, SkipFlagParsing: true, Action: refuse})
+		root.Commands = append(root.Commands, &cli.Command{
+			Name: name, Hidden: true, SkipFlagParsing: true, Action: refuse,
+		})
 	}
 	// The flags that follow a model are unknown here, and beside the point.
 	root.StopOnNthArg = new(1)

@@ -25,9 +25,15 @@ Example:
    rangeprof prescale qwen.arrow gemma.arrow --write-policy rangeprof.toml`,
 		Flags: []cli.Flag{
 			formatFlag(new(reports.Advice)),
-			&cli.StringFlag{Name: "prescale", OnlyOnce: true, Usage: "make the test cases and the policy for `FACTOR` (default: the recommended one)"},
+			&cli.StringFlag{
+				Name: "prescale", OnlyOnce: true,
+				Usage: "make the test cases and the policy for `FACTOR` (default: the recommended one)",
+			},
 			&cli.BoolFlag{Name: "test-cases", Usage: "print the magnitudes and shapes to test a patch with"},
-			&cli.StringFlag{Name: "write-policy", OnlyOnce: true, Usage: "write a first policy for check to the new `FILE`"},
+			&cli.StringFlag{
+				Name: "write-policy", OnlyOnce: true,
+				Usage: "write a first policy for check to the new `FILE`",
+			},
 		},
 		Action: advise,
 	}
@@ -63,7 +69,8 @@ func advise(ctx context.Context, cmd *cli.Command) error {
 			return err
 		}
 	}
-	switch err := printResult(cmd, advice); {
+	err = printResult(cmd, advice)
+	switch {
 	case path == "":
 		return err
 	case err != nil:

@@ -26,8 +26,10 @@ Example:
 			adapterFlag(), formatFlag(new(probereport.Short)),
 			&cli.BoolFlag{Name: "verbose", Local: true, Usage: "show the driver's log"},
 		},
-		Commands: []*cli.Command{probeBackendCommand(), probeSweepCommand(), probeAdapterCommand(), probeReplayCommand()},
-		Action:   probeBriefly,
+		Commands: []*cli.Command{
+			probeBackendCommand(), probeSweepCommand(), probeAdapterCommand(), probeReplayCommand(),
+		},
+		Action: probeBriefly,
 	}
 }
 

@@ -31,7 +31,10 @@ Examples:
    rangeprof probe adapter --html adapter.html`,
 		Flags: []cli.Flag{
 			adapterFlag(), formatFlag(new(surveyreport.Adapter)),
-			&cli.StringFlag{Name: "html", Local: true, OnlyOnce: true, Usage: "run nothing, and write a page to `FILE` that runs the exact checks in a browser"},
+			&cli.StringFlag{
+				Name: "html", Local: true, OnlyOnce: true,
+				Usage: "run nothing, and write a page to `FILE` that runs the exact checks in a browser",
+			},
 			&cli.BoolFlag{Name: "verbose", Local: true, Usage: "show the driver's log"},
 		},
 		Action: probeAdapter,

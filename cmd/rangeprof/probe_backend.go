@@ -15,7 +15,9 @@ import (
 )
 
 // 115 tokens end inside a large tile, as most prompts do and none of the others.
-var backendDefaults = kernelDefaults{ops: "dense,routed,attention", types: "all", tokens: "1,8,22,115,512", k: "512", rows: "128"}
+var backendDefaults = kernelDefaults{
+	ops: "dense,routed,attention", types: "all", tokens: "1,8,22,115,512", k: "512", rows: "128",
+}
 
 func probeBackendCommand() *cli.Command {
 	return &cli.Command{
@@ -28,7 +30,10 @@ the engine crashes or nothing could be probed.
 Example:
    rangeprof probe backend --llama build --device Vulkan0 --ops dense,routed --expect-prescale 2^-6`,
 		Flags: slices.Concat([]cli.Flag{
-			&cli.StringFlag{Name: "expect-prescale", Local: true, OnlyOnce: true, Usage: "fail unless every kernel covers the window of f16 at `FACTOR`"},
+			&cli.StringFlag{
+				Name: "expect-prescale", Local: true, OnlyOnce: true,
+				Usage: "fail unless every kernel covers the window of f16 at `FACTOR`",
+			},
 			listOf("webgpu", "probe our WebGPU kernel in place of the engine, at each of `LIST`: "+narrowingUsage),
 		}, backendDefaults.flags(), probeFlags("every GPU, or else the CPU")),
 		Action: probeBackend,
@@ -48,14 +53,16 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 			return fmt.Errorf("--expect-prescale %q: %w", text, err)
 		}
 	}
-	p.report.Named = probe.Named{Ops: cmd.IsSet("ops"), Types: cmd.IsSet("types") && !slices.Contains(listFlag(cmd, "types"), "all")}
+	p.report.Named.Ops = cmd.IsSet("ops")
+	p.report.Named.Types = cmd.IsSet("types") && !slices.Contains(listFlag(cmd, "types"), "all")
 	kernels, err := backendDefaults.kernels(cmd)
 	if err != nil {
 		return err
 	}
 	isProduct := func(k probe.Kernel) bool { return k.Op.IsProduct() }
 	if p.report.Expect != nil && p.report.Named.Types && !slices.ContainsFunc(kernels, isProduct) {
-		return errors.New("--types names weights, and attention has none; add dense or routed to --ops, or leave it out")
+		return errors.New("--types names weights, and attention has none; add dense or routed to --ops, " +
+			"or leave it out")
 	}
 	if err := p.engineUnlessWebGPU(ctx); err != nil {
 		return err

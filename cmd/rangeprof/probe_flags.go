@@ -29,15 +29,27 @@ func listOf(name, usage string) cli.Flag {
 }
 
 func adapterFlag() cli.Flag {
-	return &cli.StringFlag{Name: "adapter", Local: true, Usage: "use the WebGPU adapter with `TEXT` in its name (default: the fastest)"}
+	return &cli.StringFlag{
+		Name: "adapter", Local: true,
+		Usage: "use the WebGPU adapter with `TEXT` in its name (default: the fastest)",
+	}
 }
 
 // probeFlags returns the flags that backend, sweep and replay share.
 func probeFlags(defaultDevices string) []cli.Flag {
 	return append(findFlags(), formatFlag(new(probereport.Probe)), adapterFlag(),
-		&cli.FloatFlag{Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true, Usage: "call a result wrong past an NMSE of `LIMIT`"},
-		&cli.StringSliceFlag{Name: "device", Aliases: []string{"dev"}, Local: true, Category: engineCategory, Usage: "probe the devices in `LIST`; none is the CPU (default: " + defaultDevices + ")"},
-		&cli.IntFlag{Name: "t", Aliases: []string{"threads"}, Local: true, Category: engineCategory, HideDefault: true, Usage: "use `N` threads (default: every core)"},
+		&cli.FloatFlag{
+			Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true,
+			Usage: "call a result wrong past an NMSE of `LIMIT`",
+		},
+		&cli.StringSliceFlag{
+			Name: "device", Aliases: []string{"dev"}, Local: true, Category: engineCategory,
+			Usage: "probe the devices in `LIST`; none is the CPU (default: " + defaultDevices + ")",
+		},
+		&cli.IntFlag{
+			Name: "t", Aliases: []string{"threads"}, Local: true, Category: engineCategory, HideDefault: true,
+			Usage: "use `N` threads (default: every core)",
+		},
 	)
 }
 
@@ -52,7 +64,8 @@ type prober struct {
 // narrowings how to run our kernel.
 func newProber(cmd *cli.Command, narrowings, fallback string) (p *prober, err error) {
 	p = &prober{cmd: cmd, setup: devices.Setup{Adapter: cmd.String("adapter")}}
-	p.setup.Devices, p.setup.Threads = listFlag(cmd, "device"), cmd.Int("t")
+	p.setup.Devices = listFlag(cmd, "device")
+	p.setup.Threads = cmd.Int("t")
 	if p.setup.Limit, err = nmseLimit(cmd); err != nil {
 		return nil, err
 	}
@@ -74,7 +87,8 @@ func nmseLimit(cmd *cli.Command) (float64, error) {
 	}
 	limit := cmd.Float("max-nmse")
 	if !(limit > 0 && limit < 1) {
-		return 0, fmt.Errorf("--max-nmse %g: give a number between 0 and 1, which is the NMSE of a result of zeros", limit)
+		return 0, fmt.Errorf("--max-nmse %g: give a number between 0 and 1, which is the NMSE of a result of zeros",
+			limit)
 	}
 	return limit, nil
 }
@@ -88,7 +102,9 @@ func listOr(cmd *cli.Command, name, fallback string) []string {
 }
 
 // parseList parses what listOr returns, and drops repeats.
-func parseList[T comparable](cmd *cli.Command, name string, parse func(string) (T, error), fallback string) (values []T, err error) {
+func parseList[T comparable](
+	cmd *cli.Command, name string, parse func(string) (T, error), fallback string,
+) (values []T, err error) {
 	for _, text := range listOr(cmd, name, fallback) {
 		v, err := parse(text)
 		if err != nil {
@@ -126,8 +142,14 @@ func (d kernelDefaults) flags() []cli.Flag {
 		listOf("ops", "probe the ops in `LIST` (default: "+d.ops+")"),
 		listOf("types", "probe the weight types in `LIST`, or all (default: "+d.types+")"),
 		listOf("tokens", "probe a batch of each size in `LIST` (default: "+d.tokens+")"),
-		&cli.StringFlag{Name: "k", Local: true, OnlyOnce: true, Usage: "make each row of the weights `N` long (default: " + d.k + ")"},
-		&cli.StringFlag{Name: "rows", Local: true, OnlyOnce: true, Usage: "give the weights `N` rows (default: " + d.rows + ")"},
+		&cli.StringFlag{
+			Name: "k", Local: true, OnlyOnce: true,
+			Usage: "make each row of the weights `N` long (default: " + d.k + ")",
+		},
+		&cli.StringFlag{
+			Name: "rows", Local: true, OnlyOnce: true,
+			Usage: "give the weights `N` rows (default: " + d.rows + ")",
+		},
 	}
 }
 
@@ -157,7 +179,8 @@ func (p *prober) useEngine(found install.Engine) error {
 	engine := llama.EngineOf(found)
 	engine.Servers = listFlag(p.cmd, "rpc")
 	described, err := describeEngine(found)
-	p.setup.Engine, p.report.Engine = &engine, &described
+	p.setup.Engine = &engine
+	p.report.Engine = &described
 	return err
 }
 
@@ -177,7 +200,8 @@ func (p *prober) needEngine(ctx context.Context) error {
 
 // engineUnlessWebGPU is needEngine, unless only our kernel was asked for.
 func (p *prober) engineUnlessWebGPU(ctx context.Context) error {
-	switch webgpu := p.setup.Narrowings != nil; {
+	webgpu := p.setup.Narrowings != nil
+	switch {
 	case webgpu && !p.namesEngine():
 		return nil
 	case !webgpu && p.cmd.IsSet("adapter"):
@@ -187,7 +211,9 @@ func (p *prober) engineUnlessWebGPU(ctx context.Context) error {
 }
 
 // runProbe runs the items on the devices of p.
-func runProbe[Item, Result any](ctx context.Context, p *prober, kind devices.Probe[Item, Result], items []Item) (*probe.Table[Item, Result], error) {
+func runProbe[Item, Result any](
+	ctx context.Context, p *prober, kind devices.Probe[Item, Result], items []Item,
+) (*probe.Table[Item, Result], error) {
 	progress := &bar{title: "probes", option: progressbar.OptionShowCount()}
 	table, err := kind.Run(ctx, p.setup, items, devices.Options{Options: childOptions(p.cmd), Progress: progress.set})
 	progress.clear()

@@ -116,6 +116,7 @@ func (p *prober) chooseForSweep(ctx context.Context) error {
 	if found, err := install.Find(ctx, o); err == nil {
 		return p.useEngine(found)
 	}
-	fmt.Fprintln(cmd.Root().ErrWriter, "Found no llama.cpp, so our kernel runs alone. To add its backends, give --llama DIR or run: rangeprof engine install")
+	fmt.Fprintln(cmd.Root().ErrWriter, "Found no llama.cpp, so our kernel runs alone. To add its backends, "+
+		"give --llama DIR or run: rangeprof engine install")
 	return nil
 }

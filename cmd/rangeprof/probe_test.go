@@ -37,8 +37,11 @@ func TestTheExampleWorkflowFailsABuildWithNoPrescale(t *testing.T) {
 
 func TestProbeReplay(t *testing.T) {
 	const k, one, two = 32, 0x3c00, 0x4000 // the last two in f16
-	weights, activation := make([]uint16, 2*k), make([]float32, k)
-	weights[0], weights[k], activation[0] = one, two, 90112
+	weights := make([]uint16, 2*k)
+	activation := make([]float32, k)
+	weights[0] = one
+	weights[k] = two
+	activation[0] = 90112
 	saved := probe.Saved{Site: "blk.2.ffn_down_exps", Expected: []float32{2 * 90112, 90112}, Product: probe.Product{
 		Weights: &probe.Weights{Type: gguf.F16, K: k, Rows: 1, Experts: 2, Data: ggml.Raw(weights)},
 		Tokens:  1, Activation: activation, IDs: []int32{1, 0},
@@ -52,14 +55,16 @@ func TestProbeReplay(t *testing.T) {
 		status int
 		want   string
 	}{
-		{[]string{"--device", "none"}, 1, `case.gguf +blk.2.ffn_down_exps +routed +f16 +32 +1 +1 +90112 +5.0e-4 +NaN/inf\n`},
+		{[]string{"--device", "none"}, 1,
+			`case.gguf +blk.2.ffn_down_exps +routed +f16 +32 +1 +1 +90112 +5.0e-4 +NaN/inf\n`},
 		{[]string{"--webgpu", "2^-6"}, 0, `5.0e-4 +0\n(?s:.*)PASS`},
 		{[]string{"--webgpu", "f16+clamp"}, 1, `7.5e-2 wrong`}, // (1 - 65504/90112)²
 		{[]string{"--webgpu", "f16+clamp", "--max-nmse", "0.1"}, 0, `7.5e-2\n`},
 		{[]string{"--device", "BLAS"}, 2, `unsupported(?s:.*)nothing was probed`},
 	} {
 		cmd := exec.Command("rangeprof", append([]string{"probe", "replay", path}, c.flags...)...)
-		cmd.Env = append(append(cmd.Environ(), testenv.GPU(t)...), "RANGEPROF_LLAMA="+testenv.Engine(t, testenv.Pinned).Dir)
+		cmd.Env = append(append(cmd.Environ(), testenv.GPU(t)...),
+			"RANGEPROF_LLAMA="+testenv.Engine(t, testenv.Pinned).Dir)
 		out, _ := cmd.CombinedOutput()
 		if cmd.ProcessState.ExitCode() != c.status || !regexp.MustCompile(c.want).Match(out) {
 			t.Errorf("%s: got status %d and\n%s", c.flags, cmd.ProcessState.ExitCode(), out)

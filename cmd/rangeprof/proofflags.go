@@ -26,16 +26,23 @@ func proofFlags(own ...cli.Flag) []cli.Flag {
 }
 
 func maxKLFlag() cli.Flag {
-	return &cli.FloatFlag{Name: "max-kl", Value: proof.DefaultKL, Local: true, OnlyOnce: true, Usage: "fail past a mean KL divergence of `LIMIT`"}
+	return &cli.FloatFlag{
+		Name: "max-kl", Value: proof.DefaultKL, Local: true, OnlyOnce: true,
+		Usage: "fail past a mean KL divergence of `LIMIT`",
+	}
 }
 
 func maxNMSEFlag() cli.Flag {
-	return &cli.FloatFlag{Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true, Usage: "fail a site past an NMSE of `LIMIT`"}
+	return &cli.FloatFlag{
+		Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true,
+		Usage: "fail a site past an NMSE of `LIMIT`",
+	}
 }
 
 // checkProofFlags finds the mistakes in the limits.
 func checkProofFlags(cmd *cli.Command) error {
-	if limit := cmd.Float("max-kl"); cmd.IsSet("max-kl") && !(limit > 0 && limit <= math.MaxFloat64) {
+	limit := cmd.Float("max-kl")
+	if cmd.IsSet("max-kl") && !(limit > 0 && limit <= math.MaxFloat64) {
 		return fmt.Errorf("--max-kl %g: give a finite number above 0", limit)
 	}
 	_, err := nmseLimit(cmd)
@@ -60,11 +67,14 @@ func (w workload) forProof(cmd *cli.Command) (run.Workload, error) {
 
 // prove runs a proof, prints its report, and returns the error that carries the
 // exit status. A run that was cut short is reported only if it had already failed.
-func prove[Result any](cmd *cli.Command, report func(*Result) *proofreport.Proof, do func(run.Options) (*Result, error)) error {
+func prove[Result any](
+	cmd *cli.Command, report func(*Result) *proofreport.Proof, do func(run.Options) (*Result, error),
+) error {
 	progress := tokenBar()
 	result, stopped := do(run.Options{Options: childOptions(cmd), Progress: progress.set})
 	progress.clear()
-	if stopped = withLog(cmd, stopped); result == nil {
+	stopped = withLog(cmd, stopped)
+	if result == nil {
 		return stopped
 	}
 	p := report(result)

@@ -80,7 +80,8 @@ func describeEngine(e install.Engine) (profile.Engine, error) {
 var (
 	// plainValue matches numbers, lists of them and single words.
 	plainValue    = regexp.MustCompile(`^(-?\d+(\.\d+)?(,\d+)*|[A-Za-z][\w-]{0,15}|)$`)
-	sensitiveName = regexp.MustCompile(`TOKEN|KEY|SECRET|PASS|AUTH|HOSTNAME|HOST$|SERVER|URL|ENDPOINT|ADDR|USER|PATH|DIR$`)
+	sensitiveName = regexp.MustCompile(
+		`TOKEN|KEY|SECRET|PASS|AUTH|HOSTNAME|HOST$|SERVER|URL|ENDPOINT|ADDR|USER|PATH|DIR$`)
 )
 
 // publicSettings returns the GGML_* variables, less any value that might name a

@@ -58,15 +58,19 @@ func writeSamples(dir string) error {
 func writeEveryKind(path string) error {
 	w, err := profile.Create(path, profile.Run{
 		Kinds: profile.Kinds, Tokens: 1, Engine: profile.Engine{Build: "b9222"},
-		Sites:  []profile.Site{{Name: "blk.9.ffn_down", Role: "ffn_down", Layer: 9, Op: "MUL_MAT", WeightType: "q8_0"}},
-		Faults: []profile.Fault{{Site: "blk.9.ffn_down", Clamped: true, Cause: profile.CauseOverflow, Kind: profile.Output, Value: 68706, Repaired: true}},
+		Sites: []profile.Site{{Name: "blk.9.ffn_down", Role: "ffn_down", Layer: 9, Op: "MUL_MAT", WeightType: "q8_0"}},
+		Faults: []profile.Fault{{
+			Site: "blk.9.ffn_down", Clamped: true, Cause: profile.CauseOverflow,
+			Kind: profile.Output, Value: 68706, Repaired: true,
+		}},
 	})
 	if err != nil {
 		return err
 	}
 	for kind, v := range map[profile.Kind]float32{profile.Input: 30, profile.Output: 68706} {
 		err = errors.Join(err, w.Append(&profile.Block{
-			Kind: kind, Phase: profile.PhasePrompt, Position: []int32{0}, MaxAbs: []float32{v}, RMS: []float32{1}, Nonfinite: []int32{0},
+			Kind: kind, Phase: profile.PhasePrompt, Position: []int32{0}, MaxAbs: []float32{v},
+			RMS: []float32{1}, Nonfinite: []int32{0},
 		}))
 	}
 	return errors.Join(err, w.Seal())
@@ -138,7 +142,8 @@ func TestFlagsMayStandBeforeACommand(t *testing.T) {
 		"-- check":                       "-- check",
 		"check probe":                    "check probe",
 	} {
-		if got := strings.Join(commandFirst(root, strings.Fields("rangeprof "+given))[1:], " "); got != want {
+		got := strings.Join(commandFirst(root, strings.Fields("rangeprof "+given))[1:], " ")
+		if got != want {
 			t.Errorf("%q became %q, want %q", given, got, want)
 		}
 	}

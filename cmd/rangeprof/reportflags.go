@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -22,7 +21,10 @@ func reportFlags() []cli.Flag {
 	}
 	return []cli.Flag{
 		formatFlag(new(reports.Summary)),
-		&cli.StringFlag{Name: "show", Value: string(profile.Input), Local: true, Usage: "give a table to `KINDS`: input, or all"},
+		&cli.StringFlag{
+			Name: "show", Value: string(profile.Input), Local: true,
+			Usage: "give a table to `KINDS`: input, or all",
+		},
 		&cli.StringFlag{Name: "by", Local: true, Usage: "regroup the tables by `KEY`: " + listed(profile.Bys)},
 		gateFlag("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
 		gateFlag("window", "gate on the window `LOW,HIGH`"),
@@ -30,7 +32,10 @@ func reportFlags() []cli.Flag {
 		gateFlag("gate", "gate on these `KINDS` too, such as output,score, or on all"),
 		gateFlag("backend", "gate on what the backend `NAME` narrows: "+listed(gate.BackendFlags())),
 		gateFlag("policy", "gate on the TOML policy in `FILE`"),
-		&cli.BoolFlag{Name: "allow-repaired", Local: true, Category: gateCategory, Usage: "excuse the engine's overflows that were repaired"},
+		&cli.BoolFlag{
+			Name: "allow-repaired", Local: true, Category: gateCategory,
+			Usage: "excuse the engine's overflows that were repaired",
+		},
 	}
 }
 
@@ -38,10 +43,12 @@ const gateCategory = "Gate"
 
 // parseReportFlags checks reportFlags, which is best done before any work.
 func parseReportFlags(cmd *cli.Command) (o reports.Options, err error) {
-	if o.ShowAll = cmd.String("show") == "all"; !o.ShowAll && cmd.String("show") != string(profile.Input) {
+	o.ShowAll = cmd.String("show") == "all"
+	if !o.ShowAll && cmd.String("show") != string(profile.Input) {
 		return o, fmt.Errorf("--show %q: give input or all", cmd.String("show"))
 	}
-	if o.By = profile.By(cmd.String("by")); cmd.IsSet("by") && !slices.Contains(profile.Bys, o.By) {
+	o.By = profile.By(cmd.String("by"))
+	if cmd.IsSet("by") && !slices.Contains(profile.Bys, o.By) {
 		return o, fmt.Errorf("--by %q: give one of %s", o.By, listed(profile.Bys))
 	}
 	if o.Policy, err = parsePolicy(cmd); err != nil {
@@ -49,14 +56,17 @@ func parseReportFlags(cmd *cli.Command) (o reports.Options, err error) {
 	}
 	o.Gated = cmd.IsSet("policy") || slices.ContainsFunc(policyFlags, cmd.IsSet)
 	for _, name := range slices.Concat(policyFlags, []string{"policy", "show", "by"}) {
-		if value := cmd.String(name); name == "policy" && cmd.IsSet(name) {
-			o.Flags = append(o.Flags, "--"+name, filepath.Base(value))
-		} else if cmd.IsSet(name) {
+		value := cmd.String(name)
+		if name == "policy" {
+			value = filepath.Base(value)
+		}
+		if cmd.IsSet(name) {
 			o.Flags = append(o.Flags, "--"+name, value)
 		}
 	}
 	if cmd.Bool("allow-repaired") {
-		o.Policy.AllowRepaired, o.Flags = true, append(o.Flags, "--allow-repaired")
+		o.Policy.AllowRepaired = true
+		o.Flags = append(o.Flags, "--allow-repaired")
 	}
 	return o, nil
 }
@@ -72,7 +82,11 @@ func parsePolicy(cmd *cli.Command) (p gate.Policy, err error) {
 		if cmd.IsSet("policy") {
 			return p, fmt.Errorf("--policy states the whole gate; put --%s in it, or leave it out", name)
 		}
-		if err := cmp.Or(setPolicy(&p, name, cmd.String(name)), p.Validate()); err != nil {
+		err := setPolicy(&p, name, cmd.String(name))
+		if err == nil {
+			err = p.Validate()
+		}
+		if err != nil {
 			return p, fmt.Errorf("--%s %q: %w", name, cmd.String(name), err)
 		}
 	}
@@ -98,8 +112,8 @@ func setPolicy(p *gate.Policy, flag, value string) (err error) {
 	case "gate":
 		p.Kinds = append(p.Kinds, splitList[profile.Kind](value)...)
 	}
-	if value == "" { // as from an unset shell variable
-		return cmp.Or(err, errors.New("it is empty"))
+	if value == "" && err == nil { // as from an unset shell variable
+		return errors.New("it is empty")
 	}
 	return err
 }

@@ -32,26 +32,54 @@ Example:
 // recordFlags returns the flags that say what is recorded, and where.
 func recordFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "o", Aliases: []string{"output"}, Local: true, OnlyOnce: true, Usage: "save the profile as `FILE` (default: a new name in this folder)"},
-		&cli.StringFlag{Name: "reduce", Value: "device", Local: true, Usage: "reduce a GPU's columns on the `device` or on the host"},
-		&cli.StringSliceFlag{Name: "kinds", Local: true, Usage: "record only the `KINDS` listed, such as input,output (default: all)"},
-		&cli.StringFlag{Name: "shard", Local: true, OnlyOnce: true, Usage: "run only share `I/N` of the chunks, for merge to join"},
-		&cli.BoolFlag{Name: "no-repair", Local: true, Usage: "leave the engine's overflows as they are, and show the damage"},
-		&cli.BoolFlag{Name: "control", Local: true, Usage: "repeat the run with no hook, and report any difference in the logits"},
-		&cli.BoolFlag{Name: "no-text", Local: true, Usage: "keep no token's text, not even at the peaks, and no prompt file's name"},
-		&cli.BoolFlag{Name: "keep-tokens", Local: true, Usage: "keep every token's id, from which the prompt can be read"},
+		&cli.StringFlag{
+			Name: "o", Aliases: []string{"output"}, Local: true, OnlyOnce: true,
+			Usage: "save the profile as `FILE` (default: a new name in this folder)",
+		},
+		&cli.StringFlag{
+			Name: "reduce", Value: "device", Local: true,
+			Usage: "reduce a GPU's columns on the `device` or on the host",
+		},
+		&cli.StringSliceFlag{
+			Name: "kinds", Local: true,
+			Usage: "record only the `KINDS` listed, such as input,output (default: all)",
+		},
+		&cli.StringFlag{
+			Name: "shard", Local: true, OnlyOnce: true,
+			Usage: "run only share `I/N` of the chunks, for merge to join",
+		},
+		&cli.BoolFlag{
+			Name: "no-repair", Local: true,
+			Usage: "leave the engine's overflows as they are, and show the damage",
+		},
+		&cli.BoolFlag{
+			Name: "control", Local: true,
+			Usage: "repeat the run with no hook, and report any difference in the logits",
+		},
+		&cli.BoolFlag{
+			Name: "no-text", Local: true,
+			Usage: "keep no token's text, not even at the peaks, and no prompt file's name",
+		},
+		&cli.BoolFlag{
+			Name: "keep-tokens", Local: true,
+			Usage: "keep every token's id, from which the prompt can be read",
+		},
 	}
 }
 
 func parseRecordFlags(cmd *cli.Command) (llama.Job, error) {
-	job := llama.Job{HostOnly: cmd.String("reduce") == "host", NoText: cmd.Bool("no-text"), KeepTokens: cmd.Bool("keep-tokens")}
+	job := llama.Job{
+		HostOnly: cmd.String("reduce") == "host", NoText: cmd.Bool("no-text"), KeepTokens: cmd.Bool("keep-tokens"),
+	}
 	if !job.HostOnly && cmd.String("reduce") != "device" {
 		return job, fmt.Errorf("--reduce %s: give device or host", cmd.String("reduce"))
 	}
 	if job.NoText && job.KeepTokens {
 		return job, errors.New("--keep-tokens stores the whole prompt, which --no-text forbids; give one of them")
 	}
-	job.NoRepair, job.Control, job.Kinds = cmd.Bool("no-repair"), cmd.Bool("control"), profile.Kinds
+	job.NoRepair = cmd.Bool("no-repair")
+	job.Control = cmd.Bool("control")
+	job.Kinds = profile.Kinds
 	if cmd.IsSet("shard") {
 		shard, err := profile.ParseShard(cmd.String("shard"))
 		if err != nil {
@@ -80,7 +108,8 @@ func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load f
 	if err != nil {
 		return err
 	}
-	job.Options, job.Prompts = w.options, w.prompts
+	job.Options = w.options
+	job.Prompts = w.prompts
 	job.LowestEdge = report.Policy.LowestBoundedEdge()
 	run, err := w.provenance(cmd)
 	if err != nil {
@@ -92,7 +121,9 @@ func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load f
 		return err
 	}
 	progress := tokenBar()
-	err = llama.Record(ctx, job, run, out, childOptions(cmd), func(run profile.Run) { progress.set(run.Tokens, run.TokensPlanned) })
+	err = llama.Record(ctx, job, run, out, childOptions(cmd), func(run profile.Run) {
+		progress.set(run.Tokens, run.TokensPlanned)
+	})
 	progress.clear()
 	if err != nil {
 		return withLog(cmd, err)

@@ -53,7 +53,8 @@ func writeModels(dir string) error {
 // of writeModels. The command usegpu gives the engine a device.
 func engineScripts(t *testing.T, dir string) {
 	t.Helper()
-	engine, gpu := testenv.Engine(t, testenv.Pinned), testenv.GPU(t)
+	engine := testenv.Engine(t, testenv.Pinned)
+	gpu := testenv.GPU(t)
 	nowhere := httptest.NewServer(http.NotFoundHandler())
 	t.Cleanup(nowhere.Close)
 	home, _ := os.UserCacheDir() // for Mesa's compiled shaders
@@ -69,8 +70,10 @@ func engineScripts(t *testing.T, dir string) {
 			},
 		},
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(env.Vars, "RANGEPROF_LLAMA="+engine.Dir, "RANGEPROF_CACHE="+t.TempDir(), "XDG_CACHE_HOME="+home,
-				"RANGEPROF_RELEASE_API="+nowhere.URL, "HF_ENDPOINT="+nowhere.URL, "HF_HUB_CACHE="+t.TempDir(), "LLAMA_CACHE="+t.TempDir())
+			env.Vars = append(env.Vars, "RANGEPROF_LLAMA="+engine.Dir, "RANGEPROF_CACHE="+t.TempDir(),
+				"XDG_CACHE_HOME="+home,
+				"RANGEPROF_RELEASE_API="+nowhere.URL, "HF_ENDPOINT="+nowhere.URL,
+				"HF_HUB_CACHE="+t.TempDir(), "LLAMA_CACHE="+t.TempDir())
 			return writeModels(env.WorkDir)
 		},
 	})
@@ -82,8 +85,11 @@ func TestRun(t *testing.T) { engineScripts(t, "testdata/run") }
 // once it has saved columns.
 func startLongRun(t *testing.T) (cmd *exec.Cmd, stderr *strings.Builder) {
 	t.Helper()
-	cmd, stderr = exec.Command("rangeprof", "dense.gguf", "-f", "-", "-ub", "4", "-t", "1", "-o", "out.arrow"), &strings.Builder{}
-	cmd.Dir, cmd.Stdin, cmd.Stderr = t.TempDir(), strings.NewReader(strings.Repeat(synth.DemoPrompt, 5000)), stderr
+	cmd = exec.Command("rangeprof", "dense.gguf", "-f", "-", "-ub", "4", "-t", "1", "-o", "out.arrow")
+	stderr = &strings.Builder{}
+	cmd.Dir = t.TempDir()
+	cmd.Stdin = strings.NewReader(strings.Repeat(synth.DemoPrompt, 5000))
+	cmd.Stderr = stderr
 	cmd.Env = append(os.Environ(), "RANGEPROF_LLAMA="+testenv.Engine(t, testenv.Pinned).Dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := writeModels(cmd.Dir); err != nil {
@@ -99,7 +105,9 @@ func startLongRun(t *testing.T) (cmd *exec.Cmd, stderr *strings.Builder) {
 			return false
 		}
 		defer p.Close()
-		return slices.ContainsFunc(p.Run.Sites, func(s profile.Site) bool { return s.Name == "output" && s.Columns[profile.Input] > 0 })
+		return slices.ContainsFunc(p.Run.Sites, func(s profile.Site) bool {
+			return s.Name == "output" && s.Columns[profile.Input] > 0
+		})
 	})
 	return cmd, stderr
 }
@@ -135,11 +143,13 @@ func engineEnds(t *testing.T, cmd *exec.Cmd) (wait func()) {
 
 func wantNoPass(t *testing.T, path string) {
 	t.Helper()
-	if out, err := exec.Command("rangeprof", "report", path).CombinedOutput(); err != nil || !bytes.Contains(out, []byte("ffn_down")) {
+	out, err := exec.Command("rangeprof", "report", path).CombinedOutput()
+	if err != nil || !bytes.Contains(out, []byte("ffn_down")) {
 		t.Errorf("report: %v\n%s", err, out)
 	}
 	check := exec.Command("rangeprof", "check", path)
-	if out, _ := check.CombinedOutput(); check.ProcessState.ExitCode() != exitUnjudged {
+	out, _ = check.CombinedOutput()
+	if check.ProcessState.ExitCode() != exitUnjudged {
 		t.Errorf("check exits %d:\n%s", check.ProcessState.ExitCode(), out)
 	}
 }
@@ -152,7 +162,9 @@ func TestCtrlCSavesAPartialProfile(t *testing.T) {
 	}
 	_ = cmd.Wait()
 	wait()
-	if got := stderr.String(); cmd.ProcessState.ExitCode() != exitUnjudged || strings.Count(got, "\n") != 1 || !strings.HasPrefix(got, "rangeprof: interrupted") {
+	got := stderr.String()
+	if cmd.ProcessState.ExitCode() != exitUnjudged || strings.Count(got, "\n") != 1 ||
+		!strings.HasPrefix(got, "rangeprof: interrupted") {
 		t.Errorf("status %d: %s", cmd.ProcessState.ExitCode(), got)
 	}
 	if left, _ := filepath.Glob(cmd.Dir + "/*.spool"); left != nil {
@@ -191,7 +203,8 @@ func TestSettingsKeepNoSecrets(t *testing.T) {
 
 func TestModelNameKeepsNoFolder(t *testing.T) {
 	for name, want := range map[string]string{
-		"Qwen3 0.6B": "Qwen3 0.6B", "owner/model": "owner/model", "/home/a/model/": "model", `C:\a\model`: "model", "a/b/model": "model",
+		"Qwen3 0.6B": "Qwen3 0.6B", "owner/model": "owner/model", "/home/a/model/": "model",
+		`C:\a\model`: "model", "a/b/model": "model",
 	} {
 		if got := withoutFolder(name); got != want {
 			t.Errorf("%s: got %s", name, got)

@@ -32,7 +32,10 @@ Example:
 			listOf("prescale", "narrow as each of `LIST`: "+narrowingUsage+" (default: "+simulatedPrescales+")"),
 			listOf("sites", "narrow only the sites or roles that match `PATTERNS`, such as blk.2.*,ffn_down"),
 			maxKLFlag(), maxNMSEFlag(), adapterFlag(),
-			&cli.IntFlag{Name: "adapter-memory", Value: kernels.DefaultMemory >> 20, Local: true, Usage: "keep up to `MIB` of weights on the adapter, and stream the others"},
+			&cli.IntFlag{
+				Name: "adapter-memory", Value: kernels.DefaultMemory >> 20, Local: true,
+				Usage: "keep up to `MIB` of weights on the adapter, and stream the others",
+			},
 		),
 		Action: simulateModel,
 	}
@@ -59,5 +62,7 @@ func simulateModel(ctx context.Context, cmd *cli.Command) (err error) {
 	if job.Workload, err = w.forProof(cmd); err != nil {
 		return err
 	}
-	return prove(cmd, proofreport.Simulated, func(o run.Options) (*proof.Simulation, error) { return run.Simulate(ctx, job, o) })
+	return prove(cmd, proofreport.Simulated, func(o run.Options) (*proof.Simulation, error) {
+		return run.Simulate(ctx, job, o)
+	})
 }

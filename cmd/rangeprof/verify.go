@@ -29,7 +29,10 @@ Example:
 		Flags: proofFlags(
 			listOf("batches", "run the prompts in batches of each size in `LIST` (default: "+verifiedBatches+")"),
 			maxNMSEFlag(),
-			&cli.StringFlag{Name: "save-case", Local: true, OnlyOnce: true, Usage: "save failing products in `DIR`, for probe replay"},
+			&cli.StringFlag{
+				Name: "save-case", Local: true, OnlyOnce: true,
+				Usage: "save failing products in `DIR`, for probe replay",
+			},
 		),
 		Action: verifyModel,
 	}
@@ -38,7 +41,8 @@ Example:
 func verifyModel(ctx context.Context, cmd *cli.Command) (err error) {
 	job := run.Verification{MaxNMSE: cmd.Float("max-nmse"), CaseDir: cmd.String("save-case")}
 	job.Batches, err = parseList(cmd, "batches", parseCount, verifiedBatches)
-	switch err = errors.Join(err, checkProofFlags(cmd)); {
+	err = errors.Join(err, checkProofFlags(cmd))
+	switch {
 	case err != nil:
 		return err
 	case cmd.IsSet("b") || cmd.IsSet("ub"):
@@ -53,5 +57,7 @@ func verifyModel(ctx context.Context, cmd *cli.Command) (err error) {
 	if job.Workload, err = w.forProof(cmd); err != nil {
 		return err
 	}
-	return prove(cmd, proofreport.Verified, func(o run.Options) (*proof.Verification, error) { return run.Verify(ctx, job, o) })
+	return prove(cmd, proofreport.Verified, func(o run.Options) (*proof.Verification, error) {
+		return run.Verify(ctx, job, o)
+	})
 }

@@ -87,7 +87,8 @@ func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
 	case p.Windows != nil:
 		for k, w := range p.Windows.Of(contestant) {
 			row := jsonSearched{
-				trial(k, w.Score, p.Limit), render.NullIf(!w.Floor.Found, w.Floor.At), render.NullIf(!w.Ceiling.Found, w.Ceiling.At),
+				trial(k, w.Score, p.Limit), render.NullIf(!w.Floor.Found, w.Floor.At),
+				render.NullIf(!w.Ceiling.Found, w.Ceiling.At),
 				render.NullIf(w.Above == "", w.Above), nil,
 			}
 			if p.Expect != nil && w.Outcome.Ran() {

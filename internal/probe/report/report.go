@@ -68,11 +68,13 @@ func (p *Probe) Fill(d *render.Document) {
 	d.Table(t)
 	d.Paragraph(append([]string{legend}, w.causes...)...)
 	d.Paragraph(w.provenance())
-	switch verdict, reason := p.Outcome(); {
+	verdict, reason := p.Outcome()
+	switch {
 	case verdict != profile.Pass:
 		d.Paragraph(d.Strong(words.Verdict(verdict)) + ": " + d.Quote(reason))
 	case p.Expect != nil:
-		d.Paragraph(d.Strong("PASS") + ": every kernel that ran covers the window of " + p.Expect.Name() + p.unsupported())
+		d.Paragraph(d.Strong("PASS") + ": every kernel that ran covers the window of " +
+			p.Expect.Name() + p.unsupported())
 		if !p.showsPrescale() {
 			d.Paragraph("No kernel has the ceiling of " + p.Expect.Name() + ", so none is shown to have that prescale.")
 		}
@@ -84,14 +86,16 @@ func (p *Probe) Fill(d *render.Document) {
 // showsPrescale reports whether some kernel ends where the expected prescale does.
 // A kernel that never narrows to f16 covers the window with no prescale at all.
 func (p *Probe) showsPrescale() bool {
-	return p.Expect.Prescale == 1 || slices.ContainsFunc(slices.Concat(p.Windows.Results...), func(w probe.Window) bool {
+	all := slices.Concat(p.Windows.Results...)
+	return p.Expect.Prescale == 1 || slices.ContainsFunc(all, func(w probe.Window) bool {
 		return w.Ceiling.Found && w.Ceiling.At == p.Expect.High
 	})
 }
 
 // unsupported says how many kernels a pass does not speak for, if any.
 func (p *Probe) unsupported() string {
-	all, absent := slices.Concat(p.Windows.Results...), 0
+	all := slices.Concat(p.Windows.Results...)
+	absent := 0
 	for _, w := range all {
 		if w.Outcome == probe.Unsupported {
 			absent++
@@ -112,13 +116,15 @@ func (w *probeWording) who() (lines []string) {
 	var adapter string
 	for _, c := range w.contestants() {
 		if c.WebGPU {
-			narrowings, adapter = append(narrowings, w.quote(c.Name)), c.Description
+			narrowings = append(narrowings, w.quote(c.Name))
+			adapter = c.Description
 		} else {
 			lines = append(lines, fmt.Sprintf("%s: ggml on %s", w.quote(c.Name), w.quote(c.Description)))
 		}
 	}
 	if narrowings != nil {
-		lines = append(lines, fmt.Sprintf("%s: our WebGPU kernel on %s", strings.Join(narrowings, ", "), w.quote(adapter)))
+		lines = append(lines,
+			fmt.Sprintf("%s: our WebGPU kernel on %s", strings.Join(narrowings, ", "), w.quote(adapter)))
 	}
 	return lines
 }
@@ -126,7 +132,8 @@ func (w *probeWording) who() (lines []string) {
 func (w *probeWording) provenance() string {
 	phrases := []string{"rangeprof " + w.quote(w.Version)}
 	if e := w.Engine; e != nil {
-		phrases = append(phrases, strings.TrimSpace("llama.cpp "+w.quote(e.Build)), "libraries "+w.quote(words.ShortHash(e.Hash)))
+		phrases = append(phrases, strings.TrimSpace("llama.cpp "+w.quote(e.Build)))
+		phrases = append(phrases, "libraries "+w.quote(words.ShortHash(e.Hash)))
 		phrases = append(phrases, w.quote.Environment(*e)...)
 	}
 	return strings.Join(phrases, " · ")
@@ -134,7 +141,8 @@ func (w *probeWording) provenance() string {
 
 // cell writes a score, and keeps the cause of a failure for the legend.
 func (w *probeWording) cell(s probe.Score, limit float64) string {
-	if cause := "Failed: " + w.quote(s.Cause); s.Outcome == probe.Failed && !slices.Contains(w.causes, cause) {
+	cause := "Failed: " + w.quote(s.Cause)
+	if s.Outcome == probe.Failed && !slices.Contains(w.causes, cause) {
 		w.causes = append(w.causes, cause)
 	}
 	switch s.Outcome {
@@ -163,7 +171,8 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 	var shape string
 	for i, who := range w.Windows.Contestants {
 		for k, window := range w.Windows.Of(i) {
-			t.Add(append([]string{w.quote(who.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}, w.window(k, window)...)...)
+			kernel := []string{w.quote(who.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}
+			t.Add(append(kernel, w.window(k, window)...)...)
 			if k.Op.IsProduct() {
 				shape = fmt.Sprintf(" Weights are %d rows of %d.", k.Rows, k.K)
 			}
@@ -173,14 +182,19 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 		t.Rows = joinRows(t.Rows, column)
 	}
 	t.Rows = splitRows(t.Rows, typesColumn)
-	return t, fmt.Sprintf("Below its floor a kernel loses precision. Above its ceiling its NMSE against exact arithmetic "+
+	return t, fmt.Sprintf("Below its floor a kernel loses precision. "+
+		"Above its ceiling its NMSE against exact arithmetic "+
 		"passes %s (wrong, clamped) or it is not finite.%s", words.Exact(w.Limit), shape)
 }
 
 func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
-	floor, ceiling, above, like := "", "", outcomeWord(window.Above), ""
+	floor := ""
+	ceiling := ""
+	above := outcomeWord(window.Above)
+	like := ""
 	if window.Outcome == probe.Holds {
-		floor, ceiling = "none", "none"
+		floor = "none"
+		ceiling = "none"
 		switch {
 		case !k.Op.IsProduct():
 			floor = "-"
@@ -196,11 +210,14 @@ func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
 			}
 			ceiling = words.Figure(float32(window.Ceiling.At), windows)
 		}
-		if f16 := profile.Prescaled(math.Ilogb(profile.Prescaled(0).High / window.Ceiling.At)); f16.High == window.Ceiling.At {
+		f16 := profile.Prescaled(math.Ilogb(profile.F16Max / window.Ceiling.At))
+		if f16.High == window.Ceiling.At {
 			like = f16.Name()
 		}
-	} else if above = w.cell(window.Score, w.Limit); window.Outcome.Ran() {
+	} else if window.Outcome.Ran() {
 		above = "always " + outcomeWord(window.Outcome)
+	} else {
+		above = w.cell(window.Score, w.Limit)
 	}
 	cells := []string{floor, ceiling, above, like}
 	switch {
@@ -254,7 +271,8 @@ func (w *probeWording) sweep() (t render.Table, legend string) {
 		t.AddColumn(w.quote(contestants[i].Name)+" vs CPU", false)
 	}
 	for i, c := range w.Sweep.Items {
-		row := []string{string(c.Op), c.Type.String(), strconv.Itoa(c.K), strconv.Itoa(c.Tokens), w.activation(c.Activation)}
+		row := []string{string(c.Op), c.Type.String(), strconv.Itoa(c.K), strconv.Itoa(c.Tokens)}
+		row = append(row, w.activation(c.Activation))
 		for _, s := range w.Sweep.Results[i] {
 			row = append(row, w.cell(s, w.Limit))
 		}
@@ -267,7 +285,8 @@ func (w *probeWording) sweep() (t render.Table, legend string) {
 		}
 		t.Add(row...)
 	}
-	legend = fmt.Sprintf("NMSE against exact arithmetic, over %d rows of weights. Past %s it is wrong.", w.Sweep.Items[0].Rows, words.Exact(w.Limit))
+	legend = fmt.Sprintf("NMSE against exact arithmetic, over %d rows of weights. Past %s it is wrong.",
+		w.Sweep.Items[0].Rows, words.Exact(w.Limit))
 	if compared != nil {
 		legend += ` A column "vs CPU" includes the CPU's own error.`
 	}
@@ -290,7 +309,8 @@ func (w *probeWording) replays() (t render.Table, legend string) {
 	}
 	for i, r := range w.Replays.Items {
 		row := []string{
-			w.quote(filepath.Base(r.Path)), w.quote(r.Site), string(r.Op), r.Type.String(), strconv.Itoa(r.K), strconv.Itoa(r.Rows),
+			w.quote(filepath.Base(r.Path)), w.quote(r.Site), string(r.Op), r.Type.String(),
+			strconv.Itoa(r.K), strconv.Itoa(r.Rows),
 			strconv.Itoa(r.Tokens), words.Magnitude(float32(r.MaxAbs)), words.NMSE(r.Limit, math.Inf(1)),
 		}
 		for _, s := range w.Replays.Results[i] {

@@ -30,13 +30,18 @@ func wantProbeLines(t *testing.T, p *Probe, format string, lines ...string) {
 
 func TestProbeJoinsOnlyKernelsThatCameOutAlike(t *testing.T) {
 	holds := probe.Score{Outcome: probe.Holds}
-	f16 := probe.Window{Score: holds, Floor: probe.Edge{At: 0x1p-14, Found: true}, Ceiling: probe.Edge{At: 65504, Found: true}, Above: probe.Nonfinite}
+	f16 := probe.Window{
+		Score: holds, Floor: probe.Edge{At: 0x1p-14, Found: true},
+		Ceiling: probe.Edge{At: 65504, Found: true}, Above: probe.Nonfinite,
+	}
 	wide := probe.Window{Score: holds, Ceiling: probe.Edge{At: 0x1p48}}
 	nearly := probe.Window{Score: holds, Ceiling: probe.Edge{At: 4190208, Found: true}, Above: probe.Wrong}
 	only := func(o probe.Outcome, cause string) probe.Window {
 		return probe.Window{Score: probe.Score{Outcome: o, Cause: cause}}
 	}
-	windows := &probe.Table[probe.Kernel, probe.Window]{Contestants: []probe.Contestant{{Name: "GPU", Description: "a|<b>\x1b"}}}
+	windows := &probe.Table[probe.Kernel, probe.Window]{
+		Contestants: []probe.Contestant{{Name: "GPU", Description: "a|<b>\x1b"}},
+	}
 	for _, row := range []struct {
 		kind    gguf.Type
 		windows [3]probe.Window
@@ -53,8 +58,10 @@ func TestProbeJoinsOnlyKernelsThatCameOutAlike(t *testing.T) {
 	p := &Probe{Windows: windows, Expect: new(profile.Prescaled(-6)), Limit: probe.DefaultLimit}
 	wantProbeLines(t, p, "text",
 		"GPU dense f16 q4_K q8_0 1 none none holds\n", "GPU dense f16 q4_K 22 512 6.1e-5 65504 NaN/inf f16 FAILS\n",
-		"GPU dense q8_0 22 none 4.19e6 wrong FAILS\n", "GPU dense q8_0 512 always wrong FAILS\n", "GPU dense bf16 512 6.1e-5",
-		"GPU dense bf16 1 unsupported not probed\n", "GPU dense bf16 22 failed not probed\n", `Failed: abort\x1b`, "FAIL: 7 of 10 kernels")
+		"GPU dense q8_0 22 none 4.19e6 wrong FAILS\n", "GPU dense q8_0 512 always wrong FAILS\n",
+		"GPU dense bf16 512 6.1e-5",
+		"GPU dense bf16 1 unsupported not probed\n", "GPU dense bf16 22 failed not probed\n",
+		`Failed: abort\x1b`, "FAIL: 7 of 10 kernels")
 	wantProbeLines(t, p, "md", "ggml on `a|<b>\\x1b`", "| `GPU` | dense | f16 q4_K | 22 512 |", "**FAIL**")
 	wantProbeLines(t, p, "json", `"verdict": "fail"`, `"ceiling": 4190208`, `"above": "nonfinite"`, `"covers": null`)
 }
@@ -64,14 +71,19 @@ func TestProbeKeepsAnErrorOnItsSideOfTheLimit(t *testing.T) {
 		Contestants: []probe.Contestant{{Name: "CPU", CPU: true}, {Name: "2^-6", WebGPU: true}},
 		Items: []probe.Case{
 			{Activation: probe.Activation{Pattern: probe.Uniform, Magnitude: 1e-4}},
-			{Activation: probe.Activation{Pattern: probe.Measured, Magnitude: 65505, RMS: 2, Model: "m|\x1b", Site: "blk.2.ffn_down"}},
+			{
+				Activation: probe.Activation{
+					Pattern: probe.Measured, Magnitude: 65505, RMS: 2, Model: "m|\x1b", Site: "blk.2.ffn_down",
+				},
+			},
 		},
 		Results: [][]probe.Score{
 			{{Outcome: probe.Holds, NMSE: 4.99e-4}, {Outcome: probe.Wrong, NMSE: 5.004e-4, AgainstCPU: []float64{0}}},
 			{{Outcome: probe.Nonfinite}, {Outcome: probe.Wrong, NMSE: math.Inf(1)}},
 		},
 	}}
-	wantProbeLines(t, p, "text", "CPU 2^-6 2^-6 vs CPU\n", "uniform 1e-4 5.0e-4 5.004e-4 wrong 0\n", "65505, rms 2.0 NaN/inf +Inf wrong -\n")
+	wantProbeLines(t, p, "text", "CPU 2^-6 2^-6 vs CPU\n", "uniform 1e-4 5.0e-4 5.004e-4 wrong 0\n",
+		"65505, rms 2.0 NaN/inf +Inf wrong -\n")
 	wantProbeLines(t, p, "md", "`m\\|\\x1b` `blk.2.ffn_down`")
 	wantProbeLines(t, p, "json", `"verdict": null`, `"nmse": null`, `"nmse_against_cpu": 0`)
 }

@@ -31,7 +31,8 @@ func (p *Proof) JUnit() render.Suites {
 
 var csvHeader = []string{
 	"group", "check", "verdict", "reason",
-	"positions", "differing", "nonfinite", "mean_kl", "p99_kl", "max_kl", "top1", "perplexity_ratio", "perplexity_ratio_error",
+	"positions", "differing", "nonfinite", "mean_kl", "p99_kl", "max_kl", "top1",
+	"perplexity_ratio", "perplexity_ratio_error",
 	"outcome", "type", "checked", "failed", "nmse", "max_nmse", "overall_nmse", "max_abs",
 }
 
@@ -48,7 +49,8 @@ func (p *Proof) CSV() [][]string {
 	}
 	records := [][]string{csvHeader}
 	for _, c := range p.checks {
-		logits, site := make([]string, 9), make([]string, 8)
+		logits := make([]string, 9)
+		site := make([]string, 8)
 		if l := c.Logits; l != nil {
 			logits = append(strings.Fields(fmt.Sprint(l.Positions, l.Differing, max(l.Nonfinite, l.BaseNonfinite))),
 				figures(l.MeanKL, l.P99KL, l.MaxKL, l.Top1, l.Ratio, l.RatioError)...)

@@ -19,7 +19,8 @@ func Compared(c *proof.Comparison) *Proof {
 		passed = "every logit is finite, and has the same bits on both sides"
 	}
 	return &Proof{
-		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed, body: func(d *render.Document) { addComparison(d, c) },
+		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed,
+		body:  func(d *render.Document) { addComparison(d, c) },
 		title: func(d *render.Document) { addTitle(d, c.A.Facts, "B has "+d.Quote(strings.Join(c.Changes, " "))) },
 		result: func(v render.Outcome) any {
 			return struct {
@@ -33,27 +34,31 @@ func Compared(c *proof.Comparison) *Proof {
 }
 
 func addComparison(d *render.Document, c *proof.Comparison) {
-	a, b := sideFields(d.Quote, c.A.Facts), sideFields(d.Quote, c.B.Facts)
+	a := sideFields(d.Quote, c.A.Facts)
+	b := sideFields(d.Quote, c.B.Facts)
 	fields := sharedOrApart(a, b)
 	logits := logitTable([]string{">positions"})
 	logits.Add(append([]string{fmt.Sprint(c.Logits.Positions)}, logitCells(c.Logits, c.MaxKL)...)...)
 	d.Table(logits)
 	d.Paragraph(sameBits(c), sameText(d, c.Greedy), firstNode(d, c.Trace),
-		map[bool]string{true: "Only the second half of each whole chunk was scored."}[c.SecondHalf])
+		words.If(c.SecondHalf, "Only the second half of each whole chunk was scored."))
 
-	speeds, cold := render.NewTable("tokens/s, no hook", ">A", ">B", ">B/A"), false
+	speeds := render.NewTable("tokens/s, no hook", ">A", ">B", ">B/A")
+	cold := false
 	for _, row := range []struct {
 		name string
 		a, b proof.Speed
 	}{{"prompt", c.A.Prompt, c.B.Prompt}, {"generated", c.A.Generated, c.B.Generated}} {
 		if row.a.Seconds > 0 && row.b.Seconds > 0 {
-			a, b := float64(row.a.Tokens)/row.a.Seconds, float64(row.b.Tokens)/row.b.Seconds
-			speeds.Add(row.name+map[bool]string{true: " (cold)"}[row.a.Cold], words.Rounded(a, 3), words.Rounded(b, 3), words.Rounded(b/a, 3))
+			a := float64(row.a.Tokens) / row.a.Seconds
+			b := float64(row.b.Tokens) / row.b.Seconds
+			name := row.name + words.If(row.a.Cold, " (cold)")
+			speeds.Add(name, words.Rounded(a, 3), words.Rounded(b, 3), words.Rounded(b/a, 3))
 			cold = cold || row.a.Cold
 		}
 	}
 	d.Table(speeds)
-	d.Paragraph(map[bool]string{true: "A cold speed includes warming up. With two batches or more, the first is left out."}[cold])
+	d.Paragraph(words.If(cold, "A cold speed includes warming up. With two batches or more, the first is left out."))
 	addProvenance(d, c.A.Facts, fields)
 }
 
@@ -63,7 +68,8 @@ func sharedOrApart(a, b []render.Field) (fields []render.Field) {
 		if slices.Equal(e.Phrases, b[i].Phrases) {
 			fields = append(fields, e)
 		} else {
-			fields = append(fields, render.Field{Label: "A " + e.Label, Phrases: e.Phrases}, render.Field{Label: "B " + e.Label, Phrases: b[i].Phrases})
+			fields = append(fields, render.Field{Label: "A " + e.Label, Phrases: e.Phrases})
+			fields = append(fields, render.Field{Label: "B " + e.Label, Phrases: b[i].Phrases})
 		}
 	}
 	return fields
@@ -73,7 +79,8 @@ func sameBits(c *proof.Comparison) string {
 	if c.Identical() {
 		return "The logits are bit-identical."
 	}
-	return fmt.Sprintf("The logits differ at %d of %s.", c.Logits.Differing, words.Count(c.Logits.Positions, "position"))
+	return fmt.Sprintf("The logits differ at %d of %s.",
+		c.Logits.Differing, words.Count(c.Logits.Positions, "position"))
 }
 
 func sameText(d *render.Document, g proof.Greedy) string {
@@ -84,7 +91,8 @@ func sameText(d *render.Document, g proof.Greedy) string {
 		return fmt.Sprintf("Greedy text is byte-identical over %s.", words.Count(g.Tokens, "token"))
 	}
 	choices := fmt.Sprintf(": A has %s and B has %s", d.Quote(strconv.Quote(g.A)), d.Quote(strconv.Quote(g.B)))
-	return fmt.Sprintf("Greedy text parts at %s, after %s alike%s.", tokenAt(*g.Split), words.Count(g.Tokens-1, "token"), words.If(len(g.A+g.B) > 0, choices))
+	return fmt.Sprintf("Greedy text parts at %s, after %s alike%s.",
+		tokenAt(*g.Split), words.Count(g.Tokens-1, "token"), words.If(g.A+g.B != "", choices))
 }
 
 func firstNode(d *render.Document, t *proof.Trace) string {
@@ -93,7 +101,8 @@ func firstNode(d *render.Document, t *proof.Trace) string {
 	}
 	unmatched := words.If(t.Unmatched > 0, fmt.Sprintf(", and %d that B has no match for", t.Unmatched))
 	if t.Node == "" {
-		return fmt.Sprintf("Run one at a time, no node differs (%d were alike%s). The cause may be fusion, which that undoes, "+
+		return fmt.Sprintf("Run one at a time, no node differs (%d were alike%s). The cause may be fusion, "+
+			"which that undoes, "+
 			"or a kernel whose result varies.", t.Same, unmatched)
 	}
 	about := []string{d.Quote(t.Op)}

@@ -36,9 +36,14 @@ func (p *Proof) Fill(d *render.Document) {
 	d.Title = "rangeprof " + p.name
 	p.title(d)
 	c := proof.Decisive(p.checks)
-	word, reason := "PASS", p.passed
+	word := "PASS"
+	reason := p.passed
 	if c.Problem != proof.None {
-		word, reason = map[profile.Verdict]string{profile.Fail: "FAIL", profile.Unjudged: "NOT JUDGED"}[c.Verdict()], p.problem(c, d.Quote)
+		word = "FAIL"
+		if c.Verdict() == profile.Unjudged {
+			word = "NOT JUDGED"
+		}
+		reason = p.problem(c, d.Quote)
 	}
 	d.Paragraph(d.Strong(word) + ": " + reason + ".")
 	p.body(d)
@@ -63,18 +68,21 @@ func (p *Proof) problem(c proof.Check, quote words.Quote) string {
 	case proof.NothingSeen:
 		text = "there were no " + c.Name + " to compare"
 	case proof.Missed:
-		text = quote(c.Name) + " was not checked" + words.If(len(c.Site.Gap) > 0, ": "+c.Site.Gap)
+		text = quote(c.Name) + " was not checked" + words.If(c.Site.Gap != "", ": "+c.Site.Gap)
 	case proof.NonfiniteLogits:
-		text = fmt.Sprintf("logits have NaN or inf at %s, from %s", words.Count(max(l.Nonfinite, l.BaseNonfinite), "position"), tokenAt(*l.FirstNonfinite))
+		text = fmt.Sprintf("logits have NaN or inf at %s, from %s",
+			words.Count(max(l.Nonfinite, l.BaseNonfinite), "position"), tokenAt(*l.FirstNonfinite))
 		text += words.If(l.BaseNonfinite > 0, fmt.Sprintf(" (%s's own at %d)", p.base, l.BaseNonfinite))
 	case proof.Diverged:
-		text = fmt.Sprintf("the mean KL divergence from %s is %s, past %s", p.base, words.NMSE(float64(l.MeanKL), p.maxKL), words.Exact(p.maxKL))
+		text = fmt.Sprintf("the mean KL divergence from %s is %s, past %s",
+			p.base, words.NMSE(float64(l.MeanKL), p.maxKL), words.Exact(p.maxKL))
 	case proof.Differs:
-		text = fmt.Sprintf("logits are not bit-identical at %d of %s", l.Differing, words.Count(l.Positions, "position"))
+		text = fmt.Sprintf("logits are not bit-identical at %d of %s",
+			l.Differing, words.Count(l.Positions, "position"))
 	case proof.BadSite:
 		text = quote(c.Name) + " " + siteProblem(c.Site.Worst)
 	}
-	return words.If(len(c.Group) > 0, c.Group+": ") + text
+	return words.If(c.Group != "", c.Group+": ") + text
 }
 
 func siteProblem(c proof.Column) string {
@@ -84,19 +92,24 @@ func siteProblem(c proof.Column) string {
 	case proof.Nonfinite:
 		return fmt.Sprintf("gives NaN or inf at %s, from an input of %s", at, words.Magnitude(c.MaxAbs))
 	default:
-		return fmt.Sprintf("is %s at %s: an NMSE of %s, past %s", outcomeWords[c.Outcome], at, columnNMSE(c), words.NMSE(float64(c.Limit), math.Inf(1)))
+		return fmt.Sprintf("is %s at %s: an NMSE of %s, past %s",
+			outcomeWords[c.Outcome], at, columnNMSE(c), words.NMSE(float64(c.Limit), math.Inf(1)))
 	}
 }
 
 var outcomeWords = map[proof.Outcome]string{
-	proof.Holds: "holds", proof.HasUnrepairedFault: "given NaN", proof.Wrong: "finite but wrong", proof.Clamped: "clamped", proof.Nonfinite: "NaN or inf",
+	proof.Holds:              "holds",
+	proof.HasUnrepairedFault: "given NaN",
+	proof.Wrong:              "finite but wrong",
+	proof.Clamped:            "clamped",
+	proof.Nonfinite:          "NaN or inf",
 }
 
 func tokenAt(p measure.Place) string {
 	if p.Position == profile.None {
 		return "no one token"
 	}
-	return fmt.Sprint("token ", p.Position, words.If(int(p.Prompt) > 0, fmt.Sprint(" of prompt ", p.Prompt)))
+	return fmt.Sprint("token ", p.Position, words.If(p.Prompt > 0, fmt.Sprint(" of prompt ", p.Prompt)))
 }
 
 // measured writes an NMSE or a divergence, on its own side of a limit.
@@ -114,7 +127,8 @@ func columnNMSE(c proof.Column) string { return measured(c.NMSE, float64(c.Limit
 
 // logitTable starts a table for logitCells, between other columns.
 func logitTable(before []string, after ...string) render.Table {
-	return render.NewTable(slices.Concat(before, []string{">mean KL", ">p99 KL", ">max KL", ">top-1", ">PPL ratio", ">NaN/inf"}, after)...)
+	header := []string{">mean KL", ">p99 KL", ">max KL", ">top-1", ">PPL ratio", ">NaN/inf"}
+	return render.NewTable(slices.Concat(before, header, after)...)
 }
 
 func logitCells(l measure.Logits, maxKL float64) []string {
@@ -128,5 +142,6 @@ func logitCells(l measure.Logits, maxKL float64) []string {
 	if l.RatioError.Finite() {
 		ratio += " ± " + measured(l.RatioError, 0)
 	}
-	return []string{measured(l.MeanKL, maxKL), measured(l.P99KL, 0), measured(l.MaxKL, 0), top, ratio, fmt.Sprint(max(l.Nonfinite, l.BaseNonfinite))}
+	nonfinite := fmt.Sprint(max(l.Nonfinite, l.BaseNonfinite))
+	return []string{measured(l.MeanKL, maxKL), measured(l.P99KL, 0), measured(l.MaxKL, 0), top, ratio, nonfinite}
 }

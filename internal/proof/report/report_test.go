@@ -19,7 +19,8 @@ func proofFacts() proof.Facts {
 	return proof.Facts{
 		Version: "v1", Model: profile.Model{Name: "example", Quantization: "Q4_K_M", File: "example.gguf"},
 		Engine:   profile.Engine{Build: "b9222", Devices: []profile.Device{{Name: "Vulkan0", Description: "A GPU"}}},
-		Settings: profile.Settings{Context: 4096}, Prompts: []profile.Prompt{{Name: "chat.txt", SHA256: "0123", Tokens: 40}}, Tokens: 40, Complete: true,
+		Settings: profile.Settings{Context: 4096},
+		Prompts:  []profile.Prompt{{Name: "chat.txt", SHA256: "0123", Tokens: 40}}, Tokens: 40, Complete: true,
 	}
 }
 
@@ -27,7 +28,9 @@ func proofFacts() proof.Facts {
 func logitsWith(kl float64) measure.Logits {
 	var t measure.Tally
 	for i := range 39 {
-		t.Add(measure.Place{Position: int32(i)}, measure.Position{BaseFinite: true, Finite: true, KL: 1e-6, HasNext: true, Loss: 1e-3 * float64(i%3)})
+		t.Add(measure.Place{Position: int32(i)}, measure.Position{
+			BaseFinite: true, Finite: true, KL: 1e-6, HasNext: true, Loss: 1e-3 * float64(i%3),
+		})
 	}
 	t.Add(measure.Place{Position: 39}, measure.Position{BaseFinite: true, Finite: !math.IsNaN(kl), KL: kl, Top: 1})
 	return t.Logits()
@@ -35,8 +38,12 @@ func logitsWith(kl float64) measure.Logits {
 
 func siteWith(name string, outcome proof.Outcome, nmse float64) proof.Site {
 	return proof.Site{
-		Name: name, Op: "MUL_MAT", Type: "q4_K", Shape: []int{3072, 1024}, Device: "Vulkan0", Checked: 40, Overall: measure.Figure(nmse / 10),
-		Worst: proof.Column{Outcome: outcome, NMSE: measure.Figure(nmse), Limit: 5e-4, Place: measure.Place{Position: 14}, Columns: 40, MaxAbs: 91161, RMS: 1645},
+		Name: name, Op: "MUL_MAT", Type: "q4_K", Shape: []int{3072, 1024}, Device: "Vulkan0",
+		Checked: 40, Overall: measure.Figure(nmse / 10),
+		Worst: proof.Column{
+			Outcome: outcome, NMSE: measure.Figure(nmse), Limit: 5e-4,
+			Place: measure.Place{Position: 14}, Columns: 40, MaxAbs: 91161, RMS: 1645,
+		},
 	}
 }
 
@@ -44,26 +51,41 @@ func siteWith(name string, outcome proof.Outcome, nmse float64) proof.Site {
 func sampleProofs(site string) map[string]*Proof {
 	healthy := siteWith("blk.0.attn_q", proof.Holds, 4e-8)
 	side := func(build string, seconds float64) proof.Side {
-		s := proof.Side{Facts: proofFacts(), Prompt: proof.Speed{Tokens: 40, Seconds: seconds, Cold: true}, Generated: proof.Speed{Tokens: 31, Seconds: 0.2}}
+		s := proof.Side{
+			Facts: proofFacts(), Prompt: proof.Speed{Tokens: 40, Seconds: seconds, Cold: true},
+			Generated: proof.Speed{Tokens: 31, Seconds: 0.2},
+		}
 		s.Engine.Build = build
 		return s
 	}
 	return map[string]*Proof{
-		"simulate": Simulated(&proof.Simulation{Run: proofFacts(), Adapter: "A GPU", MaxKL: 1e-3, MaxNMSE: 5e-4, Trials: []proof.Trial{
-			{Name: "f16", Logits: logitsWith(math.NaN()), Sites: []proof.Site{healthy, siteWith(site, proof.Nonfinite, math.NaN())}},
-			{Name: "f16+clamp", Logits: logitsWith(0.5), Sites: []proof.Site{healthy, siteWith(site, proof.Wrong, 5.004e-4)}},
-			{Name: "2^-6", Logits: logitsWith(1e-5), Sites: []proof.Site{healthy}},
-		}}),
+		"simulate": Simulated(&proof.Simulation{Run: proofFacts(), Adapter: "A GPU",
+			MaxKL: 1e-3, MaxNMSE: 5e-4, Trials: []proof.Trial{
+				{
+					Name: "f16", Logits: logitsWith(math.NaN()),
+					Sites: []proof.Site{healthy, siteWith(site, proof.Nonfinite, math.NaN())},
+				},
+				{
+					Name: "f16+clamp", Logits: logitsWith(0.5),
+					Sites: []proof.Site{healthy, siteWith(site, proof.Wrong, 5.004e-4)},
+				},
+				{Name: "2^-6", Logits: logitsWith(1e-5), Sites: []proof.Site{healthy}},
+			}}),
 		"verify": Verified(&proof.Verification{
-			Run: proofFacts(), MaxNMSE: 5e-4, Cases: []proof.Case{{Site: site, Batch: 512, File: "case.gguf", Test: "test_mul_mat(...)"}},
+			Run: proofFacts(), MaxNMSE: 5e-4, Cases: []proof.Case{{
+				Site: site, Batch: 512, File: "case.gguf", Test: "test_mul_mat(...)",
+			}},
 			Passes: []proof.Pass{
-				{Batch: 512, Widest: 512, Repeated: true, Sites: []proof.Site{healthy, siteWith(site, proof.Clamped, 0.08),
-					siteWith("blk.3.attn", proof.HasUnrepairedFault, math.NaN()), siteWith("output", proof.HasUnrepairedFault, math.NaN())}},
+				{Batch: 512, Widest: 512, Repeated: true,
+					Sites: []proof.Site{healthy, siteWith(site, proof.Clamped, 0.08),
+						siteWith("blk.3.attn", proof.HasUnrepairedFault, math.NaN()),
+						siteWith("output", proof.HasUnrepairedFault, math.NaN())}},
 				{Batch: 1, Widest: 1, Sites: []proof.Site{healthy}},
 			},
 		}),
 		"compare": Compared(&proof.Comparison{
-			A: side("b9222", 0.02), B: side("b9300", 0.016), Changes: []string{"--b-llama", "DIR"}, MaxKL: 1e-3, Logits: logitsWith(0.5),
+			A: side("b9222", 0.02), B: side("b9300", 0.016), Changes: []string{"--b-llama", "DIR"},
+			MaxKL: 1e-3, Logits: logitsWith(0.5),
 			Greedy: proof.Greedy{Tokens: 3, Split: &measure.Place{Position: 42}, A: " the", B: site},
 			Trace:  &proof.Trace{Tokens: 40, Same: 17, Node: site, Op: "MUL_MAT", Layer: 2},
 		}),
@@ -95,7 +117,8 @@ func TestEveryFormatOfAProofFailsAndKeepsTextAsText(t *testing.T) {
 				_, err = csv.NewReader(strings.NewReader(text)).ReadAll()
 				failed = strings.Contains(text, ",fail,") && !strings.Contains(text, ",=")
 			}
-			if err != nil || !failed || strings.Contains(text, "\x1b") || format == "html" && strings.Contains(text, "<script") {
+			if err != nil || !failed || strings.Contains(text, "\x1b") ||
+				format == "html" && strings.Contains(text, "<script") {
 				t.Errorf("%s as %s: %v\n%s", name, format, err, text)
 			}
 		}
@@ -103,12 +126,14 @@ func TestEveryFormatOfAProofFailsAndKeepsTextAsText(t *testing.T) {
 }
 
 func TestAProofNeverPassesWhatItDidNotSee(t *testing.T) {
-	healthy, cut := []proof.Site{siteWith("output", proof.Holds, 0)}, proofFacts()
+	healthy := []proof.Site{siteWith("output", proof.Holds, 0)}
+	cut := proofFacts()
 	cut.Complete = false
 	verified := func(f proof.Facts, sites ...proof.Site) *Proof {
 		return Verified(&proof.Verification{Run: f, Passes: []proof.Pass{{Batch: 1, Widest: 1, Sites: sites}}})
 	}
-	if verdict, reason := verified(proofFacts(), healthy...).Outcome(); verdict != profile.Pass {
+	verdict, reason := verified(proofFacts(), healthy...).Outcome()
+	if verdict != profile.Pass {
 		t.Fatal(reason)
 	}
 	for want, p := range map[string]*Proof{
@@ -116,9 +141,13 @@ func TestAProofNeverPassesWhatItDidNotSee(t *testing.T) {
 		"no sites":           verified(proofFacts()),
 		"attn was not check": verified(proofFacts(), healthy[0], proof.Site{Name: "attn"}),
 		"unreadable":         verified(proofFacts(), proof.Site{Name: "attn", Checked: 1, Gap: "unreadable"}),
-		"no logits":          Compared(&proof.Comparison{A: proof.Side{Facts: proofFacts()}, MaxKL: 1, Logits: new(measure.Tally).Logits()}),
+		"no logits": Compared(&proof.Comparison{
+			A: proof.Side{Facts: proofFacts()}, MaxKL: 1, Logits: new(measure.Tally).Logits(),
+		}),
 	} {
-		if verdict, reason := p.Outcome(); verdict != profile.Unjudged || !strings.Contains(reason, want) || !strings.Contains(rendertest.Render(t, p, "text"), "NOT JUDGED") {
+		verdict, reason := p.Outcome()
+		if verdict != profile.Unjudged || !strings.Contains(reason, want) ||
+			!strings.Contains(rendertest.Render(t, p, "text"), "NOT JUDGED") {
 			t.Errorf("got %d %s, want %s", verdict, reason, want)
 		}
 	}

@@ -18,9 +18,10 @@ const losingSites = 3
 func Simulated(s *proof.Simulation) *Proof {
 	p := &Proof{
 		name: "simulate", checks: s.Checks(), maxKL: s.MaxKL, base: "the reference",
-		passed: fmt.Sprintf("every logit is finite, no mean KL divergence passes %s, and no site's NMSE passes %s", words.Exact(s.MaxKL), words.Exact(s.MaxNMSE)),
-		title:  func(d *render.Document) { addTitle(d, s.Run, "against f32") },
-		body:   func(d *render.Document) { addSimulation(d, s) },
+		passed: fmt.Sprintf("every logit is finite, no mean KL divergence passes %s, and no site's NMSE passes %s",
+			words.Exact(s.MaxKL), words.Exact(s.MaxNMSE)),
+		title: func(d *render.Document) { addTitle(d, s.Run, "against f32") },
+		body:  func(d *render.Document) { addSimulation(d, s) },
 	}
 	p.result = func(v render.Outcome) any {
 		type jsonTrial struct {
@@ -47,26 +48,33 @@ func addSimulation(d *render.Document, s *proof.Simulation) {
 		t := &s.Trials[i]
 		logits.Add(slices.Concat([]string{t.Name}, logitCells(t.Logits, s.MaxKL), []string{trialResult(d, s, t)})...)
 		for _, site := range proof.Ranked(t.Sites)[:min(losingSites, len(t.Sites))] {
-			c, remark := site.Worst, ""
+			c := site.Worst
+			remark := ""
 			if c.Outcome != proof.Holds {
 				remark = outcomeWords[c.Outcome]
 			}
-			sites.Add(t.Name, d.Quote(site.Name), columnNMSE(c), measured(site.Overall, s.MaxNMSE), tokenAt(c.Place), words.Magnitude(c.MaxAbs), words.Rounded(float64(c.RMS), 3), remark)
+			sites.Add(t.Name, d.Quote(site.Name), columnNMSE(c), measured(site.Overall, s.MaxNMSE),
+				tokenAt(c.Place), words.Magnitude(c.MaxAbs), words.Rounded(float64(c.RMS), 3), remark)
 		}
 	}
 	d.Table(logits)
 	d.Table(sites)
-	d.Paragraph("A site's NMSE is its worst column's, on the reference's activations; overall takes its columns as one.")
+	d.Paragraph("A site's NMSE is its worst column's, on the reference's activations; " +
+		"overall takes its columns as one.")
 
 	first := s.Trials[0]
-	covered := words.Present(words.Count(first.Logits.Positions, "position"), words.Count(len(first.Sites), "site")+" narrowed",
+	streamed := fmt.Sprintf("weights streamed for %d of %s", s.Streamed, words.Count(s.Products, "product"))
+	covered := words.Present(
+		words.Count(first.Logits.Positions, "position"),
+		words.Count(len(first.Sites), "site")+" narrowed",
 		words.If(len(s.Patterns) > 0, "only "+d.Quote(strings.Join(s.Patterns, " "))),
-		words.If(s.Streamed > 0, fmt.Sprintf("weights streamed for %d of %s", s.Streamed, words.Count(s.Products, "product"))))
+		words.If(s.Streamed > 0, streamed))
 	var adapter []string
 	for part := range strings.SplitSeq(s.Adapter, ", ") { // so that a long one can be broken
 		adapter = append(adapter, d.Quote(part))
 	}
-	addProvenance(d, s.Run, append([]render.Field{{Label: "covered", Phrases: covered}, {Label: "adapter", Phrases: adapter}}, sideFields(d.Quote, s.Run)...))
+	own := []render.Field{{Label: "covered", Phrases: covered}, {Label: "adapter", Phrases: adapter}}
+	addProvenance(d, s.Run, append(own, sideFields(d.Quote, s.Run)...))
 }
 
 func trialResult(d *render.Document, s *proof.Simulation, t *proof.Trial) string {
@@ -77,7 +85,8 @@ func trialResult(d *render.Document, s *proof.Simulation, t *proof.Trial) string
 		return "not judged"
 	}
 	outcome := proof.Wrong
-	if t.Logits.FirstNonfinite != nil || slices.ContainsFunc(t.Sites, func(s proof.Site) bool { return !s.Overall.Finite() }) {
+	isNonfinite := func(s proof.Site) bool { return !s.Overall.Finite() }
+	if t.Logits.FirstNonfinite != nil || slices.ContainsFunc(t.Sites, isNonfinite) {
 		outcome = proof.Nonfinite
 	}
 	return d.Strong("FAILS") + ", " + outcomeWords[outcome]

@@ -22,8 +22,9 @@ func Verified(v *proof.Verification) *Proof {
 	}
 	return &Proof{
 		name: "verify", checks: v.Checks(), body: func(d *render.Document) { addVerification(d, v) },
-		title:  func(d *render.Document) { addTitle(d, v.Run, verifiedDevices(d, v)) },
-		passed: fmt.Sprintf("every product and attention is within its limit, in batches of up to %s tokens", strings.Join(slices.Compact(widths), ", ")),
+		title: func(d *render.Document) { addTitle(d, v.Run, verifiedDevices(d, v)) },
+		passed: fmt.Sprintf("every product and attention is within its limit, in batches of up to %s tokens",
+			strings.Join(slices.Compact(widths), ", ")),
 		result: func(verdict render.Outcome) any {
 			return struct {
 				render.Outcome
@@ -55,14 +56,16 @@ func addVerification(d *render.Document, v *proof.Verification) {
 			columns += s.Checked
 		}
 		for _, s := range proof.Ranked(p.Sites)[:min(1, len(p.Sites))] {
-			passes.Add(fmt.Sprint(p.Batch), fmt.Sprint(len(p.Sites)), fmt.Sprint(columns), fmt.Sprint(len(proof.Failing(p.Sites))),
+			failing := len(proof.Failing(p.Sites))
+			passes.Add(fmt.Sprint(p.Batch), fmt.Sprint(len(p.Sites)), fmt.Sprint(columns), fmt.Sprint(failing),
 				d.Quote(s.Name), columnNMSE(s.Worst), measured(s.Worst.Limit, 0))
 		}
 		if p.Repeated {
 			remarks = append(remarks, fmt.Sprintf("The prompt was repeated to fill batches of up to %d.", p.Widest))
 		}
 		if p.Widest < p.Batch {
-			remarks = append(remarks, fmt.Sprintf("No batch reached %d tokens, which the context has no room for.", p.Batch))
+			remarks = append(remarks,
+				fmt.Sprintf("No batch reached %d tokens, which the context has no room for.", p.Batch))
 		}
 	}
 	d.Table(passes)
@@ -76,7 +79,8 @@ func addVerification(d *render.Document, v *proof.Verification) {
 		d.Paragraph("The same shapes for test-backend-ops, whose own values are small and random:")
 		var lines []string
 		for _, c := range v.Cases {
-			lines = append(lines, fmt.Sprintf("%s at batch %d%s: %s", d.Quote(c.Site), c.Batch, words.If(len(c.File) > 0, ", saved as "+d.Quote(c.File)), d.Quote(c.Test)))
+			saved := words.If(c.File != "", ", saved as "+d.Quote(c.File))
+			lines = append(lines, fmt.Sprintf("%s at batch %d%s: %s", d.Quote(c.Site), c.Batch, saved, d.Quote(c.Test)))
 		}
 		d.List(lines...)
 	}
@@ -86,12 +90,14 @@ func addVerification(d *render.Document, v *proof.Verification) {
 // addFailing lists a pass's failing sites. Of those that were given NaN it has only
 // the first, since the rest follow from that.
 func addFailing(d *render.Document, p proof.Pass) {
-	t := render.NewTable(fmt.Sprint("batch ", p.Batch), "result", "type", "shape", ">columns", ">max_abs", ">NMSE", ">limit", "where")
+	t := render.NewTable(fmt.Sprint("batch ", p.Batch), "result", "type", "shape",
+		">columns", ">max_abs", ">NMSE", ">limit", "where")
 	spoiled := 0
 	for _, s := range proof.Failing(p.Sites) {
 		c := s.Worst
 		if c.Outcome == proof.HasUnrepairedFault {
-			if spoiled++; spoiled > 1 {
+			spoiled++
+			if spoiled > 1 {
 				continue
 			}
 		}
@@ -100,8 +106,11 @@ func addFailing(d *render.Document, p proof.Pass) {
 		if c.ResultMaxAbs > c.MaxAbs && c.Outcome > proof.Wrong {
 			size += " to " + words.Magnitude(c.ResultMaxAbs)
 		}
-		t.Add(d.Quote(s.Name), outcomeWords[c.Outcome], d.Quote(s.Type), shape, fmt.Sprint(c.Columns), size, columnNMSE(c), measured(c.Limit, 0), tokenAt(c.Place))
+		t.Add(d.Quote(s.Name), outcomeWords[c.Outcome], d.Quote(s.Type), shape,
+			fmt.Sprint(c.Columns), size, columnNMSE(c), measured(c.Limit, 0), tokenAt(c.Place))
 	}
 	d.LongTable(t, failingSites)
-	d.Paragraph(words.If(spoiled > 1, fmt.Sprintf("NaN or inf went on to reach %s.", words.Count(spoiled-1, "more site"))))
+	if spoiled > 1 {
+		d.Paragraph(fmt.Sprintf("NaN or inf went on to reach %s.", words.Count(spoiled-1, "more site")))
+	}
 }

@@ -75,7 +75,8 @@ func NMSE(nmse, limit float64) string {
 	}
 	for digits := 2; ; digits++ {
 		text, _ := Scientific(nmse, digits)
-		if shown, _ := strconv.ParseFloat(text, 64); (shown <= limit) == (nmse <= limit) || digits == ExactDigits {
+		shown, _ := strconv.ParseFloat(text, 64)
+		if (shown <= limit) == (nmse <= limit) || digits == ExactDigits {
 			return text
 		}
 	}

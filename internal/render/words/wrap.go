@@ -41,7 +41,8 @@ func Wrap(text string, width int) string { return Fill(wordPattern.FindAllString
 // Clip cuts text to limit characters, the last of them an ellipsis.
 func Clip(text string, limit int) string {
 	// Converting only what can be shown keeps a huge text cheap.
-	if runes := []rune(text[:min(len(text), (limit+1)*utf8.UTFMax)]); len(runes) > limit {
+	runes := []rune(text[:min(len(text), (limit+1)*utf8.UTFMax)])
+	if len(runes) > limit {
 		return string(runes[:limit-1]) + "…"
 	}
 	return text

@@ -53,7 +53,9 @@ func (a *Adapter) Fill(d *render.Document) {
 		if m.Relative {
 			kind = "relative"
 		}
-		accuracies.Add(m.Function, fmt.Sprintf("[%s, %s]", words.Exact(math.Round(100*m.Low)/100), words.Exact(math.Round(100*m.High)/100)), words.NMSE(float64(m.Error), 0), kind)
+		low := words.Exact(math.Round(100*m.Low) / 100)
+		high := words.Exact(math.Round(100*m.High) / 100)
+		accuracies.Add(m.Function, fmt.Sprintf("[%s, %s]", low, high), words.NMSE(float64(m.Error), 0), kind)
 	}
 	d.Table(checks)
 	d.Table(behaviours)
@@ -61,7 +63,8 @@ func (a *Adapter) Fill(d *render.Document) {
 	if verdict, reason := a.Outcome(); verdict == profile.Fail {
 		d.Paragraph(d.Strong("FAIL") + ": " + d.Quote(reason))
 	} else {
-		d.Paragraph(fmt.Sprintf("%s: all %s of the adapter hold", d.Strong("PASS"), words.Count(len(a.Checks), "check")))
+		d.Paragraph(fmt.Sprintf("%s: all %s of the adapter hold",
+			d.Strong("PASS"), words.Count(len(a.Checks), "check")))
 	}
 }
 
@@ -69,7 +72,8 @@ func checkOutcome(c result.Check) string {
 	text := "exact"
 	if c.Approximate {
 		tolerance := float64(c.Tolerance)
-		text = fmt.Sprintf("off by %s, limit %s", words.NMSE(float64(c.Error), tolerance), words.NMSE(tolerance, float64(c.Error)))
+		text = fmt.Sprintf("off by %s, limit %s",
+			words.NMSE(float64(c.Error), tolerance), words.NMSE(tolerance, float64(c.Error)))
 	}
 	switch {
 	case c.Wrong == 0:

@@ -29,7 +29,8 @@ func TestAdapterShowsWhatFailed(t *testing.T) {
 		t.Errorf("the verdict is %v", verdict)
 	}
 	for format, lines := range map[string][]string{
-		"text": {"narrow 4 exact\n", "norm 9 2 WRONG\n", "off by NaN, limit 1.0e-5", "off by 1.004e-3, limit 1.0e-3", "sin [-3.14, 3.14] NaN absolute", "FAIL: 3 of 4"},
+		"text": {"narrow 4 exact\n", "norm 9 2 WRONG\n", "off by NaN, limit 1.0e-5",
+			"off by 1.004e-3, limit 1.0e-3", "sin [-3.14, 3.14] NaN absolute", "FAIL: 3 of 4"},
 		"md":   {"`a|<b>\\x1b`", "| `a*b+c` | fused |", "**FAIL**"},
 		"json": {`"verdict": "fail"`, `"error": null`, `"first": "value 3 is NaN, not 0"`},
 	} {
