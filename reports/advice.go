@@ -10,7 +10,7 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-// Advice says which prescales hold the inputs of some profiles, and what each costs.
+// Advice says at which prescales the inputs of some profiles fit, and what each costs.
 type Advice struct {
 	*gate.Plan
 	summary   *Summary
@@ -19,7 +19,7 @@ type Advice struct {
 
 	// The inputs that the advice points at. The faintest has the least rms.
 	smallest, largest, faintest runColumn
-	// tensor is the widest span of any one tensor, if no fixed prescale holds.
+	// tensor is the widest span of any one tensor, if no fixed prescale fits.
 	tensor    profile.Span
 	tensorRun int
 }
@@ -81,14 +81,14 @@ func (a *Advice) findWidestTensor() error {
 	return nil
 }
 
-// tensorScaleHolds allows a factor of 2 for a scale that is a power of two.
-func (a *Advice) tensorScaleHolds() bool {
+// tensorScaleFits allows a factor of 2 for a scale that is a power of two.
+func (a *Advice) tensorScaleFits() bool {
 	f16 := profile.Prescaled(0)
 	return a.tensor.Ratio() <= f16.High/f16.Low/2
 }
 
 // Outcome is Pass if the advice can be relied on, and the prescale that was asked
-// for holds. That no single prescale holds is an answer, and no failure.
+// for fits. That no single prescale fits is an answer, and no failure.
 func (a *Advice) Outcome() (profile.Verdict, string) {
 	verdict, outside := a.Verdict(a.summary.assessments())
 	if outside != nil {

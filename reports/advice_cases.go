@@ -60,14 +60,14 @@ func sideName(w profile.Window, v float32) string {
 	return [...]string{"below", "inside", "above"}[w.Side(float64(v))+1]
 }
 
-// A testShape is the products that have one op, weight type and shape.
+// A testShape is the matmuls that have one op, weight type and shape.
 type testShape struct {
 	profile.Span
 	site   *profile.Site // of the largest
 	widths [2]int
 }
 
-// shapes lists the shapes of the products with a weight, by their largest input.
+// shapes lists the shapes of the matmuls with a weight, by their largest input.
 func (a *Advice) shapes() (list []testShape) {
 	key := func(s *profile.Site) string {
 		return words.If(s.WeightType != "", fmt.Sprintf("%q %q %v", s.Op, s.WeightType, s.Shape))

@@ -116,8 +116,8 @@ func (a *Advice) extremeJSON(c runColumn) *jsonExtreme {
 
 func factorsJSON(spans []profile.NamedSpan) (list []jsonFactor) {
 	for _, s := range spans {
-		w, holds := s.Best()
-		prescale := render.NullIf(!holds, w.Prescale)
+		w, fits := s.Best()
+		prescale := render.NullIf(!fits, w.Prescale)
 		list = append(list, jsonFactor{s.Name, magnitudeJSON(s.Smallest), magnitudeJSON(s.Largest), prescale})
 	}
 	return list

@@ -24,8 +24,8 @@ func advise(t *testing.T, asked *profile.Window, samples ...*sample) (*Advice, [
 	return a, paths
 }
 
-// wantWords looks for phrases in an answer's text, however its lines are broken.
-func wantWords(t *testing.T, a render.Report, phrases ...string) {
+// wantPhrases looks for phrases in a report's text, however its lines are broken.
+func wantPhrases(t *testing.T, a render.Report, phrases ...string) {
 	t.Helper()
 	text := rendertest.Render(t, a, "text")
 	for _, phrase := range phrases {
@@ -76,11 +76,11 @@ func TestAdviceAtTheVeryEdges(t *testing.T) {
 	} {
 		a, _ := advise(t, nil, newSample(1).plant("blk.0.ffn_down", 1, c.smallest),
 			newSample(1).plant("output", 1, c.largest))
-		wantWords(t, a, c.want)
+		wantPhrases(t, a, c.want)
 	}
 }
 
-func TestAdviceShowsTheSimplestScalingThatHolds(t *testing.T) {
+func TestAdviceShowsTheSimplestScalingThatFits(t *testing.T) {
 	byTensor := newSample(1).plant("output", 0, 1e12)
 	for i := range sampleTokens {
 		byTensor.plant("output", i, 1e12)
@@ -99,7 +99,7 @@ func TestAdviceShowsTheSimplestScalingThatHolds(t *testing.T) {
 			t.Errorf("got a scale for each %s, want %s", got.Scaling, want)
 		}
 
-		// A policy is written just where fixed factors hold, and then the profiles pass it.
+		// A policy is written just where fixed factors fit, and then the profiles pass it.
 		path := filepath.Join(t.TempDir(), "policy.toml")
 		if err := a.WritePolicy(path); (err != nil) != (want == perTensor || want == perColumn) {
 			t.Errorf("%s: writing a policy gave %v", want, err)
@@ -128,23 +128,24 @@ func wantPolicyToGate(t *testing.T, path string, passing []string) {
 func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
 	partial := newSample(1)
 	nan := newSample(1)
-	spoiled := faulty()
+	notRecomputed := faulty()
 	partial.run.Stopped = "interrupted"
 	nan.blocks["output"].Nonfinite[2] = 1
-	spoiled.run.Faults[0].Repaired = false
+	notRecomputed.run.Faults[0].Repaired = false
 	for s, want := range map[*sample]profile.Verdict{partial: profile.Unjudged,
-		{}: profile.Unjudged, nan: profile.Fail, spoiled: profile.Fail} {
+		{}: profile.Unjudged, nan: profile.Fail, notRecomputed: profile.Fail} {
 		a, _ := advise(t, nil, newSample(1), s)
 		path := filepath.Join(t.TempDir(), "policy.toml")
 		if got, reason := a.Outcome(); got != want || a.WritePolicy(path) == nil {
 			t.Errorf("got verdict %v (%s) or a policy, want %v", got, reason, want)
 		}
-		wantWords(t, a, "No recommendation: b.arrow", "unproven")
+		wantPhrases(t, a, "No recommendation: b.arrow", "unproven")
 		text := rendertest.Render(t, a, "text") + rendertest.Render(t, a, "json")
 		if strings.Contains(text, " recommended") || !strings.Contains(text, `"recommended": null`) {
 			t.Errorf("a prescale is recommended:\n%s", text)
 		}
 	}
 	a, _ := advise(t, nil, faulty())
-	wantWords(t, a, "Use 2^-5", "output reaches 68706", "The engine itself overflowed", "Never reached: 6 of 8 experts")
+	wantPhrases(t, a, "Use 2^-5", "output reaches 68706", "The engine itself overflowed",
+		"Never reached: 6 of 8 experts")
 }

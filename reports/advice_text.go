@@ -32,7 +32,7 @@ func (a *Advice) Fill(d *render.Document) {
 	d.LongTable(a.runTable(d.Quote), maxAdviceRows)
 }
 
-// value stays on its side of every edge that was priced.
+// value stays on its side of every edge that has a cost.
 func (a *Advice) value(c *profile.Column) string {
 	if c == nil {
 		return "-"
@@ -92,17 +92,17 @@ func (a *Advice) limits() string {
 	least, most := a.Span.Prescales()
 	var breaks []string
 	for _, exponent := range []int{most + 1, least - 1} {
-		if c, priced := a.Cost(exponent); priced {
+		if c, listed := a.Cost(exponent); listed {
 			breaks = append(breaks, fmt.Sprintf("%s leaves %s", c.Window.Name(), outsideCount(c)))
 		}
 	}
 	needless := words.If(least <= 0 && most >= 0 && a.Best.Prescale != 1, ", so plain f16 does too")
 	beyond := words.If(len(breaks) > 0, "; "+strings.Join(breaks, ", and "))
-	return fmt.Sprintf("What holds is %s%s%s.", holding(a.Span), needless, beyond)
+	return fmt.Sprintf("What holds is %s%s%s.", fittingPrescales(a.Span), needless, beyond)
 }
 
-// holding names the prescales that hold a span.
-func holding(s profile.Span) string {
+// fittingPrescales names the prescales at which a span fits.
+func fittingPrescales(s profile.Span) string {
 	least, most := s.Prescales()
 	switch {
 	case least > most:
@@ -118,7 +118,7 @@ func holding(s profile.Span) string {
 	}
 }
 
-// askedFor says how the prescale that was asked for fares, if it is not the best.
+// askedFor says how the prescale that was asked for does, if it is not the best.
 func (a *Advice) askedFor() string {
 	if a.Chosen == nil || a.Best != nil && *a.Chosen == *a.Best {
 		return ""
@@ -129,7 +129,7 @@ func (a *Advice) askedFor() string {
 	return fmt.Sprintf("%s, which was asked for, holds with %s.", a.Chosen.Name(), a.room(*a.Chosen))
 }
 
-// The ways to scale, from the simplest. Each holds where an earlier one does.
+// The ways to scale, from the simplest. Each fits where an earlier one does.
 const (
 	perProfile = "single"
 	perRole    = "role"
@@ -138,7 +138,7 @@ const (
 	perColumn  = "column"
 )
 
-// scaling returns the simplest way to scale that holds.
+// scaling returns the simplest way to scale that fits.
 func (a *Advice) scaling() string {
 	switch {
 	case a.Roles == nil:
@@ -147,7 +147,7 @@ func (a *Advice) scaling() string {
 		return perRole
 	case !a.NeedsDynamicScale():
 		return perSite
-	case a.tensorScaleHolds():
+	case a.tensorScaleFits():
 		return perTensor
 	}
 	return perColumn
@@ -168,9 +168,9 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 	const most = 10
 	for i := range a.summary.runs {
 		w := a.summary.wording(i, quote)
-		notes := slices.Concat(w.warnings(), w.unseen())
-		if past := w.othersAbove(); past != "" {
-			notes = append(notes, "This prices inputs alone, and other kinds pass 65504: "+past+".")
+		notes := slices.Concat(w.warnings(), w.notCovered())
+		if above := w.othersAbove(); above != "" {
+			notes = append(notes, "This prices inputs alone, and other kinds pass 65504: "+above+".")
 		}
 		faults := w.facts().Faults
 		if len(faults) > 0 && !w.facts().HasUnrepairedFault() {
@@ -187,7 +187,7 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 	return words.Present(append(sentences, a.summary.mixedBuilds(quote))...)
 }
 
-// recommended returns the best prescale if the profiles can vouch for it.
+// recommended returns the best prescale if the profiles prove it.
 func (a *Advice) recommended() *profile.Window {
 	if verdict, _ := a.summary.Outcome(); verdict != profile.Pass {
 		return nil
@@ -254,18 +254,18 @@ func (a *Advice) extremes(quote words.Quote) []string {
 }
 
 func (a *Advice) addFactors(d *render.Document) {
-	// What no prescale holds comes first, so that it is never left out.
+	// What fits at no prescale comes first, so that it is never left out.
 	sites := slices.Clone(a.Sites)
 	slices.SortStableFunc(sites, func(x, y profile.NamedSpan) int { return cmp.Compare(y.Ratio(), x.Ratio()) })
 	for i, spans := range [][]profile.NamedSpan{a.Roles, sites} {
 		t := render.NewTable([]string{"role", "site"}[i], ">smallest", ">largest", "what holds", "use")
 		for _, s := range spans {
-			w, holds := s.Best()
+			w, fits := s.Best()
 			use := "-"
-			if holds {
+			if fits {
 				use = w.Name()
 			}
-			t.Add(d.Quote(s.Name), a.value(s.Smallest), a.value(s.Largest), holding(s.Span), use)
+			t.Add(d.Quote(s.Name), a.value(s.Smallest), a.value(s.Largest), fittingPrescales(s.Span), use)
 		}
 		d.LongTable(t, maxAdviceRows)
 	}
@@ -280,12 +280,12 @@ func (a *Advice) runTable(quote words.Quote) render.Table {
 	for i := range a.summary.runs {
 		r := &a.summary.runs[i]
 		span := profile.SpanOf(r.Ranges)
-		holds := holding(span)
+		fits := fittingPrescales(span)
 		if r.Verdict(false) != profile.Pass {
-			holds = "unproven"
+			fits = "unproven"
 		}
 		build := quote(cmp.Or(r.Run.Engine.Build, words.ShortHash(r.Run.Engine.Hash)))
-		t.Add(quote(r.Label), fmt.Sprint(r.Run.Tokens), build, a.value(span.Smallest), a.value(span.Largest), holds)
+		t.Add(quote(r.Label), fmt.Sprint(r.Run.Tokens), build, a.value(span.Smallest), a.value(span.Largest), fits)
 	}
 	return t
 }

@@ -29,7 +29,7 @@ func (s *Summary) CSV() [][]string {
 			records = append(records, append(run, make([]string, len(csvHeader)-len(run))...))
 		}
 		for _, r := range w.Grouped {
-			window := w.heldTo(r.Kind)
+			window := w.limitOf(r.Kind)
 			below, above := w.outside(r)
 			spread := make([]string, 6)
 			if r.Largest != nil {

@@ -69,7 +69,7 @@ func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
 		if got, reason := d.Outcome(); got != c.verdict {
 			t.Errorf("%s: got verdict %v (%s), want %v", c.says, got, reason, c.verdict)
 		}
-		wantWords(t, d, c.says)
+		wantPhrases(t, d, c.says)
 		passes := strings.Contains(rendertest.Render(t, d, "json"), `"verdict": "pass"`)
 		if passes != (c.verdict == profile.Pass) {
 			t.Errorf("%s: JSON disagrees", c.says)
@@ -77,12 +77,12 @@ func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
 	}
 	o := withinTwo
 	o.Extremes = true
-	wantWords(t, compare(t, same, edited(func(s *sample) {
+	wantPhrases(t, compare(t, same, edited(func(s *sample) {
 		s.run.Prompts[0].SHA256 = "other"
 	}), o), "PASS: no site's extremes moved")
 	o = withinTwo
 	o.Kinds = []profile.Kind{profile.Input, profile.Score}
-	wantWords(t, compare(t, same, same, o), "NO VERDICT: the old profile is incomplete: the run did not record score")
+	wantPhrases(t, compare(t, same, same, o), "NO VERDICT: the old profile is incomplete: the run did not record score")
 }
 
 func TestADiffDoesNotMixModels(t *testing.T) {
@@ -130,7 +130,7 @@ func TestADiffDoesNotMixModels(t *testing.T) {
 		if got != c.verdict || !strings.Contains(rendertest.Render(t, d, "json"), `"models": "`+c.json+`"`) {
 			t.Errorf("%s: got %s and verdict %v (%s), want %v", c.json, d.Models, got, reason, c.verdict)
 		}
-		wantWords(t, d, c.says)
+		wantPhrases(t, d, c.says)
 		meant := withinTwo
 		meant.AllowOtherModel = true
 		for _, o := range []gate.DiffOptions{{}, meant} {
@@ -147,5 +147,5 @@ func TestADiffCannotPassOnAKindThatNeitherHas(t *testing.T) {
 	s.run.Kinds = profile.Kinds
 	o := withinTwo
 	o.Kinds = []profile.Kind{profile.Input, profile.Score}
-	wantWords(t, compare(t, s, s, o), "NO VERDICT: --kinds names score, and neither")
+	wantPhrases(t, compare(t, s, s, o), "NO VERDICT: --kinds names score, and neither")
 }

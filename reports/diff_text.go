@@ -75,7 +75,7 @@ func (d *Diff) sideBySide(quote words.Quote) render.Table {
 		w := d.wording(side, quote)
 		f := w.facts()
 		var devices []string
-		for _, device := range productsByDevice(f) {
+		for _, device := range matmulsByDevice(f) {
 			devices = append(devices, quote(device.name))
 		}
 		return [][2]string{

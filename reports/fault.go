@@ -33,7 +33,7 @@ func (w wording) firstFault() []string {
 	if f.InputsFinite {
 		inputs = fmt.Sprintf("Its inputs were finite, up to %s.", words.Figure(f.InputMax, w.Windows))
 	}
-	return []string{fmt.Sprintf("%s: %s.", heading, place), inputs + " Likely cause: " + w.cause(f) + ".", sequel(f)}
+	return []string{fmt.Sprintf("%s: %s.", heading, place), inputs + " Likely cause: " + w.cause(f) + ".", aftermath(f)}
 }
 
 func (w wording) cause(f *profile.Fault) string {
@@ -51,16 +51,16 @@ func (w wording) cause(f *profile.Fault) string {
 	return "not known"
 }
 
-// sequel says what became of a fault, and what to do about it.
-func sequel(f *profile.Fault) string {
-	const spoiled = "It was not repaired, so what comes after it is noise."
+// aftermath says what became of a fault, and what to do about it.
+func aftermath(f *profile.Fault) string {
+	const notRecomputed = "It was not repaired, so what comes after it is noise."
 	switch {
 	case f.Repaired:
 		return "It was repaired: recomputed in f32 and put back, so that later figures are true."
 	case f.Cause == profile.CauseOverflow && (f.Kind == profile.Key || f.Kind == profile.Value):
-		return spoiled + " The f16 cache holds inf; run again with -fa off -ctk f32 -ctv f32."
+		return notRecomputed + " The f16 cache holds inf; run again with -fa off -ctk f32 -ctv f32."
 	}
-	return spoiled
+	return notRecomputed
 }
 
 // describeFault is the short form, for a list.
@@ -92,7 +92,7 @@ func (w wording) control() string {
 	switch {
 	case c.Nonfinite > 0:
 		return fmt.Sprintf("Only without the hook, the logits of %d of %s have NaN or inf, from %s: %s.",
-			c.Nonfinite, words.Count(c.Tokens, "token"), at, w.hiddenBy())
+			c.Nonfinite, words.Count(c.Tokens, "token"), at, w.controlCause())
 	case c.Differing == 0 && !gate.ControlFails(c):
 		return fmt.Sprintf("Without the hook, the logits of %s are the same.", words.Count(c.Tokens, "token"))
 	}
@@ -100,12 +100,12 @@ func (w wording) control() string {
 		"and %d have another likeliest token",
 		c.Differing, words.Count(c.Tokens, "token"), words.Rounded(100*float64(c.Worst), 3), at, c.Changed)
 	if gate.ControlFails(c) {
-		sentence += ": " + w.hiddenBy()
+		sentence += ": " + w.controlCause()
 	}
 	return sentence + "."
 }
 
-func (w wording) hiddenBy() string {
+func (w wording) controlCause() string {
 	if len(w.facts().Faults)+len(w.facts().Flushed) > 0 {
 		return "that run had no repair"
 	}

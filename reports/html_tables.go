@@ -30,7 +30,7 @@ func (w wording) webRow(a axis, r profile.Row, spread *profile.Spread) webRow {
 	}
 	row := webRow{
 		Kind: string(r.Kind), Roles: strings.Join(roles, " / "), Lower: spread.Lower,
-		Histogram: a.histogram(&spread.Histogram), Strip: a.strip(w.heldTo(r.Kind)),
+		Histogram: a.histogram(&spread.Histogram), Strip: a.strip(w.limitOf(r.Kind)),
 		Figures: append([]string{fmt.Sprint(r.Columns), fmt.Sprint(r.Zero), fmt.Sprint(r.Nonfinite)}, w.spread(r)...),
 	}
 	row.Below, row.Above = w.outside(r)
@@ -84,7 +84,7 @@ func (w wording) siteTable() render.Table {
 				span.Smallest = a.Smallest
 			}
 			where := words.Phrases(w.token(a.Largest)).String()
-			figures = []string{w.value(a.Smallest), w.value(a.Largest), holding(span), where}
+			figures = []string{w.value(a.Smallest), w.value(a.Largest), fittingPrescales(span), where}
 		}
 		if a.Nonfinite > 0 {
 			figures[2] = "none"

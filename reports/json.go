@@ -189,8 +189,8 @@ func (r *runSummary) json() jsonRun {
 	reached, experts := r.Experts()
 	out.Experts = experts
 	out.Unreached = experts - reached
-	for _, d := range productsByDevice(f) {
-		out.Products[d.name] = d.products
+	for _, d := range matmulsByDevice(f) {
+		out.Products[d.name] = d.matmuls
 	}
 	for _, j := range r.Judgements {
 		out.Windows = append(out.Windows, jsonJudgement{

@@ -30,7 +30,7 @@ func (w wording) junit() render.Suite {
 		return c
 	}
 	engine := add("engine", append(w.firstFault(), w.control())...)
-	coverage := add("coverage", w.unseen()...)
+	coverage := add("coverage", w.notCovered()...)
 	rows := slices.DeleteFunc(slices.Clone(w.Rows), func(r profile.Row) bool {
 		return !slices.Contains(w.Gated, r.Kind)
 	})

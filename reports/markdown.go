@@ -21,7 +21,7 @@ const (
 	maxRoles = 8 // that a row names
 )
 
-// An extent is how much a comment shows. The runs that fare worst come first
+// An extent is how much a comment shows. The worst runs come first
 // for each, as do the rows.
 type extent struct {
 	runs     int // that are in the table
@@ -52,11 +52,11 @@ func (s *Summary) Markdown() ([]byte, error) {
 
 type comment struct {
 	*Summary
-	verdict  profile.Verdict
-	reason   string
-	answers  []string // the list above the table
-	rank     []int    // of each run, from 0 for the worst
-	mostRows int
+	verdict     profile.Verdict
+	reason      string
+	windowLines []string // the list above the table
+	rank        []int    // of each run, from 0 for the worst
+	mostRows    int
 }
 
 func newComment(s *Summary) *comment {
@@ -79,20 +79,20 @@ func newComment(s *Summary) *comment {
 	}
 	c.verdict, c.reason = s.gateLine(render.Code)
 	for i := range s.windows {
-		c.answers = append(c.answers, c.window(i))
+		c.windowLines = append(c.windowLines, c.window(i))
 	}
-	c.answers = append(c.answers, c.reservation(order, wording.othersLine), c.reservation(order, wording.unreached))
+	c.windowLines = append(c.windowLines, c.caveat(order, wording.othersLine), c.caveat(order, wording.unreached))
 	return c
 }
 
-// window says how a window fares over all the runs, by the one that fares worst.
+// window says whether all the runs fit a window, by the worst of them.
 func (c *comment) window(window int) string {
-	gravity := func(j profile.Judgement) int64 { return 2*int64(j.Verdict) + min(1, j.Above+j.Below) }
+	severity := func(j profile.Judgement) int64 { return 2*int64(j.Verdict) + min(1, j.Above+j.Below) }
 	worst, alike := 0, 0
 	all := c.runs[0].Judgements[window]
 	for i := range c.runs {
 		j := c.runs[i].Judgements[window]
-		over := gravity(j) - gravity(c.runs[worst].Judgements[window])
+		over := severity(j) - severity(c.runs[worst].Judgements[window])
 		switch {
 		case over > 0:
 			worst = i
@@ -121,9 +121,9 @@ func (c *comment) window(window int) string {
 	return w.verdictLineWith(j, func(word string) string { return "**" + word + "**" + scope })
 }
 
-// reservation is a line for the worst run that has one, so that "holds" does not
+// caveat is a line for the worst run that has one, so that "fits" does not
 // stand alone above a long table.
-func (c *comment) reservation(order []int, of func(wording) string) string {
+func (c *comment) caveat(order []int, of func(wording) string) string {
 	var lines []string
 	for _, i := range order {
 		if w := c.wording(i, render.Code); of(w) != "" {
@@ -162,7 +162,7 @@ func (c *comment) fill(d *render.Document, e extent) {
 	case c.verdict != profile.Pass:
 		d.Paragraph(d.Strong("Warning") + ": " + c.reason)
 	}
-	d.List(c.answers...)
+	d.List(c.windowLines...)
 	d.Paragraph(c.mixedBuilds(render.Code))
 	var detailed []wording
 	tables := map[profile.Kind][][]string{}
@@ -170,7 +170,7 @@ func (c *comment) fill(d *render.Document, e extent) {
 	for i := range c.runs {
 		w := c.wording(i, render.Code)
 		if c.rank[i] < e.runs {
-			rows := w.gravestRows(e.rows)
+			rows := w.worstRows(e.rows)
 			for _, r := range rows {
 				tables[r.Kind] = append(tables[r.Kind], w.markdownRow(r))
 			}
@@ -211,9 +211,9 @@ func (c *comment) fill(d *render.Document, e extent) {
 	})
 }
 
-// gravestRows returns at most limit of the run's rows, in their order. It keeps
+// worstRows returns at most limit of the run's rows, in their order. It keeps
 // those with columns outside the window, and then the largest.
-func (w wording) gravestRows(limit int) (rows []profile.Row) {
+func (w wording) worstRows(limit int) (rows []profile.Row) {
 	if len(w.Tables) <= limit {
 		return w.Tables
 	}
@@ -243,7 +243,7 @@ func (w wording) markdownRow(r profile.Row) []string {
 	if len(labels) > maxRoles {
 		labels = append(labels[:maxRoles], "…")
 	}
-	if below > 0 && isHeldLow(r) {
+	if below > 0 && hasLowerLimit(r) {
 		spread[0] = "**" + spread[0] + " !**"
 	}
 	if above+r.Clamped > 0 {
@@ -261,7 +261,7 @@ func markdownFindings(d *render.Document, w wording) {
 		d.Warning(warning)
 	}
 	d.Paragraph(w.firstFault()...)
-	d.Paragraph(slices.Concat(w.prescales(), w.unseen(), []string{w.control()})...)
+	d.Paragraph(slices.Concat(w.prescales(), w.notCovered(), []string{w.control()})...)
 	d.Table(w.kinds())
 	if predictions := w.predictions(); predictions != nil {
 		d.Paragraph(predictionHeading)

@@ -78,11 +78,11 @@ func (w wording) failure(f gate.Finding) string {
 	case f.Damage():
 		return fmt.Sprintf("has %s with %s, from %s", columns, damage, w.where(f.Column))
 	}
-	heldTo := "at " + windowName(f.Limit.Window)
+	limit := "at " + windowName(f.Limit.Window)
 	if f.Limit.Narrowing != nil {
-		heldTo = "on " + w.summary.backend()
+		limit = "on " + w.summary.backend()
 	}
-	return fmt.Sprintf("fails %s: %s %s: %s", heldTo, columns, f.Problem,
+	return fmt.Sprintf("fails %s: %s %s: %s", limit, columns, f.Problem,
 		words.Phrases(words.Present(append(append(w.where(f.Column), w.value(f.Column)), limitsMissed(f)...)...)))
 }
 
@@ -149,11 +149,11 @@ func (s *Summary) passed() string {
 	if slices.ContainsFunc(s.runs, func(r runSummary) bool { return len(r.Run.Uncomputed) > 0 }) {
 		claim += ", of those that the program computed"
 	}
-	return strings.Join(append([]string{claim}, s.reservations()...), "; ")
+	return strings.Join(append([]string{claim}, s.caveats()...), "; ")
 }
 
-// reservations are what a pass does not vouch for.
-func (s *Summary) reservations() []string {
+// caveats are what a pass does not cover.
+func (s *Summary) caveats() []string {
 	var faults, unreached, unread, cutAt int
 	for i := range s.runs {
 		r := &s.runs[i]

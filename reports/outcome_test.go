@@ -20,7 +20,7 @@ func withOutput(layers int, peak float32) *sample {
 	return s
 }
 
-func TestAPassClaimsOnlyWhatWasHeld(t *testing.T) {
+func TestAPassClaimsOnlyWhatWasChecked(t *testing.T) {
 	s := withOutput(1, 100)
 	s.run.Unused = []string{"draft.weight"}
 	path := s.save(t, "p.arrow")

@@ -168,7 +168,7 @@ func (w wording) plotPeaks(p *plot, a axis) float64 {
 		return plotWidth
 	}
 	left := right - float64(kindSlot*max(len(kinds), 4))
-	p.Others = a.frame(left, right, w.heldTo(kinds[0]))
+	p.Others = a.frame(left, right, w.limitOf(kinds[0]))
 	for i, kind := range kinds {
 		j := w.Judge(kind, w.windowOf(kind))
 		t := tip{Y: plotBottom, Class: "none", Title: string(kind)}
@@ -189,16 +189,7 @@ func (w wording) plotPeaks(p *plot, a axis) float64 {
 	return left
 }
 
-// heldTo returns a kind's window. Only that of inputs has a lower edge.
-func (w wording) heldTo(kind profile.Kind) profile.Window {
-	window := w.Windows[w.windowOf(kind)]
-	if kind != profile.Input {
-		window.Low = 0
-	}
-	return window
-}
-
-// weightless returns the inputs of the products with no weight as one more
+// weightless returns the inputs of the matmuls with no weight as one more
 // layer, which has only a maximum. It returns none if there are none.
 func (w wording) weightless() (layers []profile.Layer) {
 	l := profile.Layer{Stack: "no weight", Number: profile.None}

@@ -12,11 +12,11 @@ import (
 // predictions has a sentence for each backend that would break, at the first
 // place where it would. With none, it is empty.
 func (w wording) predictions() (sentences []string) {
-	var spared []string
+	var fitting []string
 	for _, b := range gate.Backends {
 		all := b.Predict(w.Ranges)
 		if len(all) == 0 {
-			spared = append(spared, b.Name)
+			fitting = append(fitting, b.Name)
 			continue
 		}
 		// A path that every GPU takes matters more than an earlier one that few do.
@@ -26,8 +26,8 @@ func (w wording) predictions() (sentences []string) {
 		more := words.If(others > 0, "; "+words.Count(others, "more tensor")+" too")
 		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), more))
 	}
-	if sentences != nil && spared != nil && !w.facts().HasUnrepairedFault() {
-		sentences = append(sentences, strings.Join(spared, ", ")+": nothing that was measured passes a limit.")
+	if sentences != nil && fitting != nil && !w.facts().HasUnrepairedFault() {
+		sentences = append(sentences, strings.Join(fitting, ", ")+": nothing that was measured passes a limit.")
 	}
 	if sentences != nil {
 		sentences = append(sentences, uncovered()+".")

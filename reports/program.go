@@ -1,9 +1,7 @@
 package reports
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/render"
@@ -41,23 +39,6 @@ func (w wording) program() []string {
 		phrases = append(phrases, "also "+w.quote(model))
 	}
 	return phrases
-}
-
-// uncomputed says what the program left out, or is empty.
-func (w wording) uncomputed() string {
-	left := w.facts().Uncomputed
-	if len(left) == 0 {
-		return ""
-	}
-	sites := slices.Sorted(maps.Keys(left))
-	most := slices.MaxFunc(sites, func(a, b string) int { return cmp.Compare(left[a], left[b]) })
-	var named words.Phrases
-	for _, site := range sites[:min(len(sites), words.MaxNamed+1)] {
-		named = append(named, w.quote(site))
-	}
-	return fmt.Sprintf("Never computed: %s%s, for %d of %s, whose logits the program did not ask for. "+
-		"No verdict covers those columns.",
-		named, words.AndMore(len(sites)-len(named), "site"), left[most], words.Count(w.facts().Tokens, "token"))
 }
 
 // repeatAttached is repeat for a profile that was taken in another program.

@@ -20,7 +20,7 @@ func (w wording) provenance() []render.Field {
 		{Label: "covered", Phrases: w.covered()},
 		{Label: "program", Phrases: w.program()},
 		{Label: "not recorded", Phrases: w.unrecorded()},
-		{Label: "products", Phrases: w.products()},
+		{Label: "products", Phrases: w.matmuls()},
 		{Label: "reduced", Phrases: w.reduced()},
 		{Label: "prompts", Phrases: w.quote.Prompts(f.Prompts)},
 		{Label: "model", Phrases: words.Present(
@@ -59,13 +59,13 @@ func partOf[N int | int64](done, planned N, noun string) string {
 	return words.Count(done, noun)
 }
 
-type deviceProducts struct {
-	name     string
-	products int64
+type deviceMatmuls struct {
+	name    string
+	matmuls int64
 }
 
-// productsByDevice lists the devices that ran a product, the busiest first.
-func productsByDevice(run *profile.Run) (list []deviceProducts) {
+// matmulsByDevice lists the devices that ran a matmul, the busiest first.
+func matmulsByDevice(run *profile.Run) (list []deviceMatmuls) {
 	totals := map[string]int64{}
 	for i := range run.Sites {
 		for device, n := range run.Sites[i].Products {
@@ -73,17 +73,17 @@ func productsByDevice(run *profile.Run) (list []deviceProducts) {
 		}
 	}
 	for name, n := range totals {
-		list = append(list, deviceProducts{name, n})
+		list = append(list, deviceMatmuls{name, n})
 	}
-	slices.SortFunc(list, func(a, b deviceProducts) int {
-		return cmp.Or(cmp.Compare(b.products, a.products), cmp.Compare(a.name, b.name))
+	slices.SortFunc(list, func(a, b deviceMatmuls) int {
+		return cmp.Or(cmp.Compare(b.matmuls, a.matmuls), cmp.Compare(a.name, b.name))
 	})
 	return list
 }
 
-func (w wording) products() (phrases []string) {
-	for _, d := range productsByDevice(w.facts()) {
-		phrase := fmt.Sprintf("%d on %s", d.products, w.quote(d.name))
+func (w wording) matmuls() (phrases []string) {
+	for _, d := range matmulsByDevice(w.facts()) {
+		phrase := fmt.Sprintf("%d on %s", d.matmuls, w.quote(d.name))
 		for _, known := range w.facts().Engine.Devices {
 			if known.Name == d.name && known.Description != "" && known.Description != d.name {
 				phrase += " (" + w.quote(known.Description) + ")"

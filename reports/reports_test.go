@@ -131,7 +131,7 @@ func reportWith(t *testing.T, format string, o Options, paths ...string) string 
 	return rendertest.Render(t, s, format)
 }
 
-// troubled has experts, products with no weight, zeros, NaN and gaps.
+// troubled has experts, matmuls with no weight, zeros, NaN and gaps.
 func troubled() *sample {
 	s := newSample(6)
 	s.run.Model.Synthetic = true

@@ -18,7 +18,7 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-// Options say what a report holds profiles to, and what it shows.
+// Options say what a report checks profiles against, and what it shows.
 type Options struct {
 	// Policy is what findings refer to. It gives a verdict only if Gated.
 	Policy gate.Policy
@@ -65,17 +65,17 @@ func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error)
 		s.windows = append(s.windows, own)
 	}
 	s.main = slices.Index(s.windows, own)
-	namesakes := map[string]int{}
+	runsNamed := map[string]int{}
 	for _, path := range distinct(paths) {
 		run, err := s.summarize(ctx, path)
 		if err != nil {
 			return nil, err
 		}
 		s.runs = append(s.runs, run)
-		namesakes[run.Label]++
+		runsNamed[run.Label]++
 	}
 	for i := range s.runs {
-		if r := &s.runs[i]; namesakes[r.Label] > 1 {
+		if r := &s.runs[i]; runsNamed[r.Label] > 1 {
 			r.Label = r.File + ": " + r.Label
 		}
 	}

@@ -47,7 +47,7 @@ func (w wording) fill(d *render.Document) {
 	}
 	d.Table(inputs)
 	d.Table(w.verdictTable())
-	d.Note(append(w.prescales(), w.unseen()...)...)
+	d.Note(append(w.prescales(), w.notCovered()...)...)
 	d.Table(w.kinds())
 	if predictions := w.predictions(); predictions != nil {
 		d.Paragraph(predictionHeading)
@@ -88,7 +88,7 @@ func (w wording) rangeTable(kind profile.Kind, labelWidth int) render.Table {
 	for _, r := range rows {
 		below, above := w.outside(r)
 		spread := w.spread(r)
-		spread[0] = mark(spread[0], below > 0 && isHeldLow(r))
+		spread[0] = mark(spread[0], below > 0 && hasLowerLimit(r))
 		spread[4] = mark(spread[4], above+r.Clamped > 0)
 		t.Add(slices.Concat(
 			[]string{words.Fill(w.labels(r), " /", labelWidth), fmt.Sprint(r.Columns)},

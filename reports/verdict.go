@@ -29,7 +29,7 @@ func (w wording) failures(j profile.Judgement) (statements []words.Phrases) {
 	return statements
 }
 
-// verdict returns one word for how a window fares, and statements that back it.
+// verdict returns one word for whether the inputs fit a window, and statements that back it.
 func (w wording) verdict(j profile.Judgement) (string, []words.Phrases) {
 	var room []string
 	if j.Largest != nil && j.Above == 0 {
@@ -55,7 +55,7 @@ func (w wording) verdict(j profile.Judgement) (string, []words.Phrases) {
 	return "holds", statements
 }
 
-// prescales says which prescales hold, and where the largest column is if no
+// prescales says which prescales fit, and where the largest column is if no
 // verdict has.
 func (w wording) prescales() (sentences []string) {
 	j := w.main()
@@ -99,7 +99,7 @@ func (w wording) alarms() []string {
 	if gate.ControlFails(w.facts().Control) {
 		alarms = append(alarms, w.control())
 	}
-	alarms = append(alarms, w.unseen()...)
+	alarms = append(alarms, w.notCovered()...)
 	if len(alarms) > most {
 		alarms = append(alarms[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", len(alarms)-most))
 	}
@@ -108,26 +108,26 @@ func (w wording) alarms() []string {
 
 // othersAbove lists the other kinds that are above their window, with their peaks.
 func (w wording) othersAbove() string {
-	var past []string
+	var above []string
 	for _, kind := range profile.Kinds[1:] {
 		j := w.Judge(kind, w.windowOf(kind))
 		if j.Above > 0 && !j.Largest.Bound {
-			past = append(past,
+			above = append(above,
 				fmt.Sprintf("%s reaches %s at %s", kind, w.value(j.Largest), w.quote(j.Largest.Site.Name)))
 		}
 	}
-	return strings.Join(past, ", ")
+	return strings.Join(above, ", ")
 }
 
-// verdictLine says in one line how the inputs fare in a window.
+// verdictLine says in one line whether the inputs fit a window.
 func (w wording) verdictLine(j profile.Judgement) string {
 	return w.verdictLineWith(j, func(word string) string { return word })
 }
 
-// verdictLineWith lets the caller dress the verdict's word.
-func (w wording) verdictLineWith(j profile.Judgement, dress func(word string) string) string {
+// verdictLineWith lets the caller decorate the verdict's word.
+func (w wording) verdictLineWith(j profile.Judgement, decorate func(word string) string) string {
 	word, statements := w.verdict(j)
-	line := fmt.Sprintf("Inputs at %s %s: %s", j.Window.Name(), edges(j), dress(word))
+	line := fmt.Sprintf("Inputs at %s %s: %s", j.Window.Name(), edges(j), decorate(word))
 	for _, s := range statements {
 		line += ". " + s.String()
 	}
@@ -136,6 +136,6 @@ func (w wording) verdictLineWith(j profile.Judgement, dress func(word string) st
 
 // othersLine says which other kinds are above their window, or is empty.
 func (w wording) othersLine() string {
-	past := w.othersAbove()
-	return words.If(past != "", "Other kinds above their window: "+past+".")
+	above := w.othersAbove()
+	return words.If(above != "", "Other kinds above their window: "+above+".")
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// brokenWeights says which weights have NaN or inf and what cures that, or is empty.
+// brokenWeights says which weights have NaN or inf and what to do, or is empty.
 func (w wording) brokenWeights() string {
 	all := w.facts().NonfiniteWeights
 	if len(all) == 0 {
@@ -25,10 +25,10 @@ func (w wording) brokenWeights() string {
 		where += fmt.Sprint(", expert ", first.Expert)
 	}
 	more := words.If(len(all) > 1, ", and NaN or inf in "+words.Count(len(all)-1, "more tensor"))
-	return fmt.Sprintf("The model's file has %s in %s%s. %s", what, where, more, cure(first))
+	return fmt.Sprintf("The model's file has %s in %s%s. %s", what, where, more, remedy(first))
 }
 
-func cure(weight profile.NonfiniteWeight) string {
+func remedy(weight profile.NonfiniteWeight) string {
 	switch {
 	case weight.Type == "f16" && weight.OnlyInf:
 		return "F16 cannot hold a weight above 65504, so the same conversion gives the same inf: " +

@@ -18,8 +18,7 @@ const (
 	predictionHeading = "Predicted to break:"
 )
 
-// A wording puts one run into the words that text and Markdown share. The
-// formats only lay them out.
+// A wording puts one run into the words that all formats share.
 type wording struct {
 	*runSummary
 	summary *Summary
@@ -41,12 +40,12 @@ func (w wording) bounded(v float32, bound bool) string {
 	return words.Figure(v, w.Windows)
 }
 
-// windowOf returns the index of the window that a kind is held to.
+// windowOf returns the index of the window that a kind is limited to.
 func (w wording) windowOf(kind profile.Kind) int {
 	return slices.Index(w.Windows, w.summary.Policy.WindowOf(kind))
 }
 
-// outside counts a row's columns past each edge. Only some kinds have a lower one.
+// outside counts a row's columns beyond each edge. Only some kinds have a lower one.
 func (w wording) outside(r profile.Row) (below, above int64) {
 	window := w.windowOf(r.Kind)
 	if r.Kind.HasLowerEdge() {
@@ -55,15 +54,15 @@ func (w wording) outside(r profile.Row) (below, above int64) {
 	return below, r.Above[window]
 }
 
-// isHeldLow reports whether a row that has columns below its window fails by them.
-func isHeldLow(r profile.Row) bool { return r.Kind != profile.Input || r.Smallest.Site.HasWeight() }
+// hasLowerLimit reports whether a row that has columns below its window fails by them.
+func hasLowerLimit(r profile.Row) bool { return r.Kind != profile.Input || r.Smallest.Site.HasWeight() }
 
 func (w wording) name() string { return w.quote(w.Label) }
 
 func (w wording) title() []string {
 	f := w.facts()
 	var devices []string
-	for _, d := range productsByDevice(f) {
+	for _, d := range matmulsByDevice(f) {
 		devices = append(devices, w.quote(d.name))
 	}
 	return words.Present(w.name(), words.Count(f.Tokens, "token"),
@@ -145,4 +144,13 @@ func edges(j profile.Judgement) string {
 	}
 	low, _ := words.Scientific(j.Window.Low, 2)
 	return fmt.Sprintf("[%s, %s]", write(j.Window.Low, low), write(j.Window.High, words.Rounded(j.Window.High, 3)))
+}
+
+// limitOf returns a kind's window. Only that of inputs has a lower edge.
+func (w wording) limitOf(kind profile.Kind) profile.Window {
+	window := w.Windows[w.windowOf(kind)]
+	if kind != profile.Input {
+		window.Low = 0
+	}
+	return window
 }

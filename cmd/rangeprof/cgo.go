@@ -12,7 +12,7 @@ import (
 // be that engine, it does not return.
 func addEngineCommands(root *cli.Command) {
 	child.Serve()
-	describeRun(root)
+	addRunCommand(root)
 	root.Commands = append(root.Commands,
 		demoCommand(), engineCommand(), probeCommand(), simulateCommand(), verifyCommand(), compareCommand(),
 		attachCommand())

@@ -29,10 +29,10 @@ Example:
 	}
 }
 
-// tellGitHub adds annotations and a step summary under GitHub Actions. The
+// reportToGitHub adds annotations and a step summary under GitHub Actions. The
 // runner reads commands from stderr too, which leaves stdout to the report.
 // Neither is worth changing the verdict for.
-func tellGitHub(cmd *cli.Command, s *reports.Summary) {
+func reportToGitHub(cmd *cli.Command, s *reports.Summary) {
 	if os.Getenv("GITHUB_ACTIONS") != "true" {
 		return
 	}

@@ -39,8 +39,8 @@ Example:
    rangeprof compare model.gguf --prompt chat.txt --llama master/build --b-llama patch/build`,
 		Flags: proofFlags(
 			&cli.StringFlag{Name: "b-llama", Local: true, OnlyOnce: true, Usage: "give B the llama.cpp in `DIR`"},
-			listOf("b-env", "set `NAME=VALUE` for B alone"),
-			listOf("b-device", "give B the GPUs in `LIST`, or none for the CPU alone"),
+			newListFlag("b-env", "set `NAME=VALUE` for B alone"),
+			newListFlag("b-device", "give B the GPUs in `LIST`, or none for the CPU alone"),
 			&cli.StringFlag{
 				Name: "b-model", Local: true, OnlyOnce: true,
 				Usage: "give B the model in `FILE`, which has the same tokenizer",
@@ -100,7 +100,7 @@ func checkSideFlags(cmd *cli.Command) error {
 		if err := checkPreload(setting); err != nil {
 			return err
 		}
-		// A setting that B cannot heed would have A pass against itself.
+		// A setting that B would ignore would have A pass against itself.
 		name, _, valued := strings.Cut(setting, "=")
 		switch {
 		case name == "" || !valued || strings.ContainsFunc(name, unicode.IsSpace):
@@ -156,7 +156,7 @@ func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err 
 		b.options.Model = b.model.Files[0]
 	}
 	if cmd.IsSet("b-device") {
-		b.options.Devices = listFlag(cmd, "b-device")
+		b.options.Devices = listItems(cmd, "b-device")
 	}
 	return b, b.options.Validate()
 }
@@ -176,7 +176,7 @@ func describeB(cmd *cli.Command, job *run.Comparison) {
 		}
 		job.Changes = append(job.Changes, "--b-env", name+"="+value)
 	}
-	for _, device := range listFlag(cmd, "b-device") {
+	for _, device := range listItems(cmd, "b-device") {
 		job.Changes = append(job.Changes, "--b-device", publicItem("device", device))
 	}
 	if cmd.IsSet("b-model") {

@@ -52,10 +52,10 @@ func showEngine(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	engine := llama.EngineOf(found)
-	engine.Servers = listFlag(cmd, "rpc")
+	engine.Servers = listItems(cmd, "rpc")
 	devices, err := engine.Devices(ctx, childOptions(cmd))
 	if err != nil {
-		return withLog(cmd, err)
+		return withEngineLog(cmd, err)
 	}
 
 	w := tabwriter.NewWriter(cmd.Root().Writer, 0, 0, 3, ' ', 0)

@@ -52,8 +52,8 @@ func childOptions(cmd *cli.Command) child.Options {
 	return child.Options{}
 }
 
-// withLog shows the end of the engine's log if the engine failed, and returns err.
-func withLog(cmd *cli.Command, err error) error {
+// withEngineLog shows the end of the engine's log if the engine failed, and returns err.
+func withEngineLog(cmd *cli.Command, err error) error {
 	if f, ok := errors.AsType[*child.Failure](err); ok && !cmd.Bool("verbose") {
 		for _, line := range f.Log {
 			fmt.Fprintln(cmd.Root().ErrWriter, "  llama.cpp:", render.Printable(line))

@@ -17,7 +17,7 @@ import (
 // format1 holds what the release be9da4b saved from the demo's model, and the
 // reports that it printed for those files. unsealed.bin is the spool of a run whose
 // disk filled as it sealed. The files stand for users' own, so a test that fails
-// here is never mended by changing them.
+// here is never fixed by changing them.
 const format1 = "testdata/format-1"
 
 // rangeFigures are the CSV columns that no gate has a say in.

@@ -11,8 +11,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-// listFlag returns the items of a flag that can be repeated or hold commas.
-func listFlag(cmd *cli.Command, name string) []string {
+// listItems returns the items of a flag that can be repeated or have commas.
+func listItems(cmd *cli.Command, name string) []string {
 	return splitList[string](cmd.StringSlice(name)...)
 }
 

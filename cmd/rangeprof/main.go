@@ -1,5 +1,5 @@
 // Rangeprof records the range of the activations that a model feeds to
-// llama.cpp's matrix products, and holds it to f16's window.
+// llama.cpp's matmuls, and checks it against f16's window.
 package main
 
 import (
@@ -73,7 +73,7 @@ func rootCommand() *cli.Command {
 		ExitErrHandler: func(context.Context, *cli.Command, error) {},
 	}
 	addEngineCommands(root)
-	// A prompt or a file's name may hold a comma, and commands do not inherit this.
+	// A prompt or a file's name may have a comma, and commands do not inherit this.
 	eachCommand(root, nil, func(_ []string, cmd *cli.Command) { cmd.DisableSliceFlagSeparator = true })
 	return root
 }

@@ -76,7 +76,7 @@ func engineFlags() []cli.Flag {
 // parseEngineFlags returns the options, less the engine and the model.
 func parseEngineFlags(cmd *cli.Command) (llama.Options, error) {
 	o := llama.Options{
-		Adapters: cmd.StringSlice("lora"), Devices: listFlag(cmd, "device"), GPULayers: llama.AllLayers,
+		Adapters: cmd.StringSlice("lora"), Devices: listItems(cmd, "device"), GPULayers: llama.AllLayers,
 		Context: cmd.Int("c"), Batch: cmd.Int("b"), Ubatch: cmd.Int("ub"), Threads: cmd.Int("t"),
 		Generate: cmd.Int("n"),
 		Flash:    cmd.String("fa"), CacheK: cmd.String("ctk"), CacheV: cmd.String("ctv"),
@@ -161,7 +161,7 @@ func (w *workload) findEngine(ctx context.Context, cmd *cli.Command) (err error)
 	}
 	w.options.Engine = llama.EngineOf(w.engine)
 	w.options.Model = w.model.Files[0]
-	w.options.Servers = listFlag(cmd, "rpc")
+	w.options.Servers = listItems(cmd, "rpc")
 	return nil
 }
 

@@ -34,7 +34,7 @@ Example:
 				Name: "expect-prescale", Local: true, OnlyOnce: true,
 				Usage: "fail unless every kernel covers the window of f16 at `FACTOR`",
 			},
-			listOf("webgpu", "probe our WebGPU kernel in place of the engine, at each of `LIST`: "+narrowingUsage),
+			newListFlag("webgpu", "probe our WebGPU kernel in place of the engine, at each of `LIST`: "+narrowingUsage),
 		}, backendDefaults.flags(), probeFlags("every GPU, or else the CPU")),
 		Action: probeBackend,
 	}
@@ -54,13 +54,13 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 		}
 	}
 	p.report.Named.Ops = cmd.IsSet("ops")
-	p.report.Named.Types = cmd.IsSet("types") && !slices.Contains(listFlag(cmd, "types"), "all")
+	p.report.Named.Types = cmd.IsSet("types") && !slices.Contains(listItems(cmd, "types"), "all")
 	kernels, err := backendDefaults.kernels(cmd)
 	if err != nil {
 		return err
 	}
-	isProduct := func(k probe.Kernel) bool { return k.Op.IsProduct() }
-	if p.report.Expect != nil && p.report.Named.Types && !slices.ContainsFunc(kernels, isProduct) {
+	isMatmul := func(k probe.Kernel) bool { return k.Op.IsProduct() }
+	if p.report.Expect != nil && p.report.Named.Types && !slices.ContainsFunc(kernels, isMatmul) {
 		return errors.New("--types names weights, and attention has none; add dense or routed to --ops, " +
 			"or leave it out")
 	}

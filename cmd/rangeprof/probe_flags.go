@@ -24,7 +24,7 @@ import (
 
 const narrowingUsage = "a prescale, f16, f32, tensor or column, which +clamp and +f16sum may follow"
 
-func listOf(name, usage string) cli.Flag {
+func newListFlag(name, usage string) cli.Flag {
 	return &cli.StringSliceFlag{Name: name, Usage: usage, Local: true}
 }
 
@@ -64,7 +64,7 @@ type prober struct {
 // narrowings how to run our kernel.
 func newProber(cmd *cli.Command, narrowings, fallback string) (p *prober, err error) {
 	p = &prober{cmd: cmd, setup: devices.Setup{Adapter: cmd.String("adapter")}}
-	p.setup.Devices = listFlag(cmd, "device")
+	p.setup.Devices = listItems(cmd, "device")
 	p.setup.Threads = cmd.Int("t")
 	if p.setup.Limit, err = nmseLimit(cmd); err != nil {
 		return nil, err
@@ -96,7 +96,7 @@ func nmseLimit(cmd *cli.Command) (float64, error) {
 // listOr returns the items of a flag, or else those of the fallback.
 func listOr(cmd *cli.Command, name, fallback string) []string {
 	if cmd.IsSet(name) {
-		return listFlag(cmd, name)
+		return listItems(cmd, name)
 	}
 	return strings.FieldsFunc(fallback, func(r rune) bool { return r == ',' })
 }
@@ -139,9 +139,9 @@ type kernelDefaults struct{ ops, types, tokens, k, rows string }
 
 func (d kernelDefaults) flags() []cli.Flag {
 	return []cli.Flag{
-		listOf("ops", "probe the ops in `LIST` (default: "+d.ops+")"),
-		listOf("types", "probe the weight types in `LIST`, or all (default: "+d.types+")"),
-		listOf("tokens", "probe a batch of each size in `LIST` (default: "+d.tokens+")"),
+		newListFlag("ops", "probe the ops in `LIST` (default: "+d.ops+")"),
+		newListFlag("types", "probe the weight types in `LIST`, or all (default: "+d.types+")"),
+		newListFlag("tokens", "probe a batch of each size in `LIST` (default: "+d.tokens+")"),
 		&cli.StringFlag{
 			Name: "k", Local: true, OnlyOnce: true,
 			Usage: "make each row of the weights `N` long (default: " + d.k + ")",
@@ -177,7 +177,7 @@ func (d kernelDefaults) kernels(cmd *cli.Command) ([]probe.Kernel, error) {
 // useEngine makes the engine's devices take part.
 func (p *prober) useEngine(found install.Engine) error {
 	engine := llama.EngineOf(found)
-	engine.Servers = listFlag(p.cmd, "rpc")
+	engine.Servers = listItems(p.cmd, "rpc")
 	described, err := describeEngine(found)
 	p.setup.Engine = &engine
 	p.report.Engine = &described
@@ -218,7 +218,7 @@ func runProbe[Item, Result any](
 	table, err := kind.Run(ctx, p.setup, items, devices.Options{Options: childOptions(p.cmd), Progress: progress.set})
 	progress.clear()
 	if err != nil {
-		return nil, withLog(p.cmd, err)
+		return nil, withEngineLog(p.cmd, err)
 	}
 	for _, c := range table.Contestants {
 		if e := p.report.Engine; !c.WebGPU {

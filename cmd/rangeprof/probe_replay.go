@@ -23,7 +23,8 @@ Exits 1 if one is past it or not finite, and 2 if it could not be run.
 Example:
    rangeprof probe replay cases/*.gguf --llama build --device Vulkan0`,
 		Flags: append(probeFlags("every GPU, or else the CPU"),
-			listOf("webgpu", "replay on our WebGPU kernel in place of the engine, at each of `LIST`: "+narrowingUsage)),
+			newListFlag("webgpu",
+				"replay on our WebGPU kernel in place of the engine, at each of `LIST`: "+narrowingUsage)),
 		Action: probeReplay,
 	}
 }

@@ -32,9 +32,10 @@ It crosses the edges on purpose, so it exits 0 whatever the products give.
 Example:
    rangeprof probe sweep --types q4_K --tokens 22 --prescale f16,2^-6,2^-12`,
 		Flags: slices.Concat([]cli.Flag{
-			listOf("prescale", "run our kernel at each of `LIST`: "+narrowingUsage+" (default: "+sweepPrescales+")"),
-			listOf("uniform", "try activations uniform in ± each magnitude in `LIST`"),
-			listOf("large", "try the large-value pattern at each magnitude in `LIST`"),
+			newListFlag("prescale",
+				"run our kernel at each of `LIST`: "+narrowingUsage+" (default: "+sweepPrescales+")"),
+			newListFlag("uniform", "try activations uniform in ± each magnitude in `LIST`"),
+			newListFlag("large", "try the large-value pattern at each magnitude in `LIST`"),
 			&cli.BoolFlag{Name: "no-engine", Local: true, Usage: "run our kernel alone"},
 			&cli.BoolFlag{Name: "no-webgpu", Local: true, Usage: "run the engine alone"},
 		}, sweepDefaults.flags(), probeFlags("the CPU and every GPU")),

@@ -73,7 +73,7 @@ func prove[Result any](
 	progress := tokenBar()
 	result, stopped := do(run.Options{Options: childOptions(cmd), Progress: progress.set})
 	progress.clear()
-	stopped = withLog(cmd, stopped)
+	stopped = withEngineLog(cmd, stopped)
 	if result == nil {
 		return stopped
 	}

@@ -58,7 +58,7 @@ func printProfiles(ctx context.Context, cmd *cli.Command, o reports.Options, mod
 	}
 	err = printResult(cmd, summaryInMode{summary, mode})
 	if mode != modeReport && o.Gated {
-		tellGitHub(cmd, summary)
+		reportToGitHub(cmd, summary)
 	}
 	return err
 }

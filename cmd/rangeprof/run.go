@@ -14,8 +14,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// describeRun makes the root command the one that profiles a model.
-func describeRun(root *cli.Command) {
+// addRunCommand makes the root command the one that profiles a model.
+func addRunCommand(root *cli.Command) {
 	root.UsageText = "rangeprof MODEL.gguf --prompt FILE [options]\nrangeprof COMMAND [options]"
 	root.Description = `Runs the model in your llama.cpp, saves the largest magnitude of every activation column
 as an Arrow file, and prints their range against f16's window. Exits 1 if a gate fails or
@@ -126,7 +126,7 @@ func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load f
 	})
 	progress.clear()
 	if err != nil {
-		return withLog(cmd, err)
+		return withEngineLog(cmd, err)
 	}
 	printSaved(cmd, out.Path())
 	return printProfiles(ctx, cmd, report, mode, out.Path())

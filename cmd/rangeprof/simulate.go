@@ -29,8 +29,8 @@ run with every product in f32. Exits 1 if any narrowing gives NaN or inf, or pas
 Example:
    rangeprof simulate model.gguf --prompt chat.txt --prescale f16,f16+clamp,2^-6,column`,
 		Flags: proofFlags(
-			listOf("prescale", "narrow as each of `LIST`: "+narrowingUsage+" (default: "+simulatedPrescales+")"),
-			listOf("sites", "narrow only the sites or roles that match `PATTERNS`, such as blk.2.*,ffn_down"),
+			newListFlag("prescale", "narrow as each of `LIST`: "+narrowingUsage+" (default: "+simulatedPrescales+")"),
+			newListFlag("sites", "narrow only the sites or roles that match `PATTERNS`, such as blk.2.*,ffn_down"),
 			maxKLFlag(), maxNMSEFlag(), adapterFlag(),
 			&cli.IntFlag{
 				Name: "adapter-memory", Value: kernels.DefaultMemory >> 20, Local: true,
@@ -48,7 +48,7 @@ func simulateModel(ctx context.Context, cmd *cli.Command) (err error) {
 		return fmt.Errorf("--adapter-memory %d: give a number of MiB from 0 to %d", memory, mostMemory)
 	}
 	job := run.Simulation{
-		Sites: listFlag(cmd, "sites"), MaxKL: cmd.Float("max-kl"), MaxNMSE: cmd.Float("max-nmse"),
+		Sites: listItems(cmd, "sites"), MaxKL: cmd.Float("max-kl"), MaxNMSE: cmd.Float("max-nmse"),
 		Adapter: kernels.Options{Name: cmd.String("adapter"), Memory: max(1, memory<<20)}, // 0 would be the default
 	}
 	job.Narrowings, err = parseList(cmd, "prescale", devices.ParseNarrowing, simulatedPrescales)

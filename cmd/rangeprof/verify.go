@@ -27,7 +27,7 @@ the same inputs. Exits 1 if a site is NaN, clamped, or finite but wrong.
 Example:
    rangeprof verify model.gguf --prompt chat.txt --save-case cases`,
 		Flags: proofFlags(
-			listOf("batches", "run the prompts in batches of each size in `LIST` (default: "+verifiedBatches+")"),
+			newListFlag("batches", "run the prompts in batches of each size in `LIST` (default: "+verifiedBatches+")"),
 			maxNMSEFlag(),
 			&cli.StringFlag{
 				Name: "save-case", Local: true, OnlyOnce: true,

@@ -11,13 +11,13 @@ import (
 type (
 	jsonProbe struct {
 		render.Outcome
-		Window  *render.Window   `json:"window"`
-		Version string           `json:"version"`
-		Engine  *profile.Engine  `json:"engine"`
-		Devices []jsonContestant `json:"devices"`
-		Rows    []any            `json:"rows"`
+		Window  *render.Window  `json:"window"`
+		Version string          `json:"version"`
+		Engine  *profile.Engine `json:"engine"`
+		Devices []jsonTarget    `json:"devices"`
+		Rows    []any           `json:"rows"`
 	}
-	jsonContestant struct {
+	jsonTarget struct {
 		Name        string `json:"name"`
 		Description string `json:"description"`
 		CPU         bool   `json:"cpu"`
@@ -68,14 +68,14 @@ func (p *Probe) JSON() any {
 	if p.Expect != nil {
 		report.Window = new(render.WindowJSON(*p.Expect))
 	}
-	for i, who := range p.contestants() {
-		report.Devices = append(report.Devices, jsonContestant(who))
-		report.Rows = append(report.Rows, p.jsonRows(i, who.Name)...)
+	for i, target := range p.targets() {
+		report.Devices = append(report.Devices, jsonTarget(target))
+		report.Rows = append(report.Rows, p.jsonRows(i, target.Name)...)
 	}
 	return report
 }
 
-func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
+func (p *Probe) jsonRows(target int, device string) (rows []any) {
 	trial := func(k probe.Kernel, s probe.Score, limit float64) jsonTrial {
 		t := jsonTrial{device, k.Op, k.Type.String(), k.Tokens, k.K, k.Rows, s.Outcome, nil, limit, s.Cause}
 		if s.Measured() {
@@ -85,7 +85,7 @@ func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
 	}
 	switch {
 	case p.Windows != nil:
-		for k, w := range p.Windows.Of(contestant) {
+		for k, w := range p.Windows.Of(target) {
 			row := jsonSearched{
 				trial(k, w.Score, p.Limit), render.NullIf(!w.Floor.Found, w.Floor.At),
 				render.NullIf(!w.Ceiling.Found, w.Ceiling.At),
@@ -97,7 +97,7 @@ func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
 			rows = append(rows, row)
 		}
 	case p.Sweep != nil:
-		for c, s := range p.Sweep.Of(contestant) {
+		for c, s := range p.Sweep.Of(target) {
 			row := jsonSwept{trial(c.Kernel, s, p.Limit), c.Pattern, c.Magnitude, c.RMS, c.Model, c.Site, nil}
 			for _, nmse := range s.AgainstCPU {
 				row.AgainstCPU = render.Finite(nmse)
@@ -105,7 +105,7 @@ func (p *Probe) jsonRows(contestant int, device string) (rows []any) {
 			rows = append(rows, row)
 		}
 	default:
-		for r, s := range p.Replays.Of(contestant) {
+		for r, s := range p.Replays.Of(target) {
 			rows = append(rows, jsonReplayed{trial(r.Kernel, s, r.Limit), filepath.Base(r.Path), r.Site, r.MaxAbs})
 		}
 	}

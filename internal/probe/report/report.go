@@ -21,9 +21,9 @@ type Probe struct {
 	Sweep   *probe.Table[probe.Case, probe.Score]
 	Replays *probe.Table[probe.Replay, probe.Score]
 
-	Expect  *profile.Window // what the windows are held to, if anything
+	Expect  *profile.Window // what the windows must cover, if anything
 	Named   probe.Named     // what must have run for them to pass
-	Limit   float64         // the NMSE past which a result is wrong; a replay has its own
+	Limit   float64         // the NMSE above which a result is wrong; a replay has its own
 	Engine  *profile.Engine // nil if none took part
 	Version string
 }
@@ -41,7 +41,7 @@ func (p *Probe) Outcome() (profile.Verdict, string) {
 
 func (p *Probe) gated() bool { return p.Expect != nil || p.Replays != nil }
 
-func (p *Probe) contestants() []probe.Contestant {
+func (p *Probe) targets() []probe.Contestant {
 	switch {
 	case p.Windows != nil:
 		return p.Windows.Contestants
@@ -64,7 +64,7 @@ func (p *Probe) Fill(d *render.Document) {
 	default:
 		t, legend = w.replays()
 	}
-	d.List(w.who()...)
+	d.List(w.devices()...)
 	d.Table(t)
 	d.Paragraph(append([]string{legend}, w.causes...)...)
 	d.Paragraph(w.provenance())
@@ -110,11 +110,11 @@ type probeWording struct {
 	causes []string // of the failures that were shown
 }
 
-// who lists the contestants, with our kernel's narrowings on one line.
-func (w *probeWording) who() (lines []string) {
+// devices lists the devices that were probed, with our kernel's narrowings on one line.
+func (w *probeWording) devices() (lines []string) {
 	var narrowings []string
 	var adapter string
-	for _, c := range w.contestants() {
+	for _, c := range w.targets() {
 		if c.WebGPU {
 			narrowings = append(narrowings, w.quote(c.Name))
 			adapter = c.Description
@@ -169,9 +169,9 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 	}
 	const opColumn, typesColumn, tokensColumn = 1, 2, 3
 	var shape string
-	for i, who := range w.Windows.Contestants {
+	for i, target := range w.Windows.Contestants {
 		for k, window := range w.Windows.Of(i) {
-			kernel := []string{w.quote(who.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}
+			kernel := []string{w.quote(target.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}
 			t.Add(append(kernel, w.window(k, window)...)...)
 			if k.Op.IsProduct() {
 				shape = fmt.Sprintf(" Weights are %d rows of %d.", k.Rows, k.K)
@@ -258,17 +258,17 @@ func splitRows(rows [][]string, column int) (split [][]string) {
 }
 
 func (w *probeWording) sweep() (t render.Table, legend string) {
-	contestants := w.Sweep.Contestants
+	targets := w.Sweep.Contestants
 	t = render.NewTable("op", "type", "k", "tokens", "activation")
 	var compared []int
-	for i, c := range contestants {
+	for i, c := range targets {
 		t.AddColumn(w.quote(c.Name), false)
-		if c.WebGPU && contestants[0].CPU {
+		if c.WebGPU && targets[0].CPU {
 			compared = append(compared, i)
 		}
 	}
 	for _, i := range compared {
-		t.AddColumn(w.quote(contestants[i].Name)+" vs CPU", false)
+		t.AddColumn(w.quote(targets[i].Name)+" vs CPU", false)
 	}
 	for i, c := range w.Sweep.Items {
 		row := []string{string(c.Op), c.Type.String(), strconv.Itoa(c.K), strconv.Itoa(c.Tokens)}

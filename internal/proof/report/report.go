@@ -19,7 +19,7 @@ type Proof struct {
 	checks []proof.Check
 	maxKL  float64
 	passed string // what a pass has shown
-	base   string // what the logits were held against
+	base   string // what the logits were compared with
 	title  func(*render.Document)
 	body   func(*render.Document)
 	result func(render.Outcome) any

@@ -11,8 +11,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// losingSites is how many sites are shown for each narrowing.
-const losingSites = 3
+// worstSites is how many sites are shown for each narrowing.
+const worstSites = 3
 
 // Simulated returns the report of a simulation.
 func Simulated(s *proof.Simulation) *Proof {
@@ -47,7 +47,7 @@ func addSimulation(d *render.Document, s *proof.Simulation) {
 	for i := range s.Trials {
 		t := &s.Trials[i]
 		logits.Add(slices.Concat([]string{t.Name}, logitCells(t.Logits, s.MaxKL), []string{trialResult(d, s, t)})...)
-		for _, site := range proof.Ranked(t.Sites)[:min(losingSites, len(t.Sites))] {
+		for _, site := range proof.Ranked(t.Sites)[:min(worstSites, len(t.Sites))] {
 			c := site.Worst
 			remark := ""
 			if c.Outcome != proof.Holds {

@@ -92,12 +92,12 @@ func addVerification(d *render.Document, v *proof.Verification) {
 func addFailing(d *render.Document, p proof.Pass) {
 	t := render.NewTable(fmt.Sprint("batch ", p.Batch), "result", "type", "shape",
 		">columns", ">max_abs", ">NMSE", ">limit", "where")
-	spoiled := 0
+	givenNaN := 0
 	for _, s := range proof.Failing(p.Sites) {
 		c := s.Worst
 		if c.Outcome == proof.HasUnrepairedFault {
-			spoiled++
-			if spoiled > 1 {
+			givenNaN++
+			if givenNaN > 1 {
 				continue
 			}
 		}
@@ -110,7 +110,7 @@ func addFailing(d *render.Document, p proof.Pass) {
 			fmt.Sprint(c.Columns), size, columnNMSE(c), measured(c.Limit, 0), tokenAt(c.Place))
 	}
 	d.LongTable(t, failingSites)
-	if spoiled > 1 {
-		d.Paragraph(fmt.Sprintf("NaN or inf went on to reach %s.", words.Count(spoiled-1, "more site")))
+	if givenNaN > 1 {
+		d.Paragraph(fmt.Sprintf("NaN or inf went on to reach %s.", words.Count(givenNaN-1, "more site")))
 	}
 }
