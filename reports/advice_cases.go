@@ -123,7 +123,7 @@ func (a *Advice) addTestCases(d *render.Document) {
 			experts = fmt.Sprint(s.site.Experts)
 		}
 		t.Add(d.Quote(s.site.Op), d.Quote(s.site.WeightType), fmt.Sprint(k), fmt.Sprint(m), experts,
-			n, a.value(s.Smallest), a.value(s.Largest), d.Quote(s.site.Name))
+			n, a.value(s.Smallest), a.value(s.Largest), d.Quote.Site(s.site.Name))
 	}
 	d.LongTable(t, maxAdviceRows)
 	d.Paragraph("Give each magnitude to some columns of each shape, with both signs. k is a column's length, " +

@@ -66,13 +66,14 @@ func TestAdviceAtTheVeryEdges(t *testing.T) {
 		smallest, largest float32
 		want              string
 	}{
-		{0x1p-8, 4192256, "What holds is 2^-6 alone; 2^-5 leaves 1 column above, and 2^-7 leaves 1 column below."},
-		{up(0x1p-8), down(4192256), "What holds is 2^-6 alone"},
+		{0x1p-8, 4192256, "Prescales that fit: 2^-6 alone; 2^-5 leaves 1 column above, " +
+			"and 2^-7 leaves 1 column below."},
+		{up(0x1p-8), down(4192256), "Prescales that fit: 2^-6 alone"},
 		{down(0x1p-8), 4192256,
-			"No single prescale holds every input column of 2 profiles: they run from 0.003906 to 4.19e6."},
-		{0x1p-8, up(4192256), "they run from 0.00391 to 4.1923e6."},
-		{0x1p-8, 65504, "What holds is 2^0 to 2^-6"},
-		{0x1p-8, up(65504), "What holds is 2^-1 to 2^-6; f16 leaves 1 column above"},
+			"No single prescale fits every input column of 2 profiles: they range from 0.003906 to 4.19e6."},
+		{0x1p-8, up(4192256), "they range from 0.00391 to 4.1923e6."},
+		{0x1p-8, 65504, "Prescales that fit: 2^0 to 2^-6"},
+		{0x1p-8, up(65504), "Prescales that fit: 2^-1 to 2^-6; f16 leaves 1 column above"},
 	} {
 		a, _ := advise(t, nil, newSample(1).plant("blk.0.ffn_down", 1, c.smallest),
 			newSample(1).plant("output", 1, c.largest))
@@ -146,6 +147,6 @@ func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
 		}
 	}
 	a, _ := advise(t, nil, faulty())
-	wantPhrases(t, a, "Use 2^-5", "output reaches 68706", "The engine itself overflowed",
+	wantPhrases(t, a, "Use 2^-5", "result reaches 68706", "The engine itself overflowed",
 		"Never reached: 6 of 8 experts")
 }

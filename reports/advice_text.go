@@ -63,17 +63,17 @@ func (a *Advice) recommendation(d render.Style) []string {
 		return []string{refusal + "every input column is zero."}
 	case a.Best == nil:
 		return []string{
-			fmt.Sprintf("%s every input column%s: they run from %s to %s.",
-				d.Strong("No single prescale holds"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
+			fmt.Sprintf("%s every input column%s: they range from %s to %s.",
+				d.Strong("No single prescale fits"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
 			a.alternative(), a.askedFor(),
 		}
 	}
 	why := "leaves the most room at its tighter edge"
 	if a.Span.Smallest == nil {
-		why = "no product has a weight, so none is held to the lower edge"
+		why = "no matmul has a weight, so none has a lower limit"
 	}
 	return []string{
-		fmt.Sprintf("%s: it holds every input column%s, and %s: %s.",
+		fmt.Sprintf("%s: it fits every input column%s, and %s: %s.",
 			d.Strong("Use "+a.Best.Name()), of, why, a.room(*a.Best)),
 		a.limits(), a.askedFor(),
 	}
@@ -96,9 +96,9 @@ func (a *Advice) limits() string {
 			breaks = append(breaks, fmt.Sprintf("%s leaves %s", c.Window.Name(), outsideCount(c)))
 		}
 	}
-	needless := words.If(least <= 0 && most >= 0 && a.Best.Prescale != 1, ", so plain f16 does too")
+	needless := words.If(least <= 0 && most >= 0 && a.Best.Prescale != 1, ", which includes plain f16")
 	beyond := words.If(len(breaks) > 0, "; "+strings.Join(breaks, ", and "))
-	return fmt.Sprintf("What holds is %s%s%s.", fittingPrescales(a.Span), needless, beyond)
+	return fmt.Sprintf("Prescales that fit: %s%s%s.", fittingPrescales(a.Span), needless, beyond)
 }
 
 // fittingPrescales names the prescales at which a span fits.
@@ -106,7 +106,7 @@ func fittingPrescales(s profile.Span) string {
 	least, most := s.Prescales()
 	switch {
 	case least > most:
-		return "none"
+		return "no prescale"
 	case s.Largest == nil:
 		return "any"
 	case s.Smallest == nil:
@@ -126,7 +126,7 @@ func (a *Advice) askedFor() string {
 	if c, _ := a.Cost(math.Ilogb(a.Chosen.Prescale)); c.Above+c.Below > 0 {
 		return fmt.Sprintf("%s, which was asked for, leaves %s.", a.Chosen.Name(), outsideCount(c))
 	}
-	return fmt.Sprintf("%s, which was asked for, holds with %s.", a.Chosen.Name(), a.room(*a.Chosen))
+	return fmt.Sprintf("%s, which was asked for, fits with %s.", a.Chosen.Name(), a.room(*a.Chosen))
 }
 
 // The ways to scale, from the simplest. Each fits where an earlier one does.
@@ -170,12 +170,12 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 		w := a.summary.wording(i, quote)
 		notes := slices.Concat(w.warnings(), w.notCovered())
 		if above := w.othersAbove(); above != "" {
-			notes = append(notes, "This prices inputs alone, and other kinds pass 65504: "+above+".")
+			notes = append(notes, "Only matmul inputs are considered, and other kinds exceed 65504: "+above+".")
 		}
 		faults := w.facts().Faults
 		if len(faults) > 0 && !w.facts().HasUnrepairedFault() {
-			notes = append(notes, "The engine itself overflowed, first at "+quote(faults[0].Site)+
-				". That was repaired, so the figures are true, but a gate fails on it.")
+			notes = append(notes, "The engine itself overflowed, first at "+quote.Site(faults[0].Site)+
+				". Recomputed for this measurement only. The model still breaks, and a gate fails on it.")
 		}
 		for _, note := range notes {
 			sentences = append(sentences, words.If(len(a.summary.runs) > 1, quote(w.File)+": ")+note)
@@ -216,7 +216,8 @@ func (a *Advice) costTable(d *render.Document) render.Table {
 			note = "asked for"
 		}
 		t.Add(c.Window.Name(), edgeFigure(c.Window.Low, a.Span), edgeFigure(c.Window.High, a.Span),
-			fmt.Sprint(c.Above), fmt.Sprint(c.Below), roomFigure(top), roomFigure(bottom), nmse, note)
+			fmt.Sprint(c.Above), fmt.Sprint(c.Below), roomFigure(top, "OVERFLOW"),
+			roomFigure(bottom, "UNDERFLOW"), nmse, note)
 	}
 	return t
 }
@@ -233,12 +234,12 @@ func edgeFigure(edge float64, s profile.Span) string {
 	return words.Rounded(edge, 3)
 }
 
-func roomFigure(room float64) string {
+func roomFigure(room float64, outside string) string {
 	switch {
 	case room < 1:
-		return "none"
+		return outside
 	case math.IsInf(room, 0):
-		return "-"
+		return "unlimited"
 	}
 	return words.Times(room)
 }
@@ -258,25 +259,25 @@ func (a *Advice) addFactors(d *render.Document) {
 	sites := slices.Clone(a.Sites)
 	slices.SortStableFunc(sites, func(x, y profile.NamedSpan) int { return cmp.Compare(y.Ratio(), x.Ratio()) })
 	for i, spans := range [][]profile.NamedSpan{a.Roles, sites} {
-		t := render.NewTable([]string{"role", "site"}[i], ">smallest", ">largest", "what holds", "use")
+		t := render.NewTable([]string{"role", "site"}[i], ">smallest", ">largest", "prescales that fit", "use")
 		for _, s := range spans {
 			w, fits := s.Best()
 			use := "-"
 			if fits {
 				use = w.Name()
 			}
-			t.Add(d.Quote(s.Name), a.value(s.Smallest), a.value(s.Largest), fittingPrescales(s.Span), use)
+			t.Add(d.Quote.Site(s.Name), a.value(s.Smallest), a.value(s.Largest), fittingPrescales(s.Span), use)
 		}
 		d.LongTable(t, maxAdviceRows)
 	}
 	if t := a.tensor; t.Largest != nil {
-		d.Paragraph(fmt.Sprintf("The widest tensor, taking a chunk for one batch, runs from %s to %s, at %s.",
+		d.Paragraph(fmt.Sprintf("The widest tensor, counting a chunk as one batch, ranges from %s to %s, at %s.",
 			a.value(t.Smallest), a.value(t.Largest), a.where(runColumn{t.Largest, a.tensorRun}, d.Quote)))
 	}
 }
 
 func (a *Advice) runTable(quote words.Quote) render.Table {
-	t := render.NewTable("model", ">tokens", "llama.cpp", ">smallest", ">largest", "what holds")
+	t := render.NewTable("model", ">tokens", "llama.cpp", ">smallest", ">largest", "prescales that fit")
 	for i := range a.summary.runs {
 		r := &a.summary.runs[i]
 		span := profile.SpanOf(r.Ranges)

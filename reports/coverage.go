@@ -36,7 +36,8 @@ func (w wording) cut() string {
 	if at == 0 {
 		return ""
 	}
-	return fmt.Sprintf("Cut into chunks that each start afresh: no verdict covers positions past %d in a context. "+
+	return fmt.Sprintf("Cut into chunks that each start with an empty context: "+
+		"no verdict covers positions beyond %d in a context. "+
 		"A larger -c goes further.", at)
 
 }
@@ -51,7 +52,7 @@ func (w wording) uncomputed() string {
 	most := slices.MaxFunc(sites, func(a, b string) int { return cmp.Compare(left[a], left[b]) })
 	var named words.Phrases
 	for _, site := range sites[:min(len(sites), words.MaxNamed+1)] {
-		named = append(named, w.quote(site))
+		named = append(named, w.quote.Site(site))
 	}
 	return fmt.Sprintf("Never computed: %s%s, for %d of %s, whose logits the program did not ask for. "+
 		"No verdict covers those columns.",

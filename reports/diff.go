@@ -100,7 +100,7 @@ func (d *Diff) moved() []*profile.Change {
 }
 
 func seriesLabel(s profile.SiteKind, quote words.Quote) string {
-	return fmt.Sprintf("the %s of %s", s.Kind, quote(s.Site.Name))
+	return fmt.Sprintf("the %s of %s", quote.Kind(s.Kind), quote.Site(s.Site.Name))
 }
 
 func (d *Diff) describeAll(reasons []gate.Reason, quote words.Quote) (lines []string) {
@@ -120,12 +120,12 @@ func (d *Diff) describe(r gate.Reason, quote words.Quote) string {
 	case gate.Moved:
 		return fmt.Sprintf("%s moved by %s, more than %sx", changed, d.ratio(r.Change.Ratio), words.Exact(d.Ratio))
 	case gate.EngineFault:
-		repaired := "not repaired"
+		repaired := "not recomputed"
 		if r.Fault.Repaired {
-			repaired = "repaired"
+			repaired = "recomputed"
 		}
-		return fmt.Sprintf("the engine of %s went wrong at %s, first at %s, which was %s",
-			side, words.Count(r.Count, "place"), quote(r.Fault.Site), repaired)
+		return fmt.Sprintf("the engine of %s gave wrong results at %s, first at %s, which was %s",
+			side, words.Count(r.Count, "place"), quote.Site(r.Fault.Site), repaired)
 	case gate.NonfiniteColumns:
 		return side + " has NaN or inf, from " + listSeries(r.Series, quote)
 	case gate.ClampedColumns:

@@ -48,11 +48,11 @@ func TestADiffPassesOnlyWhatItCompared(t *testing.T) {
 			"moved by 2.0000002x, more than 2x"},
 		{same, newSample(1).plant("output", 0, 1), profile.Fail, "moved by 3.00x"},
 		{same, newSample(1).plant("output", 0, 0), profile.Fail, "moved by inf"},
-		{same, nan, profile.Fail, "NaN/inf input output 0 columns 1 column"},
+		{same, nan, profile.Fail, "NaN/inf input output.weight 0 columns 1 column"},
 		{nan, same, profile.Fail, "the old profile has NaN or inf"},
 		{nan, nan, profile.Fail, "the new profile has NaN or inf"},
-		{same, repaired, profile.Fail, "the engine of the new profile went wrong"},
-		{repaired, same, profile.Pass, "the engine of the old profile went wrong"},
+		{same, repaired, profile.Fail, "the engine of the new profile gave wrong results"},
+		{repaired, same, profile.Pass, "the engine of the old profile gave wrong results"},
 		{same, edited(func(s *sample) {
 			s.run.Stopped = "interrupted"
 		}), profile.Unjudged, "the new profile is incomplete: interrupted"},

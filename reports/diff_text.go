@@ -36,7 +36,7 @@ func (d *Diff) Fill(doc *render.Document) {
 			where = words.Phrases(d.wording(1, doc.Quote).token(c.New)).String()
 		}
 		differ := fmt.Sprintf("%d/%d", c.Differing, c.Compared)
-		t.Add(ratio, string(c.Kind), doc.Quote(c.Site.Name), before, after, differ, where)
+		t.Add(ratio, string(c.Kind), doc.Quote.Site(c.Site.Name), before, after, differ, where)
 	}
 	doc.LongTable(t, maxChanges)
 	var notes []string
@@ -131,7 +131,8 @@ func (d *Diff) findings(quote words.Quote) []string {
 		sentences = append(sentences, "The first to differ is "+describe(first)+".")
 	}
 	if far != nil && far != first {
-		sentences = append(sentences, fmt.Sprintf("The first past %sx is %s.", words.Exact(d.Ratio), describe(far)))
+		sentences = append(sentences,
+			fmt.Sprintf("The first that exceeds %sx is %s.", words.Exact(d.Ratio), describe(far)))
 	}
 	if first != nil && !d.Extremes && slices.Contains(d.New.Run.Settings.Flags, "-n") {
 		sentences = append(sentences, "Generated tokens may themselves differ.")

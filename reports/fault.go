@@ -19,7 +19,7 @@ func (w wording) firstFault() []string {
 	if f.Clamped {
 		heading = "First result clamped at 65504"
 	}
-	node := w.quote(f.Site)
+	node := w.quote.Site(f.Site)
 	if f.Op != "" {
 		node += " (" + w.quote(f.Op) + words.If(f.Device != "", " on "+w.quote(f.Device)) + ")"
 	}
@@ -29,18 +29,27 @@ func (w wording) firstFault() []string {
 	}
 	place = append(place, w.token(finding.Column)...)
 	place = words.Present(append(place, firstOf(f.Columns, "column"))...)
+	return []string{fmt.Sprintf("%s: %s.", heading, place), w.explain(f), aftermath(f)}
+}
+
+// explain says what went into a fault, and what caused it.
+func (w wording) explain(f *profile.Fault) string {
 	inputs := "Its inputs already had NaN or inf."
 	if f.InputsFinite {
 		inputs = fmt.Sprintf("Its inputs were finite, up to %s.", words.Figure(f.InputMax, w.Windows))
 	}
-	return []string{fmt.Sprintf("%s: %s.", heading, place), inputs + " Likely cause: " + w.cause(f) + ".", aftermath(f)}
+	if f.Cause != profile.CauseOverflow {
+		return inputs + " Likely cause: " + w.cause(f) + "."
+	}
+	value := words.Figure(f.Value, w.Windows)
+	if f.Kind == profile.Input && f.InputsFinite {
+		return fmt.Sprintf("Its input, %s, overflows the cast to f16.", value)
+	}
+	return fmt.Sprintf("%s Its %s, %s, overflows f16.", inputs, w.quote.Kind(f.Kind), value)
 }
 
 func (w wording) cause(f *profile.Fault) string {
 	switch f.Cause {
-	case profile.CauseOverflow:
-		return fmt.Sprintf("its %s reaches %s, more than the backend narrows it to",
-			w.quote(string(f.Kind)), words.Figure(f.Value, w.Windows))
 	case profile.CauseWeights:
 		return "the model's file has NaN or inf in " + w.quote(f.Weight)
 	case profile.CauseArithmetic:
@@ -53,12 +62,12 @@ func (w wording) cause(f *profile.Fault) string {
 
 // aftermath says what became of a fault, and what to do about it.
 func aftermath(f *profile.Fault) string {
-	const notRecomputed = "It was not repaired, so what comes after it is noise."
+	const notRecomputed = "It was not recomputed, so what comes after it is noise."
 	switch {
 	case f.Repaired:
-		return "It was repaired: recomputed in f32 and put back, so that later figures are true."
+		return "Recomputed for this measurement only. The model still breaks."
 	case f.Cause == profile.CauseOverflow && (f.Kind == profile.Key || f.Kind == profile.Value):
-		return notRecomputed + " The f16 cache holds inf; run again with -fa off -ctk f32 -ctv f32."
+		return notRecomputed + " The f16 cache has inf; run again with -fa off -ctk f32 -ctv f32."
 	}
 	return notRecomputed
 }
@@ -69,9 +78,9 @@ func (w wording) describeFault(f gate.Finding) words.Phrases {
 	if f.Fault.Cause == profile.CauseOverflow {
 		cause = "overflow at " + w.value(f.Column)
 	}
-	repaired := "not repaired"
+	repaired := "not recomputed"
 	if f.Fault.Repaired {
-		repaired = "repaired"
+		repaired = "recomputed"
 	}
 	phrases := append(words.Phrases{cause}, w.token(f.Column)...)
 	return append(phrases, words.Present(firstOf(f.Columns, "column"), repaired)...)
@@ -97,7 +106,7 @@ func (w wording) control() string {
 		return fmt.Sprintf("Without the hook, the logits of %s are the same.", words.Count(c.Tokens, "token"))
 	}
 	sentence := fmt.Sprintf("Without the hook, the logits of %d of %s differ, by up to %s%% at %s, "+
-		"and %d have another likeliest token",
+		"and %d have another top token",
 		c.Differing, words.Count(c.Tokens, "token"), words.Rounded(100*float64(c.Worst), 3), at, c.Changed)
 	if gate.ControlFails(c) {
 		sentence += ": " + w.controlCause()
@@ -107,7 +116,7 @@ func (w wording) control() string {
 
 func (w wording) controlCause() string {
 	if len(w.facts().Faults)+len(w.facts().Flushed) > 0 {
-		return "that run had no repair"
+		return "that run recomputed nothing"
 	}
-	return "a fused kernel is suspect"
+	return "a fused kernel is the likely cause"
 }

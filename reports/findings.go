@@ -37,9 +37,9 @@ func (w wording) findings() (t render.Table, rest string) {
 		f := w.Findings[i]
 		phrases := w.describe(f)
 		if f.Kind != "" && f.Kind != profile.Input {
-			phrases[0] = w.quote(string(f.Kind)) + ": " + phrases[0]
+			phrases[0] = w.quote.Kind(f.Kind) + ": " + phrases[0]
 		}
-		t.AddDetailed([]string{string(f.Problem), w.quote(f.Site.Name)}, phrases)
+		t.AddDetailed([]string{string(f.Problem), w.quote.Site(f.Site.Name)}, phrases)
 	}
 	return t, render.AndMore(len(w.Findings) - len(t.Rows))
 }
@@ -62,7 +62,7 @@ func (w wording) describe(f gate.Finding) words.Phrases {
 	phrases = append(phrases, words.If(f.Columns > 1, "worst of "+words.Count(f.Columns, unitOf(f.Kind))))
 	phrases = append(phrases, words.If(f.NMSE > 0, "NMSE "+words.Rounded(f.NMSE, 2)))
 	if f.Limit.Window != w.main().Window && f.Limit.Narrowing == nil {
-		phrases = append(phrases, "held to "+windowName(f.Limit.Window))
+		phrases = append(phrases, "limited to "+windowName(f.Limit.Window))
 	}
 	phrases = append(phrases, limitsMissed(f)...)
 	switch {

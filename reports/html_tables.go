@@ -26,7 +26,7 @@ type webRow struct {
 func (w wording) webRow(a axis, r profile.Row, spread *profile.Spread) webRow {
 	var roles []string
 	for _, role := range r.Roles {
-		roles = append(roles, w.quote(role))
+		roles = append(roles, w.quote.Site(role))
 	}
 	row := webRow{
 		Kind: string(r.Kind), Roles: strings.Join(roles, " / "), Lower: spread.Lower,
@@ -71,7 +71,7 @@ func (a axis) histogramTicks() (ticks []label) {
 }
 
 func (w wording) siteTable() render.Table {
-	t := render.NewTable("site", "weight", ">columns", ">NaN/inf", ">min", ">max", "prescales that hold", "largest at")
+	t := render.NewTable("site", "weight", ">columns", ">NaN/inf", ">min", ">max", "prescales that fit", "largest at")
 	for _, a := range w.Activations {
 		if a.Kind != profile.Input {
 			continue
@@ -87,9 +87,9 @@ func (w wording) siteTable() render.Table {
 			figures = []string{w.value(a.Smallest), w.value(a.Largest), fittingPrescales(span), where}
 		}
 		if a.Nonfinite > 0 {
-			figures[2] = "none"
+			figures[2] = "no prescale"
 		}
-		name := w.quote(site.Name) + words.If(len(a.Sites) > 1, fmt.Sprintf(" and %d more", len(a.Sites)-1))
+		name := w.quote.Site(site.Name) + words.If(len(a.Sites) > 1, fmt.Sprintf(" and %d more", len(a.Sites)-1))
 		cells := []string{name, w.quote(site.WeightType), fmt.Sprint(a.Columns), fmt.Sprint(a.Nonfinite)}
 		t.Add(append(cells, figures...)...)
 	}

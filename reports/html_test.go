@@ -59,7 +59,7 @@ func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 
 		p.press("#prescale", strings.Repeat(kb.ArrowRight, 6))
 		p.want("#stop, #summary", "2^-6|0 input columns above, 0 below, worst NMSE")
-		p.want(".verdict", "holds. 46x of room at the top, 1.3x at the bottom")
+		p.want(".verdict", "fits. 46x of room at the top, 1.3x at the bottom")
 		p.want(".inputs .out, .tip.live.out", "")
 		top, left := p.number(bandTop), p.number(outsidePixels)
 		if top >= atF16 || marked == 0 || left != 0 {
@@ -68,7 +68,8 @@ func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 
 		// The counts follow their rows when the table is sorted.
 		p.press(".inputs th:nth-child(6) button", kb.Enter+kb.Enter)
-		p.want(".inputs td:first-child", "ffn_down|attn_output|ffn_gate / ffn_up|attn_q / attn_k / attn_v|output")
+		p.want(".inputs td:first-child",
+			"ffn_down|attn_output|ffn_gate / ffn_up|attn_q / attn_k / attn_v|output.weight")
 		p.press("#prescale", kb.ArrowRight)
 		p.want(".inputs .below", "1|0|0|0|0")
 		p.want(".tip.live.out", "0.00500 at blk.0.ffn_down")

@@ -30,7 +30,7 @@ func (w wording) kinds() render.Table {
 		}
 		if j.Below > 0 {
 			below := fmt.Sprintf("%s below %s", words.Count(j.Below, unitOf(kind)), words.Rounded(j.Window.Low, 2))
-			at := "at " + w.quote(j.Smallest.Site.Name)
+			at := "at " + w.quote.Site(j.Smallest.Site.Name)
 			statements = append(statements, words.Phrases{below, "down to " + w.value(j.Smallest), at})
 		}
 		if j.Nonfinite > 0 {
@@ -58,7 +58,7 @@ func roomAbove(j profile.Judgement) string {
 	room := j.Window.High / float64(j.Largest.MaxAbs)
 	switch {
 	case j.Above+j.Clamped > 0:
-		return "none"
+		return "OVERFLOW"
 	case j.Nonfinite > 0: // which hide how large a column was
 		return "-"
 	case j.Largest.Bound:

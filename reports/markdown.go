@@ -196,7 +196,7 @@ func (c *comment) fill(d *render.Document, e extent) {
 		words.If(e.runs > e.detailed, "the findings and provenance of "+words.Count(e.runs-e.detailed, "profile")))
 	if len(left) > 0 {
 		d.Paragraph("Left out, to fit a comment: "+strings.Join(left, "; ")+".",
-			"What fares worst was kept, the verdict covers everything, and `--format json` has it all.")
+			"The worst was kept, the verdict covers everything, and `--format json` has it all.")
 	}
 	for _, w := range detailed {
 		markdownFindings(d, w)

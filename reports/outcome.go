@@ -66,7 +66,8 @@ func (w wording) incomplete(shortfall string) string {
 func (w wording) failure(f gate.Finding) string {
 	columns := words.Count(f.Columns, "column")
 	if f.Kind != profile.Input {
-		columns = words.Count(f.Columns, string(f.Kind)+" "+unitOf(f.Kind))
+		adjective := strings.ReplaceAll(w.quote.Kind(f.Kind), " ", "-")
+		columns = words.Count(f.Columns, adjective+" "+unitOf(f.Kind))
 	}
 	damage := "NaN or inf"
 	if f.Problem == gate.Clamped {
@@ -74,7 +75,7 @@ func (w wording) failure(f gate.Finding) string {
 	}
 	switch {
 	case f.Fault != nil:
-		return fmt.Sprintf("met %s at %s: %s", damage, w.quote(f.Site.Name), w.describeFault(f))
+		return fmt.Sprintf("met %s at %s: %s", damage, w.quote.Site(f.Site.Name), w.describeFault(f))
 	case f.Damage():
 		return fmt.Sprintf("has %s with %s, from %s", columns, damage, w.where(f.Column))
 	}
@@ -132,7 +133,7 @@ func (s *Summary) passed() string {
 	p := &s.Policy
 	window := windowName(s.windows[s.main])
 	of := words.If(len(s.runs) > 1, " of "+words.Count(len(s.runs), "profile"))
-	claim := fmt.Sprintf("every input column%s holds at %s", of, window)
+	claim := fmt.Sprintf("every input column%s fits at %s", of, window)
 	others := s.otherKinds(func(r *runSummary, kind profile.Kind) bool {
 		return slices.Contains(r.Gated, kind) && r.Run.Has(kind)
 	})
@@ -140,11 +141,11 @@ func (s *Summary) passed() string {
 	case p.Overrides != nil || p.Below != gate.Allowance{}:
 		claim = fmt.Sprintf("the columns%s meet the policy", of)
 	case p.Backend != "" && reflect.DeepEqual(p.Rule, gate.Rule{Margin: p.Margin}):
-		claim = fmt.Sprintf("every column%s that %s narrows holds", of, s.backend())
+		claim = fmt.Sprintf("every column%s that %s narrows fits", of, s.backend())
 	case p.Backend != "":
 		claim += fmt.Sprintf(", as does what else %s narrows", s.backend())
 	case others != "":
-		claim += fmt.Sprintf(", and every %s column at %s", others, p.WindowOf(profile.Output).Name())
+		claim += fmt.Sprintf(", and every column of kind %s at %s", others, p.WindowOf(profile.Output).Name())
 	}
 	if slices.ContainsFunc(s.runs, func(r runSummary) bool { return len(r.Run.Uncomputed) > 0 }) {
 		claim += ", of those that the program computed"
@@ -178,7 +179,7 @@ func (s *Summary) caveats() []string {
 	return words.Present(
 		ungated(gate.Above),
 		ungated(gate.Below),
-		words.If(faults > 0, words.Count(faults, "repaired fault")+" allowed"),
+		words.If(faults > 0, words.Count(faults, "recomputed fault")+" allowed"),
 		words.If(unreached > 0, words.Count(unreached, "expert")+" never reached"),
 		words.If(unread > 0, words.Count(unread, "tensor")+" never read"),
 		words.If(cutAt > 0, fmt.Sprintf("only up to position %d, since a prompt was cut into chunks", cutAt)),

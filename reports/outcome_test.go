@@ -29,7 +29,7 @@ func TestAPassClaimsOnlyWhatWasChecked(t *testing.T) {
 			Kinds: []profile.Kind{gate.AllKinds}, Rule: gate.RuleOf(profile.Prescaled(-6)),
 		},
 	}
-	const want = "PASS: every input column holds at 2^-6, and every output column at f16; 1 tensor never read\n"
+	const want = "PASS: every input column fits at 2^-6, and every column of kind output at f16; 1 tensor never read\n"
 	if got := reportWith(t, "text", o, path); !strings.HasSuffix(got, want) {
 		t.Errorf("got %s\nwant it to end in %s", got, want)
 	}
@@ -49,7 +49,7 @@ func TestTheAnswerIsOnTheFirstScreen(t *testing.T) {
 	experts.blocks[experts.add(0, "ffn_down_exps", "", 2)].Expert = make([]int32, sampleTokens)
 	experts.run.Sites[len(experts.run.Sites)-1].Experts = 8
 	for want, s := range map[string]*sample{
-		"exceeded": tall.plant("output", 0, 7e4), "output reaches 70000": withOutput(1, 7e4),
+		"exceeded": tall.plant("output", 0, 7e4), "result reaches 70000": withOutput(1, 7e4),
 		"Never reached: 7 of 8": experts,
 	} {
 		for format, screen := range map[string]int{"text": 16, "md": 4} {

@@ -20,7 +20,7 @@ const (
 	legendHeight          = 34
 	edgeLabels            = 104 // the width of the windows' labels
 	kindSlot              = 19  // the width of each kind besides input
-	namedSlot             = 66  // the least width of a bar that has a name for a label
+	namedSlot             = 84  // the least width of a bar that has a name for a label
 	widestBar             = 30
 	labelGap              = 13 // the least distance between two lines of text
 	tickGap               = 26 // and between two layers' numbers
@@ -214,7 +214,7 @@ func layerName(l profile.Layer) string {
 	case l.Stack != "":
 		return render.Plain(l.Stack)
 	case l.Largest != nil && l.Largest.Site.Name == "output" && l.Smallest.Site.Name == "output":
-		return "output"
+		return "output.weight"
 	}
 	return "no layer"
 }
@@ -237,7 +237,7 @@ func (w wording) plotLayers(p *plot, a axis, layers []profile.Layer) {
 		text := fmt.Sprint(l.Number)
 		if l.Number == profile.None {
 			width = named
-			text = words.Clip(layerName(l), 10)
+			text = words.Clip(layerName(l), len("output.weight"))
 		} else if i == 0 || l.Stack != layers[i-1].Stack {
 			stack := strings.TrimSpace(words.Clip(render.Plain(l.Stack), 20) + " layer →")
 			p.Stacks = append(p.Stacks, label{X: pixels(x), Y: plotBottom + 34, Text: stack})
@@ -288,7 +288,7 @@ func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 // noteExtremes labels the run's largest and smallest columns, if they are l's.
 func (w wording) noteExtremes(p *plot, l profile.Layer, b bar) {
 	note := func(c *profile.Column, y float64) {
-		text := w.value(c) + " " + words.Clip(w.quote(c.Site.Name), 40)
+		text := w.value(c) + " " + words.Clip(w.quote.Site(c.Site.Name), 40)
 		n := label{X: max(b.X-4, plotLeft+4), Y: y, Text: text, Class: "start"}
 		if b.X > (p.Inputs.Left+p.Inputs.Right)/2 {
 			n.X = b.X + 4

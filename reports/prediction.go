@@ -27,7 +27,7 @@ func (w wording) predictions() (sentences []string) {
 		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), more))
 	}
 	if sentences != nil && fitting != nil && !w.facts().HasUnrepairedFault() {
-		sentences = append(sentences, strings.Join(fitting, ", ")+": nothing that was measured passes a limit.")
+		sentences = append(sentences, strings.Join(fitting, ", ")+": nothing that was measured exceeds a limit.")
 	}
 	if sentences != nil {
 		sentences = append(sentences, uncovered()+".")
@@ -39,8 +39,8 @@ func (w wording) predictions() (sentences []string) {
 func uncovered() string { return strings.Join(gate.UncoveredBackends, " and ") + " are not covered" }
 
 func (w wording) prediction(p gate.Prediction) string {
-	return fmt.Sprintf("%s's %s passes %s %s",
-		w.quote(p.Site.Name), p.What, words.Exact(p.Limit), conditions(p.Narrowing))
+	return fmt.Sprintf("%s's %s exceeds %s %s",
+		w.quote.Site(p.Site.Name), p.What, words.Exact(p.Limit), conditions(p.Narrowing))
 }
 
 // conditions says when a backend takes a path.

@@ -11,16 +11,17 @@ import (
 
 // Alarm is the line that tells of a program's first fault while it still runs.
 func Alarm(f profile.Fault) string {
+	quote := words.Quote(render.Plain)
 	what := "first NaN or inf"
 	if f.Clamped {
 		what = "first result clamped at 65504"
 	}
-	line := fmt.Sprintf("%s at %s on %s", what, render.Plain(f.Site), render.Plain(f.Device))
+	line := fmt.Sprintf("%s at %s on %s", what, quote.Site(f.Site), quote(f.Device))
 	if f.Position != profile.None {
 		line += fmt.Sprint(", token ", f.Position)
 	}
 	if f.Cause == profile.CauseOverflow {
-		line += fmt.Sprintf(": its %s reaches %s", f.Kind, words.Magnitude(f.Value))
+		line += fmt.Sprintf(": its %s reaches %s", quote.Kind(f.Kind), words.Magnitude(f.Value))
 	}
 	return line
 }

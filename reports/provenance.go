@@ -20,7 +20,7 @@ func (w wording) provenance() []render.Field {
 		{Label: "covered", Phrases: w.covered()},
 		{Label: "program", Phrases: w.program()},
 		{Label: "not recorded", Phrases: w.unrecorded()},
-		{Label: "products", Phrases: w.matmuls()},
+		{Label: "matmuls", Phrases: w.matmuls()},
 		{Label: "reduced", Phrases: w.reduced()},
 		{Label: "prompts", Phrases: w.quote.Prompts(f.Prompts)},
 		{Label: "model", Phrases: words.Present(

@@ -120,9 +120,9 @@ func (w wording) whereLargest(r profile.Row) string {
 		withoutRole := strings.TrimSuffix(strings.TrimSuffix(site.Name, site.Role), ".")
 		return w.quote(cmp.Or(layerPrefix.FindString(site.Name), withoutRole))
 	case profile.ByLayer:
-		return w.quote(cmp.Or(site.Role, site.Name))
+		return w.quote.Site(cmp.Or(site.Role, site.Name))
 	}
-	return w.quote(site.Name)
+	return w.quote.Site(site.Name)
 }
 
 func (w wording) verdictTable() (t render.Table) {

@@ -52,7 +52,7 @@ func (w wording) verdict(j profile.Judgement) (string, []words.Phrases) {
 	case j.Verdict == profile.Unjudged:
 		return "unproven", statements
 	}
-	return "holds", statements
+	return "fits", statements
 }
 
 // prescales says which prescales fit, and where the largest column is if no
@@ -75,13 +75,13 @@ func (w wording) prescales() (sentences []string) {
 	switch {
 	case least > most:
 		sentences = append(sentences,
-			fmt.Sprintf("No prescale holds both %s and %s.", w.value(j.Smallest), w.value(j.Largest)))
+			fmt.Sprintf("No prescale fits both %s and %s.", w.value(j.Smallest), w.value(j.Largest)))
 	case least == most:
-		sentences = append(sentences, fmt.Sprintf("Only prescale 2^%d holds %s.", most, subject))
+		sentences = append(sentences, fmt.Sprintf("Only prescale 2^%d fits %s.", most, subject))
 	case j.Smallest == nil:
-		sentences = append(sentences, fmt.Sprintf("Prescales up to 2^%d hold %s.", most, subject))
+		sentences = append(sentences, fmt.Sprintf("Prescales up to 2^%d fit %s.", most, subject))
 	default:
-		sentences = append(sentences, fmt.Sprintf("Prescales 2^%d to 2^%d hold %s.", most, least, subject))
+		sentences = append(sentences, fmt.Sprintf("Prescales 2^%d to 2^%d fit %s.", most, least, subject))
 	}
 	if !slices.ContainsFunc(w.Judgements, func(j profile.Judgement) bool { return j.Above > 0 }) {
 		sentences = append(sentences, fmt.Sprintf("The largest is %s, at %s.", w.value(j.Largest), w.where(j.Largest)))
@@ -113,7 +113,8 @@ func (w wording) othersAbove() string {
 		j := w.Judge(kind, w.windowOf(kind))
 		if j.Above > 0 && !j.Largest.Bound {
 			above = append(above,
-				fmt.Sprintf("%s reaches %s at %s", kind, w.value(j.Largest), w.quote(j.Largest.Site.Name)))
+				fmt.Sprintf("the %s reaches %s at %s",
+					w.quote.Kind(kind), w.value(j.Largest), w.quote.Site(j.Largest.Site.Name)))
 		}
 	}
 	return strings.Join(above, ", ")

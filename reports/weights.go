@@ -31,7 +31,7 @@ func (w wording) brokenWeights() string {
 func remedy(weight profile.NonfiniteWeight) string {
 	switch {
 	case weight.Type == "f16" && weight.OnlyInf:
-		return "F16 cannot hold a weight above 65504, so the same conversion gives the same inf: " +
+		return "F16 cannot store a weight above 65504, so the same conversion gives the same inf: " +
 			"convert the original to BF16 or F32 (--outtype bf16)."
 	case slices.Contains([]string{"f16", "bf16", "f32"}, weight.Type):
 		return "Download it again. If that gives the same, the weights that it was converted from are damaged."
@@ -67,5 +67,5 @@ func (w wording) flushed() string {
 	more := words.AndMore(len(bySite)-1, "site")
 	return fmt.Sprintf("Too small for the engine's f16: %s at %s%s. Recomputed for this measurement only; "+
 		"the engine still loses them.",
-		words.Count(columns, "column"), w.quote(slices.Min(slices.Collect(maps.Keys(bySite)))), more)
+		words.Count(columns, "column"), w.quote.Site(slices.Min(slices.Collect(maps.Keys(bySite)))), more)
 }

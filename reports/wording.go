@@ -88,10 +88,10 @@ func (s *Summary) heading(kind profile.Kind) string {
 // labels are a row's roles, or else what it was regrouped by.
 func (w wording) labels(r profile.Row) (labels []string) {
 	if w.summary.By != "" {
-		return []string{cmp.Or(w.quote(r.Group), "none")}
+		return []string{cmp.Or(w.quote.Site(r.Group), "none")}
 	}
 	for _, role := range r.Roles {
-		labels = append(labels, w.quote(role))
+		labels = append(labels, w.quote.Site(role))
 	}
 	return labels
 }
@@ -127,7 +127,7 @@ func (w wording) token(c *profile.Column) (parts []string) {
 }
 
 func (w wording) where(c *profile.Column) words.Phrases {
-	return append([]string{w.quote(c.Site.Name)}, w.token(c)...)
+	return append([]string{w.quote.Site(c.Site.Name)}, w.token(c)...)
 }
 
 // edges writes a window as [LOW, HIGH]. An edge is exact if the user stated

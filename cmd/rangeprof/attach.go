@@ -33,7 +33,7 @@ func attachCommand() *cli.Command {
 		Usage:     "profile another program that uses ggml, unchanged",
 		UsageText: "rangeprof attach [options] -- PROGRAM ARGS...",
 		Description: `Runs the program with the hook inside it, and prints the report on stderr when it ends. It
-repairs nothing and keeps no text. The program must use ggml as a shared library. Exits 2
+recomputes nothing and keeps no text. The program must use ggml as a shared library. Exits 2
 if the program fails or cannot be hooked.
 
 Example:

@@ -15,7 +15,7 @@ import (
 func checkCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "check",
-		Usage:     "hold saved profiles to plain f16, a window, a backend or a policy",
+		Usage:     "check saved profiles against f16, a window, a backend or a policy",
 		ArgsUsage: "PROFILE...",
 		Description: `Exits 0 if every input column is inside the window, 1 if one is outside it or has NaN
 or inf, and 2 if it cannot judge. An incomplete profile can fail, but cannot pass.

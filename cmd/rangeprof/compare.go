@@ -29,11 +29,11 @@ var sideFlags = []string{"b-llama", "b-env", "b-device", "b-model"}
 func compareCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "compare",
-		Usage:     "hold the logits of another build, setting, device or model against this one's",
+		Usage:     "compare logits with those of another build, setting, device or model",
 		ArgsUsage: "MODEL.gguf",
-		Description: `Runs A, the base, and B, which is A but for the --b flags, in step and with no hook. Unless
--n says otherwise, they generate 32 tokens after each prompt. Exits 1 on NaN or inf, or
-past the limit, and 2 if B turns out to be A or never reads a --b-env name.
+		Description: `Runs A, the base, and B, which differs only by the --b flags, side by side with no hook.
+Unless -n says otherwise, they generate 32 tokens after each prompt. Exits 1 on NaN or inf,
+or above the limit, and 2 if B is the same as A or never reads a --b-env name.
 
 Example:
    rangeprof compare model.gguf --prompt chat.txt --llama master/build --b-llama patch/build`,

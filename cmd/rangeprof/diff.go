@@ -38,7 +38,7 @@ Example:
 				Usage: "compare only these `KINDS`, such as input,output (default: all)",
 			},
 			&cli.BoolFlag{Name: "extremes", Usage: "compare only each site's smallest and largest column"},
-			&cli.BoolFlag{Name: "allow-repaired", Usage: "excuse the new engine's overflows that were repaired"},
+			&cli.BoolFlag{Name: "allow-repaired", Usage: "do not fail on overflows that the new run recomputed"},
 			&cli.BoolFlag{Name: "allow-other-model", Usage: "let the gate pass different models or adapters"},
 		},
 		Action: func(ctx context.Context, cmd *cli.Command) error {

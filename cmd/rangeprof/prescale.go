@@ -15,10 +15,10 @@ import (
 func prescaleCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "prescale",
-		Usage:     "say which prescales hold saved profiles, and what each costs",
+		Usage:     "say which prescales fit saved profiles, and what each costs",
 		ArgsUsage: "PROFILE...",
-		Description: `Recommends the power of two that leaves the most room at its tighter edge. If none holds,
-it shows what does. Exits 1 on NaN or inf or if --prescale does not hold, and 2 if a
+		Description: `Recommends the power of two that leaves the most room at its tighter edge. If none fits,
+it shows what does. Exits 1 on NaN or inf or if --prescale does not fit, and 2 if a
 profile is incomplete.
 
 Example:

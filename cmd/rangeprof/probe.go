@@ -38,7 +38,8 @@ var shortSweep = kernelDefaults{ops: "dense", types: "q4_K", tokens: "22", k: "4
 
 func probeBriefly(ctx context.Context, cmd *cli.Command) error {
 	if cmd.Args().Present() {
-		return usageError(cmd, fmt.Errorf("%q is no probe: give backend, sweep, adapter or replay", cmd.Args().First()))
+		return usageError(cmd,
+			fmt.Errorf("%q is not a probe: give backend, sweep, adapter or replay", cmd.Args().First()))
 	}
 	p, err := newProber(cmd, "prescale", sweepPrescales)
 	if err != nil {

@@ -23,9 +23,9 @@ func probeBackendCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "backend",
 		Usage: "find the floor and the ceiling of each kernel of your ggml backend",
-		Description: `Runs products and attention at many magnitudes, and judges them against exact arithmetic.
-Exits 1 if a kernel holds at no magnitude or does not cover the expected window, and 2 if
-the engine crashes or nothing could be probed.
+		Description: `Runs matmuls and attention at many magnitudes, and checks them against exact arithmetic.
+Exits 1 if a kernel is wrong at every magnitude or does not cover the expected window,
+and 2 if the engine crashes or nothing could be probed.
 
 Example:
    rangeprof probe backend --llama build --device Vulkan0 --ops dense,routed --expect-prescale 2^-6`,

@@ -40,7 +40,7 @@ func probeFlags(defaultDevices string) []cli.Flag {
 	return append(findFlags(), formatFlag(new(probereport.Probe)), adapterFlag(),
 		&cli.FloatFlag{
 			Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true,
-			Usage: "call a result wrong past an NMSE of `LIMIT`",
+			Usage: "call a result wrong above an NMSE of `LIMIT`",
 		},
 		&cli.StringSliceFlag{
 			Name: "device", Aliases: []string{"dev"}, Local: true, Category: engineCategory,
@@ -128,7 +128,7 @@ func parseCount(text string) (int, error) {
 func parseMagnitude(text string) (float64, error) {
 	v, err := strconv.ParseFloat(text, 64)
 	if err != nil || !(v >= 0x1p-126 && v <= math.MaxFloat32) {
-		return 0, errors.New("give a magnitude that f32 holds, such as 9.1e4")
+		return 0, errors.New("give a magnitude that fits f32, such as 9.1e4")
 	}
 	return v, nil
 }
@@ -139,7 +139,7 @@ type kernelDefaults struct{ ops, types, tokens, k, rows string }
 
 func (d kernelDefaults) flags() []cli.Flag {
 	return []cli.Flag{
-		newListFlag("ops", "probe the ops in `LIST` (default: "+d.ops+")"),
+		newListFlag("ops", "probe the ops in `LIST`; dense is MUL_MAT, and routed is MUL_MAT_ID (default: "+d.ops+")"),
 		newListFlag("types", "probe the weight types in `LIST`, or all (default: "+d.types+")"),
 		newListFlag("tokens", "probe a batch of each size in `LIST` (default: "+d.tokens+")"),
 		&cli.StringFlag{

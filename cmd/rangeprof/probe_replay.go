@@ -15,10 +15,10 @@ import (
 func probeReplayCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "replay",
-		Usage:     "run saved products again, with no model",
+		Usage:     "run saved matmuls again, with no model",
 		ArgsUsage: "CASE.gguf...",
-		Description: `Holds each product to the result and the limit in its file, unless --max-nmse gives another.
-Exits 1 if one is past it or not finite, and 2 if it could not be run.
+		Description: `Checks each matmul against the result and limit in its file, unless --max-nmse gives
+another. Exits 1 if one exceeds it or is not finite, and 2 if it could not be run.
 
 Example:
    rangeprof probe replay cases/*.gguf --llama build --device Vulkan0`,
@@ -31,7 +31,7 @@ Example:
 
 func probeReplay(ctx context.Context, cmd *cli.Command) error {
 	if !cmd.Args().Present() {
-		return usageError(cmd, errors.New("name at least one saved product"))
+		return usageError(cmd, errors.New("name at least one saved matmul"))
 	}
 	p, err := newProber(cmd, "webgpu", "")
 	if err != nil {

@@ -23,11 +23,11 @@ var sweepDefaults = kernelDefaults{ops: "dense", types: "f16,q4_K,q8_0", tokens:
 func probeSweepCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "sweep",
-		Usage:     "print the error of products on both sides of each edge",
+		Usage:     "print the error of matmuls on both sides of each edge",
 		ArgsUsage: "[PROFILE...]",
-		Description: `Runs each product on our WebGPU kernel at each prescale and, if there is an engine, on its
+		Description: `Runs each matmul on our WebGPU kernel at each prescale and, if there is an engine, on its
 CPU and GPUs. With profiles, the activations copy their smallest and largest columns.
-It crosses the edges on purpose, so it exits 0 whatever the products give.
+It crosses the edges on purpose, so it exits 0 whatever the matmuls give.
 
 Example:
    rangeprof probe sweep --types q4_K --tokens 22 --prescale f16,2^-6,2^-12`,

@@ -56,7 +56,7 @@ func TestProbeReplay(t *testing.T) {
 		want   string
 	}{
 		{[]string{"--device", "none"}, 1,
-			`case.gguf +blk.2.ffn_down_exps +routed +f16 +32 +1 +1 +90112 +5.0e-4 +NaN/inf\n`},
+			`case.gguf +blk.2.ffn_down_exps +MUL_MAT_ID +f16 +32 +1 +1 +90112 +5.0e-4 +NaN/inf\n`},
 		{[]string{"--webgpu", "2^-6"}, 0, `5.0e-4 +0\n(?s:.*)PASS`},
 		{[]string{"--webgpu", "f16+clamp"}, 1, `7.5e-2 wrong`}, // (1 - 65504/90112)²
 		{[]string{"--webgpu", "f16+clamp", "--max-nmse", "0.1"}, 0, `7.5e-2\n`},

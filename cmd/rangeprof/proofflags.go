@@ -28,14 +28,14 @@ func proofFlags(own ...cli.Flag) []cli.Flag {
 func maxKLFlag() cli.Flag {
 	return &cli.FloatFlag{
 		Name: "max-kl", Value: proof.DefaultKL, Local: true, OnlyOnce: true,
-		Usage: "fail past a mean KL divergence of `LIMIT`",
+		Usage: "fail above a mean KL divergence of `LIMIT`",
 	}
 }
 
 func maxNMSEFlag() cli.Flag {
 	return &cli.FloatFlag{
 		Name: "max-nmse", Value: probe.DefaultLimit, Local: true, OnlyOnce: true,
-		Usage: "fail a site past an NMSE of `LIMIT`",
+		Usage: "fail a site above an NMSE of `LIMIT`",
 	}
 }
 

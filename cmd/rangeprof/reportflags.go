@@ -23,7 +23,7 @@ func reportFlags() []cli.Flag {
 		formatFlag(new(reports.Summary)),
 		&cli.StringFlag{
 			Name: "show", Value: string(profile.Input), Local: true,
-			Usage: "give a table to `KINDS`: input, or all",
+			Usage: "show a table for `KINDS`: input, or all",
 		},
 		&cli.StringFlag{Name: "by", Local: true, Usage: "regroup the tables by `KEY`: " + listed(profile.Bys)},
 		gateFlag("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
@@ -34,7 +34,7 @@ func reportFlags() []cli.Flag {
 		gateFlag("policy", "gate on the TOML policy in `FILE`"),
 		&cli.BoolFlag{
 			Name: "allow-repaired", Local: true, Category: gateCategory,
-			Usage: "excuse the engine's overflows that were repaired",
+			Usage: "do not fail on overflows that rangeprof recomputed",
 		},
 	}
 }

@@ -46,11 +46,11 @@ func recordFlags() []cli.Flag {
 		},
 		&cli.StringFlag{
 			Name: "shard", Local: true, OnlyOnce: true,
-			Usage: "run only share `I/N` of the chunks, for merge to join",
+			Usage: "run only shard `I/N` of the chunks, for merge to join",
 		},
 		&cli.BoolFlag{
 			Name: "no-repair", Local: true,
-			Usage: "leave the engine's overflows as they are, and show the damage",
+			Usage: "do not recompute the engine's overflows, and show what follows from them",
 		},
 		&cli.BoolFlag{
 			Name: "control", Local: true,

@@ -23,8 +23,8 @@ func simulateCommand() *cli.Command {
 		Name:      "simulate",
 		Usage:     "find what a prescale does to a model's logits, with no kernel written",
 		ArgsUsage: "MODEL.gguf",
-		Description: `Runs the model with every product done by our WebGPU kernel, narrowed as asked, beside a
-run with every product in f32. Exits 1 if any narrowing gives NaN or inf, or passes a limit.
+		Description: `Runs the model with every matmul done by our WebGPU kernel, narrowed as asked, beside a
+run with every matmul in f32. Exits 1 if any narrowing gives NaN or inf, or exceeds a limit.
 
 Example:
    rangeprof simulate model.gguf --prompt chat.txt --prescale f16,f16+clamp,2^-6,column`,

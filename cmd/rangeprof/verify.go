@@ -19,9 +19,9 @@ const verifiedBatches = "1,8,512"
 func verifyCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "verify",
-		Usage:     "check a backend's products and attention, node by node, against f32",
+		Usage:     "check a backend's matmuls and attention, node by node, against f32",
 		ArgsUsage: "MODEL.gguf",
-		Description: `Runs the model on your backend, and computes every product and attention again in f32 from
+		Description: `Runs the model on your backend, and recomputes every matmul and attention in f32 from
 the same inputs. Exits 1 if a site is NaN, clamped, or finite but wrong.
 
 Example:
@@ -31,7 +31,7 @@ Example:
 			maxNMSEFlag(),
 			&cli.StringFlag{
 				Name: "save-case", Local: true, OnlyOnce: true,
-				Usage: "save failing products in `DIR`, for probe replay",
+				Usage: "save failing matmuls in `DIR`, for probe replay",
 			},
 		),
 		Action: verifyModel,

@@ -131,7 +131,7 @@ func TestFirstNaNIsReportedWhileTheProgramRuns(t *testing.T) {
 	const warning = "rangeprof: first NaN or inf at blk.0.ffn_down on CPU, token 4: its input reaches 9"
 	d.eventually("the warning", func() bool { return strings.Contains(d.read("stderr"), warning) })
 	fmt.Fprintln(input.w)
-	p.exits(1, "It was not repaired")
+	p.exits(1, "It was not recomputed")
 	if n := strings.Count(d.read("stderr"), "rangeprof: first NaN"); n != 1 {
 		t.Errorf("%d warnings", n)
 	}

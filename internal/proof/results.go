@@ -112,6 +112,8 @@ type Greedy struct {
 	// A and B are the text of each one's token there, unless text is not kept.
 	A string `json:"a,omitempty"`
 	B string `json:"b,omitempty"`
+	// Common is what both generated before that, after the same prompt. It is kept with A and B.
+	Common string `json:"common,omitempty"`
 }
 
 // A Trace is a batch of the first chunk whose logits differ, replayed node by node.

@@ -214,7 +214,7 @@ func valuePeakIsGated(s shell) {
 
 func runningSumIsGated(s shell) {
 	model := s.save(synth.Dense().WithType(gguf.F16).WithRunningSum(1, " the", 2.6e5), "m.gguf")
-	s.want(1, onCPU(model, "--backend", "vulkan"), "1 running_sum column above: blk.1.ffn_down",
+	s.want(1, onCPU(model, "--backend", "vulkan"), "1 running-sum column above: blk.1.ffn_down",
 		"Vulkan: blk.1.ffn_down's running sum")
 	s.want(0, words("check p.arrow --backend cpu"))
 	// What a policy allows an accumulator's result, it allows on the way there.
@@ -302,10 +302,10 @@ func longPromptRunsWhole(s shell) {
 	}
 	model := s.save(spec, "m.gguf")
 	args := []string{model, "-p", strings.Repeat(" to", repeats), "--device", "none", "--gate", "value_sum"}
-	s.want(1, args, "value_sum columns above", "1 chunk,")
+	s.want(1, args, "sum-over-V columns above", "1 chunk,")
 	spec.TrainedContext = repeats + 1 // so the prompt just fits, and what is generated does not
 	s.save(spec, "m.gguf")
-	s.want(1, append(args, "-n", "1"), "value_sum columns above", "1 chunk,")
+	s.want(1, append(args, "-n", "1"), "sum-over-V columns above", "1 chunk,")
 	s.want(0, append(args, "-c", "512"), "PASS", "only up to position 512")
 }
 

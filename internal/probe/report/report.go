@@ -79,7 +79,7 @@ func (p *Probe) Fill(d *render.Document) {
 			d.Paragraph("No kernel has the ceiling of " + p.Expect.Name() + ", so none is shown to have that prescale.")
 		}
 	case p.gated():
-		d.Paragraph(d.Strong("PASS") + ": every product that ran is within its limit")
+		d.Paragraph(d.Strong("PASS") + ": every matmul that ran is within its limit")
 	}
 }
 
@@ -154,6 +154,17 @@ func (w *probeWording) cell(s probe.Score, limit float64) string {
 	return outcomeWord(s.Outcome)
 }
 
+// opName gives a matmul the name that ggml does.
+func opName(op probe.Op) string {
+	switch op {
+	case probe.Dense:
+		return "MUL_MAT"
+	case probe.Routed:
+		return "MUL_MAT_ID"
+	}
+	return string(op)
+}
+
 func outcomeWord(o probe.Outcome) string {
 	if o == probe.Nonfinite {
 		return "NaN/inf"
@@ -163,7 +174,7 @@ func outcomeWord(o probe.Outcome) string {
 
 // windows has a row for the kernels that came out alike.
 func (w *probeWording) windows() (t render.Table, legend string) {
-	t = render.NewTable("device", "op", "types", "tokens", "floor", "ceiling", "above it", "as in")
+	t = render.NewTable("device", "op", "types", "tokens", "floor", "ceiling", "above it", "same as")
 	if w.Expect != nil {
 		t.AddColumn(w.Expect.Name(), false)
 	}
@@ -171,7 +182,7 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 	var shape string
 	for i, target := range w.Windows.Contestants {
 		for k, window := range w.Windows.Of(i) {
-			kernel := []string{w.quote(target.Name), string(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}
+			kernel := []string{w.quote(target.Name), opName(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}
 			t.Add(append(kernel, w.window(k, window)...)...)
 			if k.Op.IsProduct() {
 				shape = fmt.Sprintf(" Weights are %d rows of %d.", k.Rows, k.K)
@@ -183,8 +194,8 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 	}
 	t.Rows = splitRows(t.Rows, typesColumn)
 	return t, fmt.Sprintf("Below its floor a kernel loses precision. "+
-		"Above its ceiling its NMSE against exact arithmetic "+
-		"passes %s (wrong, clamped) or it is not finite.%s", words.Exact(w.Limit), shape)
+		"Above its ceiling its NMSE against exact arithmetic exceeds %s (wrong, clamped) or it is not finite.%s",
+		words.Exact(w.Limit), shape)
 }
 
 func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
@@ -193,8 +204,8 @@ func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
 	above := outcomeWord(window.Above)
 	like := ""
 	if window.Outcome == probe.Holds {
-		floor = "none"
-		ceiling = "none"
+		floor = "unlimited"
+		ceiling = "unlimited"
 		switch {
 		case !k.Op.IsProduct():
 			floor = "-"
@@ -226,7 +237,7 @@ func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
 	case !window.Outcome.Ran():
 		return append(cells, "not probed")
 	case window.Covers(*w.Expect):
-		return append(cells, "holds")
+		return append(cells, "covered")
 	}
 	return append(cells, "FAILS")
 }
@@ -271,7 +282,7 @@ func (w *probeWording) sweep() (t render.Table, legend string) {
 		t.AddColumn(w.quote(targets[i].Name)+" vs CPU", false)
 	}
 	for i, c := range w.Sweep.Items {
-		row := []string{string(c.Op), c.Type.String(), strconv.Itoa(c.K), strconv.Itoa(c.Tokens)}
+		row := []string{opName(c.Op), c.Type.String(), strconv.Itoa(c.K), strconv.Itoa(c.Tokens)}
 		row = append(row, w.activation(c.Activation))
 		for _, s := range w.Sweep.Results[i] {
 			row = append(row, w.cell(s, w.Limit))
@@ -285,7 +296,7 @@ func (w *probeWording) sweep() (t render.Table, legend string) {
 		}
 		t.Add(row...)
 	}
-	legend = fmt.Sprintf("NMSE against exact arithmetic, over %d rows of weights. Past %s it is wrong.",
+	legend = fmt.Sprintf("NMSE against exact arithmetic, over %d rows of weights. Above %s it is wrong.",
 		w.Sweep.Items[0].Rows, words.Exact(w.Limit))
 	if compared != nil {
 		legend += ` A column "vs CPU" includes the CPU's own error.`
@@ -295,7 +306,7 @@ func (w *probeWording) sweep() (t render.Table, legend string) {
 
 func (w *probeWording) activation(a probe.Activation) string {
 	if a.Pattern == probe.Measured {
-		return fmt.Sprintf("%s %s: %s, rms %s", w.quote(a.Model), w.quote(a.Site),
+		return fmt.Sprintf("%s %s: %s, rms %s", w.quote(a.Model), w.quote.Site(a.Site),
 			words.Figure(float32(a.Magnitude), words.UsualWindows()), words.Rounded(a.RMS, 2))
 	}
 	magnitude, _ := words.Scientific(a.Magnitude, 0)
@@ -309,7 +320,7 @@ func (w *probeWording) replays() (t render.Table, legend string) {
 	}
 	for i, r := range w.Replays.Items {
 		row := []string{
-			w.quote(filepath.Base(r.Path)), w.quote(r.Site), string(r.Op), r.Type.String(),
+			w.quote(filepath.Base(r.Path)), w.quote.Site(r.Site), opName(r.Op), r.Type.String(),
 			strconv.Itoa(r.K), strconv.Itoa(r.Rows),
 			strconv.Itoa(r.Tokens), words.Magnitude(float32(r.MaxAbs)), words.NMSE(r.Limit, math.Inf(1)),
 		}

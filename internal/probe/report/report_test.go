@@ -57,12 +57,13 @@ func TestProbeJoinsOnlyKernelsThatCameOutAlike(t *testing.T) {
 	}
 	p := &Probe{Windows: windows, Expect: new(profile.Prescaled(-6)), Limit: probe.DefaultLimit}
 	wantProbeLines(t, p, "text",
-		"GPU dense f16 q4_K q8_0 1 none none holds\n", "GPU dense f16 q4_K 22 512 6.1e-5 65504 NaN/inf f16 FAILS\n",
-		"GPU dense q8_0 22 none 4.19e6 wrong FAILS\n", "GPU dense q8_0 512 always wrong FAILS\n",
-		"GPU dense bf16 512 6.1e-5",
-		"GPU dense bf16 1 unsupported not probed\n", "GPU dense bf16 22 failed not probed\n",
+		"GPU MUL_MAT f16 q4_K q8_0 1 unlimited unlimited covered\n",
+		"GPU MUL_MAT f16 q4_K 22 512 6.1e-5 65504 NaN/inf f16 FAILS\n",
+		"GPU MUL_MAT q8_0 22 unlimited 4.19e6 wrong FAILS\n", "GPU MUL_MAT q8_0 512 always wrong FAILS\n",
+		"GPU MUL_MAT bf16 512 6.1e-5",
+		"GPU MUL_MAT bf16 1 unsupported not probed\n", "GPU MUL_MAT bf16 22 failed not probed\n",
 		`Failed: abort\x1b`, "FAIL: 7 of 10 kernels")
-	wantProbeLines(t, p, "md", "ggml on `a|<b>\\x1b`", "| `GPU` | dense | f16 q4_K | 22 512 |", "**FAIL**")
+	wantProbeLines(t, p, "md", "ggml on `a|<b>\\x1b`", "| `GPU` | MUL_MAT | f16 q4_K | 22 512 |", "**FAIL**")
 	wantProbeLines(t, p, "json", `"verdict": "fail"`, `"ceiling": 4190208`, `"above": "nonfinite"`, `"covers": null`)
 }
 

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -21,7 +22,7 @@ func Compared(c *proof.Comparison) *Proof {
 	return &Proof{
 		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed,
 		body:  func(d *render.Document) { addComparison(d, c) },
-		title: func(d *render.Document) { addTitle(d, c.A.Facts, "B has "+d.Quote(strings.Join(c.Changes, " "))) },
+		title: func(d *render.Document) { addTitle(d, c.A.Facts, sides(d, c)...) },
 		result: func(v render.Outcome) any {
 			return struct {
 				render.Outcome
@@ -33,6 +34,33 @@ func Compared(c *proof.Comparison) *Proof {
 	}
 }
 
+// sides says how B differs from A. Where B has a build of its own, both are named.
+func sides(d *render.Document, c *proof.Comparison) []string {
+	builds := []string{buildOf(d, c.A.Facts)}
+	changes := c.Changes
+	if len(changes) >= 2 && changes[0] == "--b-llama" { // whose folder is not kept
+		changes = changes[2:]
+		builds = []string{
+			"A is " + distinctBuild(d.Quote, c.A.Engine, c.B.Engine),
+			"B is " + distinctBuild(d.Quote, c.B.Engine, c.A.Engine),
+		}
+	}
+	return append(builds, d.Quote.Labelled("B has", strings.Join(changes, " ")))
+}
+
+// distinctBuild names a build with as much as tells it from the other. A patch that is not
+// committed changes only the libraries' hash.
+func distinctBuild(quote words.Quote, e, other profile.Engine) string {
+	name := "llama.cpp " + quote(cmp.Or(e.Build, "of unknown build"))
+	switch {
+	case e.Build != other.Build:
+		return name
+	case e.Commit != other.Commit && e.Commit != "":
+		return name + ", commit " + quote(words.ShortHash(e.Commit))
+	}
+	return name + ", libraries " + quote(words.ShortHash(e.Hash))
+}
+
 func addComparison(d *render.Document, c *proof.Comparison) {
 	a := sideFields(d.Quote, c.A.Facts)
 	b := sideFields(d.Quote, c.B.Facts)
@@ -40,8 +68,9 @@ func addComparison(d *render.Document, c *proof.Comparison) {
 	logits := logitTable([]string{">positions"})
 	logits.Add(append([]string{fmt.Sprint(c.Logits.Positions)}, logitCells(c.Logits, c.MaxKL)...)...)
 	d.Table(logits)
-	d.Paragraph(sameBits(c), sameText(d, c.Greedy), firstNode(d, c.Trace),
-		words.If(c.SecondHalf, "Only the second half of each whole chunk was scored."))
+	sentences := append([]string{sameBits(c), sameText(c.Greedy)}, bothTexts(d.Quote, c.Greedy)...)
+	d.Paragraph(append(sentences, firstNode(d, c.Trace),
+		words.If(c.SecondHalf, "Only the second half of each whole chunk was scored."))...)
 
 	speeds := render.NewTable("tokens/s, no hook", ">A", ">B", ">B/A")
 	cold := false
@@ -83,16 +112,28 @@ func sameBits(c *proof.Comparison) string {
 		c.Logits.Differing, words.Count(c.Logits.Positions, "position"))
 }
 
-func sameText(d *render.Document, g proof.Greedy) string {
+func sameText(g proof.Greedy) string {
 	switch {
 	case g.Tokens == 0:
 		return "No greedy text was generated."
 	case g.Split == nil:
 		return fmt.Sprintf("Greedy text is byte-identical over %s.", words.Count(g.Tokens, "token"))
 	}
-	choices := fmt.Sprintf(": A has %s and B has %s", d.Quote(strconv.Quote(g.A)), d.Quote(strconv.Quote(g.B)))
-	return fmt.Sprintf("Greedy text parts at %s, after %s alike%s.",
-		tokenAt(*g.Split), words.Count(g.Tokens-1, "token"), words.If(g.A+g.B != "", choices))
+	return fmt.Sprintf("Greedy text diverges after %s, at %s.", words.Count(g.Tokens-1, "token"), tokenAt(*g.Split))
+}
+
+// bothTexts quotes the end of each side's greedy text, if that diverges and was kept.
+func bothTexts(quote words.Quote, g proof.Greedy) []string {
+	const most = 40 // characters of what both have
+	if g.A+g.B == "" {
+		return nil
+	}
+	common := g.Common
+	if runes := []rune(common); len(runes) > most {
+		common = "…" + string(runes[len(runes)-most:])
+	}
+	return []string{"A has " + quote(strconv.Quote(common+g.A)) + ".",
+		"B has " + quote(strconv.Quote(common+g.B)) + "."}
 }
 
 func firstNode(d *render.Document, t *proof.Trace) string {
@@ -101,8 +142,8 @@ func firstNode(d *render.Document, t *proof.Trace) string {
 	}
 	unmatched := words.If(t.Unmatched > 0, fmt.Sprintf(", and %d that B has no match for", t.Unmatched))
 	if t.Node == "" {
-		return fmt.Sprintf("Run one at a time, no node differs (%d were alike%s). The cause may be fusion, "+
-			"which that undoes, "+
+		return fmt.Sprintf("Run one at a time, no node differs (%d were identical%s). The cause may be fusion, "+
+			"which is off in such a run, "+
 			"or a kernel whose result varies.", t.Same, unmatched)
 	}
 	about := []string{d.Quote(t.Op)}
@@ -112,6 +153,7 @@ func firstNode(d *render.Document, t *proof.Trace) string {
 	if t.Devices[0] != t.Devices[1] {
 		about = append(about, d.Quote(t.Devices[0])+" against "+d.Quote(t.Devices[1]))
 	}
-	return fmt.Sprintf("The first node that differs is %s (%s), in a batch of %d from %s, after %s alike%s.",
-		d.Quote(t.Node), strings.Join(about, ", "), t.Tokens, tokenAt(t.Place), words.Count(t.Same, "node"), unmatched)
+	return fmt.Sprintf("The first node that differs is %s (%s), in a batch of %d from %s, after %s%s.",
+		d.Quote.Site(t.Node), strings.Join(about, ", "), t.Tokens, tokenAt(t.Place),
+		words.Count(t.Same, "identical node"), unmatched)
 }

@@ -9,14 +9,18 @@ import (
 	"github.com/rangeprof/rangeprof/internal/render/words"
 )
 
-func addTitle(d *render.Document, f proof.Facts, more string) {
+func addTitle(d *render.Document, f proof.Facts, phrases ...string) {
 	tokens := 0
 	for _, p := range f.Prompts {
 		tokens += p.Tokens
 	}
 	model := d.Quote(words.Model(f.Model, ""))
-	title := words.Present(model, words.Count(tokens, "token"), d.Quote.Labelled("llama.cpp", f.Engine.Build), more)
-	d.Paragraph(strings.Join(title, " · "))
+	title := append([]string{model, words.Count(tokens, "token")}, phrases...)
+	d.Paragraph(strings.Join(words.Present(title...), " · "))
+}
+
+func buildOf(d *render.Document, f proof.Facts) string {
+	return d.Quote.Labelled("llama.cpp", f.Engine.Build)
 }
 
 // sideFields say what ran.

@@ -36,16 +36,11 @@ func (p *Proof) Fill(d *render.Document) {
 	d.Title = "rangeprof " + p.name
 	p.title(d)
 	c := proof.Decisive(p.checks)
-	word := "PASS"
 	reason := p.passed
 	if c.Problem != proof.None {
-		word = "FAIL"
-		if c.Verdict() == profile.Unjudged {
-			word = "NOT JUDGED"
-		}
 		reason = p.problem(c, d.Quote)
 	}
-	d.Paragraph(d.Strong(word) + ": " + reason + ".")
+	d.Paragraph(d.Strong(words.Verdict(c.Verdict())) + ": " + reason + ".")
 	p.body(d)
 }
 
@@ -68,19 +63,19 @@ func (p *Proof) problem(c proof.Check, quote words.Quote) string {
 	case proof.NothingSeen:
 		text = "there were no " + c.Name + " to compare"
 	case proof.Missed:
-		text = quote(c.Name) + " was not checked" + words.If(c.Site.Gap != "", ": "+c.Site.Gap)
+		text = quote.Site(c.Name) + " was not checked" + words.If(c.Site.Gap != "", ": "+c.Site.Gap)
 	case proof.NonfiniteLogits:
 		text = fmt.Sprintf("logits have NaN or inf at %s, from %s",
 			words.Count(max(l.Nonfinite, l.BaseNonfinite), "position"), tokenAt(*l.FirstNonfinite))
 		text += words.If(l.BaseNonfinite > 0, fmt.Sprintf(" (%s's own at %d)", p.base, l.BaseNonfinite))
 	case proof.Diverged:
-		text = fmt.Sprintf("the mean KL divergence from %s is %s, past %s",
+		text = fmt.Sprintf("the mean KL divergence from %s is %s, which exceeds %s",
 			p.base, words.NMSE(float64(l.MeanKL), p.maxKL), words.Exact(p.maxKL))
 	case proof.Differs:
 		text = fmt.Sprintf("logits are not bit-identical at %d of %s",
 			l.Differing, words.Count(l.Positions, "position"))
 	case proof.BadSite:
-		text = quote(c.Name) + " " + siteProblem(c.Site.Worst)
+		text = quote.Site(c.Name) + " " + siteProblem(c.Site.Worst)
 	}
 	return words.If(c.Group != "", c.Group+": ") + text
 }
@@ -92,13 +87,13 @@ func siteProblem(c proof.Column) string {
 	case proof.Nonfinite:
 		return fmt.Sprintf("gives NaN or inf at %s, from an input of %s", at, words.Magnitude(c.MaxAbs))
 	default:
-		return fmt.Sprintf("is %s at %s: an NMSE of %s, past %s",
+		return fmt.Sprintf("is %s at %s: an NMSE of %s, which exceeds %s",
 			outcomeWords[c.Outcome], at, columnNMSE(c), words.NMSE(float64(c.Limit), math.Inf(1)))
 	}
 }
 
 var outcomeWords = map[proof.Outcome]string{
-	proof.Holds:              "holds",
+	proof.Holds:              "within its limit",
 	proof.HasUnrepairedFault: "given NaN",
 	proof.Wrong:              "finite but wrong",
 	proof.Clamped:            "clamped",
@@ -107,7 +102,7 @@ var outcomeWords = map[proof.Outcome]string{
 
 func tokenAt(p measure.Place) string {
 	if p.Position == profile.None {
-		return "no one token"
+		return "no single token"
 	}
 	return fmt.Sprint("token ", p.Position, words.If(p.Prompt > 0, fmt.Sprint(" of prompt ", p.Prompt)))
 }

@@ -86,8 +86,10 @@ func sampleProofs(site string) map[string]*Proof {
 		"compare": Compared(&proof.Comparison{
 			A: side("b9222", 0.02), B: side("b9300", 0.016), Changes: []string{"--b-llama", "DIR"},
 			MaxKL: 1e-3, Logits: logitsWith(0.5),
-			Greedy: proof.Greedy{Tokens: 3, Split: &measure.Place{Position: 42}, A: " the", B: site},
-			Trace:  &proof.Trace{Tokens: 40, Same: 17, Node: site, Op: "MUL_MAT", Layer: 2},
+			Greedy: proof.Greedy{
+				Tokens: 3, Split: &measure.Place{Position: 42}, Common: " Once upon", A: " the", B: site,
+			},
+			Trace: &proof.Trace{Tokens: 40, Same: 17, Node: site, Op: "MUL_MAT", Layer: 2},
 		}),
 	}
 }
@@ -147,8 +149,25 @@ func TestAProofNeverPassesWhatItDidNotSee(t *testing.T) {
 	} {
 		verdict, reason := p.Outcome()
 		if verdict != profile.Unjudged || !strings.Contains(reason, want) ||
-			!strings.Contains(rendertest.Render(t, p, "text"), "NOT JUDGED") {
+			!strings.Contains(rendertest.Render(t, p, "text"), "NO VERDICT") {
 			t.Errorf("got %d %s, want %s", verdict, reason, want)
+		}
+	}
+}
+
+func TestTheTitleTellsTwoBuildsOfOneNameApart(t *testing.T) {
+	base := profile.Engine{Build: "b9222", Commit: "aaa", Hash: "111"}
+	for want, b := range map[string]profile.Engine{
+		"A is llama.cpp b9222, commit aaa · B is llama.cpp b9222, commit bbb": {Build: "b9222", Commit: "bbb"},
+		"libraries 111 · B is llama.cpp b9222, libraries 222": {Build: "b9222",
+			Commit: "aaa", Hash: "222"},
+	} {
+		c := &proof.Comparison{Changes: []string{"--b-llama", "DIR", "--b-device", "none"}}
+		c.A.Engine = base
+		c.B.Engine = b
+		got := strings.Join(strings.Fields(rendertest.Render(t, Compared(c), "text")), " ")
+		if !strings.Contains(got, want+" · B has --b-device none") {
+			t.Errorf("want %q in: %s", want, got)
 		}
 	}
 }

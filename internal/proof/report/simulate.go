@@ -18,9 +18,9 @@ const worstSites = 3
 func Simulated(s *proof.Simulation) *Proof {
 	p := &Proof{
 		name: "simulate", checks: s.Checks(), maxKL: s.MaxKL, base: "the reference",
-		passed: fmt.Sprintf("every logit is finite, no mean KL divergence passes %s, and no site's NMSE passes %s",
+		passed: fmt.Sprintf("every logit is finite, no mean KL divergence exceeds %s, and no site's NMSE exceeds %s",
 			words.Exact(s.MaxKL), words.Exact(s.MaxNMSE)),
-		title: func(d *render.Document) { addTitle(d, s.Run, "against f32") },
+		title: func(d *render.Document) { addTitle(d, s.Run, buildOf(d, s.Run), "against f32") },
 		body:  func(d *render.Document) { addSimulation(d, s) },
 	}
 	p.result = func(v render.Outcome) any {
@@ -43,7 +43,7 @@ func Simulated(s *proof.Simulation) *Proof {
 
 func addSimulation(d *render.Document, s *proof.Simulation) {
 	logits := logitTable([]string{"narrowing"}, "result")
-	sites := render.NewTable("narrowing", "loses most", ">NMSE", ">overall", "where", ">max_abs", ">rms", "")
+	sites := render.NewTable("narrowing", "worst sites", ">NMSE", ">overall", "where", ">max_abs", ">rms", "")
 	for i := range s.Trials {
 		t := &s.Trials[i]
 		logits.Add(slices.Concat([]string{t.Name}, logitCells(t.Logits, s.MaxKL), []string{trialResult(d, s, t)})...)
@@ -53,17 +53,17 @@ func addSimulation(d *render.Document, s *proof.Simulation) {
 			if c.Outcome != proof.Holds {
 				remark = outcomeWords[c.Outcome]
 			}
-			sites.Add(t.Name, d.Quote(site.Name), columnNMSE(c), measured(site.Overall, s.MaxNMSE),
+			sites.Add(t.Name, d.Quote.Site(site.Name), columnNMSE(c), measured(site.Overall, s.MaxNMSE),
 				tokenAt(c.Place), words.Magnitude(c.MaxAbs), words.Rounded(float64(c.RMS), 3), remark)
 		}
 	}
 	d.Table(logits)
 	d.Table(sites)
 	d.Paragraph("A site's NMSE is its worst column's, on the reference's activations; " +
-		"overall takes its columns as one.")
+		"overall is that of all its columns together.")
 
 	first := s.Trials[0]
-	streamed := fmt.Sprintf("weights streamed for %d of %s", s.Streamed, words.Count(s.Products, "product"))
+	streamed := fmt.Sprintf("weights streamed for %d of %s", s.Streamed, words.Count(s.Products, "matmul"))
 	covered := words.Present(
 		words.Count(first.Logits.Positions, "position"),
 		words.Count(len(first.Sites), "site")+" narrowed",
@@ -82,7 +82,7 @@ func trialResult(d *render.Document, s *proof.Simulation, t *proof.Trial) string
 	case profile.Pass:
 		return "passes"
 	case profile.Unjudged:
-		return "not judged"
+		return "no verdict"
 	}
 	outcome := proof.Wrong
 	isNonfinite := func(s proof.Site) bool { return !s.Overall.Finite() }

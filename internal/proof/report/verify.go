@@ -22,8 +22,8 @@ func Verified(v *proof.Verification) *Proof {
 	}
 	return &Proof{
 		name: "verify", checks: v.Checks(), body: func(d *render.Document) { addVerification(d, v) },
-		title: func(d *render.Document) { addTitle(d, v.Run, verifiedDevices(d, v)) },
-		passed: fmt.Sprintf("every product and attention is within its limit, in batches of up to %s tokens",
+		title: func(d *render.Document) { addTitle(d, v.Run, buildOf(d, v.Run), verifiedDevices(d, v)) },
+		passed: fmt.Sprintf("every matmul and attention is within its limit, in batches of up to %s tokens",
 			strings.Join(slices.Compact(widths), ", ")),
 		result: func(verdict render.Outcome) any {
 			return struct {
@@ -58,7 +58,7 @@ func addVerification(d *render.Document, v *proof.Verification) {
 		for _, s := range proof.Ranked(p.Sites)[:min(1, len(p.Sites))] {
 			failing := len(proof.Failing(p.Sites))
 			passes.Add(fmt.Sprint(p.Batch), fmt.Sprint(len(p.Sites)), fmt.Sprint(columns), fmt.Sprint(failing),
-				d.Quote(s.Name), columnNMSE(s.Worst), measured(s.Worst.Limit, 0))
+				d.Quote.Site(s.Name), columnNMSE(s.Worst), measured(s.Worst.Limit, 0))
 		}
 		if p.Repeated {
 			remarks = append(remarks, fmt.Sprintf("The prompt was repeated to fill batches of up to %d.", p.Widest))
@@ -69,7 +69,7 @@ func addVerification(d *render.Document, v *proof.Verification) {
 		}
 	}
 	d.Table(passes)
-	legend := fmt.Sprintf("NMSE is the worst column's. Its limit is %s, or four times what rounding it must cost. "+
+	legend := fmt.Sprintf("NMSE is the worst column's. Its limit is %s, or four times the unavoidable rounding error. "+
 		"In a batch that meets that on average, one column may be off by up to 16 times more.", words.Exact(v.MaxNMSE))
 	d.Paragraph(append([]string{legend}, remarks...)...)
 	for _, p := range v.Passes {
@@ -80,7 +80,8 @@ func addVerification(d *render.Document, v *proof.Verification) {
 		var lines []string
 		for _, c := range v.Cases {
 			saved := words.If(c.File != "", ", saved as "+d.Quote(c.File))
-			lines = append(lines, fmt.Sprintf("%s at batch %d%s: %s", d.Quote(c.Site), c.Batch, saved, d.Quote(c.Test)))
+			lines = append(lines,
+				fmt.Sprintf("%s at batch %d%s: %s", d.Quote.Site(c.Site), c.Batch, saved, d.Quote(c.Test)))
 		}
 		d.List(lines...)
 	}
@@ -106,7 +107,7 @@ func addFailing(d *render.Document, p proof.Pass) {
 		if c.ResultMaxAbs > c.MaxAbs && c.Outcome > proof.Wrong {
 			size += " to " + words.Magnitude(c.ResultMaxAbs)
 		}
-		t.Add(d.Quote(s.Name), outcomeWords[c.Outcome], d.Quote(s.Type), shape,
+		t.Add(d.Quote.Site(s.Name), outcomeWords[c.Outcome], d.Quote(s.Type), shape,
 			fmt.Sprint(c.Columns), size, columnNMSE(c), measured(c.Limit, 0), tokenAt(c.Place))
 	}
 	d.LongTable(t, failingSites)

@@ -35,8 +35,9 @@ type sideA struct {
 	// history is the chunk's batches, up to the first whose logits differ.
 	history []runRequest
 	differs bool
-	// chosen counts the tokens that greedy text has in this chunk.
+	// chosen counts the tokens that greedy text has in this chunk, and common is their text.
 	chosen int
+	common string
 }
 
 var taskA = child.Register("compare A", func(job Comparison, out io.Writer) (err error) {
@@ -115,6 +116,7 @@ func (a *sideA) matchTokens() error {
 
 func (a *sideA) runChunk(c llama.Chunk) error {
 	a.chosen = 0
+	a.common = ""
 	if !a.differs {
 		a.history = nil
 	}
@@ -183,11 +185,13 @@ func (a *sideA) followGreedy(st step, i int, p measure.Position) {
 	a.greedy.Tokens++
 	v := a.session.Model.Vocabulary()
 	if p.BaseFinite && p.Finite && (p.Top == p.BaseTop || v.Ends(p.Top) && v.Ends(p.BaseTop)) {
+		a.common += v.Text(p.BaseTop)
 		return
 	}
 	a.greedy.Split = new(st.place(i + 1))
 	if p.BaseFinite && p.Finite && !a.job.NoText {
 		a.greedy.A, a.greedy.B = v.Text(p.BaseTop), v.Text(p.Top)
+		a.greedy.Common = a.common
 	}
 }
 

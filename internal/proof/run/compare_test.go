@@ -18,6 +18,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/internal/synth"
+	"github.com/rangeprof/rangeprof/internal/synth/oracle"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 	"github.com/rangeprof/rangeprof/internal/testenv/perplexity"
 	"github.com/rangeprof/rangeprof/profile"
@@ -88,6 +89,30 @@ func TestGreedyTextDiverges(t *testing.T) {
 	if c.SameText() || int(g.Split.Position) != len(synth.Dense().Tokenize(synth.DemoPrompt)) ||
 		g.A == g.B || c.Trace.Node != "output" {
 		t.Errorf("got %+v and %+v", g, c.Trace)
+	}
+}
+
+// B is A with no weights for one token, so the texts diverge where the oracle has A pick that token.
+func TestGreedyTextKeepsWhatBothGenerated(t *testing.T) {
+	t.Parallel()
+	spec := synth.Dense()
+	tokens := spec.Tokenize(synth.DemoPrompt)
+	var got [2]proof.Greedy
+	for i := range got {
+		pass, err := oracle.Forward(spec, tokens)
+		if err != nil {
+			t.Fatal(err)
+		}
+		head := pass.Products["output"][len(tokens)-1]
+		top := slices.Index(head.Output, slices.Max(head.Output))
+		tokens = append(tokens, int32(top))
+		b := edited(spec, "output.weight", func(w []float32) { clear(w[top*len(head.Input):][:len(head.Input)]) })
+		job := comparison(workload(t, spec), workload(t, b))
+		job.A.Generate, job.B.Generate = 4, 4
+		got[i] = compared(t, job).Greedy
+	}
+	if got[0].Common != "" || got[0].A == "" || got[1].Tokens != 2 || got[1].Common != got[0].A {
+		t.Errorf("got %+v", got)
 	}
 }
 

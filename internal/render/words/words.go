@@ -40,3 +40,20 @@ func AndMore(n int, noun string) string { return If(n > 0, " and "+Count(n, "mor
 func Verdict(v profile.Verdict) string {
 	return [...]string{profile.Pass: "PASS", profile.Unjudged: "NO VERDICT", profile.Fail: "FAIL"}[v]
 }
+
+// Site names a site or a role. The head is "output" in a profile, which is also the kind
+// of every result, so people are shown the name of its weight.
+func (quote Quote) Site(name string) string { return quote(name + If(name == "output", ".weight")) }
+
+// Kind names a kind in a sentence.
+func (quote Quote) Kind(kind profile.Kind) string {
+	switch {
+	case kind == profile.Output:
+		return "result"
+	case kind == profile.ValueSum:
+		return "sum over V"
+	case slices.Contains(profile.Kinds, kind):
+		return strings.ReplaceAll(string(kind), "_", " ")
+	}
+	return quote(string(kind))
+}

@@ -63,7 +63,7 @@ func (a *Adapter) Fill(d *render.Document) {
 	if verdict, reason := a.Outcome(); verdict == profile.Fail {
 		d.Paragraph(d.Strong("FAIL") + ": " + d.Quote(reason))
 	} else {
-		d.Paragraph(fmt.Sprintf("%s: all %s of the adapter hold",
+		d.Paragraph(fmt.Sprintf("%s: all %s of the adapter pass",
 			d.Strong("PASS"), words.Count(len(a.Checks), "check")))
 	}
 }
