@@ -165,7 +165,6 @@ func (a *Advice) alternative() string {
 
 // caveats say what the advice does not cover.
 func (a *Advice) caveats(quote words.Quote) (sentences []string) {
-	const most = 10
 	for i := range a.summary.runs {
 		w := a.summary.wording(i, quote)
 		notes := slices.Concat(w.warnings(), w.notCovered())
@@ -181,10 +180,7 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 			sentences = append(sentences, words.If(len(a.summary.runs) > 1, quote(w.File)+": ")+note)
 		}
 	}
-	if left := len(sentences) - most; left > 0 {
-		sentences = append(sentences[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", left))
-	}
-	return words.Present(append(sentences, a.summary.mixedBuilds(quote))...)
+	return words.Present(append(atMost(10, sentences), a.summary.mixedBuilds(quote))...)
 }
 
 // recommended returns the best prescale if the profiles prove it.

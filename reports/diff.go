@@ -118,14 +118,11 @@ func (d *Diff) describe(r gate.Reason, quote words.Quote) string {
 	}
 	switch r.Cause {
 	case gate.Moved:
-		return fmt.Sprintf("%s moved by %s, more than %sx", changed, d.ratio(r.Change.Ratio), words.Exact(d.Ratio))
+		return fmt.Sprintf("%s moved by %s, more than %sx",
+			changed, words.Ratio(r.Change.Ratio, d.Ratio), words.Exact(d.Ratio))
 	case gate.EngineFault:
-		repaired := "not recomputed"
-		if r.Fault.Repaired {
-			repaired = "recomputed"
-		}
 		return fmt.Sprintf("the engine of %s gave wrong results at %s, first at %s, which was %s",
-			side, words.Count(r.Count, "place"), quote.Site(r.Fault.Site), repaired)
+			side, words.Count(r.Count, "place"), quote.Site(r.Fault.Site), recomputed(&r.Fault))
 	case gate.NonfiniteColumns:
 		return side + " has NaN or inf, from " + listSeries(r.Series, quote)
 	case gate.ClampedColumns:

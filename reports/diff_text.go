@@ -3,9 +3,7 @@ package reports
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/render"
@@ -26,7 +24,7 @@ func (d *Diff) Fill(doc *render.Document) {
 	t := render.NewTable(">moved", "kind", "site", ">old", ">new", ">differ", "where")
 	for _, c := range d.moved() {
 		before, after := d.values(c)
-		ratio := d.ratio(c.Ratio)
+		ratio := words.Ratio(c.Ratio, d.Ratio)
 		where := ""
 		if c.Nonfinite[0] != c.Nonfinite[1] {
 			ratio = "NaN/inf"
@@ -123,7 +121,7 @@ func (d *Diff) findings(quote words.Quote) []string {
 		if c.Nonfinite[0] != c.Nonfinite[1] {
 			return seriesLabel(c.SiteKind, quote) + ", in its NaN or inf"
 		}
-		return seriesLabel(c.SiteKind, quote) + ", by up to " + d.ratio(c.Ratio)
+		return seriesLabel(c.SiteKind, quote) + ", by up to " + words.Ratio(c.Ratio, d.Ratio)
 	}
 	first := d.First(differs)
 	far := d.First(beyond)
@@ -138,20 +136,6 @@ func (d *Diff) findings(quote words.Quote) []string {
 		sentences = append(sentences, "Generated tokens may themselves differ.")
 	}
 	return sentences
-}
-
-// ratio has enough digits to differ from 1, and to stay on its side of the limit.
-func (d *Diff) ratio(v float64) string {
-	if math.IsInf(v, 0) {
-		return "inf"
-	}
-	for digits := 3; ; digits++ {
-		text := words.Rounded(v, digits)
-		shown, _ := strconv.ParseFloat(text, 64) // rounded writes nothing else
-		if digits == words.ExactDigits || (shown > 1) == (v > 1) && (shown > d.Ratio) == (v > d.Ratio) {
-			return text + "x"
-		}
-	}
 }
 
 // values writes the worst pair with enough digits to tell them apart.

@@ -78,13 +78,11 @@ func (w wording) describeFault(f gate.Finding) words.Phrases {
 	if f.Fault.Cause == profile.CauseOverflow {
 		cause = "overflow at " + w.value(f.Column)
 	}
-	repaired := "not recomputed"
-	if f.Fault.Repaired {
-		repaired = "recomputed"
-	}
 	phrases := append(words.Phrases{cause}, w.token(f.Column)...)
-	return append(phrases, words.Present(firstOf(f.Columns, "column"), repaired)...)
+	return append(phrases, words.Present(firstOf(f.Columns, "column"), recomputed(f.Fault))...)
 }
+
+func recomputed(f *profile.Fault) string { return words.If(!f.Repaired, "not ") + "recomputed" }
 
 // firstOf says how many there are like the one that was named, if it is not alone.
 func firstOf[N int | int64](n N, noun string) string {

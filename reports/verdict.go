@@ -91,7 +91,6 @@ func (w wording) prescales() (sentences []string) {
 
 // alarms are what a picture must say, though it cannot draw it.
 func (w wording) alarms() []string {
-	const most = 6
 	alarms := w.warnings()
 	if fault := w.firstFault(); fault != nil {
 		alarms = append(alarms, fault[0]+" "+fault[len(fault)-1])
@@ -99,11 +98,15 @@ func (w wording) alarms() []string {
 	if gate.ControlFails(w.facts().Control) {
 		alarms = append(alarms, w.control())
 	}
-	alarms = append(alarms, w.notCovered()...)
-	if len(alarms) > most {
-		alarms = append(alarms[:most], fmt.Sprintf("And %d more; rangeprof report gives them all.", len(alarms)-most))
+	return atMost(6, append(alarms, w.notCovered()...))
+}
+
+// atMost cuts a list of what a report says in full.
+func atMost(limit int, sentences []string) []string {
+	if len(sentences) <= limit {
+		return sentences
 	}
-	return alarms
+	return append(sentences[:limit], fmt.Sprintf("And %d more; rangeprof report gives them all.", len(sentences)-limit))
 }
 
 // othersAbove lists the other kinds that are above their window, with their peaks.

@@ -142,7 +142,7 @@ func edges(j profile.Judgement) string {
 		}
 		return short
 	}
-	low, _ := words.Scientific(j.Window.Low, 2)
+	low := words.Scientific(j.Window.Low, 2)
 	return fmt.Sprintf("[%s, %s]", write(j.Window.Low, low), write(j.Window.High, words.Rounded(j.Window.High, 3)))
 }
 

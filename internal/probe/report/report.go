@@ -210,7 +210,7 @@ func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
 		case !k.Op.IsProduct():
 			floor = "-"
 		case window.Floor.Found && window.Floor.At < 0.1:
-			floor, _ = words.Scientific(window.Floor.At, 2) // as the edges of a window are written
+			floor = words.Scientific(window.Floor.At, 2) // as the edges of a window are written
 		case window.Floor.Found:
 			floor = words.Rounded(window.Floor.At, 2)
 		}
@@ -309,7 +309,7 @@ func (w *probeWording) activation(a probe.Activation) string {
 		return fmt.Sprintf("%s %s: %s, rms %s", w.quote(a.Model), w.quote.Site(a.Site),
 			words.Figure(float32(a.Magnitude), words.UsualWindows()), words.Rounded(a.RMS, 2))
 	}
-	magnitude, _ := words.Scientific(a.Magnitude, 0)
+	magnitude := words.Scientific(a.Magnitude, 0)
 	return fmt.Sprintf("%s %s", a.Pattern, strings.TrimSuffix(magnitude, "e0"))
 }
 

@@ -10,8 +10,17 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// ExactDigits are enough to tell any two float64 apart.
-const ExactDigits = 17
+// shortest writes v with the least digits, from a start, at which what is shown is faithful.
+func shortest(v float64, digits int, write func(float64, int) string, faithful func(shown float64) bool) string {
+	const exactDigits = 17 // enough to tell any two float64 apart
+	for ; ; digits++ {
+		text := write(v, digits)
+		shown, _ := strconv.ParseFloat(text, 64) // write gives nothing else
+		if digits == exactDigits || faithful(shown) {
+			return text
+		}
+	}
+}
 
 // UsualWindows returns those of plain f16 and of 2^-6, the prescale that patches most often propose.
 func UsualWindows() []profile.Window {
@@ -24,20 +33,24 @@ func Magnitude(v float32) string { return Figure(v, []profile.Window{profile.Pre
 // Figure writes a magnitude with three digits, or as many more as it takes to
 // stay on its own side of every edge.
 func Figure(v float32, windows []profile.Window) string {
-	for digits := 3; ; digits++ {
-		text := Rounded(float64(v), digits)
-		shown, _ := strconv.ParseFloat(text, 64) // Rounded writes nothing else
-		crosses := func(w profile.Window) bool { return w.Side(shown) != w.Side(float64(v)) }
-		if digits == ExactDigits || !slices.ContainsFunc(windows, crosses) {
-			return text
-		}
+	return shortest(float64(v), 3, Rounded, func(shown float64) bool {
+		return !slices.ContainsFunc(windows, func(w profile.Window) bool { return w.Side(shown) != w.Side(float64(v)) })
+	})
+}
+
+// Ratio writes a factor with enough digits to differ from 1, and to stay on its side of the limit.
+func Ratio(v, limit float64) string {
+	if math.IsInf(v, 0) {
+		return "inf"
 	}
+	faithful := func(shown float64) bool { return (shown > 1) == (v > 1) && (shown > limit) == (v > limit) }
+	return shortest(v, 3, Rounded, faithful) + "x"
 }
 
 // Rounded writes v with at least the given significant digits. It uses an
 // exponent only where that is shorter to read.
 func Rounded(v float64, digits int) string {
-	text, exponent := Scientific(v, digits)
+	text, exponent := scientific(v, digits)
 	if exponent < -3 || exponent > 5 {
 		return text
 	}
@@ -51,7 +64,12 @@ func Outward(v float64, digits int, round func(float64) float64) string {
 }
 
 // Scientific writes v as 6.1e-5. With 0 digits it takes as many as v needs.
-func Scientific(v float64, digits int) (text string, exponent int) {
+func Scientific(v float64, digits int) string {
+	text, _ := scientific(v, digits)
+	return text
+}
+
+func scientific(v float64, digits int) (text string, exponent int) {
 	mantissa, power, _ := strings.Cut(strconv.FormatFloat(v, 'e', digits-1, 64), "e")
 	exponent, _ = strconv.Atoi(power) // FormatFloat wrote it
 	return fmt.Sprintf("%se%d", mantissa, exponent), exponent
@@ -59,7 +77,7 @@ func Scientific(v float64, digits int) (text string, exponent int) {
 
 // Exact writes v with as many digits as it needs.
 func Exact(v float64) string {
-	if text, exponent := Scientific(v, 0); exponent < -3 || exponent > 8 {
+	if text, exponent := scientific(v, 0); exponent < -3 || exponent > 8 {
 		return text
 	}
 	return strconv.FormatFloat(v, 'f', -1, 64)
@@ -73,11 +91,5 @@ func NMSE(nmse, limit float64) string {
 	if nmse == 0 || !(nmse <= math.MaxFloat64) {
 		return fmt.Sprint(nmse)
 	}
-	for digits := 2; ; digits++ {
-		text, _ := Scientific(nmse, digits)
-		shown, _ := strconv.ParseFloat(text, 64)
-		if (shown <= limit) == (nmse <= limit) || digits == ExactDigits {
-			return text
-		}
-	}
+	return shortest(nmse, 2, Scientific, func(shown float64) bool { return (shown <= limit) == (nmse <= limit) })
 }
