@@ -27,7 +27,7 @@ type wording struct {
 
 func (s *Summary) wording(run int, st words.Quote) wording { return wording{&s.runs[run], s, st} }
 
-func (w wording) facts() *profile.Run     { return &w.Ranges.Run }
+func (w wording) facts() *profile.Run     { return &w.Run }
 func (w wording) main() profile.Judgement { return w.Judgements[w.summary.main] }
 
 // value writes a column's maximum, and marks one that is only a bound.

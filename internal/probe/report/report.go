@@ -198,39 +198,38 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 		words.Exact(w.Limit), shape)
 }
 
-func (w *probeWording) window(k probe.Kernel, window probe.Window) []string {
-	floor := ""
-	ceiling := ""
-	above := outcomeWord(window.Above)
-	like := ""
-	if window.Outcome == probe.Holds {
-		floor = "unlimited"
-		ceiling = "unlimited"
-		switch {
-		case !k.Op.IsProduct():
-			floor = "-"
-		case window.Floor.Found && window.Floor.At < 0.1:
-			floor = words.Scientific(window.Floor.At, 2) // as the edges of a window are written
-		case window.Floor.Found:
-			floor = words.Rounded(window.Floor.At, 2)
-		}
-		if window.Ceiling.Found {
-			windows := []profile.Window{profile.Prescaled(0)}
-			if w.Expect != nil {
-				windows = append(windows, *w.Expect)
-			}
-			ceiling = words.Figure(float32(window.Ceiling.At), windows)
-		}
-		f16 := profile.Prescaled(math.Ilogb(profile.F16Max / window.Ceiling.At))
-		if f16.High == window.Ceiling.At {
-			like = f16.Name()
-		}
-	} else if window.Outcome.Ran() {
-		above = "always " + outcomeWord(window.Outcome)
-	} else {
-		above = w.cell(window.Score, w.Limit)
+// edges has the cells of a kernel that is right somewhere: floor, ceiling, above it, same as.
+func (w *probeWording) edges(k probe.Kernel, window probe.Window) []string {
+	floor := "unlimited"
+	switch {
+	case !k.Op.IsProduct():
+		floor = "-"
+	case window.Floor.Found && window.Floor.At < 0.1:
+		floor = words.Scientific(window.Floor.At, 2) // as the edges of a window are written
+	case window.Floor.Found:
+		floor = words.Rounded(window.Floor.At, 2)
 	}
-	cells := []string{floor, ceiling, above, like}
+	ceiling := "unlimited"
+	if window.Ceiling.Found {
+		windows := []profile.Window{profile.Prescaled(0)}
+		if w.Expect != nil {
+			windows = append(windows, *w.Expect)
+		}
+		ceiling = words.Figure(float32(window.Ceiling.At), windows)
+	}
+	f16 := profile.Prescaled(math.Ilogb(profile.F16Max / window.Ceiling.At))
+	return []string{floor, ceiling, outcomeWord(window.Above), words.If(f16.High == window.Ceiling.At, f16.Name())}
+}
+
+func (w *probeWording) window(k probe.Kernel, window probe.Window) (cells []string) {
+	switch {
+	case window.Outcome == probe.Holds:
+		cells = w.edges(k, window)
+	case window.Outcome.Ran():
+		cells = []string{"", "", "always " + outcomeWord(window.Outcome), ""}
+	default:
+		cells = []string{"", "", w.cell(window.Score, w.Limit), ""}
+	}
 	switch {
 	case w.Expect == nil:
 		return cells
