@@ -148,8 +148,9 @@ func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []int) (err error) {
 	title := w.title()
 	sec := section{
-		Name: title[0], Facts: strings.Join(title[1:], " · "), Verdict: w.verdictLine(w.main()), Alarms: w.alarms(),
-		Notes: words.Present(strings.Join(w.prescales(), " ")), Predictions: w.predictions(), Sites: w.siteTable(),
+		Name: title[0], Facts: strings.Join(title[1:], " · "), Verdict: w.verdictLine(w.main()),
+		Alarms: words.Present(append(w.alarms(), w.othersLine())...),
+		Notes:  words.Present(strings.Join(w.prescales(), " ")), Predictions: w.predictions(), Sites: w.siteTable(),
 	}
 	if sec.Plot, err = w.plot(a); err != nil {
 		return err

@@ -70,3 +70,12 @@ func TestWhereIsTheLayerAlsoInAnEncoder(t *testing.T) {
 		t.Errorf("got:\n%s", text)
 	}
 }
+
+func TestEveryFormatForPeopleWarnsOfOtherKinds(t *testing.T) {
+	path := withOutput(1, 7e4).save(t, "p.arrow")
+	for _, format := range []string{"text", "md", "html", "svg"} {
+		if !strings.Contains(reportIn(t, format, nil, path), "Other kinds above their window") {
+			t.Errorf("%s says that the inputs fit, and not that a result overflows", format)
+		}
+	}
+}
