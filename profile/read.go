@@ -119,13 +119,21 @@ func (p *Profile) openSealed(size int64) error {
 	if err := p.readFields(footer); err != nil {
 		return err
 	}
-	p.staleChecksums = !footer.Joined
 	p.batches = footer.Batches
-	rows, err := p.index()
+	batches, err := p.index()
 	if err != nil {
 		return err
 	}
-	var due int64
+	p.staleChecksums = !footer.Joined
+	var rows, due int64
+	var checksums []string
+	for _, b := range batches {
+		rows += int64(b.Rows)
+		checksums = append(checksums, b.Checksum)
+	}
+	if p.digest != nil {
+		p.rewritten = p.staleChecksums || p.digest.Batches != hashBatches(p.fields, checksums)
+	}
 	for _, s := range p.Run.Sites {
 		for _, n := range s.Columns {
 			due += n
@@ -163,12 +171,17 @@ func (p *Profile) openSpool(size int64) (err error) {
 	if err != nil {
 		return err
 	}
-	p.fields, err = spoolFields(p.file, p.batches, p.Run.Sites)
+	p.fields = writtenFields(p.Run.Sites)
+	batches, err := p.index()
 	if err != nil {
 		return err
 	}
-	if _, err := p.index(); err != nil {
-		return err
+	// A spool has no schema, but fields are only ever added at the end, so their number
+	// says which it has.
+	if len(batches) > 0 {
+		for f := batches[0].Columns; f < len(schema); f++ {
+			p.fields[f].Absent = schema[f].isOptional
+		}
 	}
 	// Only sealing writes the counts down.
 	counts, err := p.sweep(context.Background(), pass{verify: true})
@@ -181,32 +194,21 @@ func (p *Profile) openSpool(size int64) (err error) {
 	return p.Run.checkLimits()
 }
 
-// index fills in meaning, largest and rewritten, and returns the number of rows.
-func (p *Profile) index() (rows int64, err error) {
+// index fills in meaning and largest, and describes each record batch.
+func (p *Profile) index() (batches []arrowfile.Batch, err error) {
 	if err := p.matchDictionaries(); err != nil {
-		return 0, err
+		return nil, err
 	}
-	decoder, err := arrowfile.NewDecoder(p.file)
-	if err != nil {
-		return 0, err
-	}
-	checksums := make([]string, len(p.batches))
-	for i, span := range p.batches {
-		n, err := decoder.Select(span)
+	decoder := arrowfile.NewDecoder(p.file)
+	for _, span := range p.batches {
+		b, err := decoder.Select(span)
 		if err != nil {
-			return 0, err
+			return nil, err
 		}
-		checksums[i], err = decoder.Checksum()
-		if err != nil {
-			return 0, err
-		}
-		rows += int64(n)
-		p.largest = max(p.largest, n)
+		batches = append(batches, b)
+		p.largest = max(p.largest, b.Rows)
 	}
-	if p.digest != nil {
-		p.rewritten = p.staleChecksums || p.digest.Batches != hashBatches(p.fields, checksums)
-	}
-	return rows, nil
+	return batches, nil
 }
 
 // matchDictionaries fills in meaning.

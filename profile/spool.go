@@ -134,23 +134,3 @@ func readFrame(r io.ReaderAt, span arrowfile.Span, z *zstd.Decoder) ([]byte, err
 	}
 	return text, nil
 }
-
-// spoolFields returns the fields of a spool's record batches. A spool has no schema, but
-// fields are only ever added at the end, so their number says which it has.
-func spoolFields(r io.ReaderAt, batches []arrowfile.Span, sites []Site) ([]arrowfile.Field, error) {
-	fields := writtenFields(sites)
-	if len(batches) == 0 {
-		return fields, nil
-	}
-	decoder, err := arrowfile.NewDecoder(r)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := decoder.Select(batches[0]); err != nil {
-		return nil, err
-	}
-	for f := decoder.Columns(); f < len(fields); f++ {
-		fields[f].Absent = schema[f].isOptional
-	}
-	return fields, nil
-}

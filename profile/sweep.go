@@ -107,10 +107,7 @@ func (p *Profile) hashes(ps pass) bool { return ps.verify && p.rewritten }
 
 // work is one worker's part of a pass: it takes the next batch until none is left.
 func (p *Profile) work(ctx context.Context, ps pass, worker int, next *atomic.Int64, counts []int64) (uint64, error) {
-	decoder, err := arrowfile.NewDecoder(p.file)
-	if err != nil {
-		return 0, err
-	}
+	decoder := arrowfile.NewDecoder(p.file)
 	pg := page{ints: make([][]int32, len(schema))}
 	var hasher rowHasher
 	var rowsHash uint64

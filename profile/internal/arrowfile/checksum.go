@@ -55,23 +55,15 @@ func addChecksum(metadata, body []byte) (_ []byte, checksum string) {
 	return metadata, checksum
 }
 
-// Checksum returns the record batch's stored checksum, or "" if it has none.
-func (d *Decoder) Checksum() (_ string, err error) {
-	defer catchBounds(&err, "a record batch")
-	return string(d.message.lookup(messageMetadata, checksumKey)), nil
-}
-
 // Verify checks the record batch against its checksum, if it has one.
 func (d *Decoder) Verify() (err error) {
-	defer catchBounds(&err, "a record batch")
-	stored := d.message.lookup(messageMetadata, checksumKey)
-	if stored == nil {
+	if d.checksum == nil {
 		return nil
 	}
-	want := string(stored)
-	copy(stored, blankChecksum)
+	want := string(d.checksum)
+	copy(d.checksum, blankChecksum)
 	sum := crc32.Checksum(d.message.Bytes, castagnoli)
-	copy(stored, want)
+	copy(d.checksum, want)
 	body := d.message.body
 	for done := int64(0); done < body.Length; done += verifyStep {
 		d.compressed, err = readAt(d.r, d.compressed, body.Offset+done, min(verifyStep, body.Length-done))

@@ -41,6 +41,7 @@ type Decoder struct {
 	lz4  *lz4.Reader
 
 	message     message
+	checksum    []byte // within the message's metadata, or nil
 	rows        int
 	codec       int64
 	nodes       []byte // a length and a count of nulls for each column
@@ -51,20 +52,29 @@ type Decoder struct {
 }
 
 // NewDecoder returns a Decoder for the messages in r.
-func NewDecoder(r io.ReaderAt) (*Decoder, error) {
-	z, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
-	return &Decoder{r: r, zstd: z, lz4: lz4.NewReader(nil)}, err
+func NewDecoder(r io.ReaderAt) *Decoder {
+	// With no stream to read, only an invalid option could fail.
+	z, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+	return &Decoder{r: r, zstd: z, lz4: lz4.NewReader(nil)}
 }
 
-// Select moves to a record batch and returns its number of rows.
-func (d *Decoder) Select(batch Span) (rows int, err error) {
+// A Batch is what a record batch says of itself.
+type Batch struct {
+	Rows     int
+	Columns  int    // nested ones included
+	Checksum string // empty if it has none
+}
+
+// Select moves to a record batch.
+func (d *Decoder) Select(at Span) (_ Batch, err error) {
 	defer catchBounds(&err, "a record batch")
-	d.message, err = readMessage(d.r, batch, ipc.MessageRecordBatch, maxBatchMetadata)
+	d.message, err = readMessage(d.r, at, ipc.MessageRecordBatch, maxBatchMetadata)
 	if err != nil {
-		return 0, err
+		return Batch{}, err
 	}
+	d.checksum = d.message.lookup(messageMetadata, checksumKey)
 	err = d.readHeader(d.message.child(messageHeader))
-	return d.rows, err
+	return Batch{Rows: d.rows, Columns: len(d.nodes) / pairSize, Checksum: string(d.checksum)}, err
 }
 
 func (d *Decoder) readHeader(batch table) error {
@@ -86,9 +96,6 @@ func (d *Decoder) readHeader(batch table) error {
 	}
 	return nil
 }
-
-// Columns returns how many columns the record batch has, nested ones included.
-func (d *Decoder) Columns() int { return len(d.nodes) / pairSize }
 
 // Column decodes a column, into dst if it fits.
 func (d *Decoder) Column(f *Field, dst []int32) (_ []int32, err error) {

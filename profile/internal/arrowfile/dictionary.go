@@ -19,10 +19,7 @@ const (
 // second message for one dictionary can only add to it.
 func (f *Footer) ReadDictionaries(r io.ReaderAt, fields []Field) (err error) {
 	defer catchBounds(&err, "its schema")
-	d, err := NewDecoder(r)
-	if err != nil {
-		return err
-	}
+	d := NewDecoder(r)
 	room := maxDictionaries
 	for _, span := range f.dictionaries {
 		d.message, err = readMessage(r, span, ipc.MessageDictionaryBatch, maxBatchMetadata)
