@@ -91,11 +91,7 @@ type compressor struct {
 }
 
 func newCompressor() *compressor {
-	types := make([]arrowfile.Type, len(schema))
-	for f := range schema {
-		types[f] = schema[f].typ
-	}
-	return &compressor{arrow: arrowfile.NewCompressor(types), columns: make([][]int32, len(schema))}
+	return &compressor{arrow: arrowfile.NewCompressor(writtenFields(nil)), columns: make([][]int32, len(schema))}
 }
 
 // compress moves b's rows into b.message.

@@ -111,9 +111,6 @@ func (p *place) publish(fill func(*os.File) error) error {
 	}
 }
 
-// cause strips the path from an error, for a message that names the file itself.
-func cause(err error) error { return outfile.Cause(err) }
-
 // remove closes and deletes a file that is of no more use.
 func remove(f *os.File) {
 	_ = f.Close()

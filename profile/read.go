@@ -11,6 +11,7 @@ import (
 
 	"github.com/apache/arrow/go/v17/arrow/ipc"
 
+	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
 )
 
@@ -63,7 +64,7 @@ func (p *Profile) explain(err error) error {
 	if errors.Is(err, arrowfile.ErrDamaged) {
 		return fmt.Errorf("%s is %w; copy it afresh or profile again", p.path, err)
 	}
-	return fmt.Errorf("cannot read %s: %w", p.path, cause(err))
+	return fmt.Errorf("cannot read %s: %w", p.path, outfile.Cause(err))
 }
 
 func (p *Profile) open() error {

@@ -42,12 +42,9 @@ type frame struct {
 }
 
 // newSpooler appends to a spool that already holds its magic.
-func newSpooler(spool io.Writer) (*spooler, error) {
-	z, err := zstd.NewWriter(nil,
+func newSpooler(spool io.Writer) *spooler {
+	z, _ := zstd.NewWriter(nil, // only an invalid option could fail
 		zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(128<<10))
-	if err != nil {
-		return nil, err
-	}
 	workers := min(runtime.GOMAXPROCS(0), maxCompressors)
 	s := &spooler{
 		idle:        make(chan *batch, workers+2),
@@ -63,7 +60,7 @@ func newSpooler(spool io.Writer) (*spooler, error) {
 		s.compressors <- newCompressor()
 	}
 	go s.write(spool)
-	return s, nil
+	return s
 }
 
 func (s *spooler) sendFacts(typ byte, run Run) error {

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/profile/internal/arrowfile"
 )
 
@@ -72,7 +73,7 @@ func Create(path string, run Run, option ...Option) (*Writer, error) {
 		w.place.option = o
 	}
 	if err := w.start(run); err != nil {
-		return nil, &WriteError{path: path, err: cause(err)}
+		return nil, &WriteError{path: path, err: outfile.Cause(err)}
 	}
 	return w, nil
 }
@@ -82,14 +83,11 @@ func (w *Writer) start(run Run) (err error) {
 	if err != nil {
 		return err
 	}
-	_, err = w.spool.WriteString(spoolMagic)
-	if err == nil {
-		w.spooler, err = newSpooler(w.spool)
-	}
-	if err != nil {
+	if _, err := w.spool.WriteString(spoolMagic); err != nil {
 		remove(w.spool)
 		return err
 	}
+	w.spooler = newSpooler(w.spool)
 	if err := w.update(run); err != nil {
 		_ = w.spooler.finish() // err came first
 		remove(w.spool)
@@ -257,7 +255,7 @@ func (w *Writer) refused(err error) error { return &WriteError{path: w.place.pat
 
 // failed explains a failure after which only the spool is left.
 func (w *Writer) failed(err error) error {
-	return &WriteError{Spool: w.spool.Name(), path: w.place.path, err: cause(err)}
+	return &WriteError{Spool: w.spool.Name(), path: w.place.path, err: outfile.Cause(err)}
 }
 
 // Seal makes the profile appear, whole, and deletes the spool. If it fails,

@@ -15,19 +15,19 @@ import (
 // batch holds only a dictionary's indices, so its strings need not be known until [Join].
 // A Compressor is for one goroutine.
 type Compressor struct {
-	types  []Type
+	fields []Field
 	schema *arrow.Schema
 	writer *ipc.Writer
 	last   lastBatch
 }
 
-// NewCompressor returns a Compressor for columns of the given types.
-func NewCompressor(types []Type) *Compressor {
-	fields := make([]arrow.Field, len(types))
-	for i, t := range types {
-		fields[i] = arrow.Field{Type: t.storage(), Nullable: true}
+// NewCompressor returns a Compressor for the given columns.
+func NewCompressor(fields []Field) *Compressor {
+	stored := make([]arrow.Field, len(fields))
+	for i, f := range fields {
+		stored[i] = arrow.Field{Type: f.Type.storage(), Nullable: true}
 	}
-	c := &Compressor{types: types, schema: arrow.NewSchema(fields, nil)}
+	c := &Compressor{fields: fields, schema: arrow.NewSchema(stored, nil)}
 	c.writer = ipc.NewWriterWithPayloadWriter(&c.last,
 		ipc.WithSchema(c.schema), ipc.WithZstd(), ipc.WithAllocator(new(recycler)))
 	return c
@@ -37,7 +37,7 @@ func NewCompressor(types []Type) *Compressor {
 func (c *Compressor) Compress(dst []byte, columns [][]int32) (message []byte, checksum string, err error) {
 	arrays := make([]arrow.Array, len(columns))
 	for i, values := range columns {
-		arrays[i] = newArray(c.types[i], values)
+		arrays[i] = newArray(c.fields[i].Type, values)
 	}
 	if err := c.writer.Write(array.NewRecord(c.schema, arrays, -1)); err != nil {
 		return nil, "", err

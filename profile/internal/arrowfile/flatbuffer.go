@@ -91,11 +91,10 @@ func (t table) has(slot int) bool { return t.at(slot) != 0 }
 
 // number reads an integer of size bytes. Every default that is used here is 0.
 func (t table) number(slot, size int) int64 {
-	var raw [8]byte
-	if t.has(slot) {
-		copy(raw[:], t.Bytes[t.at(slot):][:size])
+	if !t.has(slot) {
+		return 0
 	}
-	return flatbuffers.GetInt64(raw[:])
+	return int64(unsignedAt(t.Bytes[t.at(slot):], 0, size))
 }
 
 // child follows a slot to a table. Using an absent child is a bounds error.

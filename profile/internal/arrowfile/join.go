@@ -49,10 +49,7 @@ func Join(dst io.Writer, fields []Field, metadata map[string]string, src io.Read
 	endOfStream := binary.LittleEndian.AppendUint64(nil, continuation)
 	footer = binary.LittleEndian.AppendUint32(footer, uint32(len(footer)))
 	footer = append(footer, ipc.Magic...)
-	if _, err := dst.Write(endOfStream); err != nil {
-		return err
-	}
-	_, err = dst.Write(footer)
+	_, err = dst.Write(append(endOfStream, footer...))
 	return err
 }
 
