@@ -8,13 +8,6 @@ import (
 // FindCostliest finds each activation's costliest column below each window. It need not be
 // the one with the smallest maximum, so it takes a pass over rms.
 func (p *Profile) FindCostliest(ctx context.Context, r *Ranges) error {
-	if err := p.findCostliest(ctx, r); err != nil {
-		return p.explain(err)
-	}
-	return nil
-}
-
-func (p *Profile) findCostliest(ctx context.Context, r *Ranges) error {
 	marks := map[series][]mark{}
 	for _, a := range r.Activations {
 		if a.Kind.HasLowerEdge() && slices.Max(a.Below) > 0 {
@@ -32,7 +25,7 @@ func (p *Profile) findCostliest(ctx context.Context, r *Ranges) error {
 	}
 	_, err := p.sweep(ctx, pass{fields: []field{fieldMaxAbs, fieldRMS}, workers: 1, visit: visit})
 	if err != nil {
-		return err
+		return p.explain(err)
 	}
 	wanted := wantedColumns{}
 	for _, a := range r.Activations {
@@ -40,7 +33,7 @@ func (p *Profile) findCostliest(ctx context.Context, r *Ranges) error {
 			a.Costliest = append(a.Costliest, wanted.add(a.Sites[0], m))
 		}
 	}
-	return p.fetch(ctx, wanted)
+	return p.explain(p.fetch(ctx, wanted))
 }
 
 func costliestBelow(w Window, pg *page, from, to int) (costliest mark) {

@@ -82,21 +82,13 @@ func (c *Column) At(s *Site) *Column {
 // Measure checks every row and works out the Ranges, counting the columns
 // outside each of windows. Its memory does not grow with the number of rows.
 func (p *Profile) Measure(ctx context.Context, windows ...Window) (*Ranges, error) {
-	r, err := p.measure(ctx, windows)
-	if err != nil {
-		return nil, p.explain(err)
-	}
-	return r, nil
-}
-
-func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error) {
 	// The first pass can start on the percentiles by taking the sites' word
 	// for what they share. They start over in the rare case that it was wrong.
 	g := p.group(p.activations(nil))
 	ranks := p.newSelection(len(g.rows), p.workers())
 	tallies, err := p.tally(ctx, windows, g.feed(ranks))
 	if err != nil {
-		return nil, err
+		return nil, p.explain(err)
 	}
 	ranks.advance()
 	proved := p.activations(tallies)
@@ -105,7 +97,7 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 		ranks = p.newSelection(len(g.rows), p.workers())
 	}
 	if err := p.finishSelection(ctx, ranks, g.pass(ranks)); err != nil {
-		return nil, err
+		return nil, p.explain(err)
 	}
 
 	r := &Ranges{Run: p.Run, Windows: windows, Rows: g.rows}
@@ -115,7 +107,7 @@ func (p *Profile) measure(ctx context.Context, windows []Window) (*Ranges, error
 		r.Activations = append(r.Activations, p.activation(set, tallies, wanted))
 	}
 	if err := p.fetch(ctx, wanted); err != nil {
-		return nil, err
+		return nil, p.explain(err)
 	}
 	for i, a := range r.Activations {
 		r.Rows[g.rowOf[g.activations[i][0]]].add(a)

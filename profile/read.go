@@ -59,9 +59,12 @@ func Open(path string) (*Profile, error) {
 // Close releases the file.
 func (p *Profile) Close() error { return p.file.Close() }
 
-// explain names the file in an error, and the next step where it has none.
+// explain names the file in an error, and the next step where it has none. It keeps nil.
 func (p *Profile) explain(err error) error {
-	if errors.Is(err, arrowfile.ErrDamaged) {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, arrowfile.ErrDamaged):
 		return fmt.Errorf("%s is %w; copy it afresh or profile again", p.path, err)
 	}
 	return fmt.Errorf("cannot read %s: %w", p.path, outfile.Cause(err))

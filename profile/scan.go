@@ -36,10 +36,7 @@ func (p *Profile) Scan(ctx context.Context, visit func(*Block) error) error {
 	if err == nil {
 		err = p.checkCounts(counts)
 	}
-	if err != nil {
-		return p.explain(err)
-	}
-	return nil
+	return p.explain(err)
 }
 
 // block returns rows from..to of a page, which agree in what a Block has once.
