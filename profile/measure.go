@@ -185,7 +185,7 @@ func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]
 		workers: len(partial),
 		visit: func(worker int, pg *page, s series, from, to int) error {
 			if partial[worker][s] == nil {
-				partial[worker][s] = new(newTally(windows))
+				partial[worker][s] = &tally{Counts: newCounts(len(windows))}
 			}
 			partial[worker][s].add(pg, s.kind(), from, to, windows)
 			if experts := p.Run.Sites[s.site()].Experts; experts > 0 && s.kind() == Input {
@@ -202,7 +202,7 @@ func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]
 		for s, t := range worker {
 			switch {
 			case t == nil:
-			case tallies[s].outside == nil:
+			case tallies[s].Columns == 0:
 				tallies[s] = *t
 			default:
 				tallies[s].merge(t)
@@ -214,7 +214,7 @@ func (p *Profile) tally(ctx context.Context, windows []Window, also visitor) ([]
 
 func (p *Profile) activation(set []series, tallies []tally, wanted wantedColumns) *Activation {
 	t := &tallies[set[0]]
-	a := &Activation{Kind: set[0].kind(), Counts: t.counts(), First: &p.Run.Sites[set[0].site()], series: set}
+	a := &Activation{Kind: set[0].kind(), Counts: t.Counts, First: &p.Run.Sites[set[0].site()], series: set}
 	for _, s := range set {
 		site := &p.Run.Sites[s.site()]
 		a.Sites = append(a.Sites, site)

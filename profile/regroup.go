@@ -115,7 +115,7 @@ func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) (
 			if len(tallies) == maxRows {
 				return fmt.Errorf("that would make more than %d rows; group its columns with polars instead", maxRows)
 			}
-			t = &rowTally{tally: newTally(windows), first: s}
+			t = &rowTally{tally: tally{Counts: newCounts(len(windows))}, first: s}
 			tallies[k] = t
 		}
 		if role := p.Run.Sites[s.site()].Role; !slices.Contains(t.roles, role) {
@@ -152,7 +152,7 @@ func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) (
 	for i, k := range keys {
 		t := tallies[k]
 		rows[i] = Row{
-			Kind: k.kind, Roles: t.roles, Group: k.name, Counts: t.counts(), Smallest: wanted.add(nil, t.smallest),
+			Kind: k.kind, Roles: t.roles, Group: k.name, Counts: t.Counts, Smallest: wanted.add(nil, t.smallest),
 			Largest: wanted.add(nil, t.largest),
 		}
 		if k.number != None {

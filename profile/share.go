@@ -31,7 +31,7 @@ func (p *Profile) activations(tallies []tally) [][]series {
 			s := seriesOf(i, slices.Index(Kinds, kind))
 			id := identity{origin: site.Name, kind: kind, columns: site.Columns[kind]}
 			if tallies != nil {
-				id.columns = tallies[s].columns // which leaves out those of warm-up batches
+				id.columns = tallies[s].Columns // which leaves out those of warm-up batches
 				id.digest = tallies[s].digest
 			}
 			if id.columns == 0 {

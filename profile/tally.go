@@ -2,7 +2,6 @@ package profile
 
 import (
 	"math"
-	"slices"
 )
 
 // magnitudeBits is how many bits a float32 has besides its sign. As integers,
@@ -27,23 +26,16 @@ func (m *mark) offer(o mark) {
 
 // A tally is what one pass learns of a series.
 type tally struct {
-	columns, zero, nonfinite, clamped, bounds int64
-	outside                                   []int64 // for each window, columns below and above
+	Counts
 	// digest is the same for two series with the same values, in any order.
 	digest                                          uint64
 	smallest, largest, firstNonfinite, firstClamped mark
 	experts                                         []bool // which were reached, at a site that has any
 }
 
-func newTally(windows []Window) tally { return tally{outside: make([]int64, 2*len(windows))} }
-
-func (t *tally) counts() Counts {
-	c := Counts{Columns: t.columns, Zero: t.zero, Nonfinite: t.nonfinite, Clamped: t.clamped, Bounds: t.bounds}
-	for pair := range slices.Chunk(t.outside, 2) {
-		c.Below = append(c.Below, pair[0])
-		c.Above = append(c.Above, pair[1])
-	}
-	return c
+// newCounts returns zeros, with a place for each window.
+func newCounts(windows int) Counts {
+	return Counts{Below: make([]int64, windows), Above: make([]int64, windows)}
 }
 
 // tallied returns the fields that a tally needs of this profile.
@@ -77,12 +69,12 @@ func (t *tally) add(pg *page, kind Kind, from, to int, windows []Window) {
 		}
 	}
 	t.digest += digest
-	t.columns += int64(len(values))
-	t.zero += int64(zeros)
+	t.Columns += int64(len(values))
+	t.Zero += int64(zeros)
 	t.addNonfinite(pg, from, to)
 	if bounds := pg.ints[fieldBound]; bounds != nil && kind.traits().bounded {
 		for _, bound := range bounds[from:to] {
-			t.bounds += int64(bound)
+			t.Bounds += int64(bound)
 		}
 	}
 	if kind == Output && high >= magnitude(F16Max) {
@@ -98,8 +90,11 @@ func (t *tally) add(pg *page, kind Kind, from, to int, windows []Window) {
 			continue
 		}
 		for _, v := range values {
-			if side := w.Side(float64(v)); side != 0 && v != 0 {
-				t.outside[2*i+max(side, 0)]++
+			side := w.Side(float64(v))
+			if side > 0 {
+				t.Above[i]++
+			} else if side < 0 && v != 0 {
+				t.Below[i]++
 			}
 		}
 	}
@@ -110,11 +105,11 @@ func (t *tally) addNonfinite(pg *page, from, to int) {
 		if n == 0 {
 			continue
 		}
-		t.nonfinite++
+		t.Nonfinite++
 		t.digest++
 		t.firstNonfinite.offer(mark{true, 0, pg.batch, from + i})
 		if pg.maxAbs[from+i] == 0 {
-			t.zero-- // it may have no finite value at all, and is not exact
+			t.Zero-- // it may have no finite value at all, and is not exact
 		}
 	}
 }
@@ -122,7 +117,7 @@ func (t *tally) addNonfinite(pg *page, from, to int) {
 func (t *tally) addClamped(pg *page, from, to int) {
 	for i, v := range pg.maxAbs[from:to] {
 		if v == F16Max {
-			t.clamped++
+			t.Clamped++
 			t.firstClamped.offer(mark{true, 0, pg.batch, from + i})
 		}
 	}
@@ -149,18 +144,13 @@ func (t *tally) reached() (n int) {
 }
 
 func (t *tally) merge(o *tally) {
-	t.columns += o.columns
-	t.clamped += o.clamped
-	t.bounds += o.bounds
-	for i, reached := range o.experts {
-		t.experts[i] = t.experts[i] || reached
-	}
-	t.firstClamped.offer(o.firstClamped)
-	t.zero += o.zero
-	t.nonfinite += o.nonfinite
+	t.Counts.add(o.Counts)
 	t.digest += o.digest
-	addTo(t.outside, o.outside)
 	t.smallest.offer(o.smallest)
 	t.largest.offer(o.largest)
 	t.firstNonfinite.offer(o.firstNonfinite)
+	t.firstClamped.offer(o.firstClamped)
+	for i, reached := range o.experts {
+		t.experts[i] = t.experts[i] || reached
+	}
 }

@@ -33,9 +33,7 @@ type NonfiniteWeight struct {
 // columns are. Those with NaN or inf come first.
 func (r *Ranges) weights() (list []*Activation) {
 	add := func(site *Site) *Activation {
-		a := &Activation{Kind: Weight, Sites: []*Site{site}, First: site}
-		a.Below = make([]int64, len(r.Windows))
-		a.Above = make([]int64, len(r.Windows))
+		a := &Activation{Kind: Weight, Sites: []*Site{site}, First: site, Counts: newCounts(len(r.Windows))}
 		list = append(list, a)
 		return a
 	}
