@@ -134,6 +134,7 @@ func (d *decoder) scalarSize(kind uint32) uint64 {
 	return size
 }
 
+// scalar returns a number of any width as an int64 or a float64.
 func (d *decoder) scalar(kind uint32) any {
 	size := d.scalarSize(kind)
 	word := d.unsigned(size)
@@ -141,15 +142,17 @@ func (d *decoder) scalar(kind uint32) any {
 	case valueBool:
 		return word != 0
 	case valueFloat32:
-		return math.Float32frombits(uint32(word))
+		return float64(math.Float32frombits(uint32(word)))
 	case valueFloat64:
 		return math.Float64frombits(word)
 	case valueInt8, valueInt16, valueInt32, valueInt64:
 		unused := 64 - 8*size
 		return int64(word<<unused) >> unused
-	default:
-		return word
 	}
+	if word > math.MaxInt64 {
+		return word // which no getter takes
+	}
+	return int64(word)
 }
 
 func (d *decoder) skipArray() {

@@ -2,14 +2,12 @@ package gguf
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"math/bits"
 	"os"
-	"slices"
 )
 
 const (
@@ -118,28 +116,25 @@ func readTensor(d *decoder) Tensor {
 // locateTensors counts offsets from the start of the file, fills in sizes, and
 // checks that every tensor is there.
 func (h *header) locateTensors(fileSize int64) error {
-	alignment, ok := asInt(h.metadata["general.alignment"])
+	alignment, ok := h.metadata["general.alignment"].(int64)
 	if !ok {
 		alignment = defaultAlignment
 	}
 	if alignment > math.MaxUint32 || bits.OnesCount64(uint64(alignment)) != 1 || alignment < 0 {
 		return damaged("it gives an alignment of %d", alignment)
 	}
-	inFileOrder := make([]*Tensor, len(h.tensors))
 	for i := range h.tensors {
 		h.tensors[i].Offset += h.end + padding(h.end, alignment)
-		inFileOrder[i] = &h.tensors[i]
 	}
-	slices.SortStableFunc(inFileOrder, func(a, b *Tensor) int { return cmp.Compare(a.Offset, b.Offset) })
-
+	sorted := inFileOrder(h.tensors, 0) // Open has yet to number the shards
 	var needed int64
-	for i, t := range inFileOrder {
+	for i, t := range sorted {
 		if t.Offset < needed {
 			return damaged("tensor %.80q overlaps the one before it", t.Name)
 		}
 		room := fileSize - t.Offset
-		if i+1 < len(inFileOrder) {
-			room = inFileOrder[i+1].Offset - t.Offset
+		if i+1 < len(sorted) {
+			room = sorted[i+1].Offset - t.Offset
 		}
 		if err := t.setSize(room); err != nil {
 			return damaged("tensor %.80q: %v", t.Name, err)

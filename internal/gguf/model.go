@@ -13,10 +13,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 )
 
@@ -128,26 +126,15 @@ func (m *Model) Bool(key string) (value, ok bool) {
 }
 
 // Int returns the integer, of any width, stored under key.
-func (m *Model) Int(key string) (int64, bool) { return asInt(m.metadata[key]) }
+func (m *Model) Int(key string) (int64, bool) {
+	n, ok := m.metadata[key].(int64)
+	return n, ok
+}
 
 // Float returns the floating-point number stored under key.
 func (m *Model) Float(key string) (float64, bool) {
-	v := reflect.ValueOf(m.metadata[key])
-	if v.CanFloat() {
-		return v.Float(), true
-	}
-	return 0, false
-}
-
-func asInt(value any) (int64, bool) {
-	v := reflect.ValueOf(value)
-	switch {
-	case v.CanInt():
-		return v.Int(), true
-	case v.CanUint() && v.Uint() <= math.MaxInt64:
-		return int64(v.Uint()), true
-	}
-	return 0, false
+	v, ok := m.metadata[key].(float64)
+	return v, ok
 }
 
 // Tensor returns the tensor with this full name, such as blk.0.attn_q.weight.

@@ -57,13 +57,13 @@ func (m *Model) Scan(threads int, reader RowReader) (fingerprint string, err err
 }
 
 // inFileOrder returns the tensors of one shard.
-func (m *Model) inFileOrder(shard int) (tensors []*Tensor) {
-	for i := range m.Tensors {
-		if m.Tensors[i].Shard == shard {
-			tensors = append(tensors, &m.Tensors[i])
+func inFileOrder(all []Tensor, shard int) (tensors []*Tensor) {
+	for i := range all {
+		if all[i].Shard == shard {
+			tensors = append(tensors, &all[i])
 		}
 	}
-	slices.SortFunc(tensors, func(a, b *Tensor) int { return cmp.Compare(a.Offset, b.Offset) })
+	slices.SortStableFunc(tensors, func(a, b *Tensor) int { return cmp.Compare(a.Offset, b.Offset) })
 	return tensors
 }
 
@@ -87,7 +87,7 @@ func (m *Model) scanShard(shard, threads int, reader RowReader) ([][sha256.Size]
 	}
 	scan := shardScan{file: file, size: info.Size(), reader: reader}
 	if reader != nil {
-		scan.tensors = m.inFileOrder(shard)
+		scan.tensors = inFileOrder(m.Tensors, shard)
 	}
 	hashes := make([][sha256.Size]byte, (scan.size+pieceSize-1)/pieceSize)
 	var taken atomic.Int64

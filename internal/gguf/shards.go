@@ -23,8 +23,8 @@ func ShardPath(stem string, shard, count int) string {
 
 // split returns which shard of how many this file says that it is.
 func (h *header) split() (shard, count int) {
-	no, _ := asInt(h.metadata[KeySplitNo])
-	of, _ := asInt(h.metadata[KeySplitCount])
+	no, _ := h.metadata[KeySplitNo].(int64)
+	of, _ := h.metadata[KeySplitCount].(int64)
 	return int(no), int(of)
 }
 

@@ -20,7 +20,7 @@ const (
 // with zeros at its end or, from several connections, in its middle.
 func (m *Model) CheckZeros() error {
 	for shard, path := range m.Files {
-		matrices := slices.DeleteFunc(m.inFileOrder(shard), func(t *Tensor) bool { return !t.IsMatrix() })
+		matrices := slices.DeleteFunc(inFileOrder(m.Tensors, shard), func(t *Tensor) bool { return !t.IsMatrix() })
 		if err := checkZeros(path, matrices); err != nil {
 			return err
 		}
