@@ -138,8 +138,8 @@ func (r *Ranges) Experts() (reached, all int) {
 		}
 	}
 	for _, layer := range layers {
-		reached = reached + layer[0]
-		all = all + layer[1]
+		reached += layer[0]
+		all += layer[1]
 	}
 	return reached, all
 }
