@@ -4,10 +4,13 @@ run:
   allow-parallel-runners: true
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, gocritic, gocognit, misspell, nilerr, nolintlint, revive, unconvert, unparam, usetesting]
+  enable: [bodyclose, copyloopvar, errorlint, gocritic, gocognit, lll, misspell, nilerr, nolintlint, revive, unconvert, unparam, usetesting]
   settings:
     gocognit:
       min-complexity: 30
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -20,8 +20,8 @@ const (
 	PhaseWarmup    Phase = "warmup"
 )
 
-// Phases lists every phase.
-var Phases = []Phase{PhasePrompt, PhaseGenerated, PhaseEncoder, PhaseWarmup}
+// phases lists every phase.
+var phases = []Phase{PhasePrompt, PhaseGenerated, PhaseEncoder, PhaseWarmup}
 
 // None stands for a null layer, expert, head, position or token.
 const None = arrowfile.Null
@@ -87,8 +87,8 @@ var schema = []fieldSpec{
 	fieldRole: {name: "role", typ: arrowfile.Dictionary, ofSite: func(s *writtenSite) int32 { return s.role }},
 	fieldPhase: {
 		name: "phase", typ: arrowfile.Dictionary,
-		get: func(b *Block) int32 { return int32(slices.Index(Phases, b.Phase)) },
-		set: func(b *Block, i int32) { b.Phase = elementOrZero(Phases, i) },
+		get: func(b *Block) int32 { return int32(slices.Index(phases, b.Phase)) },
+		set: func(b *Block, i int32) { b.Phase = elementOrZero(phases, i) },
 	},
 	fieldLayer:     {name: "layer", typ: arrowfile.Int32, ofSite: func(s *writtenSite) int32 { return s.layer }},
 	fieldExpert:    intPerRow("expert", func(b *Block) *[]int32 { return &b.Expert }).orNil(),
@@ -106,7 +106,7 @@ var schema = []fieldSpec{
 // A block that failed one of these checks would make a whole profile unreadable.
 
 func (b *Block) checkNames(sites int) error {
-	if b.Site < 0 || b.Site >= sites || !slices.Contains(Kinds, b.Kind) || !slices.Contains(Phases, b.Phase) {
+	if b.Site < 0 || b.Site >= sites || !slices.Contains(Kinds, b.Kind) || !slices.Contains(phases, b.Phase) {
 		return fmt.Errorf("a block has an unknown site (%d), kind (%q) or phase (%q)", b.Site, b.Kind, b.Phase)
 	}
 	return nil

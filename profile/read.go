@@ -32,7 +32,7 @@ type Profile struct {
 	batches []arrowfile.Span
 	largest int // rows in the largest record batch
 	// meaning takes an index into the file's dictionary of kinds, sites, roles or
-	// phases to one into Kinds, Run.Sites, their roles or Phases, or to None.
+	// phases to one into Kinds, Run.Sites, their roles or phases, or to None.
 	meaning map[field][]int32
 
 	digest *digest // nil for a spool, and for format 1 as it was released

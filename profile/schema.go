@@ -17,7 +17,7 @@ func dictionaries(sites []Site) map[field][]string {
 	for _, k := range Kinds {
 		d[fieldKind] = append(d[fieldKind], string(k))
 	}
-	for _, p := range Phases {
+	for _, p := range phases {
 		d[fieldPhase] = append(d[fieldPhase], string(p))
 	}
 	roles := numbering{}

@@ -181,7 +181,7 @@ func (p *Profile) split(pg *page, ps pass, worker int, counts []int64) error {
 			if err != nil {
 				return err
 			}
-			hidden = Phases[phase] == PhaseWarmup
+			hidden = phases[phase] == PhaseWarmup
 		}
 		site, err := p.lookup(pg, fieldSite, from)
 		if err != nil {

@@ -18,10 +18,10 @@ type Backend struct {
 	// Tested says that test/backends holds the Narrowings to the real backend.
 	// Otherwise they are only read from its source.
 	Tested bool
-	// GPU says that it leaves to the CPU a matmul that asks for an f32 or bf16
-	// source, or whose weight has one of the Unsupported types.
-	GPU         bool
-	Unsupported []string
+	// isGPU says that it leaves to the CPU a matmul that asks for an f32 or bf16
+	// source, or whose weight has one of the unsupported types.
+	isGPU       bool
+	unsupported []string
 	Narrowings  []Narrowing
 }
 
@@ -33,29 +33,29 @@ type Narrowing struct {
 	// OverScale says that attention's scale is applied first, which divides the limit.
 	OverScale bool
 
-	// Weights are ggml's names of the weight types that it applies to, and Except
+	// weights are ggml's names of the weight types that it applies to, and except
 	// those that it does not. With neither, it applies to all.
-	Weights, Except []string
+	weights, except []string
 	// Ops are those that it applies to. With none, a row for a matmul's tensor
 	// applies to MUL_MAT and MUL_MAT_ID, and any other row to every op.
 	Ops []string
 	// Sites, if set, picks the sites that it applies to.
 	Sites *SiteClass
-	// UnlessF32 says that a node escapes it by asking for an f32 or bf16 accumulator.
-	UnlessF32 bool
+	// unlessF32 says that a node escapes it by asking for an f32 or bf16 accumulator.
+	unlessF32 bool
 	// OnCPU says that it applies to the matmuls that a GPU leaves to the CPU. No
 	// other row does.
 	OnCPU bool
 	// Widths are the least and most tokens in a batch that take this path; 0 is no
-	// limit. OldWidths, if set, are those of builds before SourceCommit.
-	Widths, OldWidths [2]int
+	// limit. oldWidths, if set, are those of builds before SourceCommit.
+	Widths, oldWidths [2]int
 	// Only names the hardware that takes it, if not all does. With names settings.
 	Only, With string
-	// Until is set if TestedBuild does this and SourceCommit does not. It is the
+	// until is set if TestedBuild does this and SourceCommit does not. It is the
 	// first version of ggml of which no build does.
-	Until GGMLVersion
-	// Source says where it was read, in the backend's folder of ggml/src.
-	Source string
+	until GGMLVersion
+	// source says where it was read, in the backend's folder of ggml/src.
+	source string
 }
 
 // A SiteClass is a set of sites that weight types and ops cannot describe.
@@ -122,16 +122,16 @@ func anyNarrows(e *profile.Engine, s *profile.Site, kind profile.Kind) bool {
 // leavesToCPU reports whether the backend's supports_op refuses a site's matmul.
 // Builds before SourceCommit could ask for a source's precision and not get it.
 func (b *Backend) leavesToCPU(e *profile.Engine, s *profile.Site) bool {
-	refusesPrecision := b.GPU && hasF32Range(s.SourcePrecision) && isPast(e, afterSource)
-	return s.IsMatmul() && (refusesPrecision || containsFold(b.Unsupported, s.WeightType))
+	refusesPrecision := b.isGPU && hasF32Range(s.SourcePrecision) && isPast(e, afterSource)
+	return s.IsMatmul() && (refusesPrecision || containsFold(b.unsupported, s.WeightType))
 }
 
 func hasF32Range(precision string) bool { return precision == "f32" || precision == "bf16" }
 
-func (n *Narrowing) goneFrom(e *profile.Engine) bool { return n.IsOld() && isPast(e, n.Until) }
+func (n *Narrowing) goneFrom(e *profile.Engine) bool { return n.IsOld() && isPast(e, n.until) }
 
 // IsOld reports whether SourceCommit no longer does this.
-func (n *Narrowing) IsOld() bool { return n.Until != GGMLVersion{} }
+func (n *Narrowing) IsOld() bool { return n.until != GGMLVersion{} }
 
 // matmulKinds are the tensors that a matmul's own kernel narrows.
 var matmulKinds = []profile.Kind{profile.Input, profile.Output, profile.BlockSum, profile.Weight}
@@ -147,11 +147,11 @@ func (n *Narrowing) applies(s *profile.Site, onCPU bool) bool {
 		return false
 	case n.Sites != nil && !n.Sites.has(s):
 		return false
-	case n.UnlessF32 && hasF32Range(s.Precision):
+	case n.unlessF32 && hasF32Range(s.Precision):
 		return false
 	}
 	weight, known := multipliesBy(s)
-	return !known || (n.Weights == nil || containsFold(n.Weights, weight)) && !containsFold(n.Except, weight)
+	return !known || (n.weights == nil || containsFold(n.weights, weight)) && !containsFold(n.except, weight)
 }
 
 // resolved returns the row with the limit and widths that it has at a site, in a build.
@@ -161,8 +161,8 @@ func (n *Narrowing) resolved(e *profile.Engine, s *profile.Site) *Narrowing {
 	switch {
 	case n.OverScale && s.Scale != 0:
 		row.Limit /= math.Abs(float64(s.Scale))
-	case n.OldWidths != [2]int{} && !isPast(e, afterSource):
-		row.Widths = n.OldWidths
+	case n.oldWidths != [2]int{} && !isPast(e, afterSource):
+		row.Widths = n.oldWidths
 	default:
 		return n
 	}

@@ -32,7 +32,7 @@ func TestTheManualHasTheBackendTable(t *testing.T) {
 func TestEveryRowSaysWhereItWasRead(t *testing.T) {
 	for _, b := range Backends {
 		for _, n := range b.Narrowings {
-			if n.Source == "" {
+			if n.source == "" {
 				t.Errorf("%s: %+v has no source", b.Name, n)
 			}
 		}
@@ -49,8 +49,8 @@ func backendTables() string {
 		if !b.Tested {
 			text += " Only read from source."
 		}
-		if b.Unsupported != nil {
-			text += " It leaves " + typeNames(b.Unsupported) + " to the CPU."
+		if b.unsupported != nil {
+			text += " It leaves " + typeNames(b.unsupported) + " to the CPU."
 		}
 		own := slices.DeleteFunc(slices.Clone(b.Narrowings), func(n Narrowing) bool {
 			shared := slices.ContainsFunc(sharedRows, func(row Narrowing) bool { return row.Kind == n.Kind })
@@ -69,10 +69,10 @@ func rowsTable(rows []Narrowing) string {
 			limit += " / scale"
 		}
 		widths := widthsCell(n.Widths)
-		if n.OldWidths != [2]int{} {
-			widths += "; " + widthsCell(n.OldWidths) + " in old builds"
+		if n.oldWidths != [2]int{} {
+			widths += "; " + widthsCell(n.oldWidths) + " in old builds"
 		}
-		source := strings.ReplaceAll(n.Source, ", ", "`, `")
+		source := strings.ReplaceAll(n.source, ", ", "`, `")
 		text += fmt.Sprintf("| `%s` | %s | %s | %s | %s | `%s` |\n",
 			n.Kind, limit, weightsCell(n), widths, whenCell(n), source)
 	}
@@ -83,10 +83,10 @@ func typeNames(types []string) string { return strings.ToUpper(strings.Join(type
 
 func weightsCell(n Narrowing) string {
 	switch {
-	case n.Weights != nil:
-		return typeNames(n.Weights)
-	case n.Except != nil:
-		return "all but " + typeNames(n.Except)
+	case n.weights != nil:
+		return typeNames(n.weights)
+	case n.except != nil:
+		return "all but " + typeNames(n.except)
 	}
 	return "all"
 }
@@ -109,11 +109,11 @@ func whenCell(n Narrowing) string {
 	if n.Sites != nil {
 		phrases = append(phrases, n.Sites.Text)
 	}
-	if n.UnlessF32 {
+	if n.unlessF32 {
 		phrases = append(phrases, "unless f32")
 	}
 	if n.IsOld() {
-		phrases = append(phrases, "old builds, before ggml "+n.Until.String())
+		phrases = append(phrases, "old builds, before ggml "+n.until.String())
 	}
 	return strings.Join(slices.DeleteFunc(phrases, func(p string) bool { return p == "" }), "; ")
 }

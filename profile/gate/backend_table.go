@@ -12,19 +12,19 @@ var Backends = []Backend{
 	{Name: "CPU (x86)", Flags: []string{"cpu"}, Tested: true, Narrowings: slices.Concat(cpuRows, sharedRows)},
 	{Name: "CPU (ARM)", Flags: []string{"arm", "cpu-arm"}, Narrowings: slices.Concat(cpuRows, armRows, sharedRows)},
 	{
-		Name: "CUDA/HIP", Flags: []string{"cuda", "hip"}, GPU: true, Unsupported: []string{"tq1_0", "tq2_0"},
+		Name: "CUDA/HIP", Flags: []string{"cuda", "hip"}, isGPU: true, unsupported: []string{"tq1_0", "tq2_0"},
 		Narrowings: slices.Concat(cudaRows, fallbackRows, sharedRows),
 	},
 	{
-		Name: "Vulkan", Flags: []string{"vulkan"}, Tested: true, GPU: true, Unsupported: []string{"f8_e4m3"},
+		Name: "Vulkan", Flags: []string{"vulkan"}, Tested: true, isGPU: true, unsupported: []string{"f8_e4m3"},
 		Narrowings: slices.Concat(vulkanRows, fallbackRows, sharedRows),
 	},
 	{
-		Name: "Metal", Flags: []string{"metal"}, GPU: true, Unsupported: []string{"f8_e4m3", "nvfp4", "tq1_0"},
+		Name: "Metal", Flags: []string{"metal"}, isGPU: true, unsupported: []string{"f8_e4m3", "nvfp4", "tq1_0"},
 		Narrowings: slices.Concat(metalRows, fallbackRows, sharedRows),
 	},
 	{
-		Name: "WebGPU", Flags: []string{"webgpu"}, GPU: true, Unsupported: []string{"f8_e4m3", "tq1_0", "tq2_0"},
+		Name: "WebGPU", Flags: []string{"webgpu"}, isGPU: true, unsupported: []string{"f8_e4m3", "tq1_0", "tq2_0"},
 		Narrowings: slices.Concat(webGPURows, fallbackRows, sharedRows),
 	},
 }
@@ -95,329 +95,329 @@ var (
 
 // sharedRows are casts in the graph itself, which every backend performs.
 var sharedRows = []Narrowing{
-	{Kind: profile.Key, What: "key", Limit: profile.F16Max, With: f16Cache, Source: "llama-kv-cache.cpp"},
-	{Kind: profile.Value, What: "value", Limit: profile.F16Max, With: f16Cache, Source: "llama-kv-cache.cpp"},
-	{Kind: profile.Cast, What: "cast to f16", Limit: profile.F16Max, Source: "ggml.c"},
+	{Kind: profile.Key, What: "key", Limit: profile.F16Max, With: f16Cache, source: "llama-kv-cache.cpp"},
+	{Kind: profile.Value, What: "value", Limit: profile.F16Max, With: f16Cache, source: "llama-kv-cache.cpp"},
+	{Kind: profile.Cast, What: "cast to f16", Limit: profile.F16Max, source: "ggml.c"},
 }
 
 // fallbackRows are the CPU's, for the matmuls that a GPU refuses.
 var fallbackRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: cpuQ8, OnCPU: true, With: fallback,
-		Source: "ggml-cpu.c",
+		Kind: profile.Input, What: "input", Limit: profile.Q8Max, weights: cpuQ8, OnCPU: true, With: fallback,
+		source: "ggml-cpu.c",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_1", "q5_1"},
-		OnCPU: true, With: fallback, Source: "ggml-cpu.c",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q4_1", "q5_1"},
+		OnCPU: true, With: fallback, source: "ggml-cpu.c",
 	},
 }
 
 var cpuRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, With: noBLAS,
-		Until: afterSource, Source: "ggml-cpu.c",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"f16"}, With: noBLAS,
+		until: afterSource, source: "ggml-cpu.c",
 	},
-	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: cpuQ8, With: noBLAS, Source: "ggml-cpu.c"},
+	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, weights: cpuQ8, With: noBLAS, source: "ggml-cpu.c"},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_1", "q5_1"},
-		With: noBLAS, Source: "ggml-cpu.c",
-	},
-	{
-		Kind: profile.Query, What: "query", Limit: profile.F16Max, Widths: upTo(63), With: flash, Until: afterSource,
-		Source: "ops.cpp",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q4_1", "q5_1"},
+		With: noBLAS, source: "ggml-cpu.c",
 	},
 	{
-		Kind: profile.Query, What: "query", Limit: profile.F16Max, With: noFlash + ", " + noBLAS, Until: afterSource,
-		Source: "ggml-cpu.c",
+		Kind: profile.Query, What: "query", Limit: profile.F16Max, Widths: upTo(63), With: flash, until: afterSource,
+		source: "ops.cpp",
+	},
+	{
+		Kind: profile.Query, What: "query", Limit: profile.F16Max, With: noFlash + ", " + noBLAS, until: afterSource,
+		source: "ggml-cpu.c",
 	},
 	{
 		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, Widths: upTo(63), With: flash,
-		Until: afterSource, Source: "ops.cpp",
+		until: afterSource, source: "ops.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: cpuConvolutions,
-		Until: afterSource, Source: "ops.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"f16"}, Ops: cpuConvolutions,
+		until: afterSource, source: "ops.cpp",
 	},
 }
 
 // armRows are sums in f16, which no node's precision prevents.
 var armRows = []Narrowing{
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Only: armF16,
-		With: noBLAS, Until: afterSource, Source: "vec.cpp, simd-mappings.h",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"f16"}, Only: armF16,
+		With: noBLAS, until: afterSource, source: "vec.cpp, simd-mappings.h",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: mulMat,
-		Sites: bothF16, Only: armF16, Source: "llamafile/sgemm.cpp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"f16"}, Ops: mulMat,
+		Sites: bothF16, Only: armF16, source: "llamafile/sgemm.cpp",
 	},
 	{
 		Kind: profile.Score, What: "score", Limit: profile.F16Max, Widths: upTo(63), Only: armF16, With: flash,
-		Until: afterSource, Source: "ops.cpp, vec.cpp",
+		until: afterSource, source: "ops.cpp, vec.cpp",
 	},
 	{
 		Kind: profile.Score, What: "score", Limit: profile.F16Max, Only: armF16, With: noFlash + ", " + noBLAS,
-		Until: afterSource, Source: "vec.cpp",
+		until: afterSource, source: "vec.cpp",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"},
-		Ops: cpuConvolutions, Only: armF16, Until: afterSource, Source: "ops.cpp, vec.cpp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"f16"},
+		Ops: cpuConvolutions, Only: armF16, until: afterSource, source: "ops.cpp, vec.cpp",
 	},
 }
 
 var cudaRows = []Narrowing{
-	{Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, Source: "mmvf.cu, mmf.cuh"},
+	{Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"f16"}, source: "mmvf.cu, mmf.cuh"},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"iq1_m"}, UnlessF32: true,
-		Widths: from(9), Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"iq1_m"}, unlessF32: true,
+		Widths: from(9), source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, UnlessF32: true, Widths: from(64),
-		Only: volta, Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: floats, unlessF32: true, Widths: from(64),
+		Only: volta, source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true,
-		Widths: from(9), Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: floats, Ops: mulMat, unlessF32: true,
+		Widths: from(9), Only: noDP4A, source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f8_e4m3"}, UnlessF32: true,
-		Widths: from(9), Only: noFP8, Source: "fp8.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"f8_e4m3"}, unlessF32: true,
+		Widths: from(9), Only: noFP8, source: "fp8.cu, ggml-cuda.cu",
 	},
-	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, Weights: cudaSummed, Source: "quantize.cu, mmq.cuh"},
+	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, weights: cudaSummed, source: "quantize.cu, mmq.cuh"},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.Q8Max, Except: slices.Concat(floats, cudaSummed),
-		Widths: upTo(8), Source: "quantize.cu, mmvq.cu",
-	},
-
-	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f16"}, UnlessF32: true,
-		Source: "mmvf.cu, ggml-cuda.cu",
-	},
-	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"iq1_m"}, UnlessF32: true,
-		Widths: from(9), Source: "mmq.cu, ggml-cuda.cu",
-	},
-	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: floats, UnlessF32: true,
-		Widths: from(9), Only: "on P100 and Vega, and for some types on RDNA3", Source: "mmq.cu, ggml-cuda.cu",
-	},
-	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Weights: []string{"f8_e4m3"}, UnlessF32: true,
-		Widths: from(9), Only: noFP8, Source: "fp8.cu, ggml-cuda.cu",
+		Kind: profile.Input, What: "input", Limit: profile.Q8Max, except: slices.Concat(floats, cudaSummed),
+		Widths: upTo(8), source: "quantize.cu, mmvq.cu",
 	},
 
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Weights: []string{"iq1_m"}, UnlessF32: true,
-		Widths: from(9), Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"f16"}, unlessF32: true,
+		source: "mmvf.cu, ggml-cuda.cu",
+	},
+	{
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"iq1_m"}, unlessF32: true,
+		Widths: from(9), source: "mmq.cu, ggml-cuda.cu",
+	},
+	{
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, except: floats, unlessF32: true,
+		Widths: from(9), Only: "on P100 and Vega, and for some types on RDNA3", source: "mmq.cu, ggml-cuda.cu",
+	},
+	{
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"f8_e4m3"}, unlessF32: true,
+		Widths: from(9), Only: noFP8, source: "fp8.cu, ggml-cuda.cu",
+	},
+
+	{
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, weights: []string{"iq1_m"}, unlessF32: true,
+		Widths: from(9), source: "mmq.cu, ggml-cuda.cu",
 	},
 	// These keep each block's scale and minimum in f16, and a minimum can be as large as a
 	// weight.
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Weights: []string{"q2_K", "q4_K", "q5_K"},
-		Widths: from(9), Source: "mmq-load-tiles.cuh",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, weights: []string{"q2_K", "q4_K", "q5_K"},
+		Widths: from(9), source: "mmq-load-tiles.cuh",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: floats, UnlessF32: true, Widths: from(64),
-		Only: volta, Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: floats, unlessF32: true, Widths: from(64),
+		Only: volta, source: "mmq.cu, ggml-cuda.cu",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: floats, Ops: mulMat, UnlessF32: true,
-		Widths: from(9), Only: noDP4A, Source: "mmq.cu, ggml-cuda.cu",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: floats, Ops: mulMat, unlessF32: true,
+		Widths: from(9), Only: noDP4A, source: "mmq.cu, ggml-cuda.cu",
 	},
 
 	{
 		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max,
-		Weights: []string{"q4_0", "q4_1", "q5_1", "iq1_s"}, Source: "vecdotq.cuh, mmq.cuh",
+		weights: []string{"q4_0", "q4_1", "q5_1", "iq1_s"}, source: "vecdotq.cuh, mmq.cuh",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q5_0"}, Widths: upTo(8),
-		Source: "vecdotq.cuh",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q5_0"}, Widths: upTo(8),
+		source: "vecdotq.cuh",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q5_K"}, Widths: from(3),
-		Source: "mmq-few.cu",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q5_K"}, Widths: from(3),
+		source: "mmq-few.cu",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_K"}, Widths: from(4),
-		Source: "mmq-few.cu",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q4_K"}, Widths: from(4),
+		source: "mmq-few.cu",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q2_K"}, Widths: from(5),
-		Source: "mmvq.cu, mmq.cuh",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q2_K"}, Widths: from(5),
+		source: "mmvq.cu, mmq.cuh",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q4_K", "q5_K"},
-		Widths: from(2), Only: "on GB10 and Orin", Source: "mmq-few.cu, mmvq.cu",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q4_K", "q5_K"},
+		Widths: from(2), Only: "on GB10 and Orin", source: "mmq-few.cu, mmvq.cu",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: []string{"q2_K"}, Widths: from(2),
-		Only: "on Orin", Source: "mmvq.cu",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: []string{"q2_K"}, Widths: from(2),
+		Only: "on Orin", source: "mmvq.cu",
 	},
 
-	{Kind: profile.Query, What: "query", Limit: profile.F16Max, Source: "fattn-mma-f16.cuh"},
+	{Kind: profile.Query, What: "query", Limit: profile.F16Max, source: "fattn-mma-f16.cuh"},
 	// Each term of the scaled Q/4 times K is f16, and their sum f32. The score stands in
 	// for its largest term.
 	{
 		Kind: profile.Score, What: "score", Limit: 4 * profile.F16Max, OverScale: true,
-		Only: "on P100, V100, Vega and RDNA1", With: flash, Source: "fattn-tile.cuh",
+		Only: "on P100, V100, Vega and RDNA1", With: flash, source: "fattn-tile.cuh",
 	},
-	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, Source: "fattn-common.cuh"},
+	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, source: "fattn-common.cuh"},
 
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: []string{"CONV_2D", "LIGHTNING_INDEXER"},
-		Only: tensorCores, Source: "conv2d.cu, lightning-indexer.cu",
+		Only: tensorCores, source: "conv2d.cu, lightning-indexer.cu",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Weights: []string{"f16"}, Ops: []string{"CONV_3D"},
-		Only: tensorCores, Source: "conv3d.cu",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"f16"}, Ops: []string{"CONV_3D"},
+		Only: tensorCores, source: "conv3d.cu",
 	},
 	{
 		Kind: profile.Weight, What: "kernel", Limit: profile.F16Max, Ops: []string{"CONV_2D"}, Only: tensorCores,
-		Source: "conv2d.cu",
+		source: "conv2d.cu",
 	},
 	// What is narrowed is x times dt, for which x stands in.
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: []string{"SSM_SCAN"}, Widths: from(129),
-		Only: "on NVIDIA GPUs from Turing on", With: "in Mamba-2", Source: "ssm-scan.cu",
+		Only: "on NVIDIA GPUs from Turing on", With: "in Mamba-2", source: "ssm-scan.cu",
 	},
 }
 
 var vulkanRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat,
-		Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: []string{"bf16"}, Ops: mulMat,
+		Sites: perHead, Widths: from(2), source: "ggml-vulkan.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Widths: from(9),
-		Source: "mul_mm.comp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: []string{"bf16"}, Widths: from(9),
+		source: "mul_mm.comp",
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.Q8Max,
-		Weights: slices.Concat(integerTypes, []string{"q2_0", "iq1_s", "iq1_m", "iq4_xs"}), Widths: upTo(8),
-		Only: integerDots, Source: "quantize_q8_1.comp",
+		weights: slices.Concat(integerTypes, []string{"q2_0", "iq1_s", "iq1_m", "iq4_xs"}), Widths: upTo(8),
+		Only: integerDots, source: "quantize_q8_1.comp",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"},
-		UnlessF32: true, Ops: mulMat, Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, except: []string{"f32", "bf16"},
+		unlessF32: true, Ops: mulMat, Sites: perHead, Widths: from(2), source: "ggml-vulkan.cpp",
 	},
 	{
-		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Except: []string{"f32", "bf16"},
-		UnlessF32: true, Widths: from(9), Source: "ggml-vulkan.cpp, mul_mm.comp",
+		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, except: []string{"f32", "bf16"},
+		unlessF32: true, Widths: from(9), source: "ggml-vulkan.cpp, mul_mm.comp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat,
-		Sites: perHead, Widths: from(2), Source: "ggml-vulkan.cpp",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16", "bf16"}, Ops: mulMat,
+		Sites: perHead, Widths: from(2), source: "ggml-vulkan.cpp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Widths: from(9),
-		Source: "mul_mm.comp",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16", "bf16"}, Widths: from(9),
+		source: "mul_mm.comp",
 	},
 	{
 		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max,
-		Weights: slices.Concat(withOffset, []string{"q2_0", "iq1_s"}), Only: integerDots,
-		Source: "mul_mmq_funcs.glsl, mul_mat_vecq_funcs.glsl",
+		weights: slices.Concat(withOffset, []string{"q2_0", "iq1_s"}), Only: integerDots,
+		source: "mul_mmq_funcs.glsl, mul_mat_vecq_funcs.glsl",
 	},
 
 	{
 		Kind: profile.Query, What: "query", Limit: profile.F16Max, Widths: from(2), With: noFlash,
-		Source: "ggml-vulkan.cpp",
+		source: "ggml-vulkan.cpp",
 	},
 	{
 		Kind: profile.Query, What: "query", Limit: profile.F16Max, OverScale: true, With: flash,
-		Source: "flash_attn.comp",
+		source: "flash_attn.comp",
 	},
-	{Kind: profile.Score, What: "score", Limit: profile.F16Max, UnlessF32: true, Source: "ggml-vulkan.cpp"},
+	{Kind: profile.Score, What: "score", Limit: profile.F16Max, unlessF32: true, source: "ggml-vulkan.cpp"},
 	// The division by 8 was read in ggml 0.25.3.
 	{
-		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, With: flash, Until: GGMLVersion{0, 26},
-		Source: "flash_attn.comp",
+		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, With: flash, until: GGMLVersion{0, 26},
+		source: "flash_attn.comp",
 	},
-	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, Source: "flash_attn.comp"},
+	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, source: "flash_attn.comp"},
 
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: vulkanConvolutions, Only: coopMatrices,
-		Source: "conv2d_mm.comp, conv3d_mm.comp",
+		source: "conv2d_mm.comp, conv3d_mm.comp",
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: vulkanConvolutions, Only: coopMatrices,
-		Source: "conv2d_mm.comp, conv3d_mm.comp",
+		source: "conv2d_mm.comp, conv3d_mm.comp",
 	},
 	{
 		Kind: profile.Weight, What: "kernel", Limit: profile.F16Max, Ops: vulkanConvolutions, Only: coopMatrices,
-		Source: "conv2d_mm.comp, conv3d_mm.comp",
+		source: "conv2d_mm.comp, conv3d_mm.comp",
 	},
 }
 
 var metalRows = []Narrowing{
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat,
-		Widths: from(17), OldWidths: from(9), Source: "mul_mm.metal, ggml-metal-common.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: []string{"bf16"}, Ops: mulMat,
+		Widths: from(17), oldWidths: from(9), source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMat,
-		Sites: unevenRows, Widths: [2]int{9, 16}, Source: "ggml-metal-common.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: []string{"bf16"}, Ops: mulMat,
+		Sites: unevenRows, Widths: [2]int{9, 16}, source: "ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Input, What: "input", Limit: profile.F16Max, Except: []string{"bf16"}, Ops: mulMatID,
-		Widths: from(32), Source: "mul_mm.metal, ggml-metal-common.cpp",
+		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: []string{"bf16"}, Ops: mulMatID,
+		Widths: from(32), source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat,
-		Widths: from(17), OldWidths: from(9), Source: "mul_mm.metal, ggml-metal-common.cpp",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16", "bf16"}, Ops: mulMat,
+		Widths: from(17), oldWidths: from(9), source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMat,
-		Sites: unevenRows, Widths: [2]int{9, 16}, Source: "ggml-metal-common.cpp",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16", "bf16"}, Ops: mulMat,
+		Sites: unevenRows, Widths: [2]int{9, 16}, source: "ggml-metal-common.cpp",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16", "bf16"}, Ops: mulMatID,
-		Widths: from(32), Source: "mul_mm.metal, ggml-metal-common.cpp",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16", "bf16"}, Ops: mulMatID,
+		Widths: from(32), source: "mul_mm.metal, ggml-metal-common.cpp",
 	},
-	{Kind: profile.Query, What: "query", Limit: profile.F16Max, Source: "fa_common.metal, fa_vec_common.metal"},
+	{Kind: profile.Query, What: "query", Limit: profile.F16Max, source: "fa_common.metal, fa_vec_common.metal"},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: []string{"CONV_2D", "LIGHTNING_INDEXER"},
-		Source: "conv.metal, fa_aux.metal",
+		source: "conv.metal, fa_aux.metal",
 	},
-	{Kind: profile.Weight, What: "kernel", Limit: profile.F16Max, Ops: []string{"CONV_2D"}, Source: "conv.metal"},
+	{Kind: profile.Weight, What: "kernel", Limit: profile.F16Max, Ops: []string{"CONV_2D"}, source: "conv.metal"},
 }
 
 var webGPURows = []Narrowing{
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMat, Widths: from(5),
-		Source: "mul_mat_reg_tile.wgsl",
+		source: "mul_mat_reg_tile.wgsl",
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2),
-		Source: "mul_mat_id.wgsl",
+		source: "mul_mat_id.wgsl",
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.Q8Max,
-		Weights: slices.Concat(integerTypes, []string{"q1_0"}), Widths: upTo(4), Only: desktopGPUs,
-		Source: "quantize_q8.wgsl",
+		weights: slices.Concat(integerTypes, []string{"q1_0"}), Widths: upTo(4), Only: desktopGPUs,
+		source: "quantize_q8.wgsl",
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMat, Widths: from(5),
-		Only: subgroupMatrices, Source: "mul_mat_subgroup_matrix.wgsl",
+		Only: subgroupMatrices, source: "mul_mat_subgroup_matrix.wgsl",
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: mulMatID, Widths: from(2),
-		Source: "mul_mat_id.wgsl",
+		source: "mul_mat_id.wgsl",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMat,
-		Widths: from(5), Source: "mul_mat_reg_tile.wgsl",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16"}, Ops: mulMat,
+		Widths: from(5), source: "mul_mat_reg_tile.wgsl",
 	},
 	{
-		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, Except: []string{"f16"}, Ops: mulMatID,
-		Widths: from(2), Source: "mul_mat_id.wgsl",
+		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16"}, Ops: mulMatID,
+		Widths: from(2), source: "mul_mat_id.wgsl",
 	},
 	{
-		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, Weights: withOffset, Widths: upTo(4),
-		Only: desktopGPUs, Source: "quantize_q8.wgsl",
+		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max, weights: withOffset, Widths: upTo(4),
+		Only: desktopGPUs, source: "quantize_q8.wgsl",
 	},
-	{Kind: profile.Query, What: "query", Limit: profile.F16Max, Source: "flash_attn.wgsl"},
-	{Kind: profile.Score, What: "score", Limit: profile.F16Max, Only: subgroupMatrices, Source: "flash_attn.wgsl"},
+	{Kind: profile.Query, What: "query", Limit: profile.F16Max, source: "flash_attn.wgsl"},
+	{Kind: profile.Score, What: "score", Limit: profile.F16Max, Only: subgroupMatrices, source: "flash_attn.wgsl"},
 	{
 		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, Only: subgroupMatrices, With: flash,
-		Source: "flash_attn.wgsl",
+		source: "flash_attn.wgsl",
 	},
 }

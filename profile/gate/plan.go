@@ -79,7 +79,7 @@ func (p *Plan) split(ranges []*profile.Ranges) {
 	p.Roles = profile.Spans(ranges, func(s *profile.Site) string { return s.Role })
 	bySite := map[string]bool{}
 	for _, role := range p.Roles {
-		bySite[role.Name] = NoneHolds(role)
+		bySite[role.Name] = noneFits(role)
 	}
 	p.Sites = profile.Spans(ranges, func(s *profile.Site) string {
 		if bySite[s.Role] {
@@ -89,14 +89,14 @@ func (p *Plan) split(ranges []*profile.Ranges) {
 	})
 }
 
-// NoneHolds reports whether no prescale holds a span.
-func NoneHolds(s profile.NamedSpan) bool {
+// noneFits reports whether no prescale holds a span.
+func noneFits(s profile.NamedSpan) bool {
 	_, holds := s.Best()
 	return !holds
 }
 
 // NeedsDynamicScale reports whether there is a site that no fixed prescale holds.
-func (p *Plan) NeedsDynamicScale() bool { return slices.ContainsFunc(p.Sites, NoneHolds) }
+func (p *Plan) NeedsDynamicScale() bool { return slices.ContainsFunc(p.Sites, noneFits) }
 
 // Cost returns the cost of a prescale that is among Costs.
 func (p *Plan) Cost(exponent int) (profile.Cost, bool) {

@@ -56,7 +56,7 @@ func (p Prediction) about(kind profile.Kind) Prediction {
 
 // includes reports whether a prediction by n already says all that one by o would.
 func (n *Narrowing) includes(o *Narrowing) bool {
-	alike := n.Limit == o.Limit && n.Only == o.Only && n.With == o.With && n.Until == o.Until
+	alike := n.Limit == o.Limit && n.Only == o.Only && n.With == o.With && n.until == o.until
 	return alike && n.Widths[0] <= o.Widths[0] && cmp.Or(n.Widths[1], math.MaxInt) >= cmp.Or(o.Widths[1], math.MaxInt)
 }
 
