@@ -26,11 +26,7 @@ func benchAttach(ctx context.Context, b *bench) error {
 		return err
 	}
 	n := strconv.Itoa
-	for _, shape := range b.shapes {
-		w, err := b.workload(shape)
-		if err != nil {
-			return err
-		}
+	return b.eachWorkload(func(w workload) error {
 		for _, test := range []struct {
 			title            string
 			prompt, generate int
@@ -49,12 +45,12 @@ func benchAttach(ctx context.Context, b *bench) error {
 			if test.generate > 0 {
 				targets = append(targets, attached("--every", "16"))
 			}
-			if err := b.measureAndPrint(ctx, shape+" "+test.title, 1, targets...); err != nil {
+			if err := b.measureAndPrint(ctx, w.name+" "+test.title, 1, targets...); err != nil {
 				return err
 			}
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 // llamaBench counts as load all but the test itself: loading, llama-bench's own

@@ -7,6 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
 )
@@ -72,7 +76,7 @@ func (b *bench) measureAndPrint(ctx context.Context, title string, baselines int
 // A usage is a program's best time, and its most memory in MiB.
 type usage struct {
 	seconds float64
-	memory  int64
+	memory  int
 }
 
 // measure takes the time that a program prints, or else the time that it ran.
@@ -82,7 +86,7 @@ func (c *usage) measure(cmd *exec.Cmd) error {
 	stop := watchMemory()
 	output, err := cmd.Output()
 	seconds := time.Since(began).Seconds()
-	c.memory = max(c.memory, int64(stop()))
+	c.memory = max(c.memory, stop())
 	if err != nil {
 		return fmt.Errorf("%s: %w", cmd.Path, err)
 	}
@@ -91,4 +95,50 @@ func (c *usage) measure(cmd *exec.Cmd) error {
 		c.seconds = seconds
 	}
 	return nil
+}
+
+var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+// watchMemory follows the processes that this one starts. Stop returns the sum
+// of their peak resident memory in MiB, which rusage would give only the largest of.
+func watchMemory() (stop func() int) {
+	done := make(chan struct{})
+	total := make(chan int)
+	go func() {
+		peaks := map[string]int{}
+		sum := 0
+		for {
+			for _, pid := range descendants("self") {
+				status, _ := os.ReadFile("/proc/" + pid + "/status") // it may have just ended
+				match := peakMemory.FindSubmatch(status)
+				if match != nil {
+					kB, _ := strconv.Atoi(string(match[1]))
+					sum += kB - peaks[pid]
+					peaks[pid] = kB
+				}
+			}
+			select {
+			case <-done:
+				total <- sum >> 10
+				return
+			case <-time.After(50 * time.Millisecond):
+			}
+		}
+	}()
+	return func() int {
+		close(done)
+		return <-total
+	}
+}
+
+func descendants(pid string) (all []string) {
+	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
+	for _, list := range lists {
+		text, _ := os.ReadFile(list)
+		for child := range strings.FieldsSeq(string(text)) {
+			all = append(all, child)
+			all = append(all, descendants(child)...)
+		}
+	}
+	return all
 }

@@ -18,26 +18,18 @@ import (
 // benchCompare measures compare beside the two passes of llama-perplexity, on two
 // models of one shape. Its tokens are those that each model is given.
 func benchCompare(ctx context.Context, b *bench) error {
-	for _, shape := range b.shapes {
-		w, err := b.workload(shape)
-		if err != nil {
-			return err
-		}
-		spec := shapes[shape]()
+	return b.eachWorkload(func(w workload) error {
+		spec := shapes[w.name]()
 		other := filepath.Join(b.scratch, "other.gguf")
 		spec.Seed++
 		if err := spec.Write(other); err != nil {
 			return err
 		}
 		flags := []string{"--b-model", other, "--max-kl", "1e9"}
-		err = b.measureAndPrint(ctx, "compare "+shape, 1, b.perplexity(w, other),
+		return b.measureAndPrint(ctx, "compare "+w.name, 1, b.perplexity(w, other),
 			b.proofCommand(w, "compare --second-half", "compare", append(flags, "--second-half")...),
 			b.proofCommand(w, "compare, every position", "compare", append(flags, "-n", "0")...))
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	})
 }
 
 // benchSimulate measures the reference and one narrowing together, on the first shape.

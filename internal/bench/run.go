@@ -26,19 +26,10 @@ import (
 
 // benchRun measures the main job.
 func benchRun(ctx context.Context, b *bench) error {
-	for _, shape := range b.shapes {
-		w, err := b.workload(shape)
-		if err != nil {
-			return err
-		}
-		targets := []target{
-			b.noHook(w), b.imatrix(w), b.rangeprof(w, "rangeprof"), b.rangeprof(w, "--kinds input", "--kinds", "input"),
-		}
-		if err := b.measureAndPrint(ctx, shape, 2, targets...); err != nil {
-			return err
-		}
-	}
-	return nil
+	return b.eachWorkload(func(w workload) error {
+		return b.measureAndPrint(ctx, w.name, 2, b.noHook(w), b.imatrix(w),
+			b.rangeprof(w, "rangeprof"), b.rangeprof(w, "--kinds input", "--kinds", "input"))
+	})
 }
 
 // noHookTask is inference with no callback, and with logits for every token.
@@ -141,4 +132,35 @@ func (b *bench) timeProgram(ctx context.Context, name string, args []string) (r 
 	}
 	r.Work = time.Since(began) - r.Load
 	return r, nil
+}
+
+// benchStart times whole processes on a prompt of 20 tokens, where what counts
+// is what rangeprof adds before and after the engine's own work.
+func benchStart(ctx context.Context, b *bench) error {
+	short := *b
+	short.tokens = 20
+	short.rounds = 3 * b.rounds
+	fmt.Println()
+	return short.eachWorkload(func(w workload) error {
+		targets := []target{startToExit(short.noHook(w)), startToExit(short.rangeprof(w, "rangeprof"))}
+		results, err := short.bestRounds(ctx, targets)
+		if err != nil {
+			return err
+		}
+		plain := results[0].Work
+		ours := results[1].Work
+		fmt.Printf("%s, %d tokens, from start to exit: no hook %d ms, rangeprof %d ms, which adds %d ms\n",
+			w.name, results[1].Tokens, plain.Milliseconds(), ours.Milliseconds(), (ours - plain).Milliseconds())
+		return nil
+	})
+}
+
+// startToExit counts all of a target's time as work.
+func startToExit(c target) target {
+	return target{c.name, func(ctx context.Context) (result, error) {
+		began := time.Now()
+		r, err := c.run(ctx)
+		r.Work = time.Since(began)
+		return r, err
+	}}
 }

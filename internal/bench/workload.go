@@ -65,3 +65,17 @@ func (b *bench) workload(shape string) (workload, error) {
 	}
 	return w, spec.Write(w.model)
 }
+
+// eachWorkload calls f with the workload of each shape.
+func (b *bench) eachWorkload(f func(workload) error) error {
+	for _, shape := range b.shapes {
+		w, err := b.workload(shape)
+		if err != nil {
+			return err
+		}
+		if err := f(w); err != nil {
+			return err
+		}
+	}
+	return nil
+}
