@@ -1,7 +1,9 @@
 package proof
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/profile"
@@ -48,13 +50,7 @@ func Decisive(checks []Check) Check {
 	if len(checks) == 0 {
 		return Check{Problem: NothingSeen}
 	}
-	worst := checks[0]
-	for _, c := range checks {
-		if c.Verdict() > worst.Verdict() {
-			worst = c
-		}
-	}
-	return worst
+	return slices.MaxFunc(checks, func(a, b Check) int { return cmp.Compare(a.Verdict(), b.Verdict()) })
 }
 
 func (f *Facts) check(group string) Check {

@@ -4,6 +4,7 @@ package run
 
 import (
 	"bytes"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,10 +15,11 @@ import (
 	"github.com/rangeprof/rangeprof/internal/llama"
 )
 
-// unreadNames returns those names of variables that no library of this process
+// unreadNames returns those names of the settings that no library of this process
 // holds. To call getenv, a library must have the name as a string. That takes in the
 // loader, OpenMP and each driver, with no list of what they read.
-func unreadNames(names []string, e llama.Engine) []string {
+func unreadNames(env []string, e llama.Engine) []string {
+	names := slices.Sorted(maps.Keys(settingsOf(env)))
 	for _, path := range loadedLibraries(e) {
 		if len(names) == 0 {
 			break

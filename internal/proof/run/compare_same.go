@@ -4,7 +4,6 @@ package run
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -57,8 +56,6 @@ func settingsOf(env []string) map[string]string {
 	}
 	return settings
 }
-
-func namesOf(env []string) []string { return slices.Sorted(maps.Keys(settingsOf(env))) }
 
 // refusalAtStart says why there is no point in running, or is empty.
 //

@@ -134,7 +134,7 @@ func (s *side) serve(o request, env []string) (reply, error) {
 		err := s.start(*o.Start)
 		return reply{
 			Facts: s.facts(s.session), Chunks: s.session.Chunks, Vocabulary: vocabulary,
-			GPUs: s.gpus(), Unread: unreadNames(namesOf(env), s.Engine),
+			GPUs: s.gpus(), Unread: unreadNames(env, s.Engine),
 		}, err
 	case o.Texts:
 		return reply{Texts: s.texts()}, nil

@@ -12,32 +12,28 @@ import (
 
 // replay finds the first node that differs. The run itself had no hook, which
 // would have changed both its logits and its speed.
-func (a *sideA) replay() (*proof.Trace, error) {
+func (a *sideA) replay() (t *proof.Trace, err error) {
 	if err := a.restartHooked(); err != nil {
 		return nil, err
 	}
 	// Other weights show at any width, unlike other kernels, so one token may do. Most
 	// often they show in the first layer, which spares a stop at each later node.
+	var tries []runRequest
 	if !a.sameModel() {
 		short := a.history[0]
 		short.Batch.Tokens = short.Batch.Tokens[:1]
 		for _, short.FirstLayer = range []bool{true, false} {
-			t, err := a.traceBatch(short)
-			if err != nil || t.Node != "" {
-				return t, err
-			}
+			tries = append(tries, short)
 		}
 	}
 	// A batch before the last may differ too, if it had no logits to show it.
-	var t *proof.Trace
-	for _, o := range a.history {
-		var err error
+	for _, o := range append(tries, a.history...) {
 		t, err = a.traceBatch(o)
 		if err != nil || t.Node != "" {
-			return t, err
+			break
 		}
 	}
-	return t, nil
+	return t, err
 }
 
 func (a *sideA) restartHooked() error {

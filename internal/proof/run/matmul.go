@@ -40,5 +40,11 @@ func matmulErrors(p *hook.Product, got, want []float32, threads int) ([]measure.
 // describeMatmul puts the magnitudes of a matmul's column in c.
 func describeMatmul(c *proof.Column, p *hook.Product, want []float32, column int) {
 	c.MaxAbs, c.RMS, _ = hook.Magnitude(p.Source(column))
-	c.ResultMaxAbs, _, _ = hook.Magnitude(want[column*p.Rows():][:p.Rows()])
+	c.ResultMaxAbs = maxAbs(want[column*p.Rows():][:p.Rows()])
+}
+
+// maxAbs returns the largest finite magnitude.
+func maxAbs(values []float32) float32 {
+	largest, _, _ := hook.Magnitude(values)
+	return largest
 }

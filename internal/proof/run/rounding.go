@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -37,8 +36,7 @@ func roundSignificands(x []float32, bits int) {
 // roundBlocks leaves each block 127 steps on either side of zero.
 func roundBlocks(x []float32, length int) {
 	for block := range slices.Chunk(x, length) {
-		largest, _, _ := hook.Magnitude(block)
-		step := float64(largest) / 127
+		step := float64(maxAbs(block)) / 127
 		for i := 0; i < len(block) && step > 0; i++ {
 			block[i] = float32(math.Round(float64(block[i])/step) * step)
 		}

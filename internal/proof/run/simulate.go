@@ -184,15 +184,21 @@ func (s *simulator) narrows(site *hook.Site) bool {
 	return narrows
 }
 
-// read returns the node's operands. One that cannot be read ends the run, since
-// without it there is no reference.
-func (s *simulator) read(n *hook.Node) (*hook.Product, error) {
-	p, err := n.Product(s.session.Weights, s.input)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", n.Label(), err)
-	}
-	s.input = p.Input
-	return p, nil
+// replace has the node's result computed from its operands. One that cannot be read
+// ends the run, since without it there is no reference.
+func (s *simulator) replace(n *hook.Node, compute func(*hook.Product) ([]float32, error)) {
+	n.Watch(func() error {
+		p, err := n.Product(s.session.Weights, s.input)
+		if err != nil {
+			return fmt.Errorf("%s: %w", n.Label(), err)
+		}
+		s.input = p.Input
+		result, err := compute(p)
+		if err == nil {
+			n.ReplaceAll(result)
+		}
+		return err
+	})
 }
 
 // avoidSoftwareAdapter keeps the reference off a software adapter, which is the CPU too,
@@ -216,25 +222,20 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 	for _, t := range trials {
 		t.sites.of(n)
 	}
-	n.Watch(func() error {
-		p, err := s.read(n)
-		if err != nil {
-			return err
-		}
+	s.replace(n, func(p *hook.Product) ([]float32, error) {
 		s.adapter.streamed = false
 		want, err := s.exact(p)
 		for i := 0; i < len(trials) && err == nil; i++ {
 			err = s.measure(n, p, want, trials[i])
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		s.matmuls++
 		if s.adapter.streamed {
 			s.streamed++
 		}
-		n.ReplaceAll(want)
-		return nil
+		return want, nil
 	})
 }
 
@@ -257,22 +258,12 @@ func (s *simulator) measure(n *hook.Node, p *hook.Product, want []float32, t *tr
 
 // watchTrial has the node computed as the trial asks.
 func (s *simulator) watchTrial(n *hook.Node, t *trial) {
-	n.Watch(func() error {
-		p, err := s.read(n)
-		if err != nil {
-			return err
+	s.replace(n, func(p *hook.Product) (_ []float32, err error) {
+		if !s.narrows(n.Site) {
+			return s.exact(p)
 		}
-		var result []float32
-		if s.narrows(n.Site) {
-			s.got, err = s.adapter.multiply(s.got, p, t.Narrowing.Narrowing)
-			result = s.got
-		} else {
-			result, err = s.exact(p)
-		}
-		if err == nil {
-			n.ReplaceAll(result)
-		}
-		return err
+		s.got, err = s.adapter.multiply(s.got, p, t.Narrowing.Narrowing)
+		return s.got, err
 	})
 }
 

@@ -17,10 +17,9 @@ type step struct {
 	base  *llama.Session
 }
 
-// runBase runs a chunk, and shows f each step.
+// runBase runs a chunk in a pass that has logits, and shows f each step.
 func runBase(s *llama.Session, c llama.Chunk, p llama.Pass, f func(step) error) error {
 	fresh := true
-	p.Logits = true
 	p.After = func(b hook.Batch) error {
 		err := f(step{b, c, fresh, s})
 		fresh = false

@@ -13,7 +13,6 @@ import (
 	"encoding/gob"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 	"time"
 
@@ -52,7 +51,6 @@ func (o Options) forEngine(e llama.Engine) child.Options {
 
 // open loads the workload into this process.
 func (w *Workload) open() (*llama.Session, error) {
-	runtime.LockOSThread() // OpenMP starts a team for each thread that calls it
 	s, err := llama.Open(w.Options, w.Prompts)
 	if err != nil {
 		return nil, err

@@ -89,7 +89,7 @@ func addBatchShapes(s *llama.Session, batch int) (repeated bool) {
 		return false
 	}
 	length := func(c llama.Chunk) int { return len(c.Lead) + len(c.Tokens) }
-	longest := slices.MaxFunc(s.Chunks, func(stats, b llama.Chunk) int { return length(stats) - length(b) })
+	longest := slices.MaxFunc(s.Chunks, func(a, b llama.Chunk) int { return length(a) - length(b) })
 	repeat := func(n int) llama.Chunk {
 		c := longest
 		c.Tokens = slices.Repeat(c.Tokens, n/len(c.Tokens)+1)[:n-len(c.Lead)]

@@ -51,30 +51,31 @@ func (v *verifier) checkAttention(n *hook.Node, stats *siteStats) (err error) {
 			columns[token].Outcome = proof.HasUnrepairedFault
 		}
 	}
-	stats.add(result.errs, columns, func(token int, c *proof.Column) {
-		c.Prompt = n.Batch().Prompt
-		c.Position = n.Positions()[token*heads]
-		c.Columns = tokens
-		c.MaxAbs = largest[token]
-		c.ResultMaxAbs, _, _ = hook.Magnitude(result.column(result.want, token))
-	})
-	result.repair(n, columns)
+	result.record(n, stats, columns, heads)
 	return nil
 }
 
 // checkSoftmax checks what lies between the two matmuls of attention without
 // flash. Scores has each column's largest.
 func (v *verifier) checkSoftmax(n *hook.Node, stats *siteStats, want, scores []float32) error {
-	result := nodeResult{got: hook.Values(n.Tensor, nil), want: want, rows: n.Ne[0]}
+	result := nodeResult{
+		got: hook.Values(n.Tensor, nil), want: want, rows: n.Ne[0],
+		largest: func(column int) float32 { return scores[column] },
+	}
 	result.errs = measure.Columns(result.got, want, result.rows, v.session.Settings.Threads)
-	columns := judgeColumns(result.errs, v.MaxNMSE) // no backend narrows here
-	stats.add(result.errs, columns, func(column int, c *proof.Column) {
-		c.Prompt = n.Batch().Prompt
-		c.Position = n.Positions()[column]
-		c.Columns = len(columns)
-		c.MaxAbs = scores[column]
-		c.ResultMaxAbs, _, _ = hook.Magnitude(result.column(want, column))
-	})
-	result.repair(n, columns)
+	result.record(n, stats, judgeColumns(result.errs, v.MaxNMSE), 1) // no backend narrows here
 	return nil
+}
+
+// record adds judged columns to their site and repairs those that failed. Each
+// is made of span columns of the node.
+func (s nodeResult) record(n *hook.Node, stats *siteStats, columns []proof.Column, span int) {
+	stats.add(s.errs, columns, func(column int, c *proof.Column) {
+		c.Prompt = n.Batch().Prompt
+		c.Position = n.Positions()[column*span]
+		c.Columns = len(columns)
+		c.MaxAbs = s.largest(column)
+		c.ResultMaxAbs = maxAbs(s.column(s.want, column))
+	})
+	s.repair(n, columns)
 }

@@ -68,8 +68,7 @@ func (s nodeResult) limits(limit float64) ([]float64, error) {
 
 // exceedsF16 reports whether a column's input or its true result exceeds f16's range.
 func (s nodeResult) exceedsF16(c int) bool {
-	result, _, _ := hook.Magnitude(s.column(s.want, c))
-	return max(s.largest(c), result) > profile.F16Max
+	return max(s.largest(c), maxAbs(s.column(s.want, c))) > profile.F16Max
 }
 
 // judge compares each column's error with its limit, and tells a clamp from other wrong results.

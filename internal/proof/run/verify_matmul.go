@@ -59,10 +59,9 @@ func (v *verifier) takeMatmul(n *hook.Node, stats *siteStats) error {
 	s := &joinedRuns{
 		Product: p, stats: stats, got: hook.Values(n.Tensor, nil), positions: n.Positions(), runs: []nodeRun{run},
 	}
-	input, _, _ := hook.Magnitude(p.Input)
 	output, _, nonfinite := hook.Magnitude(s.got)
 	// What may have overflowed cannot wait, since it has to be repaired.
-	inRange := nonfinite == 0 && max(input, output) < profile.F16Max
+	inRange := nonfinite == 0 && max(maxAbs(p.Input), output) < profile.F16Max
 	if inRange && p.Matrices[0].Name != "" && len(n.Batch().Tokens) < wideBatch {
 		v.backlog.add(s)
 		return nil
@@ -115,10 +114,7 @@ func (v *verifier) checkMatmul(s *joinedRuns) (result nodeResult, columns []proo
 			}
 			return part.Multiply(v.hook.F32())
 		},
-		largest: func(column int) float32 {
-			largest, _, _ := hook.Magnitude(s.Source(column))
-			return largest
-		},
+		largest: func(column int) float32 { return maxAbs(s.Source(column)) },
 	}
 	for _, run := range s.runs {
 		result.runs = append(result.runs, run.columns)
