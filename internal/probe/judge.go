@@ -59,24 +59,17 @@ func (c counts) verdict(noun, bad string) (profile.Verdict, string) {
 // not just take whatever a device has.
 type Named struct{ Ops, Types bool }
 
-// of returns the names that ask for a kernel.
-func (n Named) of(k Kernel) (names []string) {
-	if n.Ops {
-		names = append(names, string(k.Op))
-	}
-	if n.Types && k.Op.IsProduct() {
-		names = append(names, k.Type.String())
-	}
-	return names
-}
-
 // missed says which name a target ran no kernel for, or is empty.
 func (n Named) missed(t *Table[Kernel, Window]) string {
 	for i, target := range t.Contestants {
 		ran := map[string]bool{}
 		for k, w := range t.Of(i) {
-			for _, name := range n.of(k) {
-				ran[name] = ran[name] || w.Outcome.Ran()
+			note := func(name string) { ran[name] = ran[name] || w.Outcome.Ran() }
+			if n.Ops {
+				note(string(k.Op))
+			}
+			if n.Types && k.Op.IsProduct() {
+				note(k.Type.String())
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(ran)) {

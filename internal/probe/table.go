@@ -1,8 +1,6 @@
 package probe
 
-import (
-	"iter"
-)
+import "iter"
 
 // A Contestant names a target: a multiplier that is probed.
 type Contestant struct {

@@ -71,12 +71,6 @@ type backend struct {
 	builder *ggml.Builder
 }
 
-func openBackend(d ggml.Device, threads int) (*backend, error) {
-	const tensors = 8 // attention has five
-	b, err := d.Open(threads)
-	return &backend{d, b, ggml.NewBuilder(tensors)}, err
-}
-
 func (b *backend) Multiply(p *probe.Product) ([]float32, error) {
 	t := ggml.Type(p.Type)
 	if !t.Is(p.Type.String()) {

@@ -62,13 +62,15 @@ func (t *targets) addEngine(s Setup) error {
 	if err != nil {
 		return err
 	}
+	const tensors = 8 // attention has five
 	for _, d := range chosen {
-		b, err := openBackend(d, cmp.Or(s.Threads, runtime.GOMAXPROCS(0)))
+		b, err := d.Open(cmp.Or(s.Threads, runtime.GOMAXPROCS(0)))
 		if err != nil {
 			return err
 		}
 		name, description := d.Public()
-		t.add(probe.Contestant{Name: name, Description: strings.TrimSpace(description), CPU: d == ggml.CPU()}, b)
+		target := probe.Contestant{Name: name, Description: strings.TrimSpace(description), CPU: d == ggml.CPU()}
+		t.add(target, &backend{d, b, ggml.NewBuilder(tensors)})
 	}
 	return nil
 }

@@ -81,10 +81,6 @@ func (n narrowed) Multiply(p *probe.Product) ([]float32, error) {
 		n.last = p.Weights
 		n.uploaded = w
 	}
-	x := kernels.Activations{Values: p.Activation}
-	if p.Experts > 0 {
-		x.Experts = p.IDs
-		x.Slots = p.Slots()
-	}
+	x := kernels.Activations{Values: p.Activation, Experts: p.IDs, Slots: p.Slots()}
 	return n.uploaded.Multiply(nil, x, n.Narrowing)
 }
