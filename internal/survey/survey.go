@@ -25,10 +25,6 @@ func exactChecks() []exactCheck {
 	)
 }
 
-func closeChecks(bounds errorBounds) []closeCheck {
-	return []closeCheck{softmaxCheck(1000, bounds), ropeCheck(64, bounds), swigluCheck(1000, bounds)}
-}
-
 // samples is how many arguments a built-in function is measured at.
 const samples = 1 << 16
 
@@ -69,8 +65,5 @@ func allChecks(bounds errorBounds) (checks []check) {
 	for _, c := range exactChecks() {
 		checks = append(checks, c)
 	}
-	for _, c := range closeChecks(bounds) {
-		checks = append(checks, c)
-	}
-	return checks
+	return append(checks, softmaxCheck(1000, bounds), ropeCheck(64, bounds), swigluCheck(1000, bounds))
 }
