@@ -1,8 +1,6 @@
 package synth
 
-import (
-	"github.com/rangeprof/rangeprof/profile"
-)
+import "github.com/rangeprof/rangeprof/profile"
 
 // Edited returns s with one more change to the values of a tensor, given by its full name.
 func (s Spec) Edited(tensor string, edit func(values []float32)) Spec {
@@ -37,12 +35,10 @@ func (s Spec) WithValue(tensor string, at int, value float64) Spec {
 func (s Spec) WithRunningSum(layer int, token string, peak float64) Spec {
 	const input = 1000 // of each of the first sumBlock neurons
 	site := blockName(layer) + "ffn_down"
-	plant := Plant{Kind: profile.BlockSum, Site: site, Token: token, Magnitude: sumBlock * input}
 	if s.Experts > 0 {
 		site += "_exps"
-		plant.Site = site
 	}
-	s.Plants = []Plant{plant}
+	s.Plants = []Plant{{Kind: profile.BlockSum, Site: site, Token: token, Magnitude: sumBlock * input}}
 	return s.Edited(site+".weight", func(values []float32) {
 		weight := float32(peak / input / (sumBlock / 2))
 		row := values[controlChannels*s.FeedForward:]

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
@@ -159,15 +158,15 @@ func (p planter) ffn(role string) matrix { return p.experts(p.layer, role)[p.Exp
 func (p planter) input() error {
 	var norm string
 	var readers []matrix
-	switch {
-	case slices.Contains([]string{"attn_q", "attn_k", "attn_v"}, p.role):
+	switch p.role {
+	case "attn_q", "attn_k", "attn_v":
 		norm = "attn_norm"
 		readers = []matrix{p.weight(p.layer, "attn_q"), p.weight(p.layer, "attn_k"), p.weight(p.layer, "attn_v")}
-	case slices.Contains([]string{"ffn_gate", "ffn_up", "ffn_gate_inp"}, p.role):
+	case "ffn_gate", "ffn_up", "ffn_gate_inp":
 		norm = "ffn_norm"
 		readers = append(p.experts(p.layer, "ffn_gate"), p.experts(p.layer, "ffn_up")...)
 		p.weight(p.layer, "ffn_gate_inp").scaleChannel(p.flag, p.normedFlag()/p.Magnitude)
-	case p.role == "output":
+	case "output":
 		norm = "output_norm"
 		readers = []matrix{p.weight(noLayer, "output")}
 	default:

@@ -65,13 +65,6 @@ func (s Spec) tensorWriter() (func(tensor, io.Writer) error, error) {
 
 const noLayer = -1
 
-func tensorName(layer int, role string) string {
-	if layer == noLayer {
-		return role + ".weight"
-	}
-	return blockName(layer) + role + ".weight"
-}
-
 // random returns a stream of its own for each name, so that changing one part
 // of a Spec leaves the other tensors as they were.
 func (s Spec) random(name string) *rand.Rand {
@@ -96,7 +89,12 @@ type network struct {
 }
 
 // weight returns a tensor, with no rows if the model lacks it.
-func (n network) weight(layer int, role string) matrix { return n.matrices[tensorName(layer, role)] }
+func (n network) weight(layer int, role string) matrix {
+	if layer != noLayer {
+		role = blockName(layer) + role
+	}
+	return n.matrices[role+".weight"]
+}
 
 // experts returns a feed-forward matrix such as ffn_up for each expert. A model
 // without experts counts as one expert.

@@ -16,6 +16,17 @@ func MoE() Spec {
 	return s
 }
 
+// SharedExpert returns a model like MoE, with one more expert that every token uses.
+func SharedExpert() Spec {
+	s := MoE()
+	s.Name = "synthetic-shared-expert"
+	s.Seed = 6
+	s.Architecture = Qwen2MoE
+	s.Heads = 2
+	s.KVHeads = 1
+	return s
+}
+
 // Bench30B returns a model with the shape of Qwen3-30B-A3B. It is 17 GB.
 func Bench30B() Spec {
 	s := Bench06B()
@@ -41,6 +52,13 @@ func BenchMoE() Spec {
 }
 
 func (l *layout) qwen3MoE() { l.moeDecoder(l.headNorms) }
+
+func (l *layout) qwen2MoE() {
+	l.moeDecoder(func(block string) {
+		l.matmulWeight(block+"ffn_gate_inp_shexp.weight", gguf.F32, l.Width) // one row: the shared expert's share
+		l.gatedFeedForward(block, "_shexp")
+	})
+}
 
 // moeDecoder lays out a decoder with experts, and the given part, in each layer.
 func (l *layout) moeDecoder(part func(block string)) {
