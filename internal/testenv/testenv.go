@@ -1,6 +1,6 @@
-// Package testenv gives tests their engines and a Vulkan device that needs no
-// GPU. All come from conda-forge, through the product's own installer and into
-// its cache. A test that cannot have them fails.
+// Package testenv gives tests rangeprof, their engines and a Vulkan device that needs
+// no GPU. The last two come from conda-forge, through the product's own installer and
+// into its cache. A test that cannot have them fails.
 package testenv
 
 import (
@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -38,6 +39,18 @@ func Engine(t testing.TB, build int) install.Engine {
 func Program(t testing.TB, build int, name string) string {
 	t.Helper()
 	return filepath.Join(Engine(t, build).Dir, "..", "bin", name)
+}
+
+// Binary builds rangeprof, for a test outside its own package, and gives its path.
+func Binary(t testing.TB) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "rangeprof")
+	const command = "github.com/rangeprof/rangeprof/cmd/rangeprof"
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", path, command)
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return path
 }
 
 // GPU gives the settings under which device tests run: lavapipe's, or none for RealGPU.

@@ -50,19 +50,19 @@ func run(args []string) error {
 }
 
 func fetch(ctx context.Context, what string) (string, error) {
-	if what == "python" {
+	build, err := strconv.Atoi(what)
+	switch {
+	case what == "python":
 		return testenv.FetchPython(ctx)
-	}
-	if what == "lavapipe" {
+	case what == "lavapipe":
 		env, err := testenv.FetchLavapipe(ctx)
 		return strings.Join(env, "\n"), err
-	}
-	build, ok := map[string]int{"pinned": testenv.Pinned, "old": testenv.Old}[what]
-	if !ok {
-		var err error
-		if build, err = strconv.Atoi(what); err != nil {
-			return "", errUsage
-		}
+	case what == "pinned":
+		build = testenv.Pinned
+	case what == "old":
+		build = testenv.Old
+	case err != nil:
+		return "", errUsage
 	}
 	e, err := testenv.FetchEngine(ctx, build)
 	return filepath.Dir(e.Dir), err
