@@ -16,7 +16,7 @@ const scoreTensors = 64
 
 // recomputeScores is recompute without results, on the node's device where that can be done: on the host, a long
 // context would take many times longer than the model. It fills in only the scores and the probabilities.
-func (a *Attention) recomputeScores(columns []int, f func(Attended) error) error {
+func (a *Attention) recomputeScores(columns []int, f func(Attended)) error {
 	if len(columns) == 0 {
 		return nil
 	}
@@ -32,7 +32,7 @@ func (a *Attention) recomputeScores(columns []int, f func(Attended) error) error
 	}
 	// add holds five values for each cell of each column, and some small ones.
 	most := max(1, scratch.WorkBytes/(4*6*(op.k.Ne[1]+op.q.Ne[0]+earlyCells)))
-	d := deviceScores{workspace: workspace, flash: op, heads: heads}
+	d := deviceScores{workspace: workspace, flash: op, found: f}
 	workspace.Reset()
 	for _, columns := range byHead {
 		for part := range slices.Chunk(columns, min(most, scratch.ResultBytes/32)) {
@@ -43,11 +43,6 @@ func (a *Attention) recomputeScores(columns []int, f func(Attended) error) error
 		}
 	}
 	d.flush()
-	for _, computed := range d.done {
-		if err := f(computed); err != nil {
-			return err
-		}
-	}
 	return a.recompute(d.left, false, f)
 }
 
@@ -63,15 +58,13 @@ func (a *Attention) scoreWorkspace() *scratch.Workspace {
 type deviceScores struct {
 	flash
 	workspace *scratch.Workspace
-	heads     int
+	found     func(Attended)
 	pending   []pendingScores
-	done      []Attended
 	left      []int // columns that the device could not do
 }
 
 type pendingScores struct {
 	columns       []int
-	tokens        *ggml.Tensor
 	scores, probs []*ggml.Tensor // maxima, and sums of squares
 	early         []*ggml.Tensor // likewise, of the first cells' probabilities
 }
@@ -79,7 +72,8 @@ type pendingScores struct {
 // add adds the nodes for some columns of one head.
 func (d *deviceScores) add(columns []int) {
 	s := d.workspace.Step()
-	head := columns[0] % d.heads
+	heads := d.q.Ne[2]
+	head := columns[0] % heads
 	kvHead := d.kvHead(head)
 	plane := func(t *ggml.Tensor, i int) *ggml.Tensor {
 		return s.Alias(t, i*t.Nb[2], [4]int{t.Ne[0], t.Ne[1], 1, 1}, t.Nb)
@@ -91,7 +85,7 @@ func (d *deviceScores) add(columns []int) {
 	scores := s.Work(s.MulMat(keys, queries))
 	scores.AccumulateInF32()
 	bias := s.Work(s.Scale(mask, d.slope(head)))
-	p := pendingScores{columns: columns, tokens: tokens}
+	p := pendingScores{columns: columns}
 	p.scores = reduce.AddSummary(s, reduce.AddMasking(s, scores, mask))
 
 	scale := d.scale
@@ -114,7 +108,7 @@ func (d *deviceScores) add(columns []int) {
 	}
 	ids := make([]int32, len(columns))
 	for i, c := range columns {
-		ids[i] = int32(c / d.heads)
+		ids[i] = int32(c / heads)
 	}
 	tokens.Write(0, ggml.Raw(ids))
 	d.pending = append(d.pending, p)
@@ -137,9 +131,7 @@ func (d *deviceScores) flush() {
 				continue
 			}
 			rms := float32(math.Sqrt(float64(squares[i]) / float64(d.k.Ne[1])))
-			d.done = append(d.done, Attended{
-				Column: c, maxScore: scores[i], scoreRMS: rms, maxProb: probs[i], earlyMaxProb: early[i],
-			})
+			d.found(Attended{Column: c, maxScore: scores[i], scoreRMS: rms, maxProb: probs[i], earlyMaxProb: early[i]})
 		}
 	}
 	d.pending = d.pending[:0]

@@ -30,16 +30,16 @@ type Attended struct {
 
 // recompute computes columns of flash attention's result in f32, from Q, K and V as the engine has them,
 // and calls f with each. Without results it stops at the softmax, and does not read V.
-func (a *Attention) recompute(columns []int, results bool, f func(Attended) error) error {
+func (a *Attention) recompute(columns []int, results bool, f func(Attended)) error {
 	return a.recomputeOnHost(columns, hostAttention{results: results, peaks: results}, f)
 }
 
 // RedoWith recomputes columns of flash attention's result in f32, after alter has changed each column of Q.
-func (a *Attention) RedoWith(columns []int, alter func(query []float32), f func(Attended) error) error {
+func (a *Attention) RedoWith(columns []int, alter func(query []float32), f func(Attended)) error {
 	return a.recomputeOnHost(columns, hostAttention{results: true, alter: alter}, f)
 }
 
-func (a *Attention) recomputeOnHost(columns []int, h hostAttention, f func(Attended) error) error {
+func (a *Attention) recomputeOnHost(columns []int, h hostAttention, f func(Attended)) error {
 	h.flash = a.flash()
 	h.node = a.node
 	h.reads = map[*ggml.Tensor]readFunc{}
@@ -80,6 +80,9 @@ func (h *hostAttention) matrix(t *ggml.Tensor, column [4]int) Matrix {
 }
 
 func (h *hostAttention) column(t *ggml.Tensor, column [4]int) []float32 {
+	if t == nil { // there may be no mask, and no sinks
+		return nil
+	}
 	values, _ := h.matrix(t, column).Floats(column[1], 1) // Q, the mask and the sinks are floats in memory
 	return values
 }
@@ -102,32 +105,30 @@ func (h *hostAttention) head(t *ggml.Tensor, plane [4]int) ([]float32, error) {
 	return picked, nil
 }
 
-func (h *hostAttention) recomputeHead(plane [4]int, columns []int, f func(Attended) error) error {
+func (h *hostAttention) recomputeHead(plane [4]int, columns []int, f func(Attended)) error {
 	k, err := h.head(h.k, plane)
 	if err != nil {
 		return err
 	}
-	var v []float32
 	if h.results || h.peaks {
-		if v, err = h.head(h.v, plane); err != nil {
+		if h.values, err = h.head(h.v, plane); err != nil {
 			return err
 		}
 	}
-	h.values = v
 	var common Attended
 	var badKeys, badValues int32
 	common.Key, _, badKeys = reduce.Column(k)
-	common.Value, _, badValues = reduce.Column(v)
+	common.Value, _, badValues = reduce.Column(h.values)
 	common.Finite = badKeys+badValues == 0
 	keys := floatMatrix(k, h.k.Ne[0])
-	values := floatMatrix(transposed(v, h.v.Ne[0]), keys.Rows)
+	values := floatMatrix(transposed(h.values, h.v.Ne[0]), keys.Rows)
 	for part := range slices.Chunk(columns, max(1, recomputeValues/2/keys.Rows)) {
 		computed, err := h.attend(part, common, keys, values)
-		for i := 0; i < len(computed) && err == nil; i++ {
-			err = f(computed[i])
-		}
 		if err != nil {
 			return err
+		}
+		for _, column := range computed {
+			f(column)
 		}
 	}
 	return nil
@@ -138,7 +139,7 @@ func (h *hostAttention) attend(columns []int, common Attended, keys, values Matr
 	hook := h.node.graph.hook
 	computed := make([]Attended, len(columns))
 	masks := make([][]float32, len(columns))
-	var queries, sinks []float32
+	var queries []float32
 	for i, c := range columns {
 		index := indexOf(c, h.node.Ne)
 		index[1], index[2] = index[2], index[1] // Q has tokens before heads
@@ -152,13 +153,9 @@ func (h *hostAttention) attend(columns []int, common Attended, keys, values Matr
 		computed[i].Column = c
 		computed[i].Query = largest
 		computed[i].Finite = common.Finite && nonfinite == 0
-		if h.mask != nil {
-			masks[i] = h.column(h.mask, index)
-		}
+		masks[i] = h.column(h.mask, index)
 	}
-	if h.sinks != nil {
-		sinks = h.column(h.sinks, [4]int{})
-	}
+	sinks := h.column(h.sinks, [4]int{})
 	weights, err := hook.F32().multiply(keys, queries)
 	if err != nil {
 		return nil, err

@@ -49,11 +49,10 @@ func (a *Attention) valuePeaks(seen *kvBounds, f func(column int, peak float32))
 	if seen.valuesKnown && a.scoreWorkspace() != nil {
 		// Once a cell has been met, no later one weighs more against it than it does in the end.
 		var left []int
-		err := a.recomputeScores(columns, func(c Attended) error {
+		err := a.recomputeScores(columns, func(c Attended) {
 			if !(seen.maxValue*max(earlyCells, 1/c.earlyMaxProb) <= profile.F16Max) {
 				left = append(left, c.Column)
 			}
-			return nil
 		})
 		columns = left
 		if err != nil || columns == nil {
@@ -74,11 +73,10 @@ func (a *Attention) valuePeaks(seen *kvBounds, f func(column int, peak float32))
 			seen.sums[head] = largestSum(values, op.v.Ne[0])
 		}
 	}
-	return a.recomputeOnHost(columnsAtRisk(columns), hostAttention{peaks: true}, func(c Attended) error {
+	return a.recomputeOnHost(columnsAtRisk(columns), hostAttention{peaks: true}, func(c Attended) {
 		if c.peak > profile.F16Max {
 			f(c.Column, c.peak)
 		}
-		return nil
 	})
 }
 

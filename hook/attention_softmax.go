@@ -24,18 +24,12 @@ func (a *Attention) WatchSoftmax(f func(weights, largest []float32) error) {
 		h := hostAttention{node: n, reads: map[*ggml.Tensor]readFunc{}, flash: flash{
 			q: n.Tensor, mask: n.Src[1], sinks: n.Src[2], scale: n.FloatParam(0), alibi: n.FloatParam(1),
 		}}
-		var mask, sinks []float32
-		if h.sinks != nil {
-			sinks = h.column(h.sinks, [4]int{})
-		}
+		sinks := h.column(h.sinks, [4]int{})
 		largest := make([]float32, n.Columns())
 		for c := range largest {
 			index := indexOf(c, n.Ne)
-			if h.mask != nil {
-				mask = h.column(h.mask, index)
-			}
 			computed := Attended{Column: index[2]}
-			h.softmax(&computed, weights[c*n.Ne[0]:][:n.Ne[0]], mask, sinks)
+			h.softmax(&computed, weights[c*n.Ne[0]:][:n.Ne[0]], h.column(h.mask, index), sinks)
 			largest[c] = computed.maxScore
 		}
 		return f(weights, largest)

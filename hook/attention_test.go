@@ -122,16 +122,15 @@ func TestAttentionIsRecomputedAsGGMLDoesIt(t *testing.T) {
 			cpu := runAttention(t, ggml.CPU(), variant.alibi, variant.softcap, variant.sinks)
 			probs := map[int]float64{}
 			early := map[int]float32{}
-			err := cpu.node.Attention.recompute(columns, true, func(a Attended) error {
+			err := cpu.node.Attention.recompute(columns, true, func(a Attended) {
 				early[a.Column] = a.earlyMaxProb
 				probs[a.Column] = float64(a.maxProb)
 				same := func(a, b float32) bool { return agree(float64(a), float64(b), 0.03) }
 				want := cpu.node.resultColumn(a.Column)
 				score := cpu.largestScore(a.Column)
 				if !slices.EqualFunc(a.Result, want, same) || !agree(float64(a.maxScore), score, 1e-3) {
-					return fmt.Errorf("got %+v, want score %g and %v", a, score, want)
+					t.Fatalf("got %+v, want score %g and %v", a, score, want)
 				}
-				return nil
 			})
 			if err != nil || len(probs) != len(columns) {
 				t.Fatalf("%d columns: %v", len(probs), err)
@@ -139,18 +138,17 @@ func TestAttentionIsRecomputedAsGGMLDoesIt(t *testing.T) {
 
 			device := runAttention(t, gpu, variant.alibi, variant.softcap, variant.sinks)
 			onDevice := 0
-			err = device.node.Attention.recomputeScores(columns[5:], func(a Attended) error {
+			err = device.node.Attention.recomputeScores(columns[5:], func(a Attended) {
 				if a.Query == 0 { // the host would have filled it in
 					onDevice++
 				}
 				if want := early[a.Column]; !(abs(a.earlyMaxProb-want) <= want/100) {
-					return fmt.Errorf("got %+v, want an early share of %g", a, want)
+					t.Fatalf("got %+v, want an early share of %g", a, want)
 				}
 				score := device.largestScore(a.Column)
 				if !agree(float64(a.maxScore), score, 0.1) || !agree(float64(a.maxProb)/probs[a.Column], 1, 0.01) {
-					return fmt.Errorf("got %+v, want score %g and share %g", a, score, probs[a.Column])
+					t.Fatalf("got %+v, want score %g and share %g", a, score, probs[a.Column])
 				}
-				return nil
 			})
 			if err != nil || onDevice != len(columns[5:]) {
 				t.Errorf("%d columns on the device: %v", onDevice, err)

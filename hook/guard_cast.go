@@ -169,15 +169,9 @@ func (g *guard) restore(n *Node) error {
 	all := Indices(n.Columns())
 	var err error
 	if n.IsProduct() {
-		err = n.recompute(all, g.weights.files, func(r matmulColumn) error {
-			copy(results[r.index*n.Ne[0]:], r.result)
-			return nil
-		})
+		err = n.recompute(all, g.weights.files, func(r matmulColumn) { copy(results[r.index*n.Ne[0]:], r.result) })
 	} else {
-		err = n.Attention.recompute(all, true, func(a Attended) error {
-			copy(results[a.Column*n.Ne[0]:], a.Result)
-			return nil
-		})
+		err = n.Attention.recompute(all, true, func(a Attended) { copy(results[a.Column*n.Ne[0]:], a.Result) })
 	}
 	if err != nil {
 		return err

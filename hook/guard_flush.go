@@ -30,7 +30,7 @@ func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
 		return nil
 	}
 	result := columnsOf(m.Tensor, nil, len(columns))
-	err := m.recompute(columns, g.weights.files, func(r matmulColumn) error {
+	err := m.recompute(columns, g.weights.files, func(r matmulColumn) {
 		if isTiny(maxAbsOf(r.result)) {
 			m.noteMayFlush() // what follows can lose it yet, as the CPU's table for GELU does
 		}
@@ -40,7 +40,6 @@ func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
 				g.flushed[m.Label()]++
 			}
 		}
-		return nil
 	})
 	if errors.Is(err, ErrUnreadable) {
 		m.noteMayFlush()

@@ -114,11 +114,11 @@ func (g *guard) checkOverflow(m *matmul, results *reduce.Job) error {
 	}
 	v := nodeFaults{guard: g, node: m.Node, results: results}
 	result := columnsOf(m.Tensor, nil, len(columns))
-	check := func(r matmulColumn) error {
+	check := func(r matmulColumn) {
 		at := indexOf(r.index, m.Ne)
 		tensors := m.intermediates(r, sums[r.index])
 		if results.Nonfinite[r.index] == 0 && !r.showsClamp(result(at), tensors) {
-			return nil
+			return
 		}
 		f := newFault(m.Node, axis.token(at))
 		if experts != nil {
@@ -126,12 +126,12 @@ func (g *guard) checkOverflow(m *matmul, results *reduce.Job) error {
 		}
 		f.InputMax = maxAbsOf(r.input)
 		v.add(r.index, r.result, f, tensors)
-		return nil
 	}
 	err = m.recompute(columns, g.weights.files, check)
 	if errors.Is(err, ErrUnreadable) {
+		err = nil
 		for _, c := range columns {
-			err = check(matmulColumn{index: c, input: readColumn(m.Src[1], m.inputOf(c))})
+			check(matmulColumn{index: c, input: readColumn(m.Src[1], m.inputOf(c))})
 		}
 	}
 	for i := range v.faults {

@@ -118,15 +118,15 @@ func (g *guard) checkAttention(n *Node, queries, results *reduce.Job) error {
 	axis := findTokenAxis(n.Tensor, n.Batch(), false)
 	v := nodeFaults{guard: g, node: n, results: results}
 	var cameInBad []int
-	err := n.Attention.recompute(columns, true, func(a Attended) error {
+	err := n.Attention.recompute(columns, true, func(a Attended) {
 		if !a.Finite {
 			cameInBad = append(cameInBad, a.Column)
-			return nil
+			return
 		}
 		got := n.resultColumn(a.Column)
 		wrong := WasClamped(got, a.Result) || a.Query > profile.F16Max && exceedsRounding(got, a.Result)
 		if results.Nonfinite[a.Column] == 0 && !wrong {
-			return nil
+			return
 		}
 		f := newFault(n, axis.token(indexOf(a.Column, n.Ne)))
 		f.InputMax = max(a.Query, a.Key, a.Value)
@@ -135,7 +135,6 @@ func (g *guard) checkAttention(n *Node, queries, results *reduce.Job) error {
 			{profile.Query, a.Query}, {profile.Key, a.Key}, {profile.Value, a.Value},
 			{profile.ValueSum, valueSum}, {profile.Score, a.maxScore},
 		})
-		return nil
 	})
 	err = errors.Join(err, v.note())
 	if err != nil || cameInBad == nil {

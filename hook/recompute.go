@@ -78,11 +78,11 @@ const recomputeValues = 8 << 20
 
 // recompute computes columns of a matmul's result in f32, from the activation as the engine has it, and calls f
 // with each. Columns come grouped by matrix.
-func (n *Node) recompute(columns []int, files Files, f func(matmulColumn) error) error {
+func (n *Node) recompute(columns []int, files Files, f func(matmulColumn)) error {
 	return n.eachMatrix(columns, files, func(m Matrix, columns []int, x []float32) error {
 		results, err := n.graph.hook.F32().multiply(m, x)
 		for i := 0; i < len(columns) && err == nil; i++ {
-			err = f(matmulColumn{columns[i], x[i*m.Width:][:m.Width], results[i*m.Rows:][:m.Rows], m})
+			f(matmulColumn{columns[i], x[i*m.Width:][:m.Width], results[i*m.Rows:][:m.Rows], m})
 		}
 		return err
 	})

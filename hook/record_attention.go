@@ -179,14 +179,13 @@ func (r *Recorder) recordFlash(
 			}
 		}
 	}
-	err := a.recomputeScores(near, func(exact Attended) error {
+	err := a.recomputeScores(near, func(exact Attended) {
 		i := exact.Column
 		scores.stats.MaxAbs[i] = exact.maxScore
 		scores.stats.RMS[i] = exact.scoreRMS
 		scores.bounds[i] = false
 		sums.bounds[i] = false
 		setValueSum(sums.stats, i, results, exact.maxProb)
-		return nil
 	})
 	if err == nil && wantSums {
 		err = a.valuePeaks(seen, func(i int, peak float32) {

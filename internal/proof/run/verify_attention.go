@@ -29,13 +29,12 @@ func (v *verifier) checkAttention(n *hook.Node, stats *siteStats) (err error) {
 				columns = append(columns, token*heads+head)
 			}
 		}
-		return values, n.Attention.RedoWith(columns, alter, func(at hook.Attended) error {
+		return values, n.Attention.RedoWith(columns, alter, func(at hook.Attended) {
 			token := at.Column / heads
 			head := at.Column % heads
 			largest[token] = max(largest[token], at.Query, at.Key, at.Value)
 			nonfinite[token] = nonfinite[token] || !at.Finite
 			copy(values[slots[token]*result.rows+head*size:], at.Result)
-			return nil
 		})
 	}
 	if result.want, err = result.recompute(hook.Indices(tokens), nil); err != nil {
