@@ -3,6 +3,7 @@
 package hook
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"slices"
@@ -79,16 +80,9 @@ type kvPath struct {
 	// current is that part as the model computed it, llama.cpp's Kcur or Vcur: before it is cast, padded or
 	// written to the cache, and split into heads if it ever is. It is nil if the batch adds nothing.
 	current *ggml.Tensor
+	stop    *Node   // where current can be measured, if it can
 	writer  *Node   // puts it in the cache, if there is one
 	copies  []*Node // all that copy it on its way, the writer too
-}
-
-// producer returns the node at which current can be measured, or nil.
-func (p kvPath) producer(g *Graph) *Node {
-	if p.current == nil || !p.current.Type.IsFloat() {
-		return nil
-	}
-	return g.producer(p.current)
 }
 
 // findPath follows K or V back from attention, through the cache, to where it is computed.
@@ -120,9 +114,9 @@ func (o kvOperand) findPath() (path kvPath) {
 		t = path.writer.source(0)
 		chain = nil
 	}
-	path.current = o.splitIntoHeads(chain)
-	if path.current == nil {
-		path.current = t
+	path.current = cmp.Or(o.splitIntoHeads(chain), t)
+	if path.current.Type.IsFloat() {
+		path.stop = g.producer(path.current)
 	}
 	return path
 }

@@ -96,16 +96,15 @@ func (n *Node) isMask() bool {
 // claimCasts marks the casts on the way to K or V as theirs.
 func (o kvOperand) claimCasts(attention *Node, kind profile.Kind) {
 	path := o.findPath()
-	stop := path.producer(attention.graph)
 	for _, n := range path.copies {
 		c := n.cast
-		if c == nil || c.attention != nil || stop == nil {
+		if c == nil || c.attention != nil || path.stop == nil {
 			continue
 		}
 		c.kind = kind
 		c.attention = attention
 		c.measured = path.current
-		c.stop = stop
+		c.stop = path.stop
 		if path.writer != nil {
 			c.cache = path.writer.ViewSrc
 		}

@@ -52,10 +52,6 @@ type siteRef struct {
 	name, role string
 }
 
-func newCoverageBuilder() coverageBuilder {
-	return coverageBuilder{index: map[string]int{}, weights: map[string]bool{}}
-}
-
 // size grows whenever there is something new that must not be lost to a crash.
 func (l *coverageBuilder) size() int { return len(l.Sites) + len(l.Gaps) }
 
@@ -76,7 +72,7 @@ func describeSite(n *Node) profile.Site {
 	if !n.IsProduct() {
 		return s
 	}
-	s.SourcePrecision = n.sourcePrecision()
+	s.SourcePrecision = precisions[n.Param(3)] // builds from before ggml_prec_set_src leave it 0
 	s.SourceType = n.Src[1].Type.String()
 	weight := n.Src[n.weightSource()]
 	if n.Site.weight != "" {

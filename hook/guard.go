@@ -81,10 +81,8 @@ func (g *guard) Begin(graph *Graph) error {
 func (g *guard) checkLast(n *Node) error {
 	logits := n.Batch().Phase != profile.PhaseEncoder
 	// Logits are large, and a bad weight shows in those of any token.
-	if logits && !g.checkAll {
-		if countNonfinite(n.resultColumn(n.Columns()-1)) == 0 {
-			return nil
-		}
+	if logits && !g.checkAll && countNonfinite(n.resultColumn(n.Columns()-1)) == 0 {
+		return nil
 	}
 	results := n.measure(n.Tensor)
 	n.runJobs()

@@ -68,7 +68,7 @@ type Options struct {
 // A Hook is the [ggml.Callback] of one engine context. It is not safe for
 // concurrent use.
 type Hook struct {
-	workspaces scratch.Workspaces
+	workspaces *scratch.Workspaces
 	reducer    *reduce.Reducer
 
 	batch     Batch
@@ -82,11 +82,11 @@ type Hook struct {
 
 // New returns a hook that watches nothing until Begin.
 func New(o Options) *Hook {
-	h := &Hook{workspaces: scratch.Workspaces{Threads: o.Threads}}
+	h := &Hook{workspaces: &scratch.Workspaces{Threads: o.Threads}}
 	if o.HostOnly {
 		h.reducer = reduce.New(o.Threads, nil)
 	} else {
-		h.reducer = reduce.New(o.Threads, &h.workspaces)
+		h.reducer = reduce.New(o.Threads, h.workspaces)
 	}
 	return h
 }
@@ -97,13 +97,7 @@ func (h *Hook) Close() { h.workspaces.Close() }
 // Begin says that the engine is about to run one graph for the batch. The
 // observers are shown each node in the order that they stand here.
 func (h *Hook) Begin(batch Batch, observers ...Observer) {
-	h.batch = batch
-	h.observers = observers
-	h.cgraph = 0
-	h.label = nil
-	h.graph = nil
-	h.next = 0
-	h.err = nil
+	*h = Hook{workspaces: h.workspaces, reducer: h.reducer, batch: batch, observers: observers}
 }
 
 // BeginGraph is Begin for a driver that has the graph, and does not know what it

@@ -14,6 +14,10 @@ func (n *Node) IsProduct() bool { return (n.Op() == "MUL_MAT" || n.IsRouted()) &
 // IsRouted reports whether the node is a MUL_MAT_ID.
 func (n *Node) IsRouted() bool { return n.Op() == "MUL_MAT_ID" }
 
+// isAttention reports whether a matmul is one of attention's two. Their sums are the
+// kinds Score and ValueSum.
+func (n *Node) isAttention() bool { return n.isKQV || n.isKQ }
+
 // weightSource returns which of a matmul's sources is its weight, or would be.
 // That is the first, except in a convolution, which multiplies patches by it.
 func (n *Node) weightSource() int {

@@ -26,12 +26,6 @@ func (n *Node) precision() string {
 // AsksForF32 reports whether the node asks for an f32 accumulator.
 func (n *Node) AsksForF32() bool { return n.precision() == "f32" }
 
-// sourcePrecision returns what a matmul asks for its second source, or "" for
-// nothing. Builds from before ggml_prec_set_src leave the parameter 0.
-func (n *Node) sourcePrecision() string {
-	return precisions[n.Param(3)]
-}
-
 // attentionScale returns what attention multiplies its scores by, or 0 for any other
 // node. FLASH_ATTN_EXT and SOFT_MAX both have it first. JSON has no NaN or inf.
 func (n *Node) attentionScale() float32 {

@@ -15,7 +15,7 @@ import (
 type Multiplier struct{ workspaces *scratch.Workspaces }
 
 // F32 returns the hook's multiplier.
-func (h *Hook) F32() Multiplier { return Multiplier{&h.workspaces} }
+func (h *Hook) F32() Multiplier { return Multiplier{h.workspaces} }
 
 // multiply returns m.Rows results for each column of m.Width values in x.
 func (f Multiplier) multiply(m Matrix, x []float32) ([]float32, error) {

@@ -51,8 +51,9 @@ type Recorder struct {
 func NewRecorder(sink Sink, o RecorderOptions) *Recorder {
 	isLeftOut := func(k profile.Kind) bool { return !k.RecordedWith(o.Kinds) }
 	o.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), isLeftOut)
-	r := &Recorder{options: o, coverage: newCoverageBuilder(), out: newRowWriter(sink, o.KeepTokens)}
-	r.kv = map[string]*kvBounds{}
+	r := &Recorder{options: o, kv: map[string]*kvBounds{}}
+	r.coverage = coverageBuilder{index: map[string]int{}, weights: map[string]bool{}}
+	r.out = rowWriter{sink: sink, rows: rowBuilder{keepTokens: o.KeepTokens}, peaks: map[peakKey]excerpt{}}
 	settings := guard{weights: newWeightTable(o.Weights), repair: o.Repair, checkAll: r.records(profile.Output)}
 	settings.exactFrom = nearLimit
 	if o.LowestEdge != 0 {

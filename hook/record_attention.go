@@ -58,7 +58,7 @@ func (r *Recorder) watchAttention(a *Attention) {
 func (r *Recorder) watchOperand(o kvOperand, site siteRef, kind profile.Kind, see func(*reduce.Job)) bool {
 	path := o.findPath()
 	t := path.current
-	stop := path.producer(o.reader.graph)
+	stop := path.stop
 	if stop == nil {
 		if r.records(kind) {
 			r.coverage.gap(site.name, kind, "the graph does not compute it")

@@ -50,7 +50,7 @@ func (r *Recorder) watchMatmul(n *Node) {
 	if r.records(profile.Output) && !n.isKQ {
 		r.record(n, n, site, profile.Output, n.measure(n.Tensor), axis)
 	}
-	if r.records(profile.RunningSum) && !n.isKQ && !n.isKQV {
+	if r.records(profile.RunningSum) && !n.isAttention() {
 		r.watchRunningSums(n, site, axis)
 	}
 }

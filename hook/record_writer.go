@@ -36,10 +36,6 @@ type excerpt struct {
 	value                   float32
 }
 
-func newRowWriter(sink Sink, keepTokens bool) rowWriter {
-	return rowWriter{sink: sink, rows: rowBuilder{keepTokens: keepTokens}, peaks: map[peakKey]excerpt{}}
-}
-
 // emit sends a measurement's rows, perhaps later. Its stats must not change.
 func (o *rowWriter) emit(site siteRef, kind profile.Kind, t measurement) error {
 	if len(t.batch.Tokens) < overlapTokens {

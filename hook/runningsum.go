@@ -49,10 +49,6 @@ func (g *guard) matmulOf(n *Node) *matmul {
 	return m
 }
 
-// isAttention reports whether it is one of attention's two. Their sums are the
-// kinds Score and ValueSum.
-func (m *matmul) isAttention() bool { return m.isKQV || m.isKQ }
-
 // isBounded reports whether its running sums can be known.
 func (m *matmul) isBounded() bool { return m.weight != nil || m.rows != nil }
 
@@ -70,8 +66,7 @@ func (m *matmul) inputIndex(column int) int {
 	if m.Ne[1] == m.Columns() && m.Src[1].Ne[1] == m.Ne[1] {
 		return column
 	}
-	at := m.inputOf(column)
-	return m.inputs.At(at)
+	return m.inputs.At(m.inputOf(column))
 }
 
 // nearSums computes the running sums whose bounds come near the limit, once.
