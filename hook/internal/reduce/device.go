@@ -29,14 +29,10 @@ type deviceResult struct {
 	means  pair // of the blocks, if the job wants sums
 }
 
-// device reduces with a graph on the tensor's own device.
-type device struct {
-	workspace *scratch.Workspace
-}
-
-// reduce calls found with results that together cover the jobs, and returns
-// the jobs that the device cannot do.
-func (d *device) reduce(jobs []*Job, found func(deviceResult)) (refused []*Job, err error) {
+// reduceOn reduces with a graph on the tensors' own device. It calls found with results
+// that together cover the jobs, and returns the jobs that the device cannot do.
+func (r *Reducer) reduceOn(workspace *scratch.Workspace, jobs []*Job, found func(deviceResult)) ([]*Job, error) {
+	var refused []*Job
 	type slice struct {
 		job     *Job
 		first   int
@@ -44,22 +40,25 @@ func (d *device) reduce(jobs []*Job, found func(deviceResult)) (refused []*Job, 
 	}
 	var pending []slice
 	flush := func() error {
-		if err := d.workspace.Compute(); err != nil {
+		if err := workspace.Compute(); err != nil {
 			return err
 		}
 		for _, s := range pending {
 			a := deviceResult{job: s.job, first: s.first}
-			a.values = pair{d.workspace.Result(s.results[0]), d.workspace.Result(s.results[1])}
+			a.values = pair{workspace.Result(s.results[0]), workspace.Result(s.results[1])}
 			if s.job.WithSums {
-				a.means = pair{d.workspace.Result(s.results[2]), d.workspace.Result(s.results[3])}
+				a.means = pair{workspace.Result(s.results[2]), workspace.Result(s.results[3])}
+			}
+			if r.alterResult != nil {
+				r.alterResult(a)
 			}
 			found(a)
 		}
 		pending = pending[:0]
-		d.workspace.Reset()
+		workspace.Reset()
 		return nil
 	}
-	d.workspace.Reset()
+	workspace.Reset()
 	for _, j := range jobs {
 		inner, step := j.slicing()
 		for first, n := 0, 0; first < j.Tensor.Columns(); first += inner * n {
@@ -68,12 +67,12 @@ func (d *device) reduce(jobs []*Job, found func(deviceResult)) (refused []*Job, 
 				tokens := j.Tensor.Ne[1]
 				n = min(n, tokens-first%tokens)
 			}
-			if !d.workspace.HasRoom(tensorsPerSlice, 4*4*inner*n) {
+			if !workspace.HasRoom(tensorsPerSlice, 4*4*inner*n) {
 				if err := flush(); err != nil {
 					return nil, err
 				}
 			}
-			results, err := d.addSlice(j, first, n)
+			results, err := addSlice(workspace.Step(), j, first, n)
 			if errors.Is(err, scratch.ErrUnsupported) {
 				refused = append(refused, j)
 				break
@@ -120,9 +119,8 @@ func (j *Job) slicing() (inner, step int) {
 
 // addSlice adds the nodes for n outer indices from column first. It returns the
 // maxima and the sums of squares, and then the same of the blocks' means.
-func (d *device) addSlice(j *Job, first, n int) ([]*ggml.Tensor, error) {
+func addSlice(s *scratch.Step, j *Job, first, n int) ([]*ggml.Tensor, error) {
 	t := j.Tensor
-	s := d.workspace.Step()
 	ne := [4]int{t.Ne[0], j.ne[0], j.ne[1], j.ne[2]}
 	ne[1+j.outer()] = n
 	x := s.Alias(t, j.offset(first), ne, [4]int{t.Nb[0], j.nb[0], j.nb[1], j.nb[2]})

@@ -94,6 +94,10 @@ func (w *worker) reduce(j *Job, i int, data []byte) {
 	if j.Mask != nil {
 		x = w.visible(x, j.Mask.Type, j.mask[j.maskOffset(i):])
 	}
+	w.setColumn(j, i, x)
+}
+
+func (w *worker) setColumn(j *Job, i int, x []float32) {
 	j.set(i, summarize(x))
 	if j.WithSums {
 		n := ceilDiv(len(x), BlockLen)

@@ -118,11 +118,4 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 func roundUp(a, b int) int { return ceilDiv(a, b) * b }
 
 // SetColumn replaces the result for the column at index i by that of other values.
-func (j *Job) SetColumn(i int, values []float32) {
-	j.set(i, summarize(values))
-	if j.WithSums {
-		sums := make([]float32, ceilDiv(len(values), BlockLen))
-		blockSums(sums, values)
-		j.Sums.set(i, summarize(sums))
-	}
-}
+func (j *Job) SetColumn(i int, values []float32) { new(worker).setColumn(j, i, values) }

@@ -126,11 +126,7 @@ func (r *Reducer) onHost(j *Job) {
 // onDevice returns the jobs that are left for the host.
 func (r *Reducer) onDevice(d ggml.Device, jobs []*Job) []*Job {
 	t := r.devices[d]
-	workspace := r.workspaces.On(d)
-	refused, err := (&device{workspace}).reduce(jobs, func(a deviceResult) {
-		if r.alterResult != nil {
-			r.alterResult(a)
-		}
+	refused, err := r.reduceOn(r.workspaces.On(d), jobs, func(a deviceResult) {
 		agrees := r.accept(a)
 		t.results++
 		if t.results <= checkFirst || r.random.IntN(checkEvery) == 0 {

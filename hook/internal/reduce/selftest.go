@@ -40,10 +40,7 @@ func (r *Reducer) testNonfinite(d ggml.Device, workspace *scratch.Workspace) err
 		jobs = append(jobs, NewJob(t))
 	}
 	hidden := false
-	refused, err := (&device{workspace}).reduce(jobs, func(a deviceResult) {
-		if r.alterResult != nil {
-			r.alterResult(a)
-		}
+	refused, err := r.reduceOn(workspace, jobs, func(a deviceResult) {
 		for i, maxAbs := range a.values.maxAbs {
 			_, finite := columnFrom(maxAbs, a.values.squares[i], a.job.Tensor.Ne[0])
 			hidden = hidden || finite
