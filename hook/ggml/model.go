@@ -149,24 +149,21 @@ func (m Model) Chat(messages [][2]string, open bool) (string, error) {
 	if template == 0 {
 		return "", errors.New("the model has no chat template")
 	}
-	// The strings go in one block, so that one pointer keeps them all alive.
-	var block []byte
-	var offsets []uintptr
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	var chat []unsafe.Pointer // an array of struct llama_chat_message
+	size := 4096
 	for _, message := range messages {
 		for _, s := range message {
-			offsets = append(offsets, uintptr(len(block)))
-			block = append(append(block, s...), 0)
+			p := cString(s)
+			pinner.Pin(p)
+			chat = append(chat, p)
+			size += len(s) + 1
 		}
 	}
-	var pinner runtime.Pinner
-	pinner.Pin(&block[0])
-	defer pinner.Unpin()
-	for i := range offsets {
-		offsets[i] += uintptr(unsafe.Pointer(&block[0]))
-	}
-	text := make([]byte, len(block)+4096)
+	text := make([]byte, size)
 	for {
-		n := llama.applyTemplate.call(template, uintptr(unsafe.Pointer(&offsets[0])), uintptr(len(messages)),
+		n := llama.applyTemplate.call(template, uintptr(unsafe.Pointer(&chat[0])), uintptr(len(messages)),
 			flag(open), uintptr(unsafe.Pointer(&text[0])), uintptr(len(text))).int()
 		if n < 0 {
 			return "", errors.New("libllama does not know the model's chat template")

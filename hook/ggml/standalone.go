@@ -4,6 +4,7 @@ package ggml
 
 import (
 	"errors"
+	"slices"
 	"sync"
 	"unsafe"
 )
@@ -29,10 +30,7 @@ func (t Type) Is(name string) bool {
 // Quantize returns rows of k values as the type stores them.
 func (t Type) Quantize(values []float32, k int) []byte {
 	data := make([]byte, t.Bytes(len(values)))
-	importance := make([]float32, k) // some types insist on one
-	for i := range importance {
-		importance[i] = 1
-	}
+	importance := slices.Repeat([]float32{1}, k) // some types insist on one
 	standalone.quantize.call(uintptr(t), uintptr(unsafe.Pointer(&values[0])), uintptr(unsafe.Pointer(&data[0])),
 		0, uintptr(len(values)/k), uintptr(k), uintptr(unsafe.Pointer(&importance[0])))
 	return data

@@ -2,9 +2,7 @@
 
 package ggml
 
-import (
-	"unsafe"
-)
+import "unsafe"
 
 // Type is an element type. The numbers are part of GGUF, so they do not move.
 type Type int32
