@@ -46,8 +46,6 @@ func (t *logTail) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (t *logTail) String() string { return string(t.data) }
-
 var (
 	// goCrash matches where Go's runtime takes over from the engine's log.
 	goCrash = regexp.MustCompile(`(?m)^(SIG[A-Z]+: .*|fatal error: .*|panic: .*)`)

@@ -55,7 +55,7 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	case ctx.Err() != nil:
 		return ErrInterrupted
 	}
-	return explain(failed, exit, p.log.String())
+	return explain(failed, exit, string(p.log.data))
 }
 
 type process struct {

@@ -49,27 +49,17 @@ func modelOf(nodes []*ggml.Tensor) (path string, model *gguf.Model) {
 	return "", nil
 }
 
-// weightReaders has one reader of each model's weights, which all of its contexts share.
-var weightReaders struct {
-	sync.Mutex
-	byPath map[string]*hook.Weights
-}
+// weightReaders has one reader of each model's weights, which all of its contexts share. It is by the model's file.
+var weightReaders sync.Map
 
 // weightsOf returns the reader of a loaded model's weights, or nil for a nil model.
 func weightsOf(model *gguf.Model) *hook.Weights {
 	if model == nil {
 		return nil
 	}
-	weightReaders.Lock()
-	defer weightReaders.Unlock()
-	if weightReaders.byPath == nil {
-		weightReaders.byPath = map[string]*hook.Weights{}
-	}
-	path := model.Files[0]
-	if weightReaders.byPath[path] == nil {
-		weightReaders.byPath[path] = hook.ReadWeights(hook.Files{model}, runtime.GOMAXPROCS(0))
-	}
-	return weightReaders.byPath[path]
+	start := func() *hook.Weights { return hook.ReadWeights(hook.Files{model}, runtime.GOMAXPROCS(0)) }
+	once, _ := weightReaders.LoadOrStore(model.Files[0], sync.OnceValue(start))
+	return once.(func() *hook.Weights)()
 }
 
 // hasWeights reports whether the model has some of the weights, and none in another shape.
