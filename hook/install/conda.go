@@ -79,3 +79,35 @@ func lastLines(text string, n int) string {
 	lines := strings.Split(strings.TrimSpace(text), "\n")
 	return strings.Join(lines[max(0, len(lines)-n):], "\n")
 }
+
+var micromambaRelease = release{"https://api.github.com/repos/mamba-org/micromamba-releases", "2.4.0-1"}
+
+// condaPlatforms gives conda's name for each platform.
+var condaPlatforms = map[string]string{
+	"linux/amd64":  "linux-64",
+	"linux/arm64":  "linux-aarch64",
+	"darwin/amd64": "osx-64",
+	"darwin/arm64": "osx-arm64",
+}
+
+// ownMicromamba gives the path of a micromamba in the cache, for a machine that
+// has no conda. It is one static program.
+func ownMicromamba(ctx context.Context, o Options) (string, error) {
+	const name = "micromamba"
+	home, err := cacheEntry{
+		name: name,
+		check: func(dir string) error {
+			_, err := exec.LookPath(filepath.Join(dir, name))
+			return err
+		},
+		fill: func(dir, home string) error {
+			path := filepath.Join(dir, name)
+			assets := []string{name + "-" + condaPlatforms[platform]}
+			if err := micromambaRelease.save(ctx, o, assets, path, home); err != nil {
+				return err
+			}
+			return os.Chmod(path, 0o755)
+		},
+	}.ensure(ctx, o)
+	return filepath.Join(home, name), err
+}

@@ -5,13 +5,35 @@ package inside
 import (
 	"cmp"
 	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"unsafe"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 )
+
+// A mapping is a file in this process's memory.
+type mapping struct {
+	from, to uintptr
+	path     string
+}
+
+func mappings() (list []mapping) {
+	text, _ := os.ReadFile("/proc/self/maps") // without it less is known
+	for line := range strings.Lines(string(text)) {
+		var m mapping
+		span, path, isFile := strings.Cut(line, "/")
+		if _, err := fmt.Sscanf(span, "%x-%x", &m.from, &m.to); err == nil && isFile {
+			m.path = "/" + strings.TrimSuffix(path, "\n")
+			list = append(list, m)
+		}
+	}
+	return list
+}
 
 // loadedLibrary returns the file of a library that this process has loaded, or "".
 func loadedLibrary(stem string) string {
