@@ -33,10 +33,10 @@ func findAttention(n *Node) *Attention {
 	// A router's softmax also follows a matmul, but feeds none.
 	scores := n.graph.byTensor[n.source(0)]
 	kqv := n.reader("MUL_MAT")
-	for scores != nil && !scores.IsProduct() && slices.Contains(beforeSoftmax, scores.Op()) {
+	for scores != nil && !scores.IsMatmul() && slices.Contains(beforeSoftmax, scores.Op()) {
 		scores = n.graph.byTensor[scores.source(0)]
 	}
-	if scores == nil || !scores.IsProduct() || scores.Site.weight != "" {
+	if scores == nil || !scores.IsMatmul() || scores.Site.weight != "" {
 		return nil
 	}
 	if kqv == nil || kqv.source(1) != n.Tensor {

@@ -16,7 +16,7 @@ const scoreTensors = 64
 
 // recomputeScores is recompute without results, on the node's device where that can be done: on the host, a long
 // context would take many times longer than the model. It fills in only the scores and the probabilities.
-func (a *Attention) recomputeScores(columns []int, f func(Attended)) error {
+func (a *Attention) recomputeScores(columns []int, f func(AttentionColumn)) error {
 	if len(columns) == 0 {
 		return nil
 	}
@@ -58,7 +58,7 @@ func (a *Attention) scoreWorkspace() *scratch.Workspace {
 type deviceScores struct {
 	flash
 	workspace *scratch.Workspace
-	found     func(Attended)
+	found     func(AttentionColumn)
 	pending   []pendingScores
 	left      []int // columns that the device could not do
 }
@@ -131,7 +131,9 @@ func (d *deviceScores) flush() {
 				continue
 			}
 			rms := float32(math.Sqrt(float64(squares[i]) / float64(d.k.Ne[1])))
-			d.found(Attended{Column: c, maxScore: scores[i], scoreRMS: rms, maxProb: probs[i], earlyMaxProb: early[i]})
+			d.found(AttentionColumn{
+				Column: c, maxScore: scores[i], scoreRMS: rms, maxProb: probs[i], earlyMaxProb: early[i],
+			})
 		}
 	}
 	d.pending = d.pending[:0]

@@ -11,8 +11,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// An Attended is one head of one token of flash attention, recomputed.
-type Attended struct {
+// An AttentionColumn is one head of one token of flash attention, recomputed.
+type AttentionColumn struct {
 	Column int // its index among the columns of the node's result
 	// Query, Key and Value are the largest finite magnitudes that it read, and Finite says that it read no NaN
 	// or inf. K and V count as a whole.
@@ -30,16 +30,16 @@ type Attended struct {
 
 // recompute computes columns of flash attention's result in f32, from Q, K and V as the engine has them,
 // and calls f with each. Without results it stops at the softmax, and does not read V.
-func (a *Attention) recompute(columns []int, results bool, f func(Attended)) error {
+func (a *Attention) recompute(columns []int, results bool, f func(AttentionColumn)) error {
 	return a.recomputeOnHost(columns, hostAttention{results: results, peaks: results}, f)
 }
 
-// RedoWith recomputes columns of flash attention's result in f32, after alter has changed each column of Q.
-func (a *Attention) RedoWith(columns []int, alter func(query []float32), f func(Attended)) error {
+// RecomputeWith recomputes columns of flash attention's result in f32, after alter has changed each column of Q.
+func (a *Attention) RecomputeWith(columns []int, alter func(query []float32), f func(AttentionColumn)) error {
 	return a.recomputeOnHost(columns, hostAttention{results: true, alter: alter}, f)
 }
 
-func (a *Attention) recomputeOnHost(columns []int, h hostAttention, f func(Attended)) error {
+func (a *Attention) recomputeOnHost(columns []int, h hostAttention, f func(AttentionColumn)) error {
 	h.flash = a.flash()
 	h.node = a.node
 	h.reads = map[*ggml.Tensor]readFunc{}
@@ -105,7 +105,7 @@ func (h *hostAttention) head(t *ggml.Tensor, plane [4]int) ([]float32, error) {
 	return picked, nil
 }
 
-func (h *hostAttention) recomputeHead(plane [4]int, columns []int, f func(Attended)) error {
+func (h *hostAttention) recomputeHead(plane [4]int, columns []int, f func(AttentionColumn)) error {
 	k, err := h.head(h.k, plane)
 	if err != nil {
 		return err
@@ -115,7 +115,7 @@ func (h *hostAttention) recomputeHead(plane [4]int, columns []int, f func(Attend
 			return err
 		}
 	}
-	var common Attended
+	var common AttentionColumn
 	var badKeys, badValues int32
 	common.Key, _, badKeys = reduce.Column(k)
 	common.Value, _, badValues = reduce.Column(h.values)
@@ -135,9 +135,9 @@ func (h *hostAttention) recomputeHead(plane [4]int, columns []int, f func(Attend
 }
 
 // attend computes some columns of one KV head. Common has what they share.
-func (h *hostAttention) attend(columns []int, common Attended, keys, values Matrix) ([]Attended, error) {
+func (h *hostAttention) attend(columns []int, common AttentionColumn, keys, values Matrix) ([]AttentionColumn, error) {
 	hook := h.node.graph.hook
-	computed := make([]Attended, len(columns))
+	computed := make([]AttentionColumn, len(columns))
 	masks := make([][]float32, len(columns))
 	var queries []float32
 	for i, c := range columns {
@@ -199,7 +199,7 @@ func (a *Attention) WatchSoftmax(f func(weights, largest []float32) error) {
 		largest := make([]float32, n.Columns())
 		for c := range largest {
 			index := indexOf(c, n.Ne)
-			computed := Attended{Column: index[2]}
+			computed := AttentionColumn{Column: index[2]}
 			h.softmax(&computed, weights[c*n.Ne[0]:][:n.Ne[0]], h.column(h.mask, index), sinks)
 			largest[c] = computed.maxScore
 		}
@@ -211,7 +211,7 @@ func (a *Attention) WatchSoftmax(f func(weights, largest []float32) error) {
 const negligibleLogit = -30
 
 // softmax turns a column's scores into probabilities, and describes both in a.
-func (h *hostAttention) softmax(a *Attended, scores, mask, sinks []float32) {
+func (h *hostAttention) softmax(a *AttentionColumn, scores, mask, sinks []float32) {
 	head := a.Column % h.q.Ne[2]
 	hidden := func(i int) bool { return mask != nil && mask[i] < -math.MaxFloat32 }
 	for i := range scores {

@@ -14,7 +14,7 @@ import (
 // one comes. So the sum over V can overflow on its way to a small result. This file finds that peak, by way of
 // ever tighter bounds.
 
-// earlyCells is how many of the first cells Attended.earlyMaxProb covers.
+// earlyCells is how many of the first cells AttentionColumn.earlyMaxProb covers.
 const earlyCells = 256
 
 // largestSum returns the largest magnitude that such a sum of these rows can have.
@@ -49,7 +49,7 @@ func (a *Attention) valuePeaks(seen *kvBounds, f func(column int, peak float32))
 	if seen.valuesKnown && a.scoreWorkspace() != nil {
 		// Once a cell has been met, no later one weighs more against it than it does in the end.
 		var left []int
-		err := a.recomputeScores(columns, func(c Attended) {
+		err := a.recomputeScores(columns, func(c AttentionColumn) {
 			if !(seen.maxValue*max(earlyCells, 1/c.earlyMaxProb) <= profile.F16Max) {
 				left = append(left, c.Column)
 			}
@@ -73,7 +73,7 @@ func (a *Attention) valuePeaks(seen *kvBounds, f func(column int, peak float32))
 			seen.sums[head] = largestSum(values, op.v.Ne[0])
 		}
 	}
-	return a.recomputeOnHost(columnsAtRisk(columns), hostAttention{peaks: true}, func(c Attended) {
+	return a.recomputeOnHost(columnsAtRisk(columns), hostAttention{peaks: true}, func(c AttentionColumn) {
 		if c.peak > profile.F16Max {
 			f(c.Column, c.peak)
 		}

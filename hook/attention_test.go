@@ -122,7 +122,7 @@ func TestAttentionIsRecomputedAsGGMLDoesIt(t *testing.T) {
 			cpu := runAttention(t, ggml.CPU(), variant.alibi, variant.softcap, variant.sinks)
 			probs := map[int]float64{}
 			early := map[int]float32{}
-			err := cpu.node.Attention.recompute(columns, true, func(a Attended) {
+			err := cpu.node.Attention.recompute(columns, true, func(a AttentionColumn) {
 				early[a.Column] = a.earlyMaxProb
 				probs[a.Column] = float64(a.maxProb)
 				same := func(a, b float32) bool { return agree(float64(a), float64(b), 0.03) }
@@ -138,7 +138,7 @@ func TestAttentionIsRecomputedAsGGMLDoesIt(t *testing.T) {
 
 			device := runAttention(t, gpu, variant.alibi, variant.softcap, variant.sinks)
 			onDevice := 0
-			err = device.node.Attention.recomputeScores(columns[5:], func(a Attended) {
+			err = device.node.Attention.recomputeScores(columns[5:], func(a AttentionColumn) {
 				if a.Query == 0 { // the host would have filled it in
 					onDevice++
 				}

@@ -76,7 +76,7 @@ func (n *Node) Batch() *Batch {
 }
 
 // IsPooledHead reports whether the node is a matmul whose weight [FollowsPooling].
-func (n *Node) IsPooledHead() bool { return n.IsProduct() && FollowsPooling(n.Site.weight) }
+func (n *Node) IsPooledHead() bool { return n.IsMatmul() && FollowsPooling(n.Site.weight) }
 
 // markRepeated marks all of a graph but the head that follows pooling. It goes by
 // what each node reads, since Vulkan changes their order.
@@ -87,7 +87,7 @@ func (g *Graph) markRepeated() {
 			head[n] = true
 			// Pooling by the mean is itself a matmul.
 			pooling := g.byTensor[n.source(1)]
-			if pooling != nil && pooling.IsProduct() && pooling.Site.weight == "" {
+			if pooling != nil && pooling.IsMatmul() && pooling.Site.weight == "" {
 				head[pooling] = true
 			}
 		}

@@ -88,7 +88,7 @@ func (n *Node) isMask() bool {
 			return reader.source(i) != n.Tensor
 		}
 		// MiniMax M3 widens its mask again, to gather from it.
-		passesOn := reader.Type == n.Type && !reader.IsProduct() || reader.Op() == "GET_ROWS" || reader.Op() == "CPY"
+		passesOn := reader.Type == n.Type && !reader.IsMatmul() || reader.Op() == "GET_ROWS" || reader.Op() == "CPY"
 		return !passesOn || !reader.isMask()
 	})
 }

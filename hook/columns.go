@@ -122,7 +122,7 @@ func Values(t *ggml.Tensor, dst []float32) []float32 {
 // attention, its token's position in the prompt, or profile.None.
 func (n *Node) Positions() []int32 {
 	axis := findTokenAxis(n.Tensor, n.Batch(), n.Op() == "SOFT_MAX")
-	if n.IsProduct() {
+	if n.IsMatmul() {
 		axis = n.tokenAxis()
 	}
 	positions := make([]int32, n.Columns())

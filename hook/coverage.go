@@ -69,7 +69,7 @@ func (l *coverageBuilder) site(n *Node) siteRef {
 func describeSite(n *Node) profile.Site {
 	s := profile.Site{Name: n.Site.Name, Role: n.Site.Role, Layer: n.Site.Layer, Op: n.Op(), Precision: n.precision()}
 	s.Scale = n.attentionScale()
-	if !n.IsProduct() {
+	if !n.IsMatmul() {
 		return s
 	}
 	s.SourcePrecision = precisions[n.Param(3)] // builds from before ggml_prec_set_src leave it 0
@@ -83,7 +83,7 @@ func describeSite(n *Node) profile.Site {
 			}
 		}
 	}
-	if n.IsRouted() {
+	if n.IsMulMatID() {
 		s.Experts = weight.Ne[2]
 	}
 	if n.firstReader.Site.Name != s.Name {
@@ -135,7 +135,7 @@ func (l *coverageBuilder) noteRead(g *Graph) {
 // countUncomputed counts the tokens that a program left out of a matmul.
 func (l *coverageBuilder) countUncomputed(n *Node) {
 	g := n.graph
-	if !g.batch.inferred || n.subBatch == nil && !n.Empty() || n.Op() != "MUL_MAT" && !n.IsRouted() {
+	if !g.batch.inferred || n.subBatch == nil && !n.Empty() || n.Op() != "MUL_MAT" && !n.IsMulMatID() {
 		return
 	}
 	left := len(g.batch.Tokens)
@@ -172,7 +172,7 @@ func (l *coverageBuilder) count(g *Graph) {
 			s.Widths[0] = width
 		}
 		s.Widths[1] = max(s.Widths[1], width)
-		if n.IsProduct() {
+		if n.IsMatmul() {
 			if s.Products == nil {
 				s.Products = map[string]int64{}
 			}

@@ -83,7 +83,7 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 				source.readers = append(source.readers, n)
 			}
 		}
-		if n.IsProduct() {
+		if n.IsMatmul() {
 			key := activation{n.source(1), n.source(2)}
 			if n.weightSource() == 1 {
 				key.experts = n.Tensor // a convolution's patches are its own
@@ -146,7 +146,7 @@ func (g *Graph) producer(t *ggml.Tensor) *Node {
 // has a reader to come, as the residual stream does. The engine stops there anyway.
 func (g *Graph) cheapestStop(t *ggml.Tensor) *Node {
 	made := g.producer(t)
-	if made == nil || made.IsProduct() || len(made.readers) == 0 {
+	if made == nil || made.IsMatmul() || len(made.readers) == 0 {
 		return made
 	}
 	if slices.ContainsFunc(made.readers, func(r *Node) bool { return r.ViewSrc != nil }) {
@@ -156,7 +156,7 @@ func (g *Graph) cheapestStop(t *ggml.Tensor) *Node {
 	if !slices.Contains(last.Src[:], made.Tensor) {
 		return made // a reader on another backend has a copy, and does not keep t alive
 	}
-	if i := slices.IndexFunc(g.Nodes[made.index:last.index], (*Node).IsProduct); i >= 0 {
+	if i := slices.IndexFunc(g.Nodes[made.index:last.index], (*Node).IsMatmul); i >= 0 {
 		return g.Nodes[made.index+i]
 	}
 	return made

@@ -57,7 +57,7 @@ func (g *guard) Begin(graph *Graph) error {
 	}
 	for _, n := range graph.Nodes {
 		switch {
-		case n.IsProduct() && n.Src[1].Type.IsFloat():
+		case n.IsMatmul() && n.Src[1].Type.IsFloat():
 			g.watchMatmul(g.matmulOf(n))
 		case n.cast != nil:
 			g.watchCast(n.cast)
@@ -71,7 +71,7 @@ func (g *guard) Begin(graph *Graph) error {
 		return nil
 	}
 	last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor)
-	if last != nil && last.Type.IsFloat() && (!g.checkAll || !last.IsProduct()) {
+	if last != nil && last.Type.IsFloat() && (!g.checkAll || !last.IsMatmul()) {
 		last.Watch(func() error { return g.checkLast(last) })
 	}
 	return nil
@@ -87,7 +87,7 @@ func (g *guard) checkLast(n *Node) error {
 	results := n.measure(n.Tensor)
 	n.runJobs()
 	// Some models pad their logits with -inf, for tokens that are only ever read.
-	if logits && !n.IsProduct() && onlyNegativeInf(results) {
+	if logits && !n.IsMatmul() && onlyNegativeInf(results) {
 		return nil
 	}
 	return g.checkFinite(n, results, findTokenAxis(n.Tensor, n.Batch(), false))

@@ -139,7 +139,7 @@ func (c *castCheck) giveOriginalTo(reader *Node, source int) {
 		reader.originals = map[*ggml.Tensor]originalView{}
 	}
 	reader.originals[reader.Src[source]] = originalView{c.original, startOf(reader.source(source))}
-	recomputable := reader.IsProduct() || reader.Op() == "FLASH_ATTN_EXT"
+	recomputable := reader.IsMatmul() || reader.Op() == "FLASH_ATTN_EXT"
 	if !recomputable || !c.guard.repair {
 		c.restores = false
 		reader.noteMayFlush()
@@ -168,10 +168,10 @@ func (g *guard) restore(n *Node) error {
 	results := make([]float32, n.Ne[0]*n.Columns())
 	all := Indices(n.Columns())
 	var err error
-	if n.IsProduct() {
+	if n.IsMatmul() {
 		err = n.recompute(all, g.weights.files, func(r matmulColumn) { copy(results[r.index*n.Ne[0]:], r.result) })
 	} else {
-		err = n.Attention.recompute(all, true, func(a Attended) { copy(results[a.Column*n.Ne[0]:], a.Result) })
+		err = n.Attention.recompute(all, true, func(a AttentionColumn) { copy(results[a.Column*n.Ne[0]:], a.Result) })
 	}
 	if err != nil {
 		return err

@@ -104,7 +104,7 @@ func (g *Graph) followsFlush(t *ggml.Tensor) bool {
 			return false
 		}
 		seen[n] = true
-		if n.mayFlush || n.IsProduct() && n.Site.weight != "" {
+		if n.mayFlush || n.IsMatmul() && n.Site.weight != "" {
 			return n.mayFlush
 		}
 		for i, source := range n.Src {

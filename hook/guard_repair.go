@@ -118,7 +118,7 @@ func (g *guard) checkAttention(n *Node, queries, results *reduce.Job) error {
 	axis := findTokenAxis(n.Tensor, n.Batch(), false)
 	v := nodeFaults{guard: g, node: n, results: results}
 	var cameInBad []int
-	err := n.Attention.recompute(columns, true, func(a Attended) {
+	err := n.Attention.recompute(columns, true, func(a AttentionColumn) {
 		if !a.Finite {
 			cameInBad = append(cameInBad, a.Column)
 			return

@@ -8,11 +8,11 @@ import (
 	"github.com/rangeprof/rangeprof/hook/ggml"
 )
 
-// IsProduct reports whether the node is a MUL_MAT or a MUL_MAT_ID that runs.
-func (n *Node) IsProduct() bool { return (n.Op() == "MUL_MAT" || n.IsRouted()) && n.Runs() }
+// IsMatmul reports whether the node is a MUL_MAT or a MUL_MAT_ID that runs.
+func (n *Node) IsMatmul() bool { return (n.Op() == "MUL_MAT" || n.IsMulMatID()) && n.Runs() }
 
-// IsRouted reports whether the node is a MUL_MAT_ID.
-func (n *Node) IsRouted() bool { return n.Op() == "MUL_MAT_ID" }
+// IsMulMatID reports whether the node is a MUL_MAT_ID.
+func (n *Node) IsMulMatID() bool { return n.Op() == "MUL_MAT_ID" }
 
 // isAttention reports whether a matmul is one of attention's two. Their sums are the
 // kinds Score and ValueSum.
@@ -32,7 +32,7 @@ func (n *Node) weightSource() int {
 func (n *Node) tokenAxis() tokenAxis {
 	switch {
 	case n.weightSource() == 1:
-	case !n.IsRouted():
+	case !n.IsMulMatID():
 		return findTokenAxis(n.Src[1], n.Batch(), n.Site.weight == "" || n.Src[0].Ne[2] > 1)
 	case n.Ne[2] == len(n.Batch().Tokens):
 		return tokenAxis{dim: 2, per: 1}
@@ -43,7 +43,7 @@ func (n *Node) tokenAxis() tokenAxis {
 // experts returns a MUL_MAT_ID's expert for each column of its result: a token's slots, then the next token's.
 // Slot s reads the token's activation column s modulo Ne[1]. For a MUL_MAT it returns nil.
 func (n *Node) experts() ([]int32, error) {
-	if !n.IsRouted() {
+	if !n.IsMulMatID() {
 		return nil, nil
 	}
 	ids := n.Src[2]

@@ -4,9 +4,9 @@ package hook
 
 import "github.com/rangeprof/rangeprof/hook/ggml"
 
-// A Product is the operands of a MUL_MAT or a MUL_MAT_ID, each read in one
-// transfer. One whose matrices have names stays valid after its graph.
-type Product struct {
+// Operands are those of a MUL_MAT or a MUL_MAT_ID, each read in one
+// transfer. If the matrices have names, they stay valid after their graph.
+type Operands struct {
 	// Matrices are the weight, or its experts, or the heads of K or V.
 	Matrices []Matrix
 	// Uses has, for each column of the result, the index of its matrix.
@@ -17,8 +17,8 @@ type Product struct {
 	Slots, Shared int
 }
 
-// Product reads the node's operands. It reuses input's memory if there is enough.
-func (n *Node) Product(files Files, input []float32) (*Product, error) {
+// Operands reads the node's operands. It reuses input's memory if there is enough.
+func (n *Node) Operands(files Files, input []float32) (*Operands, error) {
 	stack := n.Src[0]
 	read, stored, ok := files.reader(stack)
 	if !ok || !stack.Type.Decodes() || !n.Src[1].Type.IsFloat() || n.Type != ggml.F32 {
@@ -27,8 +27,8 @@ func (n *Node) Product(files Files, input []float32) (*Product, error) {
 	if read == nil {
 		read = copyOf(stack)
 	}
-	p := &Product{Input: Values(n.Src[1], input), Uses: make([]int32, n.Columns()), Slots: 1, Shared: 1}
-	if n.IsRouted() {
+	p := &Operands{Input: Values(n.Src[1], input), Uses: make([]int32, n.Columns()), Slots: 1, Shared: 1}
+	if n.IsMulMatID() {
 		p.Slots, p.Shared = n.Ne[1], n.Src[1].Ne[1]
 	}
 	for i := range stack.Ne[2] * stack.Ne[3] {
@@ -44,20 +44,20 @@ func (n *Node) Product(files Files, input []float32) (*Product, error) {
 }
 
 // Rows returns how many values a column of the result has.
-func (p *Product) Rows() int { return p.Matrices[0].Rows }
+func (p *Operands) Rows() int { return p.Matrices[0].Rows }
 
 // Width returns how many values a column of the activation has.
-func (p *Product) Width() int { return p.Matrices[0].Width }
+func (p *Operands) Width() int { return p.Matrices[0].Width }
 
 // Source returns the activation that a column of the result is made of.
-func (p *Product) Source(column int) []float32 {
+func (p *Operands) Source(column int) []float32 {
 	return p.Input[(column/p.Slots*p.Shared+column%p.Slots%p.Shared)*p.Width():][:p.Width()]
 }
 
-// Select returns the matmul that has only these columns of the result, each
+// Select returns the operands of only these columns of the result, each
 // with a copy of its activation.
-func (p *Product) Select(columns []int) *Product {
-	part := &Product{Matrices: p.Matrices, Slots: 1, Shared: 1, Input: make([]float32, 0, len(columns)*p.Width())}
+func (p *Operands) Select(columns []int) *Operands {
+	part := &Operands{Matrices: p.Matrices, Slots: 1, Shared: 1, Input: make([]float32, 0, len(columns)*p.Width())}
 	for _, c := range columns {
 		part.Uses = append(part.Uses, p.Uses[c])
 		part.Input = append(part.Input, p.Source(c)...)
@@ -66,7 +66,7 @@ func (p *Product) Select(columns []int) *Product {
 }
 
 // Multiply returns the whole result.
-func (p *Product) Multiply(by Multiplier) ([]float32, error) {
+func (p *Operands) Multiply(by Multiplier) ([]float32, error) {
 	if len(p.Matrices) == 1 && p.Slots == p.Shared {
 		return by.multiply(p.Matrices[0], p.Input)
 	}

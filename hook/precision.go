@@ -12,7 +12,7 @@ var precisions = map[int32]string{10: "f32", 15: "bf16"}
 func (n *Node) precision() string {
 	a := n.Attention
 	switch {
-	case n.IsProduct():
+	case n.IsMatmul():
 		return precisions[n.Param(0)]
 	case a == nil:
 		return ""

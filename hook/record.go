@@ -92,7 +92,7 @@ func (r *Recorder) Begin(g *Graph) error {
 	for _, n := range g.Nodes {
 		switch {
 		case n.Repeated:
-		case n.IsProduct():
+		case n.IsMatmul():
 			r.watchMatmul(n)
 		case n.Attention != nil:
 			r.watchAttention(n.Attention)
@@ -151,11 +151,11 @@ func (r *Recorder) watchCast(c *cast) {
 func (r *Recorder) record(stop, of *Node, site siteRef, kind profile.Kind, job *reduce.Job, axis tokenAxis) {
 	stop.Watch(func() error {
 		t := newMeasurement(of.Batch(), axis, job)
-		t.worstOnly = !of.IsProduct()
+		t.worstOnly = !of.IsMatmul()
 		if kind == profile.BlockSum {
 			t.stats = &job.Sums
 		}
-		if !of.IsProduct() || kind == profile.Key || kind == profile.Value {
+		if !of.IsMatmul() || kind == profile.Key || kind == profile.Value {
 			return r.out.emit(site, kind, t)
 		}
 		return r.emit(stop, site, kind, t)

@@ -179,7 +179,7 @@ func (r *Recorder) recordFlash(
 			}
 		}
 	}
-	err := a.recomputeScores(near, func(exact Attended) {
+	err := a.recomputeScores(near, func(exact AttentionColumn) {
 		i := exact.Column
 		scores.stats.MaxAbs[i] = exact.maxScore
 		scores.stats.RMS[i] = exact.scoreRMS

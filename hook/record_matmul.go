@@ -61,8 +61,8 @@ func (n *Node) lacksTokens() bool { return n.Src[1].Columns() < len(n.Batch().To
 // dropped, while a branch that compresses several into one column, as DeepSeek's indexer does, loses none.
 func (g *Graph) dropsTokens() bool {
 	for _, n := range slices.Backward(g.Nodes) {
-		if n.IsProduct() && n.Site.weight != "" && !FollowsPooling(n.Site.weight) {
-			return n.IsRouted() || n.lacksTokens()
+		if n.IsMatmul() && n.Site.weight != "" && !FollowsPooling(n.Site.weight) {
+			return n.IsMulMatID() || n.lacksTokens()
 		}
 	}
 	return false

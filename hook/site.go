@@ -131,7 +131,7 @@ func nameSites(g *Graph) {
 			n.Site = names.site(n, "cross_attn")
 		case n.Attention != nil:
 			n.Site = names.site(n, "attn")
-		case n.IsProduct():
+		case n.IsMatmul():
 			if weight, ok := g.weightName(n.source(n.weightSource())); ok {
 				n.Site, names.last = weightSite(weight)
 			} else {
@@ -149,7 +149,7 @@ func nameOtherSites(g *Graph) {
 	sites := map[*Node]*Site{}
 	for _, n := range g.Nodes {
 		switch {
-		case n.IsProduct() && n.Site.weight != "":
+		case n.IsMatmul() && n.Site.weight != "":
 			_, names.last = weightSite(n.Site.weight)
 		case n.Site != nil:
 		case n.isNorm() && n.Op() == "GROUP_NORM":
@@ -201,7 +201,7 @@ func (m *namer) castSite(n *Node) *Site {
 func (n *Node) weightUpstream() string {
 	for n != nil && (n.Site == nil || n.Site.weight == "") {
 		source := 0
-		if n.IsProduct() {
+		if n.IsMatmul() {
 			source = 1
 		}
 		n = n.graph.byTensor[n.source(source)]
@@ -264,7 +264,7 @@ func (n *Node) rotates() string {
 			return "k"
 		}
 		next := r.reader("FLASH_ATTN_EXT", "MUL_MAT")
-		if next != nil && (!next.IsProduct() || next.softmax() != nil) {
+		if next != nil && (!next.IsMatmul() || next.softmax() != nil) {
 			return "q"
 		}
 	}

@@ -17,7 +17,7 @@ import (
 func (g *Graph) nameWeights() bool {
 	var matmuls []*Node
 	for _, n := range g.Nodes {
-		if n.Site != nil && n.Site.weight != "" && n.IsProduct() && autoName.MatchString(n.Site.weight) {
+		if n.Site != nil && n.Site.weight != "" && n.IsMatmul() && autoName.MatchString(n.Site.weight) {
 			matmuls = append(matmuls, n)
 		}
 	}

@@ -134,7 +134,7 @@ func (t *Trace) findCause(n *Node, job *reduce.Job) (*origin, error) {
 	checker.repair = false
 	var err error
 	switch {
-	case n.IsProduct() && n.Src[1].Type.IsFloat():
+	case n.IsMatmul() && n.Src[1].Type.IsFloat():
 		err = checker.checkOverflow(n.matmul, job)
 	case n.Attention != nil && n.Attention.IsFlash():
 		err = checker.checkAttention(n, nil, job)

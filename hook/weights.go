@@ -91,7 +91,7 @@ func scanFile(file *gguf.Model, threads int) (fileStats, error) {
 	for _, t := range typesOf(file) {
 		key += fmt.Sprint(" ", ggml.Type(t), ggml.Type(t).Decodes())
 	}
-	return cache.Remember(key, file.Files, func() (stats fileStats, err error) {
+	return cache.Memoize(key, file.Files, func() (stats fileStats, err error) {
 		reader := &rowReader{tensors: map[string]*weightStats{}}
 		stats.Tensors = reader.tensors
 		stats.Fingerprint, err = file.Scan(threads, reader)

@@ -95,6 +95,11 @@ func (k Kind) RecordedWith(asked []Kind) bool {
 	return k.traits().always || slices.ContainsFunc(asked, k.LimitedAs)
 }
 
+// WithInput returns some kinds and Input, in the order of Kinds.
+func WithInput(asked []Kind) []Kind {
+	return slices.DeleteFunc(slices.Clone(Kinds), func(k Kind) bool { return k != Input && !slices.Contains(asked, k) })
+}
+
 // KnowsKind reports whether the release that made the run had the kind. A run is
 // judged on those alone.
 func (r *Run) KnowsKind(k Kind) bool { return r.Format == 0 || r.Format >= k.traits().since }

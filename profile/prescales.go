@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// A Survey is what it takes to judge every prescale at once.
-type Survey struct {
+// Distributions are what it takes to judge every prescale at once.
+type Distributions struct {
 	*Ranges
 	Spreads []Spread // one for each of Ranges.Rows
 	// Faintest is the input column of a matmul with a weight that has the least
@@ -23,9 +23,9 @@ type Spread struct {
 // heldLow reports whether an activation is an input that is held to the lower edge.
 func (a *Activation) heldLow() bool { return a.Kind == Input && a.Sites[0].HeldLow(Input) }
 
-// Survey adds to what r measured, in one more pass.
-func (p *Profile) Survey(ctx context.Context, r *Ranges) (*Survey, error) {
-	s := &Survey{Ranges: r, Spreads: make([]Spread, len(r.Rows))}
+// Distributions adds to what r measured, in one more pass.
+func (p *Profile) Distributions(ctx context.Context, r *Ranges) (*Distributions, error) {
+	s := &Distributions{Ranges: r, Spreads: make([]Spread, len(r.Rows))}
 	rowOf := slices.Repeat([]int{None}, p.seriesCount())
 	for i, row := range r.Rows {
 		for _, a := range row.activations {
@@ -87,10 +87,10 @@ type Cost struct {
 	NMSE float64
 }
 
-// CostOf returns the cost of Prescaled(exponent) over all the surveys.
-func CostOf(exponent int, surveys ...*Survey) Cost {
+// PrescaleCost returns the cost of Prescaled(exponent) over all the profiles.
+func PrescaleCost(exponent int, all ...*Distributions) Cost {
 	c := Cost{Window: Prescaled(exponent)}
-	for _, s := range surveys {
+	for _, s := range all {
 		for i, row := range s.Rows {
 			if row.Kind != Input {
 				continue

@@ -60,9 +60,9 @@ func TestCostsAreThoseOfTheGate(t *testing.T) {
 	faint.RMS[2], output.Kind = 1e-4, Output
 	p, r := openAndMeasure(t,
 		save(t, run, inputs(0, 0.01, 9e4), inputs(1, 0.01, 9e4), faint, output, inputs(3, 1e-9, 2e5)))
-	s := must(p.Survey(t.Context(), r))
+	s := must(p.Distributions(t.Context(), r))
 	for exponent, want := range map[int][2]int64{0: {0, 2}, -1: {0, 1}, -6: {0, 0}, -8: {1, 0}, -16: {2, 0}} {
-		if c := CostOf(exponent, s); [2]int64{c.Below, c.Above} != want || c.NMSE != c.Window.NMSE(1e-4) {
+		if c := PrescaleCost(exponent, s); [2]int64{c.Below, c.Above} != want || c.NMSE != c.Window.NMSE(1e-4) {
 			t.Errorf("at 2^%d: got %+v, want %v below and above", exponent, c, want)
 		}
 	}

@@ -36,13 +36,13 @@ func Advise(ctx context.Context, paths []string, asked *profile.Window) (*Advice
 	if err != nil {
 		return nil, err
 	}
-	surveys, _, err := s.surveys()
+	distributions, _, err := s.distributions()
 	if err != nil {
 		return nil, err
 	}
-	a := &Advice{Plan: gate.NewPlan(surveys, asked), summary: s, asked: asked}
-	for run, survey := range surveys {
-		a.noteExtremes(run, survey)
+	a := &Advice{Plan: gate.NewPlan(distributions, asked), summary: s, asked: asked}
+	for run, spread := range distributions {
+		a.noteExtremes(run, spread)
 	}
 	if a.NeedsDynamicScale() {
 		return a, a.findWidestTensor()
@@ -51,15 +51,15 @@ func Advise(ctx context.Context, paths []string, asked *profile.Window) (*Advice
 }
 
 // noteExtremes keeps those of a run's columns that go further than any earlier run's.
-func (a *Advice) noteExtremes(run int, survey *profile.Survey) {
-	span := profile.SpanOf(survey.Ranges)
+func (a *Advice) noteExtremes(run int, spread *profile.Distributions) {
+	span := profile.SpanOf(spread.Ranges)
 	if a.smallest.Column == nil || span.Smallest != nil && span.Smallest.MaxAbs < a.smallest.MaxAbs {
 		a.smallest = runColumn{span.Smallest, run}
 	}
 	if a.largest.Column == nil || span.Largest != nil && span.Largest.MaxAbs > a.largest.MaxAbs {
 		a.largest = runColumn{span.Largest, run}
 	}
-	c := survey.Faintest
+	c := spread.Faintest
 	if a.faintest.Column == nil || c != nil && c.RMS < a.faintest.RMS {
 		a.faintest = runColumn{c, run}
 	}

@@ -85,7 +85,7 @@ func (s *Summary) HTML() ([]byte, error) {
 		verdict, reason := s.gateLine(render.Plain)
 		page.Gate = words.Verdict(verdict) + ": " + reason
 	}
-	surveys, ranges, err := s.surveys()
+	distributions, ranges, err := s.distributions()
 	if err != nil {
 		return nil, err
 	}
@@ -100,10 +100,10 @@ func (s *Summary) HTML() ([]byte, error) {
 	page.Live.Start = slices.Index(stops, math.Ilogb(start.Prescale))
 	page.Ticks = a.histogramTicks()
 	for _, exponent := range stops {
-		page.Live.Stops = append(page.Live.Stops, a.stop(s, profile.CostOf(exponent, surveys...), span))
+		page.Live.Stops = append(page.Live.Stops, a.stop(s, profile.PrescaleCost(exponent, distributions...), span))
 	}
-	for i, survey := range surveys {
-		if err := page.addRun(s.wording(i, render.Plain).exactAt(stops), a, survey, stops); err != nil {
+	for i, spread := range distributions {
+		if err := page.addRun(s.wording(i, render.Plain).exactAt(stops), a, spread, stops); err != nil {
 			return nil, err
 		}
 	}
@@ -145,7 +145,7 @@ func (a axis) stop(s *Summary, c profile.Cost, span profile.Span) stop {
 	}
 }
 
-func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []int) (err error) {
+func (page *webPage) addRun(w wording, a axis, spread *profile.Distributions, stops []int) (err error) {
 	title := w.title()
 	sec := section{
 		Name: title[0], Facts: strings.Join(title[1:], " · "), Verdict: w.verdictLine(w.main()),
@@ -162,15 +162,15 @@ func (page *webPage) addRun(w wording, a axis, survey *profile.Survey, stops []i
 	for _, exponent := range stops {
 		var outside [][2]int64
 		for i := range w.inputs() { // which come first among the rows
-			below, above := survey.Spreads[i].Outside(exponent)
+			below, above := spread.Spreads[i].Outside(exponent)
 			outside = append(outside, [2]int64{below, above})
 		}
-		judgement := w.JudgeAtPrescale(w.Judgements[0], profile.CostOf(exponent, survey))
+		judgement := w.JudgeAtPrescale(w.Judgements[0], profile.PrescaleCost(exponent, spread))
 		run.Verdicts = append(run.Verdicts, w.verdictLine(judgement))
 		run.Outside = append(run.Outside, outside)
 	}
 	for i, r := range w.Rows {
-		if row := w.webRow(a, r, &survey.Spreads[i]); r.Kind == profile.Input {
+		if row := w.webRow(a, r, &spread.Spreads[i]); r.Kind == profile.Input {
 			sec.Inputs = append(sec.Inputs, row)
 		} else {
 			sec.Others = append(sec.Others, row)

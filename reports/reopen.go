@@ -27,16 +27,16 @@ func newReopener(ctx context.Context, path string, facts profile.Run) reopener {
 	}
 }
 
-// surveys returns each run's survey, and the ranges that it adds to.
-func (s *Summary) surveys() (surveys []*profile.Survey, ranges []*profile.Ranges, err error) {
+// distributions returns each run's distributions, and the ranges that it adds to.
+func (s *Summary) distributions() (distributions []*profile.Distributions, ranges []*profile.Ranges, err error) {
 	for i := 0; i < len(s.runs) && err == nil; i++ {
 		r := &s.runs[i]
 		err = r.reopen(func(ctx context.Context, p *profile.Profile) error {
-			survey, err := p.Survey(ctx, r.Ranges)
-			surveys = append(surveys, survey)
+			spread, err := p.Distributions(ctx, r.Ranges)
+			distributions = append(distributions, spread)
 			ranges = append(ranges, r.Ranges)
 			return err
 		})
 	}
-	return surveys, ranges, err
+	return distributions, ranges, err
 }

@@ -104,7 +104,7 @@ func (s *Summary) summarize(ctx context.Context, path string) (run runSummary, e
 		return run, err
 	}
 	defer p.Close()
-	if run.Assessment, err = gate.Assess(ctx, p, &s.Policy, s.windows...); err != nil {
+	if run.Assessment, err = gate.CheckPolicy(ctx, p, &s.Policy, s.windows...); err != nil {
 		return run, err
 	}
 	run.File = filepath.Base(path)

@@ -59,7 +59,7 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	isMatmul := func(k probe.Kernel) bool { return k.Op.IsProduct() }
+	isMatmul := func(k probe.Kernel) bool { return k.Op.IsMatmul() }
 	if p.report.Expect != nil && p.report.Named.Types && !slices.ContainsFunc(kernels, isMatmul) {
 		return errors.New("--types names weights, and attention has none; add dense or routed to --ops, " +
 			"or leave it out")

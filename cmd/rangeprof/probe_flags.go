@@ -220,7 +220,7 @@ func runProbe[Item, Result any](
 	if err != nil {
 		return nil, withEngineLog(p.cmd, err)
 	}
-	for _, c := range table.Contestants {
+	for _, c := range table.Targets {
 		if e := p.report.Engine; !c.WebGPU {
 			e.Devices = append(e.Devices, profile.Device{Name: c.Name, Description: c.Description})
 		}

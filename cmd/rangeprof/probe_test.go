@@ -42,7 +42,7 @@ func TestProbeReplay(t *testing.T) {
 	weights[0] = one
 	weights[k] = two
 	activation[0] = 90112
-	saved := probe.Saved{Site: "blk.2.ffn_down_exps", Expected: []float32{2 * 90112, 90112}, Product: probe.Product{
+	saved := probe.Saved{Site: "blk.2.ffn_down_exps", Expected: []float32{2 * 90112, 90112}, Matmul: probe.Matmul{
 		Weights: &probe.Weights{Type: gguf.F16, K: k, Rows: 1, Experts: 2, Data: ggml.Raw(weights)},
 		Tokens:  1, Activation: activation, IDs: []int32{1, 0},
 	}}

@@ -132,12 +132,12 @@ func (ctx *Context) Close() {
 // off for the coming batches. While it is on, recent builds compute no logits.
 func (ctx *Context) SetEmbeddings(on bool) { llama.setEmbeddings.call(ctx.address, flag(on)) }
 
-// Remembers reports whether one batch can continue from the one before.
-func (ctx *Context) Remembers() bool { return llama.memory.call(ctx.address) != 0 }
+// HasMemory reports whether one batch can continue from the one before.
+func (ctx *Context) HasMemory() bool { return llama.memory.call(ctx.address) != 0 }
 
-// Forget starts the sequence afresh. It zeroes the cache too: flash attention
+// ClearMemory starts the sequence afresh. It zeroes the cache too: flash attention
 // multiplies masked cells by zero, which would keep a NaN of an earlier chunk.
-func (ctx *Context) Forget() {
+func (ctx *Context) ClearMemory() {
 	if memory := llama.memory.call(ctx.address); memory != 0 {
 		llama.memoryClear.call(uintptr(memory), flag(true))
 	}
@@ -168,7 +168,7 @@ func (ctx *Context) run(f function, tokens []int32, firstOutput int) error {
 	batch := blob{0: uint64(len(tokens)), 1: pin(unsafe.Pointer(&tokens[0])), 6: pin(unsafe.Pointer(&outputs[0]))}
 	// Sequence 0 is the default, but b7700's encoder crashes unless it is named,
 	// and b5649's decoder refuses it without positions.
-	if f == llama.encode || !ctx.Remembers() {
+	if f == llama.encode || !ctx.HasMemory() {
 		counts := slices.Repeat([]int32{1}, len(tokens))
 		sequences := slices.Repeat([]uint64{pin(unsafe.Pointer(new(int32)))}, len(tokens))
 		batch[4] = pin(unsafe.Pointer(&counts[0]))

@@ -17,7 +17,7 @@ import (
 // cached until one of them is added, removed or changed in any way.
 func (e Engine) Hash() (string, error) {
 	libraries := e.libraries()
-	return cache.Remember("engine", libraries, func() (string, error) { return hashAll(libraries) })
+	return cache.Memoize("engine", libraries, func() (string, error) { return hashAll(libraries) })
 }
 
 // hashAll hashes the sorted, distinct lines "SHA256  NAME", where NAME is a

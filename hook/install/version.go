@@ -52,7 +52,7 @@ func (e Engine) GGMLVersion() (version, commit string) {
 	}
 	library := resolved(firstLibrary([]string{e.ggmlDir()}, "ggml-base"))
 	// What cannot be read is not known.
-	found, _ := cache.Remember("ggml's version", []string{library}, func() (found [2]string, err error) {
+	found, _ := cache.Memoize("ggml's version", []string{library}, func() (found [2]string, err error) {
 		code, err := os.ReadFile(library)
 		if m := ggmlStrings.FindSubmatch(code); m != nil {
 			found = [2]string{string(m[1]), string(m[2])}

@@ -52,9 +52,7 @@ type batchOf struct {
 func newPool(job Job, run profile.Run) *pool {
 	run.Program = &profile.Program{Name: filepath.Base(job.Command.Path), Every: job.Every}
 	run.Model.Name = run.Program.Name
-	run.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
-		return k != profile.Input && !slices.Contains(job.Kinds, k)
-	})
+	run.Kinds = profile.WithInput(job.Kinds)
 	if job.Every > 1 {
 		run.Stopped = fmt.Sprintf("only one batch in %d was watched", job.Every)
 	}
@@ -158,7 +156,7 @@ func (s *source) Update(now profile.Run) error {
 	if now.ChunksDone > s.progress.ChunksDone {
 		s.run.Seconds = time.Since(s.run.Started).Seconds()
 	}
-	if now.Tokens > inside.MostWarmupTokens {
+	if now.Tokens > inside.MaxWarmupTokens {
 		s.worked = true
 	}
 	s.run.AddProgress(&now, &s.progress)

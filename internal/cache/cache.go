@@ -30,10 +30,10 @@ func Dir() (string, error) {
 	return filepath.Join(dir, "rangeprof"), nil
 }
 
-// Remember returns the result of compute, and caches it until one of the
+// Memoize returns the result of compute, and caches it until one of the
 // files is added, removed or changed in any way. Key must name all
 // else that the result depends on, and T must survive JSON.
-func Remember[T any](key string, paths []string, compute func() (T, error)) (T, error) {
+func Memoize[T any](key string, paths []string, compute func() (T, error)) (T, error) {
 	// The stamp comes first, so that a change during the reading makes the next one differ.
 	stamp, trusted := stampOf(paths)
 	dir, err := Dir()

@@ -23,7 +23,7 @@ func TestAResultIsKeptUntilItsFileChanges(t *testing.T) {
 	computed := 0
 	want := func(step, key string, result int) {
 		t.Helper()
-		got, err := Remember(key, []string{file}, func() (int, error) {
+		got, err := Memoize(key, []string{file}, func() (int, error) {
 			computed++
 			return computed, nil
 		})
@@ -32,7 +32,7 @@ func TestAResultIsKeptUntilItsFileChanges(t *testing.T) {
 		}
 	}
 	save(file, "old")
-	if _, err := Remember("q", []string{file}, func() (int, error) { return 9, errors.New("failed") }); err == nil {
+	if _, err := Memoize("q", []string{file}, func() (int, error) { return 9, errors.New("failed") }); err == nil {
 		t.Fatal("an error was lost")
 	}
 	want("after an error", "q", 1)

@@ -32,7 +32,7 @@ type RowReader interface {
 // Fingerprint returns 64 hex digits that identify every byte of the model,
 // whatever its files are called. It reads them all, unless it has before.
 func (m *Model) Fingerprint() (string, error) {
-	return cache.Remember("fingerprint", m.Files, func() (string, error) {
+	return cache.Memoize("fingerprint", m.Files, func() (string, error) {
 		return m.Scan(runtime.GOMAXPROCS(0), nil)
 	})
 }

@@ -20,8 +20,8 @@ type Pass struct {
 	Observers []hook.Observer
 	// Logits says that After reads them. Otherwise they may stay on the device.
 	Logits bool
-	// SpareLead computes no logits for the tokens of a chunk's lead.
-	SpareLead bool
+	// SkipLeadLogits computes no logits for the tokens of a chunk's lead.
+	SkipLeadLogits bool
 	// SkipPooledHead leaves out the pooled head of a model that has logits too.
 	// So does a pass with no hook.
 	SkipPooledHead bool
@@ -57,18 +57,18 @@ func (s *Session) Fork(ubatch int) *Session {
 // one's generated tokens and not its own. Fresh says that a chunk begins.
 func (s *Session) Follow(b hook.Batch, fresh bool, p Pass) error {
 	if fresh {
-		s.context.Forget()
+		s.context.ClearMemory()
 	}
 	return s.step(b, p, false)
 }
 
 func (s *Session) run(c Chunk, p Pass, repeat bool) error {
-	s.context.Forget()
+	s.context.ClearMemory()
 	tokens := slices.Concat(c.Lead, c.Tokens)
 	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index, Repeat: repeat}
 	if s.IsEncoder() {
 		batch.Phase = profile.PhaseEncoder
-	} else if !s.context.Remembers() && len(tokens) > s.Settings.Ubatch {
+	} else if !s.context.HasMemory() && len(tokens) > s.Settings.Ubatch {
 		return fmt.Errorf("this model has no cache, so a chunk must run as one batch; give -ub %d", len(tokens))
 	}
 	for at := 0; at < len(tokens); at += len(batch.Tokens) {
@@ -132,7 +132,7 @@ func (s *Session) step(batch hook.Batch, p Pass, needLogits bool) error {
 	switch {
 	case batch.Phase == profile.PhaseEncoder && s.Model.HasEncoder():
 		err = s.context.Encode(batch.Tokens)
-	case p.SpareLead:
+	case p.SkipLeadLogits:
 		err = s.context.DecodeFrom(batch.Tokens, batch.Skip)
 	default:
 		err = s.context.Decode(batch.Tokens)

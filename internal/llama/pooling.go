@@ -17,7 +17,7 @@ func (s *Session) hasPooledHead() bool {
 // hasTwoHeads reports whether the model is a decoder that has a pooled head beside
 // its logits, as Qwen3's rerankers do.
 func (s *Session) hasTwoHeads() bool {
-	return !s.IsEncoder() && s.context.Remembers() && s.hasPooledHead()
+	return !s.IsEncoder() && s.context.HasMemory() && s.hasPooledHead()
 }
 
 // alwaysPools reports whether the model's only result is its embeddings.

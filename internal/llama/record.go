@@ -33,9 +33,7 @@ type Job struct {
 func Record(
 	ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run),
 ) error {
-	run.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
-		return k != profile.Input && !slices.Contains(job.Kinds, k)
-	})
+	run.Kinds = profile.WithInput(job.Kinds)
 	run.Prompts = make([]profile.Prompt, len(job.Prompts))
 	for i, p := range job.Prompts {
 		run.Prompts[i].SHA256 = p.SHA256()

@@ -94,7 +94,7 @@ func equalScores(sum float64) *Attention {
 
 func (s *Source) searchAttention(k Kernel) Trial[Window] {
 	kind := attentions[k.Op]
-	return func(_ Contestant, m Multiplier) (w Window) {
+	return func(_ Target, m Multiplier) (w Window) {
 		attender, ok := m.(Attender)
 		if !ok {
 			return Window{Score: ScoreOfError(ErrUnsupported)}

@@ -16,7 +16,7 @@ type counts struct {
 }
 
 func count[Item, Result any](t *Table[Item, Result], judge func(Item, Result) (_ Outcome, good bool)) (c counts) {
-	for i, target := range t.Contestants {
+	for i, target := range t.Targets {
 		before := c.ran + c.failed
 		for item, result := range t.Of(i) {
 			outcome, good := judge(item, result)
@@ -61,14 +61,14 @@ type Named struct{ Ops, Types bool }
 
 // missed says which name a target ran no kernel for, or is empty.
 func (n Named) missed(t *Table[Kernel, Window]) string {
-	for i, target := range t.Contestants {
+	for i, target := range t.Targets {
 		ran := map[string]bool{}
 		for k, w := range t.Of(i) {
 			note := func(name string) { ran[name] = ran[name] || w.Outcome.Ran() }
 			if n.Ops {
 				note(string(k.Op))
 			}
-			if n.Types && k.Op.IsProduct() {
+			if n.Types && k.Op.IsMatmul() {
 				note(k.Type.String())
 			}
 		}
@@ -90,9 +90,9 @@ func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named)
 		c := count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, w.Outcome == Holds })
 		return c.verdict("kernels", "are wrong at every magnitude")
 	}
-	onlyAttention := slices.ContainsFunc(t.Items, func(k Kernel) bool { return k.Op.IsProduct() })
+	onlyAttention := slices.ContainsFunc(t.Items, func(k Kernel) bool { return k.Op.IsMatmul() })
 	c := count(t, func(k Kernel, w Window) (Outcome, bool) {
-		if k.Op.IsProduct() && w.Outcome.Ran() && !w.Covers(*expect) {
+		if k.Op.IsMatmul() && w.Outcome.Ran() && !w.Covers(*expect) {
 			onlyAttention = false
 		}
 		return w.Outcome, w.Covers(*expect)

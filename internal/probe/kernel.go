@@ -14,17 +14,17 @@ type Op string
 // The ops. The last three are flash attention, named as the kinds of a profile
 // for what is made large.
 const (
-	Dense    Op = "dense"  // MUL_MAT
-	Routed   Op = "routed" // MUL_MAT_ID
+	MulMat   Op = "dense"  // MUL_MAT
+	MulMatID Op = "routed" // MUL_MAT_ID
 	Query    Op = "query"
 	Scores   Op = "score"
 	ValueSum Op = "value_sum"
 )
 
-var allOps = []Op{Dense, Routed, Query, Scores, ValueSum}
+var allOps = []Op{MulMat, MulMatID, Query, Scores, ValueSum}
 
-// IsProduct reports whether the op has weights.
-func (o Op) IsProduct() bool { return o == Dense || o == Routed }
+// IsMatmul reports whether the op has weights.
+func (o Op) IsMatmul() bool { return o == MulMat || o == MulMatID }
 
 // A Kernel is what a backend picks its code by.
 type Kernel struct {
@@ -112,7 +112,7 @@ func (g Grid) Kernels() (kernels []Kernel, err error) {
 		}
 		k := Kernel{Op: op, K: g.K, Rows: g.Rows}
 		opTypes := types
-		if !op.IsProduct() {
+		if !op.IsMatmul() {
 			k.K = HeadSize
 			k.Rows = Keys
 			opTypes = []gguf.Type{gguf.F16}

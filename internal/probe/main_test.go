@@ -23,7 +23,7 @@ type model struct {
 	in, out func(float32) float32
 }
 
-func (m model) Multiply(p *Product) ([]float32, error) {
+func (m model) Multiply(p *Matmul) ([]float32, error) {
 	weights := make([]float32, len(p.Data)/4)
 	if _, err := binary.Decode(p.Data, binary.LittleEndian, weights); err != nil {
 		return nil, err
@@ -48,9 +48,9 @@ func (m model) Multiply(p *Product) ([]float32, error) {
 	return result, nil
 }
 
-type multiplierFunc func(*Product) ([]float32, error)
+type multiplierFunc func(*Matmul) ([]float32, error)
 
-func (f multiplierFunc) Multiply(p *Product) ([]float32, error) { return f(p) }
+func (f multiplierFunc) Multiply(p *Matmul) ([]float32, error) { return f(p) }
 
 func same(v float32) float32 { return v }
 

@@ -16,7 +16,7 @@ var ErrUnsupported = errors.New("unsupported")
 // A Multiplier computes matmuls. The result has Rows values for each of the
 // matmul's Results, as ggml lays them out.
 type Multiplier interface {
-	Multiply(*Product) ([]float32, error)
+	Multiply(*Matmul) ([]float32, error)
 }
 
 // Weights are a matrix of Rows rows of K, or one such for each expert.
@@ -27,8 +27,8 @@ type Weights struct {
 	Data    []byte
 }
 
-// A Product is a MUL_MAT or, if its weights have experts, a MUL_MAT_ID.
-type Product struct {
+// A Matmul is a MUL_MAT or, if its weights have experts, a MUL_MAT_ID.
+type Matmul struct {
 	*Weights
 	Tokens int
 	// Activation has Columns columns of K for each token.
@@ -40,16 +40,16 @@ type Product struct {
 }
 
 // Columns returns how many activation columns each token has.
-func (p *Product) Columns() int { return len(p.Activation) / p.K / p.Tokens }
+func (p *Matmul) Columns() int { return len(p.Activation) / p.K / p.Tokens }
 
 // Slots returns how many experts each token uses: 1 in a MUL_MAT.
-func (p *Product) Slots() int { return max(1, len(p.IDs)/p.Tokens) }
+func (p *Matmul) Slots() int { return max(1, len(p.IDs)/p.Tokens) }
 
 // Results returns how many columns the result has.
-func (p *Product) Results() int { return p.Slots() * p.Tokens }
+func (p *Matmul) Results() int { return p.Slots() * p.Tokens }
 
 // validate finds what would make a kernel read out of bounds.
-func (p *Product) validate() error {
+func (p *Matmul) validate() error {
 	if p.K < 1 || p.Rows < 1 || p.Tokens < 1 || p.Experts < 0 {
 		return errors.New("the matmul is empty")
 	}
@@ -73,7 +73,7 @@ func (p *Product) validate() error {
 }
 
 // Exact computes the matmul in float64, from its dequantized weights.
-func (p *Product) Exact(weights []float32) []float64 {
+func (p *Matmul) Exact(weights []float32) []float64 {
 	result := make([]float64, p.Results()*p.Rows)
 	slots := p.Slots()
 	columns := p.Columns()

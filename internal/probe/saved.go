@@ -33,7 +33,7 @@ const (
 
 // A Saved matmul is one that a model gave, with the result that it should have.
 type Saved struct {
-	Product
+	Matmul
 	Expected []float32
 	Site     string
 	Limit    float64 // the NMSE that it was allowed; 0 means DefaultLimit
@@ -41,15 +41,15 @@ type Saved struct {
 
 // Kernel returns the kernel that computes the matmul.
 func (s *Saved) Kernel() Kernel {
-	k := Kernel{Op: Dense, Type: s.Type, Tokens: s.Tokens, K: s.K, Rows: s.Rows}
+	k := Kernel{Op: MulMat, Type: s.Type, Tokens: s.Tokens, K: s.K, Rows: s.Rows}
 	if s.Experts > 0 {
-		k.Op = Routed
+		k.Op = MulMatID
 	}
 	return k
 }
 
 func (s *Saved) validate() error {
-	if err := s.Product.validate(); err != nil {
+	if err := s.Matmul.validate(); err != nil {
 		return err
 	}
 	switch {
@@ -140,7 +140,7 @@ func readSaved(file *gguf.Model) (*Saved, error) {
 	if len(weights.Shape) < 2 || len(activation.Shape) < 2 {
 		return nil, errors.New("it lacks a matrix of weights or of activations")
 	}
-	s := &Saved{Product: Product{
+	s := &Saved{Matmul: Matmul{
 		Weights: &Weights{
 			Type: weights.Type,
 			K:    int(weights.Shape[0]),
@@ -215,8 +215,8 @@ func (*Source) Replay(r Replay) (Trial[Score], error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(_ Contestant, m Multiplier) Score {
-		got, err := m.Multiply(&s.Product)
+	return func(_ Target, m Multiplier) Score {
+		got, err := m.Multiply(&s.Matmul)
 		if err != nil {
 			return ScoreOfError(err)
 		}

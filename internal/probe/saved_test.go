@@ -25,7 +25,7 @@ func sample(t *testing.T, op Op) *Saved {
 	}
 	p.Activation[9] = -9.1e4
 	p.F32 = true
-	s := &Saved{Product: *p, Site: "blk.2.ffn_down", Limit: 2e-3}
+	s := &Saved{Matmul: *p, Site: "blk.2.ffn_down", Limit: 2e-3}
 	for _, v := range p.Exact(weights) {
 		s.Expected = append(s.Expected, float32(v))
 	}
@@ -33,13 +33,13 @@ func sample(t *testing.T, op Op) *Saved {
 }
 
 func TestSavedMatmulsReplay(t *testing.T) {
-	for _, op := range []Op{Dense, Routed} {
+	for _, op := range []Op{MulMat, MulMatID} {
 		path := filepath.Join(t.TempDir(), "case.gguf")
 		s := sample(t, op)
 		if err := s.Write(path); err != nil {
 			t.Fatal(err)
 		}
-		if err := sample(t, Dense).Write(path); !errors.Is(err, os.ErrExist) {
+		if err := sample(t, MulMat).Write(path); !errors.Is(err, os.ErrExist) {
 			t.Errorf("writing over it: got %v", err)
 		}
 		if got := must(ReadSaved(path))(t); !reflect.DeepEqual(got, s) {
@@ -47,8 +47,8 @@ func TestSavedMatmulsReplay(t *testing.T) {
 		}
 		r := must(ReplayOf(path))(t)
 		trial := must(newSource().Replay(r))(t)
-		plain := trial(Contestant{}, prescaled(1, 1))
-		fixed := trial(Contestant{}, prescaled(0x1p-6, 64))
+		plain := trial(Target{}, prescaled(1, 1))
+		fixed := trial(Target{}, prescaled(0x1p-6, 64))
 		if r.Op != op || r.MaxAbs != 9.1e4 || r.Limit != 2e-3 || plain.Outcome != Nonfinite || fixed.Outcome != Holds {
 			t.Errorf("got %+v, %+v and %+v", r, plain, fixed)
 		}
@@ -67,7 +67,7 @@ func TestBadMatmulsAreNotSaved(t *testing.T) {
 		"the matmul is empt": func(s *Saved) { s.Tokens = 0 },
 	} {
 		path := filepath.Join(t.TempDir(), "case.gguf")
-		s := sample(t, Routed)
+		s := sample(t, MulMatID)
 		corrupt(s)
 		err := s.Write(path)
 		_, statErr := os.Stat(path)
@@ -80,7 +80,7 @@ func TestBadMatmulsAreNotSaved(t *testing.T) {
 // Whichever byte is changed, the file is refused or a kernel can run it in bounds.
 func TestDamagedFilesAreRefused(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "case.gguf")
-	if err := sample(t, Routed).Write(path); err != nil {
+	if err := sample(t, MulMatID).Write(path); err != nil {
 		t.Fatal(err)
 	}
 	whole := must(os.ReadFile(path))(t)
@@ -108,7 +108,7 @@ func TestDamagedFilesAreRefused(t *testing.T) {
 
 func TestAFileThatNoDeviceRunsDoesNotPass(t *testing.T) {
 	verdict, reason := JudgeReplays(&Table[Replay, Score]{
-		[]Contestant{{Name: "A"}},
+		[]Target{{Name: "A"}},
 		[]Replay{{Path: "a.gguf"}, {Path: "dir/b.gguf"}},
 		[][]Score{{{Outcome: Holds}}, {{Outcome: Unsupported}}},
 	})

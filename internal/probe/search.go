@@ -59,7 +59,7 @@ func ParseExpected(prescale string) (*profile.Window, error) {
 
 // Search makes the trial that finds a kernel's window.
 func (s *Source) Search(k Kernel) (Trial[Window], error) {
-	if !k.Op.IsProduct() {
+	if !k.Op.IsMatmul() {
 		return s.searchAttention(k), nil
 	}
 	full, weights, err := s.matmul(k, searchBound)
@@ -80,7 +80,7 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 	fullExact := full.Exact(weights)
 	singleExact := single.Exact(weights)
 
-	return func(_ Contestant, m Multiplier) Window {
+	return func(_ Target, m Multiplier) Window {
 		se := search{limit: s.Limit}
 		small := scaled(m, full, fullExact)
 		large := scaled(m, &single, singleExact)
@@ -96,7 +96,7 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 type experiment func(magnitude float64) (got []float32, want []float64, err error)
 
 // scaled returns the experiment that multiplies p's activation by the magnitude.
-func scaled(m Multiplier, p *Product, exact []float64) experiment {
+func scaled(m Multiplier, p *Matmul, exact []float64) experiment {
 	q := *p
 	want := make([]float64, len(exact))
 	q.Activation = make([]float32, len(p.Activation))

@@ -12,13 +12,13 @@ import (
 
 func searchOn(t *testing.T, op Op, m Multiplier) Window {
 	t.Helper()
-	return must(newSource().Search(Kernel{Op: op, Tokens: 3, K: 64, Rows: 16}))(t)(Contestant{}, m)
+	return must(newSource().Search(Kernel{Op: op, Tokens: 3, K: 64, Rows: 16}))(t)(Target{}, m)
 }
 
 func TestSearchFindsEveryPrescale(t *testing.T) {
 	for exponent := -30; exponent <= 30; exponent++ {
 		factor := float32(math.Ldexp(1, exponent))
-		for _, op := range []Op{Dense, Routed} {
+		for _, op := range []Op{MulMat, MulMatID} {
 			w := searchOn(t, op, prescaled(factor, 1/factor))
 			if w.Floor != (Edge{0x1p-14 / float64(factor), true}) ||
 				w.Ceiling != (Edge{65504 / float64(factor), true}) || w.Above != Nonfinite {
@@ -36,7 +36,7 @@ func TestSearchFindsEveryPrescale(t *testing.T) {
 func TestSearchSeesFaultyPrescales(t *testing.T) {
 	right := prescaled(0x1p-6, 64)
 	corrupted := func(corrupt func([]float32) []float32) Multiplier {
-		return multiplierFunc(func(p *Product) ([]float32, error) {
+		return multiplierFunc(func(p *Matmul) ([]float32, error) {
 			result, err := right.Multiply(p)
 			return corrupt(result), err
 		})
@@ -69,7 +69,7 @@ func TestSearchSeesFaultyPrescales(t *testing.T) {
 		"one NaN":         {corrupted(oneNaN), Nonfinite, "", 0},
 		"short":           {corrupted(func(r []float32) []float32 { return r[1:] }), Failed, "", 0},
 	} {
-		w := searchOn(t, Dense, c.m)
+		w := searchOn(t, MulMat, c.m)
 		if w.Covers(profile.Prescaled(-6)) || w.Outcome != c.outcome ||
 			w.Above != c.above || w.Ceiling.At != c.ceiling {
 			t.Errorf("%s: got %+v", name, w)
@@ -78,14 +78,14 @@ func TestSearchSeesFaultyPrescales(t *testing.T) {
 }
 
 func TestF32HasNoEdges(t *testing.T) {
-	w := searchOn(t, Dense, model{same, same})
+	w := searchOn(t, MulMat, model{same, same})
 	if w.Floor.Found || w.Ceiling.Found || w.Above != "" || !w.Covers(profile.Prescaled(-30)) {
 		t.Errorf("got %+v", w)
 	}
 }
 
 func TestAnErrorLateInTheSearchLeavesNoWindow(t *testing.T) {
-	w := searchOn(t, Dense, multiplierFunc(func(p *Product) ([]float32, error) {
+	w := searchOn(t, MulMat, multiplierFunc(func(p *Matmul) ([]float32, error) {
 		if slices.Contains(p.Activation, 0) && slices.Max(p.Activation) > 1e9 {
 			return nil, errors.New("device lost")
 		}
@@ -177,9 +177,9 @@ func TestVerdictOnWindows(t *testing.T) {
 			"on B, which supports none of these kernels"},
 	} {
 		table := &Table[Kernel, Window]{
-			Contestants: []Contestant{{Name: "A"}, {Name: "B"}},
-			Items:       []Kernel{{Op: Dense}, {Op: Query}},
-			Results:     c.results,
+			Targets: []Target{{Name: "A"}, {Name: "B"}},
+			Items:   []Kernel{{Op: MulMat}, {Op: Query}},
+			Results: c.results,
 		}
 		verdict, reason := JudgeWindows(table, c.expect, Named{})
 		if verdict != c.verdict || !strings.HasSuffix(reason, c.reason) {

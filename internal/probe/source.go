@@ -14,7 +14,7 @@ const experts, expertsUsed = 4, 2
 type Quantizer func(t gguf.Type, values []float32, k int) (data []byte, dequantized []float32, err error)
 
 // A Trial is a test that is ready to run on one multiplier after another.
-type Trial[Result any] func(Contestant, Multiplier) Result
+type Trial[Result any] func(Target, Multiplier) Result
 
 // A Source makes trials.
 type Source struct {
@@ -48,12 +48,12 @@ func sign(r *rand.Rand) float32 { return float32(2*r.IntN(2) - 1) }
 
 // matmul returns a matmul with an activation of zeros, and its dequantized
 // weights, which are uniform in ±bound.
-func (s *Source) matmul(k Kernel, bound float32) (*Product, []float32, error) {
+func (s *Source) matmul(k Kernel, bound float32) (*Matmul, []float32, error) {
 	key := weightsKey{k, bound}
 	key.Tokens = 0
 	if key != s.last {
 		w := &Weights{Type: k.Type, K: k.K, Rows: k.Rows}
-		if k.Op == Routed {
+		if k.Op == MulMatID {
 			w.Experts = experts
 		}
 		values := make([]float32, max(1, w.Experts)*k.Rows*k.K)
@@ -69,8 +69,8 @@ func (s *Source) matmul(k Kernel, bound float32) (*Product, []float32, error) {
 		s.weights = w
 		s.dequantized = values
 	}
-	p := &Product{Weights: s.weights, Tokens: k.Tokens}
-	if k.Op == Routed {
+	p := &Matmul{Weights: s.weights, Tokens: k.Tokens}
+	if k.Op == MulMatID {
 		r := random(routingStream)
 		for range k.Tokens {
 			for _, expert := range r.Perm(experts)[:expertsUsed] {

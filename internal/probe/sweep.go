@@ -104,7 +104,7 @@ func Extremes(ctx context.Context, path string) ([]Activation, error) {
 // length, on which its rms depends, rounded up to whole blocks.
 func Cases(kernels []Kernel, activations []Activation) (cases []Case, err error) {
 	for _, k := range kernels {
-		if !k.Op.IsProduct() {
+		if !k.Op.IsMatmul() {
 			return nil, errors.New("--ops: a sweep takes only dense and routed; probe backend also takes attention")
 		}
 		for _, a := range activations {
@@ -164,7 +164,7 @@ func (s *Source) Sweep(c Case) (Trial[Score], error) {
 	}
 	want := p.Exact(weights)
 	var cpu []float32
-	return func(target Contestant, m Multiplier) Score {
+	return func(target Target, m Multiplier) Score {
 		got, err := m.Multiply(p)
 		if err != nil {
 			return ScoreOfError(err)

@@ -31,7 +31,7 @@ func TestCompare(t *testing.T) {
 
 func TestExactRoutesEachSlot(t *testing.T) {
 	weights := []float32{1, 2, 10, 20, 100, 200} // three experts of one row
-	p := &Product{Weights: &Weights{K: 2, Rows: 1, Experts: 3}, Tokens: 2, IDs: []int32{2, 0, 1, 2}}
+	p := &Matmul{Weights: &Weights{K: 2, Rows: 1, Experts: 3}, Tokens: 2, IDs: []int32{2, 0, 1, 2}}
 	for _, c := range []struct {
 		activation []float32
 		want       []float64
@@ -47,10 +47,10 @@ func TestExactRoutesEachSlot(t *testing.T) {
 }
 
 // activationOf returns what a multiplier is given for a case.
-func activationOf(t *testing.T, a Activation, tokens int) (p *Product) {
+func activationOf(t *testing.T, a Activation, tokens int) (p *Matmul) {
 	t.Helper()
-	cases := must(Cases([]Kernel{{Op: Dense, Tokens: tokens, K: 128, Rows: 1}}, []Activation{a}))(t)
-	must(newSource().Sweep(cases[0]))(t)(Contestant{}, multiplierFunc(func(given *Product) ([]float32, error) {
+	cases := must(Cases([]Kernel{{Op: MulMat, Tokens: tokens, K: 128, Rows: 1}}, []Activation{a}))(t)
+	must(newSource().Sweep(cases[0]))(t)(Target{}, multiplierFunc(func(given *Matmul) ([]float32, error) {
 		p = given
 		return nil, ErrUnsupported
 	}))

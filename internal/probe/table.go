@@ -2,8 +2,8 @@ package probe
 
 import "iter"
 
-// A Contestant names a target: a multiplier that is probed.
-type Contestant struct {
+// A Target names a multiplier that is probed.
+type Target struct {
 	Name        string // one of the engine's devices, or how our kernel narrows
 	Description string // the hardware
 	CPU         bool   // it is ggml's CPU backend
@@ -12,9 +12,9 @@ type Contestant struct {
 
 // A Table has a result for each item on each target.
 type Table[Item, Result any] struct {
-	Contestants []Contestant
-	Items       []Item
-	Results     [][]Result // by item, then by target
+	Targets []Target
+	Items   []Item
+	Results [][]Result // by item, then by target
 }
 
 // Of yields one target's results.

@@ -13,9 +13,9 @@ type Outcome int
 // The outcomes.
 const (
 	Holds Outcome = iota
-	// HasUnrepairedFault is a column that has no finite reference, so the fault
+	// NoReference is a column that has no finite reference, so the fault
 	// lies before it or in its weights.
-	HasUnrepairedFault
+	NoReference
 	Wrong // finite, and its NMSE exceeds the limit
 	Clamped
 	Nonfinite
@@ -48,7 +48,7 @@ func NewColumn(e measure.Error, limit float64) Column {
 	c := Column{NMSE: e.NMSE(), Limit: measure.Figure(limit)}
 	switch {
 	case !measure.Figure(e.Signal).Finite():
-		c.Outcome = HasUnrepairedFault
+		c.Outcome = NoReference
 	case !e.Finite():
 		c.Outcome = Nonfinite
 	case !c.NMSE.Within(limit):
@@ -60,7 +60,7 @@ func NewColumn(e measure.Error, limit float64) Column {
 // Compare is positive if c is worse than other: by outcome, then by its share of
 // its limit.
 func (c Column) Compare(other Column) int {
-	if c.Outcome != other.Outcome || c.Outcome == HasUnrepairedFault || c.Outcome == Nonfinite {
+	if c.Outcome != other.Outcome || c.Outcome == NoReference || c.Outcome == Nonfinite {
 		return cmp.Compare(c.Outcome, other.Outcome)
 	}
 	return cmp.Compare(c.NMSE/c.Limit, other.NMSE/other.Limit)

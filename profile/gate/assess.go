@@ -32,9 +32,11 @@ type Assessment struct {
 	Shortfalls []string
 }
 
-// Assess measures a profile and holds it to a valid policy. The Ranges' Windows
+// CheckPolicy measures a profile and holds it to a valid policy. The Ranges' Windows
 // start with shown.
-func Assess(ctx context.Context, p *profile.Profile, policy *Policy, shown ...profile.Window) (*Assessment, error) {
+func CheckPolicy(
+	ctx context.Context, p *profile.Profile, policy *Policy, shown ...profile.Window,
+) (*Assessment, error) {
 	ranges, err := p.Measure(ctx, policy.windows(shown, &p.Run)...)
 	if err != nil {
 		return nil, err

@@ -14,7 +14,7 @@ func assess(t *testing.T, path string, policy Policy) *Assessment {
 	ok(t, policy.Validate())
 	p := must(profile.Open(path))
 	defer p.Close()
-	return must(Assess(t.Context(), p, &policy))
+	return must(CheckPolicy(t.Context(), p, &policy))
 }
 
 func columnsOf(kind profile.Kind, site int, maxAbs ...float32) *profile.Block {

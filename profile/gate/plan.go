@@ -26,10 +26,10 @@ type Plan struct {
 }
 
 // NewPlan plans for some profiles together. The prescale that was asked for may be nil.
-func NewPlan(surveys []*profile.Survey, asked *profile.Window) *Plan {
+func NewPlan(distributions []*profile.Distributions, asked *profile.Window) *Plan {
 	p := &Plan{fewestTokens: math.MaxInt64}
 	var ranges []*profile.Ranges
-	for _, s := range surveys {
+	for _, s := range distributions {
 		ranges = append(ranges, s.Ranges)
 		p.fewestTokens = min(p.fewestTokens, s.Run.Tokens)
 		if s.Faintest != nil && (p.Faintest == nil || s.Faintest.RMS < p.Faintest.RMS) {
@@ -47,7 +47,7 @@ func NewPlan(surveys []*profile.Survey, asked *profile.Window) *Plan {
 	}
 	p.Chosen = cmp.Or(asked, p.Best)
 	for _, exponent := range Exponents(p.Span, p.Chosen) {
-		p.Costs = append(p.Costs, profile.CostOf(exponent, surveys...))
+		p.Costs = append(p.Costs, profile.PrescaleCost(exponent, distributions...))
 	}
 	return p
 }

@@ -66,7 +66,7 @@ func weightsOf(model *gguf.Model) *hook.Weights {
 func hasWeights(model *gguf.Model, weights []*ggml.Tensor) (some bool) {
 	for _, t := range weights {
 		if stored, ok := model.Tensor(t.Name()); ok {
-			if ggml.Type(stored.Type) != t.Type || int(stored.Shape[0]) != t.Ne[0] {
+			if ggml.Type(stored.Type) != t.Type || len(stored.Shape) > 0 && int(stored.Shape[0]) != t.Ne[0] {
 				return false
 			}
 			some = true

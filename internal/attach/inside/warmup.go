@@ -20,9 +20,9 @@ type warmups struct {
 	decoder  []int32 // expected once an encoder-decoder's encoder has had its own
 }
 
-// MostWarmupTokens is how many tokens they can have in all: two batches of two,
+// MaxWarmupTokens is how many tokens they can have in all: two batches of two,
 // and a decoder's first.
-const MostWarmupTokens = 5
+const MaxWarmupTokens = 5
 
 // byModel has the process's warmups by the model's file. They cannot be kept by
 // scheduler, since a context gets a new one when its settings change.

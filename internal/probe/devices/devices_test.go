@@ -79,7 +79,7 @@ func TestStockCPU(t *testing.T) {
 			case !supported && w.Outcome == probe.Unsupported:
 			case w.Outcome != probe.Holds || !supported || w.Ceiling.Found != (want != 0),
 				want != 0 && (!(math.Abs(w.Ceiling.At/want-1) < 0x1p-11) || w.Above != probe.Nonfinite),
-				k.Op.IsProduct() && k.Type == gguf.F16 && w.Floor.At != 0x1p-14:
+				k.Op.IsMatmul() && k.Type == gguf.F16 && w.Floor.At != 0x1p-14:
 				t.Errorf("b%d %+v: got %+v", build, k, w)
 			}
 		}
@@ -90,8 +90,8 @@ func TestStockCPU(t *testing.T) {
 func TestStockVulkan(t *testing.T) {
 	setup := Setup{Engine: engine(t, testenv.Pinned)}
 	table := run(t, Search, setup, testenv.Lavapipe(t), grid(t, "dense routed", "f16", 256, 32, 8, 22))
-	if len(table.Contestants) != 1 || table.Contestants[0].Name != "Vulkan0" {
-		t.Fatalf("probed %+v", table.Contestants)
+	if len(table.Targets) != 1 || table.Targets[0].Name != "Vulkan0" {
+		t.Fatalf("probed %+v", table.Targets)
 	}
 	for k, w := range table.Of(0) {
 		narrows := k.Tokens > 8
@@ -114,7 +114,7 @@ func TestOurKernel(t *testing.T) {
 	} {
 		for k, w := range table.Of(i) {
 			if w.Floor.At != want.floor || w.Ceiling.At != want.ceiling || w.Above != want.above {
-				t.Errorf("%s %+v: got %+v", table.Contestants[i].Name, k, w)
+				t.Errorf("%s %+v: got %+v", table.Targets[i].Name, k, w)
 			}
 		}
 	}
@@ -153,7 +153,7 @@ func TestKnownAnswers(t *testing.T) {
 			if !s.Measured() || !agrees(s.NMSE, exact) || !agrees(s.AgainstCPU[0], cpu) ||
 				(s.Outcome == probe.Wrong) != (exact > 5e-4) {
 				t.Errorf("%s at %g, %s: got %+v, want %g and %g",
-					c.Type, c.Magnitude, table.Contestants[j+1].Name, s, exact, cpu)
+					c.Type, c.Magnitude, table.Targets[j+1].Name, s, exact, cpu)
 			}
 		}
 		if cpu := table.Results[i][0]; c.Type == gguf.Q8_0 && c.Magnitude == 1e-4 && !agrees(cpu.NMSE, 3.2e-4) {
@@ -181,7 +181,7 @@ func TestRandomWeightsAreWithinTheirBound(t *testing.T) {
 
 // aborting makes ggml abort on the odd items, when the CPU has its turn.
 var aborting = register("aborting", func(_ *probe.Source, item int) (probe.Trial[probe.Score], error) {
-	return func(target probe.Contestant, _ probe.Multiplier) probe.Score {
+	return func(target probe.Target, _ probe.Multiplier) probe.Score {
 		if b := ggml.NewBuilder(4); item%2 == 1 && target.CPU {
 			b.MulMat(b.Leaf(ggml.F32, 2), b.Leaf(ggml.F32, 3))
 		}
@@ -197,7 +197,7 @@ func TestAnAbortCostsOneResult(t *testing.T) {
 			aborts := item%2 == 1 && target == 0
 			if aborts && (s.Outcome != probe.Failed || !strings.Contains(s.Cause, "ggml_can_mul_mat")) ||
 				!aborts && (s.Outcome != probe.Holds || s.NMSE != float64(item)) {
-				t.Errorf("item %d on %s: got %+v", item, table.Contestants[target].Name, s)
+				t.Errorf("item %d on %s: got %+v", item, table.Targets[target].Name, s)
 			}
 		}
 	}

@@ -71,7 +71,7 @@ type backend struct {
 	builder *ggml.Builder
 }
 
-func (b *backend) Multiply(p *probe.Product) ([]float32, error) {
+func (b *backend) Multiply(p *probe.Matmul) ([]float32, error) {
 	t := ggml.Type(p.Type)
 	if !t.Is(p.Type.String()) {
 		return nil, probe.ErrUnsupported

@@ -103,18 +103,18 @@ func (p Probe[Item, Result]) Run(
 	}
 	t := &probe.Table[Item, Result]{Items: items}
 	var results []Result
-	for t.Contestants == nil || len(results) < len(items)*len(t.Contestants) {
+	for t.Targets == nil || len(results) < len(items)*len(t.Targets) {
 		started := false
 		err := p.task.Run(ctx, request[Item]{s, items, len(results)}, o.Options, func(r io.Reader) error {
 			in := gob.NewDecoder(r)
-			var list []probe.Contestant
+			var list []probe.Target
 			if err := in.Decode(&list); err != nil {
 				return err
 			}
-			if t.Contestants != nil && !slices.Equal(list, t.Contestants) {
+			if t.Targets != nil && !slices.Equal(list, t.Targets) {
 				return errors.New("the devices changed after a crash; run again with --verbose")
 			}
-			t.Contestants = list
+			t.Targets = list
 			started = true
 			return receive(in, &results, len(items)*len(list), o.Progress)
 		})
@@ -124,7 +124,7 @@ func (p Probe[Item, Result]) Run(
 			return nil, err
 		}
 	}
-	t.Results = slices.Collect(slices.Chunk(results, len(t.Contestants)))
+	t.Results = slices.Collect(slices.Chunk(results, len(t.Targets)))
 	return t, nil
 }
 

@@ -15,12 +15,12 @@ import (
 
 // targets are the devices and narrowings that are probed, open until this process ends.
 type targets struct {
-	list        []probe.Contestant
+	list        []probe.Target
 	multipliers []probe.Multiplier
 	source      probe.Source
 }
 
-func (t *targets) add(c probe.Contestant, m probe.Multiplier) {
+func (t *targets) add(c probe.Target, m probe.Multiplier) {
 	t.list = append(t.list, c)
 	t.multipliers = append(t.multipliers, m)
 }
@@ -40,7 +40,7 @@ func open(s Setup) (*targets, error) {
 		}
 		shared := &adapter{Adapter: opened}
 		for _, n := range s.Narrowings {
-			target := probe.Contestant{Name: n.Name, Description: opened.Info().String(), WebGPU: true}
+			target := probe.Target{Name: n.Name, Description: opened.Info().String(), WebGPU: true}
 			t.add(target, narrowed{shared, n.Narrowing})
 		}
 	}
@@ -69,7 +69,7 @@ func (t *targets) addEngine(s Setup) error {
 			return err
 		}
 		name, description := d.Public()
-		target := probe.Contestant{Name: name, Description: strings.TrimSpace(description), CPU: d == ggml.CPU()}
+		target := probe.Target{Name: name, Description: strings.TrimSpace(description), CPU: d == ggml.CPU()}
 		t.add(target, &backend{d, b, ggml.NewBuilder(tensors)})
 	}
 	return nil

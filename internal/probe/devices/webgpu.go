@@ -66,7 +66,7 @@ type narrowed struct {
 	kernels.Narrowing
 }
 
-func (n narrowed) Multiply(p *probe.Product) ([]float32, error) {
+func (n narrowed) Multiply(p *probe.Matmul) ([]float32, error) {
 	if !slices.Contains(kernels.Types(), p.Type) {
 		return nil, probe.ErrUnsupported
 	}

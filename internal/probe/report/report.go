@@ -41,14 +41,14 @@ func (p *Probe) Outcome() (profile.Verdict, string) {
 
 func (p *Probe) gated() bool { return p.Expect != nil || p.Replays != nil }
 
-func (p *Probe) targets() []probe.Contestant {
+func (p *Probe) targets() []probe.Target {
 	switch {
 	case p.Windows != nil:
-		return p.Windows.Contestants
+		return p.Windows.Targets
 	case p.Sweep != nil:
-		return p.Sweep.Contestants
+		return p.Sweep.Targets
 	}
-	return p.Replays.Contestants
+	return p.Replays.Targets
 }
 
 // Fill implements [render.Report].
@@ -157,9 +157,9 @@ func (w *probeWording) cell(s probe.Score, limit float64) string {
 // opName gives a matmul the name that ggml does.
 func opName(op probe.Op) string {
 	switch op {
-	case probe.Dense:
+	case probe.MulMat:
 		return "MUL_MAT"
-	case probe.Routed:
+	case probe.MulMatID:
 		return "MUL_MAT_ID"
 	}
 	return string(op)
@@ -180,11 +180,11 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 	}
 	const opColumn, typesColumn, tokensColumn = 1, 2, 3
 	var shape string
-	for i, target := range w.Windows.Contestants {
+	for i, target := range w.Windows.Targets {
 		for k, window := range w.Windows.Of(i) {
 			kernel := []string{w.quote(target.Name), opName(k.Op), k.Type.String(), strconv.Itoa(k.Tokens)}
 			t.Add(append(kernel, w.window(k, window)...)...)
-			if k.Op.IsProduct() {
+			if k.Op.IsMatmul() {
 				shape = fmt.Sprintf(" Weights are %d rows of %d.", k.Rows, k.K)
 			}
 		}
@@ -202,7 +202,7 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 func (w *probeWording) edges(k probe.Kernel, window probe.Window) []string {
 	floor := "unlimited"
 	switch {
-	case !k.Op.IsProduct():
+	case !k.Op.IsMatmul():
 		floor = "-"
 	case window.Floor.Found && window.Floor.At < 0.1:
 		floor = words.Scientific(window.Floor.At, 2) // as the edges of a window are written
@@ -268,7 +268,7 @@ func splitRows(rows [][]string, column int) (split [][]string) {
 }
 
 func (w *probeWording) sweep() (t render.Table, legend string) {
-	targets := w.Sweep.Contestants
+	targets := w.Sweep.Targets
 	t = render.NewTable("op", "type", "k", "tokens", "activation")
 	var compared []int
 	for i, c := range targets {
@@ -314,7 +314,7 @@ func (w *probeWording) activation(a probe.Activation) string {
 
 func (w *probeWording) replays() (t render.Table, legend string) {
 	t = render.NewTable("file", "site", "op", "type", "k", "rows", "tokens", "max_abs", "limit")
-	for _, c := range w.Replays.Contestants {
+	for _, c := range w.Replays.Targets {
 		t.AddColumn(w.quote(c.Name), false)
 	}
 	for i, r := range w.Replays.Items {

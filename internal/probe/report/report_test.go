@@ -40,7 +40,7 @@ func TestProbeJoinsOnlyKernelsThatCameOutAlike(t *testing.T) {
 		return probe.Window{Score: probe.Score{Outcome: o, Cause: cause}}
 	}
 	windows := &probe.Table[probe.Kernel, probe.Window]{
-		Contestants: []probe.Contestant{{Name: "GPU", Description: "a|<b>\x1b"}},
+		Targets: []probe.Target{{Name: "GPU", Description: "a|<b>\x1b"}},
 	}
 	for _, row := range []struct {
 		kind    gguf.Type
@@ -51,7 +51,7 @@ func TestProbeJoinsOnlyKernelsThatCameOutAlike(t *testing.T) {
 		{gguf.BF16, [3]probe.Window{only(probe.Unsupported, ""), only(probe.Failed, "abort\x1b"), f16}},
 	} {
 		for i, tokens := range []int{1, 22, 512} {
-			windows.Items = append(windows.Items, probe.Kernel{Op: probe.Dense, Type: row.kind, Tokens: tokens})
+			windows.Items = append(windows.Items, probe.Kernel{Op: probe.MulMat, Type: row.kind, Tokens: tokens})
 			windows.Results = append(windows.Results, []probe.Window{row.windows[i]})
 		}
 	}
@@ -69,7 +69,7 @@ func TestProbeJoinsOnlyKernelsThatCameOutAlike(t *testing.T) {
 
 func TestProbeKeepsAnErrorOnItsSideOfTheLimit(t *testing.T) {
 	p := &Probe{Limit: probe.DefaultLimit, Sweep: &probe.Table[probe.Case, probe.Score]{
-		Contestants: []probe.Contestant{{Name: "CPU", CPU: true}, {Name: "2^-6", WebGPU: true}},
+		Targets: []probe.Target{{Name: "CPU", CPU: true}, {Name: "2^-6", WebGPU: true}},
 		Items: []probe.Case{
 			{Activation: probe.Activation{Pattern: probe.Uniform, Magnitude: 1e-4}},
 			{

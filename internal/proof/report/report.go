@@ -82,7 +82,7 @@ func (p *Proof) problem(c proof.Check, quote words.Quote) string {
 
 func siteProblem(c proof.Column) string {
 	switch at := tokenAt(c.Place); c.Outcome {
-	case proof.HasUnrepairedFault:
+	case proof.NoReference:
 		return "is given NaN or inf at " + at + ", by its weights or by a node before it"
 	case proof.Nonfinite:
 		return fmt.Sprintf("gives NaN or inf at %s, from an input of %s", at, words.Magnitude(c.MaxAbs))
@@ -93,11 +93,11 @@ func siteProblem(c proof.Column) string {
 }
 
 var outcomeWords = map[proof.Outcome]string{
-	proof.Holds:              "within its limit",
-	proof.HasUnrepairedFault: "given NaN",
-	proof.Wrong:              "finite but wrong",
-	proof.Clamped:            "clamped",
-	proof.Nonfinite:          "NaN or inf",
+	proof.Holds:       "within its limit",
+	proof.NoReference: "given NaN",
+	proof.Wrong:       "finite but wrong",
+	proof.Clamped:     "clamped",
+	proof.Nonfinite:   "NaN or inf",
 }
 
 func tokenAt(p measure.Place) string {

@@ -78,8 +78,8 @@ func sampleProofs(site string) map[string]*Proof {
 			Passes: []proof.Pass{
 				{Batch: 512, Widest: 512, Repeated: true,
 					Sites: []proof.Site{healthy, siteWith(site, proof.Clamped, 0.08),
-						siteWith("blk.3.attn", proof.HasUnrepairedFault, math.NaN()),
-						siteWith("output", proof.HasUnrepairedFault, math.NaN())}},
+						siteWith("blk.3.attn", proof.NoReference, math.NaN()),
+						siteWith("output", proof.NoReference, math.NaN())}},
 				{Batch: 1, Widest: 1, Sites: []proof.Site{healthy}},
 			},
 		}),

@@ -96,7 +96,7 @@ func addFailing(d *render.Document, p proof.Pass) {
 	givenNaN := 0
 	for _, s := range proof.Failing(p.Sites) {
 		c := s.Worst
-		if c.Outcome == proof.HasUnrepairedFault {
+		if c.Outcome == proof.NoReference {
 			givenNaN++
 			if givenNaN > 1 {
 				continue

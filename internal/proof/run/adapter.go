@@ -33,7 +33,7 @@ type rowRange struct {
 }
 
 // multiply returns the result. It reuses dst's memory if there is enough.
-func (a *adapter) multiply(dst []float32, p *hook.Product, n kernels.Narrowing) ([]float32, error) {
+func (a *adapter) multiply(dst []float32, p *hook.Operands, n kernels.Narrowing) ([]float32, error) {
 	x := kernels.Activations{Values: p.Input}
 	if len(p.Matrices) > 1 || p.Slots > 1 {
 		x.Experts = p.Uses
@@ -60,7 +60,7 @@ func (a *adapter) multiply(dst []float32, p *hook.Product, n kernels.Narrowing) 
 }
 
 func (a *adapter) multiplyRange(
-	dst []float32, p *hook.Product, s rowRange, x kernels.Activations, n kernels.Narrowing,
+	dst []float32, p *hook.Operands, s rowRange, x kernels.Activations, n kernels.Narrowing,
 ) ([]float32, error) {
 	w := a.resident[s]
 	if w == nil {
@@ -84,7 +84,7 @@ func (a *adapter) multiplyRange(
 }
 
 // uploadType returns the weights' own type if the kernels read it, and else F32.
-func uploadType(p *hook.Product) ggml.Type {
+func uploadType(p *hook.Operands) ggml.Type {
 	t := p.Matrices[0].Type
 	if slices.Contains(kernels.Types(), gguf.Type(t)) {
 		return t

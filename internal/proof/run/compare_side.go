@@ -80,7 +80,7 @@ func (s *side) start(o startRequest) error {
 }
 
 func (s *side) pass() llama.Pass {
-	return llama.Pass{Hook: s.hook, Logits: true, SpareLead: s.secondHalf}
+	return llama.Pass{Hook: s.hook, Logits: true, SkipLeadLogits: s.secondHalf}
 }
 
 func (s *side) run(o runRequest) (reply, error) {

@@ -72,7 +72,7 @@ type firstLayer struct{ hook.Observer }
 
 func (f firstLayer) Begin(g *hook.Graph) error {
 	head := *g
-	i := slices.IndexFunc(g.Nodes, func(n *hook.Node) bool { return n.IsProduct() && n.Site.Layer > 0 })
+	i := slices.IndexFunc(g.Nodes, func(n *hook.Node) bool { return n.IsMatmul() && n.Site.Layer > 0 })
 	if i >= 0 {
 		head.Nodes = g.Nodes[:i]
 	}

@@ -15,7 +15,7 @@ const fewRows = 32
 // matmulErrors returns the error of each column of a matmul's result. A short
 // column is measured against no less than unrelated weights and activations of
 // the same size would give, or its NMSE would be luck.
-func matmulErrors(p *hook.Product, got, want []float32, threads int) ([]measure.Error, error) {
+func matmulErrors(p *hook.Operands, got, want []float32, threads int) ([]measure.Error, error) {
 	errs := measure.Columns(got, want, p.Rows(), threads)
 	if p.Rows() >= fewRows {
 		return errs, nil
@@ -38,7 +38,7 @@ func matmulErrors(p *hook.Product, got, want []float32, threads int) ([]measure.
 }
 
 // describeMatmul puts the magnitudes of a matmul's column in c.
-func describeMatmul(c *proof.Column, p *hook.Product, want []float32, column int) {
+func describeMatmul(c *proof.Column, p *hook.Operands, want []float32, column int) {
 	c.MaxAbs, c.RMS, _ = hook.Magnitude(p.Source(column))
 	c.ResultMaxAbs = maxAbs(want[column*p.Rows():][:p.Rows()])
 }

@@ -162,7 +162,7 @@ type eachMatmul func(*hook.Node)
 
 func (f eachMatmul) Begin(g *hook.Graph) error {
 	for _, n := range g.Nodes {
-		if n.IsProduct() {
+		if n.IsMatmul() {
 			f(n)
 		}
 	}
@@ -186,9 +186,9 @@ func (s *simulator) narrows(site *hook.Site) bool {
 
 // replace has the node's result computed from its operands. One that cannot be read
 // ends the run, since without it there is no reference.
-func (s *simulator) replace(n *hook.Node, compute func(*hook.Product) ([]float32, error)) {
+func (s *simulator) replace(n *hook.Node, compute func(*hook.Operands) ([]float32, error)) {
 	n.Watch(func() error {
-		p, err := n.Product(s.session.Weights, s.input)
+		p, err := n.Operands(s.session.Weights, s.input)
 		if err != nil {
 			return fmt.Errorf("%s: %w", n.Label(), err)
 		}
@@ -206,7 +206,7 @@ func (s *simulator) replace(n *hook.Node, compute func(*hook.Product) ([]float32
 var avoidSoftwareAdapter = true
 
 // exact returns the result in f32.
-func (s *simulator) exact(p *hook.Product) (result []float32, err error) {
+func (s *simulator) exact(p *hook.Operands) (result []float32, err error) {
 	if avoidSoftwareAdapter && s.adapter.Info().Software {
 		return p.Multiply(s.hook.F32())
 	}
@@ -222,7 +222,7 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 	for _, t := range trials {
 		t.sites.of(n)
 	}
-	s.replace(n, func(p *hook.Product) ([]float32, error) {
+	s.replace(n, func(p *hook.Operands) ([]float32, error) {
 		s.adapter.streamed = false
 		want, err := s.exact(p)
 		for i := 0; i < len(trials) && err == nil; i++ {
@@ -239,7 +239,7 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 	})
 }
 
-func (s *simulator) measure(n *hook.Node, p *hook.Product, want []float32, t *trial) (err error) {
+func (s *simulator) measure(n *hook.Node, p *hook.Operands, want []float32, t *trial) (err error) {
 	if s.got, err = s.adapter.multiply(s.got, p, t.Narrowing.Narrowing); err != nil {
 		return err
 	}
@@ -258,7 +258,7 @@ func (s *simulator) measure(n *hook.Node, p *hook.Product, want []float32, t *tr
 
 // watchTrial has the node computed as the trial asks.
 func (s *simulator) watchTrial(n *hook.Node, t *trial) {
-	s.replace(n, func(p *hook.Product) (_ []float32, err error) {
+	s.replace(n, func(p *hook.Operands) (_ []float32, err error) {
 		if !s.narrows(n.Site) {
 			return s.exact(p)
 		}

@@ -147,7 +147,7 @@ func (v *verifier) Begin(g *hook.Graph) error {
 	for _, n := range g.Nodes {
 		switch {
 		case n.Repeated:
-		case n.IsProduct():
+		case n.IsMatmul():
 			stats := v.sites.of(n)
 			n.Watch(func() error { return stats.gapIfUnreadable(v.takeMatmul(n, stats)) })
 		case n.Attention != nil && n.Attention.IsFlash():

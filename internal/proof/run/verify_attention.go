@@ -29,7 +29,7 @@ func (v *verifier) checkAttention(n *hook.Node, stats *siteStats) (err error) {
 				columns = append(columns, token*heads+head)
 			}
 		}
-		return values, n.Attention.RedoWith(columns, alter, func(at hook.Attended) {
+		return values, n.Attention.RecomputeWith(columns, alter, func(at hook.AttentionColumn) {
 			token := at.Column / heads
 			head := at.Column % heads
 			largest[token] = max(largest[token], at.Query, at.Key, at.Value)
@@ -47,7 +47,7 @@ func (v *verifier) checkAttention(n *hook.Node, stats *siteStats) (err error) {
 	}
 	for token := range columns {
 		if nonfinite[token] {
-			columns[token].Outcome = proof.HasUnrepairedFault
+			columns[token].Outcome = proof.NoReference
 		}
 	}
 	result.record(n, stats, columns, heads)

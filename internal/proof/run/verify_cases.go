@@ -172,7 +172,7 @@ func testCase(n *hook.Node) string {
 	a := n.Src[0]
 	b := n.Src[1]
 	types := enumName(a.Type) + ", " + enumName(b.Type)
-	if n.IsRouted() {
+	if n.IsMulMatID() {
 		return fmt.Sprintf("test_mul_mat_id(%s, %d, %d, %t, %d, %d, %d)",
 			types, a.Ne[2], n.Ne[1], b.Ne[1] == 1, a.Ne[1], n.Ne[2], a.Ne[0])
 	}

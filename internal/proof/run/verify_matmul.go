@@ -28,7 +28,7 @@ type backlog struct {
 
 // joinedRuns are one or more runs of a node, joined as if they were one matmul.
 type joinedRuns struct {
-	*hook.Product
+	*hook.Operands
 	stats     *siteStats
 	got       []float32
 	positions []int32
@@ -49,15 +49,15 @@ func (s *joinedRuns) runOf(column int) nodeRun {
 }
 
 func (v *verifier) takeMatmul(n *hook.Node, stats *siteStats) error {
-	p, err := n.Product(v.session.Weights, nil)
+	p, err := n.Operands(v.session.Weights, nil)
 	if err != nil {
 		return err
 	}
 	run := nodeRun{
-		columns: len(p.Uses), prompt: n.Batch().Prompt, hasIDs: n.IsRouted(), f32: n.AsksForF32(), test: testCase(n),
+		columns: len(p.Uses), prompt: n.Batch().Prompt, hasIDs: n.IsMulMatID(), f32: n.AsksForF32(), test: testCase(n),
 	}
 	s := &joinedRuns{
-		Product: p, stats: stats, got: hook.Values(n.Tensor, nil), positions: n.Positions(), runs: []nodeRun{run},
+		Operands: p, stats: stats, got: hook.Values(n.Tensor, nil), positions: n.Positions(), runs: []nodeRun{run},
 	}
 	output, _, nonfinite := hook.Magnitude(s.got)
 	// What may have overflowed cannot wait, since it has to be repaired.
@@ -122,7 +122,7 @@ func (v *verifier) checkMatmul(s *joinedRuns) (result nodeResult, columns []proo
 	if result.want, err = s.Multiply(v.hook.F32()); err != nil {
 		return result, nil, err
 	}
-	if result.errs, err = matmulErrors(s.Product, s.got, result.want, v.session.Settings.Threads); err != nil {
+	if result.errs, err = matmulErrors(s.Operands, s.got, result.want, v.session.Settings.Threads); err != nil {
 		return result, nil, err
 	}
 	if columns, err = result.judge(v.MaxNMSE); err != nil {
@@ -133,7 +133,7 @@ func (v *verifier) checkMatmul(s *joinedRuns) (result nodeResult, columns []proo
 		c.Prompt = run.prompt
 		c.Position = s.positions[column]
 		c.Columns = run.columns
-		describeMatmul(c, s.Product, result.want, column)
+		describeMatmul(c, s.Operands, result.want, column)
 	})
 	if columns[worst].Outcome >= proof.Wrong {
 		err = v.cases.add(failure{s, result.want, worst, float64(columns[worst].Limit)}, v.pass.Batch)

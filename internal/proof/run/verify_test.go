@@ -193,7 +193,7 @@ func TestNaNThatNoKernelMadeStillFails(t *testing.T) {
 	for site, spec := range map[string]synth.Spec{"blk.1.attn": key, "blk.1.ffn_up": weight} {
 		v := verified(t, verification(workload(t, spec), 8))
 		c := proof.Decisive(v.Checks())
-		if c.Verdict() != profile.Fail || c.Name != site || c.Site.Worst.Outcome != proof.HasUnrepairedFault {
+		if c.Verdict() != profile.Fail || c.Name != site || c.Site.Worst.Outcome != proof.NoReference {
 			t.Errorf("got %+v, want %s", c.Site, site)
 		}
 	}
