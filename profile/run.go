@@ -163,6 +163,29 @@ type Site struct {
 	Columns map[Kind]int64 `json:"columns,omitempty"`
 }
 
+// The model's head is the site "output", which is also the kind of every result.
+// So people are shown the name of its weight, and may give either.
+const (
+	headSite   = "output"
+	headWeight = "output.weight"
+)
+
+// ShownName returns the name of a site or a role as people see it.
+func ShownName(saved string) string {
+	if saved == headSite {
+		return headWeight
+	}
+	return saved
+}
+
+// SavedName undoes ShownName.
+func SavedName(shown string) string {
+	if shown == headWeight {
+		return headSite
+	}
+	return shown
+}
+
 // IsMatmul reports whether the site is a MUL_MAT or a MUL_MAT_ID.
 func (s *Site) IsMatmul() bool { return s.Op == "" || s.Op == "MUL_MAT" || s.Op == "MUL_MAT_ID" }
 

@@ -142,7 +142,8 @@ func (d *Diff) describe(r gate.Reason, quote words.Quote) string {
 			", as where a token went to another expert; --extremes compares those too")
 		return fmt.Sprintf("only %s has %s, from %s%s", side, words.Count(r.Count, "column"), changed, why)
 	case gate.BoundAndMeasured:
-		return words.Count(r.Count, "column") + " are a bound in one profile and measured in the other, from " + changed
+		return "one profile has a bound and the other a measurement for " + words.Count(r.Count, "column") +
+			", from " + changed
 	case gate.NothingInCommon:
 		return "the profiles have no column in common"
 	case gate.AbsentKind:

@@ -64,6 +64,8 @@ func (w wording) cause(f *profile.Fault) string {
 func aftermath(f *profile.Fault) string {
 	const notRecomputed = "It was not recomputed, so what comes after it is noise."
 	switch {
+	case f.Repaired && f.Cause == profile.CauseKernel:
+		return "Recomputed for this measurement only. The kernel is still wrong."
 	case f.Repaired:
 		return "Recomputed for this measurement only. The model still breaks."
 	case f.Cause == profile.CauseOverflow && (f.Kind == profile.Key || f.Kind == profile.Value):

@@ -62,7 +62,7 @@ func (w wording) describe(f gate.Finding) words.Phrases {
 	phrases = append(phrases, words.If(f.Columns > 1, "worst of "+words.Count(f.Columns, unitOf(f.Kind))))
 	phrases = append(phrases, words.If(f.NMSE > 0, "NMSE "+words.Rounded(f.NMSE, 2)))
 	if f.Limit.Window != w.main().Window && f.Limit.Narrowing == nil {
-		phrases = append(phrases, "limited to "+windowName(f.Limit.Window))
+		phrases = append(phrases, "checked against "+windowName(f.Limit.Window))
 	}
 	phrases = append(phrases, limitsMissed(f)...)
 	switch {

@@ -145,7 +145,7 @@ func (s *Summary) passed() string {
 	case p.Backend != "":
 		claim += fmt.Sprintf(", as does what else %s narrows", s.backend())
 	case others != "":
-		claim += fmt.Sprintf(", and every column of kind %s at %s", others, p.WindowOf(profile.Output).Name())
+		claim += fmt.Sprintf(", and every column of kind %s fits %s", others, p.WindowOf(profile.Output).Name())
 	}
 	if slices.ContainsFunc(s.runs, func(r runSummary) bool { return len(r.Run.Uncomputed) > 0 }) {
 		claim += ", of those that the program computed"

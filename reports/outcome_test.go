@@ -29,7 +29,8 @@ func TestAPassClaimsOnlyWhatWasChecked(t *testing.T) {
 			Kinds: []profile.Kind{gate.AllKinds}, Rule: gate.RuleOf(profile.Prescaled(-6)),
 		},
 	}
-	const want = "PASS: every input column fits at 2^-6, and every column of kind output at f16; 1 tensor never read\n"
+	const want = "PASS: every input column fits at 2^-6, " +
+		"and every column of kind output fits f16; 1 tensor never read\n"
 	if got := reportWith(t, "text", o, path); !strings.HasSuffix(got, want) {
 		t.Errorf("got %s\nwant it to end in %s", got, want)
 	}

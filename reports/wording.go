@@ -40,7 +40,7 @@ func (w wording) bounded(v float32, bound bool) string {
 	return words.Figure(v, w.Windows)
 }
 
-// windowOf returns the index of the window that a kind is limited to.
+// windowOf returns the index of the window that a kind is checked against.
 func (w wording) windowOf(kind profile.Kind) int {
 	return slices.Index(w.Windows, w.summary.Policy.WindowOf(kind))
 }

@@ -5,6 +5,7 @@
 // The program starts with a small shim preloaded, which loads cmd/librangeprof
 // at its first graph. Every ggml scheduler or backend, in the program or in a child
 // of it, then connects to a socket here, and their columns go into one profile.
+// If no package has installed that library, build.go builds it from the source.
 package attach
 
 import (

@@ -1,5 +1,5 @@
 // Package gguf reads the facts of a model from its GGUF files, and writes such
-// files.
+// files. It also fingerprints a model, and refuses a download that was cut short.
 //
 // It never interprets weights, and it skips arrays such as the
 // vocabulary without keeping them. A tensor type that it does not know is no

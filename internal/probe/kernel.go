@@ -100,6 +100,10 @@ func (g Grid) Kernels() (kernels []Kernel, err error) {
 		switch {
 		case op == "attention":
 			ops = append(ops, Query, Scores, ValueSum)
+		case op == "mul_mat": // as reports name them
+			ops = append(ops, MulMat)
+		case op == "mul_mat_id":
+			ops = append(ops, MulMatID)
 		case slices.Contains(allOps, op):
 			ops = append(ops, op)
 		default:

@@ -259,3 +259,16 @@ func TestFindingsAreTheWorstOfEachSiteInGraphOrder(t *testing.T) {
 		t.Errorf("got  %q\nwant %q", got, want)
 	}
 }
+
+func TestAnOverrideTakesTheHeadAsReportsShowIt(t *testing.T) {
+	head := func(r *profile.Run) { r.Sites[1].Name, r.Sites[1].Role = "output", "output" }
+	for match, want := range map[string]profile.Verdict{
+		"site = 'output.weight'": profile.Pass,
+		"role = 'output.weight'": profile.Pass,
+		"site = 'output'":        profile.Pass,
+		"site = '*.weight'":      profile.Fail,
+	} {
+		policy := "[[override]]\nprescale = '2^-6'\n" + match
+		gateCase{policy: policy, block: inputs(1, 9e4), alter: head, want: want}.check(t)
+	}
+}

@@ -139,7 +139,8 @@ func matches(pattern, name string) bool {
 }
 
 func (o *Override) applies(s *profile.Site, kind profile.Kind) bool {
-	return kind.LimitedAs(cmp.Or(o.Kind, profile.Input)) && matches(o.Role, s.Role) && matches(o.Site, s.Name) &&
+	return kind.LimitedAs(cmp.Or(o.Kind, profile.Input)) &&
+		matches(profile.SavedName(o.Role), s.Role) && matches(profile.SavedName(o.Site), s.Name) &&
 		matches(o.Op, s.Op) && matches(o.WeightType, s.WeightType)
 }
 

@@ -62,7 +62,7 @@ func TestABadPolicyIsRefusedWithItsCause(t *testing.T) {
 		"margin.top = 0.5":                         "at least 1",
 		"below.share = 5":                          "from 0 to 1",
 		"coverage.experts = 90":                    "from 0 to 1",
-		"kinds = ['outputs']":                      "is no kind",
+		"kinds = ['outputs']":                      "is not a kind",
 		"backend = 'opengl'":                       "is no backend",
 		"dtype = 'f8'":                             "is no dtype",
 		"[[override]]\nprescale = 1":               "override 1: it needs a role",

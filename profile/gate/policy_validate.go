@@ -92,7 +92,8 @@ func within(key string, v *float64, least, most float64) error {
 
 func checkKind(kind profile.Kind) error {
 	if !slices.Contains(profile.Kinds, kind) {
-		return fmt.Errorf("%q is no kind; they are %s", kind, strings.Trim(fmt.Sprint(profile.Kinds), "[]"))
+		kinds := strings.Trim(fmt.Sprint(profile.Kinds), "[]")
+		return fmt.Errorf("%q is not a kind; they are %s, of which output is a matmul's result", kind, kinds)
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/kernels"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 const (
@@ -174,8 +175,8 @@ func (eachMatmul) End(*hook.Graph) error { return nil }
 func (s *simulator) narrows(site *hook.Site) bool {
 	narrows := len(s.Sites) == 0
 	for _, pattern := range s.Sites {
-		byName, _ := path.Match(pattern, site.Name) // Simulate has tried the pattern
-		byRole, _ := path.Match(pattern, site.Role)
+		byName, _ := path.Match(profile.SavedName(pattern), site.Name) // Simulate has tried the pattern
+		byRole, _ := path.Match(profile.SavedName(pattern), site.Role)
 		if byName || byRole {
 			narrows = true
 			s.matched[pattern] = true

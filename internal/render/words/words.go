@@ -41,9 +41,8 @@ func Verdict(v profile.Verdict) string {
 	return [...]string{profile.Pass: "PASS", profile.Unjudged: "NO VERDICT", profile.Fail: "FAIL"}[v]
 }
 
-// Site names a site or a role. The head is "output" in a profile, which is also the kind
-// of every result, so people are shown the name of its weight.
-func (quote Quote) Site(name string) string { return quote(name + If(name == "output", ".weight")) }
+// Site names a site or a role.
+func (quote Quote) Site(name string) string { return quote(profile.ShownName(name)) }
 
 // Kind names a kind in a sentence.
 func (quote Quote) Kind(kind profile.Kind) string {
