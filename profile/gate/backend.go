@@ -53,7 +53,7 @@ type Narrowing struct {
 	Only, With string
 	// until is set if TestedBuild does this and SourceCommit does not. It is the
 	// first version of ggml of which no build does.
-	until GGMLVersion
+	until ggmlVersion
 	// source says where it was read, in the backend's folder of ggml/src.
 	source string
 }
@@ -131,7 +131,7 @@ func hasF32Range(precision string) bool { return precision == "f32" || precision
 func (n *Narrowing) goneFrom(e *profile.Engine) bool { return n.IsOld() && isPast(e, n.until) }
 
 // IsOld reports whether SourceCommit no longer does this.
-func (n *Narrowing) IsOld() bool { return n.until != GGMLVersion{} }
+func (n *Narrowing) IsOld() bool { return n.until != ggmlVersion{} }
 
 // matmulKinds are the tensors that a matmul's own kernel narrows.
 var matmulKinds = []profile.Kind{profile.Input, profile.Output, profile.BlockSum, profile.Weight}

@@ -19,25 +19,25 @@ const (
 	shortestHash = 7
 )
 
-// A GGMLVersion is ggml's major and minor version. The patch number orders
+// A ggmlVersion is ggml's major and minor version. The patch number orders
 // nothing, since a patch release can branch from an earlier commit.
-type GGMLVersion [2]int
+type ggmlVersion [2]int
 
 var (
 	// sourceVersion is SourceCommit's. Some 300 builds before it have the same, so
 	// afterSource is the first that is sure to hold all of its changes.
-	sourceVersion = GGMLVersion{1, 0}
-	afterSource   = GGMLVersion{1, 1}
+	sourceVersion = ggmlVersion{1, 0}
+	afterSource   = ggmlVersion{1, 1}
 )
 
-func (v GGMLVersion) String() string { return fmt.Sprintf("%d.%d", v[0], v[1]) }
+func (v ggmlVersion) String() string { return fmt.Sprintf("%d.%d", v[0], v[1]) }
 
-func (v GGMLVersion) before(other GGMLVersion) bool { return slices.Compare(v[:], other[:]) < 0 }
+func (v ggmlVersion) before(other ggmlVersion) bool { return slices.Compare(v[:], other[:]) < 0 }
 
 // isPast reports whether the engine is known to have a change that SourceCommit
 // has, as does every ggml from the given version on.
-func isPast(e *profile.Engine, change GGMLVersion) bool {
-	var own GGMLVersion
+func isPast(e *profile.Engine, change ggmlVersion) bool {
+	var own ggmlVersion
 	if _, err := fmt.Sscanf(e.GGMLVersion, "%d.%d", &own[0], &own[1]); err == nil {
 		if !own.before(change) {
 			return true

@@ -328,7 +328,7 @@ var vulkanRows = []Narrowing{
 	{Kind: profile.Score, What: "score", Limit: profile.F16Max, unlessF32: true, source: "ggml-vulkan.cpp"},
 	// The division by 8 was read in ggml 0.25.3.
 	{
-		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, With: flash, until: GGMLVersion{0, 26},
+		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, With: flash, until: ggmlVersion{0, 26},
 		source: "flash_attn.comp",
 	},
 	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, source: "flash_attn.comp"},
