@@ -237,14 +237,13 @@ func (n *Node) Device() string {
 // links to the original by name alone.
 func (n *Node) source(i int) *ggml.Tensor {
 	t := n.Src[i]
-	if t == nil || n.graph.byTensor[t] != nil {
+	if t == nil || !t.NameHas('#') || n.graph.byTensor[t] != nil {
 		return t
 	}
-	if name, copied := uncopiedName(t); copied {
-		for j := n.index - 1; j >= 0; j-- {
-			if earlier := n.graph.Nodes[j]; earlier.Ne == t.Ne && earlier.Name() == name {
-				return earlier.Tensor
-			}
+	name, _ := uncopiedName(t)
+	for _, earlier := range slices.Backward(n.graph.Nodes[:n.index]) {
+		if earlier.Ne == t.Ne && earlier.Name() == name {
+			return earlier.Tensor
 		}
 	}
 	return t
@@ -252,10 +251,10 @@ func (n *Node) source(i int) *ggml.Tensor {
 
 // uncopiedName strips backend#name#n, a copy's name, to the original's.
 func uncopiedName(t *ggml.Tensor) (name string, copied bool) {
-	_, name, copied = strings.Cut(t.Name(), "#")
-	if !copied {
+	if !t.NameHas('#') {
 		return t.Name(), false
 	}
+	_, name, _ = strings.Cut(t.Name(), "#")
 	name, _, _ = strings.Cut(name, "#")
 	return name, true
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"unsafe"
 )
 
@@ -177,8 +178,21 @@ const usageWeights = 1 // GGML_BACKEND_BUFFER_USAGE_WEIGHTS
 
 // IsHost reports whether the buffer's addresses can be read directly.
 func (b Buffer) IsHost() bool {
-	return b == 0 || c.bufferIsHost.call(uintptr(b)).bool() && !b.isTensorParallel()
+	if b == 0 {
+		return true
+	}
+	kind := b.kind()
+	isHost, known := hostKinds.Load(kind)
+	if !known {
+		isHost = c.bufferIsHost.call(uintptr(b)).bool() && !b.isTensorParallel()
+		hostKinds.Store(kind, isHost)
+	}
+	return isHost.(bool)
 }
+
+// hostKinds remembers IsHost by buffer type, which a backend keeps for good. The hook
+// asks several times for each node, and asking ggml takes four calls into C.
+var hostKinds sync.Map
 
 // kind returns the buffer's ggml_backend_buffer_type_t.
 func (b Buffer) kind() uintptr { return uintptr(c.bufferType.call(uintptr(b))) }

@@ -40,6 +40,12 @@ func (t *Tensor) Name() string {
 	return string(name)
 }
 
+// NameHas reports whether the name has a character. Unlike Name, it allocates nothing.
+func (t *Tensor) NameHas(char byte) bool {
+	name, _, _ := bytes.Cut(t.name[:], []byte{0})
+	return bytes.IndexByte(name, char) >= 0
+}
+
 // opNames caches names by number, since the numbers differ between builds. ggml
 // has about 100 operations.
 var opNames [1024]atomic.Pointer[string]

@@ -101,11 +101,14 @@ func libraryStem(path string) string {
 	return m[1]
 }
 
-// librariesIn lists the libraries in dir whose stem is wanted, by name.
+// librariesIn lists llama.cpp's libraries in dir whose stem is wanted, by name.
 func librariesIn(dir string, wanted func(stem string) bool) []string {
 	entries, _ := os.ReadDir(dir) // most folders tried do not exist
 	var paths []string
 	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), "libggml") && !strings.HasPrefix(entry.Name(), "libllama") {
+			continue // a system's folder has thousands of others
+		}
 		path := filepath.Join(dir, entry.Name())
 		if wanted(libraryStem(path)) && isFile(path) {
 			paths = append(paths, path)
