@@ -40,13 +40,16 @@ func (s *Sender) Cover(c hook.Coverage) error { return s.Send(Update{Coverage: &
 // Append sends a block. One of a single token waits for the next update: a write
 // for each would take as long as the model does.
 func (s *Sender) Append(b *profile.Block) error {
+	if b.Len() == 0 {
+		return nil
+	}
 	var err error
 	s.block, err = b.AppendBinary(s.block[:0])
 	if err != nil {
 		return err
 	}
 	s.queue(tagBlock, s.block)
-	oneToken := b.Len() == 0 || b.Position[0] == b.Position[b.Len()-1]
+	oneToken := b.Position[0] == b.Position[b.Len()-1]
 	if oneToken && len(s.queued) < maxQueued {
 		return nil
 	}
