@@ -58,7 +58,7 @@ func TestWhisperIsProfiledUnchanged(t *testing.T) {
 	}
 }
 
-var whisperSite = regexp.MustCompile(`^(enc|dec)\.(blk\.[0-3]\.)?[a-z_]+(_2)?$`)
+var whisperSite = regexp.MustCompile(`^(enc|dec)\.(blk\.[0-3]\.)?[a-z_]+(_2)?(\.cast(_2)?)?$`)
 
 // whisperMaxima gives what whisper.py does.
 func whisperMaxima(t *testing.T, path string) map[string]float64 {
