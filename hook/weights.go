@@ -83,15 +83,15 @@ func (w *Weights) Fingerprints() (fingerprints []string, err error) {
 }
 
 func scanFile(file *gguf.Model, threads int) (fileStats, error) {
-	if err := file.CheckZeros(); err != nil {
-		return fileStats{}, err
-	}
 	// A fork may read a type's number as another type. Raise the 1 when weightStats changes.
 	key := "weights 1"
 	for _, t := range typesOf(file) {
 		key += fmt.Sprint(" ", ggml.Type(t), ggml.Type(t).Decodes())
 	}
 	return cache.Memoize(key, file.Files, func() (stats fileStats, err error) {
+		if err := file.CheckZeros(); err != nil {
+			return fileStats{}, err
+		}
 		reader := &rowReader{tensors: map[string]*weightStats{}}
 		stats.Tensors = reader.tensors
 		stats.Fingerprint, err = file.Scan(threads, reader)
