@@ -17,7 +17,7 @@ import (
 // earlyCells is how many of the first cells AttentionColumn.earlyMaxProb covers.
 const earlyCells = 256
 
-// largestSum returns the largest magnitude that such a sum of these rows can have.
+// largestSum returns the largest magnitude that a sum of these rows can have, each with a weight from 0 to 1.
 func largestSum(rows []float32, width int) (largest float32) {
 	sums, magnitudes := make([]float32, width), make([]float32, width)
 	for row := range slices.Chunk(rows, width) {
