@@ -50,7 +50,7 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 		return errors.New("-n: this model is an encoder, and cannot generate tokens")
 	}
 	for i, p := range prompts {
-		tokens, err := tokenize(s.Model, p)
+		tokens, err := s.tokenize(p)
 		if err != nil {
 			return err
 		}

@@ -7,31 +7,37 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/prompt"
 )
 
-func tokenize(model ggml.Model, p prompt.Prompt) ([]int32, error) {
-	text := p.Text
-	name := cmp.Or(p.Name, "the prompt")
-	if !model.Vocabulary().Tokenizes() {
+// promptText returns the text that the tokenizer gets for a prompt. A chat has been
+// through the template. To place images, pass it [prompt.Prompt.WithMarkers].
+func (s *Session) promptText(p prompt.Prompt) (string, error) {
+	if len(p.Messages) == 0 {
+		return p.Text, nil
+	}
+	turns := make([][2]string, len(p.Messages))
+	for i, m := range p.Messages {
+		turns[i] = [2]string{m.Role, m.Content}
+	}
+	text, err := s.Model.Chat(turns, turns[len(turns)-1][0] != "assistant")
+	if err != nil {
+		return "", fmt.Errorf(`%s: %w; give the conversation as "text" instead`, cmp.Or(p.Name, "the prompt"), err)
+	}
+	return text, nil
+}
+
+func (s *Session) tokenize(p prompt.Prompt) ([]int32, error) {
+	if !s.Model.Vocabulary().Tokenizes() {
 		return nil, errors.New("the model has no tokenizer, so it cannot read a prompt")
 	}
-	if len(p.Messages) > 0 {
-		turns := make([][2]string, len(p.Messages))
-		for i, m := range p.Messages {
-			turns[i] = [2]string{m.Role, m.Content}
-		}
-		assistantIsNext := turns[len(turns)-1][0] != "assistant"
-		var err error
-		text, err = model.Chat(turns, assistantIsNext)
-		if err != nil {
-			return nil, fmt.Errorf(`%s: %w; give the conversation as "text" instead`, name, err)
-		}
+	text, err := s.promptText(p)
+	if err != nil {
+		return nil, err
 	}
-	tokens := model.Vocabulary().Tokenize(text)
+	tokens := s.Model.Vocabulary().Tokenize(text)
 	if len(tokens) == 0 {
-		return nil, fmt.Errorf("%s: the model's tokenizer gives no tokens for it", name)
+		return nil, fmt.Errorf("%s: the model's tokenizer gives no tokens for it", cmp.Or(p.Name, "the prompt"))
 	}
 	return tokens, nil
 }

@@ -12,6 +12,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // A Prompt is either Text, or Messages that still need the model's chat template.
@@ -38,6 +39,19 @@ func (p Prompt) SHA256() string {
 		fmt.Fprintf(h, "%s\x00%s\x00", m.Role, m.Content)
 	}
 	return hex.EncodeToString(h.Sum(nil))
+}
+
+// WithMarkers returns the prompt with markers, which stand for images, ahead of its text
+// or of its first user turn.
+func (p Prompt) WithMarkers(markers string) Prompt {
+	if len(p.Messages) == 0 {
+		p.Text = markers + p.Text
+		return p
+	}
+	p.Messages = slices.Clone(p.Messages)
+	user := max(0, slices.IndexFunc(p.Messages, func(m Message) bool { return m.Role == "user" }))
+	p.Messages[user].Content = markers + p.Messages[user].Content
+	return p
 }
 
 // Literal makes a prompt of text from the command line, by the rules of a file.
