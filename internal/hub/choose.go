@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -50,6 +51,11 @@ func choose(names []string, quant string) string {
 	return ""
 }
 
+// firstShard gives the name of the file that a model is loaded by, from that of any of its files.
+func firstShard(name string) string {
+	return shardName.ReplaceAllString(name, "${1}-00001-of-${3}.gguf")
+}
+
 // shards gives the names of all the files of the model that starts with first.
 func shards(first string) []string {
 	names := []string{first}
@@ -60,6 +66,17 @@ func shards(first string) []string {
 		}
 	}
 	return names
+}
+
+// listFiles lists what -hff can name, for a message.
+func listFiles(names []string) string {
+	var quoted []string
+	for _, name := range names {
+		if strings.HasSuffix(name, ".gguf") && name == firstShard(name) {
+			quoted = append(quoted, strconv.Quote(name))
+		}
+	}
+	return cmp.Or(strings.Join(quoted, ", "), "no GGUF")
 }
 
 // listQuants lists what can follow the colon, for a message.

@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -47,10 +48,38 @@ func openCaches(repo string) (caches, error) {
 	return c, nil
 }
 
+// lookUp gives the cached model for a quant or a file's name, or "". With neither, only
+// the repository's list can make it certain that there is no better one.
+func (c caches) lookUp(quant, file string) (path string, certain bool) {
+	if file != "" {
+		path = c.findFile(file)
+	} else {
+		path = c.find(cmp.Or(quant, preferred[0]))
+	}
+	if path != "" || quant != "" || file != "" {
+		return path, path != ""
+	}
+	if path := c.flat.defaultModel(); path != "" {
+		return path, true
+	}
+	return c.find(""), false
+}
+
+// findFile gives the cached file of that name in the repository, or "".
+func (c caches) findFile(name string) string {
+	_, paths := c.list()
+	return paths[name]
+}
+
 // find gives the cached model that choose picks, or "".
 func (c caches) find(quant string) string {
-	var names []string
-	paths := map[string]string{}
+	names, paths := c.list()
+	return paths[choose(names, quant)]
+}
+
+// list gives the repository's names for its complete files in the caches, and their paths.
+func (c caches) list() (names []string, paths map[string]string) {
+	paths = map[string]string{}
 	consider := func(name, path string) {
 		if paths[name] == "" && isComplete(path) {
 			names = append(names, name)
@@ -61,7 +90,7 @@ func (c caches) find(quant string) string {
 		hub.walk(consider)
 	}
 	c.flat.walk(consider)
-	return paths[choose(names, quant)]
+	return names, paths
 }
 
 // isComplete reports whether the model at path has all its shards. Every program that

@@ -11,11 +11,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/download"
 )
-
-const defaultEndpoint = "https://huggingface.co/"
 
 // maxPages bounds a repository's list. A page has up to a thousand files.
 const maxPages = 200
@@ -29,6 +28,7 @@ var (
 // A remote is a repository on the hub, at the head of its main branch.
 type remote struct {
 	client         *download.Client
+	tokenName      string // for messages; empty if there is no token
 	repo           string
 	branch, commit string
 	files          []file
@@ -50,13 +50,13 @@ type branch struct {
 	Commit string `json:"targetCommit"`
 }
 
-func openRemote(repo string) (*remote, error) {
-	endpoint := cmp.Or(os.Getenv("MODEL_ENDPOINT"), os.Getenv("HF_ENDPOINT"), defaultEndpoint)
-	client, err := download.NewClient(endpoint, os.Getenv("HF_TOKEN"))
+func openRemote(repo string, o Options) (*remote, error) {
+	token, tokenName := findToken(o)
+	client, err := download.NewClient(cmp.Or(os.Getenv("MODEL_ENDPOINT"), hubEndpoint()), token)
 	if err != nil {
 		return nil, fmt.Errorf("MODEL_ENDPOINT or HF_ENDPOINT: %w", err)
 	}
-	return &remote{client: client, repo: repo}, nil
+	return &remote{client: client, tokenName: tokenName, repo: repo}, nil
 }
 
 // list fetches the commit and its files, with the two requests that llama.cpp makes.
@@ -98,20 +98,22 @@ func (r *remote) list(ctx context.Context) error {
 		maxPages)
 }
 
-// model gives the files of the model that quant names, first shard first.
-func (r *remote) model(quant string) ([]file, error) {
+// model gives the files of the model that first or else quant names, first shard first.
+func (r *remote) model(quant, first string) ([]file, error) {
 	var names []string
 	byName := map[string]file{}
 	for _, f := range r.files {
 		names = append(names, f.Path)
 		byName[f.Path] = f
 	}
-	if len(models(names)) == 0 {
+	first = cmp.Or(first, choose(names, quant))
+	switch {
+	case first == "" && len(models(names)) == 0:
 		return nil, errors.New("the repository has no GGUF model; name one that has, often with -GGUF at the end")
-	}
-	first := choose(names, quant)
-	if first == "" {
+	case first == "":
 		return nil, fmt.Errorf("the repository has no %s; it has %s", quant, listQuants(names))
+	case !slices.Contains(names, first):
+		return nil, fmt.Errorf("the repository has no file %q; it has %s", first, listFiles(names))
 	}
 	var files []file
 	for _, name := range shards(first) {
@@ -155,8 +157,8 @@ func (r *remote) explain(err error) error {
 		return fmt.Errorf("from %s: %w", host, err)
 	case status.Header.Get("X-Error-Code") == "GatedRepo":
 		return errors.New("the repository is gated; " + askAccess)
-	case status.Code == http.StatusUnauthorized && os.Getenv("HF_TOKEN") != "":
-		return fmt.Errorf("%s did not accept HF_TOKEN for this repository; check the name and the token", host)
+	case status.Code == http.StatusUnauthorized && r.tokenName != "":
+		return fmt.Errorf("%s did not accept %s for this repository; check the name and the token", host, r.tokenName)
 	case r.commit == "" && (status.Code == http.StatusUnauthorized || status.Code == http.StatusNotFound):
 		return fmt.Errorf("%s has no such repository, or it is private; check the name, or set HF_TOKEN", host)
 	case status.Code == http.StatusUnauthorized || status.Code == http.StatusForbidden:

@@ -3,7 +3,6 @@
 package hub
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -11,9 +10,11 @@ import (
 	"strings"
 )
 
-// Options configure Resolve. The endpoint, the token and the caches come from the
-// environment, under llama.cpp's names.
+// Options configure Resolve. The endpoint and the caches come from the environment,
+// under llama.cpp's names.
 type Options struct {
+	File    string    // -hff: the file's path in the repository, which overrides the quant
+	Token   string    // -hft: overrides HF_TOKEN and the saved token
 	Offline bool      // use the caches only
 	Log     io.Writer // gets a line for each download
 	// Progress, if set, is called as each file downloads, with counts of bytes.
@@ -40,6 +41,7 @@ func Resolve(ctx context.Context, ref string, o Options) (path string, err error
 	if o.Log == nil {
 		o.Log = io.Discard
 	}
+	o.File = firstShard(o.File)
 	path, err = resolve(ctx, repo, quant, o)
 	if err != nil {
 		return "", fmt.Errorf("-hf %s: %w", ref, err)
@@ -52,38 +54,30 @@ func resolve(ctx context.Context, repo, quant string, o Options) (string, error)
 	if err != nil {
 		return "", err
 	}
-	if path := caches.find(cmp.Or(quant, preferred[0])); path != "" {
-		return path, nil
+	cached, certain := caches.lookUp(quant, o.File)
+	if certain {
+		return cached, nil
 	}
-	// With no quant given, any other cached file is only a fallback: only the
-	// repository's list can tell that it has no better one.
-	fallback := ""
-	if quant == "" {
-		if path := caches.flat.defaultModel(); path != "" {
-			return path, nil
+	if setting := offlineSetting(o); setting != "" {
+		if cached == "" {
+			return "", fmt.Errorf("it is missing or incomplete in %s, and %s forbids a download; run once without it",
+				caches.hubs[0], setting)
 		}
-		fallback = caches.find("")
-	}
-	if o.Offline {
-		if fallback == "" {
-			return "", fmt.Errorf("it is missing or incomplete in %s, and --offline forbids a download; "+
-				"run once without it", caches.hubs[0])
-		}
-		return fallback, nil
+		return cached, nil
 	}
 
-	remote, err := openRemote(repo)
+	remote, err := openRemote(repo, o)
 	if err != nil {
 		return "", err
 	}
 	if err := remote.list(ctx); err != nil {
-		if fallback == "" || ctx.Err() != nil {
+		if cached == "" || ctx.Err() != nil {
 			return "", err
 		}
-		fmt.Fprintf(o.Log, "Using the cached %q: %v\n", fallback, err)
-		return fallback, nil
+		fmt.Fprintf(o.Log, "Using the cached %q: %v\n", cached, err)
+		return cached, nil
 	}
-	files, err := remote.model(quant)
+	files, err := remote.model(quant, o.File)
 	if err != nil {
 		return "", err
 	}

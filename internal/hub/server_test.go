@@ -72,7 +72,8 @@ func serve(t *testing.T, files ...string) *fakeHub {
 
 	for _, name := range []string{
 		"LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HOME", "XDG_CACHE_HOME",
-		"HF_TOKEN", "MODEL_ENDPOINT",
+		"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "MODEL_ENDPOINT",
+		"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE",
 	} {
 		t.Setenv(name, "")
 	}
