@@ -25,6 +25,7 @@ typedef struct { word words[64]; } blob;
 static void call_returning_struct(void *f, blob *out) { *out = ((blob (*)(void))f)(); }
 static word call_struct(void *f, blob *s) { return ((word (*)(blob))f)(*s); }
 static word call_word_struct(void *f, word a, blob *s) { return ((word (*)(word, blob))f)(a, *s); }
+static word call_words_struct(void *f, word a, word b, blob *s) { return ((word (*)(word, word, blob))f)(a, b, *s); }
 */
 import "C"
 
@@ -77,6 +78,10 @@ func (f function) callStruct(s *blob) word { return word(C.call_struct(f.address
 //go:uintptrescapes
 func (f function) callWordStruct(a uintptr, s *blob) word {
 	return word(C.call_word_struct(f.address, C.word(a), s.c()))
+}
+
+func (f function) callWordsStruct(a, b uintptr, s *blob) word {
+	return word(C.call_words_struct(f.address, C.word(a), C.word(b), s.c()))
 }
 
 func (b *blob) c() *C.blob { return (*C.blob)(unsafe.Pointer(b)) }

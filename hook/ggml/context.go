@@ -4,7 +4,6 @@ package ggml
 
 import (
 	"fmt"
-	"runtime"
 	"runtime/cgo"
 	"slices"
 	"unsafe"
@@ -141,44 +140,6 @@ func (ctx *Context) ClearMemory() {
 	if memory := llama.memory.call(ctx.address); memory != 0 {
 		llama.memoryClear.call(uintptr(memory), flag(true))
 	}
-}
-
-// Decode runs tokens as the next batch, with logits for every one of them.
-// Without that, the last layer and the head would see only the last token.
-func (ctx *Context) Decode(tokens []int32) error { return ctx.DecodeFrom(tokens, 0) }
-
-// DecodeFrom is Decode with logits only for the tokens from first on.
-func (ctx *Context) DecodeFrom(tokens []int32, first int) error {
-	return ctx.run(llama.decode, tokens, first)
-}
-
-// Encode runs tokens through the model's encoder.
-func (ctx *Context) Encode(tokens []int32) error { return ctx.run(llama.encode, tokens, 0) }
-
-func (ctx *Context) run(f function, tokens []int32, firstOutput int) error {
-	outputs := slices.Repeat([]int8{1}, len(tokens))
-	clear(outputs[:min(firstOutput, len(tokens))])
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	pin := func(p unsafe.Pointer) uint64 {
-		pinner.Pin(p)
-		return uint64(uintptr(p))
-	}
-	// struct llama_batch: n_tokens, token, embd, pos, n_seq_id, seq_id, logits.
-	batch := blob{0: uint64(len(tokens)), 1: pin(unsafe.Pointer(&tokens[0])), 6: pin(unsafe.Pointer(&outputs[0]))}
-	// Sequence 0 is the default, but b7700's encoder crashes unless it is named,
-	// and b5649's decoder refuses it without positions.
-	if f == llama.encode || !ctx.HasMemory() {
-		counts := slices.Repeat([]int32{1}, len(tokens))
-		sequences := slices.Repeat([]uint64{pin(unsafe.Pointer(new(int32)))}, len(tokens))
-		batch[4] = pin(unsafe.Pointer(&counts[0]))
-		batch[5] = pin(unsafe.Pointer(&sequences[0]))
-	}
-	if status := f.callWordStruct(ctx.address, &batch).int(); status != 0 {
-		return fmt.Errorf("%w to run a batch of %d tokens (status %d)", ErrFailed, len(tokens), status)
-	}
-	llama.synchronize.call(ctx.address)
-	return nil
 }
 
 // Logits returns the logits of the last batch's i'th token, or nil if the model

@@ -43,8 +43,7 @@ var llama struct {
 	setEmbeddings   function `c:"llama_set_embeddings"`
 	memory          function `c:"llama_get_memory"`
 	memoryClear     function `c:"llama_memory_clear"`
-	encode          function `c:"llama_encode"`
-	decode          function `c:"llama_decode"`
+	lastPosition    function `c:"llama_memory_seq_pos_max"`
 	synchronize     function `c:"llama_synchronize"`
 	logits          function `c:"llama_get_logits_ith"`
 }
@@ -63,6 +62,9 @@ func LoadLlama(path string, plugins []string) error {
 		return err
 	}
 	if err := bind(&llama); err != nil {
+		return err
+	}
+	if err := bindBatches(); err != nil {
 		return err
 	}
 	if modelFields, err = findModelLayout(llama.modelDefaults.callReturningStruct()); err != nil {

@@ -78,7 +78,7 @@ func TestEngineThatCannotBeDrivenIsRefused(t *testing.T) {
 			struct llama_context_params p = REAL(llama_context_default_params)();
 			p.type_k = GGML_TYPE_Q8_0; return p; }`,
 		"more than one graph": `int32_t llama_decode(struct llama_context *c, struct llama_batch b) {
-			REAL(llama_decode)(c, b); return REAL(llama_decode)(c, b); }`,
+			REAL(llama_decode)(c, b); b.pos = 0; return REAL(llama_decode)(c, b); }`,
 	} {
 		t.Run(cause, func(t *testing.T) {
 			job := pinnedCPU.job(t, synth.Dense(), text)
