@@ -114,6 +114,7 @@ func wantPolicyToGate(t *testing.T, path string, passing []string) {
 	t.Helper()
 	policy, err := gate.ReadPolicy(path)
 	check(t, err)
+	policy.Kinds = []profile.Kind{profile.Input}
 	o := Options{Policy: policy, Gated: true}
 	if got := reportWith(t, "text", o, passing...); !strings.Contains(got, "\nPASS") {
 		t.Errorf("the profiles fail their own policy:\n%s", got)

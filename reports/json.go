@@ -199,7 +199,7 @@ func (r *runSummary) json() jsonRun {
 		})
 	}
 	j := r.Judgements[0]
-	least, most := j.Prescales()
+	least, most := gate.FitOf(gate.Backends, r.Ranges).Prescales()
 	prescale := func(exponent int, by *profile.Column) *float64 {
 		return render.NullIf(by == nil, math.Ldexp(1, exponent))
 	}

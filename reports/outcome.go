@@ -20,7 +20,7 @@ func (s *Summary) outcome(st words.Quote) (profile.Verdict, string) {
 	verdict, run := gate.Overall(s.assessments(), s.Gated)
 	switch verdict {
 	case profile.Fail:
-		return verdict, s.wording(run, st).reasons()[0].text
+		return verdict, s.wording(run, st).failLine() + s.othersFailing()
 	case profile.Unjudged:
 		w := s.wording(run, st)
 		return verdict, w.incomplete(w.Shortfalls[0])
@@ -33,6 +33,13 @@ func (s *Summary) assessments() (all []*gate.Assessment) {
 		all = append(all, s.runs[i].Assessment)
 	}
 	return all
+}
+
+// othersFailing counts the profiles that fail besides the first.
+func (s *Summary) othersFailing() string {
+	passing := func(a *gate.Assessment) bool { return a.Verdict(s.Gated) != profile.Fail }
+	failing := len(slices.DeleteFunc(s.assessments(), passing))
+	return words.If(failing > 1, fmt.Sprintf("; %d of %d profiles fail", failing, len(s.runs)))
 }
 
 // A reason is one way in which a run fails.
@@ -59,52 +66,10 @@ func (w wording) incomplete(shortfall string) string {
 	line := fmt.Sprintf("%s is incomplete, so it cannot pass: %s", w.quote(w.File), w.quote(shortfall))
 	if w.facts().LacksOnlyShards() {
 		line += "; join them all with rangeprof merge"
+	} else if slices.ContainsFunc(w.Gated, func(k profile.Kind) bool { return !w.facts().Recorded(k) }) {
+		line += "; record it again without --kinds" + words.If(w.summary.Gated, ", or name fewer kinds with --gate")
 	}
 	return line
-}
-
-func (w wording) failure(f gate.Finding) string {
-	columns := words.Count(f.Columns, "column")
-	if f.Kind != profile.Input {
-		adjective := strings.ReplaceAll(w.quote.Kind(f.Kind), " ", "-")
-		columns = words.Count(f.Columns, adjective+" "+unitOf(f.Kind))
-	}
-	damage := "NaN or inf"
-	if f.Problem == gate.Clamped {
-		damage = "a result clamped at 65504"
-	}
-	switch {
-	case f.Fault != nil:
-		return fmt.Sprintf("met %s at %s: %s", damage, w.quote.Site(f.Site.Name), w.describeFault(f))
-	case f.Damage():
-		return fmt.Sprintf("has %s with %s, from %s", columns, damage, w.where(f.Column))
-	}
-	limit := "at " + windowName(f.Limit.Window)
-	if f.Limit.Narrowing != nil {
-		limit = "on " + w.summary.backend()
-	}
-	return fmt.Sprintf("fails %s: %s %s: %s", limit, columns, f.Problem,
-		words.Phrases(words.Present(append(append(w.where(f.Column), w.value(f.Column)), limitsMissed(f)...)...)))
-}
-
-// limitsMissed explains a finding whose edge is not simply its window's.
-func limitsMissed(f gate.Finding) (phrases []string) {
-	h := f.Limit
-	margin := h.Top
-	if f.Problem == gate.Below {
-		margin = h.Bottom
-	}
-	if margin > 1 && (f.Problem == gate.Above || f.Problem == gate.Below) {
-		edge := words.Exact(f.Edge)
-		phrases = append(phrases, fmt.Sprintf("a margin of %sx puts the edge at %s", words.Exact(margin), edge))
-	}
-	if f.Problem == gate.Below && f.Gates && h.Below != (gate.Allowance{}) {
-		phrases = append(phrases, "more than the policy allows")
-	}
-	if h.Narrowing != nil {
-		phrases = append(phrases, "narrowed "+conditions(h.Narrowing))
-	}
-	return phrases
 }
 
 func windowName(w profile.Window) string {
@@ -114,9 +79,13 @@ func windowName(w profile.Window) string {
 	return w.Name()
 }
 
+// backend names the policy's backend.
 func (s *Summary) backend() string {
-	b, _ := gate.FindBackend(s.Policy.Backend) // Summarize has validated it
-	return b.Name
+	backends, _ := gate.FindBackends(s.Policy.Backend) // Summarize has validated it
+	if len(backends) == 1 {
+		return backends[0].Name
+	}
+	return "any backend"
 }
 
 // gateLine is the answer of a gated report.
@@ -140,10 +109,12 @@ func (s *Summary) passed() string {
 	switch {
 	case p.Overrides != nil || p.Below != gate.Allowance{}:
 		claim = fmt.Sprintf("the columns%s meet the policy", of)
-	case p.Backend != "" && reflect.DeepEqual(p.Rule, gate.Rule{Margin: p.Margin}):
+	case p.Backend != "" && !slices.Contains(p.Kinds, profile.Input) && reflect.DeepEqual(p.Rule, gate.Rule{Margin: p.Margin}):
 		claim = fmt.Sprintf("every column%s that %s narrows fits", of, s.backend())
 	case p.Backend != "":
 		claim += fmt.Sprintf(", as does what else %s narrows", s.backend())
+	case others != "" && p.Kinds == nil:
+		claim += ", as does every block sum and result that a backend narrows"
 	case others != "":
 		claim += fmt.Sprintf(", and every column of kind %s fits %s", others, p.WindowOf(profile.Output).Name())
 	}

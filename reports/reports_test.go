@@ -119,7 +119,8 @@ func reportIn(t *testing.T, format string, window *profile.Window, paths ...stri
 	t.Helper()
 	var o Options
 	if window != nil {
-		o = Options{Policy: gate.Policy{Rule: gate.RuleOf(*window)}, Gated: true}
+		inputsOnly := []profile.Kind{profile.Input} // as most samples are
+		o = Options{Policy: gate.Policy{Kinds: inputsOnly, Rule: gate.RuleOf(*window)}, Gated: true}
 	}
 	return reportWith(t, format, o, paths...)
 }

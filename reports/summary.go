@@ -59,6 +59,9 @@ func Summarize(ctx context.Context, paths []string, o Options) (*Summary, error)
 	if err := o.Policy.Validate(); err != nil {
 		return nil, err
 	}
+	if !o.Gated && o.Policy.Kinds == nil && o.Policy.Backend == "" {
+		o.Policy.Kinds = []profile.Kind{profile.Input} // with no gate, a kind that was left out is not missed
+	}
 	s := &Summary{Options: o, windows: words.UsualWindows()}
 	own := o.Policy.InputWindow()
 	if !slices.Contains(s.windows, own) {

@@ -62,27 +62,7 @@ func (w wording) prescales() (sentences []string) {
 	if j.Largest == nil {
 		return nil
 	}
-	subject := "every column"
-	switch {
-	case j.Nonfinite > 0:
-		subject = "every finite value, but NaN and inf hide the true range"
-	case w.facts().HasUnrepairedFault():
-		subject = "every column as it was read, but the fault hides the true range"
-	case len(w.facts().Shortfalls(profile.Input)) > 0:
-		subject = "every column that was read"
-	}
-	least, most := j.Prescales()
-	switch {
-	case least > most:
-		sentences = append(sentences,
-			fmt.Sprintf("No prescale fits both %s and %s.", w.value(j.Smallest), w.value(j.Largest)))
-	case least == most:
-		sentences = append(sentences, fmt.Sprintf("Only prescale 2^%d fits %s.", most, subject))
-	case j.Smallest == nil:
-		sentences = append(sentences, fmt.Sprintf("Prescales up to 2^%d fit %s.", most, subject))
-	default:
-		sentences = append(sentences, fmt.Sprintf("Prescales 2^%d to 2^%d fit %s.", most, least, subject))
-	}
+	sentences = append(sentences, w.fittingSentence())
 	if !slices.ContainsFunc(w.Judgements, func(j profile.Judgement) bool { return j.Above > 0 }) {
 		sentences = append(sentences, fmt.Sprintf("The largest is %s, at %s.", w.value(j.Largest), w.where(j.Largest)))
 	}

@@ -17,8 +17,9 @@ func checkCommand() *cli.Command {
 		Name:      "check",
 		Usage:     "check saved profiles against f16, a window, a backend or a policy",
 		ArgsUsage: "PROFILE...",
-		Description: `Exits 0 if every input column is inside the window, 1 if one is outside it or has NaN
-or inf, and 2 if it cannot judge. An incomplete profile can fail, but cannot pass.
+		Description: `With no gate flag, every input must fit f16, and whatever any backend narrows must fit
+there. Exits 0 if so, 1 if a column is outside its limit or has NaN or inf, and 2 if it
+cannot judge. An incomplete profile can fail, but cannot pass.
 Under GitHub Actions it adds annotations and a step summary.
 
 Example:

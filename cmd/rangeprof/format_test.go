@@ -101,8 +101,15 @@ func TestFormat1FilesGiveTheSameFigures(t *testing.T) {
 }
 
 func TestAFormat1PolicyGivesTheSameVerdicts(t *testing.T) {
+	wantFigures(t, "policy.csv", rangeFigures+" complete verdict", "check", "whole.arrow", "--policy", "policy.toml")
+	// Its prescale now moves the limit of block sums and results, unless it names its kinds.
+	inputsOnly := filepath.Join(t.TempDir(), "policy.toml")
+	text := append([]byte("kinds = ['input']\n"), readFormat1(t, "policy.toml")...)
+	if err := os.WriteFile(inputsOnly, text, 0o666); err != nil {
+		t.Fatal(err)
+	}
 	wantFigures(t, "policy.csv", rangeFigures+" complete verdict low high below above",
-		"check", "whole.arrow", "--policy", "policy.toml")
+		"check", "whole.arrow", "--policy", inputsOnly)
 	rangeprofExits(t, 2, "check", "unsealed.bin", "--policy", "policy.toml")
 	rangeprofExits(t, 1, "check", "whole.arrow")
 }

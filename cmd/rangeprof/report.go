@@ -30,7 +30,7 @@ type reportMode int
 const (
 	modeReport reportMode = iota // nothing
 	modeRun                      // a gate if one was asked for; NaN, inf, a clamp and a partial profile always count
-	modeCheck                    // always a gate, by default plain f16
+	modeCheck                    // always a gate, by default that of every backend
 )
 
 // A summaryInMode is a summary whose verdict counts only as far as its mode says.
@@ -51,7 +51,9 @@ func (s summaryInMode) Outcome() (profile.Verdict, string) {
 
 // printProfiles prints the report of saved profiles. It stops when ctx ends.
 func printProfiles(ctx context.Context, cmd *cli.Command, o reports.Options, mode reportMode, paths ...string) error {
-	o.Gated = o.Gated || mode == modeCheck
+	if mode == modeCheck && !o.Gated {
+		o = withDefaultGate(o)
+	}
 	summary, err := reports.Summarize(ctx, paths, o)
 	if err != nil {
 		return err

@@ -21,16 +21,22 @@ func writeSamples(dir string) error {
 		maxAbs    float32
 		nonfinite int32
 		stopped   string
+		onlyInput bool
 	}{
 		"healthy":      {maxAbs: 30},
+		"inputs":       {maxAbs: 30, onlyInput: true},
 		"high":         {maxAbs: 91000},
 		"low":          {maxAbs: 0.001},
 		"nan":          {maxAbs: 30, nonfinite: 5},
 		"partial":      {maxAbs: 30, stopped: "interrupted"},
 		"partial-high": {maxAbs: 91000, stopped: "interrupted"},
 	} {
+		kinds := profile.Kinds
+		if s.onlyInput {
+			kinds = []profile.Kind{profile.Input}
+		}
 		w, err := profile.Create(filepath.Join(dir, name+".arrow"), profile.Run{
-			Model: profile.Model{Name: name}, Tokens: 2, Stopped: s.stopped,
+			Model: profile.Model{Name: name}, Kinds: kinds, Tokens: 2, Stopped: s.stopped,
 			Sites: []profile.Site{{Name: "blk.0.ffn_down", Role: "ffn_down", WeightType: "f16"}},
 		})
 		if err != nil {
@@ -40,6 +46,9 @@ func writeSamples(dir string) error {
 			Kind: profile.Input, Phase: profile.PhasePrompt, Position: []int32{0, 1},
 			MaxAbs: []float32{1, s.maxAbs}, RMS: []float32{1, 1}, Nonfinite: []int32{0, s.nonfinite},
 		})
+		if !s.onlyInput {
+			err = errors.Join(err, w.Append(oneColumn(profile.Output, 1)))
+		}
 		if err := errors.Join(err, w.Seal()); err != nil {
 			return err
 		}
@@ -52,6 +61,13 @@ func writeSamples(dir string) error {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, "cut.arrow"), whole[:len(whole)/2], 0o666)
+}
+
+func oneColumn(kind profile.Kind, maxAbs float32) *profile.Block {
+	return &profile.Block{
+		Kind: kind, Phase: profile.PhasePrompt, Position: []int32{0}, MaxAbs: []float32{maxAbs},
+		RMS: []float32{1}, Nonfinite: []int32{0},
+	}
 }
 
 // writeEveryKind saves a run whose output overflowed, and was repaired.
@@ -68,10 +84,7 @@ func writeEveryKind(path string) error {
 		return err
 	}
 	for kind, v := range map[profile.Kind]float32{profile.Input: 30, profile.Output: 68706} {
-		err = errors.Join(err, w.Append(&profile.Block{
-			Kind: kind, Phase: profile.PhasePrompt, Position: []int32{0}, MaxAbs: []float32{v},
-			RMS: []float32{1}, Nonfinite: []int32{0},
-		}))
+		err = errors.Join(err, w.Append(oneColumn(kind, v)))
 	}
 	return errors.Join(err, w.Seal())
 }
@@ -106,6 +119,9 @@ func TestARunGatesOnlyWhenAsked(t *testing.T) {
 		{0, []string{"high.arrow"}},
 		{1, []string{"high.arrow", "--prescale", "1"}},
 		{0, []string{"high.arrow", "--prescale", "2^-6"}},
+		{0, []string{"inputs.arrow"}},
+		{2, []string{"inputs.arrow", "--prescale", "1"}},
+		{1, []string{"kinds.arrow", "--allow-repaired", "--prescale", "1"}},
 		{1, []string{"nan.arrow"}},
 		{1, []string{"kinds.arrow"}},
 		{0, []string{"kinds.arrow", "--allow-repaired"}},

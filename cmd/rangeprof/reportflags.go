@@ -26,11 +26,11 @@ func reportFlags() []cli.Flag {
 			Usage: "show a table for `KINDS`: input, or all",
 		},
 		&cli.StringFlag{Name: "by", Local: true, Usage: "regroup the tables by `KEY`: " + listed(profile.Bys)},
-		gateFlag("prescale", "gate on f16 at `FACTOR`, a power of two: 2^-6, 1/64 or 0.015625"),
+		gateFlag("prescale", "gate on inputs, block sums and results in f16 at `FACTOR`: 2^-6, 1/64 or 0.015625"),
 		gateFlag("window", "gate on the window `LOW,HIGH`"),
 		gateFlag("dtype", "gate on the window of `TYPE`: "+listed(profile.DTypes())+" (default: f16)"),
-		gateFlag("gate", "gate on these `KINDS` too, such as output,score, or on all"),
-		gateFlag("backend", "gate on what the backend `NAME` narrows: "+listed(gate.BackendFlags())),
+		gateFlag("gate", "gate on inputs and these `KINDS` only, such as output,score, or input, or all"),
+		gateFlag("backend", "gate on what the backend `NAME` narrows: "+listed(backendNames())),
 		gateFlag("policy", "gate on the TOML policy in `FILE`"),
 		&cli.BoolFlag{
 			Name: "allow-repaired", Local: true, Category: gateCategory,
@@ -38,6 +38,9 @@ func reportFlags() []cli.Flag {
 		},
 	}
 }
+
+// backendNames lists what --backend takes.
+func backendNames() []string { return append(gate.BackendFlags(), gate.AllBackends) }
 
 const gateCategory = "Gate"
 
@@ -69,6 +72,15 @@ func parseReportFlags(cmd *cli.Command) (o reports.Options, err error) {
 		o.Flags = append(o.Flags, "--allow-repaired")
 	}
 	return o, nil
+}
+
+// withDefaultGate gives options that state no gate that of a bare check.
+func withDefaultGate(o reports.Options) reports.Options {
+	policy := gate.DefaultPolicy()
+	policy.AllowRepaired = o.Policy.AllowRepaired
+	o.Policy = policy
+	o.Gated = true
+	return o
 }
 
 // policyFlags each say a part of what a policy's file does.

@@ -51,7 +51,10 @@ func CheckPolicy(
 	a.Shortfalls = ranges.AllShortfalls(a.Gated...)
 	for _, activation := range ranges.WithWeights() {
 		limits := func(s *profile.Site) []Limit { return policy.limits(&p.Run.Engine, s, activation.Kind) }
-		a.Findings = append(a.Findings, findingsOf(ranges, activation, limits)...)
+		for _, f := range findingsOf(ranges, activation, limits) {
+			f.Backends = policy.failingBackends(&p.Run.Engine, f)
+			a.Findings = append(a.Findings, f)
+		}
 		a.noteInconclusiveBound(activation, limits(activation.Sites[0])[0])
 	}
 	a.Findings = withFaults(a.Findings, &a.Run, policy.AllowRepaired)
@@ -74,22 +77,6 @@ func (a *Assessment) noteInconclusiveBound(activation *profile.Activation, limit
 	if !slices.Contains(a.Shortfalls, reason) {
 		a.Shortfalls = append(a.Shortfalls, reason)
 	}
-}
-
-// gatedIn leaves out of gatedKinds what the backend narrows at none of a run's
-// matmuls. A run that did not record attention has no site to ask about.
-func (p *Policy) gatedIn(run *profile.Run) []profile.Kind {
-	backend, _ := FindBackend(p.Backend)
-	return slices.DeleteFunc(p.gatedKinds(), func(k profile.Kind) bool {
-		if !run.KnowsKind(k) {
-			return true
-		}
-		ofMatmul := k.LimitedAs(profile.Output) || k == profile.BlockSum || k == profile.Weight
-		narrowed := func(s profile.Site) bool {
-			return s.Columns[profile.Input] > 0 && backend.narrowest(&run.Engine, &s, k) != nil
-		}
-		return ofMatmul && !p.names(k) && !slices.ContainsFunc(run.Sites, narrowed)
-	})
 }
 
 // Failures returns the findings that fail the run. With no gate, only damage does.

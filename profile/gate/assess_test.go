@@ -85,7 +85,8 @@ func TestKindsJoinTheGate(t *testing.T) {
 	inputsOnly := func(r *profile.Run) { r.Kinds = []profile.Kind{profile.Input} }
 	gap := func(r *profile.Run) { r.Gaps = []profile.Gap{{Kind: profile.Score, Reason: "unread"}} }
 	for _, c := range []gateCase{
-		{"", columnsOf(profile.Output, 1, 7e4), nil, profile.Pass},
+		{"kinds = ['input']", columnsOf(profile.Output, 1, 7e4), nil, profile.Pass},
+		{"kinds = []", columnsOf(profile.Output, 1, 7e4), nil, profile.Pass},
 		{"kinds = ['score']", columnsOf(profile.Output, 1, 7e4), nil, profile.Pass},
 		{"kinds = ['output']", columnsOf(profile.Output, 1, 7e4), nil, profile.Fail},
 		{"kinds = ['output']", inputs(1, 7e4), nil, profile.Fail},

@@ -36,6 +36,8 @@ type Finding struct {
 	Edge    float64 // the edge that is exceeded or near, margin included; else 0
 	NMSE    float64 // predicted, for a Below that is outside the window itself
 	Gates   bool    // whether it fails a gate
+	// Backends names those of the policy's backends on which it fails.
+	Backends []string
 }
 
 // Damage reports whether the engine went wrong, as opposed to a backend that might.

@@ -36,54 +36,98 @@ func (limit Limit) inner() profile.Window {
 }
 
 // WindowOf returns the window that the policy holds a kind to, overrides and
-// backend aside. A prescale and Q8_0 are ways to narrow an input, so the other
-// kinds stay with plain f16, unless everything is bf16, which under a backend it
-// is not.
-func (p *Policy) WindowOf(kind profile.Kind) profile.Window { return p.ruleOf(kind).InputWindow() }
+// backend aside. A prescale moves that of the sums that a backend narrows. Q8_0 is a way
+// to narrow an input, so the other kinds stay with f16, unless everything is bf16.
+func (p *Policy) WindowOf(kind profile.Kind) profile.Window {
+	return p.ruleOf(kind, p.Rule).InputWindow()
+}
 
-func (p *Policy) ruleOf(kind profile.Kind) Rule {
+// ruleOf returns the rule of a kind before its own overrides, given that of the inputs.
+func (p *Policy) ruleOf(kind profile.Kind, inputs Rule) Rule {
 	if kind == profile.Input {
-		return p.Rule
+		return inputs
 	}
 	rule := Rule{Margin: Margin{Top: p.Margin.Top}}
-	if p.DType == "bf16" && p.Backend == "" {
+	if p.isAllBF16() {
 		rule.DType = p.DType
 	}
+	if p.followsPrescale(kind) && inputs.Window == nil {
+		rule.Prescale = inputs.Prescale
+	}
 	return rule
+}
+
+// followsPrescale reports whether the inputs' prescale divides the limit of a kind. One
+// that the policy names is held as it was measured.
+func (p *Policy) followsPrescale(kind profile.Kind) bool {
+	return isSum(kind) && !p.names(kind) && p.backendsFor(kind) != nil
+}
+
+// overridesAt returns what the overrides of a site's columns set, together.
+func (p *Policy) overridesAt(s *profile.Site, kind profile.Kind) (all Rule) {
+	for i := range p.Overrides {
+		if o := &p.Overrides[i]; o.applies(s, kind) {
+			all = all.with(o.Rule)
+		}
+	}
+	return all
 }
 
 // limits returns what a site's columns of a kind are held to. One that does not
 // gate still gives findings.
 func (p *Policy) limits(e *profile.Engine, s *profile.Site, kind profile.Kind) []Limit {
-	rule := p.ruleOf(kind)
+	return p.limitsOn(p.backendsFor(kind), e, s, kind)
+}
+
+// limitsOn is limits for some of the policy's backends.
+func (p *Policy) limitsOn(backends []Backend, e *profile.Engine, s *profile.Site, kind profile.Kind) []Limit {
 	if kind == profile.Weight && !anyNarrows(e, s, kind) { // such as F16, which no cast can change
 		return []Limit{{Window: profile.WindowOf("bf16", 0), Top: 1, Bottom: 1}}
 	}
-	for i := range p.Overrides {
-		if o := &p.Overrides[i]; o.applies(s, kind) {
-			rule = rule.with(o.Rule)
-		}
-	}
+	rule := p.ruleOf(kind, p.Rule.with(p.overridesAt(s, profile.Input)))
+	own := p.overridesAt(s, kind)
+	rule = rule.with(own)
+	statesWindow := own.statesWindow() || kind == profile.Input && rule.statesWindow()
+
 	shown := plainLimit(rule.InputWindow(), s, kind)
 	limit := shown
 	shown.Gates = false
 	limit.Top = *cmp.Or(rule.Margin.Top, &limit.Top)
 	limit.Bottom = *cmp.Or(rule.Margin.Bottom, &limit.Bottom)
 	limit.Below = rule.Below
-	if p.names(kind) || kind == profile.Input && (p.Backend == "" || rule.statesWindow()) {
+	if p.names(kind) || kind == profile.Input && (p.Backend == "" || statesWindow) {
 		return []Limit{limit}
 	}
-	backend, _ := FindBackend(p.Backend) // with none, nothing is narrowed
-	limit.Narrowing = backend.narrowest(e, s, kind)
+	limit.Narrowing = narrowestOf(backends, e, s, kind)
 	if limit.Narrowing == nil {
 		return []Limit{shown}
 	}
-	if !rule.statesWindow() {
+	if !statesWindow {
 		// The lower edge stays f16's even for Q8_0, whose error there has grown
 		// to about the usual limit of 5e-4.
-		limit.Window.High = limit.Narrowing.Limit
+		limit.Window.High = limit.Narrowing.Limit / limit.Window.Prescale
 	}
 	return []Limit{limit, shown}
+}
+
+// failingBackends names those of the policy's backends that narrow a finding's tensor,
+// at any of its sites, to less than it needs.
+func (p *Policy) failingBackends(e *profile.Engine, f Finding) (names []string) {
+	if !f.Gates || f.Damage() {
+		return nil
+	}
+	narrowedOnly := *p
+	narrowedOnly.Kinds = nil // or a kind that is named would be held at every site
+	for _, b := range p.backendsFor(f.Kind) {
+		fails := func(s *profile.Site) bool {
+			limit := narrowedOnly.limitsOn([]Backend{b}, e, s, f.Kind)[0]
+			return limit.Narrowing != nil && limit.inner().Side(float64(f.MaxAbs)) != 0
+		}
+		if slices.ContainsFunc(f.Activation.Sites, fails) {
+			names = append(names, b.Name)
+		}
+	}
+	return names
 }
 
 // windows adds to a list those that the policy needs counted in a run.
@@ -117,10 +161,12 @@ func (p *Policy) LowestBoundedEdge() float64 {
 			continue
 		}
 		// Overrides add up, so the lowest edge may meet the widest margin.
-		all := []Rule{p.ruleOf(kind)}
+		all := []Rule{p.ruleOf(kind, p.Rule)}
 		for _, o := range p.Overrides {
 			if kind.LimitedAs(o.Kind) {
 				all = append(all, all[0].with(o.Rule))
+			} else if cmp.Or(o.Kind, profile.Input) == profile.Input {
+				all = append(all, p.ruleOf(kind, p.Rule.with(o.Rule)))
 			}
 		}
 		edge := float64(profile.F16Max)

@@ -6,19 +6,19 @@ import (
 	"fmt"
 	"math"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// A Policy is what a gate asks of a profile. The zero Policy holds every input
-// column to plain f16.
+// A Policy is what a gate asks of a profile. One with neither Kinds nor Backend holds every
+// input to its window, and the block sums and results that any backend narrows to 65504
+// over its prescale.
 type Policy struct {
 	// Kinds join Input in the gate. AllKinds stands for every one.
 	Kinds []profile.Kind `toml:"kinds,omitempty"`
 	// Backend adds what that backend narrows, and unless a window is stated,
-	// holds inputs only where it narrows them.
+	// holds inputs only where it narrows them. AllBackends stands for every one.
 	Backend string `toml:"backend,omitempty"`
 	// AllowRepaired excuses the faults that were repaired.
 	AllowRepaired bool `toml:"allow_repaired,omitempty"`
@@ -151,18 +151,4 @@ func (o *Override) patterns() (list []string) {
 		}
 	}
 	return list
-}
-
-// names reports whether the policy asks for a kind at every site.
-func (p *Policy) names(kind profile.Kind) bool {
-	return slices.Contains(p.Kinds, kind) || slices.Contains(p.Kinds, AllKinds)
-}
-
-// gatedKinds lists the kinds that the policy can hold at some site.
-func (p *Policy) gatedKinds() []profile.Kind {
-	backend, _ := FindBackend(p.Backend)
-	return slices.DeleteFunc(slices.Clone(profile.Kinds), func(k profile.Kind) bool {
-		narrowed := slices.ContainsFunc(backend.Narrowings, func(n Narrowing) bool { return k.LimitedAs(n.Kind) })
-		return k != profile.Input && !p.names(k) && !narrowed
-	})
 }

@@ -26,7 +26,7 @@ func (p *Policy) Validate() error {
 			err = cmp.Or(err, checkKind(kind))
 		}
 	}
-	if _, unknown := FindBackend(p.Backend); p.Backend != "" {
+	if _, unknown := FindBackends(p.Backend); p.Backend != "" {
 		err = cmp.Or(err, unknown)
 	}
 	for i := range p.Overrides {

@@ -33,6 +33,15 @@ func Count[N int | int64](n N, noun string) string {
 	return fmt.Sprintf("%d %s%s", n, noun, If(n != 1, "s"))
 }
 
+// List writes "a", "a and b" or "a, b and c".
+func List(items []string) string {
+	last := len(items) - 1
+	if last < 1 {
+		return strings.Join(items, "")
+	}
+	return strings.Join(items[:last], ", ") + " and " + items[last]
+}
+
 // AndMore writes " and 2 more sites", or nothing if there are no more.
 func AndMore(n int, noun string) string { return If(n > 0, " and "+Count(n, "more "+noun)) }
 

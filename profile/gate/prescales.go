@@ -1,0 +1,77 @@
+package gate
+
+import (
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A Fit is the columns that decide which prescales fit. A prescale scales a kernel's
+// inputs, its block sums and its accumulator. It reaches nothing else, so a Fit says
+// nothing of Q, K, V, scores, the sum over V, casts or weights.
+type Fit struct {
+	// Span has the smallest input, and the largest of the inputs and of the sums that
+	// are narrowed. Its Prescales are those that fit, and its Best is the one to use.
+	profile.Span
+	// Kind is that of Largest, which can be a bound.
+	Kind profile.Kind
+}
+
+// A NamedFit is the Fit of a role or a site.
+type NamedFit struct {
+	Name string
+	Fit
+}
+
+// FitOf returns the Fit of some runs together, on some backends: Backends, or one of them.
+func FitOf(backends []Backend, runs ...*profile.Ranges) (all Fit) {
+	for _, f := range fitsBy(func(*profile.Site) string { return "all" }, backends, runs) {
+		all = f.Fit
+	}
+	return all
+}
+
+// fitsBy returns a Fit for each name that a site is given, in graph order. Sites that
+// are named "" are left out.
+func fitsBy(name func(*profile.Site) string, backends []Backend, runs []*profile.Ranges) (fits []NamedFit) {
+	index := map[string]int{}
+	for i, inputs := range profile.Spans(runs, name) {
+		index[inputs.Name] = i
+		fits = append(fits, NamedFit{inputs.Name, Fit{inputs.Span, profile.Input}})
+	}
+	for _, r := range runs {
+		for _, a := range r.Activations {
+			for _, site := range sitesWithNarrowSum(backends, r, a) {
+				if i, named := index[name(site)]; named {
+					fits[i].addSum(a.Kind, a.Largest.At(site))
+				}
+			}
+		}
+	}
+	return fits
+}
+
+// sitesWithNarrowSum lists the sites at which an activation is a sum that some backends narrow.
+func sitesWithNarrowSum(backends []Backend, r *profile.Ranges, a *profile.Activation) []*profile.Site {
+	if !isSum(a.Kind) || a.Largest == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(a.Sites), func(s *profile.Site) bool {
+		return narrowestOf(backends, &r.Run.Engine, s, a.Kind) == nil
+	})
+}
+
+func (f *Fit) addSum(kind profile.Kind, c *profile.Column) {
+	if f.Largest == nil || c.MaxAbs > f.Largest.MaxAbs {
+		f.Largest = c
+		f.Kind = kind
+	}
+}
+
+// UnrecordedSums lists the sums that some backends narrow in a run, and that it did not
+// record. A Fit then vouches for the inputs alone.
+func UnrecordedSums(backends []Backend, run *profile.Run) []profile.Kind {
+	return slices.DeleteFunc([]profile.Kind{profile.Output, profile.BlockSum}, func(k profile.Kind) bool {
+		return run.Recorded(k) || !narrowsInRun(backends, run, k)
+	})
+}

@@ -1,0 +1,40 @@
+package reports
+
+import (
+	"fmt"
+
+	"github.com/rangeprof/rangeprof/internal/render/words"
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
+)
+
+// prescaledKinds is what a prescale scales, in a sentence.
+const prescaledKinds = "input, block sum and result"
+
+// fittingSentence says which prescales fit a run on every backend, and claims no more
+// than was seen.
+func (w wording) fittingSentence() string {
+	subject := "every " + prescaledKinds
+	switch {
+	case w.main().Nonfinite > 0:
+		subject = "every finite value, but NaN and inf hide the true range"
+	case w.facts().HasUnrepairedFault():
+		subject = "every column as it was read, but the fault hides the true range"
+	case len(gate.UnrecordedSums(gate.Backends, w.facts())) > 0:
+		subject = "the inputs, but block sums and results may need less, and were not all recorded"
+	case len(w.facts().Shortfalls(profile.Input)) > 0:
+		subject += " that was read"
+	}
+	fit := gate.FitOf(gate.Backends, w.Ranges)
+	least, most := fit.Prescales()
+	switch {
+	case least > most:
+		kind := words.If(fit.Kind != profile.Input, "a "+w.quote.Kind(fit.Kind)+" of ")
+		return fmt.Sprintf("No prescale fits both %s and %s%s.", w.value(fit.Smallest), kind, w.value(fit.Largest))
+	case least == most:
+		return fmt.Sprintf("Only prescale 2^%d fits %s.", most, subject)
+	case fit.Smallest == nil:
+		return fmt.Sprintf("Prescales up to 2^%d fit %s.", most, subject)
+	}
+	return fmt.Sprintf("Prescales 2^%d to 2^%d fit %s.", most, least, subject)
+}
