@@ -21,7 +21,7 @@ func (w wording) fittingSentence() string {
 	case w.facts().HasUnrepairedFault():
 		subject = "every column as it was read, but the fault hides the true range"
 	case len(gate.UnrecordedSums(gate.Backends, w.facts())) > 0:
-		subject = "the inputs, but block sums and results may need less, and were not all recorded"
+		subject = "every input; block sums or results, which count too, were not recorded"
 	case len(w.facts().Shortfalls(profile.Input)) > 0:
 		subject += " that was read"
 	}
