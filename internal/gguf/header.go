@@ -15,7 +15,8 @@ import (
 const (
 	magic            = "GGUF"
 	version          = 3
-	defaultAlignment = 32 // bytes, without general.alignment
+	keyAlignment     = "general.alignment"
+	defaultAlignment = 32 // bytes, without that key
 	maxDimensions    = 4  // GGML_MAX_DIMS
 
 	// The largest models have about 100 keys and 3,000 tensors.
@@ -25,10 +26,15 @@ const (
 
 // A header is what one file says of itself.
 type header struct {
-	path     string
-	metadata map[string]any // scalars only
-	tensors  []Tensor
-	end      int64 // in bytes, before the padding that leads to the data
+	path      string
+	info      os.FileInfo       // from before it was read
+	metadata  map[string]any    // scalars only
+	values    map[string]extent // where each key's type and value are stored
+	tensors   []Tensor
+	keys      uint64
+	keysEnd   int64 // in bytes
+	end       int64 // in bytes, before the padding that leads to the data
+	alignment int64
 }
 
 func damaged(format string, args ...any) error {
@@ -54,7 +60,7 @@ func readHeader(path string) (*header, error) {
 		return nil, err
 	}
 	defer f.Close()
-	h := &header{path: path, metadata: map[string]any{}}
+	h := &header{path: path, info: info, metadata: map[string]any{}, values: map[string]extent{}}
 	if err := h.parse(&decoder{r: bufio.NewReaderSize(f, 64<<10), size: info.Size()}); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -81,14 +87,17 @@ func (h *header) parse(d *decoder) error {
 		return fmt.Errorf("this is GGUF version %d, and rangeprof reads 2 and 3; convert the model again", v)
 	}
 	tensors := d.count("tensors", maxTensors)
-	keys := d.count("keys", maxKeys)
-	for i := uint64(0); i < keys && d.err == nil; i++ {
+	h.keys = d.count("keys", maxKeys)
+	for i := uint64(0); i < h.keys && d.err == nil; i++ {
 		key := d.name()
+		from := d.position
 		value := d.value()
+		h.values[key] = extent{from, d.position}
 		if value != nil {
 			h.metadata[key] = value
 		}
 	}
+	h.keysEnd = d.position
 	for i := uint64(0); i < tensors && d.err == nil; i++ {
 		h.tensors = append(h.tensors, readTensor(d))
 	}
@@ -118,13 +127,14 @@ func readTensor(d *decoder) Tensor {
 // locateTensors counts offsets from the start of the file, fills in sizes, and
 // checks that every tensor is there.
 func (h *header) locateTensors(fileSize int64) error {
-	alignment, ok := h.metadata["general.alignment"].(int64)
+	alignment, ok := h.metadata[keyAlignment].(int64)
 	if !ok {
 		alignment = defaultAlignment
 	}
 	if alignment > math.MaxUint32 || bits.OnesCount64(uint64(alignment)) != 1 || alignment < 0 {
 		return damaged("it gives an alignment of %d", alignment)
 	}
+	h.alignment = alignment
 	for i := range h.tensors {
 		h.tensors[i].Offset += h.end + padding(h.end, alignment)
 	}

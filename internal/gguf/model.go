@@ -30,6 +30,7 @@ type Model struct {
 	Files   []string // every shard, in order; an engine loads the first
 	Tensors []Tensor // shard by shard, in the order of the headers
 
+	headers  []*header // of Files
 	metadata map[string]any
 	byName   map[string]int // index into Tensors
 }
@@ -60,7 +61,7 @@ func Open(path string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := &Model{metadata: shards[0].metadata, byName: map[string]int{}}
+	m := &Model{headers: shards, metadata: shards[0].metadata, byName: map[string]int{}}
 	for i, shard := range shards {
 		m.Files = append(m.Files, shard.path)
 		for _, t := range shard.tensors {
@@ -163,6 +164,23 @@ func (m *Model) ReadTensorAt(name string, p []byte, offset int64) error {
 	defer f.Close()
 	if _, err := f.ReadAt(p, t.Offset+offset); err != nil {
 		return fmt.Errorf("%s: reading tensor %q: %w", path, name, err)
+	}
+	return nil
+}
+
+// FileInfo describes one of Files as Open found it.
+func (m *Model) FileInfo(shard int) fs.FileInfo { return m.headers[shard].info }
+
+// CheckUnchanged returns an error if a file has been written to or replaced since Open.
+func (m *Model) CheckUnchanged() error {
+	for _, h := range m.headers {
+		now, err := os.Stat(h.path)
+		if err != nil {
+			return err
+		}
+		if !os.SameFile(now, h.info) || now.Size() != h.info.Size() || !now.ModTime().Equal(h.info.ModTime()) {
+			return fmt.Errorf("%s: it changed while it was being read; run again once nothing writes to it", h.path)
+		}
 	}
 	return nil
 }

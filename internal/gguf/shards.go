@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -20,6 +21,23 @@ const (
 func ShardPath(stem string, shard, count int) string {
 	return fmt.Sprintf("%s-%05d-of-%05d.gguf", stem, shard+1, count)
 }
+
+// PathsOfCopy returns the names for a copy of the model that is to be called path. For a split
+// model, path may come with a shard's number or without.
+func (m *Model) PathsOfCopy(path string) []string {
+	count := len(m.Files)
+	if count == 1 {
+		return []string{path}
+	}
+	stem := shardSuffix.ReplaceAllString(path, "")
+	paths := make([]string, count)
+	for shard := range paths {
+		paths[shard] = ShardPath(stem, shard, count)
+	}
+	return paths
+}
+
+var shardSuffix = regexp.MustCompile(`(-\d{5}-of-\d{5})?(?i:\.gguf)?$`)
 
 // split returns which shard of how many this file says that it is.
 func (h *header) split() (shard, count int) {
