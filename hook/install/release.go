@@ -31,7 +31,7 @@ var sha256Digest = regexp.MustCompile(`^sha256:([0-9a-fA-F]{64})$`)
 // save downloads the first of names that the release has to path, and checks it
 // against its published digest. Home is where it will end up, for messages.
 func (r release) save(ctx context.Context, o Options, names []string, path, home string) error {
-	client, err := download.NewClient(cmp.Or(os.Getenv("RANGEPROF_RELEASE_API"), r.api), "")
+	client, err := download.NewClient(cmp.Or(os.Getenv("RANGEPROF_RELEASE_API"), r.api), "", o.log())
 	if err != nil {
 		return fmt.Errorf("RANGEPROF_RELEASE_API: %w", err)
 	}
@@ -52,7 +52,7 @@ func (r release) save(ctx context.Context, o Options, names []string, path, home
 
 	fmt.Fprintf(o.log(), "Downloading %s (%.0f MB), as released on %s, into %s\n",
 		a.Name, float64(a.Size)/1e6, client.Host(), home)
-	file := download.File{URL: a.URL, Size: a.Size, Hash: sha256.New(), Digest: digest[1]}
+	file := download.File{URL: a.URL, Size: a.Size, NewHash: sha256.New, Digest: digest[1]}
 	if o.Progress != nil {
 		file.Progress = func(done int64) { o.Progress(a.Name, done, a.Size) }
 	}

@@ -1,5 +1,5 @@
 // Package download fetches files whose size and digest are known, so that each
-// appears under its name whole and verified, or not at all.
+// appears under its name whole and verified, or not at all. It retries, and resumes.
 package download
 
 import (
@@ -27,17 +27,18 @@ var errStalled = errors.New("the server stopped answering")
 type Client struct {
 	base  *url.URL
 	token string
+	log   io.Writer
 }
 
 // NewClient makes a client for the service at base. The token, if any, goes only
-// to base's own scheme, host and port.
-func NewClient(base, token string) (*Client, error) {
+// to base's own scheme, host and port. Log gets a line for each pause before another try.
+func NewClient(base, token string, log io.Writer) (*Client, error) {
 	u, err := url.Parse(base)
 	if err != nil || u.Host == "" || (u.Scheme != "https" && u.Scheme != "http") {
 		// The address may hold a password, so it is not repeated.
 		return nil, errors.New("not a web address; write it as https://HOST/")
 	}
-	return &Client{base: u, token: strings.TrimSpace(token)}, nil
+	return &Client{base: u, token: strings.TrimSpace(token), log: log}, nil
 }
 
 // Host names the service, for messages.
@@ -61,15 +62,25 @@ func (c *Client) RoundTrip(req *http.Request) (*http.Response, error) {
 	return http.DefaultTransport.RoundTrip(req)
 }
 
-// A StatusError is an answer other than 200. It leaves out the response's
+// A StatusError is an answer that is not the content. It leaves out the response's
 // body, which could repeat a credential.
 type StatusError struct {
 	Code   int
 	Header http.Header
+	Wait   time.Duration // how long the server asks us to wait; 0 if it does not say
 }
 
 func (e *StatusError) Error() string {
-	return fmt.Sprintf("the server answered %d %s", e.Code, http.StatusText(e.Code))
+	text := fmt.Sprintf("the server answered %d %s", e.Code, http.StatusText(e.Code))
+	if e.Wait > 0 {
+		text += fmt.Sprintf(", and asks for a wait of %v", e.Wait.Round(time.Second))
+	}
+	return text
+}
+
+// IsRateLimit reports whether there were too many requests. GitHub can say so with 403.
+func (e *StatusError) IsRateLimit() bool {
+	return e.Code == http.StatusTooManyRequests || e.Code == http.StatusForbidden && e.Wait > 0
 }
 
 var nextLink = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next"?`)
@@ -77,19 +88,25 @@ var nextLink = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next"?`)
 // JSON decodes the answer at address into v. next is the address of the
 // following page, if there is one.
 func (c *Client) JSON(ctx context.Context, address string, v any) (next string, err error) {
-	err = c.get(ctx, address, func(header http.Header, body io.Reader) error {
-		if m := nextLink.FindStringSubmatch(header.Get("Link")); m != nil {
+	decode := func(response *http.Response, body io.Reader) error {
+		if m := nextLink.FindStringSubmatch(response.Header.Get("Link")); m != nil {
 			next = m[1]
 		}
-		if err := json.NewDecoder(io.LimitReader(body, maxResponseBytes)).Decode(v); err != nil {
-			return fmt.Errorf("the answer is not the JSON expected: %w", err)
+		text, err := io.ReadAll(io.LimitReader(body, maxResponseBytes))
+		if err != nil {
+			return err
+		}
+		if err := json.Unmarshal(text, v); err != nil {
+			return lastingError{fmt.Errorf("the answer is not the JSON expected: %w", err)}
 		}
 		return nil
-	})
+	}
+	err = c.retry(ctx, func() error { return c.get(ctx, address, 0, decode) })
 	return next, err
 }
 
-func (c *Client) get(ctx context.Context, address string, use func(http.Header, io.Reader) error) error {
+// get makes one request for the bytes from an offset on.
+func (c *Client) get(ctx context.Context, address string, from int64, use func(*http.Response, io.Reader) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timer := time.AfterFunc(stallTimeout, func() { cancel(errStalled) })
@@ -102,15 +119,18 @@ func (c *Client) get(ctx context.Context, address string, use func(http.Header, 
 	req.Header.Set("User-Agent", "rangeprof")
 	// Digests are of the bytes as stored, so the transport must not gunzip an archive.
 	req.Header.Set("Accept-Encoding", "identity")
+	if from > 0 {
+		req.Header.Set("Range", fmt.Sprintf("bytes=%d-", from))
+	}
 	resp, err := (&http.Client{Transport: c}).Do(req)
 	if err != nil {
 		return withoutAddress(err)
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return &StatusError{Code: resp.StatusCode, Header: resp.Header}
+	if resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusPartialContent {
+		return &StatusError{Code: resp.StatusCode, Header: resp.Header, Wait: askedWait(resp.Header)}
 	}
-	return use(resp.Header, stallReader{resp.Body, timer})
+	return use(resp, stallReader{resp.Body, timer})
 }
 
 // withoutAddress drops the URL from err: after a redirect it is a signed one,

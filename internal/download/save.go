@@ -2,7 +2,6 @@ package download
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"hash"
@@ -10,62 +9,78 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/gofrs/flock"
 )
 
+// partialSuffix ends the name of a file until it is whole.
+const partialSuffix = ".rangeprof-partial"
+
 // A File is something to download, and what it must turn out to be.
 type File struct {
-	URL    string
-	Size   int64
-	Hash   hash.Hash // gets the content
-	Digest string    // what Hash must then give, in hex
-	// Progress, if set, is called with the number of bytes received.
+	URL     string
+	Size    int64
+	NewHash func() hash.Hash
+	Digest  string // what the hash of the content must be, in hex
+	// Progress, if set, is called with the number of bytes that have arrived.
 	Progress func(done int64)
 }
 
-// Save downloads f to path. The caller holds a lock on path, so the temporary
-// file can have a fixed name, and the next try replaces what a kill left behind.
+// Save downloads f to path. The caller holds a lock on path, so the temporary file can
+// have a fixed name, and the next run goes on from what a failure or a kill left there.
 func (c *Client) Save(ctx context.Context, f File, path string) error {
-	return c.get(ctx, f.URL, func(_ http.Header, body io.Reader) error {
-		return Replace(path, func(out io.Writer) error { return f.copy(out, body) })
-	})
+	p, err := openPartial(f, path+partialSuffix)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	if p.resumed {
+		fmt.Fprintf(c.log, "Resuming after %.0f MB\n", float64(p.size)/1e6)
+	}
+	// The parts of a resumed file may be of different versions, so it gets one more try from its start.
+	for mayRestart := true; ; mayRestart = false {
+		if err := c.complete(ctx, p); err != nil {
+			return err
+		}
+		wrong := p.verify()
+		if wrong == nil {
+			return publish(p.out, path)
+		}
+		again := mayRestart && p.resumed
+		if err := p.empty(); err != nil || !again {
+			return errors.Join(wrong, err)
+		}
+		fmt.Fprintln(c.log, "Starting again, since the resumed download is not the published file")
+	}
 }
 
-func (f File) copy(out io.Writer, body io.Reader) error {
-	all := io.MultiWriter(out, f.Hash, &progressWriter{report: f.Progress})
-	n, err := io.Copy(all, io.LimitReader(body, f.Size+1))
-	_, local := errors.AsType[*os.PathError](err)
-	switch {
-	case local:
-		return err
-	case err != nil:
-		return fmt.Errorf("the download was cut off at %d of %d bytes (%w); run again", n, f.Size, err)
-	case n < f.Size:
-		return fmt.Errorf("the download was cut off at %d of %d bytes; run again", n, f.Size)
-	case n > f.Size:
-		return fmt.Errorf("the server sent more than the %d bytes it listed; run again", f.Size)
-	}
-	if got := hex.EncodeToString(f.Hash.Sum(nil)); !strings.EqualFold(got, f.Digest) {
-		return fmt.Errorf("the download has the digest %s, not the published %s, and was discarded; run again",
-			got, f.Digest)
+// complete fetches what p lacks. A try that gets further than any before it is no failure,
+// so that a large file arrives over a link that often breaks.
+func (c *Client) complete(ctx context.Context, p *partial) error {
+	for p.size < p.Size {
+		furthest := p.size
+		err := c.retry(ctx, func() error {
+			err := c.fetchRest(ctx, p)
+			if p.size > furthest && !isLasting(err) {
+				return nil
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-type progressWriter struct {
-	done   int64
-	report func(int64)
-}
-
-func (w *progressWriter) Write(p []byte) (int, error) {
-	w.done += int64(len(p))
-	if w.report != nil {
-		w.report(w.done)
+func (c *Client) fetchRest(ctx context.Context, p *partial) error {
+	err := c.get(ctx, p.URL, p.size, p.append)
+	status, answered := errors.AsType[*StatusError](err)
+	if errors.Is(err, errOtherRange) || answered && status.Code == http.StatusRequestedRangeNotSatisfiable {
+		return c.get(ctx, p.URL, 0, p.append)
 	}
-	return len(p), nil
+	return err
 }
 
 // Lock takes the flock at path, and tells log if it has to wait for another
@@ -93,7 +108,7 @@ func Replace(path string, write func(io.Writer) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	out, err := os.Create(path + ".rangeprof-partial")
+	out, err := os.Create(path + partialSuffix)
 	if err != nil {
 		return err
 	}
@@ -102,6 +117,11 @@ func Replace(path string, write func(io.Writer) error) error {
 	if err := write(out); err != nil {
 		return err
 	}
+	return publish(out, path)
+}
+
+// publish gives a finished file its name.
+func publish(out *os.File, path string) error {
 	if err := errors.Join(out.Sync(), out.Close()); err != nil {
 		return err
 	}

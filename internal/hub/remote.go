@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"hash"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -52,7 +53,7 @@ type branch struct {
 
 func openRemote(repo string, o Options) (*remote, error) {
 	token, tokenName := findToken(o)
-	client, err := download.NewClient(cmp.Or(os.Getenv("MODEL_ENDPOINT"), hubEndpoint()), token)
+	client, err := download.NewClient(cmp.Or(os.Getenv("MODEL_ENDPOINT"), hubEndpoint()), token, o.Log)
 	if err != nil {
 		return nil, fmt.Errorf("MODEL_ENDPOINT or HF_ENDPOINT: %w", err)
 	}
@@ -132,13 +133,16 @@ func (r *remote) source(f file) (download.File, error) {
 	d := download.File{URL: r.client.URL(r.repo + "/resolve/" + r.commit + "/" + f.Path), Size: f.Size}
 	switch {
 	case f.LFS != nil && sha256Hex.MatchString(f.LFS.OID):
-		d.Hash = sha256.New()
+		d.NewHash = sha256.New
 		d.Digest = f.LFS.OID
 	case f.LFS == nil && sha1Hex.MatchString(f.OID):
 		// A file small enough to be kept in git has only git's own hash.
-		d.Hash = sha1.New()
+		d.NewHash = func() hash.Hash {
+			h := sha1.New()
+			fmt.Fprintf(h, "blob %d\x00", f.Size)
+			return h
+		}
 		d.Digest = f.OID
-		fmt.Fprintf(d.Hash, "blob %d\x00", f.Size)
 	default:
 		return d, fmt.Errorf("%s lists no digest for it, as for a gated repository; %s", r.client.Host(), askAccess)
 	}
@@ -155,6 +159,8 @@ func (r *remote) explain(err error) error {
 	switch {
 	case !ok:
 		return fmt.Errorf("from %s: %w", host, err)
+	case status.IsRateLimit() && r.tokenName == "":
+		return fmt.Errorf("from %s: %w; try again later, or set HF_TOKEN for a higher limit", host, err)
 	case status.Header.Get("X-Error-Code") == "GatedRepo":
 		return errors.New("the repository is gated; " + askAccess)
 	case status.Code == http.StatusUnauthorized && r.tokenName != "":

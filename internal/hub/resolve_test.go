@@ -162,7 +162,7 @@ func TestRefusals(t *testing.T) {
 	wantError(t, "o/m", Options{}, "no GGUF")
 }
 
-func TestBadDownloadLeavesNothing(t *testing.T) {
+func TestBadDownloadLeavesNoModel(t *testing.T) {
 	for want, send := range map[string]func(http.ResponseWriter, string){
 		"cut off at 5 of 16": func(w http.ResponseWriter, content string) {
 			w.Header().Set("Content-Length", fmt.Sprint(len(content)))
@@ -176,7 +176,7 @@ func TestBadDownloadLeavesNothing(t *testing.T) {
 		h.send = send
 		wantError(t, "o/m", Options{}, want)
 		_ = filepath.WalkDir(h.home+repoFolder, func(path string, entry fs.DirEntry, _ error) error {
-			if entry != nil && !entry.IsDir() {
+			if entry != nil && !entry.IsDir() && filepath.Ext(path) != ".rangeprof-partial" {
 				t.Errorf("%s: left %s", want, path)
 			}
 			return nil

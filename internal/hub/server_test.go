@@ -10,7 +10,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/rangeprof/rangeprof/internal/download"
 )
+
+func TestMain(m *testing.M) {
+	download.FirstWait = time.Millisecond
+	m.Run()
+}
 
 const (
 	commit = "0123456789abcdef0123456789abcdef01234567"
