@@ -135,7 +135,7 @@ func (r *Run) checkLimits() error {
 		longest = max(longest, len(e.Text))
 	}
 	listed := max(len(r.Shards), len(r.Sites), len(r.Gaps), len(r.Excerpts), len(r.Faults),
-		len(r.Engine.Devices), len(r.Engine.Env), len(r.Settings.Flags))
+		len(r.Engine.Devices), len(r.Engine.Env), len(r.Settings.Flags), len(r.Settings.Further))
 	rows := map[[2]string]bool{}
 	for i := range r.Sites {
 		s := &r.Sites[i]

@@ -36,6 +36,9 @@ func sameRun(a, b *Run) error {
 		return differ("chunking", fmt.Sprint("-c ", a.Settings.Context), fmt.Sprint("-c ", b.Settings.Context))
 	case shardA.Plan != shardB.Plan:
 		return errors.New("it has another chunking")
+	case a.Settings.Fitted != b.Settings.Fitted:
+		return fmt.Errorf("it was fitted to its GPUs in another way (%q, not %q); give every shard the same -ngl",
+			b.Settings.Fitted, a.Settings.Fitted)
 	case !slices.Equal(sharedFlags(a), sharedFlags(b)):
 		return differ("set of flags", sharedFlags(a), sharedFlags(b))
 	}

@@ -117,6 +117,11 @@ type Settings struct {
 	FlashAttention string `json:"flash_attention"` // on, off or auto
 	CacheTypeK     string `json:"cache_type_k"`
 	CacheTypeV     string `json:"cache_type_v"`
+	// Further has each other flag that changes the graph or where it runs, with its
+	// value, such as "-ot exps=CPU".
+	Further []string `json:"further,omitempty"`
+	// Fitted has the flags that were chosen because the model did not fit the GPUs.
+	Fitted string `json:"fitted,omitempty"`
 	// Flags are those that the user gave, besides model and prompts, as
 	// arguments that repeat the run. Paths are cut to their base names.
 	Flags []string `json:"flags,omitempty"`

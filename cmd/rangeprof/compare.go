@@ -16,7 +16,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
-	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/proof"
 	proofreport "github.com/rangeprof/rangeprof/internal/proof/report"
@@ -65,10 +64,13 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	if !cmd.IsSet("n") && !cmd.Bool("second-half") {
-		a.options.Generate = run.GreedyTokens(a.options.Context, a.model)
+		a.options.Generate = run.GreedyTokens(max(0, a.options.Context), a.model)
 	}
 	b, err := a.sideB(ctx, cmd)
 	if err != nil {
+		return err
+	}
+	if err := shareGPUs(ctx, cmd, &a, &b); err != nil {
 		return err
 	}
 	job := run.Comparison{
@@ -150,7 +152,7 @@ func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err 
 		b.options.Servers = w.options.Servers
 	}
 	if cmd.IsSet("b-model") {
-		if b.model, err = gguf.Open(cmd.String("b-model")); err != nil {
+		if b.model, err = b.options.OpenModel(cmd.String("b-model")); err != nil {
 			return b, fmt.Errorf("side B: %w", err)
 		}
 		b.options.Model = b.model.Files[0]
@@ -159,6 +161,34 @@ func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err 
 		b.options.Devices = listItems(cmd, "b-device")
 	}
 	return b, b.options.Validate()
+}
+
+// shareGPUs divides each GPU's free memory between the sides, by the sizes of their models.
+// Left to measure it themselves, the one that loads later would keep more on the CPU.
+func shareGPUs(ctx context.Context, cmd *cli.Command, a, b *workload) error {
+	if a.options.Fit == nil || slices.Contains(slices.Concat(a.options.Devices, b.options.Devices), "none") {
+		return nil
+	}
+	devices, err := a.options.Engine.Devices(ctx, childOptions(cmd))
+	if err != nil {
+		return fmt.Errorf("side A: %w", withEngineLog(cmd, err))
+	}
+	for _, side := range []*workload{a, b} {
+		share := side.weightBytes() / (a.weightBytes() + b.weightBytes())
+		fit := llama.Fit{Margins: side.options.Fit.Margins, Free: map[string]uint64{}}
+		for _, d := range devices {
+			fit.Free[d.Name] = uint64(share * float64(d.Free))
+		}
+		side.options.Fit = &fit
+	}
+	return nil
+}
+
+func (w workload) weightBytes() (sum float64) {
+	for _, t := range w.model.Tensors {
+		sum += float64(t.Size)
+	}
+	return sum
 }
 
 // describeB says in the job what makes B another, fit to be posted in public.

@@ -30,7 +30,15 @@ func parses(ctx context.Context, line string) error {
 			return err
 		}
 	})
-	return root.Run(ctx, commandFirst(root, append([]string{"rangeprof"}, shellWord.FindAllString(line, -1)...)))
+	args := append([]string{"rangeprof"}, shellWord.FindAllString(line, -1)...)
+	for i, arg := range args {
+		args[i] = strings.Trim(arg, "'")
+	}
+	args, _, err := translatePasted(root, commandFirst(root, args), nil)
+	if err != nil {
+		return err
+	}
+	return root.Run(ctx, args)
 }
 
 // The examples that need real models are run in full by make test-models.

@@ -13,10 +13,13 @@ import (
 // usageWidth, after a column of names, keeps a line of help within 100 characters.
 const usageWidth = 62
 
+var abbreviations = strings.Fields(
+	"hf hff hft ngl dev ts ub fa ctk ctv fitt sm mg ot cmoe ncmoe ncffn nkvo nr lm")
+
 // spell writes a flag's name with its dashes. llama.cpp gives its abbreviations
 // one, and either way is accepted.
 func spell(name string) string {
-	if len(name) == 1 || slices.Contains([]string{"hf", "ngl", "dev", "ts", "ub", "fa", "ctk", "ctv"}, name) {
+	if len(name) == 1 || slices.Contains(abbreviations, name) {
 		return "-" + name
 	}
 	return "--" + name

@@ -51,7 +51,14 @@ func exitStatus(err error) int {
 
 func execute(args []string) error {
 	root := rootCommand()
-	return root.Run(interruptible(), commandFirst(root, args))
+	args, notes, err := translatePasted(root, commandFirst(root, args), os.Environ())
+	if err != nil {
+		return err
+	}
+	for _, note := range notes {
+		fmt.Fprintln(os.Stderr, render.Printable(note))
+	}
+	return root.Run(interruptible(), args)
 }
 
 func rootCommand() *cli.Command {
@@ -104,7 +111,7 @@ func commandFirst(root *cli.Command, args []string) []string {
 			break // an argument
 		}
 		i++
-		if takesValue(cmd, flag) {
+		if takesValue(cmd, flag) || ignoredFlags[flag] > 0 {
 			i++
 		}
 	}

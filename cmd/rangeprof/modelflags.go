@@ -25,8 +25,16 @@ func inputFlags() []cli.Flag {
 			Usage: "the model's GGUF `FILE`, if it is not the argument",
 		},
 		&cli.StringFlag{
-			Name: "hf", Aliases: []string{"hf-repo"}, Local: true, OnlyOnce: true,
+			Name: "hf", Aliases: []string{"hf-repo", "hfr"}, Local: true, OnlyOnce: true,
 			Usage: "the model in Hugging Face's `OWNER/REPO[:QUANT]`",
+		},
+		&cli.StringFlag{
+			Name: "hff", Aliases: []string{"hf-file"}, Local: true, OnlyOnce: true,
+			Usage: "take the `FILE` of that repository, whatever its quant",
+		},
+		&cli.StringFlag{
+			Name: "hft", Aliases: []string{"hf-token"}, Local: true,
+			Usage: "give Hugging Face this `TOKEN` (default: HF_TOKEN, or the saved one)",
 		},
 	}
 	return slices.Concat(model, promptFlags())
@@ -51,7 +59,7 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 		return w, err
 	}
 	if !cmd.IsSet("hf") {
-		if w.model, err = gguf.Open(path); err != nil {
+		if w.model, err = w.options.OpenModel(path); err != nil {
 			return w, err
 		}
 	}
@@ -60,11 +68,13 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 	}
 	if cmd.IsSet("hf") {
 		o := installOptions(cmd)
-		path, err = hub.Resolve(ctx, path, hub.Options{Offline: o.Offline, Log: o.Log, Progress: o.Progress})
+		path, err = hub.Resolve(ctx, path, hub.Options{
+			File: cmd.String("hff"), Token: cmd.String("hft"), Offline: o.Offline, Log: o.Log, Progress: o.Progress,
+		})
 		if err != nil {
 			return w, err
 		}
-		if w.model, err = gguf.Open(path); err != nil {
+		if w.model, err = w.options.OpenModel(path); err != nil {
 			return w, err
 		}
 	}
@@ -83,6 +93,9 @@ func (w *workload) findEngine(ctx context.Context, cmd *cli.Command) (err error)
 }
 
 func modelArgument(cmd *cli.Command) (string, error) {
+	if cmd.IsSet("hff") && !cmd.IsSet("hf") {
+		return "", usageError(cmd, errors.New("-hff names a file of a repository; name that with -hf"))
+	}
 	models := cmd.Args().Slice()
 	for _, flag := range []string{"m", "hf"} {
 		if cmd.IsSet(flag) {

@@ -23,9 +23,12 @@ import (
 func (w workload) provenance(cmd *cli.Command) (profile.Run, error) {
 	engine, err := describeEngine(w.engine)
 	run := profile.Run{Version: version(), Engine: engine, Model: describeModel(w.model)}
-	run.Settings.Flags = publicFlags(cmd)
+	run.Settings.Flags = append(publicFlags(cmd), slices.Concat(w.options.FurtherFlags()...)...)
 	if cmd.IsSet("hf") {
 		run.Model.File = cmd.String("hf")
+	}
+	if cmd.IsSet("hff") {
+		run.Settings.Flags = append(run.Settings.Flags, "-hff", cmd.String("hff"))
 	}
 	return run, err
 }
@@ -101,7 +104,7 @@ func publicSettings(environment []string) map[string]string {
 
 // publicFlags returns the flags that were given and that bear on what is recorded.
 func publicFlags(cmd *cli.Command) (args []string) {
-	for _, flag := range slices.Concat(engineFlags(), recordFlags()) {
+	for _, flag := range slices.Concat(basicFlags(), recordFlags()) {
 		name := flag.Names()[0]
 		if !cmd.IsSet(name) || slices.Contains([]string{"llama", "offline", "verbose", "o", "shard"}, name) {
 			continue

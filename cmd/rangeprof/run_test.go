@@ -33,6 +33,9 @@ func writeModels(dir string) error {
 			return err
 		}
 	}
+	if err := synth.Adapted().WriteAdapter(filepath.Join(dir, "adapter.gguf")); err != nil {
+		return err
+	}
 	dense, err := os.ReadFile(filepath.Join(dir, "dense.gguf"))
 	if err != nil {
 		return err

@@ -120,6 +120,9 @@ func (d Device) isCPU() bool { return c.deviceType.call(uintptr(d)).int() == 0 }
 // accelerators such as BLAS.
 func (d Device) IsGPU() bool { return !c.buftIsHost.call(d.bufferType()).bool() }
 
+// IsIntegrated reports whether a GPU shares the host's memory, in builds that tell.
+func (d Device) IsIntegrated() bool { return c.deviceType.call(uintptr(d)).int() == 2 }
+
 func (d Device) bufferType() uintptr { return uintptr(c.deviceBufferType.call(uintptr(d))) }
 
 // Supports reports whether the device can compute the node.

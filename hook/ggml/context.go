@@ -19,7 +19,8 @@ const (
 	FlashOn   Flash = 1
 )
 
-const poolingRank = 4 // LLAMA_POOLING_TYPE_RANK
+// Poolings are the names of enum llama_pooling_type, in its order.
+var Poolings = []string{"none", "mean", "cls", "last", "rank"}
 
 // ContextOptions size a context and hook it.
 type ContextOptions struct {
@@ -28,7 +29,10 @@ type ContextOptions struct {
 	Threads      int
 	Flash        Flash
 	TypeK, TypeV Type
-	Rank         bool // the pooling that SetEmbeddings turns on is a reranker's
+	Pooling      string // what SetEmbeddings turns on: one of Poolings, or empty for the model's
+	RoPE         RoPE
+	CacheOnHost  bool
+	NoOpOffload  bool // a GPU computes nothing with the weights in host memory
 	Adapters     []Adapter
 	Callback     Callback // nil for no hook
 }
@@ -41,9 +45,34 @@ type Context struct {
 }
 
 // NewContext makes a context, and checks that llama.cpp took each option as it
-// was meant. Whether it took the callback shows only when a graph runs.
+// was meant. Some, such as the callback, show only when a graph runs: see CheckInGraph.
 func (m Model) NewContext(o ContextOptions) (*Context, error) {
+	params, err := o.params()
+	if err != nil {
+		return nil, err
+	}
 	ctx := &Context{vocabulary: m.Vocabulary(), callback: cgo.NewHandle(o.Callback)}
+	if o.Callback != nil {
+		params[contextFields.callback] = evalAddress()
+		params[contextFields.callback+1] = uint64(ctx.callback)
+	}
+	ctx.address = uintptr(llama.contextNew.callWordStruct(uintptr(m), params))
+	if ctx.address == 0 {
+		ctx.callback.Delete()
+		return nil, fmt.Errorf("%w to make a context of %d tokens", ErrFailed, o.Len)
+	}
+	err = ctx.checkOptions(o)
+	if err == nil {
+		err = ctx.setAdapters(o.Adapters)
+	}
+	if err != nil {
+		ctx.Close()
+		return nil, err
+	}
+	return ctx, nil
+}
+
+func (o ContextOptions) params() (*blob, error) {
 	params := llama.contextDefaults.callReturningStruct()
 	at := contextFields
 	ints := params.ints()
@@ -59,27 +88,19 @@ func (m Model) NewContext(o ContextOptions) (*Context, error) {
 	} else if o.Flash == FlashOn {
 		params.bytes()[at.flashBool()] = 1
 	}
-	if o.Rank { // pooling_type is the second of the enums that start unspecified
-		ints[slices.Index(ints, -1)+1] = poolingRank
+	if o.Pooling != "" {
+		ints[at.enums+1] = int32(slices.Index(Poolings, o.Pooling))
 	}
-	if o.Callback != nil {
-		params[at.callback] = evalAddress()
-		params[at.callback+1] = uint64(ctx.callback)
+	if (o.CacheOnHost || o.NoOpOffload) && at.offloadKQV == 0 {
+		return nil, unsupported("offload_kqv and op_offload cannot be found in llama_context_params")
 	}
-	ctx.address = uintptr(llama.contextNew.callWordStruct(uintptr(m), params))
-	if ctx.address == 0 {
-		ctx.callback.Delete()
-		return nil, fmt.Errorf("%w to make a context of %d tokens", ErrFailed, o.Len)
+	if o.CacheOnHost {
+		params.bytes()[at.offloadKQV] = 0
 	}
-	err := ctx.checkOptions(o)
-	if err == nil {
-		err = ctx.setAdapters(o.Adapters)
+	if o.NoOpOffload {
+		params.bytes()[at.opOffload] = 0
 	}
-	if err != nil {
-		ctx.Close()
-		return nil, err
-	}
-	return ctx, nil
+	return params, o.RoPE.set(ints, at)
 }
 
 func (ctx *Context) checkOptions(o ContextOptions) error {
@@ -91,7 +112,7 @@ func (ctx *Context) checkOptions(o ContextOptions) error {
 	if n := get(llama.ubatch); n != o.Batch {
 		return unsupported("asked for batches of %d tokens, it took %d", o.Batch, n)
 	}
-	if o.Rank && get(llama.pooling) != poolingRank {
+	if o.Pooling != "" && get(llama.pooling) != slices.Index(Poolings, o.Pooling) {
 		return unsupported("pooling_type is not at the expected offset in llama_context_params")
 	}
 	if n, batch := get(llama.threads), get(llama.batchThreads); n != o.Threads || batch != o.Threads {
@@ -106,11 +127,16 @@ func (ctx *Context) setAdapters(adapters []Adapter) error {
 	}
 	status := 0
 	if setAll := library.lookup("llama_set_adapters_lora"); setAll.present() {
-		scales := slices.Repeat([]float32{1}, len(adapters))
-		status = setAll.call(ctx.address, cArray(adapters), uintptr(len(adapters)), cArray(scales)).int()
+		var addresses []uintptr
+		var scales []float32
+		for _, a := range adapters {
+			addresses = append(addresses, a.address)
+			scales = append(scales, a.scale)
+		}
+		status = setAll.call(ctx.address, cArray(addresses), uintptr(len(adapters)), cArray(scales)).int()
 	} else if setOne := library.lookup("llama_set_adapter_lora"); setOne.present() {
 		for _, a := range adapters {
-			status |= setOne.callFloats(1, 0, ctx.address, uintptr(a)).int()
+			status |= setOne.callFloats(a.scale, 0, ctx.address, a.address).int()
 		}
 	} else {
 		return unsupported("it has no function that applies a LoRA adapter")

@@ -3,6 +3,7 @@
 package ggml
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -16,6 +17,8 @@ var llama struct {
 	maxDevices      function `c:"llama_max_devices"`
 	modelDefaults   function `c:"llama_model_default_params"`
 	modelLoad       function `c:"llama_model_load_from_file"`
+	modelFree       function `c:"llama_model_free"`
+	setLog          function `c:"llama_log_set"`
 	modelVocabulary function `c:"llama_model_get_vocab"`
 	trainedContext  function `c:"llama_model_n_ctx_train"`
 	hasEncoder      function `c:"llama_model_has_encoder"`
@@ -85,30 +88,27 @@ func LoadLlama(path string, plugins []string) error {
 // ErrFailed means that llama.cpp refused. It gives its reason only in its log.
 var ErrFailed = errors.New("llama.cpp failed")
 
-// ModelOptions say where a model's weights go.
+// ModelOptions say how a model is read, and where its weights go.
 type ModelOptions struct {
 	Devices     []Device // nil for llama.cpp's choice; empty for the CPU alone
 	GPULayers   int
 	TensorSplit []float32
+	SplitRows   bool // share each matrix among the GPUs, and not the layers
+	NoMmap      bool
+	NoRepack    bool
+	Tensors     []TensorOverride // the first that matches counts
+	Keys        []KeyOverride
 }
 
-// A Model is a llama_model. It stays loaded until the process ends.
+// A Model is a llama_model. It stays loaded until it is closed, or the process ends.
 type Model uintptr
 
-// LoadModel loads a GGUF file, or the first shard of a split one.
+// LoadModel loads a GGUF file, or the first shard of a split one, and checks that
+// llama.cpp took each override. Other options show only in a graph: see CheckInGraph.
 func LoadModel(path string, o ModelOptions) (Model, error) {
-	params := llama.modelDefaults.callReturningStruct()
-	if o.Devices != nil {
-		params[0] = uint64(cArray(o.Devices))
-	}
-	params.ints()[modelFields.gpuLayers] = int32(o.GPULayers)
-	if o.TensorSplit != nil {
-		split := make([]float32, llama.maxDevices.call())
-		if len(o.TensorSplit) > len(split) {
-			return 0, fmt.Errorf("-ts names %d devices, and llama.cpp takes at most %d", len(o.TensorSplit), len(split))
-		}
-		copy(split, o.TensorSplit)
-		params[modelFields.tensorSplit] = uint64(cArray(split))
+	params, err := o.params()
+	if err != nil {
+		return 0, err
 	}
 	var called bool
 	handle := cgo.NewHandle(&called)
@@ -116,15 +116,66 @@ func LoadModel(path string, o ModelOptions) (Model, error) {
 	params[modelFields.tensorSplit+1] = loadingAddress()
 	params[modelFields.tensorSplit+2] = uint64(handle)
 
-	m := Model(llama.modelLoad.callWordStruct(uintptr(cString(path)), params))
+	var m Model
+	log := withLog(func() { m = Model(llama.modelLoad.callWordStruct(uintptr(cString(path)), params)) })
 	if m == 0 {
 		return 0, fmt.Errorf("%w to load the model", ErrFailed)
 	}
 	if !called {
 		return 0, unsupported("progress_callback is not at the expected offset in llama_model_params")
 	}
-	return m, nil
+	return m, cmp.Or(checkKeyOverrides(o.Keys, log), checkTensorOverrides(o.Tensors, log))
 }
+
+func (o ModelOptions) params() (*blob, error) {
+	const splitModeRow, loadModeNone = 2, 0
+	params := llama.modelDefaults.callReturningStruct()
+	at := modelFields
+	if o.Devices != nil {
+		params[0] = uint64(cArray(o.Devices))
+	}
+	params.ints()[at.gpuLayers] = int32(o.GPULayers)
+	if o.SplitRows {
+		params.ints()[at.gpuLayers+1] = splitModeRow
+	}
+	if o.TensorSplit != nil {
+		split := make([]float32, llama.maxDevices.call())
+		if len(o.TensorSplit) > len(split) {
+			return nil, fmt.Errorf("-ts names %d devices, and llama.cpp takes at most %d",
+				len(o.TensorSplit), len(split))
+		}
+		copy(split, o.TensorSplit)
+		params[at.tensorSplit] = uint64(cArray(split))
+	}
+	if o.NoRepack {
+		repack := at.findRepack(params)
+		if repack == 0 {
+			return nil, errors.New("--no-repack: this llama.cpp is too old to have it; leave it out")
+		}
+		params.bytes()[repack] = 0
+	}
+	if o.NoMmap && library.lookup("llama_load_mode_name").present() {
+		params.ints()[at.gpuLayers+2] = loadModeNone
+	} else if o.NoMmap {
+		params.bytes()[at.bools()+1] = 0
+	}
+	if len(o.Keys) > 0 {
+		params[at.tensorSplit+3] = uint64(keyOverrideArray(o.Keys))
+	}
+	if len(o.Tensors) == 0 {
+		return params, nil
+	}
+	// It is the one pointer between devices and n_gpu_layers.
+	if at.gpuLayers != 4 {
+		return nil, unsupported("tensor_buft_overrides cannot be found in llama_model_params")
+	}
+	array, err := tensorOverrideArray(o.Tensors)
+	params[1] = uint64(array)
+	return params, err
+}
+
+// Close frees the model and its adapters.
+func (m Model) Close() { llama.modelFree.call(uintptr(m)) }
 
 // TrainedContext returns the context length that the model was trained on.
 func (m Model) TrainedContext() int { return llama.trainedContext.call(uintptr(m)).int() }
@@ -178,13 +229,16 @@ func (m Model) Chat(messages [][2]string, open bool) (string, error) {
 }
 
 // An Adapter is a LoRA adapter.
-type Adapter uintptr
+type Adapter struct {
+	address uintptr
+	scale   float32
+}
 
-// LoadAdapter loads a LoRA adapter for the model.
-func (m Model) LoadAdapter(path string) (Adapter, error) {
-	a := Adapter(llama.adapterLoad.call(uintptr(m), uintptr(cString(path))))
-	if a == 0 {
-		return 0, fmt.Errorf("%w to load the adapter %s", ErrFailed, path)
+// LoadAdapter loads a LoRA adapter for the model, to be applied times scale.
+func (m Model) LoadAdapter(path string, scale float32) (Adapter, error) {
+	a := Adapter{uintptr(llama.adapterLoad.call(uintptr(m), uintptr(cString(path)))), scale}
+	if a.address == 0 {
+		return a, fmt.Errorf("%w to load the adapter %s", ErrFailed, path)
 	}
 	return a, nil
 }

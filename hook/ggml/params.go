@@ -3,6 +3,8 @@
 package ggml
 
 import (
+	"bytes"
+	"math"
 	"slices"
 	"unsafe"
 )
@@ -19,8 +21,14 @@ func (b *blob) bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(b)), 
 // struct starts with n_ctx, n_batch and n_ubatch.
 type contextLayout struct {
 	threads   int // in ints: n_threads, n_threads_batch
+	enums     int // in ints: rope_scaling_type, pooling_type
 	flashEnum int // in ints: flash_attn_type, or 0 in a build that has the bool
 	callback  int // in words: cb_eval, its user data, then type_k and type_v
+
+	// These are 0 if they cannot be found, which matters only to a run that sets them.
+	ropeBase   int // in ints: the first of RoPEFields
+	offloadKQV int // in bytes
+	opOffload  int // in bytes
 }
 
 // flashBool returns the byte offset of flash_attn, in builds before b6325. It
@@ -38,6 +46,9 @@ func findContextLayout(defaults *blob, flashIsEnum bool) (contextLayout, error) 
 	if l.threads < 3 {
 		return l, unsupported("n_threads cannot be found in llama_context_params")
 	}
+	l.enums = slices.Index(ints, -1)
+	l.ropeBase = findRoPE(ints)
+	l.findBools(defaults, flashIsEnum)
 	if !flashIsEnum {
 		return l, nil
 	}
@@ -51,11 +62,53 @@ func findContextLayout(defaults *blob, flashIsEnum bool) (contextLayout, error) 
 	return l, nil
 }
 
+// findRoPE returns the index of rope_freq_base, which follows the last enum. It and
+// rope_freq_scale start as 0, yarn_ext_factor as -1, and yarn_orig_ctx, the last, as 0.
+func findRoPE(ints []int32) int {
+	at := find(ints, -1, 0, 0, int32(math.Float32bits(-1))) + 1
+	last := at + len(RoPEFields) - 1
+	if at == 0 || last >= len(ints) || ints[last] != 0 || slices.Contains(ints[at+2:last], 0) {
+		return 0
+	}
+	return at
+}
+
+// findBools looks for embeddings, which is false, and then offload_kqv, no_perf,
+// op_offload and swa_full, which are true. Older builds have flash_attn in between.
+func (l *contextLayout) findBools(defaults *blob, flashIsEnum bool) {
+	pattern := []byte{0, 1, 1, 1, 1}
+	if !flashIsEnum {
+		pattern = []byte{0, 1, 0, 1, 1, 1}
+	}
+	// Past the struct's end lies whatever was on the stack, so the first match counts.
+	for w := l.callback + 5; w < l.callback+12; w++ {
+		if bytes.HasPrefix(defaults.bytes()[8*w:], pattern) {
+			l.offloadKQV = 8*w + 1
+			l.opOffload = 8*w + len(pattern) - 2
+			return
+		}
+	}
+}
+
 // modelLayout locates the fields of llama_model_params. The struct starts with
 // the device list.
 type modelLayout struct {
-	gpuLayers   int // in ints
-	tensorSplit int // in words: tensor_split, progress_callback, its user data
+	gpuLayers   int // in ints: n_gpu_layers, split_mode and, where there is one, load_mode
+	tensorSplit int // in words: tensor_split, progress_callback, its user data, kv_overrides
+}
+
+// bools returns the byte offset of vocab_only. In a build with no load_mode, use_mmap follows.
+func (l modelLayout) bools() int { return 8 * (l.tensorSplit + 4) }
+
+// findRepack returns the byte offset of use_extra_bufts, the last of the bools that
+// start true, or 0 in a build that lacks it.
+func (l modelLayout) findRepack(defaults *blob) int {
+	const mostBools = 6 // up to that one
+	at := bytes.LastIndexByte(defaults.bytes()[l.bools():][:mostBools], 1)
+	if at < 2 {
+		return 0
+	}
+	return l.bools() + at
 }
 
 func findModelLayout(defaults *blob) (modelLayout, error) {

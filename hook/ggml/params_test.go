@@ -5,6 +5,7 @@ package ggml
 import (
 	"errors"
 	"math"
+	"slices"
 	"testing"
 )
 
@@ -21,21 +22,22 @@ var minusOne = int32(math.Float32bits(-1))
 func TestContextFieldsAreFound(t *testing.T) {
 	m := minusOne
 	for name, c := range map[string]struct {
-		defaults                 *blob
-		threads, flash, callback int
+		defaults                       *blob
+		threads, flash, rope, callback int
 	}{
 		"b5649": {defaults(512, 2048, 512, 1, 4, 4, -1, -1, -1,
-			0, 0, m, 1<<30, 1<<30, 1<<30, 0, m, 0, 0, 0, 0, 0, 1, 1), 16, 0, 72},
+			0, 0, m, 1<<30, 1<<30, 1<<30, 0, m, 0, 0, 0, 0, 0, 1, 1), 16, 0, 36, 72},
 		"b6441": {defaults(512, 2048, 512, 1, 4, 4, -1, -1, -1, -1,
-			0, 0, m, m, m, m, 0, m, 0, 0, 0, 0, 1, 1), 16, 36, 72},
+			0, 0, m, m, m, m, 0, m, 0, 0, 0, 0, 1, 1), 16, 36, 40, 72},
 		"b9222": {defaults(512, 2048, 512, 1, 0, 4, 4, 0, -1, -1, -1, -1,
-			0, 0, m, m, m, m, 0, m, 0, 0, 0, 0, 1, 1), 20, 44, 80},
+			0, 0, m, m, m, m, 0, m, 0, 0, 0, 0, 1, 1), 20, 44, 48, 80},
 		"later": {defaults(512, 2048, 512, 1, 0, 0, 1, 4, 4, 0, -1, -1, -1, -1,
-			0, 0, m, m, m, m, 0, 0, 0, 0, 0, 0, 1, 1), 28, 52, 88},
+			0, 0, m, m, m, m, 0, 0, 0, 0, 0, 0, 1, 1), 28, 52, 56, 88},
 	} {
 		got, err := findContextLayout(c.defaults, c.flash != 0)
-		if want := (contextLayout{c.threads / 4, c.flash / 4, c.callback / 8}); err != nil || got != want {
-			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, want)
+		offsets := []int{4 * got.threads, 4 * got.flashEnum, 4 * got.ropeBase, 8 * got.callback}
+		if want := []int{c.threads, c.flash, c.rope, c.callback}; err != nil || !slices.Equal(offsets, want) {
+			t.Errorf("%s: got %v, %v; want %v", name, offsets, err, want)
 		}
 	}
 }

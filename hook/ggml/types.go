@@ -15,10 +15,23 @@ const (
 	BF16 Type = 30
 )
 
-// CacheTypes are the types that llama.cpp's -ctk and -ctv take.
-var CacheTypes = map[string]Type{
-	"f32": F32, "f16": F16, "bf16": BF16,
-	"q4_0": 2, "q4_1": 3, "q5_0": 6, "q5_1": 7, "q8_0": 8, "iq4_nl": 20,
+// CacheType returns the engine's type of that name, if the engine can write and read it.
+func CacheType(name string) (Type, bool) {
+	for _, t := range []Type{F32, F16, BF16} {
+		if t.String() == name {
+			return t, true
+		}
+	}
+	// ggml does not say how many types it has, and aborts on a number past its last. But it
+	// exports functions named after each, and then the search is sure to end.
+	if !library.lookup("quantize_"+name).present() || !library.lookup("dequantize_row_"+name).present() {
+		return 0, false
+	}
+	t := F32
+	for t.String() != name {
+		t++
+	}
+	return t, t.Decodes() && t.traits().fromFloat.present()
 }
 
 // String returns ggml's name for the type, such as q4_K.

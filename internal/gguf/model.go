@@ -101,6 +101,13 @@ func (m *Model) readFacts(stem string) {
 	}
 }
 
+// Override replaces a value of the metadata, as an engine can be told to. It is an int64,
+// a float64, a bool or a string. Call it before the model is shared.
+func (m *Model) Override(key string, value any) {
+	m.metadata[key] = value
+	m.readFacts(m.Name)
+}
+
 // mainType returns the type that takes up the most bytes.
 func (m *Model) mainType() Type {
 	most := m.Tensors[0].Type

@@ -34,7 +34,7 @@ func (c Chunk) Len() int { return len(c.Tokens) + c.Generate }
 // planChunks cuts the prompts into chunks. By default a prompt runs whole if it can, since
 // what grows with the context overflows only at its end. A longer text is a corpus.
 func (s *Session) planChunks(prompts []prompt.Prompt) error {
-	generate := s.options.Generate
+	generate := max(0, s.options.Generate) // UntilEnd is given what is left
 	encoderDecoder := s.Model.HasEncoder() && s.Model.HasDecoder()
 	chunkLen := s.Settings.Context
 	wholeLen := chunkLen

@@ -3,7 +3,9 @@
 package llama
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -18,23 +20,11 @@ const minUbatch = 64
 // means no hook. Calling it again replaces the context.
 func (s *Session) Start(callback ggml.Callback) (err error) {
 	s.Close()
-	o := ggml.ContextOptions{
-		Len:      s.longestChunk(),
-		Threads:  s.Settings.Threads,
-		Flash:    flashModes[s.options.Flash],
-		TypeK:    ggml.CacheTypes[s.Settings.CacheTypeK],
-		TypeV:    ggml.CacheTypes[s.Settings.CacheTypeV],
-		Adapters: s.adapters,
-		Callback: callback,
-	}
-	if o.Flash == ggml.FlashAuto && !o.TypeV.IsFloat() {
-		o.Flash = ggml.FlashOn // a quantized V needs it, and older builds have no auto
-	}
-	isClassifier := func(t gguf.Tensor) bool { return strings.HasPrefix(t.Name, "cls.") }
-	o.Rank = slices.ContainsFunc(s.Files.Tensors, isClassifier)
-	ubatch, adjustable := s.ubatch(o.Len)
+	o := s.contextOptions()
+	o.Callback = callback
+	ubatch, adjustable := s.ubatch(s.longestChunk())
 	for {
-		o.Batch = min(ubatch, o.Len)
+		o.Batch = min(ubatch, s.longestChunk())
 		s.context, err = s.Model.NewContext(o)
 		if err == nil {
 			s.context.SetEmbeddings(s.alwaysPools())
@@ -46,6 +36,58 @@ func (s *Session) Start(callback ggml.Callback) (err error) {
 		}
 		ubatch = o.Batch / 2
 	}
+}
+
+func (s *Session) contextOptions() ggml.ContextOptions {
+	o := ggml.ContextOptions{
+		Len:         s.contextLen(),
+		Threads:     s.Settings.Threads,
+		Flash:       flashModes[s.options.Flash],
+		Pooling:     s.options.Pooling,
+		RoPE:        s.options.RoPE,
+		CacheOnHost: s.options.CacheOnHost,
+		NoOpOffload: s.options.NoOpOffload,
+		Adapters:    s.adapters,
+	}
+	o.TypeK, o.TypeV = s.options.cacheTypes()
+	if o.Flash == ggml.FlashAuto && o.TypeV.BlockLen() > 1 {
+		o.Flash = ggml.FlashOn // a quantized V needs it, and older builds have no auto
+	}
+	isClassifier := func(t gguf.Tensor) bool { return strings.HasPrefix(t.Name, "cls.") }
+	if o.Pooling == "" && slices.ContainsFunc(s.Files.Tensors, isClassifier) {
+		o.Pooling = "rank"
+	}
+	return o
+}
+
+// contextLen returns the room that the chunks need. A model with LongRoPE may need more,
+// since llama.cpp picks its long factors by the context's length, whatever is in it.
+func (s *Session) contextLen() int {
+	if _, longRoPE := s.Files.Tensor("rope_factors_long.weight"); !longRoPE {
+		return s.longestChunk()
+	}
+	original, stated := s.Files.Int(s.Files.Architecture + ".rope.scaling.original_context_length")
+	if !stated || int64(s.Settings.Context) <= original {
+		return s.longestChunk()
+	}
+	return max(s.longestChunk(), int(original)+1)
+}
+
+func (o Options) checkCacheTypes() error {
+	for _, name := range []string{o.CacheK, o.CacheV} {
+		if _, ok := ggml.CacheType(cmp.Or(name, "f16")); !ok {
+			return fmt.Errorf("%s is not a cache type of this llama.cpp: give one such as f16, q8_0 or q4_0, "+
+				"or use a build that has it", name)
+		}
+	}
+	return nil
+}
+
+// cacheTypes returns the types that checkCacheTypes has found.
+func (o Options) cacheTypes() (k, v ggml.Type) {
+	k, _ = ggml.CacheType(cmp.Or(o.CacheK, "f16"))
+	v, _ = ggml.CacheType(cmp.Or(o.CacheV, "f16"))
+	return k, v
 }
 
 // Close frees the context that Start made.

@@ -75,6 +75,44 @@ func GPUs(names []string) ([]ggml.Device, error) {
 	return chosen, nil
 }
 
+// gpus returns the GPUs that the options leave the model.
+func (o Options) gpus() ([]ggml.Device, error) {
+	gpus, err := GPUs(o.Devices)
+	if err != nil || o.SplitMode != "none" || len(gpus) == 0 {
+		return gpus, err
+	}
+	if o.MainGPU < 0 {
+		return []ggml.Device{}, nil
+	}
+	if len(o.Devices) == 0 {
+		gpus = byDefault(gpus)
+	}
+	if o.MainGPU >= len(gpus) {
+		return nil, fmt.Errorf("-mg %d: give a GPU's index, from 0 to %d", o.MainGPU, len(gpus)-1)
+	}
+	return gpus[o.MainGPU:][:1], nil
+}
+
+// byDefault returns the GPUs that llama.cpp takes when none is named, in its order:
+// RPC servers, and then the discrete GPUs or, if there is none, the integrated ones.
+func byDefault(gpus []ggml.Device) []ggml.Device {
+	var servers, discrete, integrated []ggml.Device
+	for _, d := range gpus {
+		switch {
+		case strings.HasPrefix(d.Name(), "RPC"):
+			servers = append(servers, d)
+		case d.IsIntegrated():
+			integrated = append(integrated, d)
+		default:
+			discrete = append(discrete, d)
+		}
+	}
+	if len(discrete) == 0 {
+		return slices.Concat(servers, integrated)
+	}
+	return slices.Concat(servers, discrete)
+}
+
 // A Device describes one of the engine's devices.
 type Device struct {
 	Name, Description string

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
@@ -27,6 +28,7 @@ type Session struct {
 	PromptTokens []int
 
 	options  Options
+	loaded   ggml.ModelOptions
 	adapters []ggml.Adapter
 	context  *ggml.Context
 }
@@ -45,7 +47,7 @@ func Open(o Options, prompts []prompt.Prompt) (*Session, error) {
 func prepare(o Options) (*Session, error) {
 	s := &Session{options: o}
 	for _, path := range slices.Concat([]string{o.Model}, o.Adapters) {
-		file, err := gguf.Open(path)
+		file, err := o.OpenModel(path)
 		if err != nil {
 			return nil, err
 		}
@@ -58,42 +60,105 @@ func prepare(o Options) (*Session, error) {
 	return s, o.Load()
 }
 
-func (s *Session) load(prompts []prompt.Prompt) error {
-	if err := s.loadModel(); err != nil {
+// load loads the model, cuts the prompts, and checks that the engine takes the options.
+func (s *Session) load(prompts []prompt.Prompt) (err error) {
+	if s.GPUs, err = s.options.gpus(); err != nil {
 		return err
 	}
-	o := s.options
-	context := o.Context
-	if context == 0 {
-		trained := cmp.Or(s.Model.TrainedContext(), DefaultContext)
-		context = min(DefaultContext, trained)
+	if err := s.options.checkCacheTypes(); err != nil {
+		return err
+	}
+	// Only a loaded model can count the prompts' tokens, so the first fit is a guess.
+	memory := s.measureMemory()
+	guess := memory.fit(DefaultContext)
+	if err := s.loadAndPlan(prompts, guess); err != nil {
+		return err
+	}
+	if needed := memory.fit(max(DefaultContext, s.contextLen())); needed != guess {
+		s.Model.Close()
+		if err := s.loadAndPlan(prompts, needed); err != nil {
+			return err
+		}
+	}
+	return s.Model.CheckInGraph(s.loaded, s.contextOptions())
+}
+
+func (s *Session) loadAndPlan(prompts []prompt.Prompt, f fitted) error {
+	if err := s.loadModel(f); err != nil {
+		return err
+	}
+	o := &s.options
+	trained := cmp.Or(s.Model.TrainedContext(), DefaultContext)
+	if o.Context == TrainedContext {
+		o.Context = trained
 	}
 	s.Settings = profile.Settings{
-		Context:        context,
+		Context:        cmp.Or(o.Context, min(DefaultContext, trained)),
 		Threads:        o.threads(),
 		FlashAttention: cmp.Or(o.Flash, "auto"),
 		CacheTypeK:     cmp.Or(o.CacheK, "f16"),
 		CacheTypeV:     cmp.Or(o.CacheV, "f16"),
+		Fitted:         f.String(),
 	}
-	return s.planChunks(prompts)
-}
-
-func (s *Session) loadModel() (err error) {
-	o := s.options
-	s.GPUs, err = GPUs(o.Devices)
-	if err != nil {
+	for _, flag := range o.FurtherFlags() {
+		s.Settings.Further = append(s.Settings.Further, strings.Join(flag, " "))
+	}
+	s.Chunks = nil
+	s.PromptTokens = nil
+	if err := s.planChunks(prompts); err != nil {
 		return err
 	}
-	placement := ggml.ModelOptions{GPULayers: o.GPULayers, TensorSplit: o.TensorSplit}
-	if len(o.Devices) > 0 {
-		placement.Devices = s.GPUs
+	if o.Generate == UntilEnd {
+		s.generateUntilEnd(trained)
 	}
-	s.Model, err = ggml.LoadModel(s.Files.Files[0], placement)
+	return nil
+}
+
+// generateUntilEnd lets each prompt's generation fill the context.
+func (s *Session) generateUntilEnd(trained int) {
+	if s.IsEncoder() {
+		for i := range s.Chunks {
+			if s.Chunks[i].Generate > 0 { // it has a decoder, whose context starts empty
+				s.Chunks[i].Generate = s.Settings.Context
+			}
+		}
+		return
+	}
+	if s.options.Context == 0 && s.Settings.CutAt == 0 {
+		s.Settings.Context = max(s.Settings.Context, min(trained, maxWholePrompt))
+	}
+	room := s.Settings.Context
+	if table, learned := s.Files.Tensor("position_embd.weight"); learned && len(table.Shape) == 2 {
+		room = min(room, int(table.Shape[1]))
+	}
+	for i := range s.Chunks {
+		c := &s.Chunks[i]
+		if i == len(s.Chunks)-1 || s.Chunks[i+1].Prompt != c.Prompt {
+			c.Generate = room - len(c.Lead) - len(c.Tokens)
+		}
+	}
+}
+
+func (s *Session) loadModel(f fitted) (err error) {
+	o := s.options
+	s.loaded = ggml.ModelOptions{
+		GPULayers: o.GPULayers, TensorSplit: o.TensorSplit, SplitRows: o.SplitMode == "row",
+		NoMmap: o.NoMmap, NoRepack: o.NoRepack, Keys: o.Keys,
+		Tensors: tensorOverrides(s.Files, slices.Concat(o.Placements, f.placements())),
+	}
+	if f.limitsLayers {
+		s.loaded.GPULayers = f.gpuLayers
+	}
+	if len(o.Devices) > 0 || o.SplitMode == "none" {
+		s.loaded.Devices = s.GPUs
+	}
+	s.Model, err = ggml.LoadModel(s.Files.Files[0], s.loaded)
 	if err != nil {
 		return fmt.Errorf("%s: %w", o.Model, err)
 	}
-	for _, path := range o.Adapters {
-		adapter, err := s.Model.LoadAdapter(path)
+	s.adapters = nil
+	for i, path := range o.Adapters {
+		adapter, err := s.Model.LoadAdapter(path, o.scale(i))
 		if err != nil {
 			return err
 		}

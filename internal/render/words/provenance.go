@@ -79,9 +79,10 @@ func (quote Quote) Prompts(prompts []profile.Prompt) []string {
 func EngineFlags(s profile.Settings) []string {
 	number := func(flag string, n int) string { return If(n != 0, fmt.Sprint(flag, " ", n)) }
 	word := func(flag, value string) string { return If(value != "", flag+" "+value) }
-	return Present(
+	flags := Present(
 		number("-c", s.Context), number("-b", s.Batch), number("-ub", s.Ubatch), number("-t", s.Threads),
 		word("-fa", s.FlashAttention), word("-ctk", s.CacheTypeK), word("-ctv", s.CacheTypeV))
+	return slices.Concat(flags, s.Further, Present(s.Fitted))
 }
 
 // Environment writes each of the engine's variables as NAME=VALUE.
@@ -95,5 +96,6 @@ func (quote Quote) Environment(e profile.Engine) (phrases []string) {
 // Settings has the engine's flags in one phrase, and then its variables.
 func (quote Quote) Settings(s profile.Settings, e profile.Engine) []string {
 	flags := quote(strings.Join(EngineFlags(s), " "))
-	return append(Present(flags), quote.Environment(e)...)
+	fitted := If(s.Fitted != "", quote(s.Fitted)+" was chosen to fit the GPU's memory")
+	return append(Present(flags, fitted), quote.Environment(e)...)
 }
