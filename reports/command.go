@@ -78,8 +78,10 @@ func command(args ...string) string {
 var plainWord = regexp.MustCompile(`^[\w./:,+-][\w./:,+^=-]*$`)
 
 // shellWord quotes text for a POSIX shell, if it needs that.
-func shellWord(text string) string {
-	text = render.Plain(text)
+func shellWord(text string) string { return shellQuote(render.Plain(text)) }
+
+// shellQuote is shellWord for text that is printable, and must not be cut short.
+func shellQuote(text string) string {
 	if plainWord.MatchString(text) {
 		return text
 	}

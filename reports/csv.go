@@ -14,6 +14,7 @@ var csvHeader = []string{
 	"profile", "model", "complete", "verdict", "kind", "roles", "group",
 	"columns", "zero", "nonfinite", "clamped", "bounds",
 	"low", "high", "below", "above", "min", "p1", "p50", "p99", "max", "site",
+	"model_verdict",
 }
 
 // CSV has a summary's rows, of every kind, for a spreadsheet. Magnitudes are exact.
@@ -25,8 +26,9 @@ func (s *Summary) CSV() [][]string {
 		shown := s.Gated || verdict != profile.Pass // with no gate, only damage has a verdict
 		complete := fmt.Sprint(len(w.Shortfalls) == 0)
 		run := []string{w.File, w.model(), complete, words.If(shown, render.VerdictValue(verdict))}
+		onModel := []string{w.shortVerdict()}
 		if len(w.Grouped) == 0 { // so that an empty profile is not just absent
-			records = append(records, append(run, make([]string, len(csvHeader)-len(run))...))
+			records = append(records, slices.Concat(run, make([]string, len(csvHeader)-len(run)-1), onModel))
 		}
 		for _, r := range w.Grouped {
 			window := w.limitOf(r.Kind)
@@ -41,7 +43,7 @@ func (s *Summary) CSV() [][]string {
 			records = append(records, slices.Concat(run, []string{string(r.Kind), strings.Join(r.Roles, " "), r.Group},
 				strings.Fields(fmt.Sprint(r.Columns, r.Zero, r.Nonfinite, r.Clamped, r.Bounds)),
 				[]string{words.Exact(window.Low), words.Exact(window.High), fmt.Sprint(below), fmt.Sprint(above)},
-				spread))
+				spread, onModel))
 		}
 	}
 	return records

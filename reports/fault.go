@@ -114,6 +114,11 @@ func (w wording) control() string {
 	return sentence + "."
 }
 
+// passedControl is control, unless the verdict has told of it.
+func (w wording) passedControl() string {
+	return words.If(!gate.ControlFails(w.facts().Control), w.control())
+}
+
 func (w wording) controlCause() string {
 	if len(w.facts().Faults)+len(w.facts().Flushed) > 0 {
 		return "that run recomputed nothing"

@@ -18,9 +18,12 @@ func (w wording) findings() (t render.Table, rest string) {
 	const ranks = 4
 	firstDamage := slices.IndexFunc(w.Findings, func(f gate.Finding) bool { return f.Damage() })
 	var byRank [ranks][]int
+	echoes := w.echoes()
 	for i, f := range w.Findings {
 		rank := 3
 		switch {
+		case echoes[i]:
+			continue
 		case f.Fault != nil || i == firstDamage:
 			rank = 0
 		case f.Damage():
@@ -42,6 +45,27 @@ func (w wording) findings() (t render.Table, rest string) {
 		t.AddDetailed([]string{string(f.Problem), w.quote.Site(f.Site.Name)}, phrases)
 	}
 	return t, render.AndMore(len(w.Findings) - len(t.Rows))
+}
+
+// echoes marks the findings that only repeat another, and fail no gate that it does not: every
+// norm that reads the residual stream after the first, and a running sum at a result that is above.
+func (w wording) echoes() map[int]bool {
+	echoes := map[int]bool{}
+	resultAbove := map[*profile.Site]bool{}
+	hasNorm := false
+	for i, f := range w.Findings {
+		switch {
+		case f.Damage():
+		case f.Kind == profile.NormInput:
+			echoes[i] = hasNorm && !f.Gates
+			hasNorm = true
+		case f.Kind == profile.Output:
+			resultAbove[f.Site] = f.Problem == gate.Above
+		case f.Kind == profile.RunningSum:
+			echoes[i] = resultAbove[f.Site]
+		}
+	}
+	return echoes
 }
 
 func (w wording) describe(f gate.Finding) words.Phrases {

@@ -20,12 +20,14 @@ type (
 		Rows        []jsonRow        `json:"rows"`
 		Findings    []jsonFinding    `json:"findings"`
 		Predictions []jsonPrediction `json:"predictions"`
+		Remedies    []jsonRemedy     `json:"remedies"`
 		Uncovered   []string         `json:"backends_not_covered"`
 		Warning     string           `json:"warning,omitempty"`
 	}
 	jsonRun struct {
 		Model         string            `json:"model"`
 		Profile       string            `json:"profile"`
+		OnModel       jsonModelVerdict  `json:"model_verdict"`
 		Tokens        int64             `json:"tokens"`
 		Complete      bool              `json:"complete"`
 		Shortfalls    []string          `json:"shortfalls"`
@@ -143,6 +145,7 @@ func (s *Summary) JSON() any {
 		Window: render.WindowJSON(s.windows[s.main]), Runs: []jsonRun{}, Rows: []jsonRow{}, Findings: []jsonFinding{},
 	}
 	report.Predictions = []jsonPrediction{}
+	report.Remedies = []jsonRemedy{}
 	report.Warning = s.mixedBuilds(render.Plain)
 	for _, name := range gate.UncoveredBackends {
 		report.Uncovered = append(report.Uncovered, strings.ToLower(name))
@@ -151,9 +154,12 @@ func (s *Summary) JSON() any {
 	report.Outcome = render.NewOutcome(verdict, reason, s.Gated)
 	for i := range s.runs {
 		run := &s.runs[i]
+		w := s.wording(i, render.Plain)
 		report.Runs = append(report.Runs, run.json())
+		report.Runs[i].OnModel = w.verdictJSON()
+		report.Remedies = append(report.Remedies, w.remediesJSON(i)...)
 		for _, row := range run.Grouped {
-			report.Rows = append(report.Rows, s.wording(i, render.Plain).rowJSON(i, row))
+			report.Rows = append(report.Rows, w.rowJSON(i, row))
 		}
 		for _, f := range run.Findings {
 			report.Findings = append(report.Findings, run.findingJSON(i, f))

@@ -12,7 +12,8 @@ import (
 )
 
 // JUnit is the summary for a CI server: a suite for each profile, with a
-// case for each gated row, one for the engine and one for coverage. What fails
+// case that tells the verdict on the model, one for each gated row,
+// one for the engine and one for coverage. What fails
 // the run is a failure, and what keeps it from passing is an error.
 func (s *Summary) JUnit() render.Suites {
 	all := render.Suites{Name: "rangeprof"}
@@ -29,6 +30,7 @@ func (w wording) junit() render.Suite {
 		suite.Cases = append(suite.Cases, c)
 		return c
 	}
+	add("verdict", append(w.verdictSentences(), w.remedyLines()...)...) // only a gate makes a case fail
 	engine := add("engine", append(w.firstFault(), w.control())...)
 	coverage := add("coverage", w.notCovered()...)
 	rows := slices.DeleteFunc(slices.Clone(w.Rows), func(r profile.Row) bool {

@@ -3,47 +3,85 @@ package reports
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// kinds has a line for each kind besides input: its peak, and the room above
-// that.
-func (w wording) kinds() render.Table {
+// ampleRoom is so much that a kind's line would tell a reader nothing.
+const ampleRoom = 16
+
+// fillKinds adds a line for each kind besides input that needs a look, and a note on the rest.
+func (w wording) fillKinds(d *render.Document) {
 	t := render.NewTable("kind", ">peak", ">room", "where")
+	var roomy, bounded []string
+	least := math.Inf(1)
 	for _, kind := range profile.Kinds[1:] {
 		j := w.Judge(kind, w.windowOf(kind))
-		peak := "-"
-		room := "-"
-		var statements []words.Phrases
-		if c := j.Largest; c != nil {
-			peak = w.value(c)
-			room = roomAbove(j)
-			statements = []words.Phrases{w.where(c)}
-			above := words.Count(j.Above, unitOf(kind)) + " above " + words.Rounded(j.Window.High, 3)
-			statements[0] = append(statements[0], words.Present(
-				words.If(c.Bound, "an upper bound"),
-				words.If(j.Above > 0, above),
-				words.If(j.Clamped > 0, words.Count(j.Clamped, "column")+" clamped"))...)
+		troubles := w.troubles(kind, j)
+		if j.Largest == nil && troubles == nil {
+			continue
 		}
-		if j.Below > 0 {
-			below := fmt.Sprintf("%s below %s", words.Count(j.Below, unitOf(kind)), words.Rounded(j.Window.Low, 2))
-			at := "at " + w.quote.Site(j.Smallest.Site.Name)
-			statements = append(statements, words.Phrases{below, "down to " + w.value(j.Smallest), at})
-		}
-		if j.Nonfinite > 0 {
-			statements = append(statements, words.Phrases{words.Count(j.Nonfinite, unitOf(kind)) + " with NaN or inf"})
-		}
-		if gaps := w.facts().GapsIn(kind); len(gaps) > 0 && w.facts().Recorded(kind) {
-			statements = append(statements, words.Phrases{"incomplete: " + w.quote(gaps[0])})
-		}
-		if statements != nil {
-			t.AddDetailed([]string{string(kind), peak, room}, statements...)
+		room := j.Window.High / float64(maxAbs(j.Largest))
+		fits := troubles == nil && j.Above+j.Clamped == 0 && !w.summary.ShowAll
+		switch {
+		case fits && j.Largest.Bound:
+			bounded = append(bounded, string(kind))
+		case fits && room >= ampleRoom:
+			roomy = append(roomy, string(kind))
+			least = min(least, room)
+		case j.Largest == nil:
+			t.AddDetailed([]string{string(kind), "-", "-"}, troubles...)
+		default:
+			statements := slices.Concat(w.peak(kind, j), troubles)
+			t.AddDetailed([]string{string(kind), w.value(j.Largest), roomAbove(j)}, statements...)
 		}
 	}
-	return t
+	d.Table(t)
+	rest := words.Present(
+		words.If(roomy != nil, fmt.Sprintf("%s of room or more: %s.", words.Times(least), words.Phrases(roomy))),
+		words.If(bounded != nil, fmt.Sprintf("Proved to fit by a bound, with the room not measured: %s.",
+			words.Phrases(bounded))))
+	if t.Rows == nil {
+		d.Paragraph(rest...)
+		return
+	}
+	d.Note(rest...)
+}
+
+// squareLimit is the least number whose square overflows f16.
+const squareLimit = 256
+
+// peak says where a kind's largest column is, and how many exceed the window.
+func (w wording) peak(kind profile.Kind, j profile.Judgement) []words.Phrases {
+	above := words.Count(j.Above, unitOf(kind)) + " above " + words.Rounded(j.Window.High, 3)
+	statements := []words.Phrases{append(w.where(j.Largest), words.Present(
+		words.If(j.Largest.Bound, "an upper bound"),
+		words.If(j.Above > 0, above),
+		words.If(j.Clamped > 0, words.Count(j.Clamped, "column")+" clamped"))...)}
+	if kind == profile.NormInput && j.Largest.MaxAbs >= squareLimit {
+		concerns := fmt.Sprintf("concerns only other f16 runtimes, where a square overflows from %d", squareLimit)
+		statements = append(statements, words.Phrases{concerns})
+	}
+	return statements
+}
+
+// troubles says what is wrong with a kind, besides its peak.
+func (w wording) troubles(kind profile.Kind, j profile.Judgement) (statements []words.Phrases) {
+	if j.Below > 0 {
+		below := fmt.Sprintf("%s below %s", words.Count(j.Below, unitOf(kind)), words.Rounded(j.Window.Low, 2))
+		at := "at " + w.quote.Site(j.Smallest.Site.Name)
+		statements = append(statements, words.Phrases{below, "down to " + w.value(j.Smallest), at})
+	}
+	if j.Nonfinite > 0 {
+		statements = append(statements, words.Phrases{words.Count(j.Nonfinite, unitOf(kind)) + " with NaN or inf"})
+	}
+	if gaps := w.facts().GapsIn(kind); len(gaps) > 0 && w.facts().Recorded(kind) {
+		statements = append(statements, words.Phrases{"incomplete: " + w.quote(gaps[0])})
+	}
+	return statements
 }
 
 // unitOf names what a kind's figures are each about.
@@ -57,12 +95,10 @@ func unitOf(kind profile.Kind) string {
 func roomAbove(j profile.Judgement) string {
 	room := j.Window.High / float64(j.Largest.MaxAbs)
 	switch {
+	case j.Largest.Bound, j.Above+j.Clamped == 0 && j.Nonfinite > 0: // neither says how large a column was
+		return "-"
 	case j.Above+j.Clamped > 0:
 		return "OVERFLOW"
-	case j.Nonfinite > 0: // which hide how large a column was
-		return "-"
-	case j.Largest.Bound:
-		return "≥" + words.Outward(room, 2, math.Floor) + "x"
 	default:
 		return words.Times(room)
 	}

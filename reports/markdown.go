@@ -18,7 +18,8 @@ const (
 	maxComment = 65536
 	// leastRow is fewer bytes than any row of the table takes.
 	leastRow = 64
-	maxRoles = 8 // that a row names
+	maxRoles = 8  // that a row names
+	maxName  = 60 // characters of a model's; every row is padded to the longest
 )
 
 // An extent is how much a comment shows. The worst runs come first
@@ -52,11 +53,12 @@ func (s *Summary) Markdown() ([]byte, error) {
 
 type comment struct {
 	*Summary
-	verdict     profile.Verdict
-	reason      string
-	windowLines []string // the list above the table
-	rank        []int    // of each run, from 0 for the worst
-	mostRows    int
+	verdict  profile.Verdict
+	reason   string
+	extremes string
+	order    []int // of the runs, the worst first
+	rank     []int // of each run, in that order
+	mostRows int
 }
 
 func newComment(s *Summary) *comment {
@@ -72,68 +74,19 @@ func newComment(s *Summary) *comment {
 		peaks[i] = maxAbs(r.Judgements[0].Largest)
 	}
 	slices.SortStableFunc(order, func(a, b int) int {
-		return cmp.Or(int(verdicts[b]-verdicts[a]), cmp.Compare(peaks[b], peaks[a]))
+		if s.Gated && verdicts[a] != verdicts[b] {
+			return int(verdicts[b] - verdicts[a])
+		}
+		return cmp.Or(int(s.runs[b].status()-s.runs[a].status()), int(verdicts[b]-verdicts[a]),
+			cmp.Compare(peaks[b], peaks[a]))
 	})
 	for rank, i := range order {
 		c.rank[i] = rank
 	}
 	c.verdict, c.reason = s.gateLine(render.Code)
-	for i := range s.windows {
-		c.windowLines = append(c.windowLines, c.window(i))
-	}
-	c.windowLines = append(c.windowLines, c.caveat(order, wording.othersLine), c.caveat(order, wording.unreached))
+	c.order = order
+	c.extremes = c.extremesSentence()
 	return c
-}
-
-// window says whether all the runs fit a window, by the worst of them.
-func (c *comment) window(window int) string {
-	severity := func(j profile.Judgement) int64 { return 2*int64(j.Verdict) + min(1, j.Above+j.Below) }
-	worst, alike := 0, 0
-	all := c.runs[0].Judgements[window]
-	for i := range c.runs {
-		j := c.runs[i].Judgements[window]
-		over := severity(j) - severity(c.runs[worst].Judgements[window])
-		switch {
-		case over > 0:
-			worst = i
-			alike = 1
-		case over == 0:
-			alike++
-		}
-		all.Span = all.Join(j.Span)
-	}
-	w := c.wording(worst, render.Code)
-	j := w.Judgements[window]
-	scope := ""
-	if j.Verdict == profile.Pass {
-		j = all // so that the room is the least that any run has
-	}
-	if len(c.runs) > 1 {
-		scope = fmt.Sprintf(" for %d of %d profiles", alike, len(c.runs))
-		if j.Verdict != profile.Pass {
-			separator := ", such as "
-			if alike == 1 {
-				separator = ": "
-			}
-			scope += separator + render.Code(w.File)
-		}
-	}
-	return w.verdictLineWith(j, func(word string) string { return "**" + word + "**" + scope })
-}
-
-// caveat is a line for the worst run that has one, so that "fits" does not
-// stand alone above a long table.
-func (c *comment) caveat(order []int, of func(wording) string) string {
-	var lines []string
-	for _, i := range order {
-		if w := c.wording(i, render.Code); of(w) != "" {
-			lines = append(lines, words.If(len(c.runs) > 1, render.Code(w.File)+": ")+of(w))
-		}
-	}
-	if lines == nil {
-		return ""
-	}
-	return lines[0] + words.If(len(lines) > 1, " Also in "+words.Count(len(lines)-1, "more profile")+".")
 }
 
 // try renders the comment, and reports whether it fits.
@@ -156,13 +109,11 @@ func (c *comment) render(e extent) ([]byte, error) {
 }
 
 func (c *comment) fill(d *render.Document, e extent) {
-	switch {
-	case c.Gated:
+	c.fillVerdict(d)
+	if c.Gated {
 		d.Paragraph(d.Strong(words.Verdict(c.verdict)) + ": " + c.reason)
-	case c.verdict != profile.Pass:
-		d.Paragraph(d.Strong("Warning") + ": " + c.reason)
 	}
-	d.List(c.windowLines...)
+	d.Paragraph(c.extremes)
 	d.Paragraph(c.mixedBuilds(render.Code))
 	var detailed []wording
 	tables := map[profile.Kind][][]string{}
@@ -180,6 +131,41 @@ func (c *comment) fill(d *render.Document, e extent) {
 			detailed = append(detailed, w)
 		}
 	}
+	// Several models' tables would bury the thread, unless they are what was asked for.
+	foldsTables := len(c.runs) > 1 && c.By == "" && !c.ShowAll
+	if len(c.runs) > 1 {
+		d.Table(c.overview(e.runs))
+	}
+	if !foldsTables {
+		c.fillTables(d, tables)
+	}
+	left := words.Present(
+		words.If(len(c.runs) > e.runs, words.Count(len(c.runs)-e.runs, "profile")),
+		words.If(rowsLeft > 0, words.Count(rowsLeft, "row")+" of the profiles shown"),
+		words.If(e.runs > e.detailed, "the findings and provenance of "+words.Count(e.runs-e.detailed, "profile")))
+	if len(left) > 0 {
+		d.Paragraph("Left out, to fit a comment: "+strings.Join(left, "; ")+".",
+			"The worst was kept, the verdict covers everything, and `--format json` has it all.")
+	}
+	if foldsTables {
+		d.Fold("Inputs by role", func() { c.fillTables(d, tables) })
+	}
+	d.Fold("Other kinds and findings", func() {
+		for _, w := range detailed {
+			c.fillFindings(d, w)
+		}
+	})
+	d.Fold("Coverage, provenance and commands", func() {
+		for _, w := range detailed {
+			d.Paragraph(d.Strong(w.name()))
+			repeat := render.Field{Label: "to repeat", Phrases: []string{render.CodeSpan(w.repeat())}}
+			d.Fields(append(w.provenance(), repeat)...)
+		}
+		d.Paragraph("This report: " + render.CodeSpan(c.repeat()))
+	})
+}
+
+func (c *comment) fillTables(d *render.Document, tables map[profile.Kind][][]string) {
 	for _, kind := range profile.Kinds {
 		t := render.NewTable("model", c.heading(kind), ">columns", ">min", ">p1", ">p50",
 			">p99", ">max", ">below", ">above", ">zero")
@@ -190,25 +176,6 @@ func (c *comment) fill(d *render.Document, e extent) {
 		d.Paragraph(fmt.Sprintf("Figures are each column's largest magnitude. Inputs are counted below and above %s.",
 			windowName(c.windows[c.main])))
 	}
-	left := words.Present(
-		words.If(len(c.runs) > e.runs, words.Count(len(c.runs)-e.runs, "profile")),
-		words.If(rowsLeft > 0, words.Count(rowsLeft, "row")+" of the profiles shown"),
-		words.If(e.runs > e.detailed, "the findings and provenance of "+words.Count(e.runs-e.detailed, "profile")))
-	if len(left) > 0 {
-		d.Paragraph("Left out, to fit a comment: "+strings.Join(left, "; ")+".",
-			"The worst was kept, the verdict covers everything, and `--format json` has it all.")
-	}
-	for _, w := range detailed {
-		markdownFindings(d, w)
-	}
-	d.Fold("Coverage, provenance and commands", func() {
-		for _, w := range detailed {
-			d.Paragraph(d.Strong(w.name()))
-			repeat := render.Field{Label: "to repeat", Phrases: []string{render.CodeSpan(w.repeat())}}
-			d.Fields(append(w.provenance(), repeat)...)
-		}
-		d.Paragraph("This report: " + render.CodeSpan(c.repeat()))
-	})
 }
 
 // worstRows returns at most limit of the run's rows, in their order. It keeps
@@ -236,37 +203,31 @@ func (w wording) worstRows(limit int) (rows []profile.Row) {
 }
 
 func (w wording) markdownRow(r profile.Row) []string {
-	const maxName = 60 // characters; every row is padded to the longest
 	spread := w.spread(r)
 	labels := w.labels(r)
 	below, above := w.outside(r)
 	if len(labels) > maxRoles {
 		labels = append(labels[:maxRoles], "…")
 	}
-	if below > 0 && hasLowerLimit(r) {
-		spread[0] = "**" + spread[0] + " !**"
-	}
-	if above+r.Clamped > 0 {
-		spread[4] = "**" + spread[4] + " !**"
-	}
+	spread[0] = strongIf(below > 0 && hasLowerLimit(r), spread[0])
+	spread[4] = strongIf(above+r.Clamped > 0, spread[4])
 	columns := fmt.Sprint(r.Columns) + words.If(r.Nonfinite > 0, fmt.Sprintf(" (**%d NaN/inf**)", r.Nonfinite))
 	model := render.Code(words.Clip(w.Label, maxName))
 	return slices.Concat([]string{model, strings.Join(labels, " / "), columns}, spread,
 		[]string{fmt.Sprint(below), fmt.Sprint(above), fmt.Sprint(r.Zero)})
 }
 
-func markdownFindings(d *render.Document, w wording) {
+func (c *comment) fillFindings(d *render.Document, w wording) {
 	d.Heading(w.title()...)
-	for _, warning := range w.warnings() {
-		d.Warning(warning)
+	if w.runSummary != &c.runs[c.order[0]] { // the comment opens with that one's
+		w.fillVerdict(d)
 	}
-	d.Paragraph(w.firstFault()...)
-	d.Paragraph(slices.Concat(w.prescales(), w.notCovered(), []string{w.control()})...)
-	d.Table(w.kinds())
-	if predictions := w.predictions(); predictions != nil {
-		d.Paragraph(predictionHeading)
-		d.List(predictions...)
+	for _, j := range w.Judgements {
+		d.Paragraph(w.verdictLine(j))
 	}
+	d.Paragraph(slices.Concat(w.prescales(), w.notCovered(), []string{w.passedControl()})...)
+	w.fillKinds(d)
+	d.Table(w.paths())
 	findings, rest := w.findings()
 	d.Table(findings)
 	d.Note(rest)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -35,6 +36,19 @@ func (w wording) predictions() (sentences []string) {
 	return sentences
 }
 
+// paths says under what conditions each backend breaks, by its first tensor that does.
+func (w wording) paths() render.Table {
+	t := render.NewTable("backend", "breaks when")
+	for _, b := range gate.Backends {
+		if all := b.Predict(w.Ranges); len(all) > 0 {
+			// A path that every GPU takes matters more than an earlier one that few do.
+			first := all[max(0, slices.IndexFunc(all, func(p gate.Prediction) bool { return p.IsCommon() }))]
+			t.AddDetailed([]string{b.Name}, w.pathOf(first))
+		}
+	}
+	return t
+}
+
 // uncovered names the backends that a report says nothing of.
 func uncovered() string { return strings.Join(gate.UncoveredBackends, " and ") + " are not covered" }
 
@@ -43,8 +57,16 @@ func (w wording) prediction(p gate.Prediction) string {
 		w.quote.Site(p.Site.Name), p.What, words.Exact(p.Limit), conditions(p.Narrowing))
 }
 
+func (w wording) pathOf(p gate.Prediction) words.Phrases {
+	phrases := conditionsOf(p.Narrowing)
+	phrases[0] = fmt.Sprintf("the %s exceeds %s %s", p.What, words.Exact(p.Limit), phrases[0])
+	return phrases
+}
+
 // conditions says when a backend takes a path.
-func conditions(n *gate.Narrowing) string {
+func conditions(n *gate.Narrowing) string { return conditionsOf(n).String() }
+
+func conditionsOf(n *gate.Narrowing) words.Phrases {
 	widths := "at any batch width"
 	least := n.Widths[0]
 	most := n.Widths[1]
@@ -60,5 +82,5 @@ func conditions(n *gate.Narrowing) string {
 	if n.IsOld() {
 		phrases = append(phrases, "in "+gate.TestedBuild+" but not "+gate.SourceCommit)
 	}
-	return words.Phrases(phrases).String()
+	return phrases
 }

@@ -29,7 +29,6 @@ func (w wording) provenance() []render.Field {
 			w.quote.Labelled("fingerprint", words.ShortHash(f.Model.Fingerprint)),
 			words.If(len(f.Model.Adapters) > 0, adapters))},
 		{Label: "engine", Phrases: w.quote.Engine(f.Engine)},
-		{Label: "backends", Phrases: []string{uncovered()}},
 		{Label: "settings", Phrases: w.quote.Settings(f.Settings, f.Engine)},
 		{Label: "flags", Phrases: words.Present(w.quote(strings.Join(f.Settings.Flags, " ")))},
 		{Label: "profile", Phrases: words.Present(w.quote(w.File), w.quote.Labelled("rangeprof", f.Version),

@@ -46,6 +46,7 @@ type runSummary struct {
 	// Label is the model's name, with the file's if another run has that name too.
 	Label string
 	*gate.Assessment
+	OnModel    *gate.ModelVerdict
 	Judgements []profile.Judgement // of the inputs, one for each of the Summary's windows
 	// Grouped are the Rows as Options.By has them, and Tables those of the kinds shown.
 	Grouped, Tables []profile.Row
@@ -111,6 +112,7 @@ func (s *Summary) summarize(ctx context.Context, path string) (run runSummary, e
 		return run, err
 	}
 	run.File = filepath.Base(path)
+	run.OnModel = gate.VerdictOn(run.Ranges)
 	run.Grouped = run.Rows
 	run.Label = run.model()
 	run.reopen = newReopener(ctx, path, p.Run)

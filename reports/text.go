@@ -15,10 +15,6 @@ import (
 // rolesWidth is in characters. "ffn_gate_exps / ffn_up_exps" fits.
 const rolesWidth = 28
 
-// screenRows is how many of the input table's rows leave room, in 24 lines, for
-// the title and the windows.
-const screenRows = 12
-
 // Fill lays the summary out one profile after another, as a terminal shows it.
 func (s *Summary) Fill(d *render.Document) {
 	for i := range s.runs {
@@ -36,24 +32,13 @@ func (s *Summary) Fill(d *render.Document) {
 
 func (w wording) fill(d *render.Document) {
 	d.Heading(w.title()...)
-	d.Note(w.warnings()...)
-	d.Paragraph(w.firstFault()...)
-	inputs := w.fittedRanges(profile.Input)
-	// The answer comes first too if the table would push it off the first screen,
-	// or if the inputs alone would give a wrong one.
-	others := w.othersLine()
-	if inputs.Height() > screenRows || others != "" && w.main().Verdict == profile.Pass {
-		d.Paragraph(w.verdictLine(w.main()), others)
-	}
-	d.Table(inputs)
+	w.fillVerdict(d)
+	d.Table(w.fittedRanges(profile.Input))
 	d.Table(w.verdictTable())
 	d.Note(append(w.prescales(), w.notCovered()...)...)
-	d.Table(w.kinds())
-	if predictions := w.predictions(); predictions != nil {
-		d.Paragraph(predictionHeading)
-		d.Note(predictions...)
-	}
-	d.Paragraph(w.control())
+	w.fillKinds(d)
+	d.Table(w.paths())
+	d.Paragraph(w.passedControl())
 	for _, kind := range profile.Kinds[1:] {
 		d.Table(w.fittedRanges(kind))
 	}

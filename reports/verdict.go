@@ -31,17 +31,10 @@ func (w wording) failures(j profile.Judgement) (statements []words.Phrases) {
 
 // verdict returns one word for whether the inputs fit a window, and statements that back it.
 func (w wording) verdict(j profile.Judgement) (string, []words.Phrases) {
-	var room []string
-	if j.Largest != nil && j.Above == 0 {
-		room = append(room, words.Times(j.Window.High/float64(j.Largest.MaxAbs))+" at the top")
-	}
-	if j.Smallest != nil && j.Below == 0 && j.Window.Low > 0 {
-		room = append(room, words.Times(float64(j.Smallest.MaxAbs)/j.Window.Low)+" at the bottom")
-	}
+	room := roomIn(j)
 	statements := w.failures(j)
 	// NaN and inf hide how large a column was, so then no room can be claimed.
 	if len(room) > 0 && j.Nonfinite == 0 && !w.facts().HasUnrepairedFault() {
-		room[0] = strings.Replace(room[0], " at", " of room at", 1)
 		statements = append(statements, room)
 	}
 	switch {
@@ -53,6 +46,20 @@ func (w wording) verdict(j profile.Judgement) (string, []words.Phrases) {
 		return "unproven", statements
 	}
 	return "fits", statements
+}
+
+// roomIn says how much room there is at each edge that is not exceeded.
+func roomIn(j profile.Judgement) (room []string) {
+	if j.Largest != nil && j.Above == 0 {
+		room = append(room, words.Times(j.Window.High/float64(j.Largest.MaxAbs))+" at the top")
+	}
+	if j.Smallest != nil && j.Below == 0 && j.Window.Low > 0 {
+		room = append(room, words.Times(float64(j.Smallest.MaxAbs)/j.Window.Low)+" at the bottom")
+	}
+	if room != nil {
+		room[0] = strings.Replace(room[0], " at", " of room at", 1)
+	}
+	return room
 }
 
 // prescales says which prescales fit, and where the largest column is if no

@@ -12,11 +12,7 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-const (
-	maxExcerpt = 24 // characters
-
-	predictionHeading = "Predicted to break:"
-)
+const maxExcerpt = 24 // characters
 
 // A wording puts one run into the words that all formats share.
 type wording struct {
@@ -71,9 +67,7 @@ func (w wording) title() []string {
 
 // warnings are what a reader must know before the figures.
 func (w wording) warnings() (lines []string) {
-	if w.facts().Model.Synthetic {
-		lines = append(lines, "This model is synthetic: rangeprof made it, and its figures say nothing of real models.")
-	}
+	lines = words.Present(w.synthetic())
 	for _, reason := range w.Shortfalls {
 		lines = append(lines, "Incomplete: "+w.quote(reason))
 	}

@@ -47,6 +47,16 @@ func (t Type) String() string {
 	return fmt.Sprintf("type%d", uint32(t))
 }
 
+// TypeNamed undoes String for a known type.
+func TypeNamed(name string) (Type, bool) {
+	for t, l := range layouts {
+		if l.name == name {
+			return t, true
+		}
+	}
+	return 0, false
+}
+
 // Block returns how many elements share a block, and the block's size in
 // bytes. Both are 0 for an unknown type.
 func (t Type) Block() (elements, bytes int64) {

@@ -36,6 +36,7 @@ type (
 	warning   string
 	list      []string
 	fields    []Field
+	steps     []Step
 	rule      struct{}
 	foldStart string // what the fold says while it is closed
 	foldEnd   struct{}
@@ -45,6 +46,15 @@ type (
 type Field struct {
 	Label   string
 	Phrases words.Phrases
+}
+
+// A Step is something that a reader can do.
+type Step struct {
+	Label string
+	// Command is what to paste, if anything. It must be printable. It is not quoted, and no format
+	// breaks its line.
+	Command string
+	Text    string
 }
 
 func (f fields) asList() (items list) {
@@ -89,6 +99,9 @@ func (d *Document) Fields(all ...Field) {
 	all = slices.DeleteFunc(slices.Clone(all), func(f Field) bool { return len(f.Phrases) == 0 })
 	d.addIf(len(all) > 0, fields(all))
 }
+
+// Steps adds things that a reader can do.
+func (d *Document) Steps(all ...Step) { d.addIf(len(all) > 0, steps(all)) }
 
 // Table adds a table whole.
 func (d *Document) Table(t Table) { d.addIf(len(t.Rows) > 0, t) }

@@ -62,6 +62,8 @@ func htmlBlock(b block) (template.HTML, error) {
 		return execute("list", b)
 	case fields:
 		return execute("list", b.asList())
+	case steps:
+		return execute("steps", b)
 	case Table:
 		return b.HTML()
 	case foldStart:

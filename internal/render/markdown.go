@@ -5,6 +5,8 @@ import (
 
 	"github.com/olekukonko/tablewriter"
 	"github.com/olekukonko/tablewriter/renderer"
+
+	"github.com/rangeprof/rangeprof/internal/render/words"
 )
 
 var markdownStyle = Style{Quote: Code, emphasis: "**"}
@@ -38,6 +40,12 @@ func markdownBlock(b block) (string, error) {
 		return b.dashed(), nil
 	case fields:
 		return b.asList().dashed(), nil
+	case steps:
+		var items list
+		for _, s := range b {
+			items = append(items, s.Label+": "+strings.Join(words.Present(CodeSpan(s.Command), s.Text), " "))
+		}
+		return items.dashed(), nil
 	case Table:
 		return b.withCells(escapePipes).align(tablewriter.WithRenderer(renderer.NewMarkdown()))
 	case foldStart:

@@ -1,6 +1,7 @@
 package render
 
 import (
+	"fmt"
 	"strings"
 	"unicode/utf8"
 
@@ -58,6 +59,8 @@ func textBlock(b block) (string, error) {
 			t.AddDetailed([]string{f.Label}, f.Phrases)
 		}
 		return t.text()
+	case steps:
+		return b.text(), nil
 	case Table:
 		return b.text()
 	case rule:
@@ -67,6 +70,23 @@ func textBlock(b block) (string, error) {
 }
 
 func (l list) dashed() string { return "- " + strings.Join(l, "\n- ") }
+
+func (all steps) text() string {
+	indent := 0
+	for _, s := range all {
+		indent = max(indent, len(s.Label)+len(Gutter))
+	}
+	var lines []string
+	for _, s := range all {
+		label := s.Label
+		text := strings.Split(words.Wrap(s.Text, TextWidth-indent), "\n")
+		for _, line := range words.Present(append([]string{s.Command}, text...)...) {
+			lines = append(lines, fmt.Sprintf("%-*s%s", indent, label, line))
+			label = ""
+		}
+	}
+	return strings.Join(lines, "\n")
+}
 
 // wrap starts each sentence on a line of its own.
 func wrap(sentences ...string) string {

@@ -22,7 +22,9 @@ type Backend struct {
 	// source, or whose weight has one of the unsupported types.
 	isGPU       bool
 	unsupported []string
-	Narrowings  []Narrowing
+	// devices are what the names of its devices start with.
+	devices    []string
+	Narrowings []Narrowing
 }
 
 // A Narrowing is a place where a backend keeps a tensor in less than f32's range.
@@ -43,12 +45,16 @@ type Narrowing struct {
 	Sites *SiteClass
 	// unlessF32 says that a node escapes it by asking for an f32 or bf16 accumulator.
 	unlessF32 bool
+	// unlessEnv are the environment variables that together keep the backend off this path.
+	unlessEnv []string
 	// OnCPU says that it applies to the matmuls that a GPU leaves to the CPU. No
 	// other row does.
 	OnCPU bool
 	// Widths are the least and most tokens in a batch that take this path; 0 is no
 	// limit. oldWidths, if set, are those of builds before SourceCommit.
 	Widths, oldWidths [2]int
+	// earliest, if set, is the least tokens at which a few GPUs take it.
+	earliest int
 	// Only names the hardware that takes it, if not all does. With names settings.
 	Only, With string
 	// until is set if TestedBuild does this and SourceCommit does not. It is the
@@ -132,6 +138,9 @@ func (n *Narrowing) goneFrom(e *profile.Engine) bool { return n.IsOld() && isPas
 
 // IsOld reports whether SourceCommit no longer does this.
 func (n *Narrowing) IsOld() bool { return n.until != ggmlVersion{} }
+
+// IsCommon reports whether today's builds do this on all of the backend's hardware.
+func (n *Narrowing) IsCommon() bool { return n.Only == "" && !n.IsOld() }
 
 // matmulKinds are the tensors that a matmul's own kernel narrows.
 var matmulKinds = []profile.Kind{profile.Input, profile.Output, profile.BlockSum, profile.Weight}

@@ -9,23 +9,29 @@ import (
 // Backends says what each backend narrows. Of two narrowings with one limit, the
 // one that more users meet comes first. The table in docs/backends.md is made of it.
 var Backends = []Backend{
-	{Name: "CPU (x86)", Flags: []string{"cpu"}, Tested: true, Narrowings: slices.Concat(cpuRows, sharedRows)},
-	{Name: "CPU (ARM)", Flags: []string{"arm", "cpu-arm"}, Narrowings: slices.Concat(cpuRows, armRows, sharedRows)},
+	{
+		Name: "CPU (x86)", Flags: []string{"cpu"}, Tested: true,
+		devices: []string{"CPU", "BLAS"}, Narrowings: slices.Concat(cpuRows, sharedRows),
+	},
+	{
+		Name: "CPU (ARM)", Flags: []string{"arm", "cpu-arm"},
+		devices: []string{"CPU", "BLAS"}, Narrowings: slices.Concat(cpuRows, armRows, sharedRows),
+	},
 	{
 		Name: "CUDA/HIP", Flags: []string{"cuda", "hip"}, isGPU: true, unsupported: []string{"tq1_0", "tq2_0"},
-		Narrowings: slices.Concat(cudaRows, fallbackRows, sharedRows),
+		devices: []string{"CUDA", "ROCm"}, Narrowings: slices.Concat(cudaRows, fallbackRows, sharedRows),
 	},
 	{
 		Name: "Vulkan", Flags: []string{"vulkan"}, Tested: true, isGPU: true, unsupported: []string{"f8_e4m3"},
-		Narrowings: slices.Concat(vulkanRows, fallbackRows, sharedRows),
+		devices: []string{"Vulkan"}, Narrowings: slices.Concat(vulkanRows, fallbackRows, sharedRows),
 	},
 	{
 		Name: "Metal", Flags: []string{"metal"}, isGPU: true, unsupported: []string{"f8_e4m3", "nvfp4", "tq1_0"},
-		Narrowings: slices.Concat(metalRows, fallbackRows, sharedRows),
+		devices: []string{"MTL", "Metal"}, Narrowings: slices.Concat(metalRows, fallbackRows, sharedRows),
 	},
 	{
 		Name: "WebGPU", Flags: []string{"webgpu"}, isGPU: true, unsupported: []string{"f8_e4m3", "tq1_0", "tq2_0"},
-		Narrowings: slices.Concat(webGPURows, fallbackRows, sharedRows),
+		devices: []string{"WebGPU"}, Narrowings: slices.Concat(webGPURows, fallbackRows, sharedRows),
 	},
 }
 
@@ -54,6 +60,18 @@ const (
 	subgroupMatrices = "on GPUs with subgroup matrices"
 	desktopGPUs      = "on AMD, Intel and NVIDIA GPUs"
 )
+
+// Environment variables.
+var (
+	// Cooperative matrices are f16 whatever the first of these says.
+	vulkanF32  = []string{"GGML_VK_DISABLE_F16=1", "GGML_VK_DISABLE_COOPMAT=1", "GGML_VK_DISABLE_COOPMAT2=1"}
+	vulkanNoQ8 = []string{"GGML_VK_DISABLE_INTEGER_DOT_PRODUCT=1"}
+	cublasF32  = []string{"GGML_CUDA_CUBLAS_COMPUTE_TYPE=f32"}
+)
+
+// coopmat2Tokens is where NVIDIA's GPUs leave Vulkan's kernels for a few tokens:
+// ggml_vk_mul_mat_vec_max_cols.
+const coopmat2Tokens = 5
 
 func from(tokens int) [2]int { return [2]int{tokens, 0} }
 func upTo(tokens int) [2]int { return [2]int{0, tokens} }
@@ -169,18 +187,22 @@ var cudaRows = []Narrowing{
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"iq1_m"}, unlessF32: true,
 		Widths: from(9), source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: floats, unlessF32: true, Widths: from(64),
 		Only: volta, source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: floats, Ops: mulMat, unlessF32: true,
 		Widths: from(9), Only: noDP4A, source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"f8_e4m3"}, unlessF32: true,
 		Widths: from(9), Only: noFP8, source: "fp8.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	{Kind: profile.Input, What: "input", Limit: profile.Q8Max, weights: cudaSummed, source: "quantize.cu, mmq.cuh"},
 	{
@@ -195,19 +217,23 @@ var cudaRows = []Narrowing{
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"iq1_m"}, unlessF32: true,
 		Widths: from(9), source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, except: floats, unlessF32: true,
 		Widths: from(9), Only: "on P100 and Vega, and for some types on RDNA3", source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"f8_e4m3"}, unlessF32: true,
 		Widths: from(9), Only: noFP8, source: "fp8.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, weights: []string{"iq1_m"}, unlessF32: true,
 		Widths: from(9), source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	// These keep each block's scale and minimum in f16, and a minimum can be as large as a
 	// weight.
@@ -218,10 +244,12 @@ var cudaRows = []Narrowing{
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: floats, unlessF32: true, Widths: from(64),
 		Only: volta, source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: floats, Ops: mulMat, unlessF32: true,
 		Widths: from(9), Only: noDP4A, source: "mmq.cu, ggml-cuda.cu",
+		unlessEnv: cublasF32,
 	},
 
 	{
@@ -288,20 +316,24 @@ var vulkanRows = []Narrowing{
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, except: []string{"bf16"}, Widths: from(9),
-		source: "mul_mm.comp",
+		source:   "mul_mm.comp",
+		earliest: coopmat2Tokens, unlessEnv: vulkanF32,
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.Q8Max,
 		weights: slices.Concat(integerTypes, []string{"q2_0", "iq1_s", "iq1_m", "iq4_xs"}), Widths: upTo(8),
 		Only: integerDots, source: "quantize_q8_1.comp",
+		unlessEnv: vulkanNoQ8,
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, except: []string{"f32", "bf16"},
 		unlessF32: true, Ops: mulMat, Sites: perHead, Widths: from(2), source: "ggml-vulkan.cpp",
+		unlessEnv: vulkanF32,
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, except: []string{"f32", "bf16"},
 		unlessF32: true, Widths: from(9), source: "ggml-vulkan.cpp, mul_mm.comp",
+		earliest: coopmat2Tokens, unlessEnv: vulkanF32,
 	},
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16", "bf16"}, Ops: mulMat,
@@ -309,12 +341,14 @@ var vulkanRows = []Narrowing{
 	},
 	{
 		Kind: profile.Weight, What: "weight", Limit: profile.F16Max, except: []string{"f16", "bf16"}, Widths: from(9),
-		source: "mul_mm.comp",
+		source:   "mul_mm.comp",
+		earliest: coopmat2Tokens, unlessEnv: vulkanF32,
 	},
 	{
 		Kind: profile.BlockSum, What: "block sum", Limit: profile.F16Max,
 		weights: slices.Concat(withOffset, []string{"q2_0", "iq1_s"}), Only: integerDots,
-		source: "mul_mmq_funcs.glsl, mul_mat_vecq_funcs.glsl",
+		source:    "mul_mmq_funcs.glsl, mul_mat_vecq_funcs.glsl",
+		unlessEnv: vulkanNoQ8,
 	},
 
 	{
@@ -323,27 +357,35 @@ var vulkanRows = []Narrowing{
 	},
 	{
 		Kind: profile.Query, What: "query", Limit: profile.F16Max, OverScale: true, With: flash,
-		source: "flash_attn.comp",
+		source:    "flash_attn.comp",
+		unlessEnv: vulkanF32,
 	},
 	{Kind: profile.Score, What: "score", Limit: profile.F16Max, unlessF32: true, source: "ggml-vulkan.cpp"},
 	// The division by 8 was read in ggml 0.25.3.
 	{
 		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, With: flash, until: ggmlVersion{0, 26},
-		source: "flash_attn.comp",
+		source:    "flash_attn.comp",
+		unlessEnv: vulkanF32,
 	},
-	{Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, source: "flash_attn.comp"},
+	{
+		Kind: profile.ValueSum, What: "sum over V", Limit: shiftedMax, With: flash, source: "flash_attn.comp",
+		unlessEnv: vulkanF32,
+	},
 
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, Ops: vulkanConvolutions, Only: coopMatrices,
-		source: "conv2d_mm.comp, conv3d_mm.comp",
+		source:    "conv2d_mm.comp, conv3d_mm.comp",
+		unlessEnv: vulkanF32,
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, Ops: vulkanConvolutions, Only: coopMatrices,
-		source: "conv2d_mm.comp, conv3d_mm.comp",
+		source:    "conv2d_mm.comp, conv3d_mm.comp",
+		unlessEnv: vulkanF32,
 	},
 	{
 		Kind: profile.Weight, What: "kernel", Limit: profile.F16Max, Ops: vulkanConvolutions, Only: coopMatrices,
-		source: "conv2d_mm.comp, conv3d_mm.comp",
+		source:    "conv2d_mm.comp, conv3d_mm.comp",
+		unlessEnv: vulkanF32,
 	},
 }
 

@@ -18,15 +18,9 @@ type Prediction struct {
 
 // Predict lists what would exceed b's limits, in graph order and then the weights.
 // A tensor has one Prediction for each path that would break. Nothing is predicted past
-// the layer of a fault that was not repaired, since that was measured on noise.
+// a fault that was not repaired, since that was measured on noise.
 func (b *Backend) Predict(r *profile.Ranges) (list []Prediction) {
-	sound := r.Activations
-	if i := slices.IndexFunc(r.Run.Faults, func(f profile.Fault) bool { return !f.Repaired }); i >= 0 {
-		for len(sound) > 0 && sound[len(sound)-1].First.Layer != r.Run.Faults[i].Layer {
-			sound = sound[:len(sound)-1]
-		}
-	}
-	for _, a := range slices.Concat(sound, r.Weights) {
+	for _, a := range slices.Concat(beforeNoise(r), r.Weights) {
 		if a.Largest == nil || a.Largest.Bound {
 			continue
 		}

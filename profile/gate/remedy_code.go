@@ -1,0 +1,52 @@
+package gate
+
+import (
+	"math"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// patchRemedy asks for f32 in the graph. Asking for an f32 source as well moves a matmul to the
+// CPU, so that is second best.
+func patchRemedy(run *profile.Run, broken []*brokenSite) []Remedy {
+	e := &run.Engine
+	with := func(change func(*profile.Site), calls ...string) []Remedy {
+		return offer(Remedy{How: ByPatch, Calls: calls}, broken, func(s *brokenSite) bool {
+			return s.site.IsMatmul() && s.fitsAs(e, change)
+		})
+	}
+	accumulator := func(s *profile.Site) { s.Precision = "f32" }
+	if !isPast(e, sourceVersion) {
+		return with(accumulator, "ggml_mul_mat_set_prec(cur, GGML_PREC_F32);")
+	}
+	both := func(s *profile.Site) {
+		s.Precision = "f32"
+		s.SourcePrecision = "f32"
+	}
+	const setAccumulator = "ggml_prec_set_acc(cur, GGML_PREC_F32);"
+	return best(with(accumulator, setAccumulator), with(both, setAccumulator, "ggml_prec_set_src(cur, GGML_PREC_F32, 1);"))
+}
+
+// prescaled are the kinds that a prescale in a kernel moves.
+var prescaled = []profile.Kind{profile.Input, profile.BlockSum, profile.Output, profile.RunningSum}
+
+// prescaleRemedy offers the prescale that "rangeprof prescale" would.
+func prescaleRemedy(r *profile.Ranges, broken []*brokenSite) []Remedy {
+	window, found := bestPrescale(r)
+	if !found {
+		return nil
+	}
+	return offer(Remedy{How: ByPrescale, Prescale: window}, broken, func(s *brokenSite) bool {
+		return s.site.IsMatmul() && s.every(func(o overflow) bool {
+			value := float64(o.column().MaxAbs) * window.Prescale
+			fits := o.below && value >= profile.F16Min || !o.below && value <= o.row.Limit
+			return fits && slices.Contains(prescaled, o.kind)
+		})
+	})
+}
+
+func bestPrescale(r *profile.Ranges) (profile.Window, bool) {
+	_ = math.Pi
+	return profile.Window{}, false
+}

@@ -1,0 +1,159 @@
+package reports
+
+import (
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
+)
+
+// These keep a comment within GitHub's limit. No real model comes near them.
+const (
+	maxCommand    = 8000 // bytes
+	maxSiteGroups = 40
+)
+
+// steps has the remedies for people.
+func (w wording) steps() (steps []render.Step) {
+	for i, r := range w.OnModel.Remedies {
+		step := w.step(r)
+		// A partial remedy is no alternative to the others.
+		step.Label = words.If(i > 0 && !r.Partial, "or ") + step.Label
+		if len(step.Command) > maxCommand {
+			step.Command = ""
+			step.Text += " The command is long; --format json has it."
+		}
+		steps = append(steps, step)
+	}
+	return steps
+}
+
+// remedyLines has the remedies for a format that has no layout.
+func (w wording) remedyLines() (lines []string) {
+	for _, s := range w.steps() {
+		lines = append(lines, words.Present(s.Label+": "+s.Text, s.Command)...)
+	}
+	return lines
+}
+
+func (w wording) step(r gate.Remedy) render.Step {
+	cures := "Cures " + backendNames(r.Backends)
+	if r.Partial {
+		cures = fmt.Sprintf("Cures only %s on %s", w.siteList(r.Sites), backendNames(r.Backends))
+	}
+	switch r.How {
+	case gate.ByFix:
+		return w.fixStep(r)
+	case gate.ByFlag, gate.ByEnv:
+		return render.Step{Label: "at run time", Command: strings.Join(r.Settings, " "), Text: cures + ", but is slower."}
+	case gate.ByQuantize:
+		return w.quantizeStep(r, cures)
+	case gate.ByPatch:
+		toCPU := words.If(len(r.Calls) > 1, " A GPU then leaves them to the CPU.")
+		text := fmt.Sprintf("%s, if the graph asks this of %s: %s.%s",
+			cures, words.Count(len(r.Sites), "matmul"), w.siteList(r.Sites), toCPU)
+		return render.Step{Label: "in the code", Command: strings.Join(r.Calls, " "), Text: text}
+	}
+	exponent := math.Ilogb(r.Prescale.Prescale)
+	text := fmt.Sprintf("%s, if the matmul multiplies its input by 2^%d and its result by 2^%d.",
+		cures, exponent, -exponent)
+	return render.Step{Label: "in the kernel", Text: text}
+}
+
+// fixStep promises nothing, since only the model's graph says what can be rescaled.
+func (w wording) fixStep(r gate.Remedy) render.Step {
+	args := []string{"fix", w.modelFile()}
+	var names []string
+	for _, p := range w.facts().Prompts {
+		if !slices.Contains(names, p.Name) && len(names) <= words.MaxNamed {
+			names = append(names, p.Name)
+		}
+	}
+	// Its own text may not reach what the run's prompts did.
+	notAFile := func(name string) bool { return !strings.Contains(name, ".") }
+	hasFiles := len(names) > 0 && len(names) <= words.MaxNamed && !slices.ContainsFunc(names, notAFile)
+	if hasFiles {
+		for _, name := range names {
+			args = append(args, "--prompt", name)
+		}
+	}
+	what := "the weights to fit"
+	if r.Partial {
+		what = "the weights to fit only " + w.siteList(r.Sites)
+	}
+	return render.Step{
+		Label:   "mend the file",
+		Command: command(append(args, "-o", w.modelFileWith("fixed"))...),
+		Text: fmt.Sprintf("Tries to rescale %s, and says what is left.%s",
+			what, words.If(!hasFiles, " Give it your prompt too.")),
+	}
+}
+
+// modelFile returns the model's file as an argument. One that -hf brought has no name in a profile.
+func (r *runSummary) modelFile() string {
+	file := r.Run.Model.File
+	switch {
+	case file == "" || strings.Contains(file, "/"):
+		return "MODEL.gguf"
+	case strings.HasPrefix(file, "-"):
+		return "./" + file
+	}
+	return file
+}
+
+// fileEnding matches ".gguf", and the number of a model's part before it.
+var fileEnding = regexp.MustCompile(`(-\d{5}-of-\d{5})?(\.gguf)?$`)
+
+// modelFileWith names a new file beside the model's.
+func (r *runSummary) modelFileWith(suffix string) string {
+	return fileEnding.ReplaceAllString(r.modelFile(), "") + "-" + suffix + ".gguf"
+}
+
+// A siteGroup is sites whose names differ only in their layer.
+type siteGroup struct {
+	before, after string // the layer; a site in none has only before
+	layers        []string
+}
+
+var layerInName = regexp.MustCompile(`^(.*?blk\.)(\d+)(\..*)$`)
+
+func groupSites(sites []*profile.Site) (groups []*siteGroup) {
+	known := map[[2]string]*siteGroup{}
+	for _, s := range sites {
+		parts := layerInName.FindStringSubmatch(s.Name)
+		if parts == nil {
+			groups = append(groups, &siteGroup{before: s.Name})
+			continue
+		}
+		key := [2]string{parts[1], parts[3]}
+		if known[key] == nil {
+			known[key] = &siteGroup{before: parts[1], after: parts[3]}
+			groups = append(groups, known[key])
+		}
+		known[key].layers = append(known[key].layers, parts[2])
+	}
+	return groups
+}
+
+// siteList names every site, as in blk.{1,2,11}.ffn_down.
+func (w wording) siteList(sites []*profile.Site) string {
+	groups := groupSites(sites)
+	var names []string
+	for _, g := range groups[:min(len(groups), maxSiteGroups)] {
+		layers := strings.Join(g.layers, ",")
+		if len(g.layers) > 1 {
+			layers = "{" + layers + "}"
+		}
+		names = append(names, w.quote.Site(g.before+layers+g.after))
+	}
+	if len(groups) > len(names) {
+		names = append(names, "more that --format json lists")
+	}
+	return words.Series(names)
+}
