@@ -47,11 +47,11 @@ func (w wording) findings() (t render.Table, rest string) {
 	return t, render.AndMore(len(w.Findings) - len(t.Rows))
 }
 
-// echoes marks the findings that only repeat another, and fail no gate that it does not: every
-// norm that reads the residual stream after the first, and a running sum at a result that is above.
+// echoes marks the findings that only repeat another: each norm after the first that reads the
+// residual stream, unless a gate fails on it, and a running sum that is as its result is.
 func (w wording) echoes() map[int]bool {
 	echoes := map[int]bool{}
-	resultAbove := map[*profile.Site]bool{}
+	atResult := map[*profile.Site]gate.Problem{}
 	hasNorm := false
 	for i, f := range w.Findings {
 		switch {
@@ -60,9 +60,9 @@ func (w wording) echoes() map[int]bool {
 			echoes[i] = hasNorm && !f.Gates
 			hasNorm = true
 		case f.Kind == profile.Output:
-			resultAbove[f.Site] = f.Problem == gate.Above
+			atResult[f.Site] = f.Problem
 		case f.Kind == profile.RunningSum:
-			echoes[i] = resultAbove[f.Site]
+			echoes[i] = atResult[f.Site] == f.Problem
 		}
 	}
 	return echoes

@@ -55,7 +55,7 @@ func remediesFor(r *profile.Ranges, tensors []*tensor, all []overflow) []Remedy 
 		settingRemedies(ByFlag, broken, func(o overflow) []string { return flagsAgainst(run, o) }),
 		settingRemedies(ByEnv, broken, func(o overflow) []string { return envAgainst(run, o) }),
 		quantizeRemedy(run, broken),
-		patchRemedy(run, broken),
+		patchRemedies(run, broken),
 		prescaleRemedy(r, broken))
 }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// patchRemedy asks for f32 in the graph. Asking for an f32 source as well moves a matmul to the
-// CPU, so that is second best.
-func patchRemedy(run *profile.Run, broken []*brokenSite) []Remedy {
+// patchRemedies ask for f32 in the graph. Asking for an f32 source as well moves a matmul to the
+// CPU, so that is only for the backends where the accumulator alone does not cure.
+func patchRemedies(run *profile.Run, broken []*brokenSite) []Remedy {
 	e := &run.Engine
 	with := func(change func(*profile.Site), calls ...string) []Remedy {
 		return offer(Remedy{How: ByPatch, Calls: calls}, broken, func(s *brokenSite) bool {
@@ -20,12 +20,19 @@ func patchRemedy(run *profile.Run, broken []*brokenSite) []Remedy {
 	if !isPast(e, sourceVersion) {
 		return with(accumulator, "ggml_mul_mat_set_prec(cur, GGML_PREC_F32);")
 	}
+	const setAccumulator = "ggml_prec_set_acc(cur, GGML_PREC_F32);"
 	both := func(s *profile.Site) {
 		s.Precision = "f32"
 		s.SourcePrecision = "f32"
 	}
-	const setAccumulator = "ggml_prec_set_acc(cur, GGML_PREC_F32);"
-	return best(with(accumulator, setAccumulator), with(both, setAccumulator, "ggml_prec_set_src(cur, GGML_PREC_F32, 1);"))
+	withSource := func() []Remedy { return with(both, setAccumulator, "ggml_prec_set_src(cur, GGML_PREC_F32, 1);") }
+	first := with(accumulator, setAccumulator)
+	if first == nil || first[0].Partial {
+		return best(first, withSource())
+	}
+	isCured := func(s *brokenSite) bool { return slices.Contains(first[0].Backends, s.backend) }
+	broken = slices.DeleteFunc(slices.Clone(broken), isCured)
+	return append(first, withSource()...)
 }
 
 // prescaled are the kinds that a prescale in a kernel moves.
