@@ -11,9 +11,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-// JUnit is the summary for a CI server: a suite for each profile, with a
-// case that tells the verdict on the model, one for each gated row,
-// one for the engine and one for coverage. What fails
+// JUnit is the summary for a CI server: a suite for each profile, with the verdict on its
+// model, and a case for each gated row, one for the engine and one for coverage. What fails
 // the run is a failure, and what keeps it from passing is an error.
 func (s *Summary) JUnit() render.Suites {
 	all := render.Suites{Name: "rangeprof"}
@@ -24,13 +23,15 @@ func (s *Summary) JUnit() render.Suites {
 }
 
 func (w wording) junit() render.Suite {
-	suite := render.Suite{Name: w.name()}
+	suite := render.Suite{
+		Name: w.name(), Properties: []render.Property{{Name: "verdict", Value: w.shortVerdict()}},
+		Output: strings.Join(append(w.verdictSentences(), w.remedyLines()...), "\n"),
+	}
 	add := func(name string, output ...string) *render.Case {
 		c := &render.Case{Name: name, Class: w.quote(w.File), Output: strings.Join(words.Present(output...), "\n")}
 		suite.Cases = append(suite.Cases, c)
 		return c
 	}
-	add("verdict", append(w.verdictSentences(), w.remedyLines()...)...) // only a gate makes a case fail
 	engine := add("engine", append(w.firstFault(), w.control())...)
 	coverage := add("coverage", w.notCovered()...)
 	rows := slices.DeleteFunc(slices.Clone(w.Rows), func(r profile.Row) bool {

@@ -28,7 +28,7 @@ func TestACommentFitsAndKeepsTheWorst(t *testing.T) {
 		if len(got) > 65536 || !strings.Contains(got, want) || strings.Contains(got, "Left out") != (want != "") {
 			t.Errorf("%d models take %d bytes, and should say %q", models, len(got), want)
 		}
-		if !strings.HasPrefix(got, "**FAIL**: `overflow.arrow`") || !strings.Contains(got, "**91161 !**") ||
+		if !strings.Contains(got, "\n**FAIL**: `overflow.arrow`") || !strings.Contains(got, "**91161 !**") ||
 			!strings.Contains(got, "-o overflow.arrow") {
 			t.Errorf("%d models: the one that fails was left out", models)
 		}

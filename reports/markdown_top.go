@@ -31,7 +31,7 @@ func (s *Summary) tally() string {
 			parts = append(parts, fmt.Sprintf("**%s** for %d", st.word(), counts[st]))
 		}
 	}
-	return fmt.Sprintf("Of %d profiles, the verdict is %s. The worst comes first.", len(s.runs), words.Series(parts))
+	return fmt.Sprintf("Of %d profiles, the verdict is %s. The worst comes first.", len(s.runs), words.List(parts))
 }
 
 // extremesSentence holds the smallest and the largest input of all the runs to each window.
@@ -79,13 +79,13 @@ func (c *comment) window(window int, span profile.Span) string {
 		words.If(all.Below > 0, words.Count(all.Below, "column")+" below"))
 	switch {
 	case len(outside) > 0:
-		return fmt.Sprintf("%s is **exceeded**%s, with %s", name, scope, words.Series(outside))
+		return fmt.Sprintf("%s is **exceeded**%s, with %s", name, scope, words.List(outside))
 	case all.Verdict == profile.Fail:
 		return fmt.Sprintf("%s **fails** on NaN or inf%s", name, scope)
 	case all.Verdict == profile.Unjudged:
 		return name + " is **unproven**"
 	}
-	return fmt.Sprintf("%s **fits**, with %s", name, words.Series(roomIn(all)))
+	return fmt.Sprintf("%s **fits**, with %s", name, words.List(roomIn(all)))
 }
 
 // overview has a row for each of the worst runs, in the order given.

@@ -11,6 +11,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
+const maxDoubts = 10 // that a verdict lists
+
 // A status is the verdict on a model in a word. The worst is the greatest.
 type status int
 
@@ -103,7 +105,7 @@ func backendNames(backends []*gate.Backend) string {
 		names = slices.DeleteFunc(names, func(name string) bool { return name == arm })
 		names[slices.Index(names, x86)] = "CPU"
 	}
-	return words.Series(names)
+	return words.List(names)
 }
 
 // causes starts with what really went wrong, and goes on to what is predicted.
@@ -171,16 +173,13 @@ func (w wording) reservations() (sentences []string) {
 		}
 		sentences = append(sentences, fmt.Sprintf("%s is affected only %s.", b.Name, strings.Join(conditions, ", or ")))
 	}
-	// The gate can need kinds that no backend narrows, and a backend kinds that the gate does not.
-	doubts := slices.Clone(w.Shortfalls)
-	for _, doubt := range v.Doubts {
-		if !slices.Contains(doubts, doubt) {
-			doubts = append(doubts, doubt)
-		}
-	}
-	for _, doubt := range doubts {
+	// The gate can need kinds that no backend narrows.
+	kinds := profile.WithInput(slices.Concat(v.Kinds, w.Gated))
+	doubts := slices.Concat(w.AllShortfalls(kinds...), v.Doubts)
+	for _, doubt := range doubts[:min(len(doubts), maxDoubts)] {
 		sentences = append(sentences, "Incomplete: "+w.quote(doubt))
 	}
+	sentences = append(sentences, render.AndMore(len(doubts)-maxDoubts))
 	return words.Present(append(sentences, w.unseen(), w.againstGate(), w.synthetic())...)
 }
 
@@ -198,7 +197,7 @@ func (w wording) unseen() string {
 		release := words.If(i == len(unknown)-1, " (the profile is from an earlier release)")
 		phrases = append(phrases, string(kind)+release)
 	}
-	return "Not covered: " + words.Series(append(phrases, gate.UncoveredBackends...)) + "."
+	return "Not covered: " + words.List(append(phrases, gate.UncoveredBackends...)) + "."
 }
 
 // againstGate explains a gate whose answer seems to contradict the verdict, or is empty.

@@ -2,6 +2,7 @@ package reports
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -50,10 +51,11 @@ func TestTheAnswerIsOnTheFirstScreen(t *testing.T) {
 	experts.blocks[experts.add(0, "ffn_down_exps", "", 2)].Expert = make([]int32, sampleTokens)
 	experts.run.Sites[len(experts.run.Sites)-1].Experts = 8
 	for want, s := range map[string]*sample{
-		"exceeded": tall.plant("output", 0, 7e4), "result reaches 70000": withOutput(1, 7e4),
-		"Never reached: 7 of 8": experts,
+		"reaches 70000 and overflows f16": tall.plant("output", 0, 7e4),
+		"overflows an f16 accumulator":    withOutput(1, 7e4),
+		"7 experts never reached":         experts,
 	} {
-		for format, screen := range map[string]int{"text": 16, "md": 4} {
+		for format, screen := range map[string]int{"text": 10, "md": 5} {
 			lines := strings.Split(reportIn(t, format, nil, s.save(t, "p.arrow")), "\n")
 			if top := strings.Join(lines[:screen], "\n"); !strings.Contains(top, want) {
 				t.Errorf("%s starts without %q:\n%s", format, want, top)
@@ -75,7 +77,7 @@ func TestWhereIsTheLayerAlsoInAnEncoder(t *testing.T) {
 func TestEveryFormatForPeopleWarnsOfOtherKinds(t *testing.T) {
 	path := withOutput(1, 7e4).save(t, "p.arrow")
 	for _, format := range []string{"text", "md", "html", "svg"} {
-		if !strings.Contains(reportIn(t, format, nil, path), "Other kinds above their window") {
+		if !regexp.MustCompile(`result .*reaches 70000`).MatchString(reportIn(t, format, nil, path)) {
 			t.Errorf("%s says that the inputs fit, and not that a result overflows", format)
 		}
 	}

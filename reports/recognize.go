@@ -19,7 +19,8 @@ var outlines = []outline{
 		regexp.MustCompile(`\nprofile  +\S.*\n( .*\n)*(\n(PASS|FAIL|NO VERDICT): ` + wrapped + `)?\z`),
 	},
 	{ // md
-		regexp.MustCompile(`\A(\*\*(PASS|FAIL|NO VERDICT|Warning)\*\*: |- Inputs at )`),
+		regexp.MustCompile(`\A(#### .* · \d+ tokens?( ·|\n)|Of \d+ profiles, the verdict is |` +
+			`\*\*(PASS|FAIL|NO VERDICT|Warning)\*\*: |- Inputs at )`),
 		regexp.MustCompile("\nThis report: `+ ?rangeprof report .*\n\n</details>\n\\z"),
 	},
 	{ // json

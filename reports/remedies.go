@@ -155,5 +155,5 @@ func (w wording) siteList(sites []*profile.Site) string {
 	if len(groups) > len(names) {
 		names = append(names, "more that --format json lists")
 	}
-	return words.Series(names)
+	return words.List(names)
 }

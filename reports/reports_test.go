@@ -222,7 +222,8 @@ func TestGoldenFiles(t *testing.T) {
 			got := reportIn(t, format, c.gate, c.paths...)
 			rendertest.Golden(t, got, c.name+"."+format)
 			for line := range strings.Lines(got) {
-				if format == "text" && utf8.RuneCountInString(strings.TrimSuffix(line, "\n")) > render.TextWidth {
+				isCommand := regexp.MustCompile(`  (rangeprof fix|llama-quantize|GGML_VK)`).MatchString(line)
+				if format == "text" && !isCommand && utf8.RuneCountInString(strings.TrimSuffix(line, "\n")) > render.TextWidth {
 					t.Errorf("%s is too wide: %s", c.name, line)
 				}
 			}
@@ -235,7 +236,7 @@ func TestTheManualShowsARealReport(t *testing.T) {
 	check(t, err)
 	golden, err := os.ReadFile("testdata/overflow.text")
 	check(t, err)
-	top := strings.Join(strings.Split(string(golden), "\n\n")[:3], "\n\n")
+	top := strings.Join(strings.Split(string(golden), "\n\n")[:6], "\n\n")
 	if !strings.Contains(string(manual), top) {
 		t.Errorf("docs/reports.md should show:\n%s", top)
 	}

@@ -18,7 +18,25 @@ type Suites struct {
 type Suite struct {
 	Name string `xml:"name,attr"`
 	counts
-	Cases []*Case `xml:"testcase"`
+	Properties Properties `xml:"properties,omitempty"`
+	Cases      []*Case    `xml:"testcase"`
+	Output     string     `xml:"system-out,omitempty"`
+}
+
+// Properties are facts about a suite.
+type Properties []Property
+
+// A Property is one fact.
+type Property struct {
+	Name  string `xml:"name,attr"`
+	Value string `xml:"value,attr"`
+}
+
+// MarshalXML implements xml.Marshaler. A tag of "properties>property" would write an empty parent.
+func (p Properties) MarshalXML(e *xml.Encoder, start xml.StartElement) error {
+	return e.EncodeElement(struct {
+		All []Property `xml:"property"`
+	}{p}, start)
 }
 
 // A Case is one check. A failure is what fails it, and an error is what keeps it from passing.

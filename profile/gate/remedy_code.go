@@ -1,7 +1,6 @@
 package gate
 
 import (
-	"math"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/profile"
@@ -35,25 +34,14 @@ func patchRemedies(run *profile.Run, broken []*brokenSite) []Remedy {
 	return append(first, withSource()...)
 }
 
-// prescaled are the kinds that a prescale in a kernel moves.
-var prescaled = []profile.Kind{profile.Input, profile.BlockSum, profile.Output, profile.RunningSum}
-
-// prescaleRemedy offers the prescale that "rangeprof prescale" would.
+// prescaleRemedy offers the prescale that a [Plan] would, from a profile that has all that it scales.
 func prescaleRemedy(r *profile.Ranges, broken []*brokenSite) []Remedy {
-	window, found := bestPrescale(r)
-	if !found {
+	window, fits := FitOf(Backends, r).Best()
+	if !fits || r.Run.HasUnrepairedFault() || len(UnrecordedSums(Backends, &r.Run)) > 0 {
 		return nil
 	}
 	return offer(Remedy{How: ByPrescale, Prescale: window}, broken, func(s *brokenSite) bool {
-		return s.site.IsMatmul() && s.every(func(o overflow) bool {
-			value := float64(o.column().MaxAbs) * window.Prescale
-			fits := o.below && value >= profile.F16Min || !o.below && value <= o.row.Limit
-			return fits && slices.Contains(prescaled, o.kind)
-		})
+		scales := s.every(func(o overflow) bool { return o.kind == profile.Input || isSum(o.kind) })
+		return scales && s.site.IsMatmul()
 	})
-}
-
-func bestPrescale(r *profile.Ranges) (profile.Window, bool) {
-	_ = math.Pi
-	return profile.Window{}, false
 }

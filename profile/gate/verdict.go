@@ -18,7 +18,9 @@ type ModelVerdict struct {
 	// Each backend is in one of these four, unless the model breaks Everywhere.
 	Breaks, Fits, Unproved []*Backend
 	BreaksOnSome           []PartialBreak
-	// Doubts say why a backend is Unproved, and why a list of causes may be short.
+	// A backend is Unproved by a shortfall in one of the kinds that it narrows, or by a doubt that
+	// a fault raises. Kinds and Doubts are those of all the backends.
+	Kinds    []profile.Kind
 	Doubts   []string
 	Causes   []ModelCause
 	Remedies []Remedy
@@ -57,13 +59,13 @@ func VerdictOn(r *profile.Ranges) *ModelVerdict {
 		own := b.overflows(&r.Run.Engine, tensors...)
 		all = append(all, own...)
 		if !v.Everywhere {
-			v.place(b, own, b.doubts(r, len(own) > 0))
+			v.place(r, b, own)
 		}
 	}
 	v.Causes = causesOf(all, tensors)
 	// No other change is worth making to a file that must be made again.
 	if len(r.Run.NonfiniteWeights) == 0 {
-		v.Remedies = remediesFor(r, tensors, all)
+		v.Remedies = v.worthReading(remediesFor(r, tensors, all))
 	}
 	return v
 }
@@ -80,8 +82,14 @@ func hasDamage(r *profile.Ranges) bool {
 }
 
 // place puts a backend in the list that it belongs to.
-func (v *ModelVerdict) place(b *Backend, own []overflow, doubts []string) {
-	for _, doubt := range doubts {
+func (v *ModelVerdict) place(r *profile.Ranges, b *Backend, own []overflow) {
+	policy := Policy{Backend: b.Flags[0]}
+	kinds := policy.gatedIn(&r.Run)
+	for _, kind := range kinds {
+		v.Kinds = appendNew(v.Kinds, kind)
+	}
+	doubt := b.doubt(r, len(own) > 0)
+	if doubt != "" {
 		v.Doubts = appendNew(v.Doubts, doubt)
 	}
 	switch {
@@ -96,28 +104,42 @@ func (v *ModelVerdict) place(b *Backend, own []overflow, doubts []string) {
 			}
 		}
 		v.BreaksOnSome = append(v.BreaksOnSome, some)
-	case len(doubts) > 0:
+	case doubt != "" || len(r.AllShortfalls(kinds...)) > 0:
 		v.Unproved = append(v.Unproved, b)
 	default:
 		v.Fits = append(v.Fits, b)
 	}
 }
 
-// doubts gives each reason why a profile does not show all that would break on the backend.
-// Explained says that something is predicted there, which accounts for a fault.
-func (b *Backend) doubts(r *profile.Ranges, explained bool) []string {
-	policy := Policy{Backend: b.Flags[0]}
-	doubts := r.AllShortfalls(policy.gatedIn(&r.Run)...)
+// doubt says why a fault keeps a profile from showing all that would break on the backend, or is
+// empty. Explained says that something is predicted there, which accounts for a fault.
+func (b *Backend) doubt(r *profile.Ranges, explained bool) string {
 	ranHere := func(f profile.Fault) bool { return b.runs(f.Device) }
 	switch {
 	case r.Run.HasUnrepairedFault(), hasDamage(r) && len(r.Run.Faults) == 0:
-		doubts = append(doubts, "what came after the fault is noise")
+		return "what came after the fault is noise"
 	case !explained && slices.ContainsFunc(r.Run.Faults, ranHere):
-		doubts = append(doubts, "no known limit accounts for the fault")
+		return "no known limit accounts for the fault"
 	case ControlFails(r.Run.Control) && len(r.Run.Faults)+len(r.Run.Flushed) == 0:
-		doubts = append(doubts, "the run without the hook went wrong")
+		return "the run without the hook went wrong"
 	}
-	return doubts
+	return ""
+}
+
+// worthReading drops a remedy that is only for rare hardware that an earlier one cures too, unless
+// nothing else breaks.
+func (v *ModelVerdict) worthReading(remedies []Remedy) (kept []Remedy) {
+	cured := map[*Backend]bool{}
+	matters := func(b *Backend) bool { return v.Breaks == nil || slices.Contains(v.Breaks, b) || !cured[b] }
+	for _, r := range remedies {
+		if slices.ContainsFunc(r.Backends, matters) {
+			kept = append(kept, r)
+		}
+		for _, b := range r.Backends {
+			cured[b] = cured[b] || r.How != ByFix && !r.Partial
+		}
+	}
+	return kept
 }
 
 // runs reports whether one of the engine's devices, such as Vulkan0, can be the backend's.
