@@ -29,7 +29,8 @@ import (
 // suites are what can be measured, by the name that the command line uses.
 var suites = map[string]func(context.Context, *bench) error{
 	"attach": benchAttach, "compare": benchCompare, "kernels": benchKernels, "profiles": benchProfiles,
-	"report": benchReport, "run": benchRun, "simulate": benchSimulate, "start": benchStart, "verify": benchVerify,
+	"report": benchReport, "rescale": benchRescale, "run": benchRun, "simulate": benchSimulate, "start": benchStart,
+	"verify": benchVerify,
 }
 
 var shapes = map[string]func() synth.Spec{

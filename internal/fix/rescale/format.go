@@ -1,6 +1,7 @@
 package rescale
 
 import (
+	"encoding/binary"
 	"math"
 	"math/bits"
 )
@@ -9,7 +10,7 @@ import (
 // A magnitude is a code without its sign, and magnitudes are ordered as their numbers are.
 type format struct {
 	bytes    int
-	mantissa int    // in bits
+	mantissa uint8  // in bits
 	sign     uint32 // the bit, or 0
 	largest  uint32 // the magnitude of the largest finite number
 }
@@ -22,14 +23,22 @@ var (
 	e8m0 = format{1, 0, 0, 252} // above that, MXFP4's largest weight overflows f32
 )
 
-// split returns a magnitude as significand·2^shift, in units of the smallest subnormal number.
-func (f format) split(magnitude uint32) (significand uint32, shift int) {
-	shift = max(f.exponent(magnitude), 1) - 1
-	return magnitude - uint32(shift)<<f.mantissa, shift
+// load returns the code that p starts with.
+func (f format) load(p []byte) uint32 {
+	switch f.bytes {
+	case 2:
+		return uint32(binary.LittleEndian.Uint16(p))
+	case 4:
+		return binary.LittleEndian.Uint32(p)
+	}
+	return uint32(p[0])
 }
 
-// exponent returns a magnitude's exponent field, which is 0 for a subnormal number.
-func (f format) exponent(magnitude uint32) int { return int(magnitude >> f.mantissa) }
+// split returns a magnitude as significand·2^shift, in units of the smallest subnormal number.
+func (f format) split(magnitude uint32) (significand uint32, shift int) {
+	shift = max(int(magnitude>>f.mantissa), 1) - 1
+	return magnitude - uint32(shift)<<f.mantissa, shift
+}
 
 // scale returns code·2^exponent, rounded to nearest even. It reports false if that or code is not finite.
 func (f format) scale(code uint32, exponent int) (uint32, bool) {
@@ -38,7 +47,7 @@ func (f format) scale(code uint32, exponent int) (uint32, bool) {
 		return code, magnitude == 0
 	}
 	significand, shift := f.split(magnitude)
-	leadingZeros := f.mantissa + 1 - bits.Len32(significand)
+	leadingZeros := int(f.mantissa) + 1 - bits.Len32(significand)
 	significand <<= leadingZeros
 	shift += exponent - leadingZeros
 	if shift < 0 {

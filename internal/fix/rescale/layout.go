@@ -66,20 +66,16 @@ func (l *layout) get(p []byte) uint32 {
 	switch {
 	case l.packing == topNibbles:
 		return uint32(p[1]>>4) | uint32(p[3]>>4)<<4 | uint32(p[5]>>4)<<8 | uint32(p[7]>>4)<<12
-	case l.format.bytes == 2:
-		return uint32(binary.LittleEndian.Uint16(p))
-	case l.format.bytes == 4:
-		return binary.LittleEndian.Uint32(p)
 	case l.packing == beforeFP4 && p[0] == 0 && slices.ContainsFunc(p[1:l.bytes], hasFP4Weight):
 		return 0xff // not a zero, so it gets as little room as a NaN
 	}
-	return uint32(p[0])
+	return l.format.load(p)
 }
 
 // hasFP4Weight reports whether a pair of FP4 numbers has more than signs.
 func hasFP4Weight(pair byte) bool { return pair&0x77 != 0 }
 
-// put is the inverse of get.
+// put is the inverse of get, for codes of up to 16 bits.
 func (l *layout) put(p []byte, code uint32) {
 	switch {
 	case l.packing == topNibbles:
@@ -88,8 +84,6 @@ func (l *layout) put(p []byte, code uint32) {
 		}
 	case l.format.bytes == 2:
 		binary.LittleEndian.PutUint16(p, uint16(code))
-	case l.format.bytes == 4:
-		binary.LittleEndian.PutUint32(p, code)
 	default:
 		p[0] = byte(code)
 	}

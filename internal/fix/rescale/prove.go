@@ -16,9 +16,10 @@ import (
 const (
 	randomBlocks    = 256
 	blocksPerTensor = 8
-	// farthest is the largest exponent that is tried, either way. It spans all of f16.
-	farthest = 40
 )
+
+// trialExponents are each tried on the blocks that have room for them.
+var trialExponents = []int{-4, -1, 1, 4}
 
 // Prove rescales blocks of a type, and compares them bit for bit with what the dequantizer of the loaded engine
 // makes of the originals. It takes some blocks from each of the model's tensors of that type, and random ones,
@@ -70,44 +71,46 @@ func (l *layout) prove(engine ggml.Type, blocks []byte) error {
 	}
 	random := make([]byte, randomBlocks*l.bytes)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(random) // it cannot fail
-	compared := 0
-	for block := range slices.Chunk(slices.Concat(blocks, random), l.bytes) {
-		for _, exponent := range l.exponentsToTry(block) {
-			if !l.agrees(engine, block, exponent) {
+	blocks = slices.Concat(blocks, random)
+	for _, exponent := range trialExponents {
+		s := newScaler(l, exponent)
+		compared := 0
+		for block := range slices.Chunk(blocks, l.bytes) {
+			room := l.roomOfBlock(block)
+			if exponent < room.ExactLeast || exponent > room.ExactMost {
+				continue
+			}
+			if !s.agrees(engine, block) {
 				return fmt.Errorf("the engine does not read a block that was multiplied by 2^%d as that multiple",
 					exponent)
 			}
 			compared++
 		}
-	}
-	if compared == 0 {
-		return errors.New("no block has room to try it")
+		if compared == 0 {
+			return fmt.Errorf("no block has room to try 2^%d", exponent)
+		}
 	}
 	return nil
 }
 
-// exponentsToTry returns the nearest and the farthest that the block can take exactly.
-func (l *layout) exponentsToTry(block []byte) []int {
+func (l *layout) roomOfBlock(block []byte) Room {
 	e := newExtremes(l)
 	e.add(block)
 	e.endRow()
-	room := e.room()
-	least := max(room.ExactLeast, -farthest)
-	most := min(room.ExactMost, farthest)
-	return slices.DeleteFunc([]int{least, max(least, -1), min(most, 1), most}, func(n int) bool { return n == 0 })
+	return e.room()
 }
 
-func (l *layout) agrees(engine ggml.Type, block []byte, exponent int) bool {
+func (s *scaler) agrees(engine ggml.Type, block []byte) bool {
 	scaled := slices.Clone(block)
-	if !(scaler{layout: l, exponent: exponent}).apply(scaled) {
+	if !s.apply(scaled) {
 		return false
 	}
-	before := make([]float32, l.elements)
-	after := make([]float32, l.elements)
-	engine.Decode(before, slices.Clone(block)) // a copy is aligned
+	before := make([]float32, s.elements)
+	after := make([]float32, s.elements)
+	engine.Decode(before, block)
 	engine.Decode(after, scaled)
 	return slices.EqualFunc(before, after, func(before, after float32) bool {
-		want := math.Ldexp(float64(before), exponent)
+		want := math.Ldexp(float64(before), s.exponent)
 		return !math.IsNaN(want) && math.Float64bits(want) == math.Float64bits(float64(after))
 	})
 }

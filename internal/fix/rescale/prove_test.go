@@ -110,7 +110,8 @@ func TestEveryTypeOfTheEngine(t *testing.T) {
 	}
 	for name, typ := range types {
 		t.Run(name, func(t *testing.T) {
-			// Enough rows for the first change to go through a table, and two for one that does not.
+			const farthest = 40 // more than f16 has
+			// The first change takes more than one buffer.
 			two := quantized(typ, 2)
 			pairs := bufferSize/len(two) + 3
 			m, all := oneTensor(t, typ, int64(2*pairs), slices.Repeat(two, pairs))

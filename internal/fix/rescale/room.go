@@ -87,18 +87,26 @@ func (e *extremes) add(blocks []byte) {
 }
 
 func (e *extremes) addFloats(data []byte) {
-	e.rowLength += len(data) / e.bytes
-	for ; len(data) > 0; data = data[e.bytes:] {
-		magnitude := e.get(data) &^ e.format.sign
+	// Locals stay in registers, which makes this several times as fast.
+	f := e.format
+	largest := e.largest
+	stepsDown := e.stepsDown
+	squares := 0.0
+	for at := 0; at < len(data); at += f.bytes {
+		magnitude := f.load(data[at:]) &^ f.sign
 		if magnitude == 0 {
 			continue
 		}
-		significand, shift := e.format.split(magnitude)
+		significand, shift := f.split(magnitude)
 		size := float64(significand) * powerOfTwo(shift)
-		e.rowSquares += size * size
-		e.largest = max(e.largest, magnitude)
-		e.stepsDown = min(e.stepsDown, shift+bits.TrailingZeros32(significand))
+		squares += size * size
+		largest = max(largest, magnitude)
+		stepsDown = min(stepsDown, shift+bits.TrailingZeros32(significand))
 	}
+	e.largest = largest
+	e.stepsDown = stepsDown
+	e.rowSquares += squares
+	e.rowLength += len(data) / f.bytes
 }
 
 // powerOfTwo is math.Ldexp(1, n) for a normal result, and several times as fast.
@@ -125,7 +133,7 @@ func (e *extremes) room() Room {
 		// Rounding moves a weight by up to half a unit, and the type's own rounding by up to 2^-(mantissa+1)
 		// of it. The first is a quarter of the second while a row's RMS is 2^(mantissa+2) units.
 		rms := math.Sqrt(e.leastRowSquare)
-		room.Least = min(room.Least, e.format.mantissa+2-math.Ilogb(rms))
+		room.Least = min(room.Least, int(e.format.mantissa)+2-math.Ilogb(rms))
 	}
 	return room
 }

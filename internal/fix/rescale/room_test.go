@@ -146,7 +146,7 @@ func TestRoundingAddsLittleToARowAtTheLeastExponent(t *testing.T) {
 	room, err := RoomOf(oneTensor(t, gguf.F16, 1, data))
 	must(t, err)
 	l, _ := layoutOf(gguf.F16)
-	if room.Least >= room.ExactLeast || !(scaler{layout: l, exponent: room.Least}).apply(data) {
+	if room.Least >= room.ExactLeast || !newScaler(l, room.Least).apply(data) {
 		t.Fatalf("the room is %v", room)
 	}
 	var own, added float64

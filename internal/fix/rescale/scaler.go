@@ -1,6 +1,9 @@
 package rescale
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+)
 
 // refused marks an entry of a scaler's table that is outside its number's Room. It is above any code there.
 const refused = 1 << 16
@@ -9,72 +12,91 @@ const refused = 1 << 16
 type scaler struct {
 	*layout
 	exponent int
-	table    *[1 << 16]uint32 // the result for each code, or nil
+	table    [1 << 16]uint32 // the result for each code, unless the format is f32
 }
 
-// withTable returns a scaler that does the same several times as fast, unless its numbers have too many codes.
-// Making it costs as much as rescaling each code once.
-func (s scaler) withTable() scaler {
-	if s.format.bytes > 2 {
+func newScaler(l *layout, exponent int) *scaler {
+	s := &scaler{layout: l, exponent: exponent}
+	if l.format == f32 {
 		return s
 	}
-	table := new([1 << 16]uint32)
-	for code := range uint32(1) << (8 * s.format.bytes) {
-		result, ok := s.result(code)
-		if !ok {
+	for code := range uint32(1) << (8 * l.format.bytes) {
+		result, finite := l.format.scale(code, exponent)
+		magnitude := code &^ l.format.sign
+		tooSmall := !l.isPlain() && magnitude != 0 && -exponent > l.format.normalStepsDown(magnitude)
+		if !finite || tooSmall {
 			result = refused
 		}
-		table[code] = result
+		s.table[code] = result
 	}
-	s.table = table
 	return s
 }
 
-// result returns a number's new code. It reports false if that is not finite, or is a block's scale below its Room.
-func (s *scaler) result(code uint32) (uint32, bool) {
-	if s.table != nil {
-		result := s.table[uint16(code)]
-		return result, result != refused
+// apply rescales whole blocks in place. If a number would not be finite, or a block's scale would go below
+// its Room, it reports false and leaves them spoiled.
+func (s *scaler) apply(blocks []byte) bool {
+	if s.format == f32 {
+		return s.multiplyFloats(blocks)
 	}
-	magnitude := code &^ s.format.sign
-	if !s.isPlain() && magnitude != 0 && -s.exponent > s.format.normalStepsDown(magnitude) {
-		return 0, false
-	}
-	return s.format.scale(code, s.exponent)
-}
-
-// apply rescales whole blocks in place. If a number has no result, it reports false and leaves them spoiled.
-func (s scaler) apply(blocks []byte) bool {
-	if s.isPlain() && s.table != nil {
-		return s.lookUpFloats(blocks)
+	var all uint32
+	if s.isPlain() && s.bytes == 2 {
+		blocks, all = s.lookUpFours(blocks)
 	}
 	for ; len(blocks) > 0; blocks = blocks[s.bytes:] {
 		for _, offset := range s.offsets {
-			result, ok := s.result(s.get(blocks[offset:]))
-			if !ok {
-				return false
-			}
+			result := s.table[uint16(s.get(blocks[offset:]))]
 			s.put(blocks[offset:], result)
+			all |= result
 		}
-	}
-	return true
-}
-
-// lookUpFloats is where the time goes for F16, of which every byte changes.
-func (s scaler) lookUpFloats(data []byte) bool {
-	table := s.table
-	var all uint32
-	if s.bytes == 1 {
-		for i, code := range data {
-			all |= table[code]
-			data[i] = byte(table[code])
-		}
-		return all&refused == 0
-	}
-	for i := 0; i+1 < len(data); i += 2 {
-		result := table[binary.LittleEndian.Uint16(data[i:i+2])]
-		all |= result
-		binary.LittleEndian.PutUint16(data[i:i+2], uint16(result))
 	}
 	return all&refused == 0
+}
+
+// lookUpFours is the quick way for 16-bit floats, of which every byte changes. It returns the last few,
+// which it has left, and the union of its results.
+func (s *scaler) lookUpFours(data []byte) (rest []byte, all uint32) {
+	for ; len(data) >= 8; data = data[8:] {
+		codes := binary.LittleEndian.Uint64(data)
+		a := s.table[uint16(codes)]
+		b := s.table[uint16(codes>>16)]
+		c := s.table[uint16(codes>>32)]
+		d := s.table[uint16(codes>>48)]
+		binary.LittleEndian.PutUint64(data, uint64(a|b<<16)|uint64(c|d<<16)<<32)
+		all |= a | b | c | d
+	}
+	return data, all
+}
+
+func (s *scaler) multiplyFloats(data []byte) bool {
+	factor := math.Ldexp(1, s.exponent)
+	var largest uint32
+	for ; len(data) >= 4; data = data[4:] {
+		value := math.Float32frombits(binary.LittleEndian.Uint32(data))
+		result := math.Float32bits(float32(float64(value) * factor))
+		binary.LittleEndian.PutUint32(data, result)
+		largest = max(largest, result&math.MaxInt32)
+	}
+	return largest <= f32.largest
+}
+
+// maxScalers keeps the tables of a scalers within 32 MiB. A real plan needs a few.
+const maxScalers = 128
+
+// scalers keeps each scaler that it has made, since a table takes as long as rescaling a megabyte.
+type scalers map[scalerKey]*scaler
+
+type scalerKey struct {
+	name     string
+	exponent int
+}
+
+func (all scalers) get(l *layout, exponent int) *scaler {
+	key := scalerKey{l.name, exponent}
+	if all[key] == nil {
+		if len(all) == maxScalers {
+			clear(all)
+		}
+		all[key] = newScaler(l, exponent)
+	}
+	return all[key]
 }

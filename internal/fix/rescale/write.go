@@ -36,7 +36,7 @@ func Write(ctx context.Context, m *gguf.Model, out string, e Edits, progress fun
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{buffer: make([]byte, bufferSize), total: totalSize(m), progress: progress}
+	w := &writer{buffer: make([]byte, bufferSize), scalers: scalers{}, total: totalSize(m), progress: progress}
 	for shard, path := range m.Files {
 		w.name = d.names[shard]
 		w.target = d.files[shard].File
@@ -92,6 +92,7 @@ type writer struct {
 	name           string // that target is to get
 	position       int64  // in source
 	buffer         []byte
+	scalers        scalers
 
 	done, total int64
 	progress    func(done, total int64)
@@ -148,17 +149,15 @@ func (w *writer) rescale(ctx context.Context, c locatedChange) error {
 	if err := w.copyUpTo(ctx, c.start()); err != nil {
 		return err
 	}
-	s := scaler{layout: c.layout, exponent: c.exponent}
-	if c.to-c.from >= bufferSize {
-		s = s.withTable()
-	}
+	s := w.scalers.get(c.layout, c.exponent)
 	for w.position < c.end() && ctx.Err() == nil {
 		blocks := w.buffer[:min(c.step(), c.end()-w.position)]
 		if _, err := io.ReadFull(w.source, blocks); err != nil {
 			return w.failed(err)
 		}
 		if !s.apply(blocks) {
-			return fmt.Errorf("%s: tensor %q has no room for a factor of 2^%d", w.source.Name(), c.tensor.Name, c.exponent)
+			return fmt.Errorf("%s: tensor %q has no room for a factor of 2^%d",
+				w.source.Name(), c.tensor.Name, c.exponent)
 		}
 		if _, err := w.target.Write(blocks); err != nil {
 			return w.failed(err)

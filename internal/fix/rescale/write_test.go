@@ -152,9 +152,19 @@ func TestWrongEditsWriteNothing(t *testing.T) {
 			t.Errorf("%s: got %v and %q", name, err, namesIn(t, dir))
 		}
 	}
-	large, all := oneTensor(t, gguf.F16, 1, append(make([]byte, bufferSize), halves(40000)...))
-	if _, err := Write(t.Context(), large, large.Files[0]+".new", Edits{Changes: []Change{{all, 1}}}, nil); err == nil {
-		t.Error("a weight overflowed in a table")
+}
+
+func TestAFloatThatOverflowsIsRefusedWhereverItIs(t *testing.T) {
+	for typ, largest := range map[gguf.Type][]byte{gguf.F16: halves(-65504), gguf.F32: {0xff, 0xff, 0x7f, 0xff}} {
+		l, _ := layoutOf(typ)
+		s := newScaler(l, 1)
+		for i := range 6 {
+			data := make([]byte, 6*l.bytes)
+			copy(data[i*l.bytes:], largest)
+			if s.apply(data) {
+				t.Errorf("%s overflowed at %d", typ, i)
+			}
+		}
 	}
 }
 
