@@ -21,28 +21,50 @@ func engineCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "engine",
 		Usage:     "show which llama.cpp is used, and its devices",
-		ArgsUsage: "[install]",
+		ArgsUsage: "[install [latest | BUILD]]",
 		Description: `The engine is the first of: --llama or RANGEPROF_LLAMA, the llama.cpp whose programs are
-on PATH, and the managed copy. "engine install" installs the managed copy now; otherwise
-the first run that finds no engine does.
+on PATH, and the managed copy. The first run that finds no engine installs the managed copy,
+as "engine install" does. After that it changes only if you name "latest", a build or a variant.
 
-Example:
-   rangeprof engine --llama ~/llama.cpp/build`,
-		Flags:  findFlags(),
+Examples:
+   rangeprof engine --llama ~/llama.cpp/build
+   rangeprof engine install latest
+   rangeprof engine install b9222 --variant vulkan`,
+		Flags: append(findFlags(), &cli.StringFlag{
+			Name: "variant", Local: true, OnlyOnce: true,
+			Usage: "install the build for `BACKEND`: cuda, rocm or vulkan (default: the best for this machine)",
+		}),
 		Action: showEngine,
 	}
+}
+
+// installEngine also says if runs will not use what it installed.
+func installEngine(ctx context.Context, cmd *cli.Command) (install.Engine, error) {
+	o := installOptions(cmd)
+	managed, err := install.Manage(ctx, o, cmd.Args().Get(1), cmd.String("variant"))
+	if err != nil {
+		return managed, err
+	}
+	used, err := install.Find(ctx, install.Options{Offline: true})
+	if err == nil && used.Library != managed.Library {
+		fmt.Fprintf(o.Log, "Runs still use %q, from %s. To use the managed copy, give --llama the folder %q.\n",
+			used.Library, used.Source, managed.Dir)
+	}
+	return managed, nil
 }
 
 func showEngine(ctx context.Context, cmd *cli.Command) error {
 	var found install.Engine
 	var err error
-	switch strings.Join(cmd.Args().Slice(), " ") {
-	case "":
-		found, err = findEngine(ctx, cmd)
-	case "install":
-		found, err = install.Install(ctx, installOptions(cmd), install.Pinned)
+	switch {
+	case cmd.Args().First() == "install" && cmd.NArg() == 2 && cmd.Args().Get(1) == "":
+		err = errors.New("the build is empty; give latest or a build, or leave it out") // as from an unset variable
+	case cmd.Args().First() == "install" && cmd.NArg() <= 2:
+		found, err = installEngine(ctx, cmd)
+	case cmd.Args().Present() || cmd.IsSet("variant"):
+		err = usageError(cmd, errors.New(`write "engine", or "engine install" with at most a build and --variant`))
 	default:
-		err = usageError(cmd, errors.New(`the only argument is "install"`))
+		found, err = findEngine(ctx, cmd)
 	}
 	if err != nil {
 		return err

@@ -6,11 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
 	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/gpu"
 	"github.com/rangeprof/rangeprof/internal/render"
 )
 
@@ -35,6 +40,9 @@ func findFlags() []cli.Flag {
 func installOptions(cmd *cli.Command) install.Options {
 	return install.Options{
 		Dir: cmd.String("llama"), Offline: cmd.Bool("offline"), Log: cmd.Root().ErrWriter, Progress: downloadProgress(),
+		Check: func(ctx context.Context, e install.Engine, mayUseGPU bool) (bool, error) {
+			return checkEngine(ctx, e, mayUseGPU, child.Options{Log: engineLog(cmd)})
+		},
 	}
 }
 
@@ -45,11 +53,34 @@ func findEngine(ctx context.Context, cmd *cli.Command) (install.Engine, error) {
 	return install.Find(ctx, installOptions(cmd))
 }
 
+// noticeOnce keeps a command that starts many children from repeating itself.
+var noticeOnce sync.Once
+
 func childOptions(cmd *cli.Command) child.Options {
-	if cmd.Bool("verbose") {
-		return child.Options{Log: cmd.Root().ErrWriter}
+	o := child.Options{Log: engineLog(cmd)}
+	if loader := install.VulkanLoader(installOptions(cmd)); loader != "" {
+		o.Env = []string{gpu.LoaderVariable + "=" + loader}
 	}
-	return child.Options{}
+	// A notice says why there is no GPU.
+	if !asksForCPU(cmd) {
+		o.Notice = func(line string) {
+			noticeOnce.Do(func() { fmt.Fprintln(cmd.Root().ErrWriter, render.Printable(line)) })
+		}
+	}
+	return o
+}
+
+func asksForCPU(cmd *cli.Command) bool {
+	isCPU := func(name string) bool { return name == "none" || strings.EqualFold(name, "CPU") }
+	return slices.ContainsFunc(listItems(cmd, "device"), isCPU) || cmd.String("ngl") == "0"
+}
+
+// engineLog gives where the engine's log goes, or nil.
+func engineLog(cmd *cli.Command) io.Writer {
+	if cmd.Bool("verbose") {
+		return cmd.Root().ErrWriter
+	}
+	return nil
 }
 
 // withEngineLog shows the end of the engine's log if the engine failed, and returns err.

@@ -3,6 +3,8 @@
 package main
 
 import (
+	"fmt"
+	"io"
 	"os"
 	"time"
 
@@ -46,13 +48,32 @@ func (b *bar) clear() {
 	}
 }
 
-// downloadProgress shows a bar for each file.
+// downloadProgress shows a bar for each file on a terminal, and lines in a log.
 func downloadProgress() func(file string, done, total int64) {
+	if !term.IsTerminal(int(os.Stderr.Fd())) {
+		return progressLines(os.Stderr, time.Now)
+	}
 	b := &bar{}
 	return func(file string, done, total int64) {
 		if file != b.title {
 			b = &bar{title: file, option: progressbar.OptionShowBytes(true)}
 		}
 		b.set(done, total)
+	}
+}
+
+// progressInterval is long enough that a quick download adds nothing to a log.
+const progressInterval = 10 * time.Second
+
+func progressLines(log io.Writer, now func() time.Time) func(file string, done, total int64) {
+	var last time.Time
+	return func(file string, done, total int64) {
+		if last.IsZero() {
+			last = now()
+		}
+		if now().Sub(last) >= progressInterval {
+			last = now()
+			fmt.Fprintf(log, "%s: %d of %d MB\n", render.Printable(file), done/1e6, total/1e6)
+		}
 	}
 }

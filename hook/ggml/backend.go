@@ -5,6 +5,7 @@ package ggml
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -36,6 +37,10 @@ func CPU() Device {
 // the first of folders that has them. Every build has a CPU backend, so a build
 // without plug-ins is known by having that one already.
 func loadPlugins(folders []string) error {
+	// ggml loads this one along with a folder's, and llama.cpp's programs load it in every build.
+	if extra := os.Getenv("GGML_BACKEND_PATH"); extra != "" && CPU() != 0 {
+		c.loadPlugin.call(uintptr(cString(extra)))
+	}
 	for _, folder := range folders {
 		if CPU() != 0 {
 			break

@@ -81,6 +81,7 @@ var c struct {
 	deviceCount    function `c:"ggml_backend_dev_count"`
 	deviceGet      function `c:"ggml_backend_dev_get"`
 	registryByName function `c:"ggml_backend_reg_by_name"`
+	loadPlugin     function `c:"ggml_backend_load"`
 	loadPlugins    function `c:"ggml_backend_load_all_from_path"`
 }
 

@@ -18,20 +18,20 @@ import (
 
 // tarball packs members as the release workflow does: "name", which holds its
 // own name, or "name -> target".
-func tarball(t *testing.T, members ...string) []byte {
+func tarball(t *testing.T, top string, members ...string) []byte {
 	t.Helper()
 	var out bytes.Buffer
 	zipped := gzip.NewWriter(&out)
 	w := tar.NewWriter(zipped)
-	must(t, w.WriteHeader(&tar.Header{Name: "llama-b9222/", Typeflag: tar.TypeDir, Mode: 0o755}))
+	must(t, w.WriteHeader(&tar.Header{Name: top + "/", Typeflag: tar.TypeDir, Mode: 0o755}))
 	for _, member := range members {
 		name, target, link := strings.Cut(member, " -> ")
 		if link {
-			header := &tar.Header{Name: "llama-b9222/" + name, Typeflag: tar.TypeSymlink, Linkname: target}
+			header := &tar.Header{Name: top + "/" + name, Typeflag: tar.TypeSymlink, Linkname: target}
 			must(t, w.WriteHeader(header))
 			continue
 		}
-		must(t, w.WriteHeader(&tar.Header{Name: "llama-b9222/" + name, Mode: 0o755, Size: int64(len(name))}))
+		must(t, w.WriteHeader(&tar.Header{Name: top + "/" + name, Mode: 0o755, Size: int64(len(name))}))
 		fmt.Fprint(w, name)
 	}
 	must(t, w.Close())
@@ -40,7 +40,8 @@ func tarball(t *testing.T, members ...string) []byte {
 }
 
 // releaseListing takes an asset's name, size and digest, and the server's host.
-const releaseListing = `{"assets": [{"name": %q, "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`
+const releaseListing = `{"tag_name": "b9222",
+	"assets": [{"name": %q, "size": %d, "digest": %s, "browser_download_url": "http://%s/asset"}]}`
 
 // publish lists archive on loopback, serves sent in its place, and counts
 // the downloads.
@@ -49,7 +50,7 @@ func publish(t *testing.T, archive, sent []byte, digest string) *atomic.Int32 {
 	var downloads atomic.Int32
 	mux := http.NewServeMux()
 	mux.HandleFunc("/releases/tags/b9222", func(w http.ResponseWriter, r *http.Request) {
-		name := "llama-b9222-bin-" + platforms[platform][0] + ".tar.gz"
+		name := "llama-b9222-bin-" + archiveNames[[2]string{platform, general}][0] + ".tar.gz"
 		fmt.Fprintf(w, releaseListing, name, len(archive), digest, r.Host)
 	})
 	mux.HandleFunc("/asset", func(w http.ResponseWriter, _ *http.Request) {
@@ -66,7 +67,7 @@ func digestOf(archive []byte) string { return fmt.Sprintf(`"sha256:%x"`, sha256.
 
 func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
 	cache := emptyCacheAndPath(t)
-	archive := tarball(t, "libllama.so -> libllama.so.0", "libllama.so.0", "libggml-cpu-x64.so", "llama-cli")
+	archive := tarball(t, "llama-b9222", "libllama.so -> libllama.so.0", "libllama.so.0", "libggml-cpu-x64.so", "llama-cli")
 	downloads := publish(t, archive, archive, digestOf(archive))
 	var runs sync.WaitGroup
 	var logs [4]strings.Builder
@@ -88,7 +89,7 @@ func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
 	}
 	allLogs := logs[0].String() + logs[1].String() + logs[2].String() + logs[3].String()
 	wantText(t, allLogs, "Downloading llama-b9222-bin-", cache)
-	if entries, _ := os.ReadDir(e.Dir); len(entries) != 4 || programIn(e.Dir) == "" {
+	if entries, _ := os.ReadDir(e.Dir); len(entries) != 4 || programsIn(e.Dir) == nil {
 		t.Errorf("installed %v, want the four members with their modes", entries)
 	}
 
@@ -100,16 +101,19 @@ func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
 	}
 }
 
-func TestBadArchiveLeavesNothing(t *testing.T) {
-	good := tarball(t, "libllama.so")
+func TestBadArchiveLeavesNoEngine(t *testing.T) {
+	good := tarball(t, "llama-b9222", "libllama.so")
 	refused := func(want string, archive, sent []byte, digest string) {
 		t.Helper()
 		cache := emptyCacheAndPath(t)
 		publish(t, archive, sent, digest)
 		_, err := Find(t.Context(), Options{})
 		wantText(t, err, want)
-		if left, _ := filepath.Glob(cache + "/*"); len(left) != 1 || filepath.Ext(left[0]) != ".lock" {
-			t.Errorf("%s: left %q", want, left)
+		left, _ := filepath.Glob(cache + "/*")
+		for _, path := range left {
+			if filepath.Ext(path) != ".lock" && filepath.Ext(path) != ".rangeprof-partial" {
+				t.Errorf("%s: left %q", want, path)
+			}
 		}
 	}
 	refused("not the published", good, bytes.Repeat([]byte("x"), len(good)), digestOf(good))
@@ -121,23 +125,35 @@ func TestBadArchiveLeavesNothing(t *testing.T) {
 		"../beside":            "escapes",
 		"libllama.so -> ../up": "leads out",
 	} {
-		archive := tarball(t, member)
+		archive := tarball(t, "llama-b9222", member)
 		refused(want, archive, archive, digestOf(archive))
 	}
 	_, err := Install(t.Context(), Options{}, 9223)
 	wantText(t, err, "b9223", "404")
 }
 
-func TestChooseAsset(t *testing.T) {
-	assets := []asset{
-		{Name: "llama-b9222-bin-ubuntu-x64.tar.gz"}, {Name: "llama-b9222-bin-ubuntu-vulkan-x64.tar.gz"},
-		{Name: "llama-b9222-bin-ubuntu-arm64.tar.gz"}, {Name: "llama-b9222-bin-macos-arm64.tar.gz"},
+func TestNewestRelease(t *testing.T) {
+	listing := func(tag string, names ...string) release {
+		r := release{Tag: tag}
+		for _, name := range names {
+			r.Assets = append(r.Assets, asset{Name: strings.Replace(name, ":", "llama-"+tag+"-bin-", 1) + ".tar.gz"})
+		}
+		return r
 	}
-	for platform, want := range map[string]int{"linux/amd64": 1, "linux/arm64": 2, "darwin/arm64": 3} {
-		if got, err := chooseAsset(assets, archiveNames(9222, platform)); err != nil || got != assets[want] {
-			t.Errorf("%s: got %v, %v", platform, got, err)
+	releases := []release{
+		listing("v1.0.0"),
+		listing("b10004", ":ubuntu-x64", ":ubuntu-arm64", ":ubuntu-cuda-12.8-x64"), // still uploading
+		listing("b10003", ":ubuntu-vulkan-x64", ":macos-arm64", ":ubuntu-cuda-13.5-arm64", "cudart-:ubuntu-cuda-13.5-arm64"),
+		listing("b9999", ":ubuntu-vulkan-x64", ":ubuntu-rocm-10.0-x64", ":ubuntu-cuda-12.8-x64",
+			"cudart-:ubuntu-cuda-12.8-x64"),
+	}
+	for key, want := range map[[2]string]int{
+		{"linux/amd64", "vulkan"}: 10003, {"linux/amd64", cuda}: 9999, {"linux/amd64", rocm}: 9999,
+		{"linux/arm64", "vulkan"}: 10004, {"linux/arm64", cuda}: 10003, {"linux/arm64", rocm}: 0,
+		{"darwin/arm64", "metal"}: 10003, {"freebsd/amd64", "vulkan"}: 0,
+	} {
+		if got, err := newestRelease(releases, key[0], key[1]); got != want || (err == nil) != (want > 0) {
+			t.Errorf("%s: got %d, %v; want %d", key, got, err, want)
 		}
 	}
-	_, err := chooseAsset(assets, archiveNames(9222, "freebsd/amd64"))
-	wantText(t, err, "no download for")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -37,11 +38,11 @@ func (e cacheEntry) ensure(ctx context.Context, o Options) (string, error) {
 		return home, nil
 	}
 	if o.Offline {
-		return "", fmt.Errorf("it is not in %s, and --offline forbids a download; run once without it", folder)
+		return "", offlineError(folder)
 	}
-	lock, err := download.Lock(ctx, home+".lock", o.log())
+	lock, err := lockInCache(ctx, o, home)
 	if err != nil {
-		return "", fmt.Errorf("%w; RANGEPROF_CACHE can name another folder", err)
+		return "", err
 	}
 	defer lock.Close()
 	if e.check(home) == nil {
@@ -59,6 +60,18 @@ func (e cacheEntry) ensure(ctx context.Context, o Options) (string, error) {
 		return "", err
 	}
 	return home, nil
+}
+
+func offlineError(folder string) error {
+	return fmt.Errorf("it is not in %s, and --offline forbids a download; run once without it", folder)
+}
+
+func lockInCache(ctx context.Context, o Options, path string) (io.Closer, error) {
+	lock, err := download.Lock(ctx, path+".lock", o.log())
+	if err != nil {
+		return nil, fmt.Errorf("%w; RANGEPROF_CACHE can name another folder", err)
+	}
+	return lock, nil
 }
 
 func (e cacheEntry) install(dir, home string) error {

@@ -19,7 +19,11 @@ func TestCondaForge(t *testing.T) {
 	cache := t.TempDir()
 	t.Setenv("RANGEPROF_CACHE", cache)
 	var log strings.Builder
-	e, err := Install(t.Context(), Options{Log: &log, CondaOnly: true}, Pinned)
+	o := Options{Log: &log, CondaOnly: true}
+	if build, err := o.source().newest(t.Context(), general); err != nil || build < Pinned {
+		t.Errorf("the newest is %d, %v", build, err)
+	}
+	e, err := Install(t.Context(), o, Pinned)
 	must(t, err)
 	wantText(t, log.String(), "llama.cpp=9222", "conda-forge", cache)
 
@@ -43,13 +47,13 @@ func fakeConda(t *testing.T, script string) {
 	t.Helper()
 	t.Setenv("PATH", tree(t, `conda = #!/bin/sh
 PATH=/usr/bin:/bin
-mkdir -p "$5/lib" && echo "$@" >"$5/lib/libllama.so"
+mkdir -p "$4/lib" && echo "$@" >"$4/lib/libllama.so"
 `+script))
 }
 
 func TestMicromambaIsFetchedWhenOnlyCondaWillDo(t *testing.T) {
 	emptyCacheAndPath(t)
-	const program = "#!/bin/sh\nPATH=/usr/bin:/bin\nmkdir -p \"$5/lib\" && touch \"$5/lib/libllama.so\"\n"
+	const program = "#!/bin/sh\nPATH=/usr/bin:/bin\nmkdir -p \"$4/lib\" && touch \"$4/lib/libllama.so\"\n"
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/asset" {
 			fmt.Fprint(w, program)
@@ -64,6 +68,28 @@ func TestMicromambaIsFetchedWhenOnlyCondaWillDo(t *testing.T) {
 	_, err := Install(t.Context(), Options{Log: &log, CondaOnly: true}, Pinned)
 	must(t, err)
 	wantText(t, log.String(), "Downloading micromamba-", "from conda-forge, with micromamba")
+}
+
+func TestCondaGivesTheNewestThatItCanSolveFor(t *testing.T) {
+	for offered, want := range map[string]string{"cuda": "llama.cpp=12767=cuda*", "none": "llama.cpp=12767=cpu*"} {
+		emptyCacheAndPath(t)
+		onMachine(t, nvidiaCard, nvidiaDriver)
+		t.Setenv("PATH", tree(t, `conda = #!/bin/sh
+PATH=/usr/bin:/bin
+case "$*" in
+*=cpu*--dry-run* | *=`+offered+`*--dry-run*)
+	echo '{"actions": {"LINK": [{"name": "mkl", "version": "2026"}, {"name": "llama.cpp", "version": "12767"}]}}' ;;
+*--dry-run*) exit 1 ;;
+*) mkdir -p "$4/lib" && echo "$@" >"$4/lib/libllama.so" ;;
+esac`))
+		var log strings.Builder
+		args, err := os.ReadFile(find(t, Options{Log: &log, Check: passing}).Library)
+		must(t, err)
+		wantText(t, string(args), want)
+		if told := strings.Contains(log.String(), "(cuda): conda-forge has no"); told != (offered == "none") {
+			t.Errorf("with %s, the log is %q", offered, &log)
+		}
+	}
 }
 
 func TestCondaFailure(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"runtime"
 )
 
-// Pinned is the llama.cpp build that Find installs.
+// Pinned is the last build that is known to be good. Find installs it where the newest
+// fails its check, or cannot be checked.
 const Pinned = 9222
 
 // An Engine is a llama.cpp built as shared libraries.
@@ -33,6 +33,9 @@ type Options struct {
 	Progress func(file string, done, total int64)
 	// CondaOnly downloads micromamba if there is no conda, rather than the release archive.
 	CondaOnly bool
+	// Check, if set, must pass for a build to be kept. It runs a model, on the GPU if it may and the
+	// engine shows one. Only with a Check does Find install the newest build.
+	Check func(ctx context.Context, e Engine, mayUseGPU bool) (usedGPU bool, err error)
 }
 
 func (o Options) log() io.Writer {
@@ -47,45 +50,38 @@ func (o Options) log() io.Writer {
 // be. One that was named and cannot be used is an error. One on PATH that cannot
 // be used is skipped, with the reason in the log.
 func Find(ctx context.Context, o Options) (Engine, error) {
+	// ggml would search for a bare name, and drops any other mistake with a line in its log.
+	if plugin := os.Getenv(pluginVariable); filepath.Base(plugin) != plugin && plugin != "" && !isFile(plugin) {
+		fmt.Fprintf(o.log(), "%s has no effect, since %q is no file; name a plug-in, such as libggml-cuda.so.\n",
+			pluginVariable, plugin)
+	}
 	if o.Dir != "" {
 		return engineAt("--llama", o.Dir)
 	}
 	if dir := os.Getenv("RANGEPROF_LLAMA"); dir != "" {
 		return engineAt("RANGEPROF_LLAMA", dir)
 	}
-	if program := programOnPath(); program != "" {
+	skipped := false
+	for _, program := range programsOnPath() {
 		e, err := engineAt("PATH", program)
 		if err == nil {
+			if skipped {
+				fmt.Fprintf(o.log(), "Using that of %q instead.\n", program)
+			}
 			return e, nil
 		}
-		fmt.Fprintf(o.log(), "Not using the llama.cpp on %v.\nUsing the managed b%d instead.\n", err, Pinned)
+		if !skipped {
+			fmt.Fprintf(o.log(), "Not using the llama.cpp on %v.\n", err)
+		}
+		skipped = true
 	}
-	return Install(ctx, o, Pinned)
-}
-
-// Install gives the managed copy of a llama.cpp build, and downloads it first if
-// the cache lacks it: from conda-forge if micromamba, mamba or conda is on PATH,
-// else as the official release archive. Any number of runs may call it at once.
-func Install(ctx context.Context, o Options, build int) (Engine, error) {
-	home, err := cacheEntry{
-		name: fmt.Sprintf("llama.cpp-b%d", build),
-		check: func(dir string) error {
-			_, err := libraryUnder(dir)
-			return err
-		},
-		fill: func(dir, home string) error {
-			if condaOnPath() == "" && !o.CondaOnly {
-				return fromArchive(ctx, o, build, dir, home)
-			}
-			return fromConda(ctx, o, []string{condaSpec(build, runtime.GOOS)}, dir, home)
-		},
-	}.ensure(ctx, o)
-	if err != nil {
-		const hint = "To use a build of your own, pass --llama DIR"
-		return Engine{}, fmt.Errorf("installing llama.cpp b%d: %w\n%s", build, err, hint)
+	e, err := Manage(ctx, o, "", "")
+	if err == nil && skipped {
+		fmt.Fprintf(o.log(), "Using the managed %s instead.\n", e.Build)
 	}
-	e, err := engineAt("managed", home)
-	e.Build = fmt.Sprintf("b%d", build)
+	if dir := ollamaOnPath(); dir != "" && !skipped {
+		fmt.Fprintf(o.log(), "Not using Ollama's llama.cpp, which is in %q; --llama can name that folder.\n", dir)
+	}
 	return e, err
 }
 

@@ -152,6 +152,19 @@ func TestStaticProgram(t *testing.T) {
 	wantText(t, err, "static", "-DBUILD_SHARED_LIBS=ON")
 }
 
+func TestStaticLlamaBeforeASharedBuild(t *testing.T) {
+	static := tree(t)
+	link(t, static+"/llama")
+	shared := buildFolder(t, "--enable-new-dtags")
+	emptyCacheAndPath(t)
+	t.Setenv("PATH", tree(t, "llama = #!/usr/bin/python")+":"+static+":"+shared)
+	var log strings.Builder
+	if e := find(t, Options{Offline: true, Log: &log}); e.Dir != shared {
+		t.Errorf("got %+v", e)
+	}
+	wantText(t, log.String(), static+`/llama" is a static`, "Using that of \""+shared)
+}
+
 func TestCopiedBuildRunsOnItsOwnGGML(t *testing.T) {
 	original := buildFolder(t, "--enable-new-dtags")
 	copied := tree(t)

@@ -42,13 +42,13 @@ func libraryAt(path string) (string, error) {
 // folder with a build in it, or an install prefix.
 func libraryUnder(root string) (string, error) {
 	bins := []string{root, filepath.Join(root, "bin"), filepath.Join(root, "build", "bin")}
-	dirs := append(slices.Clone(bins), libDirs(root)...)
+	dirs := slices.Concat(bins, libDirs(root), []string{ollamaDir(root)})
 	if library := firstLibrary(dirs, "llama"); library != "" {
 		return library, nil
 	}
 	for _, dir := range bins {
-		if program := programIn(dir); program != "" {
-			return libraryOfProgram(program)
+		if found := programsIn(dir); found != nil {
+			return libraryOfProgram(found[0])
 		}
 	}
 	for _, dir := range append(dirs, filepath.Join(root, "src"), filepath.Join(root, "build", "src")) {

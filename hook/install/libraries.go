@@ -31,15 +31,31 @@ func (e Engine) ggmlDir() string {
 // start with, given this process's environment. Normally there are none. But CMake
 // writes a build folder's full path into its libraries, so a copy of that folder
 // would run on the original's ggml, as would any build on one that LD_LIBRARY_PATH
-// names.
+// names. And Ollama's plug-ins must be named, and need their folder searched.
 func (e Engine) Env() []string {
+	var settings []string
+	if dirs := e.searchDirs(); dirs != nil {
+		dirs = append(dirs, filepath.SplitList(os.Getenv(searchPathVariable()))...)
+		settings = append(settings, searchPathVariable()+"="+strings.Join(dirs, string(filepath.ListSeparator)))
+	}
+	if plugin := e.extraPlugin(); plugin != os.Getenv(pluginVariable) {
+		settings = append(settings, pluginVariable+"="+plugin)
+	}
+	return settings
+}
+
+// searchDirs lists the folders that the system's loader must search first.
+func (e Engine) searchDirs() []string {
+	pluginDir := filepath.Dir(e.extraPlugin())
+	if filepath.IsAbs(pluginDir) && resolved(filepath.Dir(pluginDir)) == resolved(e.Dir) {
+		return []string{e.Dir, pluginDir}
+	}
 	l, _ := readLinkTable(e.Library)
 	own := e.ownGGML()
 	if !l.needsGGML() || own == "" || own == resolved(firstLibrary(l.dirs, "ggml")) {
 		return nil
 	}
-	dirs := append([]string{e.Dir}, filepath.SplitList(os.Getenv(searchPathVariable()))...)
-	return []string{searchPathVariable() + "=" + strings.Join(dirs, string(filepath.ListSeparator))}
+	return []string{e.Dir}
 }
 
 // checkGGML refuses an engine that would run on another's ggml in spite of Env.
@@ -102,6 +118,9 @@ func (e Engine) libraries() []string {
 	paths := append(librariesIn(e.ggmlDir(), isCore), e.Library)
 	for _, dir := range e.PluginDirs() {
 		paths = append(paths, librariesIn(dir, isBackend)...)
+	}
+	if plugin := e.extraPlugin(); isFile(plugin) {
+		paths = append(paths, plugin)
 	}
 	return paths
 }

@@ -1,13 +1,19 @@
 package install
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/rangeprof/rangeprof/internal/download"
+	"github.com/rangeprof/rangeprof/internal/machine"
 )
 
 // TestMain keeps every test from the real release address, and from the engine
@@ -18,12 +24,18 @@ func TestMain(m *testing.M) {
 	for name, value := range map[string]string{
 		"RANGEPROF_RELEASE_API": closed.URL,
 		"RANGEPROF_LLAMA":       "",
+		"GITHUB_TOKEN":          "",
+		"VK_DRIVER_FILES":       "",
+		"VK_ICD_FILENAMES":      "",
+		pluginVariable:          "",
 		searchPathVariable():    "",
 	} {
 		if err := os.Setenv(name, value); err != nil {
 			panic(err)
 		}
 	}
+	download.FirstWait = time.Millisecond
+	machine.Root = os.DevNull // no GPU and no library, until a test calls onMachine
 	m.Run()
 }
 
@@ -54,6 +66,30 @@ func tree(t *testing.T, files ...string) string {
 	return root
 }
 
+// onMachine gives the test a machine that has these files, in tree's form, and a C library.
+func onMachine(t *testing.T, files ...[]string) {
+	t.Helper()
+	before := machine.Root
+	machine.Root = tree(t, append(slices.Concat(files...), "lib64/libc.so.6")...)
+	t.Cleanup(func() { machine.Root = before })
+}
+
+// card gives what sysfs has for a PCI device. Its driver may be "".
+func card(vendor, class, driver string) []string {
+	dir := "sys/bus/pci/devices/0000:01:00." + vendor
+	files := []string{dir + "/vendor = " + vendor + "\n", dir + "/class = " + class + "\n"}
+	if driver != "" {
+		files = append(files, dir+"/driver -> ../../drivers/"+driver, dir+"/drm/renderD128/dev")
+	}
+	return files
+}
+
+var (
+	nvidiaCard   = card("0x10de", "0x030200", "nvidia")
+	nvidiaDriver = []string{"dev/nvidiactl", "etc/ld.so.cache = \x00/opt/nvidia/libcuda.so.1\x00"}
+	amdCard      = append(card("0x1002", "0x030000", "amdgpu"), "dev/kfd", "dev/dri/renderD128")
+)
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -76,3 +112,6 @@ func find(t *testing.T, o Options) Engine {
 	must(t, err)
 	return e
 }
+
+// passing is a Check that every engine passes, on a GPU.
+func passing(context.Context, Engine, bool) (bool, error) { return true, nil }

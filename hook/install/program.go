@@ -12,29 +12,40 @@ import (
 // programs are those of llama.cpp that link libllama in a shared build.
 var programs = []string{
 	"llama-server", "llama-cli", "llama-completion", "llama-imatrix",
-	"llama-bench", "llama-perplexity", "llama-quantize",
+	"llama-bench", "llama-perplexity", "llama-quantize", "llama",
 }
 
-func programOnPath() string {
+// programsOnPath lists the programs that a shell would run under those names, in PATH's order.
+func programsOnPath() (paths []string) {
+	seen := map[string]bool{}
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {
 		// As os/exec does, ignore relative entries, which would run code from the current folder.
 		if !filepath.IsAbs(dir) {
 			continue
 		}
-		if program := programIn(dir); program != "" {
-			return program
+		for _, path := range programsIn(dir) {
+			if !seen[filepath.Base(path)] {
+				paths = append(paths, path)
+			}
+			seen[filepath.Base(path)] = true
 		}
 	}
-	return ""
+	return paths
 }
 
-func programIn(dir string) string {
+func programsIn(dir string) (paths []string) {
 	for _, name := range programs {
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
-			return path
+		path, err := exec.LookPath(filepath.Join(dir, name))
+		if err == nil && (name != "llama" || isBinary(path)) { // Python packages have scripts of that name
+			paths = append(paths, path)
 		}
 	}
-	return ""
+	return paths
+}
+
+func isBinary(path string) bool {
+	_, binary := readLinkTable(path)
+	return binary
 }
 
 // libraryOfProgram gives the libllama that program runs on. Its link table

@@ -25,6 +25,7 @@ const taskVariable = "RANGEPROF_CHILD"
 const (
 	outputDescriptor = 3
 	errorDescriptor  = 4
+	noticeDescriptor = 5
 )
 
 // A taskError is what a child sends on errorDescriptor when its task fails.
@@ -66,6 +67,8 @@ func Serve() {
 	_ = os.Unsetenv(taskVariable)
 	syscall.CloseOnExec(outputDescriptor)
 	syscall.CloseOnExec(errorDescriptor)
+	syscall.CloseOnExec(noticeDescriptor)
+	notices = os.NewFile(noticeDescriptor, "notices")
 	if err := task(gob.NewDecoder(os.Stdin), os.NewFile(outputDescriptor, "output")); err != nil {
 		failed := taskError{Message: err.Error(), ReasonInLog: errors.Is(err, ggml.ErrFailed)}
 		_ = gob.NewEncoder(os.NewFile(errorDescriptor, "error")).Encode(failed) // the parent may be gone
@@ -74,8 +77,16 @@ func Serve() {
 	os.Exit(0)
 }
 
+// notices is where Notify writes. In a process that is no child, nobody listens.
+var notices = io.Discard
+
+// Notify gives a line to the parent's Options.Notice at once. The user sees little of a child's log.
+func Notify(line string) {
+	_, _ = io.WriteString(notices, line+"\n") // the parent may be gone
+}
+
 // File returns, in a child, the i'th of its Options.Files. Call it once for each.
-func File(i int) *os.File { return os.NewFile(uintptr(errorDescriptor+1+i), "shared") }
+func File(i int) *os.File { return os.NewFile(uintptr(noticeDescriptor+1+i), "shared") }
 
 // exitWithParent waits for standard input to close, which it does however the
 // parent ends.

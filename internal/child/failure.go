@@ -94,7 +94,7 @@ func errorReason(log string) string {
 			case strings.Contains(reason, "allocate"):
 				reason += "; lower -ngl, -c or -ub"
 			case strings.Contains(reason, "unknown"):
-				reason += "; name a llama.cpp that runs this model with --llama"
+				reason += "; run `rangeprof engine install latest`, or name a newer llama.cpp with --llama"
 			}
 			return ": " + reason
 		}

@@ -3,6 +3,7 @@
 package child
 
 import (
+	"bufio"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -21,6 +23,8 @@ var ErrInterrupted = errors.New("interrupted")
 type Options struct {
 	Log io.Writer // if set, gets the engine's log as it is written
 	Env []string  // NAME=VALUE settings besides the parent's own
+	// Notice, if set, gets each line that the task gives to [Notify].
+	Notice func(line string)
 	// Files are shared with the child, where [File] returns them.
 	Files []*os.File
 }
@@ -38,6 +42,9 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	}
 	defer p.output.Close()
 	defer p.message.Close()
+	defer p.notices.Close()
+	var relay sync.WaitGroup
+	relay.Go(func() { relayNotices(p.notices, o.Notice) })
 	// If this fails the child has died, and how it died says more.
 	go func() { _ = gob.NewEncoder(p.input).Encode(request) }()
 
@@ -49,6 +56,7 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	var failed taskError
 	_ = gob.NewDecoder(p.message).Decode(&failed) // a child that succeeds or crashes sends none
 	exit := p.Wait()
+	relay.Wait()
 	switch {
 	case !truncated && (err != nil || failed.Message == ""):
 		return err // the output is complete, so a crash at exit loses nothing
@@ -58,11 +66,20 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	return explain(failed, exit, string(p.log.data))
 }
 
+// relayNotices returns when the child has ended.
+func relayNotices(from io.Reader, to func(line string)) {
+	for lines := bufio.NewScanner(from); lines.Scan(); {
+		if to != nil {
+			to(lines.Text())
+		}
+	}
+}
+
 type process struct {
 	*exec.Cmd
-	input           io.Writer
-	output, message *os.File
-	log             logTail
+	input                    io.Writer
+	output, message, notices *os.File
+	log                      logTail
 }
 
 func start(ctx context.Context, task string, o Options) (*process, error) {
@@ -79,7 +96,7 @@ func start(ctx context.Context, task string, o Options) (*process, error) {
 	p.WaitDelay = time.Second
 	// Ctrl-C is for the parent, which decides what is saved.
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	for _, reader := range []**os.File{&p.output, &p.message} {
+	for _, reader := range []**os.File{&p.output, &p.message, &p.notices} {
 		r, w, err := os.Pipe()
 		if err != nil {
 			return nil, err

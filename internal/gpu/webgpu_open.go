@@ -34,6 +34,7 @@ var preference = []wgpu.AdapterType{
 
 // Open opens the fastest adapter whose description holds name, in any case.
 func Open(name string) (Device, error) {
+	loadVulkan()
 	wgpu.SetLogLevel(wgpu.LogLevelOff)
 	// With a descriptor, the library would pass fields that it has not set.
 	instance := wgpu.CreateInstance(nil)

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -35,15 +36,26 @@ func (e Engine) Child(o child.Options) child.Options {
 	return o
 }
 
-// Load loads the engine into this process, which can hold only one.
+// Load loads the engine into this process, which can hold only one. If the machine has a GPU
+// and the engine shows none, it tells the parent why.
 func (e Engine) Load() error {
+	files := install.Engine{Dir: filepath.Dir(e.Library), Library: e.Library}
 	if err := ggml.LoadLlama(e.Library, e.Plugins); err != nil {
+		if why := files.WhyNotLoaded(); why != "" {
+			return fmt.Errorf("%w: %s", err, why)
+		}
 		return err
 	}
 	for _, server := range e.Servers {
 		if err := ggml.AddServer(server); err != nil {
 			return err
 		}
+	}
+	if slices.ContainsFunc(ggml.Devices(), ggml.Device.IsGPU) {
+		return nil
+	}
+	if why := files.WhyNoGPU(); why != "" {
+		child.Notify("llama.cpp has only the CPU, since " + why + ".")
 	}
 	return nil
 }
