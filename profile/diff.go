@@ -84,6 +84,8 @@ func unlike(a, b *Run) string {
 		return "a profile does not say what its prompts were"
 	case !samePrompts(a, b):
 		return "the prompts differ"
+	case !sameChats(a, b):
+		return otherChats
 	case !slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.Tokens == y.Tokens }):
 		return "the prompts were tokenized differently"
 	case (a.Settings.Context != b.Settings.Context || a.CutAt() != b.CutAt()) && (!uncut(a) || !uncut(b)):
@@ -94,6 +96,16 @@ func unlike(a, b *Run) string {
 
 func samePrompts(a, b *Run) bool {
 	return slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.SHA256 == y.SHA256 })
+}
+
+const otherChats = "the chats were rendered differently: by another template or tokenizer, with other variables, " +
+	"or on another date, which SOURCE_DATE_EPOCH can fix"
+
+// sameChats gives a profile with no hash of its tokens the benefit of the doubt.
+func sameChats(a, b *Run) bool {
+	return slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool {
+		return x.TokensSHA256 == y.TokensSHA256 || x.TokensSHA256 == "" || y.TokensSHA256 == ""
+	})
 }
 
 // Compares reports whether the diff covers a kind. Weights have no columns.

@@ -24,6 +24,8 @@ func sameRun(a, b *Run) error {
 		return differ("set of adapters", fmt.Sprintf("%.12s", a.Model.Adapters), fmt.Sprintf("%.12s", b.Model.Adapters))
 	case !samePrompts(a, b):
 		return errors.New("it has another corpus: the prompts, or their order, differ")
+	case !sameChats(a, b):
+		return errors.New(otherChats)
 	case a.Engine.Hash != b.Engine.Hash || a.Engine.Build != b.Engine.Build:
 		return differ("engine", describeEngine(a.Engine), describeEngine(b.Engine))
 	case !maps.Equal(a.Engine.Env, b.Engine.Env):

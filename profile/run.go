@@ -1,6 +1,9 @@
 package profile
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Format is the version of the profile format that this package writes.
 const Format = 2
@@ -122,6 +125,8 @@ type Settings struct {
 	Further []string `json:"further,omitempty"`
 	// Fitted has the flags that were chosen because the model did not fit the GPUs.
 	Fitted string `json:"fitted,omitempty"`
+	// FirstChunks is how many chunks were taken from prompts that had more, or 0.
+	FirstChunks int `json:"first_chunks,omitempty"`
 	// Flags are those that the user gave, besides model and prompts, as
 	// arguments that repeat the run. Paths are cut to their base names.
 	Flags []string `json:"flags,omitempty"`
@@ -131,7 +136,25 @@ type Settings struct {
 type Prompt struct {
 	Name   string `json:"name,omitempty"` // base name of its file
 	SHA256 string `json:"sha256"`
-	Tokens int    `json:"tokens"`
+	Tokens int    `json:"tokens"` // as far as Settings.FirstChunks took it
+	// TokensSHA256 is the hash of a chat's tokens, as little-endian int32. The template and
+	// the date change those, and not SHA256.
+	TokensSHA256 string `json:"tokens_sha256,omitempty"`
+	// BuiltIn is the version of the built-in text, if this is a part of that.
+	BuiltIn int `json:"built_in,omitempty"`
+}
+
+// Tokenized returns the prompts that a run takes, which are as many as have a count of
+// tokens, with those counts and the hashes of their tokens.
+func Tokenized(prompts []Prompt, counts []int, hashes []string) []Prompt {
+	prompts = slices.Clone(prompts[:min(len(prompts), len(counts))])
+	for i := range prompts {
+		prompts[i].Tokens = counts[i]
+		if i < len(hashes) {
+			prompts[i].TokensSHA256 = hashes[i]
+		}
+	}
+	return prompts
 }
 
 // A Site is one place in the graph.

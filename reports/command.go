@@ -30,8 +30,9 @@ func (r *runSummary) repeat() string {
 	}
 	var prompts []string
 	for _, p := range f.Prompts {
-		if !slices.Contains(prompts, p.Name) && len(prompts) <= words.MaxNamed {
-			prompts = append(prompts, p.Name)
+		name := recordLine.ReplaceAllString(p.Name, "")
+		if p.BuiltIn == 0 && !slices.Contains(prompts, name) && len(prompts) <= words.MaxNamed {
+			prompts = append(prompts, name)
 		}
 	}
 	if len(prompts) > words.MaxNamed {
@@ -47,6 +48,9 @@ func (r *runSummary) repeat() string {
 	args = slices.Concat(args, f.Settings.Flags, []string{"-o", r.File})
 	return strings.Join(append(settings, command(args...)), " ")
 }
+
+// recordLine matches what follows the file in the name of a JSON record.
+var recordLine = regexp.MustCompile(`:\d+$`)
 
 // repeat returns the command that prints this report again.
 func (s *Summary) repeat() string {

@@ -50,6 +50,8 @@ type (
 		Unused        []string          `json:"unused,omitempty"`
 		ZeroWeights   []string          `json:"zero_weights,omitempty"`
 		Flushed       map[string]int64  `json:"flushed,omitempty"`
+		FirstChunks   int               `json:"first_chunks,omitempty"`
+		BuiltInText   int               `json:"built_in_text,omitempty"`
 		CutAt         int               `json:"cut_at,omitempty"`
 		Program       *profile.Program  `json:"program,omitempty"`
 		Uncomputed    map[string]int64  `json:"uncomputed,omitempty"`
@@ -185,6 +187,7 @@ func (r *runSummary) json() jsonRun {
 		Complete: len(r.Shortfalls) == 0, Shortfalls: append([]string{}, r.Shortfalls...),
 		TokensPlanned: f.TokensPlanned, ChunksDone: f.ChunksDone, ChunksPlanned: f.ChunksPlanned,
 		Prompts: len(f.Prompts), PromptsSHA256: words.PromptsHash(f.Prompts), Sites: len(f.Sites),
+		FirstChunks: f.Settings.FirstChunks, BuiltInText: words.BuiltInText(f.Prompts),
 		Products: map[string]int64{}, Gaps: append([]profile.Gap{}, f.Gaps...), Reduction: f.Reduction,
 		Version: f.Version, Weights: f.Model, Engine: f.Engine, Settings: f.Settings,
 		LoadSeconds: f.LoadSeconds, Seconds: f.Seconds,

@@ -146,6 +146,7 @@ func (s *Summary) caveats() []string {
 		})
 		return words.If(kinds != "", string(problem)+" the limit but not gated: "+kinds)
 	}
+	isStart := func(r runSummary) bool { return r.Run.Settings.FirstChunks > 0 }
 	unknown := s.otherKinds(func(r *runSummary, kind profile.Kind) bool { return !r.Run.KnowsKind(kind) })
 	return words.Present(
 		ungated(gate.Above),
@@ -153,6 +154,7 @@ func (s *Summary) caveats() []string {
 		words.If(faults > 0, words.Count(faults, "recomputed fault")+" allowed"),
 		words.If(unreached > 0, words.Count(unreached, "expert")+" never reached"),
 		words.If(unread > 0, words.Count(unread, "tensor")+" never read"),
+		words.If(slices.ContainsFunc(s.runs, isStart), "only the start of the prompts, as --chunks asked"),
 		words.If(cutAt > 0, fmt.Sprintf("only up to position %d, since a prompt was cut into chunks", cutAt)),
 		words.If(unknown != "", "not judged in a profile from an earlier release: "+unknown),
 	)

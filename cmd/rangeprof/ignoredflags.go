@@ -35,7 +35,7 @@ var ignoredFlags = byValues(map[int][]string{
 		xtc-probability xtc-threshold typical typical-p repeat-last-n repeat-penalty presence-penalty
 		frequency-penalty dry-multiplier dry-base dry-allowed-length dry-penalty-last-n dry-sequence-breaker
 		adaptive-target adaptive-decay dynatemp-range dynatemp-exp mirostat mirostat-lr mirostat-ent l logit-bias
-		grammar grammar-file j json-schema jf json-schema-file reasoning-budget-message`,
+		grammar grammar-file j json-schema jf json-schema-file reasoning-budget reasoning-budget-message`,
 		// The terminal and the log.
 		`r reverse-prompt in-prefix in-suffix ptc print-token-count log-file log-prompts-dir lv verbosity
 		log-verbosity ppl-output-type save-all-logits kl-divergence-base embd-normalize embd-output-format`,

@@ -63,7 +63,7 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 			return w, err
 		}
 	}
-	if w.prompts, err = readPrompts(ctx, cmd); err != nil {
+	if err := w.readPrompts(ctx, cmd); err != nil {
 		return w, err
 	}
 	if cmd.IsSet("hf") {

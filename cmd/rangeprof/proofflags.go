@@ -11,6 +11,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/internal/probe"
+	"github.com/rangeprof/rangeprof/internal/prompt"
 	"github.com/rangeprof/rangeprof/internal/proof"
 	proofreport "github.com/rangeprof/rangeprof/internal/proof/report"
 	"github.com/rangeprof/rangeprof/internal/proof/run"
@@ -56,12 +57,7 @@ func (w workload) forProof(cmd *cli.Command) (run.Workload, error) {
 	result := run.Workload{Options: w.options, Prompts: w.prompts, Facts: proof.Facts{
 		Version: facts.Version, Model: facts.Model, Engine: facts.Engine, Settings: facts.Settings,
 	}}
-	for _, p := range w.prompts {
-		if cmd.Bool("no-text") {
-			p.Name = ""
-		}
-		result.Facts.Prompts = append(result.Facts.Prompts, profile.Prompt{Name: p.Name, SHA256: p.SHA256()})
-	}
+	result.Facts.Prompts = prompt.Describe(w.prompts, !cmd.Bool("no-text"))
 	return result, err
 }
 

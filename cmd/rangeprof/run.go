@@ -115,7 +115,7 @@ func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load f
 	if err != nil {
 		return err
 	}
-	inputs := slices.Concat(w.model.Files, w.options.Adapters, cmd.StringSlice("prompt"), []string{w.engine.Library})
+	inputs := slices.Concat(w.model.Files, w.options.Adapters, promptFiles(cmd), []string{w.engine.Library})
 	out, err := createProfile(cmd, run, w.model.Files[0], inputs)
 	if err != nil {
 		return err

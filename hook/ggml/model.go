@@ -6,9 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"runtime/cgo"
-	"unsafe"
 )
 
 // llama holds libllama's functions. Each field is looked up under its tag.
@@ -24,16 +22,18 @@ var llama struct {
 	hasEncoder      function `c:"llama_model_has_encoder"`
 	hasDecoder      function `c:"llama_model_has_decoder"`
 	decoderStart    function `c:"llama_model_decoder_start_token"`
-	chatTemplate    function `c:"llama_model_chat_template"`
-	applyTemplate   function `c:"llama_chat_apply_template"`
 	adapterLoad     function `c:"llama_adapter_lora_init"`
 
-	tokenize       function `c:"llama_tokenize"`
-	tokenText      function `c:"llama_token_to_piece"`
-	vocabularyKind function `c:"llama_vocab_type"`
-	vocabularyLen  function `c:"llama_vocab_n_tokens"`
-	bos            function `c:"llama_vocab_bos"`
-	endsText       function `c:"llama_vocab_is_eog"`
+	tokenize        function `c:"llama_tokenize"`
+	tokenText       function `c:"llama_token_to_piece"`
+	vocabularyKind  function `c:"llama_vocab_type"`
+	vocabularyLen   function `c:"llama_vocab_n_tokens"`
+	bos             function `c:"llama_vocab_bos"`
+	eos             function `c:"llama_vocab_eos"`
+	addsBOS         function `c:"llama_vocab_get_add_bos"`
+	addsEOS         function `c:"llama_vocab_get_add_eos"`
+	tokenAttributes function `c:"llama_vocab_get_attr"`
+	endsText        function `c:"llama_vocab_is_eog"`
 
 	contextDefaults function `c:"llama_context_default_params"`
 	contextNew      function `c:"llama_init_from_model"`
@@ -193,39 +193,6 @@ func (m Model) DecoderStart() int32 {
 		return int32(token)
 	}
 	return m.Vocabulary().BOS()
-}
-
-// Chat renders a conversation, given as role and content, with the model's
-// template. With open it ends where the assistant's next turn begins.
-func (m Model) Chat(messages [][2]string, open bool) (string, error) {
-	template := uintptr(llama.chatTemplate.call(uintptr(m), 0))
-	if template == 0 {
-		return "", errors.New("the model has no chat template")
-	}
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	var chat []unsafe.Pointer // an array of struct llama_chat_message
-	size := 4096
-	for _, message := range messages {
-		for _, s := range message {
-			p := cString(s)
-			pinner.Pin(p)
-			chat = append(chat, p)
-			size += len(s) + 1
-		}
-	}
-	text := make([]byte, size)
-	for {
-		n := llama.applyTemplate.call(template, uintptr(unsafe.Pointer(&chat[0])), uintptr(len(messages)),
-			flag(open), uintptr(unsafe.Pointer(&text[0])), uintptr(len(text))).int()
-		if n < 0 {
-			return "", errors.New("libllama does not know the model's chat template")
-		}
-		if n <= len(text) {
-			return string(text[:n]), nil
-		}
-		text = make([]byte, n)
-	}
 }
 
 // An Adapter is a LoRA adapter.

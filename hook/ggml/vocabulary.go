@@ -19,6 +19,21 @@ func (v Vocabulary) Len() int { return llama.vocabularyLen.call(uintptr(v)).int(
 // BOS returns the token that begins a sequence, or -1.
 func (v Vocabulary) BOS() int32 { return int32(llama.bos.call(uintptr(v)).int()) }
 
+// EOS returns the token that ends a sequence, or -1.
+func (v Vocabulary) EOS() int32 { return int32(llama.eos.call(uintptr(v)).int()) }
+
+// AddsBOS reports whether Tokenize puts BOS before a text.
+func (v Vocabulary) AddsBOS() bool { return llama.addsBOS.call(uintptr(v)).bool() }
+
+// AddsEOS reports whether Tokenize puts EOS after a text.
+func (v Vocabulary) AddsEOS() bool { return llama.addsEOS.call(uintptr(v)).bool() }
+
+// IsSpecial reports whether Tokenize finds the token by its whole text, before any other.
+func (v Vocabulary) IsSpecial(token int32) bool {
+	const unknown, control, userDefined = 1 << 0, 1 << 3, 1 << 4 // of enum llama_token_attr
+	return llama.tokenAttributes.call(uintptr(v), uintptr(token)).int()&(unknown|control|userDefined) != 0
+}
+
 // Ends reports whether generation stops at the token.
 func (v Vocabulary) Ends(token int32) bool {
 	return llama.endsText.call(uintptr(v), uintptr(token)).bool()

@@ -50,7 +50,16 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 		return errors.New("-n: this model is an encoder, and cannot generate tokens")
 	}
 	for i, p := range prompts {
-		tokens, err := s.tokenize(p)
+		left := s.options.MaxChunks - len(s.Chunks)
+		limit := 0
+		if s.options.MaxChunks > 0 {
+			if left == 0 {
+				s.Settings.FirstChunks = len(s.Chunks)
+				break
+			}
+			limit = max(wholeLen, left*chunkLen) + 1 // one more shows that the prompt goes on
+		}
+		tokens, err := s.tokenize(p, limit)
 		if err != nil {
 			return err
 		}
@@ -66,17 +75,22 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 			s.Settings.CutAt = chunkLen
 		}
 		var lead []int32
-		if tokens[0] == s.Model.Vocabulary().BOS() && !s.IsEncoder() {
+		if tokens[0] == s.Model.Vocabulary().BOS() && !s.IsEncoder() && !s.options.NoLead {
 			lead = tokens[:1]
 		}
 		chunks := splitPrompt(i, tokens, size, lead)
+		if limit > 0 && len(chunks) > left {
+			tokens = tokens[:chunks[left].Position]
+			chunks = chunks[:left]
+			s.Settings.FirstChunks = s.options.MaxChunks
+		}
 		for j := range chunks {
 			if encoderDecoder || j == len(chunks)-1 {
 				chunks[j].Generate = generate
 			}
 		}
 		s.Chunks = append(s.Chunks, chunks...)
-		s.PromptTokens = append(s.PromptTokens, len(tokens))
+		s.addPrompt(p, tokens)
 	}
 	return s.checkPositions()
 }

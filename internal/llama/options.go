@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/chat"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 )
 
@@ -66,6 +67,12 @@ type Options struct {
 	RoPE                            ggml.RoPE
 	// Generate is how many tokens to generate after each prompt, greedily.
 	Generate int
+
+	Chat chat.Options
+	// MaxChunks is how many chunks are taken from the start of the prompts.
+	MaxChunks int
+	// NoLead gives a chunk no BOS of its own, so that it has a whole context of the prompt's tokens.
+	NoLead bool
 }
 
 var flashModes = map[string]ggml.Flash{

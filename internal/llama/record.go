@@ -34,13 +34,7 @@ func Record(
 	ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run),
 ) error {
 	run.Kinds = profile.WithInput(job.Kinds)
-	run.Prompts = make([]profile.Prompt, len(job.Prompts))
-	for i, p := range job.Prompts {
-		run.Prompts[i].SHA256 = p.SHA256()
-		if !job.NoText {
-			run.Prompts[i].Name = p.Name
-		}
-	}
+	run.Prompts = prompt.Describe(job.Prompts, !job.NoText)
 	// CUDA cannot stop a graph that it spreads over streams, and one stream gives the same results.
 	o.Env = append(slices.Clone(o.Env), "GGML_CUDA_GRAPH_OPT=0")
 	sealed := false

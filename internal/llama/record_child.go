@@ -123,6 +123,7 @@ func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
 	setup := stream.Setup{
 		Settings:     r.Settings,
 		PromptTokens: r.PromptTokens,
+		ChatHashes:   r.ChatHashes,
 		Shards:       r.shards,
 		Fingerprints: fingerprints,
 		Started:      r.began.UTC(),

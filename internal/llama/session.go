@@ -10,6 +10,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/chat"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/prompt"
 	"github.com/rangeprof/rangeprof/profile"
@@ -24,11 +25,13 @@ type Session struct {
 	GPUs     []ggml.Device
 	Settings profile.Settings
 	Chunks   []Chunk
-	// PromptTokens has the length of each prompt.
+	// PromptTokens has the length of each prompt that runs, and ChatHashes its [profile.Prompt.TokensSHA256].
 	PromptTokens []int
+	ChatHashes   []string
 
 	options  Options
 	loaded   ggml.ModelOptions
+	chats    *chat.Renderer // nil until a chat needs it
 	adapters []ggml.Adapter
 	context  *ggml.Context
 }
@@ -105,6 +108,7 @@ func (s *Session) loadAndPlan(prompts []prompt.Prompt, f fitted) error {
 	}
 	s.Chunks = nil
 	s.PromptTokens = nil
+	s.ChatHashes = nil
 	if err := s.planChunks(prompts); err != nil {
 		return err
 	}

@@ -9,20 +9,31 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/rangeprof/rangeprof/internal/outfile"
 )
 
 // MaxBytes is the most that Read takes from all its inputs together: 64 MiB,
 // about 16 million tokens of English.
 const MaxBytes = 64 << 20
 
-var errTooLarge = fmt.Errorf("the prompts exceed the limit of %d MiB; "+
-	"profile them in several runs and merge the profiles", MaxBytes>>20)
+// maxTextBytes is the most that ReadText takes. The largest real templates have 40 KiB.
+const maxTextBytes = 4 << 20
 
-// Read gives the prompts of paths, in order. A path is a text file, a JSON Lines
-// file, a folder of those, or "-" for stdin. Each input is read once from start
+var errTooLarge = fmt.Errorf("the prompts exceed the limit of %d MiB; "+
+	"take their start with --chunks N, or profile them in several runs", MaxBytes>>20)
+
+// Read gives the prompts of paths, in order. A path is a text file, a JSON or JSON
+// Lines file, a folder of those, or "-" for stdin. Each input is read once from start
 // to end, so pipes work.
-func Read(paths []string, stdin io.Reader) ([]Prompt, error) {
-	r := reader{stdin: stdin, bytesLeft: MaxBytes}
+func Read(paths []string, stdin io.Reader) ([]Prompt, error) { return ReadStart(paths, stdin, 0) }
+
+// ReadStart is Read for a run of only so many chunks, or all if that is 0. The inputs may
+// then be of any size. It gives one prompt more than can be needed, if there is one, and a
+// text that goes on past MaxBytes is marked as Cut.
+func ReadStart(paths []string, stdin io.Reader, chunks int) ([]Prompt, error) {
+	r := reader{stdin: stdin, bytesLeft: MaxBytes, chunks: chunks}
 	for _, path := range paths {
 		if err := r.add(path); err != nil {
 			return nil, err
@@ -34,7 +45,13 @@ func Read(paths []string, stdin io.Reader) ([]Prompt, error) {
 type reader struct {
 	stdin     io.Reader // nil once it has been read
 	bytesLeft int64     // of MaxBytes
+	chunks    int
 	prompts   []Prompt
+}
+
+// hasEnough relies on each prompt making at least one chunk.
+func (r *reader) hasEnough() bool {
+	return r.chunks > 0 && (len(r.prompts) > r.chunks || r.bytesLeft < 0)
 }
 
 func (r *reader) add(path string) error {
@@ -45,6 +62,9 @@ func (r *reader) add(path string) error {
 		}
 		r.stdin = nil
 		return withInputName("stdin", r.addStream("stdin", stdin))
+	}
+	if path == "" {
+		return errors.New("--prompt is empty; name a file, or leave the flag out to profile the built-in text")
 	}
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -60,7 +80,7 @@ func (r *reader) add(path string) error {
 	if err := r.addFolder(path, []fs.FileInfo{info}); err != nil {
 		return err
 	}
-	if len(r.prompts) == before {
+	if len(r.prompts) == before && !r.hasEnough() {
 		err = errors.New("the folder is empty, or has only hidden files; put text or .jsonl files in it")
 		return withInputName(path, err)
 	}
@@ -75,6 +95,9 @@ func (r *reader) addFolder(dir string, parents []fs.FileInfo) error {
 		return withInputName(dir, err)
 	}
 	for _, entry := range entries {
+		if r.hasEnough() {
+			break
+		}
 		if strings.HasPrefix(entry.Name(), ".") {
 			continue
 		}
@@ -102,7 +125,7 @@ func (r *reader) addFolder(dir string, parents []fs.FileInfo) error {
 }
 
 func (r *reader) addFile(path string, info fs.FileInfo) error {
-	if info.Size() > r.bytesLeft {
+	if info.Size() > r.bytesLeft && r.chunks == 0 {
 		return errTooLarge
 	}
 	f, err := os.Open(path)
@@ -114,25 +137,70 @@ func (r *reader) addFile(path string, info fs.FileInfo) error {
 }
 
 func (r *reader) addStream(name string, in io.Reader) error {
+	if r.hasEnough() {
+		return nil
+	}
 	raw, err := io.ReadAll(io.LimitReader(in, r.bytesLeft+1))
 	if err != nil {
 		return err
 	}
 	r.bytesLeft -= int64(len(raw))
-	if r.bytesLeft < 0 {
+	cut := r.bytesLeft < 0
+	if cut && r.chunks == 0 {
 		return errTooLarge
 	}
 	text, err := decode(raw)
-	if err != nil {
-		return err
+	for short := 1; cut && err != nil && short < min(len(raw), utf8.UTFMax); short++ {
+		text, err = decode(raw[:len(raw)-short]) // the cut may have split a character
 	}
-	if isJSONLines(name, text) {
-		records, err := jsonLines(name, text)
-		r.prompts = append(r.prompts, records...)
+	switch {
+	case err != nil:
 		return err
+	case isJSON(name, text):
+		return r.addJSON(name, text, cut)
 	}
-	r.prompts = append(r.prompts, Prompt{Name: name, Text: text})
+	r.prompts = append(r.prompts, Prompt{Name: name, Text: text, Cut: cut})
 	return nil
+}
+
+func (r *reader) addJSON(name, text string, cut bool) error {
+	before := len(r.prompts)
+	for p, err := range jsonPrompts(name, text) {
+		if cut && errors.Is(err, io.ErrUnexpectedEOF) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		r.prompts = append(r.prompts, p)
+		if r.chunks > 0 && len(r.prompts) > r.chunks {
+			return nil
+		}
+	}
+	switch {
+	case cut:
+		r.prompts = append(r.prompts, Prompt{Name: name, Cut: true}) // stands for what was not read
+	case len(r.prompts) == before:
+		return errors.New("it holds no prompt; " + recordForm)
+	}
+	return nil
+}
+
+// ReadText reads a system prompt or a template, by the rules of a text file.
+func ReadText(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", outfile.Cause(err)
+	}
+	defer f.Close()
+	raw, err := io.ReadAll(io.LimitReader(f, maxTextBytes+1))
+	if err != nil {
+		return "", outfile.Cause(err)
+	}
+	if len(raw) > maxTextBytes {
+		return "", fmt.Errorf("it exceeds the limit of %d MiB; check that it is the right file", maxTextBytes>>20)
+	}
+	return decode(raw)
 }
 
 // withInputName names the input in err, once, and quoted because a file name can hold

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"unicode/utf16"
+
+	"github.com/rangeprof/rangeprof/internal/chat"
 )
 
 func write(t *testing.T, dir, name, content string) string {
@@ -41,7 +43,7 @@ func wantPrompts(t *testing.T, paths []string, stdin io.Reader, want ...Prompt) 
 	t.Helper()
 	got, err := Read(paths, stdin)
 	if err != nil || !reflect.DeepEqual(got, want) {
-		t.Errorf("got %q, %v\nwant %q", got, err, want)
+		t.Errorf("got %+v, %v\nwant %+v", got, err, want)
 	}
 }
 
@@ -76,7 +78,7 @@ func TestEveryEditorGivesTheSamePrompt(t *testing.T) {
 				Prompt{Name: "stdin", Text: text},
 				Prompt{Name: "b.JSONL:1", Text: text})
 			if p, err := Literal(save(text)); err != nil || p.Text != text {
-				t.Errorf("literal: got %q, %v", p, err)
+				t.Errorf("literal: got %+v, %v", p, err)
 			}
 		})
 	}
@@ -134,14 +136,16 @@ func TestJSONLines(t *testing.T) {
 	wantPrompts(t, []string{path}, nil,
 		Prompt{Name: "p.jsonl:1", Text: "kept\r\n"},
 		Prompt{Name: "p.jsonl:3", Text: "😀 \uFFFD \\ud83d \\u0000"},
-		Prompt{Name: "p.jsonl:4", Messages: []Message{{"system", ""}, {"user", "a\nb"}}})
+		Prompt{Name: "p.jsonl:4", Messages: []Message{
+			{Role: "system"}, {Role: "user", Content: "a\nb", Parts: []string{"a", "b"}},
+		}})
 }
 
 func TestJSONLinesWithoutTheName(t *testing.T) {
 	const record, other = `{"text": "a"}`, `{"city": "Oslo"}`
-	wantPrompts(t, []string{"-", write(t, t.TempDir(), "p.txt", record), write(t, t.TempDir(), "p.json", other)},
+	wantPrompts(t, []string{"-", write(t, t.TempDir(), "p.txt", record), write(t, t.TempDir(), "p", other)},
 		strings.NewReader(record+"\n"+record), Prompt{Name: "stdin:1", Text: "a"}, Prompt{Name: "stdin:2", Text: "a"},
-		Prompt{Name: "p.txt", Text: record}, Prompt{Name: "p.json", Text: other})
+		Prompt{Name: "p.txt", Text: record}, Prompt{Name: "p", Text: other})
 }
 
 func TestBadText(t *testing.T) {
@@ -149,6 +153,7 @@ func TestBadText(t *testing.T) {
 	for _, c := range [][2]string{
 		{"", "empty"},
 		{"\uFEFF \r\n\n", "empty"},
+		{"version https://git-lfs.github.com/spec/v1\r\noid sha256:4d7a\r\nsize 12\r\n", "Git LFS pointer"},
 		{"GGUF\x03\x00\x00\x00", "line 1: a NUL"},
 		{le[2:], "UTF-16 with no byte-order mark"},
 		{"\uFFFD\n\ncaf\xe9", "line 3: not valid"},
@@ -166,29 +171,24 @@ func TestBadText(t *testing.T) {
 	wantError(t, []string{write(t, t.TempDir(), "p.jsonl", "\n\n")}, nil, "empty")
 }
 
-func TestBadRecords(t *testing.T) {
-	chat := func(fields string) string { return `{"messages": [{"role": "user", ` + fields + `}]}` }
-	for line, want := range map[string]string{
-		`{"text": "cut`:                 "not JSON",
-		`{"text": "a"} {"text": "b"}`:   "not JSON",
-		`["a"]`:                         "a line cannot be a JSON array",
-		`{"text": 7}`:                   "text cannot be a JSON number",
-		`{"prompt": "a"}`:               `no "text" or "messages"`,
-		`{"text": " "}`:                 "empty",
-		`{"text": "a\ud83d"}`:           `\ud83d`,
-		`{"text": "a", "messages":[]}`:  "both",
-		`{"messages":[{"content":""}]}`: `message 1: no "role"`,
-		`{"tools": [{}], "messages": [{"role": "user", "content": "a"}]}`: `"tools"`,
-		chat(`"content": "\u0000"`):                                       `\u0000`,
-		`{"messages":[{"role":"User"}]}`:                                  "lower-case",
-		chat(`"content": ""`):                                             "every message is empty",
-		chat(`"content": null`):                                           `"content" must be`,
-		chat(`"content": [{"type": "image_url"}]`):                        "image_url",
-		chat(`"content": "a", "tool_calls": [{}]`):                        "a tool call",
-		chat(`"content": "a", "reasoning_content": "b"`):                  "reasoning_content",
+func TestOnlyTheStartOfALargeCorpusIsRead(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "a.json", `["one", "two", "three", not read`)
+	write(t, dir, "b.txt", "\x00 not read")
+	got, err := ReadStart([]string{dir}, nil, 2)
+	if err != nil || len(got) != 3 || got[1].Text != "two" {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	for _, c := range []struct{ name, input, text string }{
+		{"a.txt", "ééééééé", "éééé"},
+		{"a.txt", asUTF16(binary.LittleEndian, "ab😀😀"), "ab"},
+		{"a.json", `["a", "bcdefg"]`, ""},
 	} {
-		path := write(t, t.TempDir(), "p.jsonl", `{"text": "fine"}`+"\n"+line)
-		wantError(t, []string{path}, nil, "p.jsonl", "line 2: ", want)
+		r := reader{bytesLeft: 8, chunks: 5}
+		must(t, r.addStream(c.name, strings.NewReader(c.input)))
+		if last := r.prompts[len(r.prompts)-1]; !last.Cut || last.Text != c.text || !r.hasEnough() {
+			t.Errorf("%q gives %+v", c.input, r.prompts)
+		}
 	}
 }
 
@@ -206,9 +206,20 @@ func TestSHA256(t *testing.T) {
 	if got := (Prompt{Name: "any", Text: "abc"}).SHA256(); got != want {
 		t.Errorf("got %s", got)
 	}
-	a := Prompt{Messages: []Message{{"user", "ab"}}}
-	b := Prompt{Messages: []Message{{"usera", "b"}}}
+	a := Prompt{Messages: []Message{{Role: "user", Content: "ab"}}}
+	b := Prompt{Messages: []Message{{Role: "usera", Content: "b"}}}
 	if a.SHA256() == b.SHA256() {
 		t.Error("two chats have one hash")
+	}
+	// As released: printf 'user\0ab\0' | sha256sum
+	a.Messages[0].Name = "ann"
+	if got := a.SHA256(); got != "84a4d43248481e722ad2df16c20bb2869f8f624f3230dfa229a4b75c5acb08a4" {
+		t.Errorf("got %s", got)
+	}
+	b = a
+	b.Request.Tools = []chat.Tool{{Name: "tide"}}
+	c := Prompt{Messages: []Message{{Role: "user", Content: "ab", Reasoning: "c"}}}
+	if a.SHA256() == b.SHA256() || a.SHA256() == c.SHA256() {
+		t.Error("tools or reasoning leave the hash as it is")
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -31,6 +33,28 @@ func decode(raw []byte) (string, error) {
 	text := strings.TrimSuffix(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\n")
 	if isBlank(text) {
 		return "", errors.New("it is empty; give it some text")
+	}
+	if lfsPointer.MatchString(text) {
+		return "", errors.New("it is a Git LFS pointer, not the file itself; get that with git lfs pull")
+	}
+	return text, nil
+}
+
+var lfsPointer = regexp.MustCompile(`^version https://(git-lfs|hawser)\.github\.com/spec/v1\n(ext-.*\n)*oid sha256:`)
+
+var backslashEscape = regexp.MustCompile(`\\(?:[nrt'"\\]|x[[:xdigit:]]{2})`)
+
+// unescape reads the escapes that llama.cpp does, and keeps any other backslash.
+func unescape(text string) (string, error) {
+	text = backslashEscape.ReplaceAllStringFunc(text, func(escape string) string {
+		s, err := strconv.Unquote(`"` + escape + `"`)
+		if err != nil {
+			return escape[1:] // Go has no \' in a string
+		}
+		return s
+	})
+	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+		return "", errors.New(`with -e, a \x escape gives a byte that is not text; mend it, or leave -e out`)
 	}
 	return text, nil
 }

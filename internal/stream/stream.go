@@ -9,7 +9,6 @@
 package stream
 
 import (
-	"slices"
 	"time"
 
 	"github.com/rangeprof/rangeprof/hook"
@@ -43,6 +42,7 @@ type Setup struct {
 	Settings     profile.Settings
 	Devices      []profile.Device
 	PromptTokens []int
+	ChatHashes   []string
 	Fingerprints []string // the model's, then each adapter's
 	Shards       []profile.Shard
 	LoadSeconds  float64
@@ -82,13 +82,10 @@ func (s Setup) apply(run *profile.Run) {
 	run.Engine.Devices = s.Devices
 	run.LoadSeconds = s.LoadSeconds
 	run.Started = s.Started
-	run.Prompts = slices.Clone(run.Prompts)
+	run.Prompts = profile.Tokenized(run.Prompts, s.PromptTokens, s.ChatHashes)
 	run.Shards = s.Shards
 	if len(s.Fingerprints) > 0 {
 		run.Model.Fingerprint = s.Fingerprints[0]
 		run.Model.Adapters = s.Fingerprints[1:]
-	}
-	for i := range min(len(run.Prompts), len(s.PromptTokens)) {
-		run.Prompts[i].Tokens = s.PromptTokens[i]
 	}
 }

@@ -41,6 +41,9 @@ func sideFields(quote words.Quote, f proof.Facts) []render.Field {
 // addProvenance adds fields, and then what a proof's sides share.
 func addProvenance(d *render.Document, f proof.Facts, fields []render.Field) {
 	seconds := words.If(f.Seconds > 0, words.Rounded(f.Seconds, 2)+" s")
+	if start := words.FirstChunks(f.Settings); start != "" {
+		d.Paragraph(start)
+	}
 	d.Fields(slices.Concat(fields, []render.Field{
 		{Label: "prompts", Phrases: d.Quote.Prompts(f.Prompts)},
 		{Label: "flags", Phrases: words.Present(d.Quote(strings.Join(f.Settings.Flags, " ")))},

@@ -59,9 +59,7 @@ func (w *Workload) open() (*llama.Session, error) {
 		name, description := d.Public()
 		w.Facts.Engine.Devices = append(w.Facts.Engine.Devices, profile.Device{Name: name, Description: description})
 	}
-	for i := range w.Facts.Prompts {
-		w.Facts.Prompts[i].Tokens = s.PromptTokens[i]
-	}
+	w.Facts.Prompts = profile.Tokenized(w.Facts.Prompts, s.PromptTokens, s.ChatHashes)
 	return s, nil
 }
 

@@ -58,9 +58,18 @@ func PromptsHash(prompts []profile.Prompt) string {
 	return fmt.Sprintf("%x", h.Sum(nil))
 }
 
+// BuiltInText returns the version of the built-in text that a run took, or 0.
+func BuiltInText(prompts []profile.Prompt) int {
+	if len(prompts) == 0 {
+		return 0
+	}
+	return prompts[0].BuiltIn
+}
+
 // Prompts names the first few prompts, and gives the hash of all.
 func (quote Quote) Prompts(prompts []profile.Prompt) []string {
-	var names []string
+	version := BuiltInText(prompts)
+	names := Present(If(version > 0, fmt.Sprint("built-in text v", version)))
 	for _, p := range prompts {
 		name := quote(p.Name)
 		if name == "" || slices.Contains(names, name) {
@@ -73,6 +82,12 @@ func (quote Quote) Prompts(prompts []profile.Prompt) []string {
 		names = append(names, name)
 	}
 	return Present(append(names, quote.Labelled("sha256", ShortHash(PromptsHash(prompts))))...)
+}
+
+// FirstChunks says that --chunks left some of the prompts out, or is empty.
+func FirstChunks(s profile.Settings) string {
+	return If(s.FirstChunks > 0,
+		"Only the first "+Count(s.FirstChunks, "chunk")+" ran. No verdict covers the rest of the prompts.")
 }
 
 // EngineFlags writes each setting as llama.cpp's flag and its value, not yet quoted.
