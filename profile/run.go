@@ -97,9 +97,12 @@ type Engine struct {
 	Devices []Device          `json:"devices"`       // those that the run could use
 	Env     map[string]string `json:"env,omitempty"` // GGML_* settings
 
-	// GGMLVersion and GGMLCommit are what its ggml says of itself, such as 1.0.0.
+	// Version, GGMLVersion and GGMLCommit are what its libraries say of themselves, such as
+	// 1.0.0. Modified tells that they were built with changes on top of that commit.
+	Version     string `json:"version,omitempty"`
 	GGMLVersion string `json:"ggml_version,omitempty"`
 	GGMLCommit  string `json:"ggml_commit,omitempty"`
+	Modified    bool   `json:"modified,omitempty"`
 }
 
 // Device is one of the engine's devices.

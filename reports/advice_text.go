@@ -281,7 +281,7 @@ func (a *Advice) runTable(quote words.Quote) render.Table {
 		if r.Verdict(false) != profile.Pass {
 			fits = "unproven"
 		}
-		build := quote(cmp.Or(r.Run.Engine.Build, words.ShortHash(r.Run.Engine.Hash)))
+		build := quote(cmp.Or(words.EngineName(r.Run.Engine), words.ShortHash(r.Run.Engine.Hash)))
 		t.Add(quote(r.Label), fmt.Sprint(r.Run.Tokens), build, a.value(span.Smallest), a.value(span.Largest), fits)
 	}
 	return t

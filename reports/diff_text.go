@@ -76,12 +76,13 @@ func (d *Diff) sideBySide(quote words.Quote) render.Table {
 		for _, device := range matmulsByDevice(f) {
 			devices = append(devices, quote(device.name))
 		}
+		commit := words.ShortHash(f.Engine.Commit)
 		return [][2]string{
 			{"profile", quote(w.File)}, {"model", w.name()}, {"tokens", fmt.Sprint(f.Tokens)},
 			{"fingerprint", quote(words.ShortHash(f.Model.Fingerprint))},
 			{"adapters", quote(gate.Fingerprints(f.Model.Adapters).String())},
 			{"prompts", quote(words.ShortHash(words.PromptsHash(f.Prompts)))},
-			{"llama.cpp", quote(strings.Join(words.Present(f.Engine.Build, words.ShortHash(f.Engine.Commit)), " "))},
+			{"llama.cpp", quote(strings.Join(words.Present(words.EngineName(f.Engine), commit), " "))},
 			{"libraries", quote(words.ShortHash(f.Engine.Hash))},
 			{"devices", strings.Join(devices, ", ")}, {"settings", d.ownSettings(side, quote)},
 		}

@@ -152,7 +152,7 @@ func (s *Summary) mixedBuilds(quote words.Quote) string {
 	for i := range s.runs {
 		e := s.runs[i].Run.Engine
 		libraries := words.If(e.Hash != "", "libraries "+words.ShortHash(e.Hash))
-		name := strings.Join(words.Present(e.Build, words.ShortHash(e.Commit), libraries), " ")
+		name := strings.Join(words.Present(words.EngineName(e), words.ShortHash(e.Commit), libraries), " ")
 		if !slices.Contains(builds, name) {
 			builds = append(builds, name)
 			if len(builds) > words.MaxNamed {

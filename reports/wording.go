@@ -62,7 +62,7 @@ func (w wording) title() []string {
 		devices = append(devices, w.quote(d.name))
 	}
 	return words.Present(w.name(), words.Count(f.Tokens, "token"),
-		w.quote.Labelled("llama.cpp", f.Engine.Build), strings.Join(devices, ", "))
+		w.quote.Labelled("llama.cpp", words.EngineName(f.Engine)), strings.Join(devices, ", "))
 }
 
 // warnings are what a reader must know before the figures.

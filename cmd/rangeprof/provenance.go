@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,8 +13,11 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/cache"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/synth"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -76,7 +80,13 @@ func withoutFolder(name string) string {
 func describeEngine(e install.Engine) (profile.Engine, error) {
 	hash, err := e.Hash()
 	engine := profile.Engine{Build: e.Build, Commit: e.Commit, Hash: hash, Env: publicSettings(os.Environ())}
-	engine.GGMLVersion, engine.GGMLCommit = e.GGMLVersion()
+	// A library that does not load tells nothing, and the run will say why.
+	versions, _ := cache.Memoize("versions of "+hash, []string{e.Library}, func() (ggml.Versions, error) {
+		return llama.EngineOf(e).Versions(context.Background())
+	})
+	engine.Version = versions.Llama
+	engine.GGMLVersion = versions.GGML
+	engine.GGMLCommit, engine.Modified = strings.CutSuffix(versions.Commit, "-dirty")
 	return engine, err
 }
 

@@ -8,8 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-
-	"github.com/rangeprof/rangeprof/internal/cache"
 )
 
 // oldestBuild is the first llama.cpp that rangeprof drives. llama.cpp takes its
@@ -22,11 +20,6 @@ var (
 	condaRecord   = regexp.MustCompile(`^conda-meta/llama\.cpp-(?:0\.0\.)?(\d+)-`)
 	versionSuffix = regexp.MustCompile(`^libllama(?:\.so)?\.0\.0\.(\d+)(?:\.dylib)?$`)
 	commitHash    = regexp.MustCompile(`^[0-9a-f]{7,40}$`)
-
-	// ggmlStrings matches what ggml_version and ggml_commit return, which most
-	// linkers leave side by side.
-	ggmlStrings = regexp.MustCompile(`\x00(\d+\.\d+\.\d+)\x00+(?:([0-9a-f]{7,40})|unknown)(?:-dirty)?\x00`)
-	ggmlSuffix  = regexp.MustCompile(`^libggml-base(?:\.so)?\.(\d+\.\d+\.\d+)(?:\.dylib)?$`)
 )
 
 // version tells the build and commit from the files around the library.
@@ -41,31 +34,6 @@ func (e Engine) version() (build, commit string) {
 		return buildName(m[1]), ""
 	}
 	return build, commit
-}
-
-// GGMLVersion gives the version and commit of the engine's ggml, as far as its
-// library tells them. They survive a shallow clone and a copy of the libraries,
-// which lose the build number. The commit can be that of a packager's repository.
-func (e Engine) GGMLVersion() (version, commit string) {
-	if e.Library == "" {
-		return "", ""
-	}
-	library := resolved(firstLibrary([]string{e.ggmlDir()}, "ggml-base"))
-	// What cannot be read is not known.
-	found, _ := cache.Memoize("ggml's version", []string{library}, func() (found [2]string, err error) {
-		code, err := os.ReadFile(library)
-		if m := ggmlStrings.FindSubmatch(code); m != nil {
-			found = [2]string{string(m[1]), string(m[2])}
-		}
-		return found, err
-	})
-	if found[0] != "" {
-		return found[0], found[1]
-	}
-	if m := ggmlSuffix.FindStringSubmatch(filepath.Base(library)); m != nil {
-		return m[1], ""
-	}
-	return "", ""
 }
 
 // condaBuild gives the version of the conda package that owns library.

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -24,9 +25,10 @@ func (c Coverage) unmet(r *profile.Ranges) (reasons []string) {
 // present proves nothing, and a few matmuls on the CPU are normal.
 func (o Origin) unmet(run *profile.Run) (reasons []string) {
 	isBuild := func(name string) bool { return name != "" && matches(o.Build, name) }
-	if o.Build != "" && !isBuild(run.Engine.Build) && !isBuild(run.Engine.Commit) {
+	names := []string{run.Engine.Build, run.Engine.Commit, run.Engine.Version, run.Engine.GGMLCommit}
+	if o.Build != "" && !slices.ContainsFunc(names, isBuild) {
 		reasons = append(reasons, fmt.Sprintf("it comes from the build %q, and the policy asks for %q",
-			run.Engine.Build, o.Build))
+			cmp.Or(names...), o.Build))
 	}
 	var matching, all int64
 	for i := range run.Sites {

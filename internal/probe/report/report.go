@@ -132,8 +132,7 @@ func (w *probeWording) devices() (lines []string) {
 func (w *probeWording) provenance() string {
 	phrases := []string{"rangeprof " + w.quote(w.Version)}
 	if e := w.Engine; e != nil {
-		phrases = append(phrases, strings.TrimSpace("llama.cpp "+w.quote(e.Build)))
-		phrases = append(phrases, "libraries "+w.quote(words.ShortHash(e.Hash)))
+		phrases = append(phrases, w.quote.Engine(*e)...)
 		phrases = append(phrases, w.quote.Environment(*e)...)
 	}
 	return strings.Join(phrases, " · ")

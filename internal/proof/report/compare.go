@@ -51,9 +51,9 @@ func sides(d *render.Document, c *proof.Comparison) []string {
 // distinctBuild names a build with as much as tells it from the other. A patch that is not
 // committed changes only the libraries' hash.
 func distinctBuild(quote words.Quote, e, other profile.Engine) string {
-	name := "llama.cpp " + quote(cmp.Or(e.Build, "of unknown build"))
+	name := "llama.cpp " + quote(cmp.Or(words.EngineName(e), "of unknown build"))
 	switch {
-	case e.Build != other.Build:
+	case words.EngineName(e) != words.EngineName(other):
 		return name
 	case e.Commit != other.Commit && e.Commit != "":
 		return name + ", commit " + quote(words.ShortHash(e.Commit))

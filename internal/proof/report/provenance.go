@@ -20,7 +20,7 @@ func addTitle(d *render.Document, f proof.Facts, phrases ...string) {
 }
 
 func buildOf(d *render.Document, f proof.Facts) string {
-	return d.Quote.Labelled("llama.cpp", f.Engine.Build)
+	return d.Quote.Labelled("llama.cpp", words.EngineName(f.Engine))
 }
 
 // sideFields say what ran.

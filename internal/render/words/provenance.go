@@ -34,12 +34,34 @@ func Model(m profile.Model, fallback string) string {
 	return name + If(!strings.Contains(name, m.Quantization), " "+m.Quantization)
 }
 
+// EngineName names a build of llama.cpp in short: by its number, or else by its version
+// and commit. It is not yet quoted, and is empty if nothing is known.
+func EngineName(e profile.Engine) string {
+	if e.Build != "" {
+		return e.Build
+	}
+	version := cmp.Or(e.Version, If(e.GGMLVersion != "", "with ggml "+e.GGMLVersion))
+	return strings.Join(Present(version, If(commit(e) != "", "at "+commit(e))), " ")
+}
+
+func commit(e profile.Engine) string {
+	hash := ShortHash(cmp.Or(e.Commit, e.GGMLCommit))
+	return hash + If(hash != "" && e.Modified, "-dirty")
+}
+
+// EngineVersions gives all that is known of a build's version and commit.
+func (quote Quote) EngineVersions(e profile.Engine) []string {
+	// What ggml says can be the commit of a packager's repository, so it is named as ggml's.
+	label := cmp.Or(If(e.Commit == "", "ggml commit"), "commit")
+	return Present(
+		quote.Labelled("llama.cpp", strings.Join(Present(e.Build, e.Version), " ")),
+		quote.Labelled("ggml", e.GGMLVersion),
+		quote.Labelled(label, commit(e)))
+}
+
 // Engine identifies a build of llama.cpp.
 func (quote Quote) Engine(e profile.Engine) []string {
-	return Present(
-		quote.Labelled("llama.cpp", e.Build),
-		quote.Labelled("commit", ShortHash(e.Commit)),
-		quote.Labelled("libraries", ShortHash(e.Hash)))
+	return Present(append(quote.EngineVersions(e), quote.Labelled("libraries", ShortHash(e.Hash)))...)
 }
 
 // PromptsHash identifies a run's prompts: by the hash of the only one, or by
