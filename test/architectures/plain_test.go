@@ -209,10 +209,14 @@ func multiplies(seen []matmul, weight string) bool {
 func (job plainJob) decode(model ggml.Model, weights *gguf.Model, pooling bool) ([]matmul, error) {
 	tokens := model.Vocabulary().Tokenize(prompt)
 	callback := &plainCallback{weights: weights, tokens: len(tokens), results: map[*ggml.Tensor]result{}}
-	context, err := model.NewContext(ggml.ContextOptions{
+	o := ggml.ContextOptions{
 		Len: len(tokens), Batch: len(tokens), Threads: job.Threads, Callback: callback,
-		Flash: ggml.FlashAuto, TypeK: ggml.F16, TypeV: ggml.F16, Rank: pooling,
-	})
+		Flash: ggml.FlashAuto, TypeK: ggml.F16, TypeV: ggml.F16,
+	}
+	if pooling {
+		o.Pooling = "rank"
+	}
+	context, err := model.NewContext(o)
 	if err != nil {
 		return nil, err
 	}
