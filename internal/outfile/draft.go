@@ -25,9 +25,6 @@ func NewDraft(path string, perm fs.FileMode) (*Draft, error) {
 
 func newDraft(path string, perm fs.FileMode, unnamed func(string, fs.FileMode) (*os.File, error)) (*Draft, error) {
 	d := &Draft{output: Output{path: path, sort: New}}
-	if path == "" {
-		return nil, errors.New("the name is empty")
-	}
 	err := d.output.inspect()
 	if err != nil {
 		return nil, Cause(err)

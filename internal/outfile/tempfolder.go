@@ -23,7 +23,7 @@ type TempFolder struct {
 // NewTempFolder makes a folder in parent.
 func NewTempFolder(parent string) (*TempFolder, error) {
 	removeAbandoned(parent)
-	f := tempFolderAt(parent, tempFolderPrefix+rand.Text())
+	f := tempFolderAt(parent, tempFolderPrefix+rand.Text(), os.O_CREATE)
 	if err := os.Mkdir(f.path, 0o700); err != nil {
 		return nil, err
 	}
@@ -31,9 +31,9 @@ func NewTempFolder(parent string) (*TempFolder, error) {
 	return f, nil
 }
 
-func tempFolderAt(parent, name string) *TempFolder {
+func tempFolderAt(parent, name string, lockFlag int) *TempFolder {
 	f := &TempFolder{path: parent + string(os.PathSeparator) + name}
-	f.lock = flock.New(f.Path(lockName))
+	f.lock = flock.New(f.Path(lockName), flock.SetFlag(os.O_RDWR|lockFlag)) // NFS locks only what may be written
 	return f
 }
 
@@ -52,7 +52,7 @@ func removeAbandoned(parent string) {
 		if !entry.IsDir() || !strings.HasPrefix(entry.Name(), tempFolderPrefix) {
 			continue
 		}
-		f := tempFolderAt(parent, entry.Name())
+		f := tempFolderAt(parent, entry.Name(), 0)
 		files, _ := os.ReadDir(f.path)
 		if len(files) < 2 { // its owner may be just about to lock it
 			continue

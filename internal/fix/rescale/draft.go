@@ -1,7 +1,9 @@
 package rescale
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -50,8 +52,11 @@ func (d *Draft) create(m *gguf.Model, out string) error {
 	for shard, name := range d.names {
 		// No more people can read the copy than can read the original.
 		file, err := outfile.NewDraft(name, m.FileInfo(shard).Mode()&0o666|0o600)
-		if err != nil {
+		if errors.Is(err, fs.ErrExist) {
 			return fmt.Errorf("%s: %w", name, err)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w; name a file in a folder that can be written to", name, err)
 		}
 		d.files = append(d.files, file)
 	}

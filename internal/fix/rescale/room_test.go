@@ -89,6 +89,7 @@ func TestScaleRoundsAsIEEEDoes(t *testing.T) {
 func TestRoom(t *testing.T) {
 	const mxfp4Type, i32 = 39, 26
 	nan := float32(math.NaN())
+	zerosAndOnes := slices.Concat(mxfp4(0, 0x88), mxfp4(127, 0x22))
 	everything := Room{-unlimited, -unlimited, unlimited, unlimited}
 	for name, c := range map[string]struct {
 		typ  gguf.Type
@@ -106,7 +107,7 @@ func TestRoom(t *testing.T) {
 		"a small weight may round":      {gguf.F16, 1, halves(2, 0x3p-23, 0, 0), Room{-12, -1, 14, 14}},
 		"a small row may not":           {gguf.F16, 2, halves(2, 2, 0x3p-23, 0), Room{-1, -1, 14, 14}},
 		"a row of zeros is no limit":    {gguf.F16, 2, halves(2, 0x3p-23, 0, 0), Room{-12, -1, 14, 14}},
-		"MXFP4's block of zeros":        {mxfp4Type, 1, append(mxfp4(0, 0x88), mxfp4(127, 1)...), Room{-126, -126, 125, 125}},
+		"MXFP4's block of zeros":        {mxfp4Type, 1, zerosAndOnes, Room{-126, -126, 125, 125}},
 		"MXFP4's least scale, with use": {mxfp4Type, 1, mxfp4(0, 1), Room{}},
 		"a type with no scale":          {i32, 1, make([]byte, 8), Room{}},
 	} {
@@ -129,7 +130,9 @@ func TestRoomIsThatOfTheSpanAlone(t *testing.T) {
 			t.Errorf("%v: got %v, %v, want %v", span, got, err, want)
 		}
 	}
-	for _, span := range []Span{{"v", 0, 32}, {"w", 1, 32}, {"w", 0, 33}, {"w", -32, 0}, {"w", 64, 32}, {"w", 0, all.To + 32}} {
+	for _, span := range []Span{
+		{"v", 0, 32}, {"w", 1, 32}, {"w", 0, 33}, {"w", -32, 0}, {"w", 64, 32}, {"w", 0, all.To + 32},
+	} {
 		if _, err := RoomOf(m, span); err == nil {
 			t.Errorf("%v was taken", span)
 		}

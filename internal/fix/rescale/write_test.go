@@ -83,7 +83,8 @@ func TestTheCopyIsTheModelAsIfMadeThatWay(t *testing.T) {
 		want := writeModel(t, []gguf.Entry{epsilon, words, name, plan}, c.shards, 4, 2, 3, 0.5)
 		dir := t.TempDir()
 		var left int64 = -1
-		d, err := Write(t.Context(), m, filepath.Join(dir, c.out), edits, func(done, total int64) { left = total - done })
+		progress := func(done, total int64) { left = total - done }
+		d, err := Write(t.Context(), m, filepath.Join(dir, c.out), edits, progress)
 		must(t, err)
 		if len(open(t, d.Path()).Tensors) != 4 || left != 0 {
 			t.Errorf("the draft lacks tensors, or the progress %d bytes", left)
@@ -123,7 +124,8 @@ func TestAlignmentAndPaddingStay(t *testing.T) {
 	must(t, os.WriteFile(path, build(1), 0o666))
 	for _, length := range []int{0, 100, 300} {
 		note := gguf.Entry{Key: "note", Value: strings.Repeat("n", length)}
-		d, err := Write(t.Context(), open(t, path), path+".new", Edits{[]Change{change("a", 1)}, []gguf.Entry{note}}, nil)
+		edits := Edits{[]Change{change("a", 1)}, []gguf.Entry{note}}
+		d, err := Write(t.Context(), open(t, path), path+".new", edits, nil)
 		must(t, err)
 		if !bytes.Equal(read(t, d.Path()), build(2, note)) {
 			t.Errorf("with a note of %d bytes the file differs", length)
