@@ -16,10 +16,6 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-go@v5
-      with:
-        go-version-file: ${{ github.action_path }}/go.mod
-        cache: false
     # Inputs go through the environment, so that none is read as shell code.
     - shell: bash
       env:

@@ -1,5 +1,6 @@
 # For a llama.cpp repository: profile a model on each commit's own build, and
-# hold it to the policy. Set the variable RANGEPROF_REPOSITORY to your clone of rangeprof.
+# hold it to the policy. It uses no secret or variable and writes nothing to the
+# repository, so it also runs on a pull request from a fork.
 name: f16 range
 on: [pull_request]
 permissions:
@@ -7,15 +8,18 @@ permissions:
 jobs:
   range:
     runs-on: ubuntu-latest
+    timeout-minutes: 60
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0 # llama.cpp counts commits for its build number
-      - uses: actions/checkout@v4
+          persist-credentials: false
+      - uses: actions/checkout@v7
         with:
-          repository: ${{ vars.RANGEPROF_REPOSITORY }}
+          repository: rangeprof/rangeprof # or your clone; add a ref to pin it
           path: .rangeprof
-      - uses: actions/setup-go@v5
+          persist-credentials: false
+      - uses: actions/setup-go@v7
         with:
           go-version-file: .rangeprof/go.mod
           cache-dependency-path: .rangeprof/go.sum
@@ -25,7 +29,7 @@ jobs:
           sudo apt-get install -y libvulkan-dev glslc spirv-headers mesa-vulkan-drivers
           go install -C .rangeprof ./cmd/rangeprof
           cmake -B build -DBUILD_SHARED_LIBS=ON -DGGML_VULKAN=ON
-          cmake --build build --parallel --target llama
+          cmake --build build --parallel "$(nproc)" --target llama
       - name: Probe the kernels
         # A profile stays green if the prescale is reverted; this does not. Name the device
         # whose kernels you prescale, and every type that they take. The step must fail
@@ -44,7 +48,7 @@ jobs:
         with:
           profiles: "*.arrow"
           policy: .github/rangeprof.toml
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: profiles

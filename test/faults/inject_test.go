@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -111,7 +112,9 @@ func cutDownload(t trial) {
 			fmt.Fprintf(w, `[{"type": "file", "path": "m-F32.gguf", "size": %d, "oid": %q, "lfs": {"oid": "%x"}}]`,
 				len(model), commit, sha256.Sum256(model))
 		case whole.Load():
-			_, _ = w.Write(model)
+			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(model))
+		case r.Header.Get("Range") != "" || cut == 0: // the second run is the one to resume
+			w.WriteHeader(http.StatusGone)
 		default:
 			_, _ = w.Write(model[:cut])
 		}
