@@ -123,10 +123,20 @@ func fromConda(ctx context.Context, o Options, specs []string, dir, home string)
 	fmt.Fprintf(o.log(), "Downloading %s and what it needs from conda-forge, with %s, into %s\n",
 		strings.Join(specs, " "), filepath.Base(conda), home)
 	// Only conda knows its progress, and it shows that on a terminal.
-	if terminal, ok := o.Log.(*os.File); ok && term.IsTerminal(int(terminal.Fd())) {
-		return condaCreate(ctx, conda, dir, terminal, specs...)
+	if hasWidth(o.Log) {
+		return condaCreate(ctx, conda, dir, o.Log, specs...)
 	}
 	return condaCreate(ctx, conda, dir, &bytes.Buffer{}, slices.Concat(specs, []string{"--quiet"})...)
+}
+
+// hasWidth reports whether w is a terminal of some width. On one with none, micromamba's bars do not end.
+func hasWidth(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	if !ok {
+		return false
+	}
+	width, _, err := term.GetSize(int(file.Fd()))
+	return err == nil && width > 0
 }
 
 // condaCreate runs conda's create command, with its standard output going to out.
