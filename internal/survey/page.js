@@ -1,6 +1,7 @@
 // Runs the jobs that page.go recorded, and compares their bits.
 
-const data = JSON.parse(document.getElementById("data").textContent);
+const element = (id) => document.getElementById(id);
+const data = JSON.parse(element("data").textContent);
 const aligned = (size) => Math.ceil(size / 16) * 16;
 
 function blob(index) {
@@ -67,7 +68,7 @@ function differences(gotBytes, wantBytes, { signedZeros, baseline }) {
 }
 
 function addRow(table, ...cells) {
-  const row = document.getElementById(table).insertRow();
+  const row = element(table).insertRow();
   for (const cell of cells) row.insertCell().textContent = cell;
   return row;
 }
@@ -79,18 +80,26 @@ async function openDevice() {
   const info = adapter.info ?? {};
   const name = [info.vendor, info.architecture, info.description].filter(Boolean).join(", ") || "not named by the browser";
   const software = info.isFallbackAdapter ?? adapter.isFallbackAdapter;
-  document.getElementById("adapter").textContent = `Adapter: ${name}${software ? ", a software adapter" : ""}`;
+  element("adapter").textContent = `${name}${software ? ", a software adapter" : ""}`;
   return adapter.requestDevice();
 }
 
-async function survey() {
-  const device = await openDevice();
-  let failed = 0;
+// What the checks have found so far. It outlives an error, so that a lost device cannot take back a FAIL.
+let ran = 0;
+let failed = 0;
+
+function failure() {
+  const unrun = data.checks.length - ran;
+  return `FAIL: ${failed} of ${ran} checks differ${unrun ? `, and ${unrun} more did not run` : ""}`;
+}
+
+async function survey(device) {
   for (const check of data.checks) {
     const got = await run(device, check.job);
     const want = await (check.baseline ? run(device, check.baseline) : blob(check.want));
     const wrong = differences(got, want, check);
     addRow("checks", check.name, want.byteLength / 4, wrong || "exact").className = wrong ? "wrong" : "";
+    ran++;
     if (wrong) failed++;
   }
   for (const control of data.controls) {
@@ -101,10 +110,70 @@ async function survey() {
     }
     addRow("controls", control.name, observed);
   }
-  const count = data.checks.length;
-  return failed ? ["fail", `FAIL: ${failed} of ${count} checks differ`] : ["pass", `PASS: all ${count} checks match bit for bit`];
 }
 
-const [verdict, reason] = await survey().catch((error) => ["none", `NO VERDICT: ${error.message}`]);
-document.getElementById("verdict").textContent = reason;
+// Returns the verdict, and the line that says it.
+async function judge() {
+  try {
+    const device = await openDevice();
+    const lost = device.lost.then((info) => Promise.reject(new Error(`the device was lost: ${info.message}`)));
+    await Promise.race([lost, survey(device)]);
+  } catch (error) {
+    return failed ? ["fail", `${failure()}; then ${error.message}`] : ["none", `NO VERDICT: ${error.message}`];
+  }
+  return failed ? ["fail", failure()] : ["pass", `PASS: all ${ran} checks match bit for bit`];
+}
+
+// Only Chromium's family lists its brands, among them one that is made up.
+function browserName() {
+  const agent = navigator.userAgentData;
+  const brands = (agent?.brands ?? []).filter(({ brand }) => !/^.?Not.A.Brand$/.test(brand));
+  if (brands.length === 0) return navigator.userAgent;
+  return `${brands.map(({ brand, version }) => `${brand} ${version}`).join(", ")} on ${agent.platform}`;
+}
+
+// Only in a code span does GitHub leave a driver's or a browser's words alone.
+const code = (text) => `\`${text.replace(/\s+/g, " ").replaceAll("`", "'")}\``;
+
+function markdownTable(id, keep = () => true) {
+  const { rows, tHead } = element(id).closest("table");
+  const line = (cells) => `| ${cells.join(" | ")} |`;
+  const body = [...rows].slice(1).filter(keep);
+  if (body.length === 0) return "";
+  const header = [...tHead.rows[0].cells].map((cell) => cell.textContent.trim());
+  const cellsOf = (row) => [...row.cells].map((cell) => code(cell.textContent).replaceAll("|", "\\|"));
+  return [header, header.map(() => "---"), ...body.map(cellsOf)].map(line).join("\n");
+}
+
+function markdown() {
+  const [, word, reason] = element("verdict").textContent.match(/^(.*?): (.*)/s);
+  const facts = [...document.querySelectorAll("dt")].map(
+    (term) => `- ${term.textContent}: ${code(term.nextElementSibling.textContent)}`,
+  );
+  const checks = markdownTable("checks");
+  return [
+    `**${word}**: ${code(reason)}`,
+    facts.join("\n"),
+    markdownTable("checks", (row) => row.className === "wrong"),
+    markdownTable("controls"),
+    checks && `<details><summary>Every check</summary>\n\n${checks}\n\n</details>`,
+  ].filter(Boolean).join("\n\n") + "\n";
+}
+
+// A browser may refuse the clipboard, as it does to a page from plain HTTP.
+async function copy() {
+  try {
+    await navigator.clipboard.writeText(markdown());
+    element("copied").textContent = "Copied.";
+  } catch {
+    element("copied").textContent = "This browser refuses the clipboard. Copy the text below.";
+    element("markdown").textContent = markdown();
+  }
+}
+
+element("browser").textContent = browserName();
+const [verdict, reason] = await judge();
+element("verdict").textContent = reason;
+element("copy").addEventListener("click", copy);
+element("copy").disabled = false;
 document.body.dataset.verdict = verdict;

@@ -3,6 +3,7 @@
 package survey
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 
@@ -33,26 +34,73 @@ func TestBrowserPassesEveryExactCheck(t *testing.T) {
 	t.Log(text)
 }
 
+// mutantPage returns a page that runs one check twice, with an edit to its shader.
+func mutantPage(from, to string) []byte {
+	p := must(newPage("test"))
+	p.BehaviourTests = p.BehaviourTests[:0]
+	for _, check := range p.Checks {
+		if strings.HasPrefix(check.Name, "RMS norm") {
+			check.Name = "a|b `@c`"
+			p.Checks = []pageCheck{check, check}
+		}
+	}
+	for i := range p.Shaders {
+		p.Shaders[i] = strings.Replace(p.Shaders[i], from, to, 1)
+	}
+	return must(p.html())
+}
+
+const store, storeNaN = "params.n + i] = y;", "params.n + i] = NAN;"
+
 func TestBrowserDoesNotPassAMutant(t *testing.T) {
 	for _, c := range []struct{ name, from, to, verdict, want string }{
-		{"NaN", "params.n + i] = y;", "params.n + i] = NAN;", "fail", "is NaN, not"},
+		{"NaN", store, storeNaN, "fail", "is NaN, not"},
 		{"syntax", "fn main", "fn 0", "none", "NO VERDICT: line "},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			p := must(newPage("test"))
-			p.BehaviourTests = p.BehaviourTests[:0]
-			for _, check := range p.Checks {
-				if strings.HasPrefix(check.Name, "RMS norm") {
-					p.Checks = []pageCheck{check}
-				}
-			}
-			for i := range p.Shaders {
-				p.Shaders[i] = strings.Replace(p.Shaders[i], c.from, c.to, 1)
-			}
-			verdict, text := show(t, must(p.html()))
+			verdict, text := show(t, mutantPage(c.from, c.to))
 			if verdict != c.verdict || !strings.Contains(text, c.want) {
 				t.Errorf("the verdict is %q:\n%s", verdict, text)
 			}
 		})
+	}
+}
+
+// loseDevice destroys the device as the second job starts.
+const loseDevice = `<script>
+let jobs = 0;
+const create = GPUDevice.prototype.createCommandEncoder;
+GPUDevice.prototype.createCommandEncoder = function () {
+	if (++jobs === 2) this.destroy();
+	return create.call(this);
+};
+</script>`
+
+func TestBrowserGivesNoVerdictIfTheDeviceIsLostBeforeAnyFailure(t *testing.T) {
+	verdict, text := show(t, append(mutantPage(store, store), loseDevice...))
+	if verdict != "none" || strings.Count(text, "\texact\n") != 1 {
+		t.Errorf("the verdict is %q:\n%s", verdict, text)
+	}
+}
+
+func TestBrowserCopiesAFailureThatOutlivesTheDevice(t *testing.T) {
+	p := browser.Open(t, append(mutantPage(store, storeNaN), loseDevice...))
+	p.Resize(t, browser.Phone)
+	p.Wait(t, "document.body.dataset.verdict")
+	p.Tap(t, "#copy")
+	p.Wait(t, `document.getElementById("copied").textContent`)
+	markdown := p.Clipboard(t)
+	release := browser.Eval[string](t, p, `navigator.userAgent.match(/Chrome\/(\d+)/)[1]`)
+	for _, want := range []string{
+		"\\A\\*\\*FAIL\\*\\*: `1 of 1 checks differ, and 1 more did not run; then .+`\n\n- adapter: `.+`\n",
+		"\n- browser: `.*Chrom(e|ium)[ /]" + release + ".*`\n- rangeprof: `test`\n",
+		regexp.QuoteMeta("\n\n| check | values | result |\n| --- | --- | --- |\n| `a\\|b '@c'` | ") + ".* is NaN, not",
+	} {
+		if !regexp.MustCompile(want).MatchString(markdown) {
+			t.Errorf("nothing matches %s in:\n%s", want, markdown)
+		}
+	}
+	if over := p.Overflow(t, "html"); over > 0 {
+		t.Errorf("the page is %v pixels too wide", over)
 	}
 }
