@@ -8,72 +8,77 @@ import (
 	"sort"
 )
 
-// A Heat is the extremes of each of a profile's [Layer]s over stretches of
-// tokens. The prompts stand one after another.
+// A Heat is the extremes of some activations over stretches of tokens.
 type Heat struct {
-	Layers []Layer // without their percentiles
-	Stride int64   // tokens in a stretch
-	Starts []Token // the first of each
-	// Largest and Smallest have a cell for each layer and stretch, by layer. A cell
-	// is 0 if it has no column but zeros. Largest is +Inf if one has NaN or inf.
-	Largest, Smallest []float32
+	Stretches []Stretch
+	Cells     []HeatCell // for each activation, one for each stretch
 }
 
-// A Token is a place in the prompts.
-type Token struct{ Prompt, Position int32 }
+// A Stretch is the positions First to Last of one prompt. Only where the prompts
+// outnumber the stretches is it several prompts, and then it has each of them whole.
+type Stretch struct{ Prompt, LastPrompt, First, Last int32 }
+
+// A HeatCell is the extremes of one activation over one stretch, and the prompts that
+// have them. They are 0 if it has no column but zeros. Largest is +Inf if one has NaN or inf.
+type HeatCell struct {
+	Largest, Smallest             float32
+	LargestPrompt, SmallestPrompt int32
+}
+
+// join prefers the earlier of two prompts, so that the order of reading makes no difference.
+func (c *HeatCell) join(o HeatCell) {
+	if o.Largest > c.Largest || o.Largest == c.Largest && o.LargestPrompt < c.LargestPrompt {
+		c.Largest = o.Largest
+		c.LargestPrompt = o.LargestPrompt
+	}
+	less := o.Smallest < c.Smallest || o.Smallest == c.Smallest && o.SmallestPrompt < c.SmallestPrompt
+	if o.Smallest > 0 && (less || c.Smallest == 0) {
+		c.Smallest = o.Smallest
+		c.SmallestPrompt = o.SmallestPrompt
+	}
+}
 
 // Heat cuts the tokens into at most the given number of stretches.
-func (p *Profile) Heat(ctx context.Context, r *Ranges, stretches int) (*Heat, error) {
-	layers, g := p.layers(r)
-	line, err := p.tokenLine(ctx, g)
+func (p *Profile) Heat(ctx context.Context, activations []*Activation, stretches int) (*Heat, error) {
+	g := grouping{rowOf: slices.Repeat([]int{None}, p.seriesCount())}
+	for i, a := range activations {
+		g.rowOf[a.series[0]] = i
+	}
+	prompts, err := p.wholePrompts(ctx, g)
 	if err != nil {
 		return nil, p.explain(err)
 	}
-	h := &Heat{Layers: layers, Stride: max(1, (line.tokens+int64(stretches)-1)/int64(stretches))}
-	for at := int64(0); at < line.tokens; at += h.Stride {
-		h.Starts = append(h.Starts, line.token(at))
-	}
-	parts := make([]Heat, p.workers())
+	c := cutPrompts(prompts, stretches)
+	parts := make([][]HeatCell, p.workers())
 	for i := range parts {
-		parts[i].Largest = make([]float32, len(layers)*len(h.Starts))
-		parts[i].Smallest = make([]float32, len(layers)*len(h.Starts))
+		parts[i] = make([]HeatCell, len(activations)*len(c.stretches))
 	}
-	_, err = p.sweep(ctx, g.byPrompt(len(parts), func(worker int, pg *page, layer, from, to int) error {
-		offset := line.offsets[pg.ints[fieldPrompt][from]]
+	visit := func(worker int, pg *page, row, from, to int) error {
+		prompt := pg.ints[fieldPrompt][from]
+		start := c.starts[prompt]
+		cells := parts[worker][row*len(c.stretches)+start.stretch:]
 		for i := from; i < to; i++ {
 			position := pg.ints[fieldPosition][i]
-			at := offset + int64(position)
-			if position < 0 || at < 0 || at >= line.tokens {
+			if position < 0 {
 				continue
 			}
-			largest := pg.maxAbs[i]
+			column := HeatCell{pg.maxAbs[i], pg.maxAbs[i], prompt, prompt}
 			if pg.ints[fieldNonfinite][i] > 0 {
-				largest = float32(math.Inf(1))
+				column.Largest = float32(math.Inf(1))
 			}
-			parts[worker].note(layer*len(h.Starts)+int(at/h.Stride), pg.maxAbs[i], largest)
+			cells[uint32(position-start.position)/c.stride].join(column)
 		}
 		return nil
-	}, fieldMaxAbs, fieldNonfinite))
-	if err != nil {
+	}
+	if _, err := p.sweep(ctx, g.byPrompt(len(parts), visit, fieldMaxAbs, fieldNonfinite)); err != nil {
 		return nil, p.explain(err)
 	}
-	h.Largest = parts[0].Largest
-	h.Smallest = parts[0].Smallest
 	for _, part := range parts[1:] {
-		for cell := range part.Largest {
-			h.note(cell, part.Smallest[cell], part.Largest[cell])
+		for i, cell := range part {
+			parts[0][i].join(cell)
 		}
 	}
-	return h, nil
-}
-
-func (h *Heat) note(cell int, smallest, largest float32) {
-	if largest > h.Largest[cell] {
-		h.Largest[cell] = largest
-	}
-	if smallest > 0 && (smallest < h.Smallest[cell] || h.Smallest[cell] == 0) {
-		h.Smallest[cell] = smallest
-	}
+	return &Heat{Stretches: c.stretches, Cells: parts[0]}, nil
 }
 
 // A rowVisitor is shown rows from..to of a page, which count in one row of a grouping.
@@ -94,51 +99,83 @@ func (g grouping) byPrompt(workers int, visit rowVisitor, fields ...field) pass 
 	return pass{fields: append(fields, fieldPrompt, fieldPosition), workers: workers, visit: split}
 }
 
-// A tokenLine numbers the tokens of all prompts from 0. It goes by the rows,
+// wholePrompts returns each prompt as one stretch, in order. It goes by the rows,
 // since the facts count neither generated tokens nor those that a shard lacks.
-type tokenLine struct {
-	tokens  int64
-	offsets map[int32]int64 // by prompt: what to add to a position
-	firsts  []Token
-}
-
-func (p *Profile) tokenLine(ctx context.Context, g grouping) (tokenLine, error) {
-	type ends struct{ first, last int32 }
-	parts := make([]map[int32]ends, p.workers())
+func (p *Profile) wholePrompts(ctx context.Context, g grouping) (prompts []Stretch, err error) {
+	parts := make([]map[int32]Stretch, p.workers())
 	for i := range parts {
-		parts[i] = map[int32]ends{}
+		parts[i] = map[int32]Stretch{}
 	}
-	widen := func(all map[int32]ends, prompt int32, e ends) {
-		if known, ok := all[prompt]; ok {
-			e = ends{min(e.first, known.first), max(e.last, known.last)}
+	widen := func(all map[int32]Stretch, s Stretch) {
+		if known, ok := all[s.Prompt]; ok {
+			s.First = min(s.First, known.First)
+			s.Last = max(s.Last, known.Last)
 		}
-		all[prompt] = e
+		all[s.Prompt] = s
 	}
-	_, err := p.sweep(ctx, g.byPrompt(len(parts), func(worker int, pg *page, _, from, to int) error {
-		if positions := pg.ints[fieldPosition][from:to]; slices.Max(positions) >= 0 {
-			seen := ends{max(0, slices.Min(positions)), slices.Max(positions)}
-			widen(parts[worker], pg.ints[fieldPrompt][from], seen)
+	_, err = p.sweep(ctx, g.byPrompt(len(parts), func(worker int, pg *page, _, from, to int) error {
+		prompt := pg.ints[fieldPrompt][from]
+		positions := pg.ints[fieldPosition][from:to]
+		last := slices.Max(positions)
+		if last >= 0 {
+			widen(parts[worker], Stretch{prompt, prompt, max(0, slices.Min(positions)), last})
 		}
 		return nil
 	}))
 	for _, part := range parts[1:] {
-		for prompt, e := range part {
-			widen(parts[0], prompt, e)
+		for _, s := range part {
+			widen(parts[0], s)
 		}
 	}
-	line := tokenLine{offsets: map[int32]int64{}}
 	for _, prompt := range slices.Sorted(maps.Keys(parts[0])) {
-		e := parts[0][prompt]
-		line.offsets[prompt] = line.tokens - int64(e.first)
-		line.firsts = append(line.firsts, Token{prompt, e.first})
-		line.tokens += int64(e.last-e.first) + 1
+		prompts = append(prompts, parts[0][prompt])
 	}
-	return line, err
+	return prompts, err
 }
 
-func (l tokenLine) token(at int64) Token {
-	isPast := func(i int) bool { return l.offsets[l.firsts[i].Prompt]+int64(l.firsts[i].Position) > at }
-	next := sort.Search(len(l.firsts), isPast)
-	prompt := l.firsts[next-1].Prompt
-	return Token{prompt, int32(at - l.offsets[prompt])}
+// A cutting says which stretch each token is in.
+type cutting struct {
+	stretches []Stretch
+	stride    uint32                // the most tokens of one prompt in a stretch
+	starts    map[int32]promptStart // by prompt
+}
+
+type promptStart struct {
+	stretch  int
+	position int32
+}
+
+// cutPrompts makes the stretches as short as it can, if there may be only so many.
+func cutPrompts(prompts []Stretch, limit int) cutting {
+	if len(prompts) > limit {
+		return groupPrompts(prompts, limit)
+	}
+	stride := 1 + sort.Search(math.MaxInt32, func(shorter int) bool {
+		count := 0
+		for _, p := range prompts {
+			count += 1 + int(p.Last-p.First)/(shorter+1)
+		}
+		return count <= limit
+	})
+	c := cutting{stride: uint32(stride), starts: map[int32]promptStart{}}
+	for _, p := range prompts {
+		c.starts[p.Prompt] = promptStart{len(c.stretches), p.First}
+		for first := int(p.First); first <= int(p.Last); first += stride {
+			last := min(first+stride-1, int(p.Last))
+			c.stretches = append(c.stretches, Stretch{p.Prompt, p.Prompt, int32(first), int32(last)})
+		}
+	}
+	return c
+}
+
+func groupPrompts(prompts []Stretch, limit int) cutting {
+	c := cutting{stride: math.MaxUint32, starts: map[int32]promptStart{}}
+	for group := range slices.Chunk(prompts, (len(prompts)+limit-1)/limit) {
+		for _, p := range group {
+			c.starts[p.Prompt] = promptStart{len(c.stretches), p.First}
+		}
+		last := group[len(group)-1]
+		c.stretches = append(c.stretches, Stretch{group[0].Prompt, last.Prompt, group[0].First, last.Last})
+	}
+	return c
 }

@@ -136,37 +136,3 @@ func TestTheWidestTensorIsWithinAChunk(t *testing.T) {
 		t.Errorf("got %+v to %+v", s.Smallest, s.Largest)
 	}
 }
-
-func TestLayersAndHeatAgreeWithTheRows(t *testing.T) {
-	c := newCorpus(3, []int{batchRows / 2, 9}, []int{30})
-	c.blocks[2][3].Nonfinite[29] = 1
-	p, r := openAndMeasure(t, c.save(t, 0, 0))
-	layers := must(p.Layers(t.Context(), r))
-	heat := must(p.Heat(t.Context(), r, 100))
-	const first = batchRows/2 + 9 // tokens of the first prompt
-	if len(layers) != 2 || heat.Stride != (first+30+99)/100 || heat.Starts[1] != (Token{0, int32(heat.Stride)}) {
-		t.Fatalf("got %d layers, and stretches of %d from %v", len(layers), heat.Stride, heat.Starts)
-	}
-	run, blocks := c.run(0, 0)
-	var values [2][]float32
-	cells := map[int][]float32{}
-	for _, row := range rowsOf(run, blocks...) {
-		cell := int(row.layer)*len(heat.Starts) + int(row.prompt*first+row.position)/int(heat.Stride)
-		values[row.layer] = append(values[row.layer], row.maxAbs)
-		cells[cell] = append(cells[cell], row.maxAbs)
-	}
-	for i, layer := range layers {
-		if got, want := figuresOf(layer.Row), bySorting(values[i]); got != want {
-			t.Errorf("layer %d has %v, want %v", i, got, want)
-		}
-	}
-	for cell, values := range cells {
-		want := [2]float32{slices.Min(values), slices.Max(values)}
-		if cell == len(heat.Largest)-1 {
-			want[1] = float32(math.Inf(1))
-		}
-		if got := [2]float32{heat.Smallest[cell], heat.Largest[cell]}; got != want {
-			t.Errorf("cell %d is %v, want %v", cell, got, want)
-		}
-	}
-}

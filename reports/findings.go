@@ -35,16 +35,23 @@ func (w wording) findings() (t render.Table, rest string) {
 	}
 	half := func(list []int) []int { return list[:min(len(list), maxFindings/2)] }
 	chosen := slices.Concat(half(byRank[0]), byRank[1], half(byRank[2]), half(byRank[3]))
-	t = render.NewTable("at "+w.main().Window.Name(), "site", "finding")
+	var first []gate.Finding
 	for _, i := range slices.Sorted(slices.Values(chosen[:min(len(chosen), maxFindings)])) {
-		f := w.Findings[i]
+		first = append(first, w.Findings[i])
+	}
+	return w.findingsTable(first), render.AndMore(len(w.Findings) - len(first))
+}
+
+func (w wording) findingsTable(findings []gate.Finding) render.Table {
+	t := render.NewTable("at "+w.main().Window.Name(), "site", "finding")
+	for _, f := range findings {
 		phrases := w.describe(f)
 		if f.Kind != "" && f.Kind != profile.Input {
 			phrases[0] = w.quote.Kind(f.Kind) + ": " + phrases[0]
 		}
 		t.AddDetailed([]string{string(f.Problem), w.quote.Site(f.Site.Name)}, phrases)
 	}
-	return t, render.AndMore(len(w.Findings) - len(t.Rows))
+	return t
 }
 
 // echoes marks the findings that only repeat another: each norm after the first that reads the

@@ -3,6 +3,7 @@ package reports
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/render"
@@ -13,27 +14,65 @@ import (
 // The size of a histogram, in pixels. assets/page.tmpl has them too.
 const histogramWidth, histogramHeight = 260, 26
 
-// A webRow is a row of a report, with its histogram.
-type webRow struct {
-	Kind, Roles  string
-	Figures      []string // columns, zero, NaN/inf, min, p1, p50, p99, max
-	Below, Above int64
-	Lower        bool
-	Histogram    string // an SVG path
-	Strip        [2]float64
+// A webTable is one kind's rows. Each maximum comes first, where a phone shows it.
+type webTable struct {
+	Heading string
+	Ticks   []label // of the histograms' axis; nil for regrouped rows, which have none
+	Rows    []webRow
+	// Live says that the slider changes its counts. The others say which counts it has.
+	Live, Zero, Nonfinite, Below bool
 }
 
-func (w wording) webRow(a axis, r profile.Row, spread *profile.Spread) webRow {
-	var roles []string
-	for _, role := range r.Roles {
-		roles = append(roles, w.quote.Site(role))
+type webRow struct {
+	profile.Counts
+	Label, Max, Where string
+	Figures           []string // min, p1, p50, p99
+	Below, Above      int64
+	Lower, Exceeds    bool
+	Histogram         string // an SVG path
+	Strip             [2]float64
+}
+
+func (w wording) roleTable(a axis, kind profile.Kind, spread *profile.Distributions) webTable {
+	t := webTable{Heading: string(kind), Ticks: a.histogramTicks(), Live: kind == profile.Input}
+	for i, r := range w.Rows {
+		if r.Kind == kind {
+			row := w.webRow(r, w.roles(r))
+			row.Histogram = a.histogram(&spread.Spreads[i].Histogram)
+			row.Strip = a.strip(w.limitOf(kind))
+			t.add(kind, row)
+		}
 	}
-	row := webRow{
-		Kind: string(r.Kind), Roles: strings.Join(roles, " / "), Lower: spread.Lower,
-		Histogram: a.histogram(&spread.Histogram), Strip: a.strip(w.limitOf(r.Kind)),
-		Figures: append([]string{fmt.Sprint(r.Columns), fmt.Sprint(r.Zero), fmt.Sprint(r.Nonfinite)}, w.spread(r)...),
+	return t
+}
+
+// regroupedTable is empty without --by.
+func (w wording) regroupedTable(kind profile.Kind) webTable {
+	t := webTable{Heading: w.summary.heading(kind)}
+	for _, r := range w.Grouped {
+		if r.Kind == kind && w.summary.By != "" {
+			t.add(kind, w.webRow(r, w.labels(r)[0]))
+		}
 	}
+	return t
+}
+
+func (t *webTable) add(kind profile.Kind, row webRow) {
+	t.Zero = t.Zero || row.Zero > 0
+	t.Nonfinite = t.Nonfinite || row.Nonfinite > 0
+	t.Below = kind.HasLowerEdge()
+	t.Rows = append(t.Rows, row)
+}
+
+func (w wording) webRow(r profile.Row, label string) webRow {
+	figures := w.spread(r)
+	row := webRow{Counts: r.Counts, Label: label, Figures: figures[:4], Max: figures[4]}
 	row.Below, row.Above = w.outside(r)
+	row.Exceeds = row.Above+r.Clamped > 0
+	if r.Largest != nil {
+		row.Where = w.where(r.Largest).String()
+		row.Lower = hasLowerLimit(r)
+	}
 	return row
 }
 
@@ -71,27 +110,27 @@ func (a axis) histogramTicks() (ticks []label) {
 }
 
 func (w wording) siteTable() render.Table {
-	t := render.NewTable("site", "weight", ">columns", ">NaN/inf", ">min", ">max", "prescales that fit", "largest at")
+	t := render.NewTable("site", ">max", "where", ">min", "prescales that fit", "weight", ">columns", ">NaN/inf")
 	for _, a := range w.Activations {
 		if a.Kind != profile.Input {
 			continue
 		}
 		site := a.Sites[0]
-		figures := []string{"-", "-", "-", ""}
+		figures := []string{"-", "", "-", "-"}
 		if a.Largest != nil {
 			span := profile.Span{Largest: a.Largest}
 			if site.HasWeight() {
 				span.Smallest = a.Smallest
 			}
 			where := words.Phrases(w.token(a.Largest)).String()
-			figures = []string{w.value(a.Smallest), w.value(a.Largest), fittingPrescales(span), where}
+			figures = []string{w.value(a.Largest), where, w.value(a.Smallest), fittingPrescales(span)}
 		}
 		if a.Nonfinite > 0 {
-			figures[2] = "no prescale"
+			figures[3] = "no prescale"
 		}
 		name := w.quote.Site(site.Name) + words.If(len(a.Sites) > 1, fmt.Sprintf(" and %d more", len(a.Sites)-1))
-		cells := []string{name, w.quote(site.WeightType), fmt.Sprint(a.Columns), fmt.Sprint(a.Nonfinite)}
-		t.Add(append(cells, figures...)...)
+		counts := []string{w.quote(site.WeightType), fmt.Sprint(a.Columns), fmt.Sprint(a.Nonfinite)}
+		t.Add(slices.Concat([]string{name}, figures, counts)...)
 	}
 	return t
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/testenv/browser"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 type tab struct {
@@ -22,7 +23,7 @@ type tab struct {
 func (p tab) press(selector, keys string) {
 	p.t.Helper()
 	browser.Eval[bool](p.t, p.Page, fmt.Sprintf(`document.querySelector(%q).focus(), true`, selector))
-	check(p.t, chromedp.Do(p.Context, chromedp.KeyEvent(keys)))
+	p.Do(p.t, chromedp.KeyEvent(keys))
 }
 
 // want looks for text in what the elements that match a selector say, joined by bars.
@@ -34,6 +35,18 @@ func (p tab) want(selector, text string) {
 		p.t.Errorf("%s says %q, want %q", selector, got, text)
 	}
 }
+
+func (p tab) wantInView(selectors ...string) {
+	p.t.Helper()
+	for _, selector := range selectors {
+		if over := p.Overflow(p.t, selector); over > 0 {
+			p.t.Errorf("%s is %v pixels beyond a screen of %v", selector, over, p.number("innerWidth"))
+		}
+	}
+}
+
+// choose picks a role as a keyboard does, by typing its name.
+func (p tab) choose(role string) { p.press("select", role) }
 
 func (p tab) number(expression string) float64 { return browser.Eval[float64](p.t, p.Page, expression) }
 
@@ -53,13 +66,13 @@ func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 		p.want("#stop, #summary", "f16|1 input column above, 0 below")
 		p.want(".inputs .above", "0|0|0|1|0")
 		p.want(".tip.live.out", "91161 at blk.1.ffn_down")
-		p.want(".cell", "blk.1, token 14: largest 91161, above the window of f16")
+		p.want(".cell", "blk.1.ffn_down, token 14: largest 91161, above the window of f16")
 		atF16 := p.number(bandTop)
 		marked := p.number(outsidePixels)
 
 		p.press("#prescale", strings.Repeat(kb.ArrowRight, 6))
 		p.want("#stop, #summary", "2^-6|0 input columns above, 0 below, worst NMSE")
-		p.want(".verdict", "fits. 46x of room at the top, 1.3x at the bottom")
+		p.want(".at-stop", "fits. 46x of room at the top, 1.3x at the bottom")
 		p.want(".inputs .out, .tip.live.out", "")
 		top, left := p.number(bandTop), p.number(outsidePixels)
 		if top >= atF16 || marked == 0 || left != 0 {
@@ -67,7 +80,7 @@ func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 		}
 
 		// The counts follow their rows when the table is sorted.
-		p.press(".inputs th:nth-child(6) button", kb.Enter+kb.Enter)
+		p.press(".inputs th:nth-child(5) button", kb.Enter+kb.Enter)
 		p.want(".inputs td:first-child",
 			"ffn_down|attn_output|ffn_gate / ffn_up|attn_q / attn_k / attn_v|output.weight")
 		p.press("#prescale", kb.ArrowRight)
@@ -78,12 +91,10 @@ func TestBrowserMovesTheWindowFromTheKeyboard(t *testing.T) {
 		}
 
 		p.press(".heat input", kb.ArrowRight)
+		p.press("canvas", kb.End)
+		p.want(".cell", "blk.0.ffn_down, token 19: smallest")
 		p.press("canvas", kb.ArrowUp+kb.Home+strings.Repeat(kb.ArrowRight, 3))
-		p.want(".cell", "blk.0, token 3: smallest 0.005, below the window of 2^-7")
-		over := p.number(`document.documentElement.scrollWidth - innerWidth`)
-		if over > 0 {
-			t.Errorf("the page is %v pixels wider than the window", over)
-		}
+		p.want(".cell", "blk.0.ffn_down, token 3: smallest 0.005, below the window of 2^-7")
 	}
 }
 
@@ -93,10 +104,108 @@ func TestBrowserShowsMarkupAsText(t *testing.T) {
 	p := tab{browser.Open(t, []byte(page)), t}
 	p.press("#prescale", kb.End)
 	p.want("h2", render.Printable(markup))
+	p.want("option", render.Printable(markup))
 	p.want(".inputs td", render.Printable(markup))
 	p.want(".cell", "NaN or inf")
-	p.want(".verdict", "unproven")
+	p.want(".at-stop", "unproven")
+	p.Resize(t, browser.Phone)
+	p.wantInView("html")
 	if ran := p.number(`(window.ran ?? 0) + document.images.length`); ran != 0 {
 		t.Error("a name was taken for markup")
 	}
+}
+
+// hottest returns the top left corner of the heat map's pixels that have the shade of its
+// maximum, and how many they are.
+func (p tab) hottest() (x, y, count float64) {
+	found := browser.Eval[[3]float64](p.t, p.Page, `(() => {
+		const canvas = document.querySelector("canvas");
+		const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+		const hot = [];
+		for (let i = 0; i < pixels.length; i += 4) {
+			if (pixels[i] === 7 && pixels[i + 1] === 31 && pixels[i + 2] === 69) hot.push(i / 4);
+		}
+		return [(hot[0] ?? 0) % canvas.width, Math.floor((hot[0] ?? 0) / canvas.width), hot.length];
+	})()`)
+	return found[0], found[1], found[2]
+}
+
+func TestBrowserKeepsTheMaximumAndAnswersATap(t *testing.T) {
+	// The peak is each time the first token of a prompt, where real models have theirs.
+	for _, c := range []struct {
+		prompts, tokens, peak int
+		want                  string
+	}{
+		{5, 50, 3, "blk.1.ffn_down, prompt 3, token 0: largest 9000, inside"},
+		{7, 101, 4, "blk.1.ffn_down, prompt 4, tokens 0 to 2: largest 9000, inside"},
+		{700, 2, 400, "blk.1.ffn_down, prompts 399 to 401: largest 9000 in prompt 400, inside"},
+	} {
+		s := manyPrompts(3, c.prompts, c.tokens)
+		s.input("blk.1.ffn_down", c.peak).MaxAbs[0] = 9000
+		p := tab{browser.Open(t, []byte(reportIn(t, "html", nil, s.save(t, "p.arrow")))), t}
+		for _, width := range []int64{browser.Phone, browser.Desktop} {
+			p.Resize(t, width)
+			x, y, count := p.hottest()
+			if count < 3*26 || count > 8*26 {
+				t.Fatalf("at %d pixels, %v of them show the maximum", width, count)
+			}
+			p.TapAt(t, "canvas", 100, 12)
+			p.want(".cell", "blk.0.")
+			p.TapAt(t, "canvas", x-2, y+5) // a finger misses by a little
+			p.want(".cell", c.want)
+		}
+	}
+}
+
+func TestBrowserShowsTheChosenRole(t *testing.T) {
+	s := faulty().plant("blk.0.attn_output", 5, 777)
+	s.run.Faults = nil
+	p := tab{browser.Open(t, []byte(reportIn(t, "html", nil, s.save(t, "p.arrow")))), t}
+	p.want(".view text.note", "91161 blk.1.ffn_down")
+
+	p.choose("attn_output")
+	p.want(".view text.note", "777 blk.0.attn_output")
+	p.want(".cell", "blk.0.attn_output, token 5: largest 777, inside the window of f16")
+	p.want(".view .out", "")
+	if p.number(outsidePixels) > 0 {
+		t.Error("the heat map still marks another role's column")
+	}
+	p.press("#prescale", kb.End)
+	p.want(".view .bottom.out", "0.250 at blk.0.attn_output")
+
+	// The slider does not move a result's window.
+	p.press("select", kb.Home)
+	p.choose("result")
+	p.want(".view .out", "68706 at blk.1.ffn_down")
+	p.want(".cell", "blk.1.ffn_down, token 14: largest 68706, above the window of f16")
+}
+
+func TestBrowserFitsAPhoneAndADesktop(t *testing.T) {
+	large := newSample(94).plant("blk.93.ffn_down", 14, 91161).save(t, "large.arrow")
+	paths := []string{faulty().save(t, "faulty.arrow"), large, troubled().save(t, "troubled.arrow")}
+	for _, page := range []string{
+		reportIn(t, "html", nil, paths[0]),
+		reportWith(t, "html", Options{ShowAll: true, By: profile.BySite}, paths...),
+	} {
+		p := tab{browser.Open(t, []byte(page)), t}
+		for _, width := range []int64{browser.Desktop, browser.Phone} {
+			p.Resize(t, width)
+			p.wantInView("html", "header *", ".windows td", ".view > svg", ".view .tip", ".view text", "canvas",
+				"td.max", ".kinds td", ".findings td")
+			if plot := p.number(`document.querySelector(".view > svg").clientWidth`); plot < float64(width)/2 {
+				t.Errorf("the plot has %v of %d pixels", plot, width)
+			}
+		}
+	}
+}
+
+func TestBrowserStartsAtAWindowThatIsNoPrescale(t *testing.T) {
+	path := newSample(2).plant("blk.1.ffn_down", 14, 500).save(t, "p.arrow")
+	p := tab{browser.Open(t, []byte(reportIn(t, "html", &profile.Window{Low: 0.01, High: 448}, path))), t}
+	p.want(".windows td", "f16|[6.1e-5, 65504]|fits|")
+	p.want(".windows td", "2^-6|[3.9e-3, 4.19e6]|fits|")
+	p.want(".windows td", "[0.01, 448]|exceeded|")
+	p.want(".inputs .above", "0|0|0|1|0")
+	p.want(".view .out", "500 at blk.1.ffn_down")
+	p.want(".cell", "largest 500, above")
 }

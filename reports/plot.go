@@ -1,7 +1,6 @@
 package reports
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"slices"
@@ -12,7 +11,8 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// The layout of a plot, in pixels.
+// The layout of a plot, in pixels. The layers are laid out at this width and then placed by
+// percentages, so that a page can stretch them to its own.
 const (
 	plotWidth, plotHeight = 960, 390
 	plotLeft, plotTop     = 72, 26
@@ -24,6 +24,7 @@ const (
 	widestBar             = 30
 	labelGap              = 13 // the least distance between two lines of text
 	tickGap               = 26 // and between two layers' numbers
+	phonePlotWidth        = 290
 )
 
 // An axis is a logarithmic scale between two powers of ten.
@@ -69,19 +70,27 @@ func (a axis) y(v float64) float64 { return pixels(plotBottom - a.share(v)*(plot
 // pixels keeps coordinates short.
 func pixels(v float64) float64 { return math.Round(v*10) / 10 }
 
-// A plot is one run's inputs by layer, and the peaks of its other kinds.
+// A plot is a view's range by layer. Its x coordinates are percentages of its width.
 type plot struct {
-	Inputs, Others frame
-	Grid, Edges    []label
-	Ticks, Stacks  []label
-	Notes          []label
-	Bars           []bar
-	Peaks          []tip
-	Window         label // names the band
+	frame
+	Subject, Window string
+	Live            bool // whether the page's slider moves its window
+	Grid, Edges     []label
+	Ticks, Stacks   []label
+	Notes           []label
+	Bars            []bar
+}
+
+// peaks are those of the kinds besides input, which stand at the right of a plot.
+type peaks struct {
+	frame
+	Tips []tip
 }
 
 // A frame is a part of the plot, with the band of its window.
-type frame struct{ Left, Width, Right, Top, Height, Bottom, BandTop, BandHeight float64 }
+type frame struct{ Width, Top, Bottom, BandTop, BandHeight float64 }
+
+func (f frame) percent(x float64) float64 { return math.Round(1e4*x/f.Width) / 100 }
 
 type label struct {
 	X, Y        float64
@@ -90,10 +99,10 @@ type label struct {
 
 // A bar is a layer: a line from min to max, a box from p1 to p99, and the median.
 type bar struct {
-	X, Left, Width, Top, Bottom, BoxTop, BoxHeight, Median float64
-	Boxed, Damaged                                         bool
-	Title                                                  string
-	Tips                                                   []tip
+	X, Width, Top, Bottom, BoxTop, BoxHeight, Median float64
+	Boxed, Damaged                                   bool
+	Title                                            string
+	Tips                                             []tip
 }
 
 // A tip is an extreme, which turns into an arrow when it is outside the window.
@@ -105,32 +114,23 @@ type tip struct {
 	Damaged      bool
 }
 
-func (a axis) frame(left, right float64, w profile.Window) frame {
+func (a axis) frame(width float64, w profile.Window) frame {
 	return frame{
-		Left: left, Width: right - left, Right: right,
-		Top: plotTop, Height: plotBottom - plotTop, Bottom: plotBottom,
+		Width: width, Top: plotTop, Bottom: plotBottom,
 		BandTop: a.y(w.High), BandHeight: pixels(a.y(w.Low) - a.y(w.High)),
 	}
 }
 
-func (w wording) plot(a axis) (*plot, error) {
-	var layers []profile.Layer
-	if err := w.reopen(func(ctx context.Context, p *profile.Profile) (err error) {
-		layers, err = p.Layers(ctx, w.Ranges)
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	p := &plot{}
-	right := w.plotPeaks(p, a) - edgeLabels
-	p.Inputs = a.frame(plotLeft, right, w.main().Window)
-	p.Window = label{X: plotLeft, Y: plotTop - 8, Text: w.main().Window.Name()}
+// plot draws a view in the width that the peaks leave.
+func (w wording) plot(a axis, v view, beside peaks) plot {
+	width := plotWidth - plotLeft - edgeLabels - beside.Width - margin
+	p := plot{frame: a.frame(width, v.window), Subject: v.subject, Window: v.window.Name(), Live: v.isLive()}
 	for step, power := math.Ceil((a.Most-a.Least)/14), a.Least; power <= a.Most; power += step {
-		p.Grid = append(p.Grid, label{X: plotLeft - 7, Y: a.y(math.Pow(10, power)), Text: decade(power)})
+		p.Grid = append(p.Grid, label{Y: a.y(math.Pow(10, power)), Text: decade(power)})
 	}
-	w.plotEdges(p, a)
-	w.plotLayers(p, a, layers)
-	return p, nil
+	w.plotEdges(&p, a, v)
+	w.plotLayers(&p, a, v)
+	return p
 }
 
 func decade(power float64) string {
@@ -140,35 +140,35 @@ func decade(power float64) string {
 	return words.Exact(math.Pow10(int(power)))
 }
 
-// plotEdges rules each window's edges. The main window's labels get their
+// plotEdges rules each window's edges. The view's own window's labels get their
 // places first.
-func (w wording) plotEdges(p *plot, a axis) {
-	j := w.main()
-	span := profile.Span{Smallest: j.Smallest, Largest: j.Largest}
-	for _, window := range append([]profile.Window{j.Window}, w.summary.windows...) {
+func (w wording) plotEdges(p *plot, a axis, v view) {
+	span := v.span()
+	windows := []profile.Window{v.window}
+	if v.isLive() {
+		windows = append(windows, w.summary.windows...)
+	}
+	for _, window := range windows {
 		for _, edge := range []float64{window.Low, window.High} {
 			y := a.y(edge)
 			share := a.share(edge)
 			crowded := slices.ContainsFunc(p.Edges, func(l label) bool { return math.Abs(l.Y-y) < labelGap })
 			if share > 0 && share < 1 && !crowded {
 				text := edgeFigure(edge, span)
-				p.Edges = append(p.Edges, label{X: p.Inputs.Right + 6, Y: y, Text: text, Class: window.Name()})
+				p.Edges = append(p.Edges, label{Y: y, Text: text, Class: window.Name()})
 			}
 		}
 	}
 }
 
-// plotPeaks draws the other kinds at the right, and returns where they start.
-func (w wording) plotPeaks(p *plot, a axis) float64 {
+func (w wording) peaks(a axis) (p peaks) {
 	kinds := slices.DeleteFunc(slices.Clone(profile.Kinds[1:]), func(k profile.Kind) bool {
 		return !slices.ContainsFunc(w.Rows, func(r profile.Row) bool { return r.Kind == k })
 	})
-	right := float64(plotWidth - margin)
 	if len(kinds) == 0 {
-		return plotWidth
+		return p
 	}
-	left := right - float64(kindSlot*max(len(kinds), 4))
-	p.Others = a.frame(left, right, w.limitOf(kinds[0]))
+	p.frame = a.frame(float64(kindSlot*max(len(kinds), 4)), w.limitOf(kinds[0]))
 	for i, kind := range kinds {
 		j := w.Judge(kind, w.windowOf(kind))
 		t := tip{Y: plotBottom, Class: "none", Title: string(kind)}
@@ -181,97 +181,91 @@ func (w wording) plotPeaks(p *plot, a axis) float64 {
 				t.Class += " out"
 			}
 		}
-		t.X = pixels(left + (float64(i)+0.5)*p.Others.Width/float64(len(kinds)))
+		t.X = pixels((float64(i) + 0.5) * p.Width / float64(len(kinds)))
 		t.Name = string(kind)
 		t.Damaged = j.Nonfinite > 0
-		p.Peaks = append(p.Peaks, t)
+		p.Tips = append(p.Tips, t)
 	}
-	return left
+	return p
 }
 
-// weightless returns the inputs of the matmuls with no weight as one more
-// layer, which has only a maximum. It returns none if there are none.
-func (w wording) weightless() (layers []profile.Layer) {
-	l := profile.Layer{Stack: "no weight", Number: profile.None}
-	for _, a := range w.Activations {
-		if a.Kind == profile.Input && !a.Sites[0].HasWeight() {
-			l.Columns += a.Columns
-			l.Nonfinite += a.Nonfinite
-			if a.Largest != nil && (l.Largest == nil || a.Largest.MaxAbs > l.Largest.MaxAbs) {
-				l.Largest = a.Largest
-			}
-			layers = []profile.Layer{l}
-		}
-	}
-	return layers
-}
-
-// layerName names a layer, or what stands for one.
-func layerName(l profile.Layer) string {
-	switch {
-	case l.Number != profile.None:
-		return fmt.Sprintf("%sblk.%d", render.Plain(l.Stack), l.Number)
-	case l.Stack != "":
-		return render.Plain(l.Stack)
-	case l.Largest != nil && l.Largest.Site.Name == "output" && l.Smallest.Site.Name == "output":
-		return "output.weight"
-	}
-	return "no layer"
-}
-
-func (w wording) plotLayers(p *plot, a axis, layers []profile.Layer) {
-	layers = append(layers, w.weightless()...)
-	hasNoNumber := func(l profile.Layer) bool { return l.Number == profile.None }
-	numbered := len(slices.DeleteFunc(slices.Clone(layers), hasNoNumber))
-	named := max(namedSlot, p.Inputs.Width/float64(max(1, len(layers))))
-	slot := (p.Inputs.Width - named*float64(len(layers)-numbered)) / float64(max(1, numbered))
+func (w wording) plotLayers(p *plot, a axis, v view) {
+	hasNoNumber := func(l layer) bool { return l.Number == profile.None }
+	numbered := len(slices.DeleteFunc(slices.Clone(v.layers), hasNoNumber))
+	named := max(namedSlot, p.Width/float64(max(1, len(v.layers))))
+	slot := (p.Width - named*float64(len(v.layers)-numbered)) / float64(max(1, numbered))
 	every := int32(1)
 	for _, n := range []int32{2, 5, 10, 20, 50, 100} {
 		if float64(every)*slot < tickGap {
 			every = n
 		}
 	}
-	x := p.Inputs.Left
-	for i, l := range layers {
+	span := v.span()
+	x := 0.0
+	for i, l := range v.layers {
 		width := slot
-		text := fmt.Sprint(l.Number)
 		if l.Number == profile.None {
 			width = named
-			text = words.Clip(layerName(l), len("output.weight"))
-		} else if i == 0 || l.Stack != layers[i-1].Stack {
+		} else if i == 0 || l.Stack != v.layers[i-1].Stack {
 			stack := strings.TrimSpace(words.Clip(render.Plain(l.Stack), 20) + " layer →")
-			p.Stacks = append(p.Stacks, label{X: pixels(x), Y: plotBottom + 34, Text: stack})
+			p.Stacks = append(p.Stacks, label{X: p.percent(x), Y: plotBottom + 34, Text: stack})
 		}
 		room := min(slot, width)
 		if room == 0 {
 			room = width
 		}
-		b := w.bar(a, l, x+width/2, min(widestBar, max(1, 0.62*room)))
-		tickFits := len(p.Ticks) == 0 || b.X-p.Ticks[len(p.Ticks)-1].X > tickGap/1.5
-		if l.Number == profile.None || l.Number%every == 0 && tickFits {
-			p.Ticks = append(p.Ticks, label{X: b.X, Y: plotBottom + 16, Text: text})
+		b := w.bar(a, v, l)
+		b.X = p.percent(x + width/2)
+		b.Width = p.percent(min(widestBar, max(1, 0.62*room)))
+		if l.Number == profile.None || l.Number%every == 0 {
+			p.addTick(l, b.X)
 		}
-		w.noteExtremes(p, l, b)
+		if l.Largest != nil && l.Largest == span.Largest {
+			p.Notes = append(p.Notes, w.note(l.Largest, b.X, b.Top-11))
+		}
+		if l.Smallest != nil && l.Smallest == span.Smallest {
+			p.Notes = append(p.Notes, w.note(l.Smallest, b.X, b.Bottom+20))
+		}
 		p.Bars = append(p.Bars, b)
 		x += width
 	}
 }
 
-func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
-	b := bar{X: pixels(x), Left: pixels(x - width/2), Width: pixels(width), Damaged: l.Nonfinite > 0}
-	b.Title = layerName(l) + ": " + words.Count(l.Columns, "column")
+// addTick labels a layer if there is room. A minor tick is one that a phone has no room for.
+func (p *plot) addTick(l layer, x float64) {
+	tick := label{X: x, Y: plotBottom + 16, Text: fmt.Sprint(l.Number)}
+	if l.Number == profile.None {
+		tick.Text = words.Clip(l.name(), len("output.weight"))
+		tick.Class = "named"
+		p.Ticks = append(p.Ticks, tick)
+		return
+	}
+	for _, other := range p.Ticks {
+		apart := (x - other.X) / 100
+		if apart*p.Width <= tickGap/1.5 {
+			return
+		}
+		if other.Class == "" && apart*phonePlotWidth < tickGap {
+			tick.Class = "minor"
+		}
+	}
+	p.Ticks = append(p.Ticks, tick)
+}
+
+func (w wording) bar(a axis, v view, l layer) bar {
+	b := bar{Title: l.name() + ": " + words.Count(l.Columns, "column"), Damaged: l.Nonfinite > 0}
 	b.Title += words.If(l.Nonfinite > 0, fmt.Sprintf(", %d with NaN or inf", l.Nonfinite))
 	if l.Largest == nil {
 		return b
 	}
 	add := func(c *profile.Column, class string, side int) float64 {
-		v := float64(c.MaxAbs)
-		if w.main().Window.Side(v) == side {
-			class += " out"
+		value := float64(c.MaxAbs)
+		if side > 0 || v.lower {
+			class = words.If(v.isLive(), "live ") + class + words.If(v.window.Side(value) == side, " out")
 		}
 		title := fmt.Sprintf("%s at %s", w.value(c), w.where(c))
-		b.Tips = append(b.Tips, tip{X: b.X, Y: a.y(v), Value: v, Class: class, Title: title})
-		return a.y(v)
+		b.Tips = append(b.Tips, tip{Y: a.y(value), Value: value, Class: class, Title: title})
+		return a.y(value)
 	}
 	b.Top = add(l.Largest, "top", +1)
 	b.Boxed = l.Smallest != nil
@@ -285,21 +279,9 @@ func (w wording) bar(a axis, l profile.Layer, x, width float64) bar {
 	return b
 }
 
-// noteExtremes labels the run's largest and smallest columns, if they are l's.
-func (w wording) noteExtremes(p *plot, l profile.Layer, b bar) {
-	note := func(c *profile.Column, y float64) {
-		text := w.value(c) + " " + words.Clip(w.quote.Site(c.Site.Name), 40)
-		n := label{X: max(b.X-4, plotLeft+4), Y: y, Text: text, Class: "start"}
-		if b.X > (p.Inputs.Left+p.Inputs.Right)/2 {
-			n.X = b.X + 4
-			n.Class = "end"
-		}
-		p.Notes = append(p.Notes, n)
-	}
-	if j := w.main(); l.Largest != nil && l.Largest == j.Largest {
-		note(l.Largest, b.Top-11)
-	}
-	if j := w.main(); l.Smallest != nil && l.Smallest == j.Smallest {
-		note(l.Smallest, b.Bottom+20)
-	}
+// note labels an extreme, on the side of it that has room.
+func (w wording) note(c *profile.Column, x, y float64) label {
+	sides := []string{"start", "middle", "end"}
+	text := w.value(c) + " " + words.Clip(w.quote.Site(c.Site.Name), 40)
+	return label{X: x, Y: y, Text: text, Class: sides[min(2, max(0, int(3*x/100)))]}
 }

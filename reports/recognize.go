@@ -35,6 +35,10 @@ var outlines = []outline{
 		regexp.MustCompile(`\A<!doctype html>\n(?s:.*)<div id="controls" hidden>\n<label for="prescale">`),
 		regexp.MustCompile(`</html>\n*\z`),
 	},
+	{ // html, in which the slider may come after a long verdict
+		regexp.MustCompile(`\A<!doctype html>\n(<.*>\n)*<meta name="generator" content="rangeprof report">`),
+		regexp.MustCompile(`</html>\n*\z`),
+	},
 	{ // svg
 		regexp.MustCompile(`\A<svg xmlns="[^"]*" class="plot" .* aria-label="The range of activations`),
 		regexp.MustCompile(`</svg>\n*\z`),

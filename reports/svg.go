@@ -63,8 +63,9 @@ type captionLine struct {
 }
 
 type placedPlot struct {
-	Y int
-	*plot
+	Y, PeaksLeft float64
+	Plot         plot
+	Peaks        peaks
 }
 
 // SVG renders the range of each layer's inputs, on a log axis, over the window.
@@ -78,7 +79,7 @@ func (s *Summary) SVG() ([]byte, error) {
 	axis := s.axis()
 	for i := range s.runs {
 		w := s.wording(i, render.Plain)
-		plot, err := w.plot(axis)
+		inputs, err := w.inputsView()
 		if err != nil {
 			return nil, err
 		}
@@ -91,7 +92,11 @@ func (s *Summary) SVG() ([]byte, error) {
 			p.caption("", captionWidth, w.verdictLine(j))
 		}
 		p.caption("", captionWidth, w.othersLine())
-		p.Plots = append(p.Plots, placedPlot{p.Height + margin, plot})
+		peaks := w.peaks(axis)
+		p.Plots = append(p.Plots, placedPlot{
+			Y: float64(p.Height + margin), PeaksLeft: plotWidth - margin - peaks.Width,
+			Plot: w.plot(axis, inputs, peaks), Peaks: peaks,
+		})
 		p.Height = p.Height + margin + plotHeight
 	}
 	p.LegendY = p.Height

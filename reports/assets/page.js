@@ -1,5 +1,5 @@
-// The slider and the sorting of tables. Every count and verdict comes with the
-// page, for each stop of the slider; this only puts them in their places.
+// The slider, the choice of a role, and the sorting of tables. Every count and verdict comes
+// with the page, for each stop of the slider; this only puts them in their places.
 
 const live = JSON.parse(document.getElementById("live").textContent);
 const slider = document.getElementById("prescale");
@@ -7,29 +7,43 @@ const slider = document.getElementById("prescale");
 const sections = [...document.querySelectorAll("section")].map((element, i) => ({
   element,
   run: live.runs[i],
+  choice: element.querySelector("select"),
+  plots: [
+    element.querySelector(".view > svg"),
+    ...[...element.querySelectorAll("template")].map((template) => template.content.firstElementChild),
+  ],
   rows: [...element.querySelectorAll(".inputs tbody tr")], // in the order of run.outside, however they are sorted
   heat: heatMap(element.querySelector(".heat"), live.runs[i].heat),
 }));
 
 function showStop() {
-  const at = Number(slider.value);
-  const stop = live.stops[at];
+  const stop = live.stops[slider.value];
   slider.setAttribute("aria-valuetext", stop.name);
   document.getElementById("stop").textContent = stop.name;
   document.getElementById("edges").textContent = stop.edges;
   document.getElementById("summary").textContent = stop.summary;
-  for (const { element, run, rows, heat } of sections) {
-    element.querySelector(".verdict").textContent = run.verdicts[at];
-    element.querySelector(".window").textContent = stop.name;
-    const band = element.querySelector(".band.live");
-    band.setAttribute("y", stop.band[0]);
-    band.setAttribute("height", stop.band[1]);
-    for (const tip of element.querySelectorAll(".tip.live")) {
-      const value = Number(tip.dataset.value);
-      tip.classList.toggle("out", tip.classList.contains("top") ? value > stop.high : value < stop.low);
-    }
-    rows.forEach((row, i) => showCounts(row, run.outside[at][i], stop));
-    heat?.show(stop);
+  sections.forEach(showSection);
+}
+
+function showSection({ element, run, choice, plots, rows, heat }) {
+  const at = slider.value;
+  const stop = live.stops[at];
+  element.querySelector(".at-stop").textContent = run.verdicts[at];
+  element.querySelector(".view").replaceChildren(plots[choice.selectedIndex]);
+  moveBand(plots[choice.selectedIndex], stop);
+  rows.forEach((row, i) => showCounts(row, run.outside[at][i], stop));
+  heat?.show(choice.selectedIndex, stop);
+}
+
+function moveBand(plot, stop) {
+  const band = plot.querySelector(".band.live");
+  if (!band) return; // the plot is not of inputs
+  band.setAttribute("y", stop.band[0]);
+  band.setAttribute("height", stop.band[1]);
+  plot.querySelector(".window").textContent = stop.name;
+  for (const tip of plot.querySelectorAll(".tip.live")) {
+    const value = Number(tip.dataset.value);
+    tip.classList.toggle("out", tip.classList.contains("top") ? value > stop.high : value < stop.low);
   }
 }
 
@@ -37,6 +51,7 @@ function showCounts(row, counts, stop) {
   const strip = row.querySelector(".band");
   strip.setAttribute("x", stop.strip[0]);
   strip.setAttribute("width", stop.strip[1]);
+  row.querySelector(".max").classList.toggle("out", counts[1] > 0);
   row.querySelectorAll(".below, .above").forEach((cell, side) => {
     cell.textContent = counts[side];
     cell.classList.toggle("out", counts[side] > 0 && !cell.classList.contains("free"));
@@ -51,7 +66,7 @@ function sortBy(header) {
   header.setAttribute("aria-sort", descending ? "descending" : "ascending");
 
   const text = (row) => row.cells[header.cellIndex].textContent;
-  const number = (row) => parseFloat(text(row).replace("≤", "")) || 0;
+  const number = (row) => parseFloat(text(row).replace(/[≤≥]/, "")) || 0;
   const collator = new Intl.Collator("en", { numeric: true });
   const order = (a, b) => (figures ? number(a) - number(b) : collator.compare(text(a), text(b)));
   const body = header.closest("table").tBodies[0];
@@ -63,6 +78,12 @@ for (const header of document.querySelectorAll("th:not(.fixed)")) {
   button.append(...header.childNodes);
   button.addEventListener("click", () => sortBy(header));
   header.append(button);
+}
+
+for (const section of sections) {
+  section.choice.addEventListener("change", () => showSection(section));
+  section.element.querySelector(".choice").hidden = section.plots.length === 1;
+  section.element.querySelector(".at-stop").hidden = false;
 }
 
 slider.max = live.stops.length - 1;

@@ -60,7 +60,8 @@ func (p *Page) Overflow(t testing.TB, selector string) float64 {
 		.filter((e) => e.checkVisibility())
 		.map((e) => {
 			const {left, right} = e.getBoundingClientRect();
-			return Math.max(0, -left, Math.max(right, left + e.scrollWidth) - innerWidth);
+			const contents = e instanceof HTMLElement ? e.scrollWidth : 0;
+			return Math.max(0, -left, Math.max(right, left + contents) - innerWidth);
 		})
 		.reduce((a, b) => Math.max(a, b))`, selector))
 }
