@@ -51,7 +51,8 @@ func TestHeatGivesEachColumnToItsOwnPrompt(t *testing.T) {
 				stretch := slices.IndexFunc(heat.Stretches, func(s Stretch) bool {
 					return b.Prompt < s.LastPrompt || b.Prompt == s.LastPrompt && b.Position[i] <= s.Last
 				})
-				if s := heat.Stretches[stretch]; b.Prompt < s.Prompt || b.Prompt == s.Prompt && b.Position[i] < s.First {
+				s := heat.Stretches[stretch]
+				if b.Prompt < s.Prompt || b.Prompt == s.Prompt && b.Position[i] < s.First {
 					t.Fatalf("no stretch has token %d of prompt %d", b.Position[i], b.Prompt)
 				}
 				cell := &want[b.Site*count+stretch]

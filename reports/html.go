@@ -8,29 +8,32 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// A webPage is everything that the HTML shows.
+// A webPage is everything that the HTML shows. Its worst run comes first, and opens it with its verdict.
 type webPage struct {
 	Title, Gate, Builds string
-	Sections            []section
-	Live                live
+	// Tally and Overview are for several runs. Overview has a row for each section.
+	Tally    string
+	Overview render.Table
+	Sections []section
+	Live     live
 }
 
 // A section is one run.
 type section struct {
-	Name, Facts   string
-	Alarms, Notes []string
-	Predictions   []string
-	Windows       render.Table
-	Views         []webView // the first has all the inputs
-	Peaks         peaks
-	Inputs        webTable
+	Name, Facts string
+	Status      string // the verdict in a word, for its colour
+	// These are the same as in a terminal.
+	Verdict, Windows, Kinds, Paths *render.Document
+
+	Views []webView // the first has all the inputs
+	Peaks peaks
 	// Regrouped has the inputs as --by asks, and Others a table for each other kind.
-	Regrouped    webTable
-	Others       []webTable
-	ShowAll      bool
-	Kinds, Sites render.Table
+	Inputs, Regrouped webTable
+	Others            []webTable
+	ShowAll           bool
 	// Findings are those that a terminal shows. AllFindings is empty if those are all.
 	Findings, AllFindings render.Table
+	Sites                 render.Table
 	Provenance            []render.Field
 }
 
@@ -41,15 +44,15 @@ type webView struct {
 
 // HTML renders a summary as one page that needs no network.
 func (s *Summary) HTML() ([]byte, error) {
+	order := s.worstFirst()
 	page := webPage{
-		Title: "Activation ranges of " + words.Count(len(s.runs), "profile"), Builds: s.mixedBuilds(render.Plain),
+		Title: "Activation ranges of " + render.Plain(s.runs[0].Label),
+		Gate:  s.gateSentence(), Builds: s.mixedBuilds(render.Plain),
 	}
-	if len(s.runs) == 1 {
-		page.Title = "Activation ranges of " + render.Plain(s.runs[0].Label)
-	}
-	if s.Gated {
-		verdict, reason := s.gateLine(render.Plain)
-		page.Gate = words.Verdict(verdict) + ": " + reason
+	if len(s.runs) > 1 {
+		page.Title = "Activation ranges of " + words.Count(len(s.runs), "profile")
+		page.Tally = s.tally(render.HTMLStyle)
+		page.Overview = s.overview(render.HTMLStyle, order)
 	}
 	distributions, ranges, err := s.distributions()
 	if err != nil {
@@ -57,8 +60,8 @@ func (s *Summary) HTML() ([]byte, error) {
 	}
 	a := s.axis()
 	page.Live = s.newLive(a, distributions, profile.SpanOf(ranges...))
-	for i, spread := range distributions {
-		if err := page.addRun(s.wording(i, render.Plain).exactAt(page.Live.Stops), a, spread); err != nil {
+	for _, i := range order {
+		if err := page.addRun(s.wording(i, render.Plain), a, distributions[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -66,6 +69,8 @@ func (s *Summary) HTML() ([]byte, error) {
 }
 
 func (page *webPage) addRun(w wording, a axis, spread *profile.Distributions) error {
+	sec := w.section()
+	w = w.exactAt(page.Live.Stops)
 	inputs, err := w.inputsView()
 	if err != nil {
 		return err
@@ -79,25 +84,45 @@ func (page *webPage) addRun(w wording, a axis, spread *profile.Distributions) er
 	if run.Heat, err = w.heatMap(views); err != nil {
 		return err
 	}
-	page.Sections = append(page.Sections, w.section(a, views, spread))
+	sec.Peaks = w.peaks(a)
+	for _, v := range views {
+		sec.Views = append(sec.Views, webView{v.name, w.plot(a, v, sec.Peaks)})
+	}
+	sec.addTables(w, a, spread)
+	page.Sections = append(page.Sections, sec)
 	page.Live.Runs = append(page.Live.Runs, run)
 	return nil
 }
 
-func (w wording) section(a axis, views []view, spread *profile.Distributions) section {
+// section returns the parts of a section that the slider does not concern.
+func (w wording) section() section {
+	document := func(fill func(*render.Document)) *render.Document {
+		d := &render.Document{Style: render.HTMLStyle}
+		fill(d)
+		return d
+	}
 	title := w.title()
 	sec := section{
-		Name: title[0], Facts: strings.Join(title[1:], " · "),
-		Alarms: words.Present(append(w.alarms(), w.othersLine())...),
-		Notes:  words.Present(strings.Join(w.prescales(), " ")), Predictions: w.predictions(),
-		Windows: w.verdictTable(), Peaks: w.peaks(a), ShowAll: w.summary.ShowAll,
-		Inputs: w.roleTable(a, profile.Input, spread), Regrouped: w.regroupedTable(profile.Input),
-		Kinds: w.kinds(), Sites: w.siteTable(),
+		Name: title[0], Facts: strings.Join(title[1:], " · "), Status: w.status().word(),
+		Verdict: document(w.fillVerdict), Windows: document(w.fillWindows), Kinds: document(w.fillKinds),
+		Paths: document(func(d *render.Document) {
+			d.Table(w.paths())
+			d.Paragraph(w.passedControl())
+		}),
+		ShowAll:    w.summary.ShowAll,
 		Provenance: append(w.provenance(), render.Field{Label: "to repeat", Phrases: []string{w.repeat()}}),
 	}
-	for _, v := range views {
-		sec.Views = append(sec.Views, webView{v.name, w.plot(a, v, sec.Peaks)})
+	sec.Findings, _ = w.findings()
+	if len(sec.Findings.Rows) < len(w.Findings) {
+		sec.AllFindings = w.findingsTable(w.Findings)
 	}
+	return sec
+}
+
+func (sec *section) addTables(w wording, a axis, spread *profile.Distributions) {
+	sec.Inputs = w.roleTable(a, profile.Input, spread)
+	sec.Regrouped = w.regroupedTable(profile.Input)
+	sec.Sites = w.siteTable()
 	for _, kind := range profile.Kinds[1:] {
 		t := w.regroupedTable(kind)
 		if w.summary.By == "" {
@@ -107,9 +132,4 @@ func (w wording) section(a axis, views []view, spread *profile.Distributions) se
 			sec.Others = append(sec.Others, t)
 		}
 	}
-	sec.Findings, _ = w.findings()
-	if len(sec.Findings.Rows) < len(w.Findings) {
-		sec.AllFindings = w.findingsTable(w.Findings)
-	}
-	return sec
 }

@@ -52,7 +52,8 @@ func TestThePagesTablesSayWhereAndFollowByAndShow(t *testing.T) {
 		want []string
 	}{
 		{Options{}, []string{`|ffn_down|91161|blk.1.ffn_down, token 14 " the"|`, `|attn|31.0|blk.1.attn, token 14`}},
-		{Options{By: profile.ByLayer}, []string{"|input by layer|", "|0|48.8|blk.0.attn_q, token 19|", "|key by layer|"}},
+		{Options{By: profile.ByLayer}, []string{"|input by layer|", "|0|48.8|blk.0.attn_q, token 19|"}},
+		{Options{By: profile.ByOp}, []string{"|MUL_MAT_ID|116|", "|key by op|"}},
 		{Options{By: profile.ByExpert, ShowAll: true}, []string{"|5|116|blk.1.ffn_down_exps, expert 5, token 19|"}},
 	} {
 		page := reportWith(t, "html", c.Options, path)
@@ -73,7 +74,8 @@ func TestThePageListsThousandsOfFindings(t *testing.T) {
 	for site := range s.blocks {
 		s.plant(site, 3, 7e4)
 	}
-	_, list, _ := strings.Cut(reportIn(t, "html", nil, s.save(t, "p.arrow")), fmt.Sprintf("All %d findings", 4*layers+1))
+	page := reportIn(t, "html", nil, s.save(t, "p.arrow"))
+	_, list, _ := strings.Cut(page, fmt.Sprintf("All %d findings", 4*layers+1))
 	list, _, _ = strings.Cut(list, "</table>")
 	if rows := strings.Count(cellsOf(list), "|70000, token 3"); rows != 4*layers+1 {
 		t.Errorf("it lists %d", rows)

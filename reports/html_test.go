@@ -4,6 +4,7 @@ package reports
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -105,6 +106,7 @@ func TestBrowserShowsMarkupAsText(t *testing.T) {
 	p.press("#prescale", kb.End)
 	p.want("h2", render.Printable(markup))
 	p.want("option", render.Printable(markup))
+	p.want(".overview a", render.Printable(markup)[:40])
 	p.want(".inputs td", render.Printable(markup))
 	p.want(".cell", "NaN or inf")
 	p.want(".at-stop", "unproven")
@@ -190,8 +192,8 @@ func TestBrowserFitsAPhoneAndADesktop(t *testing.T) {
 		p := tab{browser.Open(t, []byte(page)), t}
 		for _, width := range []int64{browser.Desktop, browser.Phone} {
 			p.Resize(t, width)
-			p.wantInView("html", "header *", ".windows td", ".view > svg", ".view .tip", ".view text", "canvas",
-				"td.max", ".kinds td", ".findings td")
+			p.wantInView("html", ".verdict *, .overview td:nth-child(2)", ".windows td", ".view > svg", ".view .tip",
+				".view text", "canvas", "td.max", ".kinds td", ".findings td")
 			if plot := p.number(`document.querySelector(".view > svg").clientWidth`); plot < float64(width)/2 {
 				t.Errorf("the plot has %v of %d pixels", plot, width)
 			}
@@ -208,4 +210,47 @@ func TestBrowserStartsAtAWindowThatIsNoPrescale(t *testing.T) {
 	p.want(".inputs .above", "0|0|0|1|0")
 	p.want(".view .out", "500 at blk.1.ffn_down")
 	p.want(".cell", "largest 500, above")
+}
+
+// breaksOnVulkan has a result that overflows an f16 accumulator, and inputs that fit.
+func breaksOnVulkan() *sample {
+	s := newSample(2)
+	s.run.Model.Name = "breaks"
+	s.run.Kinds = profile.Kinds
+	for i := range s.run.Sites {
+		s.run.Sites[i].Op = "MUL_MAT"
+		s.run.Sites[i].WeightType = "f16"
+	}
+	s.record("blk.1.ffn_down", profile.Output, 129320)
+	return s
+}
+
+func TestBrowserOpensWithTheVerdictAndCopiesARemedy(t *testing.T) {
+	paths := []string{newSample(1).save(t, "other.arrow"), breaksOnVulkan().save(t, "breaks.arrow")}
+	text := reportIn(t, "text", nil, paths[1])
+	for first, paths := range map[string][]string{"BREAKS on ": paths[1:], "Of 2 profiles": paths} {
+		p := tab{browser.Open(t, []byte(reportIn(t, "html", nil, paths...))), t}
+		p.Resize(t, browser.Phone)
+		top := browser.Eval[string](t, p.Page, `document.body.innerText.split(/\n+/).slice(0, 10).join("\n")`)
+		if !regexp.MustCompile(`(?s)\A` + first + `.*Vulkan.*blk.1.ffn_down.*rangeprof fix `).MatchString(top) {
+			t.Errorf("the page opens with:\n%s", top)
+		}
+		p.wantInView("html", ".verdict *")
+
+		remedy := p.number(`[...document.querySelectorAll("dt")].findIndex((e) => /requantize/.test(e.textContent))`)
+		quantize := fmt.Sprintf(".verdict dd:nth-of-type(%v) button", remedy+1)
+		p.Tap(t, quantize)
+		p.Wait(t, fmt.Sprintf(`document.querySelector(%q).textContent !== "Copy"`, quantize))
+		command := p.Clipboard(t)
+		if !strings.HasPrefix(command, "llama-quantize ") || !strings.Contains(text, "  "+command+"\n") {
+			t.Errorf("it copied %q, and the text says:\n%s", command, text)
+		}
+		if len(paths) > 1 {
+			p.want(".overview td", "breaks Q4_K_M|BREAKS on ")
+			p.Tap(t, ".overview tr:last-child a")
+			p.Wait(t, "location.hash")
+			p.want(":target h2", "example-0.6B")
+			p.want(":target .verdict", "NOT PROVED")
+		}
+	}
 }

@@ -62,29 +62,12 @@ type comment struct {
 }
 
 func newComment(s *Summary) *comment {
-	c := &comment{Summary: s, rank: make([]int, len(s.runs))}
-	order := make([]int, len(s.runs))
-	verdicts := make([]profile.Verdict, len(s.runs))
-	peaks := make([]float32, len(s.runs))
-	for i := range s.runs {
-		r := &s.runs[i]
-		order[i] = i
-		verdicts[i] = r.Verdict(true)
-		c.mostRows = max(c.mostRows, len(r.Tables))
-		peaks[i] = maxAbs(r.Judgements[0].Largest)
-	}
-	slices.SortStableFunc(order, func(a, b int) int {
-		if s.Gated && verdicts[a] != verdicts[b] {
-			return int(verdicts[b] - verdicts[a])
-		}
-		return cmp.Or(int(s.runs[b].status()-s.runs[a].status()), int(verdicts[b]-verdicts[a]),
-			cmp.Compare(peaks[b], peaks[a]))
-	})
-	for rank, i := range order {
+	c := &comment{Summary: s, order: s.worstFirst(), rank: make([]int, len(s.runs))}
+	for rank, i := range c.order {
 		c.rank[i] = rank
+		c.mostRows = max(c.mostRows, len(s.runs[i].Tables))
 	}
 	c.verdict, c.reason = s.gateLine(render.Code)
-	c.order = order
 	c.extremes = c.extremesSentence()
 	return c
 }
@@ -123,7 +106,7 @@ func (c *comment) fill(d *render.Document, e extent) {
 		if c.rank[i] < e.runs {
 			rows := w.worstRows(e.rows)
 			for _, r := range rows {
-				tables[r.Kind] = append(tables[r.Kind], w.markdownRow(r))
+				tables[r.Kind] = append(tables[r.Kind], w.markdownRow(d.Style, r))
 			}
 			rowsLeft += len(w.Tables) - len(rows)
 		}
@@ -134,7 +117,7 @@ func (c *comment) fill(d *render.Document, e extent) {
 	// Several models' tables would bury the thread, unless they are what was asked for.
 	foldsTables := len(c.runs) > 1 && c.By == "" && !c.ShowAll
 	if len(c.runs) > 1 {
-		d.Table(c.overview(e.runs))
+		d.Table(c.overview(d.Style, slices.Sorted(slices.Values(c.order[:e.runs]))))
 	}
 	if !foldsTables {
 		c.fillTables(d, tables)
@@ -202,15 +185,15 @@ func (w wording) worstRows(limit int) (rows []profile.Row) {
 	return rows
 }
 
-func (w wording) markdownRow(r profile.Row) []string {
+func (w wording) markdownRow(style render.Style, r profile.Row) []string {
 	spread := w.spread(r)
 	labels := w.labels(r)
 	below, above := w.outside(r)
 	if len(labels) > maxRoles {
 		labels = append(labels[:maxRoles], "…")
 	}
-	spread[0] = strongIf(below > 0 && hasLowerLimit(r), spread[0])
-	spread[4] = strongIf(above+r.Clamped > 0, spread[4])
+	spread[0] = strongIf(style, below > 0 && hasLowerLimit(r), spread[0])
+	spread[4] = strongIf(style, above+r.Clamped > 0, spread[4])
 	columns := fmt.Sprint(r.Columns) + words.If(r.Nonfinite > 0, fmt.Sprintf(" (**%d NaN/inf**)", r.Nonfinite))
 	model := render.Code(words.Clip(w.Label, maxName))
 	return slices.Concat([]string{model, strings.Join(labels, " / "), columns}, spread,

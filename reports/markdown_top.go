@@ -12,26 +12,11 @@ import (
 // fillVerdict opens a comment with the verdict on the worst model, after a count of them all.
 func (c *comment) fillVerdict(d *render.Document) {
 	if len(c.runs) > 1 {
-		d.Paragraph(c.tally())
+		d.Paragraph(c.tally(d.Style))
 	}
 	w := c.wording(c.order[0], render.Code)
 	d.Heading(w.title()...)
 	w.fillVerdict(d)
-}
-
-// tally counts the runs by the verdict on their model.
-func (s *Summary) tally() string {
-	counts := map[status]int{}
-	for i := range s.runs {
-		counts[s.runs[i].status()]++
-	}
-	var parts []string
-	for st := statusBreaks; st >= statusFits; st-- {
-		if counts[st] > 0 {
-			parts = append(parts, fmt.Sprintf("**%s** for %d", st.word(), counts[st]))
-		}
-	}
-	return fmt.Sprintf("Of %d profiles, the verdict is %s. The worst comes first.", len(s.runs), words.List(parts))
 }
 
 // extremesSentence holds the smallest and the largest input of all the runs to each window.
@@ -86,38 +71,4 @@ func (c *comment) window(window int, span profile.Span) string {
 		return name + " is **unproven**"
 	}
 	return fmt.Sprintf("%s **fits**, with %s", name, words.List(roomIn(all)))
-}
-
-// overview has a row for each of the worst runs, in the order given.
-func (c *comment) overview(runs int) render.Table {
-	t := render.NewTable("model", "verdict", ">tokens", ">min input", ">max input", "where")
-	for i := range c.runs {
-		if c.rank[i] >= runs {
-			continue
-		}
-		w := c.wording(i, render.Code)
-		j := w.main()
-		least, most, where := "-", "-", ""
-		if j.Smallest != nil {
-			least = strongIf(j.Below > 0, w.value(j.Smallest))
-		}
-		if j.Largest != nil {
-			most = strongIf(j.Above > 0, w.value(j.Largest))
-			where = w.quote.Site(j.Largest.Site.Name)
-		}
-		verdict := w.shortVerdict()
-		if w.status() == statusFits {
-			verdict = statusFits.word()
-		}
-		t.Add(render.Code(words.Clip(w.Label, maxName)), verdict, fmt.Sprint(w.facts().Tokens), least, most, where)
-	}
-	return t
-}
-
-// strongIf flags a figure that fails.
-func strongIf(fails bool, figure string) string {
-	if fails {
-		return "**" + figure + " !**"
-	}
-	return figure
 }

@@ -76,7 +76,9 @@ func (w wording) inputsView() (view, error) {
 			weightless.activations = append(weightless.activations, a)
 			weightless.Columns += a.Columns
 			weightless.Nonfinite += a.Nonfinite
-			weightless.Largest = profile.Span{Largest: weightless.Largest}.Join(profile.Span{Largest: a.Largest}).Largest
+			if maxAbs(a.Largest) > maxAbs(weightless.Largest) {
+				weightless.Largest = a.Largest
+			}
 		}
 	}
 	split, err := w.layers(weighted)

@@ -3,38 +3,11 @@ package reports
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
-
-// predictions has a sentence for each backend that would break, at the first
-// place where it would. With none, it is empty.
-func (w wording) predictions() (sentences []string) {
-	var fitting []string
-	for _, b := range gate.Backends {
-		all := b.Predict(w.Ranges)
-		if len(all) == 0 {
-			fitting = append(fitting, b.Name)
-			continue
-		}
-		// A path that every GPU takes matters more than an earlier one that few do.
-		first := all[max(0, slices.IndexFunc(all, func(p gate.Prediction) bool { return p.Only == "" }))]
-		sameTensor := func(a, b gate.Prediction) bool { return a.Site == b.Site && a.Kind == b.Kind }
-		others := len(slices.CompactFunc(all, sameTensor)) - 1
-		more := words.If(others > 0, "; "+words.Count(others, "more tensor")+" too")
-		sentences = append(sentences, fmt.Sprintf("%s: %s%s.", b.Name, w.prediction(first), more))
-	}
-	if sentences != nil && fitting != nil && !w.facts().HasUnrepairedFault() {
-		sentences = append(sentences, strings.Join(fitting, ", ")+": nothing that was measured exceeds a limit.")
-	}
-	if sentences != nil {
-		sentences = append(sentences, uncovered()+".")
-	}
-	return sentences
-}
 
 // paths says under what conditions each backend breaks, by its first tensor that does.
 func (w wording) paths() render.Table {
@@ -47,14 +20,6 @@ func (w wording) paths() render.Table {
 		}
 	}
 	return t
-}
-
-// uncovered names the backends that a report says nothing of.
-func uncovered() string { return strings.Join(gate.UncoveredBackends, " and ") + " are not covered" }
-
-func (w wording) prediction(p gate.Prediction) string {
-	return fmt.Sprintf("%s's %s exceeds %s %s",
-		w.quote.Site(p.Site.Name), p.What, words.Exact(p.Limit), conditions(p.Narrowing))
 }
 
 func (w wording) pathOf(p gate.Prediction) words.Phrases {

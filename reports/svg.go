@@ -71,13 +71,11 @@ type placedPlot struct {
 // SVG renders the range of each layer's inputs, on a log axis, over the window.
 func (s *Summary) SVG() ([]byte, error) {
 	p := &picture{Width: plotWidth, Height: margin, Label: "The range of activations by layer"}
-	if s.Gated {
-		verdict, reason := s.gateLine(render.Plain)
-		p.caption("title", titleWidth, words.Verdict(verdict)+": "+reason)
+	if len(s.runs) > 1 {
+		p.caption("title", titleWidth, s.tally(render.Style{}))
 	}
-	p.caption("warning", captionWidth, s.mixedBuilds(render.Plain))
 	axis := s.axis()
-	for i := range s.runs {
+	for _, i := range s.worstFirst() {
 		w := s.wording(i, render.Plain)
 		inputs, err := w.inputsView()
 		if err != nil {
@@ -87,11 +85,10 @@ func (s *Summary) SVG() ([]byte, error) {
 			p.Height += margin
 		}
 		p.caption("title", titleWidth, strings.Join(w.title(), " · "))
-		p.caption("warning", captionWidth, w.alarms()...)
+		p.verdict(w)
 		for _, j := range w.Judgements {
 			p.caption("", captionWidth, w.verdictLine(j))
 		}
-		p.caption("", captionWidth, w.othersLine())
 		peaks := w.peaks(axis)
 		p.Plots = append(p.Plots, placedPlot{
 			Y: float64(p.Height + margin), PeaksLeft: plotWidth - margin - peaks.Width,
@@ -100,8 +97,31 @@ func (s *Summary) SVG() ([]byte, error) {
 		p.Height = p.Height + margin + plotHeight
 	}
 	p.LegendY = p.Height
-	p.Height += legendHeight
+	p.Height += legendHeight - margin/2
+	p.caption("warning", captionWidth, s.mixedBuilds(render.Plain))
+	p.caption("title", titleWidth, s.gateSentence())
+	p.Height += margin / 2
 	return execute("picture", p)
+}
+
+// verdict only points to the remedies, since their commands cannot be pasted from a picture.
+func (p *picture) verdict(w wording) {
+	const mostSentences = 8
+	sentences := w.verdictSentences()
+	class := "warning"
+	if w.status() == statusFits {
+		class = "note"
+	}
+	p.caption(class, titleWidth, sentences[0])
+	p.caption("", captionWidth, atMost(mostSentences, sentences[1:])...)
+	p.caption("warning", captionWidth, w.zeroWeights(), w.flushed())
+	p.caption("", captionWidth, words.If(w.OnModel.Remedies != nil, "rangeprof report gives the remedies."))
+}
+
+// gateSentence is the gate's answer, or empty if there is no gate.
+func (s *Summary) gateSentence() string {
+	verdict, reason := s.gateLine(render.Plain)
+	return words.If(s.Gated, words.Verdict(verdict)+": "+reason)
 }
 
 func (p *picture) caption(class string, width int, sentences ...string) {

@@ -34,8 +34,7 @@ func (w wording) fill(d *render.Document) {
 	d.Heading(w.title()...)
 	w.fillVerdict(d)
 	d.Table(w.fittedRanges(profile.Input))
-	d.Table(w.verdictTable())
-	d.Note(append(w.prescales(), w.notCovered()...)...)
+	w.fillWindows(d)
 	w.fillKinds(d)
 	d.Table(w.paths())
 	d.Paragraph(w.passedControl())
@@ -46,6 +45,11 @@ func (w wording) fill(d *render.Document) {
 	d.Table(findings)
 	d.Note(rest)
 	d.Fields(w.provenance()...)
+}
+
+func (w wording) fillWindows(d *render.Document) {
+	d.Table(w.verdictTable())
+	d.Note(append(w.prescales(), w.notCovered()...)...)
 }
 
 // fittedRanges narrows the column of roles if the table is too wide for a terminal.

@@ -7,7 +7,6 @@ import (
 
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
-	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // failures has a statement for each way in which j fails.
@@ -76,18 +75,6 @@ func (w wording) prescales() (sentences []string) {
 	return sentences
 }
 
-// alarms are what a picture must say, though it cannot draw it.
-func (w wording) alarms() []string {
-	alarms := w.warnings()
-	if fault := w.firstFault(); fault != nil {
-		alarms = append(alarms, fault[0]+" "+fault[len(fault)-1])
-	}
-	if gate.ControlFails(w.facts().Control) {
-		alarms = append(alarms, w.control())
-	}
-	return atMost(6, append(alarms, w.notCovered()...))
-}
-
 // atMost cuts a list of what a report says in full.
 func atMost(limit int, sentences []string) []string {
 	if len(sentences) <= limit {
@@ -112,21 +99,10 @@ func (w wording) othersAbove() string {
 
 // verdictLine says in one line whether the inputs fit a window.
 func (w wording) verdictLine(j profile.Judgement) string {
-	return w.verdictLineWith(j, func(word string) string { return word })
-}
-
-// verdictLineWith lets the caller decorate the verdict's word.
-func (w wording) verdictLineWith(j profile.Judgement, decorate func(word string) string) string {
 	word, statements := w.verdict(j)
-	line := fmt.Sprintf("Inputs at %s %s: %s", j.Window.Name(), edges(j), decorate(word))
+	line := fmt.Sprintf("Inputs at %s %s: %s", j.Window.Name(), edges(j), word)
 	for _, s := range statements {
 		line += ". " + s.String()
 	}
 	return line + "."
-}
-
-// othersLine says which other kinds are above their window, or is empty.
-func (w wording) othersLine() string {
-	above := w.othersAbove()
-	return words.If(above != "", "Other kinds above their window: "+above+".")
 }

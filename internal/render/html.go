@@ -17,6 +17,9 @@ var pageTemplate string
 //go:embed page.css
 var CSS string
 
+// HTMLStyle is the Style of a document that becomes HTML.
+var HTMLStyle = Style{Quote: Plain, allRows: true}
+
 // templates are parsed on first use, which spares the other formats the time.
 // html/template escapes every text for the place where it stands.
 var templates = sync.OnceValue(func() *template.Template {
@@ -28,34 +31,37 @@ func htmlOf(r Report) ([]byte, error) {
 	if own, ok := r.(interface{ HTML() ([]byte, error) }); ok {
 		return own.HTML()
 	}
-	return fromDocument(Style{Quote: Plain, allRows: true}, writeHTML)(r)
+	return fromDocument(HTMLStyle, writeHTML)(r)
 }
 
 func writeHTML(d *Document) ([]byte, error) {
-	page := struct {
-		Title  string
-		CSS    template.CSS
-		Blocks []template.HTML
-	}{Title: cmp.Or(d.Title, "rangeprof"), CSS: template.CSS(CSS)}
+	text, err := execute("page", struct {
+		Title    string
+		CSS      template.CSS
+		Document *Document
+	}{cmp.Or(d.Title, "rangeprof"), template.CSS(CSS), d})
+	return []byte(text + "\n"), err
+}
+
+// HTML returns the blocks of a document that has [HTMLStyle], as elements of a page.
+func (d *Document) HTML() (template.HTML, error) {
+	var elements []string
 	for _, b := range d.blocks {
 		element, err := htmlBlock(b)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
-		page.Blocks = append(page.Blocks, element)
+		elements = append(elements, string(element))
 	}
-	text, err := execute("page", page)
-	return []byte(text + "\n"), err
+	return template.HTML(strings.Join(elements, "\n")), nil
 }
 
 func htmlBlock(b block) (template.HTML, error) {
 	switch b := b.(type) {
 	case heading:
 		return execute("heading", strings.Join(b, " · "))
-	case paragraph:
-		return execute("paragraph", strings.Join(b, " "))
-	case note:
-		return execute("paragraph", strings.Join(b, " "))
+	case paragraph, note:
+		return execute("paragraph", b)
 	case warning:
 		return execute("warning", string(b))
 	case list:

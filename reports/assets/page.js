@@ -1,5 +1,5 @@
-// The slider, the choice of a role, and the sorting of tables. Every count and verdict comes
-// with the page, for each stop of the slider; this only puts them in their places.
+// The slider, the choice of a role, and the buttons that sort and copy. Every count and verdict
+// comes with the page, for each stop of the slider; this only puts them in their places.
 
 const live = JSON.parse(document.getElementById("live").textContent);
 const slider = document.getElementById("prescale");
@@ -78,6 +78,25 @@ for (const header of document.querySelectorAll("th:not(.fixed)")) {
   button.append(...header.childNodes);
   button.addEventListener("click", () => sortBy(header));
   header.append(button);
+}
+
+// Where a browser refuses the clipboard, the command is left selected.
+async function copy(code, button) {
+  getSelection().selectAllChildren(code);
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    button.textContent = "Copied";
+  } catch {
+    button.textContent = "Selected";
+  }
+}
+
+for (const code of document.querySelectorAll(".command code")) {
+  const button = document.createElement("button");
+  button.textContent = "Copy";
+  button.addEventListener("click", () => copy(code, button));
+  button.addEventListener("blur", () => (button.textContent = "Copy"));
+  code.after(button);
 }
 
 for (const section of sections) {
