@@ -31,6 +31,10 @@ type Batch struct {
 	inferred  bool // it was worked out from the graph, and Tokens may be None
 	hasTokens bool // of such a batch: the graph looks up tokens, or has attention
 	streams   int  // of such a batch: how many caches attention splits it among
+
+	// isImage says that the tokens are an image encoder's patches. All have the Position of their slice.
+	isImage    bool
+	firstPatch int32 // how many the slice's earlier graphs had
 }
 
 // Len returns how many tokens the batch has. That is 0 for a graph that works
@@ -44,7 +48,7 @@ func (b *Batch) Len() int {
 
 // tokenAt returns the token at a position, or None if that does not tell.
 func (b *Batch) tokenAt(position int32) int32 {
-	if b.Positions != nil {
+	if b.Positions != nil || b.isImage {
 		return profile.None
 	}
 	return b.Tokens[position-b.Position]
@@ -52,6 +56,9 @@ func (b *Batch) tokenAt(position int32) int32 {
 
 // position returns the position of the batch's i'th token, or None for -1.
 func (b *Batch) position(i int) int32 {
+	if b.isImage {
+		return b.Position
+	}
 	if i < 0 {
 		return profile.None
 	}

@@ -69,6 +69,7 @@ func (l *coverageBuilder) site(n *Node) siteRef {
 func describeSite(n *Node) profile.Site {
 	s := profile.Site{Name: n.Site.Name, Role: n.Site.Role, Layer: n.Site.Layer, Op: n.Op(), Precision: n.precision()}
 	s.Scale = n.attentionScale()
+	s.InProjector = n.graph.batch.isImage
 	if !n.IsMatmul() {
 		return s
 	}
@@ -135,6 +136,9 @@ func (l *coverageBuilder) noteRead(g *Graph) {
 // countUncomputed counts the tokens that a program left out of a matmul.
 func (l *coverageBuilder) countUncomputed(n *Node) {
 	g := n.graph
+	if g.batch.isImage { // it merges patches, and drops none
+		return
+	}
 	if !g.batch.inferred || n.subBatch == nil && !n.Empty() || n.Op() != "MUL_MAT" && !n.IsMulMatID() {
 		return
 	}

@@ -97,6 +97,9 @@ func newGraph(h *Hook, batch Batch, tensors []*ggml.Tensor) *Graph {
 	if g.cgraph != 0 {
 		g.inferBatch(h.label)
 	}
+	if batch.isImage {
+		g.inferPatches()
+	}
 	nameSites(g)
 	if g.nameWeights() {
 		nameSites(g)

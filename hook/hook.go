@@ -9,6 +9,7 @@
 // What a graph is, worked out before it runs:
 //
 //	hook.go           the callback
+//	image.go          the callback of an image encoder, and its patches
 //	graph.go          nodes, their sources and readers, and how to stop at one
 //	batch*.go         which tokens a graph works on, as given or as inferred from it
 //	site*.go          the lasting name of each node, also where weights have no names

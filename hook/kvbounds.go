@@ -23,7 +23,8 @@ type kvBounds struct {
 
 func (k *kvBounds) begin(b *Batch, kvHeads int) {
 	// Only the driver's own chunks are known to start from an empty cache.
-	if !b.inferred && (b.Prompt != k.prompt || b.Chunk != k.chunk) {
+	// An image encoder has none.
+	if b.isImage || !b.inferred && (b.Prompt != k.prompt || b.Chunk != k.chunk) {
 		*k = kvBounds{prompt: b.Prompt, chunk: b.Chunk}
 	}
 	if len(k.sums) != kvHeads {

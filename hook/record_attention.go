@@ -44,7 +44,7 @@ func (r *Recorder) watchAttention(a *Attention) {
 	case a.IsFlash():
 		results := a.node.measure(a.node.Tensor)
 		a.node.Watch(func() error {
-			if a.node.Batch().inferred {
+			if a.node.Batch().inferred && !a.node.Batch().isImage {
 				r.cache.refresh(a, seen)
 			}
 			return r.recordFlash(a, site, axis, queries, results, seen)

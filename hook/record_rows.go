@@ -81,6 +81,7 @@ func (r *rowBuilder) fill(t measurement, kind profile.Kind) *[2]profile.Block {
 		*b = profile.Block{
 			Phase: t.batch.Phase, Prompt: t.batch.Prompt, Chunk: t.batch.Chunk, Bound: i == 1,
 			Position: b.Position[:0], Token: b.Token[:0], Expert: b.Expert[:0], Head: b.Head[:0],
+			Patch:  b.Patch[:0],
 			MaxAbs: b.MaxAbs[:0], RMS: b.RMS[:0], Nonfinite: b.Nonfinite[:0],
 		}
 	}
@@ -153,10 +154,14 @@ func (r *rowBuilder) add(t measurement, token, c, n, i, largest int) {
 	if t.bounds != nil && t.bounds[largest] && t.stats.Nonfinite[i] == 0 {
 		b = &r.built[1]
 	}
-	position, id := int32(profile.None), int32(profile.None)
+	position, id, patch := t.batch.position(-1), int32(profile.None), int32(profile.None)
 	if t.axis.dim != 0 {
 		position = t.batch.position(token)
 		id = t.batch.Tokens[token]
+		patch = t.batch.firstPatch + int32(token)
+	}
+	if t.batch.isImage {
+		b.Patch = append(b.Patch, patch)
 	}
 	if t.experts != nil {
 		b.Expert = append(b.Expert, t.experts[token*n+c])
@@ -174,7 +179,7 @@ func (r *rowBuilder) add(t measurement, token, c, n, i, largest int) {
 
 // trimmed returns b with nil for the optional slices that it does not use.
 func trimmed(b profile.Block) *profile.Block {
-	for _, optional := range []*[]int32{&b.Token, &b.Expert, &b.Head} {
+	for _, optional := range []*[]int32{&b.Token, &b.Expert, &b.Head, &b.Patch} {
 		if len(*optional) == 0 {
 			*optional = nil
 		}

@@ -103,7 +103,9 @@ func (o *rowWriter) excerpts(text func(int32) string, more []excerpt) (all []pro
 		return nil
 	}
 	for _, e := range slices.AppendSeq(slices.Clone(more), maps.Values(o.peaks)) {
-		all = append(all, profile.Excerpt{Prompt: e.prompt, Position: e.position, Text: text(e.token)})
+		if e.token != profile.None { // an image has no text
+			all = append(all, profile.Excerpt{Prompt: e.prompt, Position: e.position, Text: text(e.token)})
+		}
 	}
 	slices.SortFunc(all, func(a, b profile.Excerpt) int {
 		return cmp.Or(

@@ -98,6 +98,9 @@ func (m *namer) site(n *Node, role string) *Site {
 	if weight := n.weightUpstream(); weight != "" {
 		_, at = weightSite(weight)
 	}
+	if at.stack == "" && n.graph.batch.isImage {
+		at.stack = imageStack
+	}
 	return m.unique(at.site(role))
 }
 
@@ -134,6 +137,9 @@ func nameSites(g *Graph) {
 		case n.IsMatmul():
 			if weight, ok := g.weightName(n.source(n.weightSource())); ok {
 				n.Site, names.last = weightSite(weight)
+			} else if weight, ok := n.copiedWeight(); ok {
+				n.Site, names.last = weightSite(weight)
+				n.Site.weight = "" // the file does not have it in this layout
 			} else {
 				n.Site = names.site(n, weightlessRole(n))
 			}

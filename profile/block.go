@@ -27,7 +27,7 @@ var phases = []Phase{PhasePrompt, PhaseGenerated, PhaseEncoder, PhaseWarmup}
 const None = arrowfile.Null
 
 // A Block is consecutive columns of one kind at one site, from one chunk.
-// Each slice has one element a column; Expert, Head and Token may instead be
+// Each slice has one element a column; Expert, Head, Token and Patch may instead be
 // nil, which means None throughout.
 type Block struct {
 	Site   int // index into Run.Sites
@@ -46,6 +46,7 @@ type Block struct {
 	MaxAbs    []float32 // the largest finite magnitude, or 0 if there is none
 	RMS       []float32 // over the finite elements
 	Nonfinite []int32   // how many elements are NaN or inf
+	Patch     []int32   // of an image encoder: which of its [Slice]'s patches the column is
 }
 
 // Len returns the number of columns.
@@ -68,6 +69,7 @@ const (
 	fieldRMS
 	fieldNonfinite
 	fieldBound
+	fieldPatch
 )
 
 // schema lists the file's Arrow columns. The writer, the spool, the digest, the reader and a
@@ -101,6 +103,7 @@ var schema = []fieldSpec{
 	fieldRMS:       floatPerRow("rms", func(b *Block) *[]float32 { return &b.RMS }),
 	fieldNonfinite: intPerRow("nonfinite", func(b *Block) *[]int32 { return &b.Nonfinite }),
 	fieldBound:     boolPerBlock("bound", func(b *Block) *bool { return &b.Bound }),
+	fieldPatch:     intPerRow("patch", func(b *Block) *[]int32 { return &b.Patch }).optional(),
 }
 
 // A block that failed one of these checks would make a whole profile unreadable.

@@ -95,7 +95,8 @@ func unlike(a, b *Run) string {
 }
 
 func samePrompts(a, b *Run) bool {
-	return slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.SHA256 == y.SHA256 })
+	sameTexts := slices.EqualFunc(a.Prompts, b.Prompts, func(x, y Prompt) bool { return x.SHA256 == y.SHA256 })
+	return sameTexts && sameImages(a, b) && slices.Equal(a.Slices, b.Slices)
 }
 
 const otherChats = "the chats were rendered differently: by another template or tokenizer, with other variables, " +

@@ -15,7 +15,7 @@ const (
 	parcelCells = 1 << 15
 	// settleCells is how many columns may wait before they are sorted.
 	settleCells = 1 << 18
-	// maxWaiting bounds them, at 20 bytes each. Two runs with different -ub are one
+	// maxWaiting bounds them, at 24 bytes each. Two runs with different -ub are one
 	// batch apart: 9 million columns at 2048 tokens and 94 layers of experts.
 	maxWaiting = 1 << 24
 )
@@ -30,10 +30,12 @@ type cellKey struct {
 	ChunkID
 	position int32
 	slot     int32 // an input's expert or head, or None
+	patch    int32 // or None
 }
 
 func (c cell) compare(o cell) int {
-	return cmp.Or(c.ChunkID.compare(o.ChunkID), cmp.Compare(c.position, o.position), cmp.Compare(c.slot, o.slot))
+	return cmp.Or(c.ChunkID.compare(o.ChunkID), cmp.Compare(c.position, o.position),
+		cmp.Compare(c.patch, o.patch), cmp.Compare(c.slot, o.slot))
 }
 
 // A parcel is consecutive columns of one profile.
@@ -138,10 +140,14 @@ func appendCells(cells []cell, b *Block) []cell {
 		slots = nil // one row stands for the token, whichever head or expert was worst
 	}
 	for i, v := range b.MaxAbs {
-		if b.Kind.HasLowerEdge() && b.Kind != Input && i > 0 && b.Position[i] == b.Position[i-1] && v < F16Min {
+		sameToken := i > 0 && b.Position[i] == b.Position[i-1] && (b.Patch == nil || b.Patch[i] == b.Patch[i-1])
+		if b.Kind.HasLowerEdge() && b.Kind != Input && sameToken && v < F16Min {
 			continue // a second row, for the token's smallest head
 		}
-		c := cell{cellKey{b.chunkID(), b.Position[i], None}, v}
+		c := cell{cellKey{b.chunkID(), b.Position[i], None, None}, v}
+		if b.Patch != nil {
+			c.patch = b.Patch[i]
+		}
 		if slots != nil {
 			c.slot = slots[i]
 		}

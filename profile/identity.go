@@ -69,10 +69,12 @@ func modelsDiffer(a, b Model) bool {
 	case a.Fingerprint == "" || b.Fingerprint == "":
 		return false
 	case a.HashedWhole() == b.HashedWhole():
-		return a.Fingerprint != b.Fingerprint
+		return !sameFiles(a, b)
 	}
 	return !sameHeader(a, b) || a.Quantization != b.Quantization
 }
+
+func sameFiles(a, b Model) bool { return a.Fingerprint == b.Fingerprint && a.Projector == b.Projector }
 
 func sameHeader(a, b Model) bool {
 	return a.Name == b.Name && a.Architecture == b.Architecture && a.Layers == b.Layers
@@ -89,7 +91,7 @@ func adaptersDiffer(a, b *Run) bool {
 // isRequantized looks at the weights' own types too, since a file that has only
 // some tensors in another type keeps its label.
 func isRequantized(a, b *Run) bool {
-	if !sameHeader(a.Model, b.Model) || a.Model.Fingerprint == b.Model.Fingerprint {
+	if !sameHeader(a.Model, b.Model) || sameFiles(a.Model, b.Model) {
 		return false
 	}
 	index := a.siteIndex()

@@ -22,6 +22,10 @@ func sameRun(a, b *Run) error {
 		return differ("model", describeModel(a.Model), describeModel(b.Model))
 	case !slices.Equal(a.Model.Adapters, b.Model.Adapters):
 		return differ("set of adapters", fmt.Sprintf("%.12s", a.Model.Adapters), fmt.Sprintf("%.12s", b.Model.Adapters))
+	case a.Model.Projector != b.Model.Projector:
+		return differ("projector", fmt.Sprintf("%.12s", a.Model.Projector), fmt.Sprintf("%.12s", b.Model.Projector))
+	case !sameImages(a, b):
+		return errors.New("it has other images, or has them in another order")
 	case !samePrompts(a, b):
 		return errors.New("it has another corpus: the prompts, or their order, differ")
 	case !sameChats(a, b):
@@ -89,6 +93,7 @@ func sharedFacts(r Run) Run {
 	r = withoutParts(r)
 	r.Model.File = ""
 	r.Prompts = nil
+	r.Images = nil
 	r.Settings.Batch = 0
 	r.Settings.Ubatch = 0
 	r.Settings.Threads = 0

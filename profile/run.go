@@ -19,6 +19,8 @@ type Run struct {
 	Settings Settings `json:"settings"`
 	Kinds    []Kind   `json:"kinds"` // the kinds that were recorded
 	Prompts  []Prompt `json:"prompts"`
+	Images   []Image  `json:"images,omitempty"`
+	Slices   []Slice  `json:"slices,omitempty"` // of the images, in each prompt
 
 	Tokens        int64 `json:"tokens"` // how many were evaluated
 	TokensPlanned int64 `json:"tokens_planned"`
@@ -84,9 +86,11 @@ type Model struct {
 	// digits, not 64, and covers only samples of each tensor.
 	Fingerprint string `json:"fingerprint,omitempty"`
 	// Adapters has the fingerprint of each LoRA adapter, in the order applied.
-	Adapters  []string `json:"adapters,omitempty"`
-	Layers    int      `json:"layers,omitempty"`
-	Synthetic bool     `json:"synthetic,omitempty"` // made by rangeprof, not trained
+	Adapters []string `json:"adapters,omitempty"`
+	// Projector is the fingerprint of the file with the image encoder, if one ran.
+	Projector string `json:"projector,omitempty"`
+	Layers    int    `json:"layers,omitempty"`
+	Synthetic bool   `json:"synthetic,omitempty"` // made by rangeprof, not trained
 }
 
 // Engine identifies the llama.cpp that did the inference.
@@ -166,6 +170,8 @@ type Site struct {
 	Role  string `json:"role"`  // ffn_down
 	Layer int32  `json:"layer"` // or None
 	Op    string `json:"op"`    // ggml's name, such as MUL_MAT_ID
+	// InProjector says that the site belongs to the projector's file, and not the model's.
+	InProjector bool `json:"in_projector,omitempty"`
 
 	// WeightType is ggml's name for the weight's type, such as q4_K. It is
 	// empty at a site that has no weight.

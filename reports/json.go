@@ -39,6 +39,7 @@ type (
 		ChunksPlanned int               `json:"chunks_planned"`
 		Prompts       int               `json:"prompts"`
 		PromptsSHA256 string            `json:"prompts_sha256"`
+		Images        []profile.Image   `json:"images,omitempty"`
 		Sites         int               `json:"sites"`
 		Products      map[string]int64  `json:"products"`
 		Gaps          []profile.Gap     `json:"gaps"`
@@ -105,6 +106,8 @@ type (
 		Text     *string `json:"text,omitempty"`
 		Head     *int32  `json:"head,omitempty"`
 		Bound    bool    `json:"bound,omitempty"`
+		Image    *int    `json:"image,omitempty"`
+		Slice    *int    `json:"slice,omitempty"`
 	}
 	jsonFinding struct {
 		Run     int           `json:"run"`
@@ -192,7 +195,7 @@ func (r *runSummary) json() jsonRun {
 		Version: f.Version, Weights: f.Model, Engine: f.Engine, Settings: f.Settings,
 		LoadSeconds: f.LoadSeconds, Seconds: f.Seconds,
 		Kinds: append([]profile.Kind{}, f.Kinds...), Gated: r.Gated, Unmet: r.Unmet,
-		Unused: f.Unused, Control: f.Control,
+		Unused: f.Unused, Images: f.Images, Control: f.Control,
 		Program: f.Program, Uncomputed: f.Uncomputed, WarmupTokens: f.WarmupTokens,
 	}
 	reached, experts := r.Experts()
@@ -238,10 +241,12 @@ func (w wording) rowJSON(run int, row profile.Row) jsonRow {
 
 func (r *runSummary) columnJSON(c *profile.Column) *jsonColumn {
 	text, kept := r.excerpt(c)
+	image, slice := r.Run.SliceAt(c.Prompt, c.Position)
 	return &jsonColumn{
 		Site: c.Site.Name, Expert: render.NullIf(c.Expert == profile.None, c.Expert), Prompt: c.Prompt,
 		Position: render.NullIf(c.Position == profile.None, c.Position), Text: render.NullIf(!kept, text),
 		Head: render.NullIf(c.Head == profile.None, c.Head), Bound: c.Bound,
+		Image: render.NullIf(image == profile.None, image), Slice: render.NullIf(slice == profile.None, slice),
 	}
 }
 

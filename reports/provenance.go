@@ -23,11 +23,13 @@ func (w wording) provenance() []render.Field {
 		{Label: "matmuls", Phrases: w.matmuls()},
 		{Label: "reduced", Phrases: w.reduced()},
 		{Label: "prompts", Phrases: w.quote.Prompts(f.Prompts)},
+		{Label: "images", Phrases: w.images()},
 		{Label: "model", Phrases: words.Present(
 			w.quote(f.Model.File), w.quote(f.Model.Architecture),
 			words.If(f.Model.Layers > 0, words.Count(f.Model.Layers, "layer")),
 			w.quote.Labelled("fingerprint", words.ShortHash(f.Model.Fingerprint)),
-			words.If(len(f.Model.Adapters) > 0, adapters))},
+			words.If(len(f.Model.Adapters) > 0, adapters),
+			w.quote.Labelled("projector", words.ShortHash(f.Model.Projector)))},
 		{Label: "engine", Phrases: w.quote.Engine(f.Engine)},
 		{Label: "settings", Phrases: w.quote.Settings(f.Settings, f.Engine)},
 		{Label: "flags", Phrases: words.Present(w.quote(strings.Join(f.Settings.Flags, " ")))},
@@ -35,6 +37,13 @@ func (w wording) provenance() []render.Field {
 			words.If(f.Seconds > 0, took))},
 	}
 	return slices.DeleteFunc(entries, func(e render.Field) bool { return len(e.Phrases) == 0 })
+}
+
+func (w wording) images() (phrases []string) {
+	for _, image := range w.facts().Images {
+		phrases = append(phrases, w.quote(image.Name), w.quote.Labelled("sha256", words.ShortHash(image.SHA256)))
+	}
+	return words.Present(phrases...)
 }
 
 func (w wording) covered() []string {

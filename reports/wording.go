@@ -113,6 +113,9 @@ func (w wording) token(c *profile.Column) (parts []string) {
 	if c.Position == profile.None {
 		return parts
 	}
+	if image, slice := w.facts().SliceAt(c.Prompt, c.Position); image != profile.None {
+		return append(parts, fmt.Sprintf("image %d slice %d", image, slice))
+	}
 	token := fmt.Sprint("token ", c.Position)
 	if text, ok := w.excerpt(c); ok {
 		token += " " + w.quote(strconv.Quote(words.Clip(text, maxExcerpt)))

@@ -63,6 +63,9 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 			return w, err
 		}
 	}
+	if w.options.Vision, err = readVision(cmd); err != nil {
+		return w, err
+	}
 	if err := w.readPrompts(ctx, cmd); err != nil {
 		return w, err
 	}
@@ -83,6 +86,9 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 
 // findEngine completes the options of a workload that has its model.
 func (w *workload) findEngine(ctx context.Context, cmd *cli.Command) (err error) {
+	if err := refuseProjector(w.model); err != nil {
+		return err
+	}
 	if w.engine, err = findEngine(ctx, cmd); err != nil {
 		return err
 	}

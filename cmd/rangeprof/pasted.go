@@ -24,6 +24,7 @@ var (
 	// opposites has llama.cpp's flags that only ask for the default, each with the flag that it undoes.
 	opposites = map[string]string{
 		"mmap": "no-mmap", "kvo": "nkvo", "kv-offload": "nkvo", "op-offload": "no-op-offload", "repack": "no-repack",
+		"mmproj-offload": "no-mmproj-offload",
 	}
 )
 

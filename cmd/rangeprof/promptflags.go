@@ -77,6 +77,9 @@ func parsePromptChanges(cmd *cli.Command) (c prompt.Changes, err error) {
 	if c.Chat && cmd.Bool("no-cnv") {
 		return c, errors.New("-no-cnv keeps a text out of a chat, so it cannot go with -cnv, -sys or -sysf")
 	}
+	if cmd.IsSet("image") && !cmd.Bool("no-cnv") { // as in llama-mtmd-cli
+		c.Chat = true
+	}
 	return c, err
 }
 
@@ -84,6 +87,9 @@ func parsePromptChanges(cmd *cli.Command) (c prompt.Changes, err error) {
 // there does it return the built-in text: an empty value, as from an unset variable, is an error.
 func givenPrompts(ctx context.Context, cmd *cli.Command, chunks int) ([]prompt.Prompt, error) {
 	if !cmd.IsSet("prompt") && !cmd.IsSet("p") {
+		if cmd.IsSet("image") {
+			return []prompt.Prompt{{Text: imageQuestion}}, nil
+		}
 		return prompt.BuiltIn(), nil
 	}
 	prompts, err := readPromptFiles(ctx, cmd, chunks)

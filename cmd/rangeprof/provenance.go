@@ -114,7 +114,7 @@ func publicSettings(environment []string) map[string]string {
 
 // publicFlags returns the flags that were given and that bear on what is recorded.
 func publicFlags(cmd *cli.Command) (args []string) {
-	for _, flag := range slices.Concat(basicFlags(), recordFlags()) {
+	for _, flag := range slices.Concat(basicFlags(), encoderFlags(), recordFlags()) {
 		name := flag.Names()[0]
 		if !cmd.IsSet(name) || slices.Contains([]string{"llama", "offline", "verbose", "o", "shard"}, name) {
 			continue

@@ -23,7 +23,7 @@ the run meets NaN or inf, and 2 if it cannot judge.
 
 Example:
    rangeprof model.gguf --prompt chat.txt --prescale 2^-6`
-	root.Flags = slices.Concat(inputFlags(), recordFlags(), reportFlags(), engineFlags())
+	root.Flags = slices.Concat(inputFlags(), imageFlags(), recordFlags(), reportFlags(), engineFlags())
 	root.Action = func(ctx context.Context, cmd *cli.Command) error {
 		return profileModel(ctx, cmd, modeRun, func() (workload, error) { return readWorkload(ctx, cmd) })
 	}
@@ -58,7 +58,7 @@ func recordFlags() []cli.Flag {
 		},
 		&cli.BoolFlag{
 			Name: "no-text", Local: true,
-			Usage: "keep no token's text, not even at the peaks, and no prompt file's name",
+			Usage: "keep no token's text, not even at the peaks, and no name of a prompt or image",
 		},
 		&cli.BoolFlag{
 			Name: "keep-tokens", Local: true,
@@ -116,6 +116,7 @@ func profileModel(ctx context.Context, cmd *cli.Command, mode reportMode, load f
 		return err
 	}
 	inputs := slices.Concat(w.model.Files, w.options.Adapters, promptFiles(cmd), []string{w.engine.Library})
+	inputs = slices.Concat(inputs, imagePaths(cmd), []string{w.options.Vision.Projector})
 	out, err := createProfile(cmd, run, w.model.Files[0], inputs)
 	if err != nil {
 		return err

@@ -64,7 +64,8 @@ func engineScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{
 		Dir: dir,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": scriptExits,
+			"exits":       scriptExits,
+			"writeimages": scriptWriteImages,
 			"usegpu": func(ts *testscript.TestScript, _ bool, _ []string) {
 				for _, setting := range gpu {
 					name, value, _ := strings.Cut(setting, "=")

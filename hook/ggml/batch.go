@@ -59,12 +59,7 @@ func (in Input) rows() int {
 
 // Decode runs tokens as the next batch, with logits for every one of them.
 // Without that, the last layer and the head would see only the last token.
-func (ctx *Context) Decode(tokens []int32) error { return ctx.DecodeFrom(tokens, 0) }
-
-// DecodeFrom is Decode with logits only for the tokens from first on.
-func (ctx *Context) DecodeFrom(tokens []int32, first int) error {
-	return ctx.DecodeInput(Input{Tokens: tokens, FirstOutput: first})
-}
+func (ctx *Context) Decode(tokens []int32) error { return ctx.DecodeInput(Input{Tokens: tokens}) }
 
 // DecodeInput runs tokens or embeddings as the next batch.
 func (ctx *Context) DecodeInput(in Input) error { return ctx.run(in, false) }
@@ -94,9 +89,14 @@ func (ctx *Context) nextPositions(n int) []int32 {
 	if memory := llama.memory.call(ctx.address); memory != 0 {
 		next = llama.lastPosition.call(uintptr(memory), 0).int() + 1
 	}
+	return Consecutive(int32(next), n)
+}
+
+// Consecutive returns n positions from first on.
+func Consecutive(first int32, n int) []int32 {
 	positions := make([]int32, n)
 	for i := range positions {
-		positions[i] = int32(next + i)
+		positions[i] = first + int32(i)
 	}
 	return positions
 }

@@ -26,6 +26,9 @@ static void call_returning_struct(void *f, blob *out) { *out = ((blob (*)(void))
 static word call_struct(void *f, blob *s) { return ((word (*)(blob))f)(*s); }
 static word call_word_struct(void *f, word a, blob *s) { return ((word (*)(word, blob))f)(a, *s); }
 static word call_words_struct(void *f, word a, word b, blob *s) { return ((word (*)(word, word, blob))f)(a, b, *s); }
+static word call_four_words_struct(void *f, word a, word b, word c, word d, blob *s) {
+	return ((word (*)(word, word, word, word, blob))f)(a, b, c, d, *s);
+}
 */
 import "C"
 
@@ -80,8 +83,13 @@ func (f function) callWordStruct(a uintptr, s *blob) word {
 	return word(C.call_word_struct(f.address, C.word(a), s.c()))
 }
 
+//go:uintptrescapes
 func (f function) callWordsStruct(a, b uintptr, s *blob) word {
 	return word(C.call_words_struct(f.address, C.word(a), C.word(b), s.c()))
+}
+
+func (f function) callFourWordsStruct(a [4]uintptr, s *blob) word {
+	return word(C.call_four_words_struct(f.address, C.word(a[0]), C.word(a[1]), C.word(a[2]), C.word(a[3]), s.c()))
 }
 
 func (b *blob) c() *C.blob { return (*C.blob)(unsafe.Pointer(b)) }

@@ -108,22 +108,27 @@ func Symbol(name string) unsafe.Pointer { return library.lookup(name).address }
 
 // bind fills a struct of functions from the loaded library.
 func bind[T any](functions *T) error {
+	if missing := bindFrom(library, functions); missing != "" {
+		return unsupported("it lacks %s", missing)
+	}
+	return nil
+}
+
+// bindFrom fills a struct of functions from lib, and lists those that it lacks.
+func bindFrom[T any](lib handle, functions *T) string {
 	var missing []string
 	for field := range reflect.TypeFor[T]().Fields() {
-		f := library.lookup(field.Tag.Get("c"))
+		f := lib.lookup(field.Tag.Get("c"))
 		if !f.present() {
 			missing = append(missing, field.Tag.Get("c"))
 		}
 		*(*function)(unsafe.Add(unsafe.Pointer(functions), field.Offset)) = f
 	}
-	if len(missing) == 0 {
-		return nil
-	}
 	list := strings.Join(missing[:min(len(missing), 3)], ", ")
 	if len(missing) > 3 {
 		list += fmt.Sprintf(" and %d more functions", len(missing)-3)
 	}
-	return unsupported("it lacks %s", list)
+	return list
 }
 
 func unsupported(format string, args ...any) error {

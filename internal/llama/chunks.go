@@ -25,6 +25,8 @@ type Chunk struct {
 	Lead []int32
 	// Generate is the most tokens that are generated after the chunk.
 	Generate int
+	// marked is the text of a chunk that has images, with their markers. Their Tokens are None.
+	marked string
 }
 
 // Len returns how many of the chunk's tokens are recorded, unless generation

@@ -113,6 +113,7 @@ func (s *Session) ubatch(longest int) (ubatch int, adjustable bool) {
 	if len(s.GPUs) > 0 {
 		ubatch = s.fitLogits(gpuUbatch)
 	}
+	ubatch = max(ubatch, s.wholeBatch())
 	if o.Ubatch != 0 {
 		ubatch = o.Ubatch
 	}

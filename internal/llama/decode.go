@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/skiplogits"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -64,6 +65,9 @@ func (s *Session) Follow(b hook.Batch, fresh bool, p Pass) error {
 
 func (s *Session) run(c Chunk, p Pass, repeat bool) error {
 	s.context.ClearMemory()
+	if c.marked != "" {
+		return s.runWithImages(c, p, repeat)
+	}
 	tokens := slices.Concat(c.Lead, c.Tokens)
 	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index, Repeat: repeat}
 	if s.IsEncoder() {
@@ -124,18 +128,23 @@ func greedy(logits []float32) (int32, error) {
 }
 
 func (s *Session) step(batch hook.Batch, p Pass, needLogits bool) error {
+	return s.stepInput(batch, s.inputOf(batch), p, needLogits)
+}
+
+// stepInput runs a batch, for which the model is given in.
+func (s *Session) stepInput(batch hook.Batch, in ggml.Input, p Pass, needLogits bool) error {
 	skiplogits.Set(!needLogits && !p.Logits)
 	if p.Hook != nil {
 		p.Hook.Begin(batch, p.Observers...)
 	}
+	if p.SkipLeadLogits {
+		in.FirstOutput = batch.Skip
+	}
 	var err error
-	switch {
-	case batch.Phase == profile.PhaseEncoder && s.Model.HasEncoder():
+	if batch.Phase == profile.PhaseEncoder && s.Model.HasEncoder() {
 		err = s.context.Encode(batch.Tokens)
-	case p.SkipLeadLogits:
-		err = s.context.DecodeFrom(batch.Tokens, batch.Skip)
-	default:
-		err = s.context.Decode(batch.Tokens)
+	} else {
+		err = s.context.DecodeInput(in)
 	}
 	if p.Hook != nil && err == nil {
 		err = p.Hook.End()

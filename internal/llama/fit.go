@@ -98,6 +98,9 @@ func (s *Session) measureMemory() (p memoryPlan) {
 		}
 		p.shares = append(p.shares, share)
 	}
+	if len(gpus) > 0 {
+		p.room[0] -= s.encoderBytes()
+	}
 	p.addWeights(s.Files, o, gpus)
 	return p
 }

@@ -103,6 +103,7 @@ type row struct {
 	maxAbs, rms                                  float32
 	nonfinite                                    int32
 	bound                                        bool
+	patch                                        int32
 }
 
 type series struct {
@@ -147,7 +148,7 @@ func read(t *testing.T, path string) result {
 			r.rows[key] = append(r.rows[key], row{
 				b.Phase, b.Prompt, b.Chunk, b.Position[i],
 				optional(b.Token, i), optional(b.Expert, i), optional(b.Head, i),
-				b.MaxAbs[i], b.RMS[i], b.Nonfinite[i], b.Bound,
+				b.MaxAbs[i], b.RMS[i], b.Nonfinite[i], b.Bound, optional(b.Patch, i),
 			})
 		}
 		return nil

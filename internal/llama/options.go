@@ -43,6 +43,7 @@ const (
 // in GPULayers.
 type Options struct {
 	Engine
+	Vision   Vision
 	Model    string
 	Adapters []string
 	// Scales has a factor for each of the Adapters. Those that it lacks are 1.

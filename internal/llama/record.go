@@ -34,6 +34,7 @@ func Record(
 	ctx context.Context, job Job, run profile.Run, w *profile.Writer, o child.Options, progress func(profile.Run),
 ) error {
 	run.Kinds = profile.WithInput(job.Kinds)
+	run.Images = job.Vision.describe(!job.NoText)
 	run.Prompts = prompt.Describe(job.Prompts, !job.NoText)
 	// CUDA cannot stop a graph that it spreads over streams, and one stream gives the same results.
 	o.Env = append(slices.Clone(o.Env), "GGML_CUDA_GRAPH_OPT=0")

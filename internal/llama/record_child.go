@@ -129,6 +129,11 @@ func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
 		Started:      r.began.UTC(),
 		LoadSeconds:  r.began.Sub(launched).Seconds(),
 	}
+	if r.encoder != nil {
+		setup.Slices = r.encoder.slices
+		setup.Projector = fingerprints[len(fingerprints)-1]
+		setup.Fingerprints = fingerprints[:len(fingerprints)-1]
+	}
 	for _, d := range append(slices.Clone(r.GPUs), ggml.CPU()) {
 		name, description := d.Public()
 		setup.Devices = append(setup.Devices, profile.Device{Name: name, Description: description})
@@ -176,7 +181,11 @@ func (r *recording) afterBatch(b hook.Batch) error {
 
 func (r *recording) end() (err error) {
 	last := stream.Update{Progress: &r.progress, Coverage: new(r.recorder.Coverage()), Last: true}
-	for _, t := range r.Files.Tensors {
+	tensors := r.Files.Tensors
+	if r.encoder != nil {
+		tensors = slices.Concat(tensors, r.projectorFile().Tensors)
+	}
+	for _, t := range tensors {
 		if len(t.Shape) > 1 && !r.recorder.Read(t.Name) {
 			last.Unused = append(last.Unused, t.Name)
 		}

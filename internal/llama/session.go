@@ -19,7 +19,7 @@ import (
 // A Session is a loaded model, with prompts that are ready to run.
 type Session struct {
 	Files *gguf.Model
-	// Weights are Files, and the files of the adapters.
+	// Weights are Files, and the files of the adapters and of the projector.
 	Weights  hook.Files
 	Model    ggml.Model
 	GPUs     []ggml.Device
@@ -34,6 +34,7 @@ type Session struct {
 	chats    *chat.Renderer // nil until a chat needs it
 	adapters []ggml.Adapter
 	context  *ggml.Context
+	encoder  *imageEncoder // nil for text alone
 }
 
 // Open loads the engine and the model into this process, and cuts the prompts
@@ -49,7 +50,11 @@ func Open(o Options, prompts []prompt.Prompt) (*Session, error) {
 // prepare opens the files of the model and its adapters, and loads the engine.
 func prepare(o Options) (*Session, error) {
 	s := &Session{options: o}
-	for _, path := range slices.Concat([]string{o.Model}, o.Adapters) {
+	paths := slices.Concat([]string{o.Model}, o.Adapters)
+	if o.Vision.Projector != "" {
+		paths = append(paths, o.Vision.Projector)
+	}
+	for _, path := range paths {
 		file, err := o.OpenModel(path)
 		if err != nil {
 			return nil, err
@@ -78,6 +83,9 @@ func (s *Session) load(prompts []prompt.Prompt) (err error) {
 		return err
 	}
 	if needed := memory.fit(max(DefaultContext, s.contextLen())); needed != guess {
+		if s.encoder != nil {
+			s.encoder.Close()
+		}
 		s.Model.Close()
 		if err := s.loadAndPlan(prompts, needed); err != nil {
 			return err
@@ -109,7 +117,11 @@ func (s *Session) loadAndPlan(prompts []prompt.Prompt, f fitted) error {
 	s.Chunks = nil
 	s.PromptTokens = nil
 	s.ChatHashes = nil
-	if err := s.planChunks(prompts); err != nil {
+	plan := s.planChunks
+	if o.Vision.Projector != "" {
+		plan = s.planImageChunks
+	}
+	if err := plan(prompts); err != nil {
 		return err
 	}
 	if o.Generate == UntilEnd {

@@ -49,7 +49,7 @@ func (s *Sender) Append(b *profile.Block) error {
 		return err
 	}
 	s.queue(tagBlock, s.block)
-	oneToken := b.Position[0] == b.Position[b.Len()-1]
+	oneToken := b.Position[0] == b.Position[b.Len()-1] && b.Patch == nil
 	if oneToken && len(s.queued) < maxQueued {
 		return nil
 	}

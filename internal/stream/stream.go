@@ -43,6 +43,8 @@ type Setup struct {
 	Devices      []profile.Device
 	PromptTokens []int
 	ChatHashes   []string
+	Slices       []profile.Slice
+	Projector    string   // its fingerprint
 	Fingerprints []string // the model's, then each adapter's
 	Shards       []profile.Shard
 	LoadSeconds  float64
@@ -84,6 +86,8 @@ func (s Setup) apply(run *profile.Run) {
 	run.Started = s.Started
 	run.Prompts = profile.Tokenized(run.Prompts, s.PromptTokens, s.ChatHashes)
 	run.Shards = s.Shards
+	run.Slices = s.Slices
+	run.Model.Projector = s.Projector
 	if len(s.Fingerprints) > 0 {
 		run.Model.Fingerprint = s.Fingerprints[0]
 		run.Model.Adapters = s.Fingerprints[1:]

@@ -16,6 +16,7 @@ const (
 	Qwen3    Architecture = "qwen3"    // normalizes each head of Q and K, and rotates halves, not neighbours
 	Qwen3MoE Architecture = "qwen3moe" // Qwen3 with experts
 	Qwen2MoE Architecture = "qwen2moe" // has a shared expert too, and no norms on the heads
+	Qwen2VL  Architecture = "qwen2vl"  // Llama with biases and M-RoPE
 	Mamba    Architecture = "mamba"
 	Qwen35   Architecture = "qwen35" // gated delta nets, with attention in every fourth layer
 	BERT     Architecture = "bert"
@@ -35,6 +36,7 @@ var architectures = map[Architecture]struct {
 	Qwen3:    {layOut: (*layout).qwen3, plantable: true},
 	Qwen3MoE: {layOut: (*layout).qwen3MoE, plantable: true, hasExperts: true},
 	Qwen2MoE: {layOut: (*layout).qwen2MoE, hasExperts: true, headsFillWidth: true},
+	Qwen2VL:  {layOut: (*layout).qwen2VL, headsFillWidth: true},
 	Mamba:    {layOut: (*layout).mamba},
 	Qwen35:   {layOut: (*layout).qwen35},
 	BERT:     {layOut: (*layout).bert, headsFillWidth: true},

@@ -42,11 +42,12 @@ type Spec struct {
 
 	Vocabulary     int // at least MinVocabulary
 	TrainedContext int
-	Classifier     bool   // BERT and Qwen3 only: it has a reranker's head
-	TiedHead       bool   // the head multiplies by token_embd
-	ChatTemplate   string // none if empty
-	Shards         int    // 0 and 1 both mean one file
-	AdapterRank    int    // of the LoRA adapter that WriteAdapter saves, or 0 for none
+	Classifier     bool      // BERT and Qwen3 only: it has a reranker's head
+	TiedHead       bool      // the head multiplies by token_embd
+	ChatTemplate   string    // none if empty
+	Shards         int       // 0 and 1 both mean one file
+	AdapterRank    int       // of the LoRA adapter that WriteAdapter saves, or 0 for none
+	Projector      Projector // that WriteProjector saves, or empty for none
 
 	Plants []Plant
 	// Edit, if set, may change each tensor's values before they are encoded,

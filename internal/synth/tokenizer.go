@@ -99,13 +99,32 @@ func (Spec) Tokenize(text string) []int32 {
 	return tokens
 }
 
-func (s Spec) tokenizerMetadata() []gguf.Entry {
-	pieces := slices.Clone(baseVocabulary().pieces)
-	types := slices.Clone(baseVocabulary().types)
+// Text returns what llama.cpp prints for tokens.
+func (s Spec) Text(tokens []int32) string {
+	pieces, types := s.pieces()
+	var text strings.Builder
+	for _, token := range tokens {
+		if types[token] == tokenByte {
+			text.WriteByte(byte(int(token) - len(specials)))
+		} else {
+			text.WriteString(strings.ReplaceAll(pieces[token], spaceMark, " "))
+		}
+	}
+	return text.String()
+}
+
+func (s Spec) pieces() (pieces []string, types []int32) {
+	pieces = slices.Clone(baseVocabulary().pieces)
+	types = slices.Clone(baseVocabulary().types)
 	for id := len(pieces); id < s.Vocabulary; id++ {
 		pieces = append(pieces, fmt.Sprintf("[filler%d]", id))
 		types = append(types, tokenNormal)
 	}
+	return pieces, types
+}
+
+func (s Spec) tokenizerMetadata() []gguf.Entry {
+	pieces, types := s.pieces()
 	entries := []gguf.Entry{
 		{Key: "tokenizer.ggml.model", Value: "llama"},
 		{Key: "tokenizer.ggml.tokens", Value: pieces},

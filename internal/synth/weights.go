@@ -18,7 +18,7 @@ type Weight struct {
 	Data []byte
 }
 
-// Weights returns every tensor, an adapter's too, by its full name. They are all
+// Weights returns every tensor, an adapter's and a projector's too, by its full name. They are all
 // in memory at once, so this is for small models.
 func (s Spec) Weights() (map[string]Weight, error) {
 	data, err := s.tensorWriter()
@@ -36,7 +36,9 @@ func (s Spec) Weights() (map[string]Weight, error) {
 	return weights, nil
 }
 
-func (s Spec) allTensors() []tensor { return append(s.layout().tensors, s.adapter()...) }
+func (s Spec) allTensors() []tensor {
+	return slices.Concat(s.layout().tensors, s.adapter(), s.projector())
+}
 
 // tensorWriter returns a function that writes the bytes of any of the tensors.
 func (s Spec) tensorWriter() (func(tensor, io.Writer) error, error) {

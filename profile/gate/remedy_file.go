@@ -12,7 +12,7 @@ var otherFile = regexp.MustCompile(`\.lora_[ab]|^(v|a|mm|resampler)\.`)
 
 // inModelFile reports whether a site belongs to a model whose file is known.
 func inModelFile(run *profile.Run, s *profile.Site) bool {
-	return (run.Program == nil || run.Model.File != "") && !otherFile.MatchString(s.Name)
+	return (run.Program == nil || run.Model.File != "") && !s.InProjector && !otherFile.MatchString(s.Name)
 }
 
 // rescalable are the kinds that powers of two in the weights can move without moving the logits.

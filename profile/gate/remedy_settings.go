@@ -89,6 +89,9 @@ var decoderSite = regexp.MustCompile(`^(blk\.|output$)`)
 // splitsBatches reports whether -ub narrows a site's batches. An encoder takes its input whole,
 // and llama.cpp refuses an input that is longer than -ub.
 func splitsBatches(run *profile.Run, s *profile.Site) bool {
+	if slices.ContainsFunc(run.Slices, func(s profile.Slice) bool { return s.NonCausal }) {
+		return false
+	}
 	hasHead := slices.ContainsFunc(run.Sites, func(s profile.Site) bool { return s.Name == "output" })
 	return hasHead && decoderSite.MatchString(s.Name) && !readsWhole.MatchString(run.Model.Architecture)
 }

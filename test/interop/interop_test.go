@@ -87,7 +87,7 @@ func TestNumpyGetsTheSameFigures(t *testing.T) {
 	for prefix, names := range map[string]string{
 		"dictionary<values=string": "kind site role phase",
 		"bool":                     "bound",
-		"int32":                    "layer expert head prompt chunk position token nonfinite",
+		"int32":                    "layer expert head prompt chunk position token nonfinite patch",
 		"float":                    "max_abs rms",
 	} {
 		for name := range strings.FieldsSeq(names) {

@@ -13,6 +13,7 @@ def main() -> None:
     parser.add_argument("repo")
     parser.add_argument("gguf", type=Path, help="left as it is if it exists")
     parser.add_argument("--converter", required=True, help="llama.cpp's convert_hf_to_gguf.py")
+    parser.add_argument("--mmproj", action="store_true", help="convert the image encoder and projector")
     args = parser.parse_args()
 
     folder = snapshot_download(args.repo, allow_patterns=["*.json", "*.txt", "*.model", "model.safetensors"])
@@ -20,6 +21,8 @@ def main() -> None:
         partial = args.gguf.with_suffix(".part")
         name = args.repo.rpartition("/")[2]
         options = ["--outtype", "f32", "--model-name", name, "--outfile", partial]
+        if args.mmproj:
+            options.append("--mmproj")
         subprocess.run([sys.executable, args.converter, folder, *options], check=True, stdout=sys.stderr)
         partial.replace(args.gguf)
     print(folder)

@@ -56,6 +56,15 @@ func (w pythonEnv) convert(t *testing.T, repo string) (folder, gguf string) {
 	return strings.TrimSpace(w.python(t, "convert.py", repo, gguf, "--converter", converter)), gguf
 }
 
+// convertProjector returns the F32 GGUF of the model's image encoder and projector.
+func (w pythonEnv) convertProjector(t *testing.T, repo string) string {
+	t.Helper()
+	gguf := filepath.Join(w.dir, "mmproj-"+filepath.Base(repo)+"-F32.gguf")
+	converter := testenv.Program(t, converterBuild, "convert_hf_to_gguf.py")
+	w.python(t, "convert.py", repo, gguf, "--converter", converter, "--mmproj")
+	return gguf
+}
+
 func quantize(t *testing.T, f32, quantization string) string {
 	t.Helper()
 	gguf := strings.TrimSuffix(f32, "F32.gguf") + quantization + ".gguf"

@@ -72,17 +72,9 @@ func Forward(spec synth.Spec, tokens []int32) (*Pass, error) {
 	if !slices.Contains(supported, spec.Architecture) {
 		return nil, fmt.Errorf("the oracle cannot run %s", spec.Architecture)
 	}
-	stored, err := spec.Weights()
+	m, err := newModel(spec)
 	if err != nil {
 		return nil, err
-	}
-	m := model{Spec: spec, weights: map[string][]float64{}, Pass: &Pass{
-		Products:   map[string][]Column{},
-		NormInputs: map[string][][]float64{},
-		Attention:  make([][]Attention, spec.Layers),
-	}}
-	for name, w := range stored {
-		m.weights[name] = Dequantize(w.Type, w.Data)
 	}
 	embeddings := m.weights["token_embd.weight"]
 	if spec.TiedHead {
@@ -111,6 +103,22 @@ type model struct {
 	*Pass
 	weights  map[string][]float64
 	position int
+}
+
+func newModel(spec synth.Spec) (*model, error) {
+	stored, err := spec.Weights()
+	if err != nil {
+		return nil, err
+	}
+	m := &model{Spec: spec, weights: map[string][]float64{}, Pass: &Pass{
+		Products:   map[string][]Column{},
+		NormInputs: map[string][][]float64{},
+		Attention:  make([][]Attention, spec.Layers),
+	}}
+	for name, w := range stored {
+		m.weights[name] = Dequantize(w.Type, w.Data)
+	}
+	return m, nil
 }
 
 // matmul multiplies by a site's weights, and adds what an adapter makes of x.
