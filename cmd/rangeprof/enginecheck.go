@@ -40,7 +40,7 @@ func checkEngine(ctx context.Context, e install.Engine, mayUseGPU bool, o child.
 		}
 		usedGPU = slices.ContainsFunc(devices, func(d llama.Device) bool { return d.GPU })
 	} else {
-		job.Options.Devices = []string{"none"}
+		job.Devices = []string{"none"}
 	}
 	spec := synth.Demo()
 	spec.Plants[0].Magnitude = checkedMagnitude

@@ -67,7 +67,8 @@ func digestOf(archive []byte) string { return fmt.Sprintf(`"sha256:%x"`, sha256.
 
 func TestArchiveInstallsOnceForManyRuns(t *testing.T) {
 	cache := emptyCacheAndPath(t)
-	archive := tarball(t, "llama-b9222", "libllama.so -> libllama.so.0", "libllama.so.0", "libggml-cpu-x64.so", "llama-cli")
+	archive := tarball(t, "llama-b9222",
+		"libllama.so -> libllama.so.0", "libllama.so.0", "libggml-cpu-x64.so", "llama-cli")
 	downloads := publish(t, archive, archive, digestOf(archive))
 	var runs sync.WaitGroup
 	var logs [4]strings.Builder
@@ -143,7 +144,8 @@ func TestNewestRelease(t *testing.T) {
 	releases := []release{
 		listing("v1.0.0"),
 		listing("b10004", ":ubuntu-x64", ":ubuntu-arm64", ":ubuntu-cuda-12.8-x64"), // still uploading
-		listing("b10003", ":ubuntu-vulkan-x64", ":macos-arm64", ":ubuntu-cuda-13.5-arm64", "cudart-:ubuntu-cuda-13.5-arm64"),
+		listing("b10003", ":ubuntu-vulkan-x64", ":macos-arm64", ":ubuntu-cuda-13.5-arm64",
+			"cudart-:ubuntu-cuda-13.5-arm64"),
 		listing("b9999", ":ubuntu-vulkan-x64", ":ubuntu-rocm-10.0-x64", ":ubuntu-cuda-12.8-x64",
 			"cudart-:ubuntu-cuda-12.8-x64"),
 	}

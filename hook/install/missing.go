@@ -113,7 +113,7 @@ func deviceProblem(gpu machine.GPU) string {
 	}
 	node, err := os.OpenFile(filepath.Join(machine.Root, gpu.Node), os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Sprintf("is closed to this user; join the group that owns /%s, or ask for a GPU for the job", gpu.Node)
+		return "is closed to this user; join the group that owns /" + gpu.Node + ", or ask for a GPU for the job"
 	}
 	_ = node.Close() // a nil file takes that
 	return ""
