@@ -15,6 +15,7 @@ import (
 	"github.com/rangeprof/rangeprof/hook/install"
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/render"
+	"github.com/rangeprof/rangeprof/internal/render/words"
 )
 
 func engineCommand() *cli.Command {
@@ -69,7 +70,7 @@ func showEngine(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	hash, err := found.Hash()
+	described, err := describeEngine(found)
 	if err != nil {
 		return err
 	}
@@ -81,10 +82,10 @@ func showEngine(ctx context.Context, cmd *cli.Command) error {
 	}
 
 	w := tabwriter.NewWriter(cmd.Root().Writer, 0, 0, 3, ' ', 0)
-	build := cmp.Or(strings.TrimSpace(found.Build+" "+found.Commit), "of unknown build")
-	fmt.Fprintf(w, "llama.cpp\t%s\n", render.Printable(build))
+	versions := strings.Join(words.Quote(render.Printable).EngineVersions(described), ", ")
+	fmt.Fprintf(w, "llama.cpp\t%s\n", cmp.Or(strings.TrimPrefix(versions, "llama.cpp "), "of unknown build"))
 	fmt.Fprintf(w, "library\t%s (%s)\n", render.Printable(found.Library), found.Source)
-	fmt.Fprintf(w, "hash\t%s\n", hash)
+	fmt.Fprintf(w, "hash\t%s\n", described.Hash)
 	for _, d := range devices {
 		fmt.Fprintf(w, "%s\t%s", render.Printable(d.Name), render.Printable(strings.TrimSpace(d.Description)))
 		if d.GPU {

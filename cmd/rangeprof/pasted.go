@@ -105,15 +105,18 @@ func (l *pastedLine) cutProgram(words []string) (rest []string, path string) {
 	return words, ""
 }
 
-// programDefaults returns the flags that naming the program stands for. Later ones override them.
+// programDefaults returns the program's engine and defaults as flags, which later ones override.
 func (l *pastedLine) programDefaults(path string) (args []string) {
 	if _, err := os.Stat(path); err == nil && strings.Contains(path, "/") {
 		args = append(args, "--llama", path)
 	}
-	if l.program == "perplexity" {
-		args = append(args, "-c", "512")
+	switch l.program {
+	case "":
+		return args
+	case "perplexity":
+		return append(args, "-c", "512", "-ub", "512")
 	}
-	return args
+	return append(args, "-c", "0", "-ub", "512")
 }
 
 func (l *pastedLine) add(words []string) (err error) {

@@ -47,14 +47,15 @@ func TestPastedLinesMeanWhatTheyDoToLlamaCpp(t *testing.T) {
 	for line, want := range map[string]string{
 		"m.gguf":                         "m.gguf c=0 n=0 fa= fit=true []",
 		"-fa m.gguf -c 0 -n -2 -ngl all": "m.gguf c=-1 n=-1 fa=on fit=false []",
-		"llama serve -m m --ctx_size=8 -fa -1 --fit off":           "m c=8 n=0 fa=auto fit=false",
+		"llama serve -m m --ctx_size=8 -fa -1 --fit off": "m c=8 n=0 fa=auto fit=false",
+		"llama-cli -m m":                                           "m c=-1",
 		"llama-perplexity -m m -fa":                                "m c=512 n=0 fa=on",
 		"llama-perplexity -m m -c 64":                              "m c=64",
 		"--alias report --color off --spec-replace a b -m m":       "m c=0",
 		"m -p --temp -ncmoe 2 -ot a[0-3]=CPU,b=RPC0[host:1] -cmoe": "[-ncmoe 2 -ot a[0-3]=CPU -ot b=RPC0 --cpu-moe]",
 		"m --no-mmap --mmap -lm mmap -sm none -mg 1":               "[-sm none -mg 1]",
 		"m --rope-scale 4 --yarn-ext-factor 0 --yarn-beta-fast -1": "[--rope-freq-scale 0.25 --yarn-ext-factor 0]",
-		`m --override-kv a=int:1,"b=str:x,y",a=int:2`:              "[--override-kv a=int:1 --override-kv b=str:x,y]",
+		`m --override-kv a=int:1,"b=str:x,y",a=int:2`:              "[--override-kv a=int:1 --override-kv \"b=str:x,y\"]",
 
 		"LLAMA_ARG_MODEL=e LLAMA_ARG_CTX_SIZE=8 LLAMA_ARG_FLASH_ATTN=1 -c 16": "e c=16 n=0 fa=on",
 		"LLAMA_ARG_HF_REPO=e LLAMA_ARG_HF_FILE=f LLAMA_ARG_PORT=0 m":          "m c=0",

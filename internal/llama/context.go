@@ -66,11 +66,12 @@ func (s *Session) contextLen() int {
 	if _, longRoPE := s.Files.Tensor("rope_factors_long.weight"); !longRoPE {
 		return s.longestChunk()
 	}
-	original, stated := s.Files.Int(s.Files.Architecture + ".rope.scaling.original_context_length")
-	if !stated || int64(s.Settings.Context) <= original {
+	stated, _ := s.Files.Int(s.Files.Architecture + ".rope.scaling.original_context_length")
+	original := cmp.Or(int(stated), s.Files.TrainedContext)
+	if s.Settings.Context <= original {
 		return s.longestChunk()
 	}
-	return max(s.longestChunk(), int(original)+1)
+	return max(s.longestChunk(), original+1)
 }
 
 func (o Options) checkCacheTypes() error {

@@ -21,10 +21,10 @@ func (o Options) FurtherFlags() (flags [][]string) {
 	}
 	for i, path := range o.Adapters {
 		add(o.scale(i) == 1, "--lora", filepath.Base(path))
-		add(o.scale(i) != 1, "--lora-scaled", fmt.Sprint(filepath.Base(path), ":", o.scale(i)))
+		add(o.scale(i) != 1, "--lora-scaled", listItem(fmt.Sprint(filepath.Base(path), ":", o.scale(i))))
 	}
 	for _, k := range o.Keys {
-		add(true, "--override-kv", publicKey(k))
+		add(true, "--override-kv", listItem(publicKey(k)))
 	}
 	add(o.SplitMode != "", "-sm", o.SplitMode)
 	add(o.SplitMode == "none" && o.MainGPU != 0, "-mg", strconv.Itoa(o.MainGPU))
@@ -44,6 +44,14 @@ func (o Options) FurtherFlags() (flags [][]string) {
 		add(given, "--"+name, strconv.FormatFloat(float64(value), 'f', -1, 32))
 	}
 	return flags
+}
+
+// listItem quotes text that has a comma, as llama.cpp's lists need.
+func listItem(text string) string {
+	if !strings.Contains(text, ",") {
+		return text
+	}
+	return `"` + strings.ReplaceAll(text, `"`, `""`) + `"`
 }
 
 // publicKey writes an override as --override-kv takes it, less any folder in its text.
