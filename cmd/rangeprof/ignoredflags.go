@@ -14,7 +14,7 @@ var ignoredFlags = byValues(map[int][]string{
 		// The terminal and the log.
 		`verbose-prompt display-prompt no-display-prompt perf no-perf show-timings no-show-timings sp special
 		st single-turn i interactive if interactive-first mli multiline-input in-prefix-bos simple-io
-		log-disable log-jsonl no-log-jsonl log-prefix no-log-prefix log-timestamps no-log-timestamps`,
+		log-verbose log-disable log-jsonl no-log-jsonl log-prefix no-log-prefix log-timestamps no-log-timestamps`,
 		// Loading, and what is kept between requests.
 		`mlock dio direct-io ndio no-direct-io check-tensors warmup no-warmup prompt-cache-all prompt-cache-ro
 		context-shift no-context-shift kvu kv-unified no-kvu no-kv-unified cache-idle-slots no-cache-idle-slots

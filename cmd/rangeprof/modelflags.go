@@ -36,6 +36,7 @@ func inputFlags() []cli.Flag {
 			Name: "hft", Aliases: []string{"hf-token"}, Local: true,
 			Usage: "give Hugging Face this `TOKEN` (default: HF_TOKEN, or the saved one)",
 		},
+		&cli.BoolFlag{Name: autoChatFlag, Local: true, Hidden: true},
 	}
 	return slices.Concat(model, promptFlags())
 }
@@ -58,8 +59,12 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 	if err != nil {
 		return w, err
 	}
-	if !cmd.IsSet("hf") {
-		if w.model, err = w.options.OpenModel(path); err != nil {
+	downloadLast := cmd.IsSet("hf") && !cmd.Bool(autoChatFlag)
+	if !downloadLast {
+		if err := w.openModel(ctx, cmd, path); err != nil {
+			return w, err
+		}
+		if err := w.chooseChat(cmd); err != nil {
 			return w, err
 		}
 	}
@@ -69,19 +74,37 @@ func readWorkload(ctx context.Context, cmd *cli.Command) (w workload, err error)
 	if err := w.readPrompts(ctx, cmd); err != nil {
 		return w, err
 	}
+	if downloadLast {
+		if err := w.openModel(ctx, cmd, path); err != nil {
+			return w, err
+		}
+	}
+	return w, w.findEngine(ctx, cmd)
+}
+
+// openModel opens the model that modelArgument names, and downloads it if need be.
+func (w *workload) openModel(ctx context.Context, cmd *cli.Command, path string) (err error) {
 	if cmd.IsSet("hf") {
 		o := installOptions(cmd)
 		path, err = hub.Resolve(ctx, path, hub.Options{
 			File: cmd.String("hff"), Token: cmd.String("hft"), Offline: o.Offline, Log: o.Log, Progress: o.Progress,
 		})
 		if err != nil {
-			return w, err
-		}
-		if w.model, err = w.options.OpenModel(path); err != nil {
-			return w, err
+			return err
 		}
 	}
-	return w, w.findEngine(ctx, cmd)
+	w.model, err = w.options.OpenModel(path)
+	return err
+}
+
+// chooseChat turns on -cnv where a pasted program would: if there is a chat template.
+func (w *workload) chooseChat(cmd *cli.Command) error {
+	_, hasTemplate := w.model.Text("tokenizer.chat_template")
+	hasTemplate = hasTemplate || cmd.IsSet("chat-template") || cmd.IsSet("chat-template-file")
+	if !cmd.Bool(autoChatFlag) || !hasTemplate || cmd.Bool("no-cnv") {
+		return nil
+	}
+	return cmd.Set("cnv", "true")
 }
 
 // findEngine completes the options of a workload that has its model.

@@ -14,6 +14,9 @@ import (
 // useAttach is the next step for what only llama.cpp's own programs can do.
 const useAttach = "profile llama.cpp's own program with rangeprof attach -- PROGRAM ARGS"
 
+// autoChatFlag is a hidden flag for what llama-cli does by default: -cnv, if there is a template.
+const autoChatFlag = "cnv-if-template"
+
 var (
 	llamaProgram = regexp.MustCompile(`(?:^|[/\\])llama(?:-(cli|completion|server|perplexity|mtmd-cli))?(?:\.exe)?$`)
 	// llamaCommands are those of the one program, llama, that run a model.
@@ -110,13 +113,18 @@ func (l *pastedLine) programDefaults(path string) (args []string) {
 	if _, err := os.Stat(path); err == nil && strings.Contains(path, "/") {
 		args = append(args, "--llama", path)
 	}
+	if l.program != "" && l.cmd.Name != "verify" { // which has batch sizes of its own
+		args = append(args, "-ub", "512")
+	}
 	switch l.program {
 	case "":
 		return args
 	case "perplexity":
-		return append(args, "-c", "512", "-ub", "512")
+		return append(args, "-c", "512")
+	case "server", "serve":
+		return append(args, "-c", "0")
 	}
-	return append(args, "-c", "0", "-ub", "512")
+	return append(args, "-c", "0", "-e", spell(autoChatFlag))
 }
 
 func (l *pastedLine) add(words []string) (err error) {
