@@ -192,12 +192,18 @@ func (w wording) unseen() string {
 		words.If(reached < experts, words.Count(experts-reached, "expert")+" never reached"),
 		words.If(len(f.Unused) > 0, words.Count(len(f.Unused), "tensor")+" never read"),
 		words.If(len(f.Uncomputed) > 0, "columns that the program never computed"),
+		words.If(hasQuantizedCache(f), "what a quantized cache loses"),
 		words.If(f.CutAt() > 0, fmt.Sprint("positions beyond ", f.CutAt())))
 	for i, kind := range unknown {
 		release := words.If(i == len(unknown)-1, " (the profile is from an earlier release)")
 		phrases = append(phrases, string(kind)+release)
 	}
 	return "Not covered: " + words.List(append(phrases, gate.UncoveredBackends...)) + "."
+}
+
+func hasQuantizedCache(run *profile.Run) bool {
+	isFloat := func(cacheType string) bool { return slices.Contains([]string{"", "f16", "bf16", "f32"}, cacheType) }
+	return !isFloat(run.Settings.CacheTypeK) || !isFloat(run.Settings.CacheTypeV)
 }
 
 // againstGate explains a gate whose answer seems to contradict the verdict, or is empty.

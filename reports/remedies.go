@@ -91,7 +91,7 @@ func (w wording) fixStep(r gate.Remedy) render.Step {
 		Label:   "mend the file",
 		Command: command(append(args, "-o", w.modelFileWith("fixed"))...),
 		Text: fmt.Sprintf("Tries to rescale %s, and says what is left.%s",
-			what, words.If(!hasFiles, " Give it your prompt too.")),
+			what, words.If(!hasFiles, " Add your prompt.")),
 	}
 }
 

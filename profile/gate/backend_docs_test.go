@@ -112,6 +112,12 @@ func whenCell(n Narrowing) string {
 	if n.unlessF32 {
 		phrases = append(phrases, "unless f32")
 	}
+	if n.unlessEnv != nil {
+		phrases = append(phrases, "unless `"+n.unlessEnv[0]+"`")
+	}
+	if n.earliest > 0 {
+		phrases = append(phrases, fmt.Sprintf("from %d on a few GPUs", n.earliest))
+	}
 	if n.IsOld() {
 		phrases = append(phrases, "old builds, before ggml "+n.until.String())
 	}

@@ -24,6 +24,8 @@ type overflow struct {
 	below   bool
 }
 
+func (o overflow) isCommon() bool { return o.row.IsCommon() }
+
 func (o overflow) column() *profile.Column {
 	if o.below {
 		return o.smallest.At(o.site)

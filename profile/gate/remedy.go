@@ -81,28 +81,39 @@ func brokenSites(tensors []*tensor, all []overflow) (list []*brokenSite) {
 	return list
 }
 
-// offer completes a remedy with what it cures, and returns it unless that is nothing. If it
-// cures all that breaks on some backends, it is for those alone.
+// offer completes a remedy with what it cures, and returns it unless that is nothing. If it cures
+// all that breaks on some backends, it is for those alone. Rare hardware does not decide that.
 func offer(remedy Remedy, broken []*brokenSite, cures func(*brokenSite) bool) []Remedy {
-	cured := slices.DeleteFunc(slices.Clone(broken), func(s *brokenSite) bool { return !cures(s) })
+	var cured, deciding []*brokenSite
 	left := map[*Backend][]*profile.Site{}
 	for _, s := range broken {
 		if !cures(s) {
 			left[s.backend] = append(left[s.backend], s.site)
+			continue
+		}
+		cured = append(cured, s)
+		if slices.ContainsFunc(s.overflows, overflow.isCommon) {
+			deciding = append(deciding, s)
 		}
 	}
+	if deciding == nil {
+		deciding = cured
+	}
 	isWhole := func(s *brokenSite) bool { return left[s.backend] == nil }
-	remedy.Partial = !slices.ContainsFunc(cured, isWhole)
+	remedy.Partial = !slices.ContainsFunc(deciding, isWhole)
+	chosen := deciding
+	if !remedy.Partial {
+		chosen = slices.DeleteFunc(slices.Clone(cured), func(s *brokenSite) bool { return !isWhole(s) })
+	}
 	listed := map[*profile.Site]bool{}
-	for _, s := range cured {
-		if (remedy.Partial || isWhole(s)) && !listed[s.site] {
+	for _, s := range chosen {
+		if !listed[s.site] {
 			listed[s.site] = true
 			remedy.Sites = append(remedy.Sites, s.site)
 		}
 	}
-	for _, s := range cured {
-		stillBreaks := slices.ContainsFunc(left[s.backend], func(site *profile.Site) bool { return listed[site] })
-		if isWhole(s) || remedy.Partial && !stillBreaks {
+	for _, s := range chosen {
+		if !slices.ContainsFunc(left[s.backend], func(site *profile.Site) bool { return listed[site] }) {
 			remedy.Backends = appendNew(remedy.Backends, s.backend)
 		}
 	}

@@ -93,7 +93,7 @@ func (v *ModelVerdict) place(r *profile.Ranges, b *Backend, own []overflow) {
 		v.Doubts = appendNew(v.Doubts, doubt)
 	}
 	switch {
-	case slices.ContainsFunc(own, func(o overflow) bool { return o.row.IsCommon() }):
+	case slices.ContainsFunc(own, overflow.isCommon):
 		v.Breaks = append(v.Breaks, b)
 	case len(own) > 0:
 		some := PartialBreak{Backend: b}
@@ -126,20 +126,19 @@ func (b *Backend) doubt(r *profile.Ranges, explained bool) string {
 	return ""
 }
 
-// worthReading drops a remedy that is only for rare hardware that an earlier one cures too, unless
-// nothing else breaks.
-func (v *ModelVerdict) worthReading(remedies []Remedy) (kept []Remedy) {
+// worthReading drops a remedy that is only for rare hardware, if one for a common path cures that too.
+func (v *ModelVerdict) worthReading(remedies []Remedy) []Remedy {
+	isCommon := func(b *Backend) bool { return slices.Contains(v.Breaks, b) }
 	cured := map[*Backend]bool{}
-	matters := func(b *Backend) bool { return v.Breaks == nil || slices.Contains(v.Breaks, b) || !cured[b] }
 	for _, r := range remedies {
-		if slices.ContainsFunc(r.Backends, matters) {
-			kept = append(kept, r)
-		}
-		for _, b := range r.Backends {
-			cured[b] = cured[b] || r.How != ByFix && !r.Partial
+		if r.How != ByFix && r.How != ByPrescale && !r.Partial && slices.ContainsFunc(r.Backends, isCommon) {
+			for _, b := range r.Backends {
+				cured[b] = true
+			}
 		}
 	}
-	return kept
+	matters := func(b *Backend) bool { return isCommon(b) || !cured[b] }
+	return slices.DeleteFunc(remedies, func(r Remedy) bool { return !slices.ContainsFunc(r.Backends, matters) })
 }
 
 // runs reports whether one of the engine's devices, such as Vulkan0, can be the backend's.

@@ -58,6 +58,8 @@ type trial struct {
 	// want has each remedy that the report must print for that backend, in order: its sort, and the
 	// sites that it cures if that is not all of them.
 	want []string
+	// quantize, if set, is a command that makes the model from the spec's file, spec.gguf.
+	quantize string
 }
 
 func planted(weights gguf.Type, plants ...synth.Plant) synth.Spec {
@@ -83,12 +85,16 @@ func trials() []trial {
 	// A run on lavapipe is slow, so its three faults share a model.
 	three := planted(gguf.Q8_0, input, result).WithHeavyWeight(2, 2e5)
 	onVulkan := []string{"fix", "flag", "env", "quantize", "patch blk.1.ffn_up", "prescale blk.0.ffn_down blk.1.ffn_up"}
+	// Its other weights have several types, which the remedy must keep.
+	mixed := planted(gguf.Q4_K, blockSum).WithType(gguf.F32)
+	const makeMixed = `llama-quantize --tensor-type 'blk.1.ffn_down=q4_1' spec.gguf "$0" Q4_K_M 1`
+	onCPU := []string{"fix", "quantize", "prescale"}
 	return []trial{
-		{"input, result and weight", "vulkan", three, onVulkan},
-		{"input", "cpu", planted(gguf.F16, input), []string{"fix", "quantize", "prescale"}},
-		{"input of a tied head", "cpu", tied, []string{"fix", "quantize", "prescale"}},
-		{"block sum", "cpu", planted(gguf.Q4_1, blockSum), []string{"fix", "quantize", "prescale"}},
-		{"key", "cpu", planted(gguf.F32, key), []string{"fix", "flag"}},
+		{name: "input, result and weight", backend: "vulkan", spec: three, want: onVulkan},
+		{name: "input", backend: "cpu", spec: planted(gguf.F16, input), want: onCPU},
+		{name: "input of a tied head", backend: "cpu", spec: tied, want: onCPU},
+		{name: "block sum", backend: "cpu", spec: mixed, quantize: makeMixed, want: onCPU},
+		{name: "key", backend: "cpu", spec: planted(gguf.F32, key), want: []string{"fix", "flag"}},
 	}
 }
 
@@ -101,7 +107,8 @@ func TestRemedies(t *testing.T) {
 }
 
 func (c trial) run(s shell) {
-	s.check(c.spec.Write(filepath.Join(s.dir, model)))
+	s.check(c.spec.Write(filepath.Join(s.dir, "spec.gguf")))
+	s.run("sh", "-c", cmp.Or(c.quantize, `mv spec.gguf "$0"`), model)
 	before := s.profile(model, nil)
 	var printed []string
 	for _, r := range before.Remedies {
