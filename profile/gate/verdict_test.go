@@ -264,9 +264,12 @@ func TestTheGateAgreesWithVerdictsAndRemedies(t *testing.T) {
 	applied := 0
 	for range 25 {
 		m := newSampleModel(types[random.IntN(len(types))])
-		for _, site := range []string{"blk.0.ffn_down", "blk.1.ffn_up"} {
-			m.with(kinds[random.IntN(len(kinds))], site, float32(math.Pow(10, 13*random.Float64()-5.5)))
+		plant := func(site string, leastExponent, mostExponent float64) {
+			value := math.Pow(10, leastExponent+(mostExponent-leastExponent)*random.Float64())
+			m.with(kinds[random.IntN(len(kinds))], site, float32(value))
 		}
+		plant("blk.0.ffn_down", 4, 7.5)
+		plant("blk.1.ffn_up", -6, 6)
 		v := m.verdict(t)
 		path := save(t, m.run, m.blocks...)
 		for i := range Backends {
