@@ -28,13 +28,7 @@ func (r *runSummary) repeat() string {
 	case strings.Contains(f.Model.File, "/"): // a file's name has lost its folder
 		args[0] = "-hf"
 	}
-	var prompts []string
-	for _, p := range f.Prompts {
-		name := recordLine.ReplaceAllString(p.Name, "")
-		if p.BuiltIn == 0 && !slices.Contains(prompts, name) && len(prompts) <= words.MaxNamed {
-			prompts = append(prompts, name)
-		}
-	}
+	prompts := r.promptFiles()
 	if len(prompts) > words.MaxNamed {
 		prompts = []string{"FOLDER"}
 	}
@@ -47,6 +41,18 @@ func (r *runSummary) repeat() string {
 	}
 	args = slices.Concat(args, f.Settings.Flags, []string{"-o", r.File})
 	return strings.Join(append(settings, command(args...)), " ")
+}
+
+// promptFiles lists the prompts' files, up to one more than words.MaxNamed. A prompt that had no file
+// has an empty name, and the built-in text is left out.
+func (r *runSummary) promptFiles() (names []string) {
+	for _, p := range r.Run.Prompts {
+		name := recordLine.ReplaceAllString(p.Name, "")
+		if p.BuiltIn == 0 && !slices.Contains(names, name) && len(names) <= words.MaxNamed {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // recordLine matches what follows the file in the name of a JSON record.

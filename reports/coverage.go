@@ -12,7 +12,8 @@ import (
 
 // notCovered says what of the model no verdict covers.
 func (w wording) notCovered() []string {
-	sentences := words.Present(words.FirstChunks(w.facts().Settings), w.cut(), w.unreached(), w.zeroWeights(), w.flushed())
+	sentences := words.Present(
+		words.FirstChunks(w.facts().Settings), w.cut(), w.unreached(), w.zeroWeights(), w.flushed())
 	if unused := w.facts().Unused; len(unused) > 0 {
 		sentences = append(sentences, fmt.Sprintf("Never read: %s%s. No verdict covers what no graph read.",
 			w.quote(unused[0]), words.AndMore(len(unused)-1, "tensor")))

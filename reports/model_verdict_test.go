@@ -22,7 +22,7 @@ func TestEveryFormatHasTheSameVerdict(t *testing.T) {
 		"UNDERFLOWS on CUDA/HIP, Vulkan, Metal and WebGPU": withOutput(1, 100).plant("blk.0.ffn_down", 3, 1e-7),
 	} {
 		path := s.save(t, "p.arrow")
-		for _, format := range []string{"text", "md", "json", "csv", "junit"} {
+		for _, format := range []string{"text", "md", "json", "csv", "junit", "html"} {
 			if got := strings.ReplaceAll(reportIn(t, format, nil, path), "**", ""); !strings.Contains(got, want) {
 				t.Errorf("%s lacks %q:\n%.600s", format, want, got)
 			}
@@ -130,7 +130,8 @@ func TestTheQuantizeLineChangesJustTheBrokenWeights(t *testing.T) {
 	line := commands(t, s)["quantize"]
 	options := regexp.MustCompile(`--tensor-type '([^'=]+)=(\w+)'`).FindAllStringSubmatch(line, -1)
 	for _, site := range s.run.Sites[:len(s.run.Sites)-1] { // the head has an option of its own
-		matches := func(option []string) bool { return regexp.MustCompile(option[1]).MatchString(site.Name + ".weight") }
+		weight := site.Name + ".weight"
+		matches := func(option []string) bool { return regexp.MustCompile(option[1]).MatchString(weight) }
 		weightType, changes := want[site.Name]
 		if !changes {
 			weightType = strings.ToLower(site.WeightType)

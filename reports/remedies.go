@@ -51,7 +51,8 @@ func (w wording) step(r gate.Remedy) render.Step {
 	case gate.ByFix:
 		return w.fixStep(r)
 	case gate.ByFlag, gate.ByEnv:
-		return render.Step{Label: "at run time", Command: strings.Join(r.Settings, " "), Text: cures + ", but is slower."}
+		settings := strings.Join(r.Settings, " ")
+		return render.Step{Label: "at run time", Command: settings, Text: cures + ", but is slower."}
 	case gate.ByQuantize:
 		return w.quantizeStep(r, cures)
 	case gate.ByPatch:
@@ -69,15 +70,9 @@ func (w wording) step(r gate.Remedy) render.Step {
 // fixStep promises nothing, since only the model's graph says what can be rescaled.
 func (w wording) fixStep(r gate.Remedy) render.Step {
 	args := []string{"fix", w.modelFile()}
-	var names []string
-	for _, p := range w.facts().Prompts {
-		if !slices.Contains(names, p.Name) && len(names) <= words.MaxNamed {
-			names = append(names, p.Name)
-		}
-	}
-	// Its own text may not reach what the run's prompts did.
-	notAFile := func(name string) bool { return !strings.Contains(name, ".") }
-	hasFiles := len(names) > 0 && len(names) <= words.MaxNamed && !slices.ContainsFunc(names, notAFile)
+	// The built-in text may not reach what the run's prompts did.
+	names := w.promptFiles()
+	hasFiles := w.facts().Program == nil && len(names) <= words.MaxNamed && !slices.Contains(names, "")
 	if hasFiles {
 		for _, name := range names {
 			args = append(args, "--prompt", name)

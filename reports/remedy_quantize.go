@@ -17,9 +17,9 @@ import (
 // floatFileTypes are the values of general.file_type for files that are not quantized.
 var floatFileTypes = map[string]int{"F32": 0, "F16": 1, "BF16": 32}
 
-// needsImatrix are the types that llama-quantize refuses without an importance matrix, even for a
+// imatrixTypes are the types that llama-quantize refuses without an importance matrix, even for a
 // tensor that it would only copy. Q2_K is one of them in a Q2_K_S file.
-var needsImatrix = []string{"iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs"}
+var imatrixTypes = []string{"iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs"}
 
 // quantizeStep gives a llama-quantize line that converts the remedy's weights in the model's own
 // file. It names the type that every other matmul's weight has, and so they are copied as they are.
@@ -57,8 +57,8 @@ func quantizeArgs(fileType string, weights []*profile.Site, types map[*profile.S
 	if !isFloat {
 		args = append(args, "--allow-requantize")
 	}
-	used := slices.Collect(maps.Values(types))
-	if fileType == "Q2_K_S" || slices.ContainsFunc(used, func(t string) bool { return slices.Contains(needsImatrix, t) }) {
+	needsImatrix := func(s *profile.Site) bool { return slices.Contains(imatrixTypes, types[s]) }
+	if fileType == "Q2_K_S" || slices.ContainsFunc(weights, needsImatrix) {
 		args = append(args, "--imatrix", "IMATRIX")
 	}
 	// The head is output.weight or the embeddings, and a profile does not say which.

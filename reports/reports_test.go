@@ -223,7 +223,8 @@ func TestGoldenFiles(t *testing.T) {
 			rendertest.Golden(t, got, c.name+"."+format)
 			for line := range strings.Lines(got) {
 				isCommand := regexp.MustCompile(`  (rangeprof fix|llama-quantize|GGML_VK)`).MatchString(line)
-				if format == "text" && !isCommand && utf8.RuneCountInString(strings.TrimSuffix(line, "\n")) > render.TextWidth {
+				width := utf8.RuneCountInString(strings.TrimSuffix(line, "\n"))
+				if format == "text" && !isCommand && width > render.TextWidth {
 					t.Errorf("%s is too wide: %s", c.name, line)
 				}
 			}

@@ -58,7 +58,8 @@ func ubatchIn(setting string) (tokens int) {
 func withRemedy(list []Remedy, remedy Remedy) []Remedy {
 	for i := range list {
 		r := &list[i]
-		if r.Partial == remedy.Partial && slices.Equal(r.Settings, remedy.Settings) && slices.Equal(r.Sites, remedy.Sites) {
+		curesSame := r.Partial == remedy.Partial && slices.Equal(r.Sites, remedy.Sites)
+		if curesSame && slices.Equal(r.Settings, remedy.Settings) {
 			r.Backends = append(r.Backends, remedy.Backends...)
 			return list
 		}

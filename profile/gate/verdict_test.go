@@ -93,6 +93,8 @@ func TestWhereAModelBreaks(t *testing.T) {
 	const all = "cpu arm cuda vulkan metal webgpu"
 	q8 := func() *sampleModel { return newSampleModel("q8_0") }
 	kernel := profile.Fault{Site: "blk.0.ffn_up", Device: "Vulkan0", Cause: profile.CauseKernel, Repaired: true}
+	control := q8()
+	control.run.Control = &profile.Control{Nonfinite: 1}
 	nan := q8()
 	nan.blocks[0].Nonfinite[0] = 1
 	for name, c := range map[string]struct {
@@ -107,7 +109,7 @@ func TestWhereAModelBreaks(t *testing.T) {
 		"stopped":           {q8().edit(func(r *profile.Run) { r.Stopped = "interrupted" }), "|||" + all},
 		"a kernel's fault":  {q8().faulted(kernel), "||cpu arm cuda metal webgpu|vulkan"},
 		"NaN and no fault":  {nan, "|||" + all},
-		"a failed control":  {q8().edit(func(r *profile.Run) { r.Control = &profile.Control{Nonfinite: 1} }), "|||" + all},
+		"a failed control":  {control, "|||" + all},
 		"no scores": {q8().edit(func(r *profile.Run) {
 			r.Kinds = slices.DeleteFunc(slices.Clone(r.Kinds), func(k profile.Kind) bool { return k == profile.Score })
 		}), "||cpu metal|arm cuda vulkan webgpu"},
@@ -209,8 +211,8 @@ func TestRemediesFollowTheTable(t *testing.T) {
 			"patch: cuda vulkan", "prescale: cuda vulkan webgpu",
 		}},
 		"an input, which an f32 accumulator does not help": {input("blk.0.ffn_up").edit(newest), []string{
-			"fix: " + narrowers, "flag -ub 4: vulkan webgpu", "flag -ub 16: metal", noF16, "quantize bf16: vulkan metal",
-			"patch source: " + narrowers, "prescale: " + narrowers,
+			"fix: " + narrowers, "flag -ub 4: vulkan webgpu", "flag -ub 16: metal", noF16,
+			"quantize bf16: vulkan metal", "patch source: " + narrowers, "prescale: " + narrowers,
 		}},
 		"an encoder, which -ub does not reach": {input("enc.blk.0.ffn_up"), []string{
 			"fix: " + narrowers, noF16, "quantize bf16: vulkan metal", "prescale: " + narrowers,

@@ -19,7 +19,7 @@ func TestTheVerdictOnRealModelsComesFirst(t *testing.T) {
 	profile := func(repo, quantization, prompt string) string {
 		_, f32 := w.convert(t, repo)
 		path := filepath.Join(t.TempDir(), quantization+".arrow")
-		run(t, binary, quantize(t, f32, quantization), "--prompt", prompt, "--device", "none", "-o", path)
+		run(t, binary, quantize(t, f32, quantization), "--prompt", prompt, "--device", "none", "-t", "1", "-o", path)
 		return path
 	}
 	t5 := profile("google/flan-t5-base", "F16", "translate.txt")
@@ -40,7 +40,8 @@ func TestTheVerdictOnRealModelsComesFirst(t *testing.T) {
 	}
 
 	// A model with nothing wrong gets a short report.
-	if report := run(t, binary, "report", smol); strings.Count(report, "\n") > 35 || !strings.Contains(report, "\nFITS") {
+	report := run(t, binary, "report", smol)
+	if strings.Count(report, "\n") > 35 || !strings.Contains(report, "\nFITS") {
 		t.Errorf("got:\n%s", report)
 	}
 	comment := run(t, binary, "report", smol, minilm, t5, "--prescale", "2^-6", "--format", "md")
