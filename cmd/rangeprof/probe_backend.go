@@ -24,8 +24,8 @@ func probeBackendCommand() *cli.Command {
 		Name:  "backend",
 		Usage: "find the floor and the ceiling of each kernel of your ggml backend",
 		Description: `Runs matmuls and attention at many magnitudes, and checks them against exact arithmetic.
-Exits 1 if a kernel is wrong at every magnitude or does not cover the expected window,
-and 2 if the engine crashes or nothing could be probed.
+It also checks that a NaN going in comes out. Exits 1 if a kernel is wrong at every magnitude
+or misses what is expected of it, and 2 if the engine crashes or nothing could be probed.
 
 Example:
    rangeprof probe backend --llama build --device Vulkan0 --ops dense,routed --expect-prescale 2^-6`,
@@ -33,6 +33,9 @@ Example:
 			&cli.StringFlag{
 				Name: "expect-prescale", Local: true, OnlyOnce: true,
 				Usage: "fail unless every kernel covers the window of f16 at `FACTOR`",
+			},
+			&cli.BoolFlag{
+				Name: "expect-nan", Local: true, Usage: "fail unless a NaN that goes into a kernel comes out",
 			},
 			newListFlag("webgpu", "probe our WebGPU kernel in place of the engine, at each of `LIST`: "+narrowingUsage),
 		}, backendDefaults.flags(), probeFlags("every GPU, or else the CPU")),
@@ -53,6 +56,7 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 			return fmt.Errorf("--expect-prescale %q: %w", text, err)
 		}
 	}
+	p.report.ExpectNaN = cmd.Bool("expect-nan")
 	p.report.Named.Ops = cmd.IsSet("ops")
 	p.report.Named.Types = cmd.IsSet("types") && !slices.Contains(listItems(cmd, "types"), "all")
 	kernels, err := backendDefaults.kernels(cmd)
@@ -60,7 +64,8 @@ func probeBackend(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	isMatmul := func(k probe.Kernel) bool { return k.Op.IsMatmul() }
-	if p.report.Expect != nil && p.report.Named.Types && !slices.ContainsFunc(kernels, isMatmul) {
+	gated := p.report.Expect != nil || p.report.ExpectNaN
+	if gated && p.report.Named.Types && !slices.ContainsFunc(kernels, isMatmul) {
 		return errors.New("--types names weights, and attention has none; add dense or routed to --ops, " +
 			"or leave it out")
 	}

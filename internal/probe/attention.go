@@ -109,6 +109,9 @@ func (s *Source) searchAttention(k Kernel) Trial[Window] {
 		se := search{limit: s.Limit}
 		w.Score, _ = se.try(e, power(kind.from))
 		se.ceiling(&w, e, power(kind.from), power(kind.to))
+		if w.Outcome == Holds {
+			w.LosesNaN = se.losesNaN(attentionWithNaN(attender, k))
+		}
 		return se.result(w)
 	}
 }

@@ -101,8 +101,20 @@ func JudgeWindows(t *Table[Kernel, Window], expect *profile.Window, named Named)
 	if onlyAttention {
 		bad += "; all are attention's, which --ops dense,routed leaves out"
 	}
+	return named.verdict(t, c, bad)
+}
+
+// JudgeNaN checks that a NaN comes out of every kernel that ran, and passes only if each op
+// and type that was named ran.
+func JudgeNaN(t *Table[Kernel, Window], named Named) (_ profile.Verdict, reason string) {
+	c := count(t, func(_ Kernel, w Window) (Outcome, bool) { return w.Outcome, !w.LosesNaN })
+	return named.verdict(t, c, "turn a NaN into a finite result")
+}
+
+// verdict is that of a gate on kernels.
+func (n Named) verdict(t *Table[Kernel, Window], c counts, bad string) (profile.Verdict, string) {
 	verdict, reason := c.verdict("kernels", bad)
-	missed := named.missed(t)
+	missed := n.missed(t)
 	if verdict == profile.Pass && missed != "" {
 		return profile.Unjudged, missed
 	}

@@ -34,6 +34,8 @@ type Window struct {
 	Ceiling Edge
 	// Above is what the kernel gives past the ceiling, if it has one.
 	Above Outcome
+	// LosesNaN says that a NaN in its input gave a finite result.
+	LosesNaN bool
 }
 
 // An Edge is one end of a window.
@@ -87,6 +89,9 @@ func (s *Source) Search(k Kernel) (Trial[Window], error) {
 		w, start := se.floor(small)
 		if w.Outcome == Holds {
 			se.ceiling(&w, large, start, power(maxExponent))
+		}
+		if w.Outcome == Holds {
+			w.LosesNaN = se.losesNaN(matmulWithNaN(m, full, start.magnitude()))
 		}
 		return se.result(w)
 	}, nil

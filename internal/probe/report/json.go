@@ -38,10 +38,11 @@ type (
 	}
 	jsonSearched struct {
 		jsonTrial
-		Floor   *float64       `json:"floor"`
-		Ceiling *float64       `json:"ceiling"`
-		Above   *probe.Outcome `json:"above"`
-		Covers  *bool          `json:"covers"`
+		Floor    *float64       `json:"floor"`
+		Ceiling  *float64       `json:"ceiling"`
+		Above    *probe.Outcome `json:"above"`
+		KeepsNaN *bool          `json:"keeps_nan"`
+		Covers   *bool          `json:"covers"`
 	}
 	jsonSwept struct {
 		jsonTrial
@@ -89,7 +90,7 @@ func (p *Probe) jsonRows(target int, device string) (rows []any) {
 			row := jsonSearched{
 				trial(k, w.Score, p.Limit), render.NullIf(!w.Floor.Found, w.Floor.At),
 				render.NullIf(!w.Ceiling.Found, w.Ceiling.At),
-				render.NullIf(w.Above == "", w.Above), nil,
+				render.NullIf(w.Above == "", w.Above), render.NullIf(w.Outcome != probe.Holds, !w.LosesNaN), nil,
 			}
 			if p.Expect != nil && w.Outcome.Ran() {
 				row.Covers = new(w.Covers(*p.Expect))

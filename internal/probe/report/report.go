@@ -21,25 +21,34 @@ type Probe struct {
 	Sweep   *probe.Table[probe.Case, probe.Score]
 	Replays *probe.Table[probe.Replay, probe.Score]
 
-	Expect  *profile.Window // what the windows must cover, if anything
-	Named   probe.Named     // what must have run for them to pass
-	Limit   float64         // the NMSE above which a result is wrong; a replay has its own
-	Engine  *profile.Engine // nil if none took part
-	Version string
+	Expect    *profile.Window // what the windows must cover, if anything
+	ExpectNaN bool            // whether a NaN must come out of every kernel
+	Named     probe.Named     // what must have run for them to pass
+	Limit     float64         // the NMSE above which a result is wrong; a replay has its own
+	Engine    *profile.Engine // nil if none took part
+	Version   string
 }
 
 // Outcome returns the verdict, and unless that is Pass, a line that says why.
 func (p *Probe) Outcome() (profile.Verdict, string) {
 	switch {
 	case p.Windows != nil:
-		return probe.JudgeWindows(p.Windows, p.Expect, p.Named)
+		return p.judgeWindows()
 	case p.Sweep != nil:
 		return probe.JudgeSweep(p.Sweep)
 	}
 	return probe.JudgeReplays(p.Replays)
 }
 
-func (p *Probe) gated() bool { return p.Expect != nil || p.Replays != nil }
+func (p *Probe) judgeWindows() (profile.Verdict, string) {
+	verdict, reason := probe.JudgeWindows(p.Windows, p.Expect, p.Named)
+	if ofNaN, why := probe.JudgeNaN(p.Windows, p.Named); p.ExpectNaN && ofNaN > verdict {
+		return ofNaN, why
+	}
+	return verdict, reason
+}
+
+func (p *Probe) gated() bool { return p.Expect != nil || p.ExpectNaN || p.Replays != nil }
 
 func (p *Probe) targets() []probe.Target {
 	switch {
@@ -64,6 +73,9 @@ func (p *Probe) Fill(d *render.Document) {
 	default:
 		t, legend = w.replays()
 	}
+	if p.Windows != nil {
+		d.Paragraph(w.windowSentences()...)
+	}
 	d.List(w.devices()...)
 	d.Table(t)
 	d.Paragraph(append([]string{legend}, w.causes...)...)
@@ -74,13 +86,23 @@ func (p *Probe) Fill(d *render.Document) {
 		d.Paragraph(d.Strong(words.Verdict(verdict)) + ": " + d.Quote(reason))
 	case p.Expect != nil:
 		d.Paragraph(d.Strong("PASS") + ": every kernel that ran covers the window of " +
-			p.Expect.Name() + p.unsupported())
+			p.Expect.Name() + p.aboutNaN() + p.unsupported())
 		if !p.showsPrescale() {
 			d.Paragraph("No kernel has the ceiling of " + p.Expect.Name() + ", so none is shown to have that prescale.")
 		}
+	case p.ExpectNaN:
+		d.Paragraph(d.Strong("PASS") + ": a NaN comes out of every kernel that ran" + p.unsupported())
 	case p.gated():
 		d.Paragraph(d.Strong("PASS") + ": every matmul that ran is within its limit")
 	}
+}
+
+// aboutNaN keeps a pass of the windows from being taken for one on NaN.
+func (p *Probe) aboutNaN() string {
+	if verdict, reason := probe.JudgeNaN(p.Windows, probe.Named{}); verdict == profile.Fail {
+		return "; " + reason + ", which --expect-nan fails"
+	}
+	return ", and keeps a NaN"
 }
 
 // showsPrescale reports whether some kernel ends where the expected prescale does.
@@ -173,7 +195,7 @@ func outcomeWord(o probe.Outcome) string {
 
 // windows has a row for the kernels that came out alike.
 func (w *probeWording) windows() (t render.Table, legend string) {
-	t = render.NewTable("device", "op", "types", "tokens", "floor", "ceiling", "above it", "same as")
+	t = render.NewTable("device", "op", "types", "tokens", "floor", "ceiling", "above it", "same as", "a NaN")
 	if w.Expect != nil {
 		t.AddColumn(w.Expect.Name(), false)
 	}
@@ -193,7 +215,8 @@ func (w *probeWording) windows() (t render.Table, legend string) {
 	}
 	t.Rows = splitRows(t.Rows, typesColumn)
 	return t, fmt.Sprintf("Below its floor a kernel loses precision. "+
-		"Above its ceiling its NMSE against exact arithmetic exceeds %s (wrong, clamped) or it is not finite.%s",
+		"Above its ceiling its NMSE against exact arithmetic exceeds %s (wrong, clamped) or it is not finite. "+
+		"A NaN is LOST if a result that it goes into is finite.%s",
 		words.Exact(w.Limit), shape)
 }
 
@@ -210,11 +233,7 @@ func (w *probeWording) edges(k probe.Kernel, window probe.Window) []string {
 	}
 	ceiling := "unlimited"
 	if window.Ceiling.Found {
-		windows := []profile.Window{profile.Prescaled(0)}
-		if w.Expect != nil {
-			windows = append(windows, *w.Expect)
-		}
-		ceiling = words.Figure(float32(window.Ceiling.At), windows)
+		ceiling = w.ceiling(window.Ceiling.At)
 	}
 	f16 := profile.Prescaled(math.Ilogb(profile.F16Max / window.Ceiling.At))
 	return []string{floor, ceiling, outcomeWord(window.Above), words.If(f16.High == window.Ceiling.At, f16.Name())}
@@ -223,11 +242,11 @@ func (w *probeWording) edges(k probe.Kernel, window probe.Window) []string {
 func (w *probeWording) window(k probe.Kernel, window probe.Window) (cells []string) {
 	switch {
 	case window.Outcome == probe.Holds:
-		cells = w.edges(k, window)
+		cells = append(w.edges(k, window), nanWord(window))
 	case window.Outcome.Ran():
-		cells = []string{"", "", "always " + outcomeWord(window.Outcome), ""}
+		cells = []string{"", "", "always " + outcomeWord(window.Outcome), "", ""}
 	default:
-		cells = []string{"", "", w.cell(window.Score, w.Limit), ""}
+		cells = []string{"", "", w.cell(window.Score, w.Limit), "", ""}
 	}
 	switch {
 	case w.Expect == nil:

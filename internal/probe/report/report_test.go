@@ -57,9 +57,11 @@ func TestProbeJoinsOnlyKernelsThatCameOutAlike(t *testing.T) {
 	}
 	p := &Probe{Windows: windows, Expect: new(profile.Prescaled(-6)), Limit: probe.DefaultLimit}
 	wantProbeLines(t, p, "text",
-		"GPU MUL_MAT f16 q4_K q8_0 1 unlimited unlimited covered\n",
-		"GPU MUL_MAT f16 q4_K 22 512 6.1e-5 65504 NaN/inf f16 FAILS\n",
-		"GPU MUL_MAT q8_0 22 unlimited 4.19e6 wrong FAILS\n", "GPU MUL_MAT q8_0 512 always wrong FAILS\n",
+		"On GPU, of 11 kernels, 1 is wrong at every magnitude, 1 has failed to run, 5 break above 65504, 1\n"+
+			"breaks above 4.19e6 and 3 have no ceiling;",
+		"GPU MUL_MAT f16 q4_K q8_0 1 unlimited unlimited kept covered\n",
+		"GPU MUL_MAT f16 q4_K 22 512 6.1e-5 65504 NaN/inf f16 kept FAILS\n",
+		"GPU MUL_MAT q8_0 22 unlimited 4.19e6 wrong kept FAILS\n", "GPU MUL_MAT q8_0 512 always wrong FAILS\n",
 		"GPU MUL_MAT bf16 512 6.1e-5",
 		"GPU MUL_MAT bf16 1 unsupported not probed\n", "GPU MUL_MAT bf16 22 failed not probed\n",
 		`Failed: abort\x1b`, "FAIL: 7 of 10 kernels")
