@@ -5,7 +5,7 @@ inputs:
     description: The profiles, one path or glob a line.
     required: true
   policy:
-    description: A TOML policy. With neither this nor args, the gate is plain f16.
+    description: A TOML policy. With neither this nor args, the gate is plain f16 and all that any backend narrows.
     default: ""
   args:
     description: More flags for rangeprof check, such as --backend vulkan.

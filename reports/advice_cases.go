@@ -12,6 +12,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // A testMagnitude is a column maximum that a patch's tests should use.
@@ -22,10 +23,7 @@ type testMagnitude struct {
 
 // tested returns the window that test cases are for: plain f16 if none was chosen.
 func (a *Advice) tested() profile.Window {
-	if a.Chosen == nil {
-		return profile.Prescaled(0)
-	}
-	return *a.Chosen
+	return *cmp.Or(a.Chosen(), new(profile.Prescaled(0)))
 }
 
 // magnitudes lists the measured extremes, and both sides of each edge of the
@@ -33,7 +31,7 @@ func (a *Advice) tested() profile.Window {
 func (a *Advice) magnitudes() (list []testMagnitude) {
 	// f16Overflow is halfway from 65504 to the next step, and so rounds to inf.
 	const f16Overflow = 65520
-	list = append(list, testMagnitude{a.Span.Largest.MaxAbs, "largest measured"})
+	list = append(list, testMagnitude{a.Inputs.Largest.MaxAbs, "largest measured"})
 	if a.Span.Smallest != nil {
 		list = append(list, testMagnitude{a.Span.Smallest.MaxAbs, "smallest measured"})
 	}
@@ -62,22 +60,19 @@ func sideName(w profile.Window, v float32) string {
 
 // A testShape is the matmuls that have one op, weight type and shape.
 type testShape struct {
-	profile.Span
-	site   *profile.Site // of the largest
+	gate.Fit
+	site   *profile.Site // of the largest input
 	widths [2]int
 }
 
-// shapes lists the shapes of the matmuls with a weight, by their largest input.
+// shapes lists the shapes of the matmuls with a weight, by their largest input or sum.
 func (a *Advice) shapes() (list []testShape) {
 	key := func(s *profile.Site) string {
 		return words.If(s.WeightType != "", fmt.Sprintf("%q %q %v", s.Op, s.WeightType, s.Shape))
 	}
-	var ranges []*profile.Ranges
 	widths := map[string][2]int{}
 	for i := range a.summary.runs {
-		r := a.summary.runs[i].Ranges
-		ranges = append(ranges, r)
-		for _, s := range r.Run.Sites {
+		for _, s := range a.summary.runs[i].Run.Sites {
 			known := widths[key(&s)]
 			if known[0] == 0 || s.Widths[0] < known[0] {
 				known[0] = s.Widths[0]
@@ -86,12 +81,14 @@ func (a *Advice) shapes() (list []testShape) {
 			widths[key(&s)] = known
 		}
 	}
-	for _, s := range profile.Spans(ranges, key) {
-		if s.Largest != nil {
-			list = append(list, testShape{s.Span, s.Largest.Site, widths[s.Name]})
+	for _, s := range a.FitsBy(key) {
+		if s.Inputs.Largest != nil {
+			list = append(list, testShape{s.Fit, s.Inputs.Largest.Site, widths[s.Name]})
 		}
 	}
-	slices.SortStableFunc(list, func(x, y testShape) int { return cmp.Compare(y.Largest.MaxAbs, x.Largest.MaxAbs) })
+	slices.SortStableFunc(list, func(x, y testShape) int {
+		return cmp.Compare(y.Measured().Largest.MaxAbs, x.Measured().Largest.MaxAbs)
+	})
 	return list
 }
 
@@ -123,10 +120,11 @@ func (a *Advice) addTestCases(d *render.Document) {
 			experts = fmt.Sprint(s.site.Experts)
 		}
 		t.Add(d.Quote(s.site.Op), d.Quote(s.site.WeightType), fmt.Sprint(k), fmt.Sprint(m), experts,
-			n, a.value(s.Smallest), a.value(s.Largest), d.Quote.Site(s.site.Name))
+			n, a.value(s.Smallest), a.value(s.Inputs.Largest), d.Quote.Site(s.site.Name))
 	}
 	d.LongTable(t, maxAdviceRows)
 	d.Paragraph("Give each magnitude to some columns of each shape, with both signs. k is a column's length, " +
 		"m the weight's rows, and n the tokens in a batch. " +
 		"Backends change kernels with n, so try 1, 8, 9 and 32 too.")
+	d.Code("cpp", a.backendOpsCases()...)
 }

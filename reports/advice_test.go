@@ -3,6 +3,7 @@ package reports
 import (
 	"encoding/json"
 	"math"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,13 +14,20 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
+// advise is about inputs alone, which is all that most samples have.
 func advise(t *testing.T, asked *profile.Window, samples ...*sample) (*Advice, []string) {
+	t.Helper()
+	inputsOnly := gate.Policy{Kinds: []profile.Kind{profile.Input}}
+	return adviseWith(t, AdviceOptions{Policy: inputsOnly, Asked: asked}, samples...)
+}
+
+func adviseWith(t *testing.T, o AdviceOptions, samples ...*sample) (*Advice, []string) {
 	t.Helper()
 	var paths []string
 	for i, s := range samples {
 		paths = append(paths, s.save(t, string(rune('a'+i))+".arrow"))
 	}
-	a, err := Advise(t.Context(), paths, asked)
+	a, err := Advise(t.Context(), paths, o)
 	check(t, err)
 	return a, paths
 }
@@ -51,7 +59,9 @@ func TestAdviceGoldenFiles(t *testing.T) {
 			site.Shape[0] = 3072
 		}
 	}
-	a, _ := advise(t, new(profile.Prescaled(-6)), overflow)
+	overflow.run.Kinds = profile.Kinds
+	overflow.record("blk.1.ffn_down", profile.Output, 150000)
+	a, _ := adviseWith(t, AdviceOptions{Policy: gate.DefaultPolicy(), Asked: new(profile.Prescaled(-6))}, overflow)
 	rendertest.GoldenFormats(t, a, "advice", "text", "md")
 	check(t, a.ShowTestCases())
 	rendertest.GoldenFormats(t, a, "advice-cases", "text", "json")
@@ -102,7 +112,7 @@ func TestAdviceShowsTheSimplestScalingThatFits(t *testing.T) {
 
 		// A policy is written just where fixed factors fit, and then the profiles pass it.
 		path := filepath.Join(t.TempDir(), "policy.toml")
-		if err := a.WritePolicy(path); (err != nil) != (want == perTensor || want == perColumn) {
+		if _, _, err := a.WritePolicy(t.Context(), path); (err != nil) != (want == perTensor || want == perColumn) {
 			t.Errorf("%s: writing a policy gave %v", want, err)
 		} else if err == nil {
 			wantPolicyToGate(t, path, paths)
@@ -114,7 +124,6 @@ func wantPolicyToGate(t *testing.T, path string, passing []string) {
 	t.Helper()
 	policy, err := gate.ReadPolicy(path)
 	check(t, err)
-	policy.Kinds = []profile.Kind{profile.Input}
 	o := Options{Policy: policy, Gated: true}
 	if got := reportWith(t, "text", o, passing...); !strings.Contains(got, "\nPASS") {
 		t.Errorf("the profiles fail their own policy:\n%s", got)
@@ -138,7 +147,9 @@ func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
 		{}: profile.Unjudged, nan: profile.Fail, notRecomputed: profile.Fail} {
 		a, _ := advise(t, nil, newSample(1), s)
 		path := filepath.Join(t.TempDir(), "policy.toml")
-		if got, reason := a.Outcome(); got != want || a.WritePolicy(path) == nil {
+		got, reason, err := a.WritePolicy(t.Context(), path)
+		check(t, err)
+		if _, err := os.Stat(path); got != want || err == nil {
 			t.Errorf("got verdict %v (%s) or a policy, want %v", got, reason, want)
 		}
 		wantPhrases(t, a, "No recommendation: b.arrow", "unproven")
@@ -147,7 +158,7 @@ func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
 			t.Errorf("a prescale is recommended:\n%s", text)
 		}
 	}
-	a, _ := advise(t, nil, faulty())
-	wantPhrases(t, a, "Use 2^-5", "result reaches 68706", "The engine itself overflowed",
+	a, _ := adviseWith(t, AdviceOptions{Policy: gate.DefaultPolicy()}, faulty())
+	wantPhrases(t, a, "Use 2^-5", "a block sum of 91200", "The engine itself overflowed",
 		"Never reached: 6 of 8 experts")
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // maxAdviceRows keeps each table of advice to a size that can be pasted.
@@ -17,13 +17,13 @@ const maxAdviceRows = 60
 
 // Fill implements [render.Report].
 func (a *Advice) Fill(d *render.Document) {
-	d.Paragraph(a.recommendation(d.Style)...)
+	d.Paragraph(a.answer(d.Style)...)
 	d.Paragraph(a.caveats(d.Quote)...)
 	if a.testCases {
 		a.addTestCases(d)
 		return
 	}
-	if a.Span.Largest == nil {
+	if a.Inputs.Largest == nil {
 		return
 	}
 	d.Table(a.costTable(d))
@@ -41,64 +41,15 @@ func (a *Advice) value(c *profile.Column) string {
 	for _, cost := range a.Costs {
 		windows = append(windows, cost.Window)
 	}
+	if c.Bound {
+		return "≤" + words.Outward(float64(c.MaxAbs), 3, math.Ceil)
+	}
 	return words.Figure(c.MaxAbs, windows)
 }
 
 func (a *Advice) where(c runColumn, quote words.Quote) string {
 	w := a.summary.wording(c.run, quote)
 	return w.where(c.Column).String() + words.If(len(a.summary.runs) > 1, " of "+w.name())
-}
-
-func (a *Advice) recommendation(d render.Style) []string {
-	verdict, reason := a.summary.outcome(d.Quote)
-	of := words.If(len(a.summary.runs) > 1, " of "+words.Count(len(a.summary.runs), "profile"))
-	refusal := d.Strong("No recommendation") + ": "
-	switch {
-	case verdict == profile.Fail:
-		return []string{refusal + reason + ".",
-			"That hides the true range. The figures are those of the finite values."}
-	case verdict == profile.Unjudged:
-		return []string{refusal + reason + ".", "The figures are those of the columns that were read."}
-	case a.Span.Largest == nil:
-		return []string{refusal + "every input column is zero."}
-	case a.Best == nil:
-		return []string{
-			fmt.Sprintf("%s every input column%s: they range from %s to %s.",
-				d.Strong("No single prescale fits"), of, a.value(a.Span.Smallest), a.value(a.Span.Largest)),
-			a.alternative(), a.askedFor(),
-		}
-	}
-	why := "leaves the most room at its tighter edge"
-	if a.Span.Smallest == nil {
-		why = "no matmul has a weight, so none has a lower limit"
-	}
-	return []string{
-		fmt.Sprintf("%s: it fits every input column%s, and %s: %s.",
-			d.Strong("Use "+a.Best.Name()), of, why, a.room(*a.Best)),
-		a.limits(), a.askedFor(),
-	}
-}
-
-func (a *Advice) room(w profile.Window) string {
-	top, bottom := a.Span.Room(w)
-	if a.Span.Smallest == nil {
-		return words.Times(top) + " at the top"
-	}
-	return fmt.Sprintf("%s at the top, %s at the bottom", words.Times(top), words.Times(bottom))
-}
-
-// limits says how far one can go from the best prescale, and what breaks there.
-func (a *Advice) limits() string {
-	least, most := a.Span.Prescales()
-	var breaks []string
-	for _, exponent := range []int{most + 1, least - 1} {
-		if c, listed := a.Cost(exponent); listed {
-			breaks = append(breaks, fmt.Sprintf("%s leaves %s", c.Window.Name(), outsideCount(c)))
-		}
-	}
-	needless := words.If(least <= 0 && most >= 0 && a.Best.Prescale != 1, ", which includes plain f16")
-	beyond := words.If(len(breaks) > 0, "; "+strings.Join(breaks, ", and "))
-	return fmt.Sprintf("Prescales that fit: %s%s%s.", fittingPrescales(a.Span), needless, beyond)
 }
 
 // fittingPrescales names the prescales at which a span fits.
@@ -116,17 +67,6 @@ func fittingPrescales(s profile.Span) string {
 	default:
 		return fmt.Sprintf("2^%d to 2^%d", most, least)
 	}
-}
-
-// askedFor says how the prescale that was asked for does, if it is not the best.
-func (a *Advice) askedFor() string {
-	if a.Chosen == nil || a.Best != nil && *a.Chosen == *a.Best {
-		return ""
-	}
-	if c, _ := a.Cost(math.Ilogb(a.Chosen.Prescale)); c.Above+c.Below > 0 {
-		return fmt.Sprintf("%s, which was asked for, leaves %s.", a.Chosen.Name(), outsideCount(c))
-	}
-	return fmt.Sprintf("%s, which was asked for, fits with %s.", a.Chosen.Name(), a.room(*a.Chosen))
 }
 
 // The ways to scale, from the simplest. Each fits where an earlier one does.
@@ -168,8 +108,8 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 	for i := range a.summary.runs {
 		w := a.summary.wording(i, quote)
 		notes := slices.Concat(w.warnings(), w.notCovered())
-		if above := w.othersAbove(); above != "" {
-			notes = append(notes, "Only matmul inputs are considered, and other kinds exceed 65504: "+above+".")
+		for _, reason := range a.unseen[i] {
+			notes = append(notes, "Something that no prescale scales may break unseen: "+quote(reason)+".")
 		}
 		faults := w.facts().Faults
 		if len(faults) > 0 && !w.facts().HasUnrepairedFault() {
@@ -180,39 +120,42 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 			sentences = append(sentences, words.If(len(a.summary.runs) > 1, quote(w.File)+": ")+note)
 		}
 	}
-	return words.Present(append(atMost(10, sentences), a.summary.mixedBuilds(quote))...)
+	onlyInputs := words.If(a.Backends == nil, "Only matmul inputs are considered.")
+	return words.Present(append(atMost(10, sentences), onlyInputs, a.summary.mixedBuilds(quote))...)
 }
 
-// recommended returns the best prescale if the profiles prove it.
+// recommended returns the prescale to use, which is 1 if none is needed, if the profiles prove it.
 func (a *Advice) recommended() *profile.Window {
 	if verdict, _ := a.summary.Outcome(); verdict != profile.Pass {
 		return nil
 	}
-	return a.Best
+	return a.Recommended
 }
 
 func (a *Advice) costTable(d *render.Document) render.Table {
-	t := render.NewTable("prescale", ">low edge", ">high edge", ">above", ">below",
+	t := render.NewTable("prescale", ">low edge", ">high edge", ">above", ">below", ">sums",
 		">top room", ">bottom room", ">worst NMSE", "")
 	recommended := a.recommended()
 	for _, c := range a.Costs {
-		top, bottom := a.Span.Room(c.Window)
+		top, bottom := a.Measured().Room(c.Window)
 		nmse := "-"
 		note := ""
 		switch {
-		case c.Above > 0:
+		case c.Above > 0 || c.SumsAbove > 0:
 			nmse = "overflow"
 		case c.NMSE > 0:
 			nmse = words.Rounded(c.NMSE, 2)
 		}
 		switch {
-		case recommended != nil && c.Window == *recommended:
+		case recommended != nil && c.Window == *recommended && !c.Fails():
 			note = d.Strong("recommended")
-		case a.asked != nil && c.Window == *a.asked:
+		case c.Unproven:
+			note = "unproven"
+		case a.Asked != nil && c.Window == *a.Asked:
 			note = "asked for"
 		}
-		t.Add(c.Window.Name(), edgeFigure(c.Window.Low, a.Span), edgeFigure(c.Window.High, a.Span),
-			fmt.Sprint(c.Above), fmt.Sprint(c.Below), roomFigure(top, "OVERFLOW"),
+		t.Add(c.Window.Name(), edgeFigure(c.Window.Low, a.Measured()), edgeFigure(c.Window.High, a.Measured()),
+			fmt.Sprint(c.Above), fmt.Sprint(c.Below), fmt.Sprint(c.SumsAbove), roomFigure(top, "OVERFLOW"),
 			roomFigure(bottom, "UNDERFLOW"), nmse, note)
 	}
 	return t
@@ -241,9 +184,17 @@ func roomFigure(room float64, outside string) string {
 }
 
 func (a *Advice) extremes(quote words.Quote) []string {
-	sentences := []string{fmt.Sprintf("The largest is %s, at %s.", a.value(a.Span.Largest), a.where(a.largest, quote))}
-	if c := a.Span.Smallest; c != nil {
-		sentences = append(sentences, fmt.Sprintf("The smallest is %s, at %s.", a.value(c), a.where(a.smallest, quote)),
+	sentences := []string{
+		`"above" and "below" count input columns, and "sums" the sites whose block sum or result is above.`,
+		fmt.Sprintf("The largest input is %s, at %s.", a.value(a.Inputs.Largest), a.where(a.largest, quote)),
+	}
+	if a.Sum != nil {
+		sentences = append(sentences, fmt.Sprintf("The largest sum that is narrowed is a %s of %s, at %s.",
+			quote.Kind(a.SumKind), a.value(a.Sum), a.where(a.sum, quote)))
+	}
+	if c := a.Smallest; c != nil {
+		sentences = append(sentences,
+			fmt.Sprintf("The smallest input is %s, at %s.", a.value(c), a.where(a.smallest, quote)),
 			fmt.Sprintf("The NMSE is predicted for the column with the least rms, %s, at %s.",
 				words.Rounded(float64(a.Faintest.RMS), 3), a.where(a.faintest, quote)))
 	}
@@ -253,8 +204,8 @@ func (a *Advice) extremes(quote words.Quote) []string {
 func (a *Advice) addFactors(d *render.Document) {
 	// What fits at no prescale comes first, so that it is never left out.
 	sites := slices.Clone(a.Sites)
-	slices.SortStableFunc(sites, func(x, y profile.NamedSpan) int { return cmp.Compare(y.Ratio(), x.Ratio()) })
-	for i, spans := range [][]profile.NamedSpan{a.Roles, sites} {
+	slices.SortStableFunc(sites, func(x, y gate.NamedFit) int { return cmp.Compare(y.Ratio(), x.Ratio()) })
+	for i, spans := range [][]gate.NamedFit{a.Roles, sites} {
 		t := render.NewTable([]string{"role", "site"}[i], ">smallest", ">largest", "prescales that fit", "use")
 		for _, s := range spans {
 			w, fits := s.Best()
@@ -276,8 +227,9 @@ func (a *Advice) runTable(quote words.Quote) render.Table {
 	t := render.NewTable("model", ">tokens", "llama.cpp", ">smallest", ">largest", "prescales that fit")
 	for i := range a.summary.runs {
 		r := &a.summary.runs[i]
-		span := profile.SpanOf(r.Ranges)
-		fits := fittingPrescales(span)
+		fit := gate.FitOf(a.Backends, r.Ranges)
+		span := fit.Measured()
+		fits := fittingPrescales(fit.Span)
 		if r.Verdict(false) != profile.Pass {
 			fits = "unproven"
 		}

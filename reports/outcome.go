@@ -67,7 +67,7 @@ func (w wording) incomplete(shortfall string) string {
 	if w.facts().LacksOnlyShards() {
 		line += "; join them all with rangeprof merge"
 	} else if slices.ContainsFunc(w.Gated, func(k profile.Kind) bool { return !w.facts().Recorded(k) }) {
-		line += "; record it again without --kinds" + words.If(w.summary.Gated, ", or name fewer kinds with --gate")
+		line += "; record it again without --kinds, or judge its inputs alone with --gate input"
 	}
 	return line
 }
@@ -106,10 +106,12 @@ func (s *Summary) passed() string {
 	others := s.otherKinds(func(r *runSummary, kind profile.Kind) bool {
 		return slices.Contains(r.Gated, kind) && r.Run.Has(kind)
 	})
+	statesWindow := !reflect.DeepEqual(p.Rule, gate.Rule{Margin: p.Margin})
+	holdsEveryInput := statesWindow || slices.Contains(p.Kinds, profile.Input)
 	switch {
 	case p.Overrides != nil || p.Below != gate.Allowance{}:
 		claim = fmt.Sprintf("the columns%s meet the policy", of)
-	case p.Backend != "" && !slices.Contains(p.Kinds, profile.Input) && reflect.DeepEqual(p.Rule, gate.Rule{Margin: p.Margin}):
+	case p.Backend != "" && !holdsEveryInput:
 		claim = fmt.Sprintf("every column%s that %s narrows fits", of, s.backend())
 	case p.Backend != "":
 		claim += fmt.Sprintf(", as does what else %s narrows", s.backend())

@@ -20,7 +20,11 @@ func (w wording) failLine() string {
 	if len(failures) == 0 {
 		return w.reasons()[0].text
 	}
-	groups := groupFailures(failures)
+	return w.failLineOf(failures)
+}
+
+func (w wording) failLineOf(failures []gate.Finding) string {
+	groups := groupFailures(withoutRepeatedSums(failures))
 	line := w.quote(w.File) + " " + w.groupFailure(groups[0])
 	var others words.Phrases
 	for _, g := range groups[1:] {
@@ -38,6 +42,19 @@ func (w wording) failLine() string {
 		line += "; it fails on " + words.List(all)
 	}
 	return line
+}
+
+// withoutRepeatedSums leaves out a running sum whose result fails too, since they are one break.
+func withoutRepeatedSums(failures []gate.Finding) []gate.Finding {
+	resultFails := map[string]bool{}
+	for _, f := range failures {
+		if f.Kind == profile.Output && f.Problem == gate.Above {
+			resultFails[f.Site.Name] = true
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(failures), func(f gate.Finding) bool {
+		return f.Kind == profile.RunningSum && f.Problem == gate.Above && resultFails[f.Site.Name]
+	})
 }
 
 func groupFailures(failures []gate.Finding) (groups []failureGroup) {

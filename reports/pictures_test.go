@@ -107,7 +107,8 @@ func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 		}
 	}
 	policy := t.TempDir() + "/policy.toml"
-	check(t, advice.WritePolicy(policy))
+	_, _, err = advice.WritePolicy(t.Context(), policy)
+	check(t, err)
 	_, err = gate.ReadPolicy(policy)
 	check(t, err)
 }

@@ -29,12 +29,32 @@ func (w wording) fittingSentence() string {
 	least, most := fit.Prescales()
 	switch {
 	case least > most:
-		kind := words.If(fit.Kind != profile.Input, "a "+w.quote.Kind(fit.Kind)+" of ")
-		return fmt.Sprintf("No prescale fits both %s and %s%s.", w.value(fit.Smallest), kind, w.value(fit.Largest))
+		return fmt.Sprintf("No prescale %s both %s and %s%s.",
+			fitsOrIsShownTo(fit), w.value(fit.Smallest), kindAtTop(fit, w.quote), w.value(fit.Largest))
 	case least == most:
 		return fmt.Sprintf("Only prescale 2^%d fits %s.", most, subject)
 	case fit.Smallest == nil:
 		return fmt.Sprintf("Prescales up to 2^%d fit %s.", most, subject)
 	}
 	return fmt.Sprintf("Prescales 2^%d to 2^%d fit %s.", most, least, subject)
+}
+
+// fitsOrIsShownTo is the verb for a Fit that no prescale fits. If only a bound stands in
+// the way, one may.
+func fitsOrIsShownTo(f gate.Fit) string {
+	if _, fits := f.Measured().Best(); fits {
+		return "is shown to fit"
+	}
+	return "fits"
+}
+
+// kindAtTop stands before a Fit's largest value, and says what that is unless it is an input.
+func kindAtTop(f gate.Fit, quote words.Quote) string {
+	switch {
+	case f.Largest.Bound:
+		return "a running sum of "
+	case f.Largest.MaxAbs > f.Inputs.Largest.MaxAbs:
+		return "a " + quote.Kind(f.SumKind) + " of "
+	}
+	return ""
 }

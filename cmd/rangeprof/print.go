@@ -34,7 +34,12 @@ func printResult(cmd *cli.Command, r result) error {
 	if err := render.Write(cmd.Root().Writer, r, cmd.String("format")); err != nil {
 		return err
 	}
-	switch verdict, reason := r.Outcome(); verdict {
+	return errorOf(r.Outcome())
+}
+
+// errorOf returns the error that stands for a verdict.
+func errorOf(verdict profile.Verdict, reason string) error {
+	switch verdict {
 	case profile.Pass:
 		return nil
 	case profile.Fail:

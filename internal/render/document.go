@@ -3,6 +3,7 @@ package render
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/render/words"
 )
@@ -41,6 +42,8 @@ type (
 	foldStart string // what the fold says while it is closed
 	foldEnd   struct{}
 )
+
+type code struct{ language, text string }
 
 // A Field is one labelled line, such as of provenance.
 type Field struct {
@@ -102,6 +105,12 @@ func (d *Document) Fields(all ...Field) {
 
 // Steps adds things that a reader can do.
 func (d *Document) Steps(all ...Step) { d.addIf(len(all) > 0, steps(all)) }
+
+// Code adds lines of a program, which no format wraps. They must be printable, and none may
+// start with a backtick.
+func (d *Document) Code(language string, lines ...string) {
+	d.addIf(len(lines) > 0, code{language, strings.Join(lines, "\n")})
+}
 
 // Table adds a table whole.
 func (d *Document) Table(t Table) { d.addIf(len(t.Rows) > 0, t) }

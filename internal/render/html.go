@@ -70,6 +70,8 @@ func htmlBlock(b block) (template.HTML, error) {
 		return execute("list", b.asList())
 	case steps:
 		return execute("steps", b)
+	case code:
+		return execute("code", b.text)
 	case Table:
 		return b.HTML()
 	case foldStart:

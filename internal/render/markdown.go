@@ -46,6 +46,8 @@ func markdownBlock(b block) (string, error) {
 			items = append(items, s.Label+": "+strings.Join(words.Present(CodeSpan(s.Command), s.Text), " "))
 		}
 		return items.dashed(), nil
+	case code:
+		return "```" + b.language + "\n" + b.text + "\n```", nil
 	case Table:
 		return b.withCells(escapePipes).align(tablewriter.WithRenderer(renderer.NewMarkdown()))
 	case foldStart:

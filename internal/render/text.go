@@ -61,6 +61,8 @@ func textBlock(b block) (string, error) {
 		return t.text()
 	case steps:
 		return b.text(), nil
+	case code:
+		return b.text, nil
 	case Table:
 		return b.text()
 	case rule:

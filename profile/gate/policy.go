@@ -133,10 +133,12 @@ func matches(pattern, name string) bool {
 	if pattern == "" || strings.EqualFold(pattern, name) {
 		return true
 	}
-	name = strings.ReplaceAll(strings.ToLower(name), "/", " ") // or * would stop there
-	matched, _ := path.Match(strings.ToLower(pattern), name)   // Validate has tried the pattern
+	matched, _ := path.Match(foldForMatch(pattern), foldForMatch(name)) // Validate has tried the pattern
 	return matched
 }
+
+// foldForMatch also takes out slashes, since * would stop at one.
+func foldForMatch(text string) string { return strings.ReplaceAll(strings.ToLower(text), "/", " ") }
 
 func (o *Override) applies(s *profile.Site, kind profile.Kind) bool {
 	return kind.LimitedAs(cmp.Or(o.Kind, profile.Input)) &&

@@ -11,11 +11,21 @@ import (
 // nothing of Q, K, V, scores, the sum over V, casts or weights.
 type Fit struct {
 	// Span has the smallest input, and the largest of the inputs and of the sums that
-	// are narrowed. Its Prescales are those that fit, and its Best is the one to use.
+	// are narrowed, which can be a bound. Its Prescales are those that are shown to fit,
+	// and its Best is the one with the most room.
 	profile.Span
-	// Kind is that of Largest, which can be a bound.
-	Kind profile.Kind
+	Inputs profile.Span
+	// Sum is the largest of those sums that was measured, and so one of BlockSum and
+	// Result, which includes running sums. Each is nil if there is none.
+	Sum, BlockSum, Result *profile.Column
+	SumKind               profile.Kind
 }
+
+// Measured is Span without the bounds, which say little of how much room there is.
+func (f Fit) Measured() profile.Span { return f.Inputs.Join(profile.Span{Largest: f.Sum}) }
+
+// IsPrescaled reports whether a prescale scales a kind.
+func IsPrescaled(kind profile.Kind) bool { return kind == profile.Input || isSum(kind) }
 
 // A NamedFit is the Fit of a role or a site.
 type NamedFit struct {
@@ -37,7 +47,7 @@ func fitsBy(name func(*profile.Site) string, backends []Backend, runs []*profile
 	index := map[string]int{}
 	for i, inputs := range profile.Spans(runs, name) {
 		index[inputs.Name] = i
-		fits = append(fits, NamedFit{inputs.Name, Fit{inputs.Span, profile.Input}})
+		fits = append(fits, NamedFit{inputs.Name, Fit{Span: inputs.Span, Inputs: inputs.Span}})
 	}
 	for _, r := range runs {
 		for _, a := range r.Activations {
@@ -62,9 +72,17 @@ func sitesWithNarrowSum(backends []Backend, r *profile.Ranges, a *profile.Activa
 }
 
 func (f *Fit) addSum(kind profile.Kind, c *profile.Column) {
-	if f.Largest == nil || c.MaxAbs > f.Largest.MaxAbs {
-		f.Largest = c
-		f.Kind = kind
+	f.Span = f.Join(profile.Span{Largest: c})
+	isLarger := func(than *profile.Column) bool { return !c.Bound && (than == nil || c.MaxAbs > than.MaxAbs) }
+	if isLarger(f.Sum) {
+		f.Sum = c
+		f.SumKind = kind
+	}
+	if kind == profile.BlockSum && isLarger(f.BlockSum) {
+		f.BlockSum = c
+	}
+	if kind != profile.BlockSum && isLarger(f.Result) {
+		f.Result = c
 	}
 }
 

@@ -41,7 +41,7 @@ func prescaleRemedy(r *profile.Ranges, broken []*brokenSite) []Remedy {
 		return nil
 	}
 	return offer(Remedy{How: ByPrescale, Prescale: window}, broken, func(s *brokenSite) bool {
-		scales := s.every(func(o overflow) bool { return o.kind == profile.Input || isSum(o.kind) })
+		scales := s.every(func(o overflow) bool { return IsPrescaled(o.kind) })
 		return scales && s.site.IsMatmul()
 	})
 }

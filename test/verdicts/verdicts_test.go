@@ -77,6 +77,8 @@ func TestVerdicts(t *testing.T) {
 		"one flushed head is seen":                flushedHeadIsSeen,
 		"the sum over V is gated at its peak":     valuePeakIsGated,
 		"a running sum is gated":                  runningSumIsGated,
+		"a prescale must fit the block sums":      prescaleFitsBlockSums,
+		"a prescale must fit the results":         prescaleFitsResults,
 		"weights are gated":                       weightsAreGated,
 		"NaN in any weight fails":                 nonfiniteWeightsFail,
 		"an incomplete download cannot be judged": zerosCannotPass,
@@ -96,6 +98,8 @@ func healthyModelsPass(s shell) {
 		synth.Dense().WithType(gguf.F16).Scaled("blk.1.ffn_down.weight", 1e-5), // f16 loses nothing of itself
 	} {
 		s.want(0, onCPU(s.save(spec, "m.gguf"), "--gate", "all"), "PASS")
+		s.want(0, words("check p.arrow"), "PASS")
+		s.want(0, words("prescale p.arrow"), "No prescale is needed")
 		for _, backend := range gate.BackendFlags() {
 			s.want(0, words("check p.arrow --backend "+backend), "PASS")
 		}
@@ -215,8 +219,10 @@ func valuePeakIsGated(s shell) {
 func runningSumIsGated(s shell) {
 	model := s.save(synth.Dense().WithType(gguf.F16).WithRunningSum(1, " the", 2.6e5), "m.gguf")
 	s.want(1, onCPU(model, "--backend", "vulkan"), "1 running-sum column above: blk.1.ffn_down",
-		"Vulkan: blk.1.ffn_down's running sum")
+		"Vulkan the running sum exceeds")
 	s.want(0, words("check p.arrow --backend cpu"))
+	s.want(1, words("check p.arrow --prescale 2^-1"), "1 running-sum column above")
+	s.want(0, words("check p.arrow --prescale 2^-2"))
 	// What a policy allows an accumulator's result, it allows on the way there.
 	policy := "format = 1\nkinds = ['all']\n[[override]]\nkind = 'output'\nrole = 'ffn_down'\nprescale = '2^-3'\n"
 	s.check(os.WriteFile(filepath.Join(s.dir, "p.toml"), []byte(policy), 0o666))
@@ -225,7 +231,9 @@ func runningSumIsGated(s shell) {
 
 func weightsAreGated(s shell) {
 	large := s.save(synth.Dense().WithType(gguf.Q8_0).WithHeavyWeight(1, 2e5), "large.gguf")
-	s.want(1, onCPU(large, "--backend", "vulkan"), "1 weight row above: blk.1.ffn_up", "Vulkan: blk.1.ffn_up's weight")
+	s.want(1, onCPU(large, "--backend", "vulkan"), "1 weight row above: blk.1.ffn_up", "Vulkan the weight exceeds")
+	s.want(1, words("check p.arrow"), "1 weight row above")
+	s.want(1, words("prescale p.arrow --write-policy p.toml"), "No prescale cures this", "no policy was written")
 	s.want(1, words("check p.arrow --gate all --format junit"), `name="weight"`, "<failure")
 	s.want(0, words("check p.arrow --backend cpu"))
 
