@@ -24,7 +24,7 @@ var ignoredFlags = byValues(map[int][]string{
 		cors-credentials no-cors-credentials ui webui no-ui no-webui ui-mcp-proxy webui-mcp-proxy no-ui-mcp-proxy
 		no-webui-mcp-proxy ui-mcp-proxy-allow-private-urls allow-unauthenticated-tools ag agent no-ag no-agent
 		connect metrics props slots no-slots media-allow-private-urls models-autoload no-models-autoload
-		skip-chat-parsing no-skip-chat-parsing spm-infill no-mmproj no-mmproj-auto`,
+		skip-chat-parsing no-skip-chat-parsing spm-infill mmproj-auto no-mmproj no-mmproj-auto`,
 		// A draft model.
 		`spec-default spec-draft-cpu-moe cmoed cpu-moe-draft spec-draft-backend-sampling
 		no-spec-draft-backend-sampling`,

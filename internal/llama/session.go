@@ -54,8 +54,12 @@ func prepare(o Options) (*Session, error) {
 	if o.Vision.Projector != "" {
 		paths = append(paths, o.Vision.Projector)
 	}
-	for _, path := range paths {
-		file, err := o.OpenModel(path)
+	for i, path := range paths {
+		open := gguf.Open
+		if i == 0 { // --override-kv is for the model alone
+			open = o.OpenModel
+		}
+		file, err := open(path)
 		if err != nil {
 			return nil, err
 		}
