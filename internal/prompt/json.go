@@ -108,10 +108,20 @@ func (s *jsonScanner) next() (jsonValue, error) {
 		case errors.Is(err, io.EOF) && s.inArray:
 			return v, notJSON(io.ErrUnexpectedEOF)
 		case err != nil && !errors.Is(err, io.EOF):
+			v.line += linesBeforeError(rest)
 			return v, notJSON(err)
 		}
 		return v, err
 	}
+}
+
+// linesBeforeError finds a mistake inside the value that text starts with.
+func linesBeforeError(text string) int {
+	err := json.NewDecoder(strings.NewReader(text)).Decode(new(json.RawMessage))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return strings.Count(text[:syntax.Offset-1], "\n")
+	}
+	return 0
 }
 
 func notJSON(err error) error {

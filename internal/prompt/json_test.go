@@ -99,6 +99,7 @@ func TestBadRecords(t *testing.T) {
 		wantError(t, []string{path}, nil, "p.jsonl", "line 2", c[1])
 	}
 	wantError(t, []string{write(t, t.TempDir(), "p.json", "[ ]")}, nil, "no prompt")
+	wantError(t, []string{write(t, t.TempDir(), "p.json", "[\n{\n\"text\":\n'a'}]")}, nil, "line 4, item 1: not JSON")
 	wantError(t, []string{"-"}, strings.NewReader(`{"messages": [{"role": "user", `), "not JSON")
 }
 

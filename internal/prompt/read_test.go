@@ -66,6 +66,7 @@ func TestEveryEditorGivesTheSamePrompt(t *testing.T) {
 		"bare":     func(s string) string { return s },
 		"newline":  func(s string) string { return s + "\n" },
 		"crlf":     crlf,
+		"cr":       func(s string) string { return strings.ReplaceAll(s+"\n", "\n", "\r") },
 		"utf-8":    func(s string) string { return "\uFEFF" + crlf(s) },
 		"utf-16le": func(s string) string { return asUTF16(binary.LittleEndian, crlf(s)) },
 		"utf-16be": func(s string) string { return asUTF16(binary.BigEndian, s) },

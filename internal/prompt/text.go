@@ -30,7 +30,11 @@ func decode(raw []byte) (string, error) {
 	if at := firstInvalid(raw, decoded); at >= 0 {
 		return "", fmt.Errorf("line %d: not valid Unicode text; save the file as UTF-8", lineAt(decoded, at))
 	}
-	text := strings.TrimSuffix(strings.ReplaceAll(string(decoded), "\r\n", "\n"), "\n")
+	lineEnd := "\r\n"
+	if bytes.HasSuffix(decoded, []byte("\r")) && !bytes.Contains(decoded, []byte("\n")) {
+		lineEnd = "\r" // as older Mac programs save
+	}
+	text := strings.TrimSuffix(strings.ReplaceAll(string(decoded), lineEnd, "\n"), "\n")
 	if isBlank(text) {
 		return "", errors.New("it is empty; give it some text")
 	}
