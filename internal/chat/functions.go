@@ -23,6 +23,7 @@ var functions = map[string]jinja.Value{
 	ownPrefix + "from_json": function(fromJSON),
 	ownPrefix + "fromjson":  function(fromJSON),
 	ownPrefix + "print":     function(printed),
+	ownPrefix + "factor":    function(factor),
 	ownPrefix + "string":    function(toString),
 	ownPrefix + "list":      function(toList),
 	ownPrefix + "map":       function(mapItems),
@@ -68,6 +69,17 @@ func printed(a arguments) (jinja.Value, error) {
 		return jinja.NewString(""), nil
 	}
 	return toString(a)
+}
+
+// factor passes on what follows a *, unless it could repeat a text into more memory
+// than there is. One allocation is too quick for the limits to catch.
+func factor(a arguments) (jinja.Value, error) {
+	const most = 1 << 20
+	v := a.subject()
+	if v.IsInt() && v.AsInt() > most {
+		return v, fmt.Errorf("it multiplies by more than %d", most)
+	}
+	return v, nil
 }
 
 // items returns what a loop over v would see.

@@ -7,7 +7,7 @@ import (
 )
 
 // limits bound a template, which is a program from a stranger's file. The sizes are
-// in bytes, and come on top of what the chat's own size calls for.
+// in bytes. Each limit comes on top of what the chat's own size calls for.
 type limits struct {
 	time         time.Duration
 	memory, text int
@@ -30,24 +30,23 @@ func (l limits) run(chatBytes int, render func() (string, error)) (string, error
 		text, err := render()
 		done <- result{text, err}
 	}()
-	// Ticks are counted, so that a process that was suspended has lost no time.
-	const interval = 2 * time.Millisecond
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for range l.time / interval {
+	deadline := time.After(l.time + time.Duration(chatBytes)*10*time.Microsecond)
+	ticks := time.Tick(2 * time.Millisecond)
+	for {
 		select {
 		case r := <-done:
 			if len(r.text) > l.text+8*chatBytes {
 				return "", fmt.Errorf("it writes %d bytes for a chat of about %d", len(r.text), chatBytes)
 			}
 			return r.text, r.err
-		case <-ticker.C:
+		case <-ticks:
 			if memoryInUse() > mostMemory {
 				return "", fmt.Errorf("it takes more than %d MiB of memory", l.memory>>20)
 			}
+		case <-deadline:
+			return "", fmt.Errorf("it has not ended after %v", l.time)
 		}
 	}
-	return "", fmt.Errorf("it has not ended after %v", l.time)
 }
 
 // memoryInUse counts stacks too, since a stack's overflow cannot be recovered from.

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/ardanlabs/jinja"
 )
@@ -24,62 +23,24 @@ type program struct {
 	constants map[string]jinja.Value
 }
 
+// operandPattern matches a number or a variable, and then what would make it part of more.
+const operandPattern = `\s*\w+(?:\.\w+|\[[^\[\]]*\])*\s*[(\[|/%]?`
+
 const stringPattern = `(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')`
 
 var (
-	// A tag's groups are its opening, what is inside, and its closing, for each of the three kinds.
-	tagPattern = regexp.MustCompile(`(?s)(\{#[-+]?)(.*?)([-+]?#\})` +
-		`|(\{%[-+]?)((?:` + stringPattern + `|[^"'])*?)([-+]?%\})` +
-		`|(\{\{[-+]?)((?:` + stringPattern + `|\{(?:` + stringPattern + `|[^"'}])*\}|[^"'{])*?)(-?\}\})`)
 	oneString  = regexp.MustCompile(`(?s)` + stringPattern)
 	stringRun  = regexp.MustCompile(`(?s)` + stringPattern + `(?:\s*` + stringPattern + `)*`)
 	word       = regexp.MustCompile(`\w+`)
 	filterUse  = regexp.MustCompile(`\|\s*\w+|\.\w+\(`)
-	joinedName = regexp.MustCompile(`~\s*\w+(?:\.\w+|\[[^\[\]]*\])*\s*[(\[|*/%]?`)
+	joined     = regexp.MustCompile(`~` + operandPattern + `\*?`)
+	multiplied = regexp.MustCompile(`\*` + operandPattern)
+	timesGroup = regexp.MustCompile(`\*\s*\(`)
 	bareTest   = regexp.MustCompile(`(\bis\s+(?:not\s+)?(?:sameas|equalto|eq|ne|in))\s+([\w.]+)`)
 	isSequence = regexp.MustCompile(`(\bis\s+(?:not\s+)?)sequence\b`)
 	forTargets = regexp.MustCompile(`(?s)^for\b(.*?)\bin\b`)
 	setTarget  = regexp.MustCompile(`^set\s+(\w+)\s*(=|$)`)
 )
-
-// A tag is an expression, a statement or a comment, with the text before it.
-type tag struct{ before, opening, code, closing string }
-
-func (t tag) isExpression() bool { return strings.HasPrefix(t.opening, "{{") }
-func (t tag) isStatement() bool  { return strings.HasPrefix(t.opening, "{%") }
-
-// splitTags ends with a tag that has only the last text.
-func splitTags(source string) (tags []tag) {
-	end := 0
-	for _, at := range tagPattern.FindAllStringSubmatchIndex(source, -1) {
-		groups := slices.DeleteFunc(at[2:], func(i int) bool { return i < 0 })
-		group := func(i int) string { return source[groups[2*i]:groups[2*i+1]] }
-		tags = append(tags, tag{before: source[end:at[0]], opening: group(0), code: group(1), closing: group(2)})
-		end = at[1]
-	}
-	return append(tags, tag{before: source[end:]})
-}
-
-// text returns what Jinja keeps of the text between two tags, with trim_blocks and
-// lstrip_blocks. The first tag of a template has an empty one before it.
-func text(previous, next tag) string {
-	s := next.before
-	lastLine := strings.LastIndex(s, "\n") + 1
-	startsLine := lastLine > 0 || previous.closing == ""
-	switch {
-	case strings.HasSuffix(next.opening, "-"):
-		s = strings.TrimRightFunc(s, unicode.IsSpace)
-	case (next.opening == "{%" || next.opening == "{#") && startsLine && strings.TrimSpace(s[lastLine:]) == "":
-		s = s[:lastLine]
-	}
-	switch {
-	case strings.HasPrefix(previous.closing, "-"):
-		s = strings.TrimLeftFunc(s, unicode.IsSpace)
-	case previous.closing == "%}" || previous.closing == "#}":
-		s = strings.TrimPrefix(s, "\n")
-	}
-	return s
-}
 
 func compile(source string) (p *program, err error) {
 	defer recoverAs(&err)
@@ -93,7 +54,7 @@ func compile(source string) (p *program, err error) {
 		if strings.Contains(t.before, "{{") || strings.Contains(t.before, "{%") {
 			return nil, fmt.Errorf("a tag after line %d is not closed", line)
 		}
-		if s := text(previous, t); s != "" {
+		if s := textBetween(previous, t); s != "" {
 			fmt.Fprintf(&out, "{{ %s }}", p.constant(s))
 		}
 		// A comment makes up for the lines that were lost, for the sake of the library's errors.
@@ -167,15 +128,22 @@ func (p *program) rewrite(code string) string {
 		}
 		return use
 	})
-	code = joinedName.ReplaceAllStringFunc(code, func(operand string) string {
-		if strings.ContainsAny(operand[len(operand)-1:], "([|*/%") {
-			return operand
-		}
-		return operand + "|" + ownPrefix + "string " // the library would write 1.0 as 1
-	})
+	code = filterOperands(code, joined, "string") // the library would write 1.0 as 1
+	code = filterOperands(code, multiplied, "factor")
+	code = timesGroup.ReplaceAllString(code, "* "+ownPrefix+"factor(")
 	code = bareTest.ReplaceAllString(code, "$1($2)")
 	code = isSequence.ReplaceAllString(code, "${1}iterable") // in Jinja, strings and objects are sequences
 	return strings.NewReplacer("\n", " ", "}", "} ").Replace(code)
+}
+
+// filterOperands gives one of the functions each operand that a pattern finds whole.
+func filterOperands(code string, operands *regexp.Regexp, filter string) string {
+	return operands.ReplaceAllStringFunc(code, func(operand string) string {
+		if strings.ContainsAny(operand[len(operand)-1:], "([|/%*") {
+			return operand
+		}
+		return operand + "|" + ownPrefix + filter + " "
+	})
 }
 
 // constant returns the name of a new variable that holds s.

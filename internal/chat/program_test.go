@@ -13,7 +13,7 @@ func render(source string, messages []Message, request Request) (string, error) 
 	return NewRenderer(Model{Template: source, BOS: "<s>", EOS: "</s>"}, Options{Now: now}).Render(messages, request)
 }
 
-// The library by itself gets each of these wrong. The texts are those of Jinja2 3.1.6,
+// The library by itself gets most of these wrong. The texts are those of Jinja2 3.1.6,
 // set up as in transformers.
 func TestTemplatesGiveJinjasText(t *testing.T) {
 	request := Request{Variables: map[string]string{"d": `{"z": [1.0, 2e-7], "A": {}, "b": "<é's>"}`}}
@@ -32,6 +32,7 @@ func TestTemplatesGiveJinjasText(t *testing.T) {
 		{`{{ [{'f': {'n': 'x'}}]|map(attribute='f.n')|join }}`, "x"},
 		{`{{ 'a,b,c'.split(',', 1)[1] }} {{ '-'.join(['a', 'b']) }} {{ 'ab'.endswith(('x', 'b')) }}`, "b,c a-b True"},
 		{`{{ '{} {n} {{}}'.format(1.0, n='x') }}`, "1.0 x {}"},
+		{`{{ 'x' ~ 2 * 3 }} {{ '-' * (1 + 1) }} {{ 2 * 3 * 4 // 5 }}`, "x6 -- 4"},
 		{`{{ true is sameas true }} {{ 'a' is sequence }}`, "True True"},
 		{`{{ strftime_now('%-d %b 2006 %Y') }}`, "4 Mar 2006 2025"},
 	} {
@@ -52,7 +53,9 @@ func TestATemplateThatCannotBeRenderedIsAnError(t *testing.T) {
 		"{{ 'a' * -1 }}":                                "misuses a value",
 		"{{ strftime_now('%U') }}":                      "%U",
 		"{{ nothing }}":                                 "no text",
-		"{{ 'a' * 2000000 }}":                           "writes 2000000 bytes",
+		"{{ 'a' * 1000000000000 }}":                     "multiplies by more",
+		"{{ 'a' * (1000 * 1000 * 1000) }}":              "multiplies by more",
+		"{{ 'aa' * 1000000 }}":                          "writes 2000000 bytes",
 	} {
 		if got, err := render(source, hello, Request{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %.40q, %v; want an error with %q", source, got, err, want)

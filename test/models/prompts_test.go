@@ -75,11 +75,11 @@ func (s server) tokens(t *testing.T, request string) []int32 {
 	return reply.Tokens
 }
 
-// scan profiles a model, and calls f for each block of inputs.
+// scan profiles a model, and calls f for each block of inputs and results.
 func scan(t *testing.T, rangeprof string, args []string, f func(site string, b *profile.Block)) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "profile.arrow")
-	run(t, rangeprof, append(args, "--device", "none", "--kinds", "input", "--keep-tokens", "-o", path)...)
+	run(t, rangeprof, append(args, "--device", "none", "--kinds", "input,output", "--keep-tokens", "-o", path)...)
 	p, err := profile.Open(path)
 	must(t, err)
 	defer p.Close()
@@ -120,7 +120,7 @@ func TestTokensAreLlamaServers(t *testing.T) {
 	}
 	got := make([][]int32, len(cases))
 	scan(t, testenv.Binary(t), []string{model, "--prompt", folder, "-t", "1"}, func(site string, b *profile.Block) {
-		if site == "blk.0.ffn_down" {
+		if site == "blk.0.ffn_down" && b.Kind == profile.Input {
 			got[b.Prompt] = append(got[b.Prompt], b.Token...)
 		}
 	})
@@ -136,9 +136,10 @@ func TestTheBuiltInTextFindsKnownPeaks(t *testing.T) {
 	w := newPythonEnv(t)
 	rangeprof := testenv.Binary(t)
 	t.Setenv("RANGEPROF_LLAMA", testenv.Engine(t, testenv.Pinned).Dir)
-	peak := func(args ...string) (largest float64) {
+	peaks := func(args ...string) map[profile.Kind]float64 {
+		largest := map[profile.Kind]float64{}
 		scan(t, rangeprof, args, func(_ string, b *profile.Block) {
-			largest = max(largest, float64(slices.Max(b.MaxAbs)))
+			largest[b.Kind] = max(largest[b.Kind], float64(slices.Max(b.MaxAbs)))
 		})
 		return largest
 	}
@@ -146,11 +147,13 @@ func TestTheBuiltInTextFindsKnownPeaks(t *testing.T) {
 		"HuggingFaceTB/SmolLM2-135M-Instruct": "prompt.txt", "google/flan-t5-base": "translate.txt",
 	} {
 		_, model := w.convert(t, repo)
-		known := peak(model, "--prompt", prompt)
-		found := peak(model)
-		t.Logf("%s: the built-in text reaches %.0f, and %s %.0f", repo, found, prompt, known)
-		if !(math.Abs(math.Log2(found/known)) <= 1) {
-			t.Error("that is not within a factor of 2")
+		known := peaks(model, "--prompt", prompt)
+		found := peaks(model)
+		t.Logf("%s: the built-in text reaches %v, and %s %v", repo, found, prompt, known)
+		for _, kind := range []profile.Kind{profile.Input, profile.Output} {
+			if !(math.Abs(math.Log2(found[kind]/known[kind])) <= 1) {
+				t.Errorf("the %s is not within a factor of 2", kind)
+			}
 		}
 	}
 }
