@@ -193,6 +193,7 @@ func (w wording) unseen() string {
 		words.If(len(f.Unused) > 0, words.Count(len(f.Unused), "tensor")+" never read"),
 		words.If(len(f.Uncomputed) > 0, "columns that the program never computed"),
 		words.If(hasQuantizedCache(f), "what a quantized cache loses"),
+		words.If(f.Settings.FirstChunks > 0, "the prompts after "+words.Count(f.Settings.FirstChunks, "chunk")),
 		words.If(f.CutAt() > 0, fmt.Sprint("positions beyond ", f.CutAt())))
 	for i, kind := range unknown {
 		release := words.If(i == len(unknown)-1, " (the profile is from an earlier release)")

@@ -73,7 +73,7 @@ func chatTemplate(cmd *cli.Command) (string, error) {
 	case source == "chatml":
 		return chat.ChatML, nil
 	case json.Valid([]byte(source)):
-		return "", errors.New(`the chat template is JSON; save the value of its "chat_template" in a file, and give that`)
+		return "", errors.New(`the chat template is JSON; give a file that has only the value of its "chat_template"`)
 	case !strings.Contains(source, "{{"):
 		return "", fmt.Errorf("the chat template %.40q is not Jinja, and of llama.cpp's names only chatml is known; "+
 			"give a template with --chat-template-file, or leave it out to use the model's", source)
@@ -100,7 +100,7 @@ func templateVariables(cmd *cli.Command) (map[string]string, error) {
 	var kwargs map[string]json.RawMessage
 	text := cmd.String("chat-template-kwargs")
 	if cmd.IsSet("chat-template-kwargs") && json.Unmarshal([]byte(text), &kwargs) != nil {
-		return nil, fmt.Errorf(`--chat-template-kwargs %.80q: give a JSON object, such as '{"enable_thinking": false}'`, text)
+		return nil, fmt.Errorf(`--chat-template-kwargs %.80q: give a JSON object, such as '{"name": true}'`, text)
 	}
 	variables, err := chat.Variables(kwargs, cmd.String("reasoning-effort"))
 	if err != nil {

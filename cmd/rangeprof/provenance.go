@@ -27,7 +27,8 @@ import (
 func (w workload) provenance(cmd *cli.Command) (profile.Run, error) {
 	engine, err := describeEngine(w.engine)
 	run := profile.Run{Version: version(), Engine: engine, Model: describeModel(w.model)}
-	run.Settings.Flags = slices.Concat(publicPromptFlags(cmd), publicFlags(cmd), slices.Concat(w.options.FurtherFlags()...))
+	further := slices.Concat(w.options.FurtherFlags()...)
+	run.Settings.Flags = slices.Concat(publicPromptFlags(cmd), publicFlags(cmd), further)
 	if cmd.IsSet("hf") {
 		run.Model.File = cmd.String("hf")
 	}

@@ -23,6 +23,8 @@ func TestATemplateGetsWhatLlamaServerGivesIt(t *testing.T) {
 		return each("{% for c in m.tool_calls %}" + body + "{% endfor %}")
 	}
 	tools := Request{Tools: []Tool{{Name: "f", Parameters: `{"z":1,"a":2}`}}}
+	noSystem := each("{{ raise_exception('No') if m.role == 'system' else m.content }}")
+	const function = `{"name": "f", "description": "", "parameters": {"z": 1, "a": 2}}`
 	const thinks = "{{ enable_thinking }}{# <think> #}"
 	for name, c := range map[string]struct {
 		source   string
@@ -32,13 +34,13 @@ func TestATemplateGetsWhatLlamaServerGivesIt(t *testing.T) {
 	}{
 		"tokens":       {"{{ bos_token + eos_token + date_string }}", hello, Request{}, "<s></s>04 Mar 2025"},
 		"no tools":     {"{{ tools is defined }}", hello, Request{}, "False"},
-		"tools":        {"{{ tools[0].function|tojson }}", hello, tools, `{"name": "f", "description": "", "parameters": {"z": 1, "a": 2}}`},
+		"tools":        {"{{ tools[0].function|tojson }}", hello, tools, function},
 		"thinking":     {thinks, hello, Request{}, "True"},
 		"variables":    {thinks, hello, Request{Variables: map[string]string{"enable_thinking": "false"}}, "False"},
 		"no reply":     {plain, hello, Request{NoReply: true}, "user:Hello;"},
 		"developer":    {plain, system, Request{}, "system:S;user:U;>"},
 		"harmony":      {"{# <|channel|> #}" + plain, system, Request{}, "developer:S;user:U;>"},
-		"no system":    {each("{{ raise_exception('No') if m.role == 'system' else m.content }}"), system, Request{}, "S\nU;>"},
+		"no system":    {noSystem, system, Request{}, "S\nU;>"},
 		"joined parts": {plain, parts, Request{}, "user:a\nb;>"},
 		"parts":        {each("{% for p in m.content %}[{{ p.text }}]{% endfor %}"), parts, Request{}, "[a][b];>"},
 		"only parts":   {each("{% for p in m.content %}[{{ p.text }}]{% endfor %}"), hello, Request{}, "[Hello];>"},

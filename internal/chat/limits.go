@@ -51,7 +51,10 @@ func (l limits) run(chatBytes int, render func() (string, error)) (string, error
 
 // memoryInUse counts stacks too, since a stack's overflow cannot be recovered from.
 func memoryInUse() int {
-	samples := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
+	samples := []metrics.Sample{
+		{Name: "/memory/classes/heap/objects:bytes"},
+		{Name: "/memory/classes/heap/stacks:bytes"},
+	}
 	metrics.Read(samples)
 	return int(samples[0].Value.Uint64() + samples[1].Value.Uint64())
 }

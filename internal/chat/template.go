@@ -40,8 +40,9 @@ func newTemplate(source string) (*template, error) {
 	t.takesSystem = t.shows(nil, Message{Role: "system", Content: contentMark}, user)
 	const id = "call00001" // Mistral's templates demand nine characters
 	const schema = `{"type": "object", "properties": {"a": {"type": "string", "description": "A"}}, "required": ["a"]}`
+	toolCall := ToolCall{ID: id, Name: "f", Arguments: `{"a": "` + contentMark + `"}`}
 	t.takesObjects = t.shows([]Tool{{Name: "f", Description: "F", Parameters: schema}}, user,
-		Message{Role: "assistant", ToolCalls: []ToolCall{{ID: id, Name: "f", Arguments: `{"a": "` + contentMark + `"}`}}},
+		Message{Role: "assistant", ToolCalls: []ToolCall{toolCall}},
 		Message{Role: "tool", Content: "Done", ToolCallID: id}, Message{Role: "assistant", Content: "Done"}, user)
 	return t, nil
 }

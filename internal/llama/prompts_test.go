@@ -61,7 +61,9 @@ func TestTheBuiltInTextHasTheModelsSpecialTokensAndChats(t *testing.T) {
 		job := pinnedCPU.job(t, spec)
 		job.Threads = 1
 		all := prompt.BuiltIn()
-		special := slices.IndexFunc(all, func(p prompt.Prompt) bool { return strings.Contains(p.Text, prompt.SpecialTokens) })
+		special := slices.IndexFunc(all, func(p prompt.Prompt) bool {
+			return strings.Contains(p.Text, prompt.SpecialTokens)
+		})
 		job.Prompts = all[special : special+2] // a chat comes next
 		r := pinnedCPU.record(t, job)
 		if !slices.Contains(r.tokens(0), synth.EOS) || !slices.Contains(r.tokens(0), imStart) {

@@ -194,7 +194,9 @@ func (f chatFields) request() (r chat.Request, err error) {
 		if isSet(function.Parameters) {
 			parameters = compact(function.Parameters)
 		}
-		r.Tools = append(r.Tools, chat.Tool{Name: function.Name, Description: function.Description, Parameters: parameters})
+		r.Tools = append(r.Tools, chat.Tool{
+			Name: function.Name, Description: function.Description, Parameters: parameters,
+		})
 	}
 	if len(f.Variables) > 0 || f.Effort != "" {
 		r.Variables, err = chat.Variables(f.Variables, f.Effort)

@@ -29,7 +29,8 @@ func jinjaTexts(t *testing.T) (texts map[string][][]string) {
 	must(t, err)
 	packages := t.TempDir()
 	run(t, python, "-s", "-m", "pip", "install", "--quiet", "--target", packages, "jinja2==3.1.6")
-	cmd := exec.CommandContext(t.Context(), python, append([]string{"-s", "testdata/render.py", chatsFile}, paths...)...)
+	args := append([]string{"-s", "testdata/render.py", chatsFile}, paths...)
+	cmd := exec.CommandContext(t.Context(), python, args...)
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+packages)
 	cmd.Stderr = os.Stderr
 	out, err := cmd.Output()
