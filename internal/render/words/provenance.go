@@ -108,8 +108,8 @@ func (quote Quote) Prompts(prompts []profile.Prompt) []string {
 
 // FirstChunks says that --chunks left some of the prompts out, or is empty.
 func FirstChunks(s profile.Settings) string {
-	return If(s.FirstChunks > 0,
-		"Only the first "+Count(s.FirstChunks, "chunk")+" ran. No verdict covers the rest of the prompts.")
+	chunks := cmp.Or(If(s.FirstChunks == 1, "chunk"), Count(s.FirstChunks, "chunk"))
+	return If(s.FirstChunks > 0, "Only the first "+chunks+" ran. No verdict covers the rest of the prompts.")
 }
 
 // EngineFlags writes each setting as llama.cpp's flag and its value, not yet quoted.
