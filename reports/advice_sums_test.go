@@ -159,3 +159,12 @@ func TestAFailLineCountsEverySiteAndProfile(t *testing.T) {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
+
+func TestThePageOffersNoPrescaleThatLeavesAResultAbove(t *testing.T) {
+	page := reportIn(t, "html", nil, withOutput(1, 2e5).save(t, "p.arrow"))
+	for _, want := range []string{"<td>2^-2 to 2^-9</td>", "a block sum or result overflows"} {
+		if !strings.Contains(page, want) {
+			t.Errorf("the page lacks %q", want)
+		}
+	}
+}

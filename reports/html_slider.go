@@ -52,8 +52,16 @@ func (s *Summary) newLive(a axis, distributions []*profile.Distributions, span p
 		}
 		l.Stops = append(l.Stops, s.stop(a, cost, span))
 	}
-	for _, exponent := range gate.Exponents(span, chosen) {
-		l.Stops = append(l.Stops, s.stop(a, profile.PrescaleCost(exponent, distributions...), span))
+	var sums profile.Span
+	for i := range s.runs {
+		sums = sums.Join(profile.Span{Largest: gate.FitOf(gate.Backends, s.runs[i].Ranges).Sum})
+	}
+	for _, exponent := range gate.Exponents(span.Join(sums), chosen) {
+		at := s.stop(a, profile.PrescaleCost(exponent, distributions...), span)
+		if room, _ := sums.Room(at.window); room < 1 {
+			at.Summary = "a block sum or result overflows; " + at.Summary
+		}
+		l.Stops = append(l.Stops, at)
 	}
 	l.Start = slices.IndexFunc(l.Stops, func(at stop) bool { return at.window == own })
 	return l

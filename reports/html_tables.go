@@ -9,6 +9,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
 // The size of a histogram, in pixels. assets/page.tmpl has them too.
@@ -111,6 +112,7 @@ func (a axis) histogramTicks() (ticks []label) {
 
 func (w wording) siteTable() render.Table {
 	t := render.NewTable("site", ">max", "where", ">min", "prescales that fit", "weight", ">columns", ">NaN/inf")
+	fits := gate.FitsBySite(gate.Backends, w.Ranges)
 	for _, a := range w.Activations {
 		if a.Kind != profile.Input {
 			continue
@@ -118,9 +120,9 @@ func (w wording) siteTable() render.Table {
 		site := a.Sites[0]
 		figures := []string{"-", "", "-", "-"}
 		if a.Largest != nil {
-			span := profile.Span{Largest: a.Largest}
-			if site.HasWeight() {
-				span.Smallest = a.Smallest
+			var span profile.Span
+			for _, reader := range a.Sites {
+				span = span.Join(fits[reader.Name].Span)
 			}
 			where := words.Phrases(w.token(a.Largest)).String()
 			figures = []string{w.value(a.Largest), where, w.value(a.Smallest), fittingPrescales(span)}

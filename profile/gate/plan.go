@@ -95,7 +95,7 @@ func (p *Plan) Chosen() *profile.Window { return cmp.Or(p.Asked, p.Recommended) 
 // sumsBySite lists the largest measured sum of each site of each run that has one narrowed.
 func (p *Plan) sumsBySite() (sums []float32) {
 	for _, r := range p.ranges {
-		for _, site := range fitsBy(func(s *profile.Site) string { return s.Name }, p.Backends, []*profile.Ranges{r}) {
+		for _, site := range FitsBySite(p.Backends, r) {
 			if site.Sum != nil {
 				sums = append(sums, site.Sum.MaxAbs)
 			}

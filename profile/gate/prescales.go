@@ -41,6 +41,15 @@ func FitOf(backends []Backend, runs ...*profile.Ranges) (all Fit) {
 	return all
 }
 
+// FitsBySite returns the Fit of each site of a run that has inputs, by its name.
+func FitsBySite(backends []Backend, run *profile.Ranges) map[string]Fit {
+	bySite := map[string]Fit{}
+	for _, f := range fitsBy(func(s *profile.Site) string { return s.Name }, backends, []*profile.Ranges{run}) {
+		bySite[f.Name] = f.Fit
+	}
+	return bySite
+}
+
 // fitsBy returns a Fit for each name that a site is given, in graph order. Sites that
 // are named "" are left out.
 func fitsBy(name func(*profile.Site) string, backends []Backend, runs []*profile.Ranges) (fits []NamedFit) {
