@@ -70,7 +70,7 @@ func (g *guard) Begin(graph *Graph) error {
 	if graph.batch.inferred && graph.batch.Phase != profile.PhaseEncoder {
 		return nil
 	}
-	last := graph.producer(graph.Nodes[len(graph.Nodes)-1].Tensor)
+	last := graph.Last()
 	if last != nil && last.Type.IsFloat() && (!g.checkAll || !last.IsMatmul()) {
 		last.Watch(func() error { return g.checkLast(last) })
 	}

@@ -34,6 +34,26 @@ func (w wording) steps() (steps []render.Step) {
 	return steps
 }
 
+// withoutFix returns the first run's wording, with the remedies that remain once fix has been tried.
+func (s *Summary) withoutFix(quote words.Quote) wording {
+	w := s.wording(0, quote)
+	run := *w.runSummary
+	verdict := *run.OnModel
+	isFix := func(r gate.Remedy) bool { return r.How == gate.ByFix }
+	verdict.Remedies = slices.DeleteFunc(slices.Clone(verdict.Remedies), isFix)
+	run.OnModel = &verdict
+	w.runSummary = &run
+	return w
+}
+
+// FillOtherRemedies adds the verdict on a model that fix could not mend, with the other remedies.
+func (s *Summary) FillOtherRemedies(d *render.Document) { s.withoutFix(d.Quote).fillVerdict(d) }
+
+// OtherRemediesJSON returns those remedies as a report's JSON has them.
+func (s *Summary) OtherRemediesJSON() any {
+	return append([]jsonRemedy{}, s.withoutFix(render.Plain).remediesJSON(0)...)
+}
+
 // remedyLines has the remedies for a format that has no layout.
 func (w wording) remedyLines() (lines []string) {
 	for _, s := range w.steps() {

@@ -14,6 +14,6 @@ func addEngineCommands(root *cli.Command) {
 	child.Serve()
 	addRunCommand(root)
 	root.Commands = append(root.Commands,
-		demoCommand(), engineCommand(), probeCommand(), simulateCommand(), verifyCommand(), compareCommand(),
-		attachCommand())
+		fixCommand(), demoCommand(), engineCommand(), probeCommand(), simulateCommand(), verifyCommand(),
+		compareCommand(), attachCommand())
 }

@@ -22,7 +22,7 @@ func noEngine() error {
 // addEngineCommands makes whatever needs an engine say why there is none.
 func addEngineCommands(root *cli.Command) {
 	refuse := func(context.Context, *cli.Command) error { return noEngine() }
-	for _, name := range []string{"demo", "engine", "probe", "simulate", "verify", "compare", "attach"} {
+	for _, name := range []string{"fix", "demo", "engine", "probe", "simulate", "verify", "compare", "attach"} {
 		root.Commands = append(root.Commands, &cli.Command{
 			Name: name, Hidden: true, SkipFlagParsing: true, Action: refuse,
 		})

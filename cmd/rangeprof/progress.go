@@ -25,6 +25,9 @@ type bar struct {
 // tokenBar returns a bar that counts tokens.
 func tokenBar() *bar { return &bar{title: "tokens", option: progressbar.OptionShowCount()} }
 
+// byteBar returns a bar that counts bytes.
+func byteBar(title string) *bar { return &bar{title: title, option: progressbar.OptionShowBytes(true)} }
+
 // set ignores errors, since a terminal that has gone must not end the work.
 func (b *bar) set(done, total int64) {
 	if total <= 0 || b.shown == nil && !term.IsTerminal(int(os.Stderr.Fd())) {
@@ -56,7 +59,7 @@ func downloadProgress() func(file string, done, total int64) {
 	b := &bar{}
 	return func(file string, done, total int64) {
 		if file != b.title {
-			b = &bar{title: file, option: progressbar.OptionShowBytes(true)}
+			b = byteBar(file)
 		}
 		b.set(done, total)
 	}

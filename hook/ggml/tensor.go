@@ -28,8 +28,12 @@ type Tensor struct {
 	name       [64]byte
 }
 
-// flagCompute marks the nodes that run, in builds that have it (from b7774).
-const flagCompute = 16
+const (
+	// flagInput marks the leaves that the program fills before each graph.
+	flagInput = 1
+	// flagCompute marks the nodes that run, in builds that have it (from b7774).
+	flagCompute = 16
+)
 
 // hasComputeFlag tells whether the loaded build sets flagCompute.
 var hasComputeFlag bool
@@ -79,6 +83,9 @@ func (t *Tensor) Empty() bool { return slices.Contains(t.Ne[:], 0) }
 // Runs reports whether the engine computes this node of a graph. It leaves out
 // empty nodes, and branches that the batch does not select.
 func (t *Tensor) Runs() bool { return !t.Empty() && (!hasComputeFlag || t.flags&flagCompute != 0) }
+
+// IsInput reports whether the program fills the tensor before each graph.
+func (t *Tensor) IsInput() bool { return t.flags&flagInput != 0 }
 
 // IsView reports whether the node only looks at its source in another shape.
 func (t *Tensor) IsView() bool {

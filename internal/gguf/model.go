@@ -13,8 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -119,6 +121,17 @@ func (m *Model) mainType() Type {
 		}
 	}
 	return most
+}
+
+// Keys returns the keys of the metadata, sorted. Those of arrays are not among them.
+func (m *Model) Keys() []string { return slices.Sorted(maps.Keys(m.metadata)) }
+
+// Size returns the bytes in all of the model's files.
+func (m *Model) Size() (bytes int64) {
+	for shard := range m.Files {
+		bytes += m.FileInfo(shard).Size()
+	}
+	return bytes
 }
 
 // Text returns the string stored under key. Strings above 1 MiB are not kept.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/prompt"
 	"github.com/rangeprof/rangeprof/internal/stream"
@@ -25,6 +26,15 @@ type Job struct {
 	Shard      *profile.Shard // the share of the chunks to run; nil for all
 	Control    bool           // repeat the run with no hook, and compare the logits
 	LowestEdge float64        // see hook.RecorderOptions
+	Extra      Extra          // may be nil
+}
+
+// An Extra is more work for the process that records a run. Its type must be registered with encoding/gob.
+type Extra interface {
+	// Start returns observers, which are shown each node after the recorder has repaired it.
+	Start(*Session) ([]hook.Observer, error)
+	// Finish is called after the last chunk, with the session's hook.
+	Finish(*hook.Hook) error
 }
 
 // Record runs the job in a child process, and seals what it reads into w. Run

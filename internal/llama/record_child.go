@@ -27,6 +27,8 @@ type recording struct {
 	sender   *stream.Sender
 	control  *control // nil unless it is asked for
 	shards   []profile.Shard
+	// observers are the recorder, and then those of the job's Extra.
+	observers []hook.Observer
 
 	progress            stream.Progress
 	began, coverageSent time.Time
@@ -74,12 +76,30 @@ func record(job Job, out io.Writer) error {
 	if err := r.begin(launched, weights); err != nil {
 		return err
 	}
-	for _, c := range s.Chunks {
+	if err := r.runChunks(job.Extra); err != nil {
+		return err
+	}
+	return r.end()
+}
+
+func (r *recording) runChunks(extra Extra) error {
+	r.observers = []hook.Observer{r.recorder}
+	if extra != nil {
+		more, err := extra.Start(r.Session)
+		if err != nil {
+			return err
+		}
+		r.observers = append(r.observers, more...)
+	}
+	for _, c := range r.Chunks {
 		if err := r.runChunk(c); err != nil {
 			return err
 		}
 	}
-	return r.end()
+	if extra == nil {
+		return nil
+	}
+	return extra.Finish(r.hook)
 }
 
 // openAndRead is Open, and starts reading the weights. Where it can, that goes on
@@ -149,7 +169,7 @@ func (r *recording) runChunk(c Chunk) error {
 	planned := r.progress.Tokens + int64(c.Len())
 	err := r.Run(c, Pass{
 		Hook:      r.hook,
-		Observers: []hook.Observer{r.recorder},
+		Observers: r.observers,
 		Logits:    r.control != nil,
 		After:     r.afterBatch,
 	})

@@ -79,6 +79,11 @@ func (p *Policy) limits(e *profile.Engine, s *profile.Site, kind profile.Kind) [
 	return p.limitsOn(p.backendsFor(kind), e, s, kind)
 }
 
+// Limit returns what the policy holds a site's columns of a kind to.
+func (p *Policy) Limit(e *profile.Engine, s *profile.Site, kind profile.Kind) Limit {
+	return p.limits(e, s, kind)[0]
+}
+
 // limitsOn is limits for some of the policy's backends.
 func (p *Policy) limitsOn(backends []Backend, e *profile.Engine, s *profile.Site, kind profile.Kind) []Limit {
 	if kind == profile.Weight && !anyNarrows(e, s, kind) { // such as F16, which no cast can change

@@ -60,7 +60,7 @@ func (d *Draft) create(m *gguf.Model, out string) error {
 		}
 		d.files = append(d.files, file)
 	}
-	needed := totalSize(m) + spareBytes
+	needed := m.Size() + spareBytes
 	free, known := d.files[0].FreeBytes()
 	if known && free < needed {
 		return fmt.Errorf("%s: the model needs %d MiB, and that disk has %d MiB free; make room, or name another disk",
@@ -90,13 +90,6 @@ func (d *Draft) linkShards() (err error) {
 		}
 	}
 	return nil
-}
-
-func totalSize(m *gguf.Model) (bytes int64) {
-	for shard := range m.Files {
-		bytes += m.FileInfo(shard).Size()
-	}
-	return bytes
 }
 
 // Path returns what gguf.Open and llama.cpp can load, in this process or another. It may be a link

@@ -36,7 +36,7 @@ func Write(ctx context.Context, m *gguf.Model, out string, e Edits, progress fun
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{buffer: make([]byte, bufferSize), scalers: scalers{}, total: totalSize(m), progress: progress}
+	w := &writer{buffer: make([]byte, bufferSize), scalers: scalers{}, total: m.Size(), progress: progress}
 	for shard, path := range m.Files {
 		w.name = d.names[shard]
 		w.target = d.files[shard].File

@@ -1,0 +1,257 @@
+//go:build cgo
+
+package fix
+
+import (
+	"context"
+	"encoding/gob"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/rangeprof/rangeprof/internal/child"
+	"github.com/rangeprof/rangeprof/internal/fix/plan"
+	"github.com/rangeprof/rangeprof/internal/fix/rescale"
+	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/llama"
+	"github.com/rangeprof/rangeprof/internal/outfile"
+	"github.com/rangeprof/rangeprof/internal/prompt"
+	"github.com/rangeprof/rangeprof/profile"
+	"github.com/rangeprof/rangeprof/profile/gate"
+	"github.com/rangeprof/rangeprof/reports"
+)
+
+// planKey starts the keys of the metadata that hold the plans of a file, one for each time that it was fixed.
+const planKey = "rangeprof.fix."
+
+// The profiles, in the temporary folder.
+const (
+	originalProfile = "original.arrow"
+	draftProfile    = "draft.arrow"
+)
+
+// A Job is a model to fix.
+type Job struct {
+	Model   *gguf.Model
+	Options llama.Options
+	Prompts []prompt.Prompt
+	// Facts has those of a run that need no engine.
+	Facts profile.Run
+	// Policy says what is out of range.
+	Policy gate.Policy
+	// Out names the new file. With none, it is a dry run.
+	Out      string
+	TextOnly bool // no projector will be used with the new file
+
+	Child child.Options
+	// OnTokens and OnBytes, if set, are told how far a run and the writing have come.
+	OnTokens, OnBytes func(done, total int64)
+}
+
+// EveryKind returns the policy that holds every tensor to f16.
+func EveryKind() gate.Policy { return gate.Policy{Kinds: []profile.Kind{gate.AllKinds}} }
+
+// A fixer does one Job.
+type fixer struct {
+	Job
+	folder  *outfile.TempFolder
+	outputs *outfile.Draft // the original's logits; it never gets a name
+	// edit, if set, may spoil the plan, for the proof to catch.
+	edit func(*plan.Plan)
+}
+
+// Run fixes a model. An error means that it could not judge, and that nothing was written.
+func Run(ctx context.Context, job Job) (*Result, error) { return (&fixer{Job: job}).run(ctx) }
+
+func (f *fixer) run(ctx context.Context) (*Result, error) {
+	defer f.close()
+	first, err := f.open()
+	if err != nil {
+		return nil, err
+	}
+	original, err := f.profile(ctx, f.Model.Files[0], first, originalProfile)
+	if err != nil {
+		return nil, err
+	}
+	r := &Result{Before: original.gated, DryRun: f.Out == ""}
+	if err := f.mend(ctx, r, original); err != nil || len(r.left()) == 0 {
+		return r, err
+	}
+	current := originalProfile
+	if r.Files != nil {
+		current = draftProfile
+	}
+	r.Current, err = reports.Summarize(context.WithoutCancel(ctx), []string{f.folder.Path(current)}, reports.Options{})
+	return r, err
+}
+
+func (f *fixer) mend(ctx context.Context, r *Result, original profiled) (err error) {
+	if len(failures(r.Before)) == 0 || r.Before.Run.HasUnrepairedFault() {
+		return nil
+	}
+	if r.Plan, err = f.plan(original); err != nil {
+		return err
+	}
+	if r.DryRun || len(r.Plan.Changes) == 0 {
+		return nil
+	}
+	return f.writeAndProve(ctx, r, original)
+}
+
+// open checks the output before any work is done, and returns the study of the original.
+func (f *fixer) open() (first *study, err error) {
+	if f.folder, err = outfile.NewTempFolder(os.TempDir()); err != nil {
+		return nil, err
+	}
+	if f.Out == "" {
+		return &study{NoOutputs: true}, nil
+	}
+	if err := rescale.CheckOutput(f.Model, f.Out); err != nil {
+		return nil, err
+	}
+	// The logits can take gigabytes, and the temporary folder may be in memory.
+	if f.outputs, err = outfile.NewDraft(f.Out+".logits", 0o600); err != nil {
+		return nil, fmt.Errorf("%s.logits: %w", f.Out, err)
+	}
+	free, known := f.outputs.FreeBytes()
+	if !known {
+		return &study{Room: math.MaxInt64}, nil
+	}
+	return &study{Room: free - f.Model.Size()}, nil
+}
+
+func (f *fixer) close() {
+	if f.outputs != nil {
+		f.outputs.Discard()
+	}
+	if f.folder != nil {
+		f.folder.Remove()
+	}
+}
+
+// A profiled is what one run has shown of a file.
+type profiled struct {
+	studied
+	// gated is its profile at the job's gate, and plain with every kind held to f16.
+	gated, plain *gate.Assessment
+}
+
+// profile runs a file, and judges its ranges.
+func (f *fixer) profile(ctx context.Context, model string, s *study, name string) (p profiled, err error) {
+	path := f.folder.Path(name)
+	if p.studied, err = f.record(ctx, model, s, path); err != nil {
+		return p, err
+	}
+	saved, err := profile.Open(path)
+	if err != nil {
+		return p, err
+	}
+	defer saved.Close()
+	if p.gated, err = gate.CheckPolicy(ctx, saved, &f.Policy); err != nil {
+		return p, err
+	}
+	if len(p.gated.Shortfalls) > 0 {
+		return p, fmt.Errorf("the run did not see everything, so nothing can be proved: %s", p.gated.Shortfalls[0])
+	}
+	p.plain, err = gate.CheckPolicy(ctx, saved, new(EveryKind()))
+	return p, err
+}
+
+func (f *fixer) record(ctx context.Context, model string, s *study, path string) (result studied, err error) {
+	findings, err := os.Create(f.folder.Path("findings"))
+	if err != nil {
+		return result, err
+	}
+	defer findings.Close()
+	w, err := profile.Create(path, f.Facts, profile.Replace)
+	if err != nil {
+		return result, err
+	}
+	job := llama.Job{
+		Options: f.Options, Prompts: f.Prompts, Kinds: profile.Kinds,
+		LowestEdge: f.Policy.LowestBoundedEdge(), Extra: s,
+	}
+	job.Model = model
+	o := f.Child
+	o.Files = []*os.File{findingsFile: findings}
+	if f.outputs != nil {
+		o.Files = append(o.Files, f.outputs.File)
+	}
+	err = llama.Record(ctx, job, f.Facts, w, o, func(run profile.Run) {
+		if f.OnTokens != nil {
+			f.OnTokens(run.Tokens, run.TokensPlanned)
+		}
+	})
+	if err != nil {
+		return result, err
+	}
+	return result, gob.NewDecoder(io.NewSectionReader(findings, 0, math.MaxInt64)).Decode(&result)
+}
+
+func (f *fixer) plan(original profiled) (*plan.Plan, error) {
+	run := &original.gated.Run
+	p, err := plan.Make(plan.Input{
+		Model: f.Model, Graphs: original.Graphs, Ranges: original.gated.Ranges, Peaks: original.Peaks,
+		Limit:    func(s *profile.Site, kind profile.Kind) gate.Limit { return f.Policy.Limit(&run.Engine, s, kind) },
+		Unproven: original.Unproven, HasProjector: original.HasProjector && !f.TextOnly,
+	})
+	if err == nil && f.edit != nil {
+		f.edit(p)
+	}
+	return p, err
+}
+
+func (f *fixer) writeAndProve(ctx context.Context, r *Result, original profiled) error {
+	edits, err := f.edits(r)
+	if err != nil {
+		return err
+	}
+	draft, err := rescale.Write(ctx, f.Model, f.Out, edits, f.OnBytes)
+	if err != nil {
+		return err
+	}
+	defer draft.Discard()
+	f.Facts.Model.File = filepath.Base(f.Model.PathsOfCopy(f.Out)[0])
+	fixed, err := f.profile(ctx, draft.Path(), &study{Original: original.Saved}, draftProfile)
+	if err != nil {
+		return fmt.Errorf("proving the new file: %w", err)
+	}
+	r.After = fixed.gated
+	r.Proof = &Proof{
+		Logits: fixed.Logits, Embeddings: fixed.Embeddings,
+		Regressions: slices.Concat(
+			without(failures(fixed.gated), failures(original.gated)),
+			without(failures(fixed.plain), failures(original.plain))),
+		GraphError: r.Plan.CheckGraphs(original.Graphs, fixed.Graphs),
+	}
+	mendsSomething := len(without(failures(r.Before), failures(r.After))) > 0
+	if r.Proof.holds() && mendsSomething {
+		r.Files, err = draft.Commit()
+	}
+	return err
+}
+
+// edits returns the plan as changes to the file, with a record of it for the metadata.
+func (f *fixer) edits(r *Result) (e rescale.Edits, err error) {
+	for _, c := range r.Plan.Changes {
+		e.Changes = append(e.Changes, rescale.Change{Span: c.Span, Exponent: c.Exponent})
+	}
+	for _, epsilon := range r.Plan.Epsilons {
+		e.Metadata = append(e.Metadata, gguf.Entry{Key: epsilon.Key, Value: epsilon.To})
+	}
+	record, err := json.Marshal(struct {
+		Version  string `json:"rangeprof"`
+		Original string `json:"original_fingerprint"`
+		*plan.Plan
+	}{f.Facts.Version, r.Before.Run.Model.Fingerprint, r.Plan})
+	number := 1
+	for slices.Contains(f.Model.Keys(), fmt.Sprint(planKey, number)) {
+		number++
+	}
+	e.Metadata = append(e.Metadata, gguf.Entry{Key: fmt.Sprint(planKey, number), Value: string(record)})
+	return e, err
+}
