@@ -66,8 +66,9 @@ func (in *Input) rangeOf(a *profile.Activation, site *profile.Site, d division, 
 		return least, most
 	}
 	peaks := &experts[i/d.ranges()]
-	if peaks.Input == 0 { // no token reached it, so the others stand in for it
-		return least, most
+	if peaks.Input == 0 && a.Kind != profile.Weight {
+		// No token reached it, so it has nothing to mend. It may move no further out than the others.
+		return max(least, profile.F16Min), min(most, profile.F16Max)
 	}
 	result := float64(peaks.result(d, i%d.ranges()))
 	switch a.Kind {
