@@ -62,7 +62,8 @@ func TestThePagesTablesSayWhereAndFollowByAndShow(t *testing.T) {
 				t.Errorf("by %q, no table has %s", c.By, want)
 			}
 		}
-		if open := strings.Contains(page, `<details class="others" open>`); open != c.ShowAll {
+		open := strings.Contains(page, `<details class="others" open>`)
+		if open != c.ShowAll {
 			t.Errorf("the other kinds are open: %v", open)
 		}
 	}
@@ -77,14 +78,16 @@ func TestThePageListsThousandsOfFindings(t *testing.T) {
 	page := reportIn(t, "html", nil, s.save(t, "p.arrow"))
 	_, list, _ := strings.Cut(page, fmt.Sprintf("All %d findings", 4*layers+1))
 	list, _, _ = strings.Cut(list, "</table>")
-	if rows := strings.Count(cellsOf(list), "|70000, token 3"); rows != 4*layers+1 {
+	rows := strings.Count(cellsOf(list), "|70000, token 3")
+	if rows != 4*layers+1 {
 		t.Errorf("it lists %d", rows)
 	}
 }
 
 func TestThePageStaysSmallForManyLayersAndPrompts(t *testing.T) {
 	for _, s := range []*sample{manyPrompts(94, 1, 500), manyPrompts(94, 250, 2)} {
-		if size := len(reportIn(t, "html", nil, s.save(t, "p.arrow"))); size > 1300<<10 {
+		size := len(reportIn(t, "html", nil, s.save(t, "p.arrow")))
+		if size > 1300<<10 {
 			t.Errorf("the page for %d prompts has %d bytes", len(s.run.Prompts), size)
 		}
 	}

@@ -40,7 +40,8 @@ func (p tab) want(selector, text string) {
 func (p tab) wantInView(selectors ...string) {
 	p.t.Helper()
 	for _, selector := range selectors {
-		if over := p.Overflow(p.t, selector); over > 0 {
+		over := p.Overflow(p.t, selector)
+		if over > 0 {
 			p.t.Errorf("%s is %v pixels beyond a screen of %v", selector, over, p.number("innerWidth"))
 		}
 	}
@@ -194,7 +195,8 @@ func TestBrowserFitsAPhoneAndADesktop(t *testing.T) {
 			p.Resize(t, width)
 			p.wantInView("html", ".verdict *, .overview td:nth-child(2)", ".windows td", ".view > svg", ".view .tip",
 				".view text", "canvas", "td.max", ".kinds td", ".findings td")
-			if plot := p.number(`document.querySelector(".view > svg").clientWidth`); plot < float64(width)/2 {
+			plot := p.number(`document.querySelector(".view > svg").clientWidth`)
+			if plot < float64(width)/2 {
 				t.Errorf("the plot has %v of %d pixels", plot, width)
 			}
 		}

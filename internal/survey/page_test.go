@@ -100,7 +100,8 @@ func TestBrowserCopiesAFailureThatOutlivesTheDevice(t *testing.T) {
 			t.Errorf("nothing matches %s in:\n%s", want, markdown)
 		}
 	}
-	if over := p.Overflow(t, "html"); over > 0 {
+	over := p.Overflow(t, "html")
+	if over > 0 {
 		t.Errorf("the page is %v pixels too wide", over)
 	}
 }
