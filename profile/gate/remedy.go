@@ -50,9 +50,10 @@ func remediesFor(r *profile.Ranges, tensors []*tensor, all []overflow) []Remedy 
 	}
 	broken := brokenSites(tensors, all)
 	run := &r.Run
+	canSplit := splitsBatches(run)
 	return slices.Concat(
 		fixRemedy(run, broken),
-		settingRemedies(ByFlag, broken, func(o overflow) []string { return flagsAgainst(run, o) }),
+		settingRemedies(ByFlag, broken, func(o overflow) []string { return flagsAgainst(o, canSplit) }),
 		settingRemedies(ByEnv, broken, func(o overflow) []string { return envAgainst(run, o) }),
 		quantizeRemedy(run, broken),
 		patchRemedies(run, broken),

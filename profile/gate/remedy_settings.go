@@ -68,9 +68,9 @@ func withRemedy(list []Remedy, remedy Remedy) []Remedy {
 }
 
 // flagsAgainst returns llama.cpp's flags that avoid an overflow.
-func flagsAgainst(run *profile.Run, o overflow) []string {
+func flagsAgainst(o overflow, canSplit bool) []string {
 	switch {
-	case o.row.Widths[0] > 1 && splitsBatches(run, o.site):
+	case o.row.Widths[0] > 1 && canSplit && decoderSite.MatchString(o.site.Name):
 		return []string{fmt.Sprintf(ubatchFlag, cmp.Or(o.row.earliest, o.row.Widths[0])-1)}
 	case o.row.With == flash:
 		return []string{"-fa off"}
@@ -87,14 +87,14 @@ var readsWhole = regexp.MustCompile(`^(dream|llada|rnd1)|diffusion|bert`)
 // decoderSite matches the sites of a model that has one stack of layers.
 var decoderSite = regexp.MustCompile(`^(blk\.|output$)`)
 
-// splitsBatches reports whether -ub narrows a site's batches. An encoder takes its input whole,
+// splitsBatches reports whether -ub narrows a run's batches. An encoder takes its input whole,
 // and llama.cpp refuses an input that is longer than -ub.
-func splitsBatches(run *profile.Run, s *profile.Site) bool {
+func splitsBatches(run *profile.Run) bool {
 	if slices.ContainsFunc(run.Slices, func(s profile.Slice) bool { return s.NonCausal }) {
 		return false
 	}
 	hasHead := slices.ContainsFunc(run.Sites, func(s profile.Site) bool { return s.Name == "output" })
-	return hasHead && decoderSite.MatchString(s.Name) && !readsWhole.MatchString(run.Model.Architecture)
+	return hasHead && !readsWhole.MatchString(run.Model.Architecture)
 }
 
 // envAgainst returns the environment variables that avoid an overflow.
