@@ -169,6 +169,9 @@ func (l *pastedLine) addFlag(spelled, name string, words []string, joined bool) 
 		l.given[opposites[name]] = true
 		l.args = append(l.args, spell(opposites[name])+"=false")
 		return words, nil
+	case slices.Contains([]string{"mmproj", "mm", "image"}, name):
+		return nil, fmt.Errorf("%s: %s takes no images; leave it out, or profile them with "+
+			"rangeprof MODEL.gguf --mmproj FILE --image FILE", spelled, l.cmd.Name)
 	case !isIgnored:
 		return nil, fmt.Errorf("the flag %s is not defined; if it is llama.cpp's, %s", spelled, useAttach)
 	}

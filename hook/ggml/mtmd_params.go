@@ -17,7 +17,7 @@ type projectorLayout struct {
 // A build whose struct ends before cb_eval never calls it, and is caught by that.
 func findProjectorLayout(defaults *blob, marker uint64) (projectorLayout, bool) {
 	const defaultThreads = 4
-	at := find(defaults[:16], 0, marker) // the deprecated image_marker comes first
+	at := find(defaults[:16], marker) - 1 // the deprecated image_marker comes first
 	if at < 1 {
 		return projectorLayout{}, false
 	}
@@ -28,6 +28,6 @@ func findProjectorLayout(defaults *blob, marker uint64) (projectorLayout, bool) 
 	ints := defaults.ints()
 	unspecified := []int32{ints[l.flash], ints[l.flash+2], ints[l.flash+3]}
 	warmup := defaults.bytes()[4*(l.flash+1)]
-	return l, ints[l.threads] == defaultThreads && slices.Equal(unspecified, []int32{-1, -1, -1}) && warmup == 1 &&
-		defaults[l.callback] == 0 && defaults[l.callback+1] == 0
+	inPlace := ints[l.threads] == defaultThreads && slices.Equal(unspecified, []int32{-1, -1, -1}) && warmup == 1
+	return l, inPlace && defaults[l.callback] == 0 && defaults[l.callback+1] == 0
 }

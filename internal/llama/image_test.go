@@ -212,16 +212,41 @@ func TestEngineThatCannotShowItsEncoderIsRefused(t *testing.T) {
 	refused(oldCPU.imageJob(t, synth.Seeing(), synth.ImageSize, 1), "this llama.cpp cannot profile images")
 
 	job := pinnedCPU.imageJob(t, synth.Seeing(), synth.ImageSize, 1)
-	mtmd := filepath.Join(filepath.Dir(job.Library), "libmtmd.so")
-	patchEngine(t, &job, "")
-	refused(job, "libmtmd cannot be loaded")
+	alone := job
+	patchEngine(t, &alone, "")
+	refused(alone, "libmtmd cannot be loaded")
 
-	deaf := llama.Job{Options: llama.Options{Engine: llama.Engine{Library: mtmd}}}
-	patchEngine(t, &deaf, `#include <mtmd.h>
+	patchMtmd(t, &job, `
 		mtmd_context *mtmd_init_from_file(const char *f, const struct llama_model *m, struct mtmd_context_params p) {
 			p.cb_eval = 0; return REAL(mtmd_init_from_file)(f, m, p); }`)
-	if err := os.Rename(deaf.Library, filepath.Join(filepath.Dir(job.Library), "libmtmd.so")); err != nil {
+	refused(job, "without showing the eval callback")
+}
+
+// InternVL's tiles, for one, are one slice and a graph each.
+func TestEveryGraphOfASliceIsRecorded(t *testing.T) {
+	job := pinnedCPU.imageJob(t, synth.Seeing(), synth.ImageSize, 1)
+	patchMtmd(t, &job, `int32_t mtmd_encode_chunk(mtmd_context *c, const mtmd_input_chunk *slice) {
+		REAL(mtmd_encode_chunk)(c, slice); return REAL(mtmd_encode_chunk)(c, slice); }`)
+	const patches = synth.ImageSize / synth.PatchSize * synth.ImageSize / synth.PatchSize
+	rows := pinnedCPU.record(t, job).inputs("v.blk.1.ffn_down")
+	if len(rows) != 2*patches {
+		t.Fatalf("%d columns, want %d", len(rows), 2*patches)
+	}
+	for i, r := range rows {
+		if r.patch != int32(i) || r.maxAbs != rows[i%patches].maxAbs {
+			t.Fatalf("column %d is %+v", i, r)
+		}
+	}
+}
+
+// patchMtmd is patchEngine for the libmtmd beside the job's libllama.
+func patchMtmd(t *testing.T, job *llama.Job, source string) {
+	t.Helper()
+	var mtmd llama.Job
+	mtmd.Library = filepath.Join(filepath.Dir(job.Library), "libmtmd.so")
+	patchEngine(t, &mtmd, "#include <mtmd.h>\n"+source)
+	patchEngine(t, job, "")
+	if err := os.Rename(mtmd.Library, filepath.Join(filepath.Dir(job.Library), "libmtmd.so")); err != nil {
 		t.Fatal(err)
 	}
-	refused(job, "without showing the eval callback")
 }
