@@ -37,14 +37,14 @@ def in_table(gelu: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
     return torch.where(x >= 10, x, gelu.forward(x.half().float()).half().float())
 
 
-def measure(folder: Path, picture: Path, tokens: list[int | None], slices: int) -> list[Column]:
-    """Run the model in float32. Each slice is the whole picture, and None stands for an embedding of one."""
+def measure(folder: Path, slices: torch.Tensor, tokens: list[int | None]) -> list[Column]:
+    """Run the model in float32. Among the tokens, None stands for an embedding of a slice."""
     model = SMOLVLM.load(folder, dtype=torch.float32).eval()
-    # A whole tile's patches are numbered in order. transformers 4.57 rounds their rows and columns down by one.
+    # Patches are numbered in order. transformers 4.57 rounds their rows and columns down by one.
     model.model.vision_model.embeddings.position_embedding.register_forward_pre_hook(
         lambda _, inputs: torch.arange(inputs[0].shape[1]).expand_as(inputs[0])
     )
-    # ggml's GELU is a table of f16, and its convolution reads f16. A few patches magnify that rounding to 3%.
+    # ggml's GELU is a table of f16. A few patches magnify such rounding to 3%.
     for layer in model.model.vision_model.encoder.layers:
         layer.mlp.activation_fn.register_forward_hook(lambda module, inputs, _: in_table(module, inputs[0]))
     columns: list[Column] = []
@@ -58,10 +58,9 @@ def measure(folder: Path, picture: Path, tokens: list[int | None], slices: int) 
             if type(module).__name__.endswith(KINDS[kind].classes):
                 site = SMOLVLM.site(name.replace("text_model.", ""))
                 module.register_forward_pre_hook(partial(record, kind, site))
-    pixels = torch.tensor(np.array(Image.open(picture).convert("RGB"))).permute(2, 0, 1) / 127.5 - 1
     ids = [model.config.image_token_id if token is None else token for token in tokens]
     with torch.inference_mode():
-        model(input_ids=torch.tensor([ids]), pixel_values=pixels.half().float().expand(1, slices, -1, -1, -1))
+        model(input_ids=torch.tensor([ids]), pixel_values=slices[None])
     return columns
 
 
@@ -79,7 +78,9 @@ def main() -> None:
     starts = [piece["position"] for piece in facts["slices"]]
     patches = {site["name"]: site["widths"][1] for site in facts["sites"] if site.get("in_projector")}
     # PyTorch has no module for attention's products, and its convolution makes no patches.
-    weightless = {site["name"] for site in facts["sites"] if site["op"] == "MUL_MAT" and not site.get("weight_type")}
+    weightless = {
+        site["name"] for site in facts["sites"] if site["op"] == "MUL_MAT" and not site.get("weight_type")
+    }
     left_out = weightless | {"v.patch_embd"}
     wanted = table.select(["kind", "site", "position", "patch", "token", "max_abs", "nonfinite"])
     rows = [r for r in wanted.to_pylist() if r["kind"] in KINDS and r["site"] not in left_out]
@@ -92,7 +93,10 @@ def main() -> None:
         got.append(Column(row["kind"], row["site"], place, math.nan if row["nonfinite"] else row["max_abs"]))
     tokens = [row["token"] for row in rows if row["kind"] == "input" and row["site"] == "output"]
     print(f"{len(starts)} slices, {len(tokens)} tokens, {len(rows)} columns")
-    want = measure(args.model, args.picture, tokens, len(starts))
+    pixels = torch.tensor(np.array(Image.open(args.picture).convert("RGB"))).permute(2, 0, 1) / 127.5 - 1
+    if "v.patch_embd.cast" in patches:  # later builds narrow a convolution's input
+        pixels = pixels.half().float()
+    want = measure(args.model, pixels.expand(len(starts), -1, -1, -1), tokens)
     if problems := judge(got, want, Limits(args.median, args.worst)):
         sys.exit("\n".join(problems))
 
