@@ -32,7 +32,8 @@ func understood(ctx context.Context, line string) (summary string, err error) {
 		}
 		model, err := modelArgument(cmd)
 		flags := slices.Concat(o.FurtherFlags()...)
-		summary = fmt.Sprintf("%s c=%d n=%d fa=%s fit=%t %s", model, o.Context, o.Generate, o.Flash, o.Fit != nil, flags)
+		summary = fmt.Sprintf("%s c=%d n=%d fa=%s fit=%t %s",
+			model, o.Context, o.Generate, o.Flash, o.Fit != nil, flags)
 		return err
 	}
 	args, _, err := translatePasted(root, commandFirst(root, append([]string{"rangeprof"}, words...)), environment)
@@ -55,7 +56,7 @@ func TestPastedLinesMeanWhatTheyDoToLlamaCpp(t *testing.T) {
 		"m -p --temp -ncmoe 2 -ot a[0-3]=CPU,b=RPC0[host:1] -cmoe": "[-ncmoe 2 -ot a[0-3]=CPU -ot b=RPC0 --cpu-moe]",
 		"m --no-mmap --mmap -lm mmap -sm none -mg 1":               "[-sm none -mg 1]",
 		"m --rope-scale 4 --yarn-ext-factor 0 --yarn-beta-fast -1": "[--rope-freq-scale 0.25 --yarn-ext-factor 0]",
-		`m --override-kv a=int:1,"b=str:x,y",a=int:2`:              "[--override-kv a=int:1 --override-kv \"b=str:x,y\"]",
+		`m --override-kv a=int:1,"b=str:x,y",a=int:2`:              `[--override-kv a=int:1 --override-kv "b=str:x,y"]`,
 
 		"LLAMA_ARG_MODEL=e LLAMA_ARG_CTX_SIZE=8 LLAMA_ARG_FLASH_ATTN=1 -c 16": "e c=16 n=0 fa=on",
 		"LLAMA_ARG_HF_REPO=e LLAMA_ARG_HF_FILE=f LLAMA_ARG_PORT=0 m":          "m c=0",

@@ -53,7 +53,8 @@ func (p *placements) Set(list string) error {
 		if buffer == "" {
 			return errors.New("give PATTERN=TYPE, such as exps=CPU, with commas between several")
 		}
-		p.items = append(p.items, llama.Placement{TensorOverride: ggml.TensorOverride{Pattern: pattern, Buffer: buffer}})
+		override := ggml.TensorOverride{Pattern: pattern, Buffer: buffer}
+		p.items = append(p.items, llama.Placement{TensorOverride: override})
 	}
 	return nil
 }

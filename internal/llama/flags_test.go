@@ -65,7 +65,7 @@ func TestAnOptionThatChangesNothingIsRefused(t *testing.T) {
 		struct llama_model *llama_model_load_from_file(const char *path, struct llama_model_params p) {
 			p.use_mmap = true; return REAL(llama_model_load_from_file)(path, p); }`)
 	for cause, change := range map[string]func(*llama.Job){
-		"takes no override of this key": func(j *llama.Job) { j.Keys = []ggml.KeyOverride{{Key: "lama.x", Value: true}} },
+		"takes no override of this key": func(j *llama.Job) { j.Keys = []ggml.KeyOverride{{Key: "typo", Value: true}} },
 		"only as float": func(j *llama.Job) {
 			j.Keys = []ggml.KeyOverride{{Key: "llama.rope.freq_base", Value: int64(5)}}
 		},
