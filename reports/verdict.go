@@ -83,20 +83,6 @@ func atMost(limit int, sentences []string) []string {
 	return append(sentences[:limit], fmt.Sprintf("And %d more; rangeprof report gives them all.", len(sentences)-limit))
 }
 
-// othersAbove lists the other kinds that are above their window, with their peaks.
-func (w wording) othersAbove() string {
-	var above []string
-	for _, kind := range profile.Kinds[1:] {
-		j := w.Judge(kind, w.windowOf(kind))
-		if j.Above > 0 && !j.Largest.Bound {
-			above = append(above,
-				fmt.Sprintf("the %s reaches %s at %s",
-					w.quote.Kind(kind), w.value(j.Largest), w.quote.Site(j.Largest.Site.Name)))
-		}
-	}
-	return strings.Join(above, ", ")
-}
-
 // verdictLine says in one line whether the inputs fit a window.
 func (w wording) verdictLine(j profile.Judgement) string {
 	word, statements := w.verdict(j)
