@@ -32,8 +32,8 @@ func (a *Advice) magnitudes() (list []testMagnitude) {
 	// f16Overflow is halfway from 65504 to the next step, and so rounds to inf.
 	const f16Overflow = 65520
 	list = append(list, testMagnitude{a.Inputs.Largest.MaxAbs, "largest measured"})
-	if a.Span.Smallest != nil {
-		list = append(list, testMagnitude{a.Span.Smallest.MaxAbs, "smallest measured"})
+	if a.Smallest != nil {
+		list = append(list, testMagnitude{a.Smallest.MaxAbs, "smallest measured"})
 	}
 	for _, w := range slices.Compact([]profile.Window{a.tested(), profile.Prescaled(0)}) {
 		low := float32(w.Low)

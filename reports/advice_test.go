@@ -15,10 +15,10 @@ import (
 )
 
 // advise is about inputs alone, which is all that most samples have.
-func advise(t *testing.T, asked *profile.Window, samples ...*sample) (*Advice, []string) {
+func advise(t *testing.T, samples ...*sample) (*Advice, []string) {
 	t.Helper()
 	inputsOnly := gate.Policy{Kinds: []profile.Kind{profile.Input}}
-	return adviseWith(t, AdviceOptions{Policy: inputsOnly, Asked: asked}, samples...)
+	return adviseWith(t, AdviceOptions{Policy: inputsOnly}, samples...)
 }
 
 func adviseWith(t *testing.T, o AdviceOptions, samples ...*sample) (*Advice, []string) {
@@ -65,7 +65,7 @@ func TestAdviceGoldenFiles(t *testing.T) {
 	rendertest.GoldenFormats(t, a, "advice", "text", "md")
 	check(t, a.ShowTestCases())
 	rendertest.GoldenFormats(t, a, "advice-cases", "text", "json")
-	a, _ = advise(t, nil, tooWide())
+	a, _ = advise(t, tooWide())
 	rendertest.GoldenFormats(t, a, "advice-sites", "text")
 }
 
@@ -85,7 +85,7 @@ func TestAdviceAtTheVeryEdges(t *testing.T) {
 		{0x1p-8, 65504, "Prescales that fit: 2^0 to 2^-6"},
 		{0x1p-8, up(65504), "Prescales that fit: 2^-1 to 2^-6; f16 leaves 1 column above"},
 	} {
-		a, _ := advise(t, nil, newSample(1).plant("blk.0.ffn_down", 1, c.smallest),
+		a, _ := advise(t, newSample(1).plant("blk.0.ffn_down", 1, c.smallest),
 			newSample(1).plant("output", 1, c.largest))
 		wantPhrases(t, a, c.want)
 	}
@@ -103,7 +103,7 @@ func TestAdviceShowsTheSimplestScalingThatFits(t *testing.T) {
 		perTensor:  {newSample(1), byTensor},
 		perColumn:  {newSample(1).plant("output", 0, 1e12)},
 	} {
-		a, paths := advise(t, nil, samples...)
+		a, paths := advise(t, samples...)
 		var got struct{ Scaling string }
 		check(t, json.Unmarshal([]byte(rendertest.Render(t, a, "json")), &got))
 		if got.Scaling != want {
@@ -145,7 +145,7 @@ func TestNoAdviceRestsOnWhatWasNotSeen(t *testing.T) {
 	notRecomputed.run.Faults[0].Repaired = false
 	for s, want := range map[*sample]profile.Verdict{partial: profile.Unjudged,
 		{}: profile.Unjudged, nan: profile.Fail, notRecomputed: profile.Fail} {
-		a, _ := advise(t, nil, newSample(1), s)
+		a, _ := advise(t, newSample(1), s)
 		path := filepath.Join(t.TempDir(), "policy.toml")
 		got, reason, err := a.WritePolicy(t.Context(), path)
 		check(t, err)

@@ -116,7 +116,7 @@ func (w wording) groupFailure(g failureGroup) string {
 	case f.Damage():
 		return fmt.Sprintf("has %s with %s%s, from %s", w.countOf(g), damage, g.sites(), w.where(f.Column))
 	}
-	first := words.Phrases(slices.Concat(w.where(f.Column), []string{w.value(f.Column)}, limitsMissed(f)))
+	first := slices.Concat(w.where(f.Column), []string{w.value(f.Column)}, limitsMissed(f))
 	return fmt.Sprintf("fails %s: %s %s%s: %s",
 		g.limit(), w.countOf(g), f.Problem, words.If(len(g) > 1, g.sites()+", first"), first)
 }

@@ -88,7 +88,7 @@ func TestMarkupStaysTextInAnswersAndPictures(t *testing.T) {
 		t.Errorf("a name is a formula:\n%s", table)
 	}
 
-	advice, _ := advise(t, nil, marked(), newSample(1))
+	advice, _ := advise(t, marked(), newSample(1))
 	cases := *advice
 	check(t, cases.ShowTestCases())
 	for _, a := range []render.Report{advice, &cases, compare(t, marked().plant("blk.0."+markup, 14, 1),

@@ -89,7 +89,7 @@ func (p *Policy) limitsOn(backends []Backend, e *profile.Engine, s *profile.Site
 	if kind == profile.Weight && !anyNarrows(e, s, kind) { // such as F16, which no cast can change
 		return []Limit{{Window: profile.WindowOf("bf16", 0), Top: 1, Bottom: 1}}
 	}
-	rule := p.ruleOf(kind, p.Rule.with(p.overridesAt(s, profile.Input)))
+	rule := p.ruleOf(kind, p.with(p.overridesAt(s, profile.Input)))
 	own := p.overridesAt(s, kind)
 	rule = rule.with(own)
 	statesWindow := own.statesWindow() || kind == profile.Input && rule.statesWindow()
@@ -171,7 +171,7 @@ func (p *Policy) LowestBoundedEdge() float64 {
 			if kind.LimitedAs(o.Kind) {
 				all = append(all, all[0].with(o.Rule))
 			} else if cmp.Or(o.Kind, profile.Input) == profile.Input {
-				all = append(all, p.ruleOf(kind, p.Rule.with(o.Rule)))
+				all = append(all, p.ruleOf(kind, p.with(o.Rule)))
 			}
 		}
 		edge := float64(profile.F16Max)
