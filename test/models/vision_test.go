@@ -20,7 +20,7 @@ import (
 const tileSize = 512
 
 // The picture has the size of one slice, so that both sides see the same pixels. Flash attention
-// is off, since it rounds K and V to f16, which moves a few of the encoder's columns by 5%.
+// is off, since it rounds K and V to f16, which moves a few of the encoder's columns by 4%.
 func TestSmolVLMAgreesWithPyTorch(t *testing.T) {
 	const repo = "HuggingFaceTB/SmolVLM-256M-Instruct"
 	w := newPythonEnv(t)
