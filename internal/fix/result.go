@@ -74,7 +74,8 @@ func failures(a *gate.Assessment) []gate.Finding {
 	all := a.Failures(true)
 	above := targetSet(all)
 	return slices.DeleteFunc(all, func(f gate.Finding) bool {
-		return f.Fault != nil && f.Fault.Repaired && above[plan.Target{Site: f.Site.Name, Kind: f.Kind, Problem: gate.Above}]
+		tensor := plan.Target{Site: f.Site.Name, Kind: f.Kind, Problem: gate.Above}
+		return f.Fault != nil && f.Fault.Repaired && above[tensor]
 	})
 }
 

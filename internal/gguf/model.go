@@ -49,6 +49,15 @@ type Tensor struct {
 	Size int64
 }
 
+// Elements returns how many values the tensor has.
+func (t *Tensor) Elements() int64 {
+	n := int64(1)
+	for _, length := range t.Shape {
+		n *= length
+	}
+	return n
+}
+
 // Open reads the headers of the model at path, which may be any of its shards,
 // and checks that the files are long enough to hold their tensors.
 func Open(path string) (*Model, error) {

@@ -59,14 +59,6 @@ type tensor struct {
 	mean, deviation float64
 }
 
-func (t tensor) elements() int64 {
-	count := int64(1)
-	for _, ne := range t.Shape {
-		count *= ne
-	}
-	return count
-}
-
 func (s Spec) layout() layout {
 	l := layout{Spec: s}
 	l.count("block_count", s.Layers)

@@ -150,7 +150,7 @@ func (s Spec) writeRandomBlocks(t tensor, w io.Writer) error {
 	elements, size := t.Type.Block()
 	random := s.random(t.Name)
 	var row []byte
-	for range t.elements() / t.Shape[0] {
+	for range t.Elements() / t.Shape[0] {
 		row = row[:0]
 		for range t.Shape[0] / elements {
 			row = append(row, scales...)

@@ -76,7 +76,7 @@ func (s Spec) random(name string) *rand.Rand {
 }
 
 func (s Spec) randomValues(t tensor) matrix {
-	m := matrix{make([]float32, t.elements()), int(t.Shape[0])}
+	m := matrix{make([]float32, t.Elements()), int(t.Shape[0])}
 	random := s.random(t.Name)
 	for i := range m.values {
 		m.values[i] = float32(t.mean + t.deviation*random.NormFloat64())

@@ -93,14 +93,6 @@ func rescaled(t *testing.T, m *gguf.Model, changes []rescale.Change) *gguf.Model
 	return changed
 }
 
-func elements(t gguf.Tensor) int64 {
-	n := int64(1)
-	for _, length := range t.Shape {
-		n *= length
-	}
-	return n
-}
-
 // withOrdinaryWeights raises the weights, which are about 0.01, to where activations are about 1.
 func withOrdinaryWeights(t *testing.T, path string) *gguf.Model {
 	t.Helper()
@@ -108,7 +100,7 @@ func withOrdinaryWeights(t *testing.T, path string) *gguf.Model {
 	must(t, err)
 	var changes []rescale.Change
 	for _, tensor := range m.Tensors {
-		span := rescale.Span{Tensor: tensor.Name, To: elements(tensor)}
+		span := rescale.Span{Tensor: tensor.Name, To: tensor.Elements()}
 		room, err := rescale.RoomOf(m, span)
 		must(t, err)
 		exponent := 0
@@ -127,7 +119,7 @@ func withOrdinaryWeights(t *testing.T, path string) *gguf.Model {
 
 func largest(t *testing.T, m *gguf.Model, tensor gguf.Tensor) float32 {
 	t.Helper()
-	values := make([]float32, elements(tensor))
+	values := make([]float32, tensor.Elements())
 	must(t, m.ReadTensorAt(tensor.Name, ggml.Raw(values), 0))
 	return max(slices.Max(values), -slices.Min(values))
 }
@@ -161,7 +153,7 @@ func lastRows(t gguf.Tensor, exponent int) (changes []rescale.Change) {
 		row = t.Shape[0]
 		matrix = row * t.Shape[1]
 	}
-	for end := matrix; end <= elements(t); end += matrix {
+	for end := matrix; end <= t.Elements(); end += matrix {
 		span := rescale.Span{Tensor: t.Name, From: end - row, To: end}
 		changes = append(changes, rescale.Change{Span: span, Exponent: exponent})
 	}

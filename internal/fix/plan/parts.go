@@ -37,7 +37,7 @@ func (q *equations) listParts(unproven []gguf.Type) (parts []part) {
 // describe says where the i'th part of a weight is.
 func (w *weight) describe(t gguf.Tensor, i int) Change {
 	expert := i / w.ranges()
-	size := elements(t) / int64(w.experts)
+	size := t.Elements() / int64(w.experts)
 	start := int64(expert) * size
 	c := Change{Tensor: t.Name, Span: rescale.Span{Tensor: t.Name, From: start, To: start + size}}
 	if w.experts > 1 {
@@ -50,14 +50,6 @@ func (w *weight) describe(t gguf.Tensor, i int) Change {
 		c.Span.To = start + int64(to*w.rowLen)
 	}
 	return c
-}
-
-func elements(t gguf.Tensor) int64 {
-	n := int64(1)
-	for _, length := range t.Shape {
-		n *= length
-	}
-	return n
 }
 
 // changes returns a change for each part that moves, or one for a weight whose parts all move alike.
