@@ -47,6 +47,9 @@ var plants = []plant{
 	},
 }
 
+// fused are models in which some of a tensor's rows must move alone.
+var fused = []string{"phi3-dense", "chatglm-dense", "qwen35moe-moe"}
+
 func TestFixMendsMostArchitectures(t *testing.T) {
 	build := newestBuild(t)
 	engine, err := install.Find(t.Context(), install.Options{Dir: build})
@@ -67,6 +70,9 @@ func TestFixMendsMostArchitectures(t *testing.T) {
 				planted[p.name]++
 				if !s.fix(t, broken, site, p) {
 					left[p.name] = append(left[p.name], name)
+					if slices.Contains(fused, name) {
+						t.Errorf("%s is not mended", p.name)
+					}
 				}
 			}
 		})
@@ -132,13 +138,17 @@ func (s suite) plant(t *testing.T, m *gguf.Model, p plant) (path, site string) {
 		return "", ""
 	}
 	exponent := 13
-	for range 3 {
+	for range 5 {
 		path = rescaled(t, m, lastRows(m.Tensors[i], exponent)).Files[0]
 		site, peak := s.peak(t, path, p)
 		if peak > profile.F16Max && peak <= 4*profile.F16Max {
 			return path, site
 		}
-		exponent += math.Ilogb(3 * profile.F16Max / peak)
+		step := math.Ilogb(3 * profile.F16Max / peak)
+		if step < -1 { // a squared ReLU moves twice as far as its weight
+			step /= 2
+		}
+		exponent += step
 		if peak == 0 || exponent > 30 || m.Tensors[i].Type != gguf.F32 && exponent > 16 {
 			break
 		}

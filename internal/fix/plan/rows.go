@@ -63,7 +63,7 @@ func (w *walk) findCuts(matmul int) []int {
 				}
 			case gatedUnits[t.Op] && t.Sources[1] == Absent:
 				cuts = append(cuts, width/2)
-			case t.Op == "RESHAPE", w.addsBias(t):
+			case t.Op == "RESHAPE", t.Sources[0] == at && w.keepsRows(t):
 				visit(i)
 			}
 		}
@@ -77,7 +77,8 @@ func (w *walk) findCuts(matmul int) []int {
 	return cuts
 }
 
-// addsBias reports whether a node adds a weight to its first source, or multiplies it by one.
-func (w *walk) addsBias(t *Tensor) bool {
-	return slices.Contains([]string{"ADD", "ADD_ID", "MUL"}, t.Op) && w.graph[t.Sources[1]].Weight != ""
+// keepsRows reports whether a node adds a bias to its first source, or scales it.
+func (w *walk) keepsRows(t *Tensor) bool {
+	addsBias := (t.Op == "ADD" || t.Op == "ADD_ID") && w.graph[t.Sources[1]].Weight != ""
+	return addsBias || t.Op == "MUL" || t.Op == "SCALE"
 }
