@@ -4,10 +4,14 @@ A chat has a text for each way to give it that the template takes: a tool call's
 as an object or as a string.
 """
 
+import contextlib
 import copy
 import datetime
 import json
 import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
 
 import jinja2.ext
 import jinja2.sandbox
@@ -15,25 +19,25 @@ import jinja2.sandbox
 NOW = datetime.datetime(2025, 3, 4, 15, 6, 7)
 
 
-class Generation(jinja2.ext.Extension):
+class Generation(jinja2.ext.Extension):  # type: ignore[misc]
     """The tag that marks the assistant's text for training."""
 
-    tags = {"generation"}
+    tags: ClassVar[set[str]] = {"generation"}
 
-    def parse(self, parser):
+    def parse(self, parser: Any) -> Any:
         next(parser.stream)
         return parser.parse_statements(["name:endgeneration"], drop_needle=True)
 
 
-def raise_exception(message):
+def raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
-def tojson(value, ensure_ascii=False, **options):
+def tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
     return json.dumps(value, ensure_ascii=ensure_ascii, **options)
 
 
-def with_objects(chat):
+def with_objects(chat: dict[str, Any]) -> dict[str, Any]:
     chat = copy.deepcopy(chat)
     for message in chat["messages"]:
         for call in message.get("tool_calls", []):
@@ -41,15 +45,13 @@ def with_objects(chat):
     return chat
 
 
-def texts(template, chat):
+def texts(template: Any, chat: dict[str, Any]) -> Iterator[str]:
     for variant in (chat, with_objects(chat)):
-        try:
+        with contextlib.suppress(jinja2.TemplateError, TypeError, AttributeError):
             yield template.render(**variant, **variant["chat_template_kwargs"])
-        except (jinja2.TemplateError, TypeError, AttributeError):
-            pass
 
 
-def main(chats_path, *template_paths):
+def main(chats_path: str, *template_paths: str) -> None:
     environment = jinja2.sandbox.SandboxedEnvironment(
         trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, Generation]
     )
@@ -69,12 +71,10 @@ def main(chats_path, *template_paths):
         drop_thinking=False,
         truncate_history_thinking=False,
     )
-    with open(chats_path, encoding="utf-8") as file:
-        chats = json.load(file)
+    chats = json.loads(Path(chats_path).read_text(encoding="utf-8"))
     rendered = {}
     for path in template_paths:
-        with open(path, encoding="utf-8") as file:
-            source = file.read()
+        source = Path(path).read_text(encoding="utf-8")
         try:
             template = environment.from_string(source)
         except jinja2.TemplateError:
