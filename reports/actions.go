@@ -20,8 +20,11 @@ func (s *Summary) Annotations() []byte {
 	for i := range s.runs {
 		w := s.wording(i, render.Plain)
 		var lines []string
-		for _, why := range w.reasons() {
-			lines = append(lines, why.text)
+		echoes := echoesIn(w.Failures(s.Gated)) // the reasons start with these
+		for at, why := range w.reasons() {
+			if !echoes[at] {
+				lines = append(lines, why.text)
+			}
 		}
 		for _, shortfall := range w.Shortfalls {
 			lines = append(lines, w.incomplete(shortfall))

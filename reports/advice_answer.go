@@ -63,8 +63,8 @@ func (a *Advice) recommendation(d render.Style) []string {
 		return a.needless(d)
 	case a.Roomiest == nil:
 		return []string{
-			fmt.Sprintf("%s %s: they range from %s to %s%s.", d.Strong("No single prescale "+fitsOrIsShownTo(a.Fit)),
-				a.subject(), a.value(a.Smallest), kindAtTop(a.Fit, d.Quote), a.value(a.Largest)),
+			fmt.Sprintf("%s %s: they range from %s to %s.", d.Strong("No single prescale "+fitsOrIsShownTo(a.Fit)),
+				a.subject(), a.value(a.Smallest), topOf(a.Fit, d.Quote, a.value)),
 			a.alternative(),
 			words.If(a.NeedsDynamicScale() && a.Backends != nil,
 				"Such a scale must also leave room for block sums and results, unless those are f32."),

@@ -108,6 +108,9 @@ func (a *Advice) caveats(quote words.Quote) (sentences []string) {
 	for i := range a.summary.runs {
 		w := a.summary.wording(i, quote)
 		notes := slices.Concat(w.warnings(), w.notCovered())
+		if !w.facts().KnowsKind(profile.RunningSum) {
+			notes = append(notes, "The profile is from an earlier release, so running sums and weights are not judged.")
+		}
 		for _, reason := range a.unseen[i] {
 			notes = append(notes, "Something that no prescale scales may break unseen: "+quote(reason)+".")
 		}

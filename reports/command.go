@@ -33,9 +33,12 @@ func (r *runSummary) repeat() string {
 		prompts = []string{"FOLDER"}
 	}
 	for _, name := range prompts {
-		if name == "" {
+		switch name {
+		case "":
 			args = append(args, "-p", "TEXT")
-		} else {
+		case standardInput:
+			args = append(args, "--prompt", "-")
+		default:
 			args = append(args, "--prompt", name)
 		}
 	}
@@ -54,6 +57,9 @@ func (r *runSummary) promptFiles() (names []string) {
 	}
 	return names
 }
+
+// standardInput is the name of a prompt that was read from there.
+const standardInput = "stdin"
 
 // recordLine matches what follows the file in the name of a JSON record.
 var recordLine = regexp.MustCompile(`:\d+$`)

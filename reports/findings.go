@@ -18,7 +18,7 @@ func (w wording) findings() (t render.Table, rest string) {
 	const ranks = 4
 	firstDamage := slices.IndexFunc(w.Findings, func(f gate.Finding) bool { return f.Damage() })
 	var byRank [ranks][]int
-	echoes := w.echoes()
+	echoes := echoesIn(w.Findings)
 	for i, f := range w.Findings {
 		rank := 3
 		switch {
@@ -39,7 +39,11 @@ func (w wording) findings() (t render.Table, rest string) {
 	for _, i := range slices.Sorted(slices.Values(chosen[:min(len(chosen), maxFindings)])) {
 		first = append(first, w.Findings[i])
 	}
-	return w.findingsTable(first), render.AndMore(len(w.Findings) - len(first))
+	left := len(w.Findings) - len(first)
+	if left > 0 && len(first) == len(slices.Concat(byRank[:]...)) {
+		return w.findingsTable(first), "Norms and running sums that only repeat these are left to --format json."
+	}
+	return w.findingsTable(first), render.AndMore(left)
 }
 
 func (w wording) findingsTable(findings []gate.Finding) render.Table {
@@ -54,20 +58,24 @@ func (w wording) findingsTable(findings []gate.Finding) render.Table {
 	return t
 }
 
-// echoes marks the findings that only repeat another: each norm after the first that reads the
-// residual stream, unless a gate fails on it, and a running sum that is as its result is.
-func (w wording) echoes() map[int]bool {
+// echoesIn marks the findings that only repeat another: a running sum that is as its result is, and a
+// norm that reads the residual stream after the result or the norm that showed how large it is. A gate
+// that holds norms keeps the first that fails it.
+func echoesIn(findings []gate.Finding) map[int]bool {
 	echoes := map[int]bool{}
 	atResult := map[*profile.Site]gate.Problem{}
-	hasNorm := false
-	for i, f := range w.Findings {
+	shown := map[gate.Problem]bool{}
+	hasFailed := false
+	for i, f := range findings {
 		switch {
 		case f.Damage():
 		case f.Kind == profile.NormInput:
-			echoes[i] = hasNorm && !f.Gates
-			hasNorm = true
+			echoes[i] = (shown[f.Problem] || shown[gate.Above]) && (hasFailed || !f.Gates)
+			shown[f.Problem] = true
+			hasFailed = hasFailed || f.Gates
 		case f.Kind == profile.Output:
 			atResult[f.Site] = f.Problem
+			shown[f.Problem] = true
 		case f.Kind == profile.RunningSum:
 			echoes[i] = atResult[f.Site] == f.Problem
 		}

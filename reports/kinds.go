@@ -40,10 +40,13 @@ func (w wording) fillKinds(d *render.Document) {
 		}
 	}
 	d.Table(t)
+	isPartial := w.facts().HasUnrepairedFault() || len(w.facts().Shortfalls(profile.Input)) > 0
+	scope := words.If(isPartial, " in what was read")
 	rest := words.Present(
-		words.If(roomy != nil, fmt.Sprintf("%s of room or more: %s.", words.Times(least), words.Phrases(roomy))),
-		words.If(bounded != nil, fmt.Sprintf("Proved to fit by a bound, with the room not measured: %s.",
-			words.Phrases(bounded))))
+		words.If(roomy != nil, fmt.Sprintf("%s of room or more%s: %s.",
+			words.Times(least), scope, words.Phrases(roomy))),
+		words.If(bounded != nil, fmt.Sprintf("Proved to fit by a bound%s, with the room not measured: %s.",
+			scope, words.Phrases(bounded))))
 	if t.Rows == nil {
 		d.Paragraph(rest...)
 		return

@@ -177,7 +177,7 @@ func (w wording) reservations() (sentences []string) {
 	kinds := profile.WithInput(slices.Concat(v.Kinds, w.Gated))
 	doubts := slices.Concat(w.AllShortfalls(kinds...), v.Doubts)
 	for _, doubt := range doubts[:min(len(doubts), maxDoubts)] {
-		sentences = append(sentences, "Incomplete: "+w.quote(doubt))
+		sentences = append(sentences, "Incomplete: "+w.quote(doubt)+".")
 	}
 	sentences = append(sentences, render.AndMore(len(doubts)-maxDoubts))
 	return words.Present(append(sentences, w.unseen(), w.againstGate(), w.synthetic())...)

@@ -68,8 +68,38 @@ func TestTheNormsAfterACauseAreNotListed(t *testing.T) {
 	for i := range 20 {
 		s.record(fmt.Sprint("blk.1.norm", i), profile.NormInput, 7e4)
 	}
+	path := s.save(t, "p.arrow")
+	got := reportIn(t, "text", nil, path)
+	if strings.Contains(got, "norm input:") || strings.Contains(got, "And ") || !strings.Contains(got, "f16 runtimes") {
+		t.Errorf("got:\n%s", got)
+	}
+	gated := Options{Gated: true, Policy: gate.Policy{Kinds: []profile.Kind{gate.AllKinds}}}
+	if got := reportWith(t, "text", gated, path); strings.Count(got, "norm input:") != 1 {
+		t.Errorf("a gate on norms should list the first:\n%s", got)
+	}
+	summary, err := Summarize(t.Context(), []string{path}, gated)
+	check(t, err)
+	if got := string(summary.Annotations()); strings.Count(got, "\n") != 2 {
+		t.Errorf("the annotations should be the result and the first norm:\n%s", got)
+	}
+}
+
+func TestAPartialRunClaimsOnlyWhatItSaw(t *testing.T) {
+	s := withOutput(2, 7e4)
+	s.record("blk.1.attn", profile.Score, 32000).Bound = true
+	s.run.Stopped = "interrupted"
 	got := reportIn(t, "text", nil, s.save(t, "p.arrow"))
-	if strings.Count(got, "norm input:") != 1 || !strings.Contains(got, "other f16 runtimes") {
+	if strings.Count(got, "Cures") != strings.Count(got, "Cures what was seen on") ||
+		!strings.Contains(got, "Cures") || !strings.Contains(got, "by a bound in what was read") {
+		t.Errorf("got:\n%s", got)
+	}
+}
+
+func TestABoundIsNotBlamedWhereAMeasuredValueIsTooFar(t *testing.T) {
+	s := withOutput(1, 1e6).plant("blk.0.ffn_down", 3, 1e-7)
+	s.record("blk.0.ffn_up", profile.RunningSum, 2e6).Bound = true
+	got := reportIn(t, "text", nil, s.save(t, "p.arrow"))
+	if !strings.Contains(got, "No prescale fits both 1.00e-7 and a result of 1.00e6.") {
 		t.Errorf("got:\n%s", got)
 	}
 }
@@ -115,6 +145,27 @@ func TestCommandsNameTheModelsFile(t *testing.T) {
 		if got := commands(t, s)["fix"]; got != "rangeprof fix "+want {
 			t.Errorf("%s: got %s", file, got)
 		}
+	}
+}
+
+func TestFixNamesItsBackendsIfOthersStayBroken(t *testing.T) {
+	s := withOutput(2, 100).plant("blk.0.ffn_down", 3, 9e4)
+	s.record("blk.1.attn", profile.Score, 7e4)
+	if got := reportIn(t, "text", nil, s.save(t, "p.arrow")); !strings.Contains(got, "the weights to fit on ") {
+		t.Errorf("got:\n%s", got)
+	}
+}
+
+func TestFixIsGivenTheRunsTokens(t *testing.T) {
+	s := withOutput(1, 7e4)
+	s.run.Prompts[0].Name = "stdin"
+	s.run.Settings.Flags = strings.Fields("--chunks 2 -cnv -sysf s.txt -c 8192 -t 1 -n -1 -ctk q4_0 --no-repair")
+	const want = "-cnv -sysf s.txt -c 8192 -n -1 -o "
+	if got := commands(t, s)["fix"]; !strings.Contains(got, ".gguf --chunks 2 "+want) {
+		t.Errorf("got %s", got)
+	}
+	if got := reportIn(t, "md", nil, s.save(t, "p.arrow")); !strings.Contains(got, "--prompt - ") {
+		t.Errorf("the run is not repeated from standard input:\n%s", got)
 	}
 }
 

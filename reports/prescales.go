@@ -22,15 +22,15 @@ func (w wording) fittingSentence() string {
 		subject = "every column as it was read, but the fault hides the true range"
 	case len(gate.UnrecordedSums(gate.Backends, w.facts())) > 0:
 		subject = "every input; block sums or results, which count too, were not recorded"
-	case len(w.facts().Shortfalls(profile.Input)) > 0:
+	case len(gate.PrescaleShortfalls(w.facts())) > 0:
 		subject += " that was read"
 	}
 	fit := gate.FitOf(gate.Backends, w.Ranges)
 	least, most := fit.Prescales()
 	switch {
 	case least > most:
-		return fmt.Sprintf("No prescale %s both %s and %s%s.",
-			fitsOrIsShownTo(fit), w.value(fit.Smallest), kindAtTop(fit, w.quote), w.value(fit.Largest))
+		return fmt.Sprintf("No prescale %s both %s and %s.",
+			fitsOrIsShownTo(fit), w.value(fit.Smallest), topOf(fit, w.quote, w.value))
 	case least == most:
 		return fmt.Sprintf("Only prescale 2^%d fits %s.", most, subject)
 	case fit.Smallest == nil:
@@ -48,13 +48,16 @@ func fitsOrIsShownTo(f gate.Fit) string {
 	return "fits"
 }
 
-// kindAtTop stands before a Fit's largest value, and says what that is unless it is an input.
-func kindAtTop(f gate.Fit, quote words.Quote) string {
+// topOf writes the largest value of a Fit that no prescale fits, and says what it is unless it is
+// an input. A bound is named only if nothing else stands in the way.
+func topOf(f gate.Fit, quote words.Quote, value func(*profile.Column) string) string {
+	measured := f.Measured()
+	_, fits := measured.Best()
 	switch {
-	case f.Largest.Bound:
-		return "a running sum of "
-	case f.Largest.MaxAbs > f.Inputs.Largest.MaxAbs:
-		return "a " + quote.Kind(f.SumKind) + " of "
+	case fits:
+		return "a running sum of " + value(f.Largest)
+	case measured.Largest.MaxAbs > f.Inputs.Largest.MaxAbs:
+		return "a " + quote.Kind(f.SumKind) + " of " + value(measured.Largest)
 	}
-	return ""
+	return value(measured.Largest)
 }

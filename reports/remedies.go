@@ -63,7 +63,7 @@ func (w wording) remedyLines() (lines []string) {
 }
 
 func (w wording) step(r gate.Remedy) render.Step {
-	cures := "Cures " + backendNames(r.Backends)
+	cures := "Cures " + words.If(w.mayHideMore(), "what was seen on ") + backendNames(r.Backends)
 	if r.Partial {
 		cures = fmt.Sprintf("Cures only %s on %s", w.siteList(r.Sites), backendNames(r.Backends))
 	}
@@ -87,27 +87,9 @@ func (w wording) step(r gate.Remedy) render.Step {
 	return render.Step{Label: "in the kernel", Text: text}
 }
 
-// fixStep promises nothing, since only the model's graph says what can be rescaled.
-func (w wording) fixStep(r gate.Remedy) render.Step {
-	args := []string{"fix", w.modelFile()}
-	// The built-in text may not reach what the run's prompts did.
-	names := w.promptFiles()
-	hasFiles := w.facts().Program == nil && len(names) <= words.MaxNamed && !slices.Contains(names, "")
-	if hasFiles {
-		for _, name := range names {
-			args = append(args, "--prompt", name)
-		}
-	}
-	what := "the weights to fit"
-	if r.Partial {
-		what = "the weights to fit only " + w.siteList(r.Sites)
-	}
-	return render.Step{
-		Label:   "mend the file",
-		Command: command(append(args, "-o", w.modelFileWith("fixed"))...),
-		Text: fmt.Sprintf("Tries to rescale %s, and says what is left.%s",
-			what, words.If(!hasFiles, " Add your prompt.")),
-	}
+// mayHideMore reports whether a backend may break in a way that the profile does not show.
+func (w wording) mayHideMore() bool {
+	return len(w.OnModel.Doubts)+len(w.AllShortfalls(w.OnModel.Kinds...)) > 0
 }
 
 // modelFile returns the model's file as an argument. One that -hf brought has no name in a profile.

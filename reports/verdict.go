@@ -70,7 +70,8 @@ func (w wording) prescales() (sentences []string) {
 	}
 	sentences = append(sentences, w.fittingSentence())
 	if !slices.ContainsFunc(w.Judgements, func(j profile.Judgement) bool { return j.Above > 0 }) {
-		sentences = append(sentences, fmt.Sprintf("The largest is %s, at %s.", w.value(j.Largest), w.where(j.Largest)))
+		largest := fmt.Sprintf("The largest input is %s, at %s.", w.value(j.Largest), w.where(j.Largest))
+		sentences = append(sentences, largest)
 	}
 	return sentences
 }

@@ -33,6 +33,7 @@ func TestEveryKindIsMendedAndTheLogitsStay(t *testing.T) {
 		{profile.BlockSum, gate.Above, planted(dense, profile.BlockSum, "blk.1.ffn_down", 2e5), false},
 		{profile.Output, gate.Above, largeResult(), true},
 		{profile.RunningSum, gate.Above, dense.WithRunningSum(1, token, 2e5), true},
+		{profile.Query, gate.Above, planted(dense, profile.Query, "blk.1.attn", 9e4), false},
 		{profile.Key, gate.Above, planted(dense, profile.Key, "blk.1.attn", 9e4), false},
 		{profile.Value, gate.Above, planted(dense, profile.Value, "blk.1.attn", 9e4), false},
 		{profile.ValueSum, gate.Above, valueSum, false},

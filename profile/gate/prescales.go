@@ -102,3 +102,8 @@ func UnrecordedSums(backends []Backend, run *profile.Run) []profile.Kind {
 		return run.Recorded(k) || !narrowsInRun(backends, run, k)
 	})
 }
+
+// PrescaleShortfalls says why a run may not have seen all that a prescale scales in some backend.
+func PrescaleShortfalls(run *profile.Run) []string {
+	return run.Shortfalls(new(Policy).gatedIn(run)...)
+}

@@ -37,7 +37,7 @@ func patchRemedies(run *profile.Run, broken []*brokenSite) []Remedy {
 // prescaleRemedy offers the prescale that a [Plan] would, from a profile that has all that it scales.
 func prescaleRemedy(r *profile.Ranges, broken []*brokenSite) []Remedy {
 	window, fits := FitOf(Backends, r).Best()
-	if !fits || r.Run.HasUnrepairedFault() || len(UnrecordedSums(Backends, &r.Run)) > 0 {
+	if !fits || r.Run.HasUnrepairedFault() || len(PrescaleShortfalls(&r.Run)) > 0 {
 		return nil
 	}
 	return offer(Remedy{How: ByPrescale, Prescale: window}, broken, func(s *brokenSite) bool {

@@ -18,16 +18,24 @@ func inModelFile(run *profile.Run, s *profile.Site) bool {
 // rescalable are the kinds that powers of two in the weights can move without moving the logits.
 var rescalable = []profile.Kind{
 	profile.Input, profile.BlockSum, profile.Output, profile.RunningSum,
-	profile.Key, profile.Value, profile.ValueSum, profile.Weight,
+	profile.Query, profile.Key, profile.Value, profile.ValueSum, profile.Weight,
 }
 
 // scoreRole matches KQ, whose result is the attention score.
 var scoreRole = regexp.MustCompile(`(^|\.)kq(_\d+)?$`)
 
+// fixRemedy is only for what fix would see too, which runs the model with no adapter and no image.
 func fixRemedy(run *profile.Run, broken []*brokenSite) []Remedy {
+	if len(run.Model.Adapters) > 0 || run.HasUnknownAdapters() {
+		return nil
+	}
+	moves := func(o overflow) bool {
+		image, _ := run.SliceAt(o.column().Prompt, o.column().Position)
+		isLogit := o.site.Name == "output" && o.kind.LimitedAs(profile.Output)
+		return slices.Contains(rescalable, o.kind) && !isLogit && image == profile.None
+	}
 	return offer(Remedy{How: ByFix}, broken, func(s *brokenSite) bool {
-		moves := s.every(func(o overflow) bool { return slices.Contains(rescalable, o.kind) })
-		return moves && inModelFile(run, s.site) && !scoreRole.MatchString(s.site.Role)
+		return s.every(moves) && inModelFile(run, s.site) && !scoreRole.MatchString(s.site.Role)
 	})
 }
 

@@ -96,19 +96,24 @@ func (v *ModelVerdict) place(r *profile.Ranges, b *Backend, own []overflow) {
 	case slices.ContainsFunc(own, overflow.isCommon):
 		v.Breaks = append(v.Breaks, b)
 	case len(own) > 0:
-		some := PartialBreak{Backend: b}
-		for _, o := range own {
-			alike := func(n *Narrowing) bool { return n.Only == o.row.Only && n.IsOld() == o.row.IsOld() }
-			if !slices.ContainsFunc(some.Rows, alike) {
-				some.Rows = append(some.Rows, o.row)
-			}
-		}
-		v.BreaksOnSome = append(v.BreaksOnSome, some)
+		v.BreaksOnSome = append(v.BreaksOnSome, PartialBreak{b, widestRows(own)})
 	case doubt != "" || len(r.AllShortfalls(kinds...)) > 0:
 		v.Unproved = append(v.Unproved, b)
 	default:
 		v.Fits = append(v.Fits, b)
 	}
+}
+
+// widestRows returns the rows of some overflows, less those whose hardware and builds another has too.
+func widestRows(all []overflow) (rows []*Narrowing) {
+	covers := func(a, b *Narrowing) bool { return (a.Only == "" || a.Only == b.Only) && (!a.IsOld() || b.IsOld()) }
+	for _, o := range all {
+		if !slices.ContainsFunc(rows, func(n *Narrowing) bool { return covers(n, o.row) }) {
+			rows = slices.DeleteFunc(rows, func(n *Narrowing) bool { return covers(o.row, n) })
+			rows = append(rows, o.row)
+		}
+	}
+	return rows
 }
 
 // doubt says why a fault keeps a profile from showing all that would break on the backend, or is

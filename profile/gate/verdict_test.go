@@ -120,6 +120,14 @@ func TestWhereAModelBreaks(t *testing.T) {
 	}
 }
 
+func TestAConditionThatAnotherIncludesIsLeftOut(t *testing.T) {
+	m := newSampleModel("f16").edit(func(r *profile.Run) { r.Sites[1].SourceType = "f16" })
+	arm := m.with(profile.Output, "blk.0.ffn_down", 7e4).verdict(t).BreaksOnSome[0]
+	if len(arm.Rows) != 1 || arm.Rows[0].Only != armF16 || arm.Rows[0].IsOld() {
+		t.Errorf("%s has %d rows, and the first is %+v", arm.Name, len(arm.Rows), arm.Rows[0])
+	}
+}
+
 func TestANaNWeightBreaksEverywhereAndNothingElseIsOffered(t *testing.T) {
 	m := newSampleModel("f16").with(profile.Input, "blk.0.ffn_down", 9e4)
 	m.run.NonfiniteWeights = []profile.NonfiniteWeight{{Name: "blk.1.ffn_up.weight", Type: "f16", Rows: 1}}
@@ -198,6 +206,12 @@ func TestRemediesFollowTheTable(t *testing.T) {
 		r.Program = &profile.Program{Name: "app"}
 		r.Model.File = ""
 	}
+	adapted := func(r *profile.Run) { r.Model.Adapters = []string{"adapter"} }
+	stopped := func(r *profile.Run) { r.Stopped = "interrupted" }
+	withImage := func(r *profile.Run) {
+		r.Images = make([]profile.Image, 1)
+		r.Slices = []profile.Slice{{Tokens: 1}}
+	}
 	input := func(site string) *sampleModel {
 		return newSampleModel("f32", site, "output").with(profile.Input, site, 9e4)
 	}
@@ -224,6 +238,22 @@ func TestRemediesFollowTheTable(t *testing.T) {
 		"no file": {input("enc.blk.0.ffn_up").edit(attached), []string{noF16, "prescale: " + narrowers}},
 		"a router, which llama-quantize leaves": {input("enc.blk.0.ffn_gate_inp"), []string{
 			"fix: " + narrowers, noF16, "prescale: " + narrowers,
+		}},
+		"a query": {newSampleModel("f32").edit(newest).with(profile.Query, "blk.1.attn", 7e4), []string{
+			"fix: cuda " + narrowers, "flag -ub 1: vulkan",
+		}},
+		"the model under an adapter, which fix refuses": {input("enc.blk.0.ffn_up").edit(adapted), []string{
+			noF16, "quantize bf16: vulkan metal", "prescale: " + narrowers,
+		}},
+		"an image's token, which fix does not see": {input("enc.blk.0.ffn_up").edit(withImage), []string{
+			noF16, "quantize bf16: vulkan metal", "prescale: " + narrowers,
+		}},
+		"a run that stopped, and may need another prescale": {input("enc.blk.0.ffn_up").edit(stopped), []string{
+			"fix: " + narrowers, noF16, "quantize bf16: vulkan metal",
+		}},
+		"the logits, which fix keeps": {newSampleModel("q8_0").with(profile.Output, "output", 7e4), []string{
+			"flag -ub 4: vulkan webgpu", noF16, "quantize bf16: cuda vulkan", "patch: cuda vulkan",
+			"prescale: cuda vulkan webgpu",
 		}},
 		"a score": {newSampleModel("f32").with(profile.Score, "blk.1.attn", 7e4), nil},
 		"a sum over V": {newSampleModel("f32").edit(newest).with(profile.ValueSum, "blk.1.attn", 1e6), []string{

@@ -22,8 +22,11 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// model is a name that a shell would take apart.
-const model = "it's $a model.gguf"
+// These are names that a shell would take apart.
+const (
+	model      = "it's $a model.gguf"
+	promptFile = "a `prompt`.txt"
+)
 
 // text has more tokens than Vulkan's kernels for a few take, and fewer than BLAS does.
 var text = " the and" + strings.Repeat(" to", 14)
@@ -129,19 +132,16 @@ func (c trial) run(s shell) {
 
 // checkCures checks that a remedy's sites had faults, and that just the others' are left after it.
 func (s shell) checkCures(r remedy, before []string) {
-	if r.How == "fix" {
-		const want = `rangeprof fix 'it'\''s $a model.gguf' `
-		if !strings.HasPrefix(r.Command, want) {
-			s.Errorf("the command is %s", r.Command)
-		}
-		return
-	}
 	var left []string
 	if r.Partial {
 		left = slices.DeleteFunc(slices.Clone(before), func(site string) bool { return slices.Contains(r.Sites, site) })
 	}
 	after := s.apply(r).faults()
-	if len(before)-len(left) < len(r.Sites) || !slices.Equal(after, left) {
+	faulty := len(r.Sites)
+	if r.How == "fix" {
+		faulty = 1 // it also lists what breaks only on other backends
+	}
+	if len(before)-len(left) < faulty || !slices.Equal(after, left) {
 		s.Errorf("for %v, the faults were at %v and are at %v", r.Sites, before, after)
 	}
 }
@@ -149,6 +149,15 @@ func (s shell) checkCures(r remedy, before []string) {
 // apply applies a remedy, and profiles again.
 func (s shell) apply(r remedy) report {
 	switch r.How {
+	case "fix":
+		worstStatus := 0
+		if slices.Contains(r.Sites, "output") {
+			worstStatus = 1 // the tied head's logits are too large as well, and must stay
+		}
+		// The CPU proves the new file sooner than lavapipe.
+		const define = `rangeprof() { "$0" "$@" -t 1 --device none; }; `
+		s.output(worstStatus, nil, "sh", "-c", define+r.Command, s.binary)
+		return s.profile(strings.Replace(model, ".gguf", "-fixed.gguf", 1), nil)
 	case "flag":
 		return s.profile(model, nil, strings.Fields(r.Command)...)
 	case "env":
@@ -190,6 +199,7 @@ func newShell(t *testing.T, binary, backend string) shell {
 		"RANGEPROF_LLAMA=" + testenv.Engine(t, testenv.Pinned).Dir,
 		"PATH=" + programs + string(filepath.ListSeparator) + os.Getenv("PATH"),
 	}
+	s.check(os.WriteFile(filepath.Join(s.dir, promptFile), []byte(text), 0o600))
 	if backend == "vulkan" {
 		s.env = append(s.env, testenv.Lavapipe(t)...)
 		s.flags = nil
@@ -232,7 +242,8 @@ func (s shell) run(program string, args ...string) {
 // profile runs a model to its end. Exit status 1 says that it met a fault.
 func (s shell) profile(file string, env []string, flags ...string) (r report) {
 	s.Helper()
-	args := slices.Concat([]string{file, "-p", text, "-t", "1", "-o", "p.arrow", "--format", "json"}, s.flags, flags)
+	args := []string{file, "-f", promptFile, "-c", "64", "-t", "1", "-o", "p.arrow", "--format", "json"}
+	args = slices.Concat(args, s.flags, flags)
 	s.check(json.Unmarshal(s.output(1, env, s.binary, args...), &r))
 	return r
 }
