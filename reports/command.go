@@ -25,7 +25,7 @@ func (r *runSummary) repeat() string {
 	switch {
 	case f.Model.File == "":
 		args[1] = "MODEL"
-	case strings.Contains(f.Model.File, "/"): // a file's name has lost its folder
+	case r.isFromHub():
 		args[0] = "-hf"
 	}
 	prompts := r.promptFiles()
@@ -45,6 +45,9 @@ func (r *runSummary) repeat() string {
 	args = slices.Concat(args, f.Settings.Flags, []string{"-o", r.File})
 	return strings.Join(append(settings, command(args...)), " ")
 }
+
+// isFromHub reports whether -hf brought the model. A file's name has lost its folder, and so has no slash.
+func (r *runSummary) isFromHub() bool { return strings.Contains(r.Run.Model.File, "/") }
 
 // promptFiles lists the prompts' files, up to one more than words.MaxNamed. A prompt that had no file
 // has an empty name, and the built-in text is left out.

@@ -138,7 +138,7 @@ func TestCommandsNameTheModelsFile(t *testing.T) {
 		"m-00001-of-00003.gguf": "m-00001-of-00003.gguf --prompt story.txt -o m-fixed.gguf",
 		"-m.gguf":               "./-m.gguf --prompt story.txt -o ./-m-fixed.gguf",
 		"$(id).gguf":            "'$(id).gguf' --prompt story.txt -o '$(id)-fixed.gguf'",
-		"owner/repo:Q4_K_M":     "MODEL.gguf --prompt story.txt -o MODEL-fixed.gguf",
+		"owner/repo:Q4_K_M":     "-hf owner/repo:Q4_K_M --prompt story.txt -o MODEL-fixed.gguf",
 	} {
 		s := withOutput(1, 7e4)
 		s.run.Model.File = file

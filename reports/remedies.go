@@ -96,7 +96,7 @@ func (w wording) mayHideMore() bool {
 func (r *runSummary) modelFile() string {
 	file := r.Run.Model.File
 	switch {
-	case file == "" || strings.Contains(file, "/"):
+	case file == "" || r.isFromHub():
 		return "MODEL.gguf"
 	case strings.HasPrefix(file, "-"):
 		return "./" + file

@@ -14,6 +14,9 @@ import (
 // repeats the run's tokens, since fix mends only what it sees.
 func (w wording) fixStep(r gate.Remedy) render.Step {
 	args := []string{"fix", w.modelFile()}
+	if w.isFromHub() {
+		args = []string{"fix", "-hf", w.facts().Model.File}
+	}
 	names := w.promptFiles()
 	hasFiles := w.facts().Program == nil && len(names) <= words.MaxNamed &&
 		!slices.Contains(names, "") && !slices.Contains(names, standardInput)
@@ -37,10 +40,10 @@ func (w wording) fixStep(r gate.Remedy) render.Step {
 	return render.Step{Label: "mend the file", Command: command(args...), Text: text}
 }
 
-// These match the flags that decide which tokens a run has, and at what positions.
+// These match the flags that decide a run's file, its tokens and their positions.
 var (
 	switchForFix = regexp.MustCompile(`^--?(e|no-escape|(no-)?(cnv|reasoning-preserve|prefill-assistant))$`)
-	optionForFix = regexp.MustCompile(`^--?(c|n|chunks|sysf?|chat-template.*|reasoning(-effort)?|(rope|yarn)-.*)$`)
+	optionForFix = regexp.MustCompile(`^--?(hff|c|n|chunks|sysf?|chat-template.*|reasoning(-effort)?|(rope|yarn)-.*)$`)
 )
 
 // flagsForFix returns those of a run's flags.
