@@ -46,13 +46,31 @@ func TestATemplateGetsWhatLlamaServerGivesIt(t *testing.T) {
 		"only parts":   {each("{% for p in m.content %}[{{ p.text }}]{% endfor %}"), hello, Request{}, "[Hello];>"},
 		"object":       {arguments("{{ c.function.arguments|tojson }}"), calls, Request{}, `{"z": 1, "a": 2};`},
 		"string":       {arguments("{{ 'f' + c.function.arguments }}"), calls, Request{}, `f{"z":1,"a":2};`},
-		"open turn":    {plain, open, Request{}, "user:U;assistant:A "},
+		"open turn":    {plain, open, Request{}, "user:U;>A "},
 		"open thought": {thinking, open, Request{}, "U;(R)A "},
 		"own tags":     {stripping, open, Request{}, "U;><think>R</think>A "},
 		"open user":    {plain, hello, Request{Continue: true}, "user:Hello"},
 	} {
 		if got, err := render(c.source, c.messages, c.request); got != c.want || err != nil {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, c.want)
+		}
+	}
+}
+
+// The texts follow from llama.cpp's common/parsers. Each template has only its family's marks.
+func TestAnOpenTurnHasItsFamilysTags(t *testing.T) {
+	body := each("{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}")
+	for _, c := range []struct{ marks, reasoning, want string }{
+		{"", "", "U;<think></think>A"},
+		{"<|tool_calls_section_begin|> <|tool_call_begin|>", "R", "U;><think>R</think>A"},
+		{"<tool_call> <function= <parameter=", "R", "U;><think>\nR\n</think>\n\nA"},
+		{"<SPECIAL_12> <TOOL_RESPONSE>", "", "U;><think>\n</think>A"},
+		{"｜DSML｜", "", "U;</think>A"},
+		{"｜DSML｜", "R", "U;<think>R</think>A"},
+	} {
+		messages := []Message{{Role: "user", Content: "U"}, {Role: "assistant", Content: "A", Reasoning: c.reasoning}}
+		if got, err := render("{# "+c.marks+" #}"+body, messages, Request{}); got != c.want || err != nil {
+			t.Errorf("%s: got %q, %v; want %q", c.marks, got, err, c.want)
 		}
 	}
 }

@@ -9,17 +9,6 @@ import (
 	"github.com/ardanlabs/jinja"
 )
 
-// The families of templates for which llama-server changes the messages.
-func (t *template) isHarmony() bool        { return t.has("<|channel|>") }
-func (t *template) isGemma4() bool         { return t.has("'<|tool_call>call:'") }
-func (t *template) isLFM2() bool           { return t.has("List of tools: ") }
-func (t *template) isK2Horizon() bool      { return t.has("<|ifm|im_start|>") }
-func (t *template) isStepFun() bool        { return t.has("the following functions in JSONSchema format") }
-func (t *template) isTranslateGemma() bool { return t.has("[source_lang_code]", "[target_lang_code]") }
-func (t *template) isMinistral() bool {
-	return t.has("[SYSTEM_PROMPT]", "[TOOL_CALLS]", "[ARGS]") && !t.has("[CALL_ID]")
-}
-
 // messageValues returns the messages as the template takes them.
 func (c call) messageValues(messages []Message) (jinja.Value, error) {
 	messages = slices.Clone(messages)
