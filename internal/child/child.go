@@ -85,6 +85,15 @@ func Notify(line string) {
 	_, _ = io.WriteString(notices, line+"\n") // the parent may be gone
 }
 
+// blameMark starts a notice that is for [Blame], and not for the user.
+const blameMark = "\x00"
+
+// Blame names what a crash is put down to, in the engine's place, until done is called.
+func Blame(culprit string) (done func()) {
+	Notify(blameMark + culprit)
+	return func() { Notify(blameMark) }
+}
+
 // File returns, in a child, the i'th of its Options.Files. Call it once for each.
 func File(i int) *os.File { return os.NewFile(uintptr(noticeDescriptor+1+i), "shared") }
 

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -44,7 +45,8 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	defer p.message.Close()
 	defer p.notices.Close()
 	var relay sync.WaitGroup
-	relay.Go(func() { relayNotices(p.notices, o.Notice) })
+	var culprit string
+	relay.Go(func() { culprit = relayNotices(p.notices, o.Notice) })
 	// If this fails the child has died, and how it died says more.
 	go func() { _ = gob.NewEncoder(p.input).Encode(request) }()
 
@@ -63,16 +65,25 @@ func (t Task[Request]) Run(ctx context.Context, request Request, o Options, rece
 	case ctx.Err() != nil:
 		return ErrInterrupted
 	}
-	return explain(failed, exit, string(p.log.data))
+	f := explain(failed, exit, string(p.log.data))
+	if culprit != "" && f.Crash != "" {
+		return &Failure{Cause: culprit + " " + f.Crash}
+	}
+	return f
 }
 
-// relayNotices returns when the child has ended.
-func relayNotices(from io.Reader, to func(line string)) {
+// relayNotices returns when the child has ended, with what it was then giving to [Blame].
+func relayNotices(from io.Reader, to func(line string)) (culprit string) {
 	for lines := bufio.NewScanner(from); lines.Scan(); {
-		if to != nil {
-			to(lines.Text())
+		line, isBlame := strings.CutPrefix(lines.Text(), blameMark)
+		switch {
+		case isBlame:
+			culprit = line
+		case to != nil:
+			to(line)
 		}
 	}
+	return culprit
 }
 
 type process struct {
