@@ -66,9 +66,12 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 			return err
 		}
 		size := len(tokens)
+		generated := generate
 		switch {
 		case size+reserved <= wholeLen, size <= wholeLen && s.options.Context == 0:
 			s.Settings.Context = max(s.Settings.Context, size+reserved)
+		case size < chunkLen: // as in llama.cpp, generation ends where the context does
+			generated = chunkLen - size
 		case reserved >= chunkLen:
 			return fmt.Errorf("-n %d leaves no room for a prompt in a context of %d tokens; raise -c",
 				generate, chunkLen)
@@ -88,7 +91,7 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 		}
 		for j := range chunks {
 			if encoderDecoder || j == len(chunks)-1 {
-				chunks[j].Generate = generate
+				chunks[j].Generate = generated
 			}
 		}
 		s.Chunks = append(s.Chunks, chunks...)

@@ -195,6 +195,9 @@ func (s *Session) imageChunk(index int32, text string) (Chunk, error) {
 		c.Tokens = append(c.Tokens, part.Tokens...)
 	}
 	room := cmp.Or(s.options.Context, max(DefaultContext, min(s.Model.TrainedContext(), maxWholePrompt)))
+	if len(c.Tokens) < room {
+		c.Generate = min(c.Generate, room-len(c.Tokens))
+	}
 	if c.Len() > room {
 		return c, fmt.Errorf("with its images it takes %d tokens, and cannot be cut to fit %d; give -c %[1]d",
 			c.Len(), room)
