@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -41,6 +42,12 @@ func (r *runSummary) repeat() string {
 		default:
 			args = append(args, "--prompt", name)
 		}
+	}
+	if len(f.Images) > 0 {
+		args = append(args, "--mmproj", "PROJECTOR")
+	}
+	for _, image := range f.Images {
+		args = append(args, "--image", cmp.Or(image.Name, "IMAGE"))
 	}
 	args = slices.Concat(args, f.Settings.Flags, []string{"-o", r.File})
 	return strings.Join(append(settings, command(args...)), " ")

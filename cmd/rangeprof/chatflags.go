@@ -38,14 +38,15 @@ func chatFlags() []cli.Flag {
 		text("sysf", "the same, from `FILE`", "system-prompt-file"),
 		text("chat-template-file", "use the Jinja template in `FILE`, not the model's"),
 		text("chat-template", "use the Jinja `TEMPLATE`, or chatml"),
-		text("chat-template-kwargs", "give the template the variables in `JSON`"),
+		&cli.StringSliceFlag{
+			Name: "chat-template-kwargs", Local: true, Category: chatCategory,
+			Usage: "give the template the variables in `JSON`",
+		},
 		text("reasoning", "tell the template that thinking is `on` or off (default: on)", "rea"),
 		text("reasoning-effort", ""),
 		toggle("no-cnv", "", "no-conversation"),
 		toggle("no-jinja", ""),
-		toggle("reasoning-preserve", ""),
 		toggle("no-reasoning-preserve", ""),
-		toggle("prefill-assistant", ""),
 		toggle("no-prefill-assistant", ""),
 	}
 }
@@ -98,9 +99,10 @@ func textOrFile(cmd *cli.Command, literal, file string) (string, error) {
 
 func templateVariables(cmd *cli.Command) (map[string]string, error) {
 	var kwargs map[string]json.RawMessage
-	text := cmd.String("chat-template-kwargs")
-	if cmd.IsSet("chat-template-kwargs") && json.Unmarshal([]byte(text), &kwargs) != nil {
-		return nil, fmt.Errorf(`--chat-template-kwargs %.80q: give a JSON object, such as '{"name": true}'`, text)
+	for _, text := range cmd.StringSlice("chat-template-kwargs") { // each adds to the map
+		if json.Unmarshal([]byte(text), &kwargs) != nil {
+			return nil, fmt.Errorf(`--chat-template-kwargs %.80q: give a JSON object, such as '{"name": true}'`, text)
+		}
 	}
 	variables, err := chat.Variables(kwargs, cmd.String("reasoning-effort"))
 	if err != nil {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -59,7 +58,7 @@ func csvItems(list string) []string {
 func parseAdapters(cmd *cli.Command, o *llama.Options) error {
 	for _, list := range cmd.StringSlice("lora") {
 		paths := []string{list}
-		if _, err := os.Stat(list); err != nil { // a file's own name may have a comma
+		if !exists(list) { // a file's own name may have a comma
 			paths = csvItems(list)
 		}
 		o.Adapters = append(o.Adapters, paths...)

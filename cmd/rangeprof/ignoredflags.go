@@ -13,7 +13,7 @@ var ignoredFlags = byValues(map[int][]string{
 		"ignore-eos bs backend-sampling penalize-nl no-penalize-nl",
 		// The terminal and the log.
 		`verbose-prompt display-prompt no-display-prompt perf no-perf show-timings no-show-timings sp special
-		st single-turn i interactive if interactive-first mli multiline-input in-prefix-bos simple-io
+		st single-turn i interactive if interactive-first mli multiline-input simple-io
 		log-verbose log-disable log-jsonl no-log-jsonl log-prefix no-log-prefix log-timestamps no-log-timestamps`,
 		// Loading, and what is kept between requests.
 		`mlock dio direct-io ndio no-direct-io check-tensors warmup no-warmup prompt-cache-all prompt-cache-ro
@@ -37,7 +37,7 @@ var ignoredFlags = byValues(map[int][]string{
 		adaptive-target adaptive-decay dynatemp-range dynatemp-exp mirostat mirostat-lr mirostat-ent l logit-bias
 		grammar grammar-file j json-schema jf json-schema-file reasoning-budget reasoning-budget-message`,
 		// The terminal and the log.
-		`r reverse-prompt in-prefix in-suffix ptc print-token-count log-file log-prompts-dir lv verbosity
+		`r reverse-prompt ptc print-token-count log-file log-prompts-dir lv verbosity
 		log-verbosity ppl-output-type save-all-logits kl-divergence-base embd-normalize embd-output-format`,
 		// Threads.
 		`tb threads-batch C cpu-mask Cr cpu-range cpu-strict prio poll Cb cpu-mask-batch Crb cpu-range-batch

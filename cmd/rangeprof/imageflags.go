@@ -90,7 +90,7 @@ func readVision(cmd *cli.Command) (llama.Vision, error) {
 // imagePaths splits lists at their commas, unless the whole is a file's name.
 func imagePaths(cmd *cli.Command) (paths []string) {
 	for _, value := range cmd.StringSlice("image") {
-		if _, err := os.Stat(value); err == nil {
+		if exists(value) {
 			paths = append(paths, value)
 		} else {
 			paths = append(paths, splitList[string](value)...)

@@ -19,6 +19,11 @@ const autoChatFlag = "cnv-if-template"
 
 var (
 	llamaProgram = regexp.MustCompile(`(?:^|[/\\])llama(?:-(cli|completion|server|perplexity|mtmd-cli))?(?:\.exe)?$`)
+	// otherProgram matches the programs whose flags have other meanings.
+	otherProgram = regexp.MustCompile(
+		`(?:^|[/\\])(llama-(?:(?:batched-)?bench|embedding|imatrix|run|simple|speculative|tts))(?:\.exe)?$`)
+	// assignment matches a shell's setting of a variable.
+	assignment = regexp.MustCompile(`^[A-Z][A-Z0-9_]*=`)
 	// llamaCommands are those of the one program, llama, that run a model.
 	llamaCommands = []string{"serve", "server", "cli", "client", "completion", "complete", "perplexity"}
 	// flagName matches what the parser takes for a flag, which -1 is not.
@@ -27,14 +32,16 @@ var (
 	// opposites has llama.cpp's flags that only ask for the default, each with the flag that it undoes.
 	opposites = map[string]string{
 		"mmap": "no-mmap", "kvo": "nkvo", "kv-offload": "nkvo", "op-offload": "no-op-offload", "repack": "no-repack",
-		"mmproj-offload": "no-mmproj-offload",
+		"mmproj-offload": "no-mmproj-offload", "prefill-assistant": "no-prefill-assistant",
+		"reasoning-preserve": "no-reasoning-preserve",
 	}
 )
 
 // A pastedLine is a command line for llama.cpp, on its way to being one for rangeprof.
 type pastedLine struct {
 	cmd     *cli.Command
-	program string // llama.cpp's that the line starts with, such as server; or empty
+	program string // llama.cpp's that the line names, such as server; or empty
+	path    string // the program as it was written
 	args    []string
 	given   map[string]bool // the command's flags, by their first names
 	// hasModel tells that the line names a model in any of the ways.
@@ -56,8 +63,7 @@ func translatePasted(root *cli.Command, args, environment []string) (translated,
 		return args, nil, nil
 	}
 	line := pastedLine{cmd: cmd, given: map[string]bool{}}
-	words, path := line.cutProgram(args[start:])
-	if err := line.add(words); err != nil {
+	if err := line.add(args[start:]); err != nil {
 		help := []string{"--help"}
 		return nil, nil, fmt.Errorf("%w; see rangeprof %s", err, strings.Join(slices.Concat(args[1:start], help), " "))
 	}
@@ -65,13 +71,16 @@ func translatePasted(root *cli.Command, args, environment []string) (translated,
 	if err != nil {
 		return nil, nil, err
 	}
+	if strings.ContainsAny(line.path, `/\`) && !exists(line.path) && !line.given["llama"] {
+		notes = append(notes, line.path+" is not here, so another llama.cpp runs; name one with --llama")
+	}
 	if len(taken) > 0 {
 		notes = append(notes, "Taken from the environment: "+strings.Join(taken, ", "))
 	}
 	if len(line.ignored) > 0 {
 		notes = append(notes, "Ignored, as changing no activation of a prompt: "+strings.Join(line.ignored, ", "))
 	}
-	return slices.Concat(args[:start], line.programDefaults(path), preset, line.args), notes, nil
+	return slices.Concat(args[:start], line.programDefaults(), preset, line.args), notes, nil
 }
 
 func asksForHelp(words []string) bool {
@@ -91,27 +100,40 @@ func findFlag(cmd *cli.Command, name string) cli.Flag {
 	return cmd.Flags[i]
 }
 
-// cutProgram takes the name of llama.cpp's program off the start of a line.
-func (l *pastedLine) cutProgram(words []string) (rest []string, path string) {
-	if len(words) == 0 {
-		return words, ""
-	}
-	m := llamaProgram.FindStringSubmatch(words[0])
+// addArgument takes what is no flag: llama.cpp's program, or else the model.
+func (l *pastedLine) addArgument(words []string) (rest []string, err error) {
+	word := words[0]
+	program := llamaProgram.FindStringSubmatch(word)
 	switch {
-	case m != nil && m[1] != "":
-		l.program = m[1]
-		return words[1:], words[0]
-	case m != nil && len(words) > 1 && slices.Contains(llamaCommands, words[1]):
+	case l.program != "" || l.hasModel:
+	case program != nil && program[1] != "":
+		l.program = program[1]
+		l.path = word
+		return words[1:], nil
+	case program != nil && len(words) > 1 && slices.Contains(llamaCommands, words[1]):
 		l.program = words[1]
-		return words[2:], words[0]
+		l.path = word
+		return words[2:], nil
+	case otherProgram.MatchString(word):
+		return nil, fmt.Errorf("the command line of %s cannot be pasted; %s",
+			otherProgram.FindStringSubmatch(word)[1], useAttach)
+	case assignment.MatchString(word) && !exists(word): // its value may be a token
+		return nil, fmt.Errorf("put %s... before rangeprof, where the shell sets it", assignment.FindString(word))
 	}
-	return words, ""
+	l.hasModel = true
+	l.args = append(l.args, word)
+	return words[1:], nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // programDefaults returns the program's engine and defaults as flags, which later ones override.
-func (l *pastedLine) programDefaults(path string) (args []string) {
-	if _, err := os.Stat(path); err == nil && strings.Contains(path, "/") {
-		args = append(args, "--llama", path)
+func (l *pastedLine) programDefaults() (args []string) {
+	if strings.Contains(l.path, "/") && exists(l.path) {
+		args = append(args, "--llama", l.path)
 	}
 	if l.program != "" && l.cmd.Name != "verify" { // which has batch sizes of its own
 		args = append(args, "-ub", "512")
@@ -120,7 +142,7 @@ func (l *pastedLine) programDefaults(path string) (args []string) {
 	case "":
 		return args
 	case "perplexity":
-		return append(args, "-c", "512")
+		return append(args, "-c", "512", "--no-parse-special")
 	case "server", "serve":
 		return append(args, "-c", "0")
 	}
@@ -131,9 +153,7 @@ func (l *pastedLine) add(words []string) (err error) {
 	for len(words) > 0 && words[0] != "--" && err == nil {
 		m := flagName.FindStringSubmatch(words[0])
 		if m == nil {
-			l.hasModel = true
-			l.args = append(l.args, words[0])
-			words = words[1:]
+			words, err = l.addArgument(words)
 			continue
 		}
 		spelled, value, hasValue := strings.Cut(words[0], "=")

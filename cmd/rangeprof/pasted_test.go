@@ -64,6 +64,11 @@ func TestPastedLinesMeanWhatTheyDoToLlamaCpp(t *testing.T) {
 		"LLAMA_ARG_KV_OFFLOAD=false LLAMA_ARG_NO_MMAP=1 LLAMA_ARG_REPACK=1 m": "[--no-mmap -nkvo]",
 		"LLAMA_ARG_NO_KV_OFFLOAD=1 m -kvo":                                    "[]",
 
+		"-o a.arrow llama-perplexity -m m": "m c=512",
+		"./llama-bench -m m":               "llama-bench cannot be pasted",
+		"HF_TOKEN=key llama-cli -m m":      "put HF_TOKEN=... before rangeprof",
+		"llama-cli -m m --in-suffix A:":    "rangeprof attach",
+
 		"LLAMA_ARG_SHARD=1/2 m":   "LLAMA_ARG_SHARD is set",
 		"LLAMA_ARG_NO_HOST=1 m":   "LLAMA_ARG_NO_HOST is set",
 		"m --attention causal":    "rangeprof attach",

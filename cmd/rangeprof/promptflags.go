@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/urfave/cli/v3"
@@ -35,6 +36,7 @@ func promptChangeFlags() []cli.Flag {
 		},
 		&cli.BoolFlag{Name: "e", Aliases: []string{"escape"}, Local: true, Usage: `read \n, \t and the like in a text`},
 		&cli.BoolFlag{Name: "no-escape", Local: true, Hidden: true},
+		&cli.BoolFlag{Name: "no-parse-special", Local: true, Usage: "take a special token's name in a text for text"},
 	}, chatFlags()...)
 }
 
@@ -72,6 +74,7 @@ func (w *workload) readPrompts(ctx context.Context, cmd *cli.Command) (err error
 
 func parsePromptChanges(cmd *cli.Command) (c prompt.Changes, err error) {
 	c.Escape = cmd.Bool("e") && !cmd.Bool("no-escape")
+	c.NoSpecial = cmd.Bool("no-parse-special")
 	c.System, err = textOrFile(cmd, "sys", "sysf")
 	c.Chat = cmd.Bool("cnv") || c.System != ""
 	if c.Chat && cmd.Bool("no-cnv") {
@@ -79,6 +82,9 @@ func parsePromptChanges(cmd *cli.Command) (c prompt.Changes, err error) {
 	}
 	if cmd.IsSet("image") && !cmd.Bool("no-cnv") { // as in llama-mtmd-cli
 		c.Chat = true
+	}
+	if c.NoSpecial && (c.Chat || cmd.IsSet("image")) {
+		return c, errors.New("a chat or an image needs its special tokens; leave out --no-parse-special")
 	}
 	return c, err
 }
@@ -141,19 +147,35 @@ func publicPromptFlags(cmd *cli.Command) (args []string) {
 		if !cmd.IsSet(name) {
 			continue
 		}
-		args = append(args, spell(name))
-		value := cmd.Value(name)
-		switch {
-		case value == true:
-		case value == false:
-			args = args[:len(args)-1]
-		case name == "sysf" || name == "chat-template-file":
-			args = append(args, filepath.Base(cmd.String(name)))
-		case name != "sys" && plainValue.MatchString(fmt.Sprint(value)):
-			args = append(args, fmt.Sprint(value))
+		switch value := cmd.Value(name).(type) {
+		case bool:
+			if value {
+				args = append(args, spell(name))
+			}
+		case []string:
+			for _, item := range value {
+				args = append(args, spell(name), publicPromptValue(cmd, name, item))
+			}
 		default:
-			args = append(args, "TEXT")
+			args = append(args, spell(name), publicPromptValue(cmd, name, fmt.Sprint(value)))
 		}
 	}
 	return args
+}
+
+// plainVariables matches --chat-template-kwargs that has only switches, numbers and levels of effort.
+var plainVariables = regexp.MustCompile(`^\{(\s*"\w+"\s*:\s*(true|false|\d+|"(low|medium|high)")\s*,?)*\}$`)
+
+func publicPromptValue(cmd *cli.Command, flag, value string) string {
+	switch {
+	case flag == "sysf" && cmd.Bool("no-text"):
+		return "FILE"
+	case flag == "sysf", flag == "chat-template-file":
+		return filepath.Base(value)
+	case flag == "sys":
+		return "TEXT"
+	case plainValue.MatchString(value), plainVariables.MatchString(value):
+		return value
+	}
+	return "TEXT"
 }

@@ -89,7 +89,7 @@ func (l *pastedLine) overrides(flag string) bool {
 		return l.hasModel
 	case "hff":
 		return l.given[flag] || l.hasModel && !l.given["hf"]
-	case "ot", "ncmoe", "ncffn": // these add up
+	case "ot", "ncmoe", "ncffn", "chat-template-kwargs": // these add up
 		return false
 	}
 	return l.given[flag]

@@ -41,13 +41,18 @@ func (v Vocabulary) Ends(token int32) bool {
 
 // Tokenize parses special tokens in text, and adds those that the model wants
 // around it.
-func (v Vocabulary) Tokenize(text string) []int32 {
+func (v Vocabulary) Tokenize(text string) []int32 { return v.tokenize(text, true) }
+
+// TokenizePlain is Tokenize for a text in which a control token's name is only text.
+func (v Vocabulary) TokenizePlain(text string) []int32 { return v.tokenize(text, false) }
+
+func (v Vocabulary) tokenize(text string, parseSpecial bool) []int32 {
 	// A token is at least a byte, but a tokenizer may add some or normalize
 	// the text into more. A negative count says how many there are.
 	tokens := make([]int32, len(text)+8)
 	for {
 		n := llama.tokenize.call(uintptr(v), uintptr(cString(text)), uintptr(len(text)),
-			uintptr(unsafe.Pointer(&tokens[0])), uintptr(len(tokens)), flag(true), flag(true)).int()
+			uintptr(unsafe.Pointer(&tokens[0])), uintptr(len(tokens)), flag(true), flag(parseSpecial)).int()
 		if n >= 0 {
 			return append([]int32(nil), tokens[:n]...)
 		}

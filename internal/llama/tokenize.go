@@ -13,6 +13,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/chat"
+	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/prompt"
 )
 
@@ -31,7 +32,7 @@ func (s *Session) promptText(p prompt.Prompt) (text string, err error) {
 	if p.BuiltIn > 0 && strings.Contains(text, prompt.SpecialTokens) {
 		text = strings.Replace(text, prompt.SpecialTokens, strings.Join(specialTokens(v), " and "), 1)
 	}
-	if v.AddsBOS() {
+	if v.AddsBOS() && !p.NoSpecial {
 		text = strings.TrimPrefix(text, tokenText(v, v.BOS()))
 	}
 	return text, err
@@ -45,6 +46,8 @@ func (s *Session) chatText(p prompt.Prompt) (string, error) {
 		model.ToolTemplate, _ = s.Files.Text("tokenizer.chat_template.tool_use")
 		s.chats = chat.NewRenderer(model, s.options.Chat)
 	}
+	// Go cannot recover from one allocation that is larger than the memory.
+	defer child.Blame("the chat template, which --chat-template-file can replace,")()
 	text, err := s.chats.Render(p.Messages, p.Request)
 	switch {
 	case errors.Is(err, chat.ErrNoTemplate) && p.BuiltIn > 0:
@@ -97,6 +100,10 @@ func (s *Session) tokenize(p prompt.Prompt, limit int) ([]int32, error) {
 	if err != nil {
 		return nil, err
 	}
+	split := s.Model.Vocabulary().Tokenize
+	if p.NoSpecial {
+		split = s.Model.Vocabulary().TokenizePlain
+	}
 	// The last tokens of a part of the text are not those of the whole, so it needs some to spare.
 	const spare, bytesPerToken = 1024, 4
 	for size := (limit + spare) * bytesPerToken; limit > 0; size *= 2 {
@@ -106,11 +113,11 @@ func (s *Session) tokenize(p prompt.Prompt, limit int) ([]int32, error) {
 		if size >= len(text) {
 			break
 		}
-		if tokens := s.Model.Vocabulary().Tokenize(text[:size]); len(tokens) > limit+spare {
+		if tokens := split(text[:size]); len(tokens) > limit+spare {
 			return tokens[:limit], nil
 		}
 	}
-	tokens := s.Model.Vocabulary().Tokenize(text)
+	tokens := split(text)
 	switch {
 	case p.Cut && len(tokens) <= limit+spare:
 		return nil, fmt.Errorf("%s: --chunks %d goes past the limit of %d MiB of prompts; give fewer",

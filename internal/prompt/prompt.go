@@ -29,6 +29,8 @@ type Prompt struct {
 	Messages []Message
 	Request  chat.Request // what else goes through the template
 
+	// NoSpecial says that Text is not searched for special tokens.
+	NoSpecial bool
 	// Cut says that the input goes on, past what was read.
 	Cut bool
 	// BuiltIn is the version of the built-in text, if this is a part of that.
@@ -81,6 +83,8 @@ type Changes struct {
 	Escape bool   // read backslash escapes in a text
 	Chat   bool   // make a text the user's turn
 	System string // the first turn of a chat
+
+	NoSpecial bool // see [Prompt]
 }
 
 // Apply changes the prompt. The built-in text has its own chats, so its texts stay.
@@ -89,6 +93,7 @@ func (c Changes) Apply(p *Prompt) (err error) {
 		if c.Escape {
 			p.Text, err = unescape(p.Text)
 		}
+		p.NoSpecial = c.NoSpecial
 		if c.Chat {
 			p.Messages = []Message{{Role: "user", Content: p.Text}}
 			p.Text = ""
