@@ -10,16 +10,18 @@ import (
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
 
-// What a plan pays for, each far more than for the next.
+// What a plan pays for, each far more than for the next. A model can have a million parts.
 const (
-	costOutOfRange = 1 << 45
-	costLessRoom   = 1 << 36 // for each halving of the room
-	costResidual   = 1 << 30
+	// These are the major part of a price.
+	costOutOfRange = 1 << 32
+	costLessRoom   = 1 << 1 // for each halving of the room
+	costResidual   = 1
+
 	// costRounding is for each part of a weight in which something is rounded, and for each activation
 	// that moves though the engine rounds it: its smallest elements then round in another way.
-	costRounding = 1 << 20
+	costRounding = 1 << 41
 	// costLessNormRoom is for a norm's input, which no ggml backend narrows.
-	costLessNormRoom = 1 << 14
+	costLessNormRoom = 1 << 30
 	costChange       = 1 << 10 // for each part of a weight that changes
 	costDoubling     = 1       // of such a part
 )
@@ -37,6 +39,8 @@ type chooser struct {
 	edges []edge
 	parts []part
 	reach int
+	// cutShort says that some search ran out of effort.
+	cutShort bool
 }
 
 func newChooser(in *Input) *chooser {
@@ -53,7 +57,7 @@ func newChooser(in *Input) *chooser {
 // know that of a weight is to read it, so it asks only about those that it would change.
 func (c *chooser) chooseWithinRoom() (solve.Solution, error) {
 	for {
-		values := c.choose()
+		values := c.solve(slices.Concat(c.needs(), c.wishes()))
 		settled := true
 		for i := range c.parts {
 			p := &c.parts[i]
@@ -73,77 +77,100 @@ func (c *chooser) chooseWithinRoom() (solve.Solution, error) {
 	}
 }
 
-// choose returns the best exponents, as if some obstacles were not there.
-func (c *chooser) choose(ignored ...Obstacle) solve.Solution {
+func (c *chooser) solve(costs []solve.Cost) solve.Solution {
+	values, complete := c.Solve(c.reach, costs)
+	c.cutShort = c.cutShort || !complete
+	return values
+}
+
+// needs prices what is out of range, and forbids what the obstacles do, except for some.
+func (c *chooser) needs(ignored ...Obstacle) (costs []solve.Cost) {
 	heeds := func(o Obstacle) bool { return !slices.Contains(ignored, o) }
-	var costs []solve.Cost
 	for _, e := range c.edges {
-		costs = append(costs, e.cost(heeds(OtherEdge)))
-		if e.Problem == gate.Above && slices.Contains(roundedKinds, e.Kind) {
-			costs = append(costs, unlessZero(e.v, costRounding))
-		}
+		costs = append(costs, e.need(heeds(OtherEdge)))
 	}
 	for _, p := range c.parts {
-		if !heeds(Scales) {
-			p.room = nil
+		if p.room != nil && heeds(Scales) {
+			costs = append(costs, within(p.v, p.room.Least, p.room.Most, solve.Forbidden))
 		}
-		costs = append(costs, p.cost())
-	}
-	costs = append(costs, unlessZero(c.residual, costResidual))
-	for _, v := range c.epsilons {
-		costs = append(costs, unlessZero(v, costChange))
 	}
 	if c.in.HasProjector && heeds(Projector) {
-		costs = append(costs, unlessZero(c.residual, solve.Forbidden))
+		costs = append(costs, within(c.residual, 0, 0, solve.Forbidden))
 	}
 	if heeds(Unread) {
 		for _, v := range c.nearUnread() {
-			costs = append(costs, unlessZero(v, solve.Forbidden))
+			costs = append(costs, within(v, 0, 0, solve.Forbidden))
 		}
 	}
-	return c.Solve(c.reach, costs)
+	return costs
 }
 
-func unlessZero(v solve.Var, cost int64) solve.Cost {
-	return solve.Cost{Var: v, Of: func(exponent int) int64 {
-		if exponent == 0 {
-			return 0
+// wishes prices all that sets apart the plans that mend as much.
+func (c *chooser) wishes() []solve.Cost {
+	rounding := solve.Price{Minor: costRounding}
+	costs := []solve.Cost{within(c.residual, 0, 0, solve.Price{Major: costResidual})}
+	for _, e := range c.edges {
+		costs = append(costs, e.wish())
+		if e.Problem == gate.Above && slices.Contains(roundedKinds, e.Kind) {
+			costs = append(costs, within(e.v, 0, 0, rounding))
 		}
-		return cost
+	}
+	for _, p := range c.parts {
+		costs = append(costs, solve.Cost{Var: p.v, Of: priceOfChange})
+		if p.room != nil {
+			costs = append(costs, within(p.v, p.room.ExactLeast, p.room.ExactMost, rounding))
+		}
+	}
+	for _, v := range c.epsilons {
+		costs = append(costs, within(v, 0, 0, solve.Price{Minor: costChange}))
+	}
+	return costs
+}
+
+// within makes the exponents from least to most free, and gives the others a price.
+func within(v solve.Var, least, most int, otherwise solve.Price) solve.Cost {
+	return solve.Cost{Var: v, Of: func(exponent int) solve.Price {
+		if least <= exponent && exponent <= most {
+			return solve.Price{}
+		}
+		return otherwise
 	}}
 }
 
-func (e edge) cost(strict bool) solve.Cost {
-	perHalving := int64(costLessRoom)
-	if e.Kind == profile.NormInput {
-		perHalving = costLessNormRoom
+func priceOfChange(exponent int) solve.Price {
+	if exponent == 0 {
+		return solve.Price{}
 	}
-	return solve.Cost{Var: e.v, Of: func(exponent int) int64 {
-		switch steps := e.steps(exponent); {
-		case steps > e.allowed && strict:
-			return solve.Forbidden
-		case steps > e.fits && e.fits < 0:
-			return costOutOfRange
-		default:
-			return perHalving * int64(max(0, steps-e.roomy))
-		}
-	}}
+	return solve.Price{Minor: costChange + costDoubling*int64(max(exponent, -exponent))}
 }
 
-func (p part) cost() solve.Cost {
-	return solve.Cost{Var: p.v, Of: func(exponent int) int64 {
-		cost := costChange + costDoubling*int64(max(exponent, -exponent))
+func (e edge) need(strict bool) solve.Cost {
+	return solve.Cost{Var: e.v, Of: func(exponent int) solve.Price {
 		switch {
-		case exponent == 0:
-			return 0
-		case p.room == nil || isExact(p.room, exponent):
-			return cost
-		case p.room.Least <= exponent && exponent <= p.room.Most:
-			return cost + costRounding
+		case e.steps(exponent) > e.allowed && strict:
+			return solve.Forbidden
+		case e.isLeft(exponent):
+			return solve.Price{Major: costOutOfRange}
 		}
-		return solve.Forbidden
+		return solve.Price{}
 	}}
 }
+
+func (e edge) wish() solve.Cost {
+	return solve.Cost{Var: e.v, Of: func(exponent int) solve.Price {
+		halvings := int64(max(0, e.steps(exponent)-e.roomy))
+		switch {
+		case e.isLeft(exponent):
+			return solve.Price{}
+		case e.Kind == profile.NormInput:
+			return solve.Price{Minor: halvings * costLessNormRoom}
+		}
+		return solve.Price{Major: halvings * costLessRoom}
+	}}
+}
+
+// isLeft reports whether the edge is crossed today, and with an exponent too.
+func (e edge) isLeft(exponent int) bool { return e.fits < 0 && e.steps(exponent) > e.fits }
 
 // layerOf matches the start of a tensor's name up to its layer, as GGUF spells it.
 var layerOf = regexp.MustCompile(`^.*blk\.\d+\.`)
@@ -178,7 +205,7 @@ func (c *chooser) obstacles(values solve.Solution) map[Target]Obstacle {
 	found := map[Target]Obstacle{}
 	order := []Obstacle{Scales, Projector, Unread, OtherEdge}
 	for i := 0; i < len(order) && len(left) > 0; i++ {
-		still := c.outOfRange(c.choose(order[:i+1]...))
+		still := c.outOfRange(c.solve(c.needs(order[:i+1]...)))
 		for target := range left {
 			if !still[target] {
 				found[target] = order[i]
@@ -189,13 +216,18 @@ func (c *chooser) obstacles(values solve.Solution) map[Target]Obstacle {
 	for target := range left {
 		found[target] = Operation
 	}
+	if c.cutShort { // so none of that is known
+		for target := range found {
+			found[target] = Effort
+		}
+	}
 	return found
 }
 
 func (c *chooser) outOfRange(values solve.Solution) map[Target]bool {
 	targets := map[Target]bool{}
 	for _, e := range c.edges {
-		if e.steps(values(e.v)) > e.fits {
+		if e.isLeft(values(e.v)) {
 			targets[e.Target] = true
 		}
 	}

@@ -79,6 +79,8 @@ const (
 	OtherEdge Obstacle = "other_edge"
 	// Operation: the graph fixes the tensor's scale.
 	Operation Obstacle = "operation"
+	// Effort: the search ended before it had tried everything.
+	Effort Obstacle = "effort"
 )
 
 // Make returns the best plan. It has no changes if nothing is out of range, or can be mended.

@@ -8,6 +8,9 @@ type ranges struct {
 	of    []span
 	sums  [][]sum // those that each Var is in
 	trail []narrowing
+	// seen has, for each Var, the number of the last call of groups that met it.
+	seen  []int
+	calls int
 }
 
 type narrowing struct {
@@ -69,18 +72,18 @@ func (r *ranges) assign(v Var, value int) bool {
 
 // groups sorts the open ones of some Vars into sets that share no equation.
 func (r *ranges) groups(vars []Var) (groups [][]Var) {
-	seen := make(map[Var]bool, len(vars))
+	r.calls++
 	for _, first := range vars {
-		if seen[first] || !r.isOpen(first) {
+		if r.seen[first] == r.calls || !r.isOpen(first) {
 			continue
 		}
-		seen[first] = true
+		r.seen[first] = r.calls
 		group := []Var{first}
 		for i := 0; i < len(group); i++ {
 			for _, s := range r.sums[group[i]] {
 				for _, v := range [...]Var{s.a, s.b, s.c} {
-					if !seen[v] && r.isOpen(v) {
-						seen[v] = true
+					if r.seen[v] != r.calls && r.isOpen(v) {
+						r.seen[v] = r.calls
 						group = append(group, v)
 					}
 				}

@@ -2,18 +2,14 @@ package solve
 
 import (
 	"cmp"
-	"math"
 	"slices"
 )
-
-// Forbidden is the cost of a value that a Var must not take.
-const Forbidden = math.MaxInt64
 
 // A Cost prices the values of one Var. The values that it does not forbid must be
 // consecutive, and include 0.
 type Cost struct {
 	Var Var
-	Of  func(value int) int64
+	Of  func(value int) Price
 }
 
 // A Solution gives the value of each Var.
@@ -23,13 +19,19 @@ type Solution func(Var) int
 // for the best, and past twice that the search ends. The models of llama.cpp stay far below.
 const effort = 400_000_000
 
-// Solve returns the values from -reach to reach that cost the least together.
+// Solve returns the values from -reach to reach that cost the least together. If the
+// search is not complete they still meet the equations, but others may cost less.
 //
 // It is a branch and bound. A value for the residual stream leaves each layer a
 // problem of its own, and within a layer each expert, so it splits the Vars at every step.
-func (p *Problem) Solve(reach int, costs []Cost) Solution {
+func (p *Problem) Solve(reach int, costs []Cost) (_ Solution, complete bool) {
+	return p.solveWithin(effort, reach, costs)
+}
+
+func (p *Problem) solveWithin(effort, reach int, costs []Cost) (_ Solution, complete bool) {
 	p.simplify()
 	s := p.newSearch(reach)
+	s.effort = effort
 	for _, c := range costs {
 		s.addCost(p.root(c.Var), c.Of)
 	}
@@ -47,19 +49,20 @@ func (p *Problem) Solve(reach int, costs []Cost) Solution {
 			best.copyTo(values)
 		}
 	}
-	return func(v Var) int { return values[p.root(v)] }
+	return func(v Var) int { return values[p.root(v)] }, s.spent <= effort
 }
 
 type search struct {
 	ranges
-	reach int
-	costs [][]int64 // of each Var, by value + reach; nil if all are free
-	spent int
+	reach         int
+	costs         [][]Price // of each Var, by value + reach; nil if all are free
+	spent, effort int
 }
 
 func (p *Problem) newSearch(reach int) *search {
-	s := &search{reach: reach, costs: make([][]int64, len(p.parent))}
+	s := &search{reach: reach, costs: make([][]Price, len(p.parent))}
 	s.of = slices.Repeat([]span{{-reach, reach}}, len(p.parent))
+	s.seen = make([]int, len(p.parent))
 	s.sums = make([][]sum, len(p.parent))
 	for _, equation := range p.sums {
 		for _, v := range [...]Var{equation.a, equation.b, equation.c} {
@@ -69,14 +72,14 @@ func (p *Problem) newSearch(reach int) *search {
 	return s
 }
 
-func (s *search) addCost(v Var, of func(int) int64) {
+func (s *search) addCost(v Var, of func(int) Price) {
 	if s.costs[v] == nil {
-		s.costs[v] = make([]int64, 2*s.reach+1)
+		s.costs[v] = make([]Price, 2*s.reach+1)
 	}
-	for value := -s.reach; value <= s.reach; value++ {
+	for value := s.of[v].least; value <= s.of[v].most; value++ {
 		switch cost := of(value); {
 		case cost != Forbidden:
-			s.costs[v][value+s.reach] += cost
+			s.costs[v][value+s.reach] = s.costs[v][value+s.reach].plus(cost)
 		case value < 0:
 			s.narrow(v, span{value + 1, s.reach})
 		default:
@@ -86,19 +89,26 @@ func (s *search) addCost(v Var, of func(int) int64) {
 }
 
 // leastCost is what some Vars would cost if each could have its cheapest value.
-func (s *search) leastCost(vars []Var) (total int64) {
+func (s *search) leastCost(vars []Var) (total Price) {
 	s.spent += len(vars)
 	for _, v := range vars {
-		if s.costs[v] != nil {
-			total += slices.Min(s.costs[v][s.of[v].least+s.reach : s.of[v].most+s.reach+1])
+		if s.costs[v] == nil {
+			continue
 		}
+		least := Forbidden
+		for _, cost := range s.costs[v][s.of[v].least+s.reach : s.of[v].most+s.reach+1] {
+			if cost.less(least) {
+				least = cost
+			}
+		}
+		total = total.plus(least)
 	}
 	return total
 }
 
 // An answer has values for some Vars, and the answers for the groups that those leave.
 type answer struct {
-	cost   int64
+	cost   Price
 	values []assignment
 	groups []*answer
 }
@@ -118,11 +128,11 @@ func (a *answer) copyTo(values []int) {
 }
 
 // solveGroup returns the best answer that costs less than limit, or nil.
-func (s *search) solveGroup(group []Var, limit int64) (best *answer) {
+func (s *search) solveGroup(group []Var, limit Price) (best *answer) {
 	v := slices.MaxFunc(group, func(a, b Var) int { return len(s.sums[a]) - len(s.sums[b]) })
 	mark := len(s.trail)
 	for _, c := range s.candidates(v, group) {
-		if c.leastCost >= limit || best != nil && s.spent > effort || s.spent > 2*effort {
+		if !c.leastCost.less(limit) || best != nil && s.spent > s.effort || s.spent > 2*s.effort {
 			break
 		}
 		s.assign(v, c.value)
@@ -137,7 +147,7 @@ func (s *search) solveGroup(group []Var, limit int64) (best *answer) {
 
 type candidate struct {
 	value     int
-	leastCost int64
+	leastCost Price
 }
 
 // candidates lists the values that a Var of a group can take, the most promising first.
@@ -150,21 +160,21 @@ func (s *search) candidates(v Var, group []Var) (list []candidate) {
 		s.undo(mark)
 	}
 	slices.SortFunc(list, func(a, b candidate) int {
-		return cmp.Or(cmp.Compare(a.leastCost, b.leastCost), a.value*a.value-b.value*b.value, a.value-b.value)
+		return cmp.Or(a.leastCost.compare(b.leastCost), a.value*a.value-b.value*b.value, a.value-b.value)
 	})
 	return list
 }
 
 // solveRest is solveGroup for Vars of which some have just been given a value.
-func (s *search) solveRest(vars []Var, leastCost, limit int64) *answer {
+func (s *search) solveRest(vars []Var, leastCost, limit Price) *answer {
 	all := &answer{cost: leastCost}
 	for _, group := range s.groups(vars) {
-		all.cost -= s.leastCost(group)
-		best := s.solveGroup(group, limit-all.cost)
+		all.cost = all.cost.minus(s.leastCost(group))
+		best := s.solveGroup(group, limit.minus(all.cost))
 		if best == nil {
 			return nil
 		}
-		all.cost += best.cost
+		all.cost = all.cost.plus(best.cost)
 		all.groups = append(all.groups, best)
 	}
 	for _, v := range vars {

@@ -36,12 +36,12 @@ func newPuzzle(random *rand.Rand) puzzle {
 		z.equal = append(z.equal, pair)
 	}
 	for _, v := range vars[1:] {
-		table := make([]int64, 2*testReach+1)
+		table := make([]Price, 2*testReach+1)
 		for i := range table {
-			table[i] = random.Int64N(100)
+			table[i] = Price{random.Int64N(3), random.Int64N(100)}
 		}
 		allowed := span{-random.IntN(testReach + 2), random.IntN(testReach + 2)}
-		z.costs = append(z.costs, Cost{v, func(value int) int64 {
+		z.costs = append(z.costs, Cost{v, func(value int) Price {
 			if value < allowed.least || value > allowed.most {
 				return Forbidden
 			}
@@ -52,7 +52,7 @@ func newPuzzle(random *rand.Rand) puzzle {
 }
 
 // price returns Forbidden for values that break a rule.
-func (z puzzle) price(value Solution) (total int64) {
+func (z puzzle) price(value Solution) (total Price) {
 	for _, s := range z.sums {
 		if value(s.a)+value(s.b) != value(s.c) {
 			return Forbidden
@@ -67,23 +67,25 @@ func (z puzzle) price(value Solution) (total int64) {
 		if v := value(c.Var); v < -testReach || v > testReach || c.Of(v) == Forbidden {
 			return Forbidden
 		}
-		total += c.Of(value(c.Var))
+		total = total.plus(c.Of(value(c.Var)))
 	}
 	return total
 }
 
 // cheapest tries every value of the free Vars from the i'th on.
-func (z puzzle) cheapest(values map[Var]int, i int) int64 {
+func (z puzzle) cheapest(values map[Var]int, i int) Price {
 	if i == len(z.free) {
 		for _, s := range z.sums {
 			values[s.c] = values[s.a] + values[s.b]
 		}
 		return z.price(func(v Var) int { return values[v] })
 	}
-	least := int64(Forbidden)
+	least := Forbidden
 	for value := -testReach; value <= testReach; value++ {
 		values[z.free[i]] = value
-		least = min(least, z.cheapest(values, i+1))
+		if price := z.cheapest(values, i+1); price.compare(least) < 0 {
+			least = price
+		}
 	}
 	return least
 }
@@ -92,10 +94,31 @@ func TestSolveCostsAsLittleAsTryingEverything(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for trial := range 300 {
 		z := newPuzzle(random)
-		got := z.price(z.problem.Solve(testReach, z.costs))
+		values, complete := z.problem.Solve(testReach, z.costs)
+		got := z.price(values)
 		want := z.cheapest(map[Var]int{}, 0)
-		if got != want || got == Forbidden {
+		if got != want || got == Forbidden || !complete {
 			t.Fatalf("trial %d: the solution costs %d, want %d", trial, got, want)
 		}
+	}
+}
+
+func TestASearchThatIsCutShortSaysSoAndBreaksNoRule(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	worse := 0
+	for trial := range 100 {
+		z := newPuzzle(random)
+		values, complete := z.problem.solveWithin(trial, testReach, z.costs)
+		got := z.price(values)
+		best := z.cheapest(map[Var]int{}, 0)
+		if got == Forbidden || complete && got != best {
+			t.Fatalf("trial %d: the solution costs %d, and the best %d", trial, got, best)
+		}
+		if got != best {
+			worse++
+		}
+	}
+	if worse == 0 {
+		t.Error("no search was cut short")
 	}
 }
