@@ -185,8 +185,13 @@ func (w wording) reservations() (sentences []string) {
 
 // unseen names what the verdict says nothing of.
 func (w wording) unseen() string {
-	f := w.facts()
-	reached, experts := w.Experts()
+	return "Not covered: " + words.List(append(Unseen(w.Ranges), gate.UncoveredBackends...)) + "."
+}
+
+// Unseen lists what a run did not reach, though it saw all that ran.
+func Unseen(r *profile.Ranges) []string {
+	f := &r.Run
+	reached, experts := r.Experts()
 	unknown := slices.DeleteFunc(slices.Clone(profile.Kinds), f.KnowsKind)
 	phrases := words.Present(
 		words.If(reached < experts, words.Count(experts-reached, "expert")+" never reached"),
@@ -199,7 +204,7 @@ func (w wording) unseen() string {
 		release := words.If(i == len(unknown)-1, " (the profile is from an earlier release)")
 		phrases = append(phrases, string(kind)+release)
 	}
-	return "Not covered: " + words.List(append(phrases, gate.UncoveredBackends...)) + "."
+	return phrases
 }
 
 func hasQuantizedCache(run *profile.Run) bool {

@@ -52,8 +52,8 @@ func demo(ctx context.Context, cmd *cli.Command, dir string) error {
 		w, err = demoWorkload(ctx, cmd, dir)
 		return w, err
 	})
-	// Any other format is one document, and an adapter would not fit the new file.
-	if err != nil || cmd.String("format") != "text" || len(w.options.Adapters) > 0 {
+	// Any other format is one document, and fix refuses some options.
+	if err != nil || cmd.String("format") != "text" || fix.CheckOptions(w.options) != nil {
 		return err
 	}
 	name := filepath.Base(w.model.Files[0])

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -15,6 +14,9 @@ import (
 	"github.com/rangeprof/rangeprof/internal/fix"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
+
+// maxMargin is the last power of two that leaves a range between the two edges of f16.
+const maxMargin = 1 << 14
 
 func fixCommand() *cli.Command {
 	return &cli.Command{
@@ -68,8 +70,8 @@ func parseFixFlags(cmd *cli.Command) (job fix.Job, err error) {
 	}
 	if cmd.IsSet("margin") {
 		margin := cmd.Float("margin")
-		if !(margin >= 1) || math.IsInf(margin, 0) {
-			return job, fmt.Errorf("--margin %g: give a factor of 1 or more", margin)
+		if !(margin >= 1 && margin <= maxMargin) {
+			return job, fmt.Errorf("--margin %g: give a factor from 1 to %d", margin, maxMargin)
 		}
 		job.Policy.Margin = gate.Margin{Top: &margin, Bottom: &margin}
 	}
@@ -97,9 +99,6 @@ func fixModel(ctx context.Context, cmd *cli.Command) error {
 
 // runFix completes a job with a workload, and runs it.
 func runFix(ctx context.Context, cmd *cli.Command, job fix.Job, w workload) (_ *fix.Result, err error) {
-	if len(w.options.Adapters) > 0 {
-		return nil, errors.New("an adapter would not fit the new file; merge it with llama-export-lora, and fix that")
-	}
 	if job.Facts, err = w.provenance(cmd); err != nil {
 		return nil, err
 	}

@@ -54,7 +54,7 @@ func init() { gob.Register(&study{}) }
 // Start implements [llama.Extra].
 func (s *study) Start(session *llama.Session) ([]hook.Observer, error) {
 	s.session = session
-	s.graphs = newGraphList()
+	s.graphs = &graphList{}
 	s.peaks = peakTable{}
 	s.outputs = newOutputs(session, s.Original)
 	if s.NoOutputs {

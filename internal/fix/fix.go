@@ -6,12 +6,14 @@ import (
 	"context"
 	"encoding/gob"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/fix/plan"
@@ -60,6 +62,7 @@ type fixer struct {
 	Job
 	folder  *outfile.TempFolder
 	outputs *outfile.Draft // the original's logits; it never gets a name
+	draft   *rescale.Draft
 	// edit, if set, may spoil the plan, for the proof to catch.
 	edit func(*plan.Plan)
 }
@@ -77,33 +80,99 @@ func (f *fixer) run(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Result{Before: original.gated, DryRun: f.Out == ""}
-	if err := f.mend(ctx, r, original); err != nil || len(r.left()) == 0 {
+	r := &Result{Policy: f.Policy, Before: original.gated, DryRun: f.Out == ""}
+	if err := f.mend(ctx, r, original); err != nil {
+		return nil, err
+	}
+	if err := f.summarizeWhatIsLeft(ctx, r); err != nil {
+		return nil, err
+	}
+	// The name comes last, so that no error or interrupt follows it.
+	if err := ctx.Err(); err != nil || r.Files == nil {
 		return r, err
+	}
+	r.Files, err = f.draft.Commit()
+	return r, err
+}
+
+func (f *fixer) mend(ctx context.Context, r *Result, original profiled) error {
+	if len(failures(r.Before)) == 0 || r.Before.Run.HasUnrepairedFault() {
+		return nil
+	}
+	graphs, err := f.attempt(ctx, r, original)
+	if err != nil || r.Proof == nil || r.Proof.GraphError == nil {
+		return err
+	}
+	// Only a new file shows which nodes follow its epsilon, so a second plan knows more.
+	r.Plan.NoteEpsilons(original.Graphs, graphs)
+	f.draft.Discard()
+	r.After = nil
+	r.Proof = nil
+	_, err = f.attempt(ctx, r, original)
+	return err
+}
+
+// attempt plans, writes a draft and proves it. It returns the draft's graphs, if it came to that.
+func (f *fixer) attempt(ctx context.Context, r *Result, original profiled) (_ []plan.Graph, err error) {
+	if r.Plan, err = f.plan(original); err != nil {
+		return nil, err
+	}
+	if r.DryRun || len(r.Plan.Changes) == 0 {
+		return nil, nil
+	}
+	edits, err := f.edits(r)
+	if err != nil {
+		return nil, err
+	}
+	if f.draft, err = rescale.Write(ctx, f.Model, f.Out, edits, f.OnBytes); err != nil {
+		return nil, err
+	}
+	names := f.Model.PathsOfCopy(f.Out)
+	f.Facts.Model.File = filepath.Base(names[0])
+	fixed, err := f.profile(ctx, f.draft.Path(), &study{Original: original.Saved}, draftProfile)
+	if err != nil {
+		return nil, fmt.Errorf("proving the new file: %w", err)
+	}
+	r.After = fixed.gated
+	r.Proof = newProof(r.Plan, original, fixed)
+	mendsSomething := len(without(failures(r.Before), failures(r.After))) > 0
+	if r.Proof.holds() && mendsSomething {
+		r.Files = names
+	}
+	return fixed.Graphs, nil
+}
+
+func (f *fixer) summarizeWhatIsLeft(ctx context.Context, r *Result) (err error) {
+	if len(r.left()) == 0 {
+		return nil
 	}
 	current := originalProfile
 	if r.Files != nil {
 		current = draftProfile
 	}
-	r.Current, err = reports.Summarize(context.WithoutCancel(ctx), []string{f.folder.Path(current)}, reports.Options{})
-	return r, err
+	r.Current, err = reports.Summarize(ctx, []string{f.folder.Path(current)}, reports.Options{})
+	return err
 }
 
-func (f *fixer) mend(ctx context.Context, r *Result, original profiled) (err error) {
-	if len(failures(r.Before)) == 0 || r.Before.Run.HasUnrepairedFault() {
-		return nil
+// CheckOptions refuses those with which the proof would be of another model than the new file.
+func CheckOptions(o llama.Options) error {
+	if len(o.Adapters) > 0 {
+		return errors.New("an adapter would not fit the new file; merge it with llama-export-lora, and fix that")
 	}
-	if r.Plan, err = f.plan(original); err != nil {
-		return err
+	for _, override := range o.Keys {
+		if !strings.HasPrefix(override.Key, "tokenizer.") {
+			return fmt.Errorf("--override-kv %q: the new file would not have that value, so nothing could be "+
+				"proved of it; leave it out, or put it into the model with llama-quantize", override.Key)
+		}
 	}
-	if r.DryRun || len(r.Plan.Changes) == 0 {
-		return nil
-	}
-	return f.writeAndProve(ctx, r, original)
+	return nil
 }
 
-// open checks the output before any work is done, and returns the study of the original.
+// open checks the options and the output before any work is done, and returns the study of the original.
 func (f *fixer) open() (first *study, err error) {
+	if err := CheckOptions(f.Options); err != nil {
+		return nil, err
+	}
 	if f.folder, err = outfile.NewTempFolder(os.TempDir()); err != nil {
 		return nil, err
 	}
@@ -125,6 +194,9 @@ func (f *fixer) open() (first *study, err error) {
 }
 
 func (f *fixer) close() {
+	if f.draft != nil {
+		f.draft.Discard()
+	}
 	if f.outputs != nil {
 		f.outputs.Discard()
 	}
@@ -205,34 +277,14 @@ func (f *fixer) plan(original profiled) (*plan.Plan, error) {
 	return p, err
 }
 
-func (f *fixer) writeAndProve(ctx context.Context, r *Result, original profiled) error {
-	edits, err := f.edits(r)
-	if err != nil {
-		return err
-	}
-	draft, err := rescale.Write(ctx, f.Model, f.Out, edits, f.OnBytes)
-	if err != nil {
-		return err
-	}
-	defer draft.Discard()
-	f.Facts.Model.File = filepath.Base(f.Model.PathsOfCopy(f.Out)[0])
-	fixed, err := f.profile(ctx, draft.Path(), &study{Original: original.Saved}, draftProfile)
-	if err != nil {
-		return fmt.Errorf("proving the new file: %w", err)
-	}
-	r.After = fixed.gated
-	r.Proof = &Proof{
+func newProof(p *plan.Plan, original, fixed profiled) *Proof {
+	return &Proof{
 		Logits: fixed.Logits, Embeddings: fixed.Embeddings,
 		Regressions: slices.Concat(
 			without(failures(fixed.gated), failures(original.gated)),
 			without(failures(fixed.plain), failures(original.plain))),
-		GraphError: r.Plan.CheckGraphs(original.Graphs, fixed.Graphs),
+		GraphError: p.CheckGraphs(original.Graphs, fixed.Graphs),
 	}
-	mendsSomething := len(without(failures(r.Before), failures(r.After))) > 0
-	if r.Proof.holds() && mendsSomething {
-		r.Files, err = draft.Commit()
-	}
-	return err
 }
 
 // edits returns the plan as changes to the file, with a record of it for the metadata.

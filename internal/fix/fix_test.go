@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/internal/fix/plan"
 	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/synth"
@@ -222,7 +223,7 @@ func TestTheProofCatchesAWrongPlan(t *testing.T) {
 			p.Changes = append(p.Changes, whole(f, "blk.0.ffn_up.weight", 16), whole(f, "blk.0.ffn_down.weight", -16))
 		},
 		"does not take its epsilon": func(_ *fixer, p *plan.Plan) {
-			p.Epsilons = []plan.Epsilon{{Key: "llama.attention.layer_norm_epsilon", From: synth.NormEpsilon, To: 1e-7}}
+			p.Epsilons = []plan.Epsilon{{Key: "llama.attention.layer_norm_rms_epsilon", From: 1, To: 1e-7}}
 		},
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -243,5 +244,46 @@ func TestNaNInAWeightLeavesNothingToProve(t *testing.T) {
 	r := newFixer(t, largeInput().WithValue("blk.0.ffn_up.weight", 7, math.NaN())).mustRun(t)
 	if verdict, _ := r.Outcome(); verdict != profile.Fail || r.Plan != nil || r.Files != nil {
 		t.Errorf("got:\n%s", textOf(t, r))
+	}
+}
+
+// A delta net's L2 norms take the file's epsilon too, which only the first draft shows.
+func TestWhatNeedsNoNewEpsilonIsStillMended(t *testing.T) {
+	t.Parallel()
+	spec := synth.Hybrid().Scaled("blk.0.ffn_up.weight", 1e5).Scaled("blk.0.ffn_down.weight", 1e-2).
+		Scaled("blk.2.ffn_down.weight", 1e5)
+	r := newFixer(t, spec).mustRun(t)
+	if r.Files == nil || len(r.Plan.Epsilons) > 0 || r.obstacleTo(r.left()[0]) != plan.Operation {
+		t.Errorf("got:\n%s", textOf(t, r))
+	}
+}
+
+func TestTheAnswerSaysHowFarItReaches(t *testing.T) {
+	t.Parallel()
+	spec := synth.MoE()
+	spec.Experts = 24
+	f := newFixer(t, spec)
+	f.Policy = gate.Policy{Backend: "cpu"}
+	report := textOf(t, f.mustRun(t))
+	for _, want := range []string{"NOTHING TO MEND", "in range for --backend cpu", "experts never reached"} {
+		if !strings.Contains(report, want) {
+			t.Errorf("%q is not in:\n%s", want, report)
+		}
+	}
+}
+
+func TestAChangeToTheEmbeddingsIsTold(t *testing.T) {
+	t.Parallel()
+	report := textOf(t, newFixer(t, planted(synth.Dense(), profile.Input, "output", 9e4)).mustMend(t))
+	if !strings.Contains(report, "not normalized are 2^-3 times") {
+		t.Errorf("got:\n%s", report)
+	}
+}
+
+func TestAnOverrideOfTheGraphIsRefused(t *testing.T) {
+	f := newFixer(t, largeInput())
+	f.Options.Keys = []ggml.KeyOverride{{Key: "llama.attention.layer_norm_rms_epsilon", Value: 1e-3}}
+	if _, err := f.run(t.Context()); err == nil {
+		t.Error("it proved another model than it wrote")
 	}
 }

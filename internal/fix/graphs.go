@@ -4,7 +4,7 @@ package fix
 
 import (
 	"fmt"
-	"hash/maphash"
+	"slices"
 	"unsafe"
 
 	"github.com/rangeprof/rangeprof/hook"
@@ -14,13 +14,7 @@ import (
 )
 
 // graphList is the observer that copies one graph of each shape that the engine runs.
-type graphList struct {
-	graphs []plan.Graph
-	seed   maphash.Seed
-	seen   map[uint64]bool
-}
-
-func newGraphList() *graphList { return &graphList{seed: maphash.MakeSeed(), seen: map[uint64]bool{}} }
+type graphList struct{ graphs []plan.Graph }
 
 // Begin implements [hook.Observer].
 func (l *graphList) Begin(g *hook.Graph) error {
@@ -28,8 +22,7 @@ func (l *graphList) Begin(g *hook.Graph) error {
 	if err != nil {
 		return err
 	}
-	if shape := l.shapeOf(graph); !l.seen[shape] {
-		l.seen[shape] = true
+	if !slices.ContainsFunc(l.graphs, graph.HasNodesOf) {
 		l.graphs = append(l.graphs, graph)
 	}
 	return nil
@@ -37,17 +30,6 @@ func (l *graphList) Begin(g *hook.Graph) error {
 
 // End implements [hook.Observer].
 func (*graphList) End(*hook.Graph) error { return nil }
-
-// shapeOf hashes what a graph computes from what, whatever its tokens.
-func (l *graphList) shapeOf(g plan.Graph) uint64 {
-	var h maphash.Hash
-	h.SetSeed(l.seed)
-	for i := range g {
-		maphash.WriteComparable(&h, [2]string{g[i].Op, g[i].Weight})
-		maphash.WriteComparable(&h, g[i].Sources)
-	}
-	return h.Sum64()
-}
 
 // A graphCopy is a graph on its way out of the engine's memory.
 type graphCopy struct {

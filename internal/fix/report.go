@@ -13,6 +13,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
+	"github.com/rangeprof/rangeprof/reports"
 )
 
 // maxRows is how many rows of a table are pasted.
@@ -36,14 +37,16 @@ func (r *Result) Fill(d *render.Document) {
 	d.Paragraph(r.answer(d))
 	if r.Files != nil {
 		d.Note(r.Proof.sentence())
-	} else if r.Proof != nil && !r.Proof.logitsAgree() {
+	} else if r.Proof != nil && r.Proof.mayBeNoise() {
 		d.Note(r.noiseAdvice())
 	}
 	d.LongTable(r.mendedTable(d.Quote), maxRows)
 	if len(r.left()) > 0 {
 		d.LongTable(r.leftTable(d.Quote), maxRows)
 		d.Note(r.obstacles()...)
-		r.Current.FillOtherRemedies(d)
+		r.Current.FillOtherRemedies(d) // which say what is not covered
+	} else if unseen := reports.Unseen(r.Before.Ranges); len(unseen) > 0 {
+		d.Note("Not covered: " + words.List(unseen) + ".")
 	}
 	if r.Files != nil || r.DryRun && r.Plan != nil && len(r.Plan.Changes) > 0 {
 		r.fillPlan(d)
@@ -59,21 +62,35 @@ func (r *Result) Fill(d *render.Document) {
 
 func (r *Result) answer(d *render.Document) string {
 	mended := words.Count(len(r.mended()), "tensor")
-	left := words.Count(len(r.left()), "tensor")
+	left := "none"
+	if len(r.left()) > 0 {
+		left = words.Count(len(r.left()), "tensor")
+	}
+	limits := r.limits(d.Quote)
 	switch {
 	case len(failures(r.Before)) == 0:
-		return d.Strong("NOTHING TO MEND") + ": every tensor is in range, so no file is needed."
-	case r.Files != nil && len(r.left()) == 0:
-		return fmt.Sprintf("%s: %s brings %s into range, and leaves none out.",
-			d.Strong("MENDED"), d.Quote(filepath.Base(r.Files[0])), mended)
+		return fmt.Sprintf("%s: every tensor is in %s, so no file is needed.", d.Strong("NOTHING TO MEND"), limits)
 	case r.Files != nil:
-		return fmt.Sprintf("%s: %s brings %s into range, and leaves %s out.",
-			d.Strong("PARTLY MENDED"), d.Quote(filepath.Base(r.Files[0])), mended, left)
+		return fmt.Sprintf("%s: %s brings %s into %s, and leaves %s out.",
+			d.Strong(words.If(len(r.left()) > 0, "PARTLY ")+"MENDED"), d.Quote(filepath.Base(r.Files[0])),
+			mended, limits, left)
 	case r.DryRun && len(r.mended()) > 0:
-		return fmt.Sprintf("%s: it would bring %s into range, and leave %s out. Nothing is written or proved yet.",
-			d.Strong("PLAN"), mended, left)
+		return fmt.Sprintf("%s: it would bring %s into %s, and leave %s out. Nothing is written or proved yet.",
+			d.Strong("PLAN"), mended, limits, left)
 	}
 	return fmt.Sprintf("%s: nothing was written, since %s.", d.Strong("NOT MENDED"), r.refusal(d.Quote))
+}
+
+// limits names the range, which says nothing of other backends if it is one's own.
+func (r *Result) limits(quote words.Quote) string {
+	var flags []string
+	if r.Policy.Backend != "" {
+		flags = append(flags, "--backend", r.Policy.Backend)
+	}
+	if margin := r.Policy.Margin.Top; margin != nil {
+		flags = append(flags, "--margin", fmt.Sprint(*margin))
+	}
+	return "range" + words.If(flags != nil, " for "+quote(strings.Join(flags, " ")))
 }
 
 // refusal says why there is no new file, though something is out of range. It is empty if there is, or would be, one.
@@ -223,6 +240,7 @@ var obstacleWords = map[plan.Obstacle]struct{ short, long string }{
 	plan.OtherEdge: {"another tensor", "Any rescaling that mends it pushes another tensor out of range."},
 	plan.Operation: {"an operation",
 		"An operation such as a softmax, a clamp or an activation function fixes its scale."},
+	plan.Effort: {"the search", "There are too many plans to try them all. With --backend there are fewer."},
 }
 
 // obstacles explains each obstacle that is in the table.

@@ -8,18 +8,22 @@ import (
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
+	"github.com/rangeprof/rangeprof/reports"
 )
 
 type resultJSON struct {
 	render.Outcome
-	DryRun   bool         `json:"dry_run"`
-	Files    []string     `json:"files"`
-	Mended   []tensorJSON `json:"mended"`
-	Left     []tensorJSON `json:"left"`
-	Remedies any          `json:"remedies"`
-	Plan     *plan.Plan   `json:"plan"`
-	Proof    *proofJSON   `json:"proof"`
-	Note     string       `json:"note"` // as --format md prints it
+	DryRun     bool         `json:"dry_run"`
+	Backend    string       `json:"backend,omitempty"`
+	Margin     *float64     `json:"margin,omitempty"`
+	NotCovered []string     `json:"not_covered"`
+	Files      []string     `json:"files"`
+	Mended     []tensorJSON `json:"mended"`
+	Left       []tensorJSON `json:"left"`
+	Remedies   any          `json:"remedies"`
+	Plan       *plan.Plan   `json:"plan"`
+	Proof      *proofJSON   `json:"proof"`
+	Note       string       `json:"note"` // as --format md prints it
 
 	Version string           `json:"version"`
 	Model   profile.Model    `json:"model"`
@@ -50,7 +54,9 @@ func (r *Result) JSON() any {
 	note, _ := render.Bytes(r, "md") // a document always has that format
 	j := resultJSON{
 		Outcome: render.NewOutcome(verdict, reason, true), DryRun: r.DryRun, Files: []string{},
-		Mended: tensorsJSON(r.mended()), Left: tensorsJSON(r.left()), Remedies: []any{}, Plan: r.Plan,
+		Backend: r.Policy.Backend, Margin: r.Policy.Margin.Top,
+		NotCovered: append([]string{}, reports.Unseen(r.Before.Ranges)...),
+		Mended:     tensorsJSON(r.mended()), Left: tensorsJSON(r.left()), Remedies: []any{}, Plan: r.Plan,
 		Note: string(note), Version: run.Version, Model: run.Model, Engine: run.Engine, Prompts: run.Prompts,
 	}
 	for _, path := range r.Files {

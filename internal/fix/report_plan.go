@@ -31,6 +31,11 @@ func (r *Result) fillPlan(d *render.Document) {
 	for _, e := range r.Plan.Epsilons {
 		notes = append(notes, fmt.Sprintf("%s goes from %g to %g.", d.Quote(e.Key), e.From, e.To))
 	}
+	for _, c := range r.Plan.Changes {
+		if c.Tensor == "output_norm.weight" {
+			notes = append(notes, fmt.Sprintf("Embeddings that are not normalized are 2^%d times as large.", c.Exponent))
+		}
+	}
 	rounds := slices.ContainsFunc(r.Plan.Changes, func(c plan.Change) bool { return !c.Exact })
 	d.Note(append(notes,
 		words.If(r.Plan.Residual != 0, fmt.Sprintf("The residual stream is 2^%d times as large.", r.Plan.Residual)),

@@ -13,6 +13,7 @@
 package fix
 
 import (
+	"math"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/internal/fix/plan"
@@ -31,6 +32,8 @@ const (
 
 // A Result is what fix found and did.
 type Result struct {
+	// Policy says what is out of range.
+	Policy gate.Policy
 	// Before is the original at the gate, and After the new file. After is nil if there was no draft.
 	Before, After *gate.Assessment
 	// Plan is nil if nothing is out of range, or if the original has no true ranges.
@@ -63,6 +66,12 @@ type Proof struct {
 func (p *Proof) logitsAgree() bool {
 	logits := p.Logits.Positions == 0 || p.Logits.MeanKL <= maxKL
 	return logits && p.Embeddings.NMSE <= maxNMSE && p.Logits.Positions+p.Embeddings.Columns > 0
+}
+
+// mayBeNoise reports whether the logits alone fail the proof, and by a finite amount.
+func (p *Proof) mayBeNoise() bool {
+	isFinite := float64(p.Logits.MeanKL+p.Embeddings.NMSE) <= math.MaxFloat64
+	return !p.logitsAgree() && isFinite && p.GraphError == nil
 }
 
 func (p *Proof) holds() bool {

@@ -13,7 +13,7 @@ type equations struct {
 	*solve.Problem
 	model   *gguf.Model
 	weights map[string]*weight
-	// caches has each leaf that some graph writes to, by its address.
+	// caches has each leaf that the graphs write to and read, by its address.
 	caches map[uint64]solve.Var
 	// epsilons has the exponent of what the norms read, by the value of their epsilon.
 	epsilons map[float32]solve.Var
@@ -44,18 +44,41 @@ func newEquations(model *gguf.Model, graphs []Graph) *equations {
 	for _, value := range epsilonKeys(model) {
 		q.epsilons[value] = q.NewVar()
 	}
-	for _, g := range graphs {
-		for i := range g {
-			if target := g[i].Overwrites; target != Absent && g[target].Address != 0 {
-				q.caches[g[target].Address] = q.NewVar()
-			}
-		}
+	for _, address := range findCaches(graphs) {
+		q.caches[address] = q.NewVar()
 	}
 	for _, g := range graphs {
 		w := walk{equations: q, graph: g, readers: g.readers(), nodes: make([]exponents, len(g))}
 		w.run()
 	}
 	return q
+}
+
+// findCaches returns the addresses of the leaves that are both written and read. One that is only
+// written has its reader in a graph that has not run, as at a longer context, so it must stay.
+func findCaches(graphs []Graph) (addresses []uint64) {
+	written := map[uint64]bool{}
+	read := map[uint64]bool{}
+	for _, g := range graphs {
+		for i := range g {
+			own := g.storageOf(i)
+			if g[i].Overwrites != Absent {
+				written[own.Address] = true
+			}
+			for _, source := range g[i].Sources {
+				if source != Absent && g.storageOf(source) != own {
+					read[g.storageOf(source).Address] = true
+				}
+			}
+		}
+	}
+	for address := range written {
+		if address != 0 && read[address] {
+			addresses = append(addresses, address)
+		}
+	}
+	slices.Sort(addresses)
+	return addresses
 }
 
 // A walk adds the equations of one graph.
@@ -75,6 +98,9 @@ func (w *walk) run() {
 			continue
 		}
 		w.nodes[i] = w.applyRule(i)
+		if t.epsilon == derived {
+			w.pinEpsilons()
+		}
 		switch {
 		case t.Overwrites != Absent: // others may read it there
 			w.Equate(w.join(w.nodes[i]), w.join(w.of(t.Overwrites)))

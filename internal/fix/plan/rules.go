@@ -156,8 +156,11 @@ func (w *walk) getRows(t *Tensor) exponents {
 // norm lets a norm's input move only together with its epsilon, which the file must state.
 func (w *walk) norm(t *Tensor) {
 	input := w.whole(t, 0)
-	if epsilon := t.floatParam(0); epsilon != 0 {
-		w.Equate(input, w.epsilons[epsilon]) // which is Zero for one in the engine's code
+	switch epsilon := t.floatParam(0); {
+	case t.epsilon == inCode:
+		w.Equate(input, solve.Zero)
+	case epsilon != 0:
+		w.Equate(input, w.epsilons[epsilon]) // which is Zero for a value that the file does not have
 	}
 }
 
