@@ -22,6 +22,7 @@ import (
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/internal/prompt"
+	"github.com/rangeprof/rangeprof/internal/stream"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 	"github.com/rangeprof/rangeprof/reports"
@@ -68,7 +69,15 @@ type fixer struct {
 }
 
 // Run fixes a model. An error means that it could not judge, and that nothing was written.
-func Run(ctx context.Context, job Job) (*Result, error) { return (&fixer{Job: job}).run(ctx) }
+func Run(ctx context.Context, job Job) (*Result, error) {
+	r, err := (&fixer{Job: job}).run(ctx)
+	if err != nil && ctx.Err() != nil {
+		return nil, errInterrupted
+	}
+	return r, err
+}
+
+var errInterrupted = errors.New("interrupted; nothing was written")
 
 func (f *fixer) run(ctx context.Context) (*Result, error) {
 	defer f.close()
@@ -258,6 +267,9 @@ func (f *fixer) record(ctx context.Context, model string, s *study, path string)
 			f.OnTokens(run.Tokens, run.TokensPlanned)
 		}
 	})
+	if partial, ok := errors.AsType[*stream.PartialError](err); ok {
+		return result, partial.Stopped // the profile goes with the temporary folder
+	}
 	if err != nil {
 		return result, err
 	}

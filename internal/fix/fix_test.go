@@ -3,7 +3,11 @@
 package fix
 
 import (
+	"context"
+	"errors"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -285,5 +289,24 @@ func TestAnOverrideOfTheGraphIsRefused(t *testing.T) {
 	f.Options.Keys = []ggml.KeyOverride{{Key: "llama.attention.layer_norm_rms_epsilon", Value: 1e-3}}
 	if _, err := f.run(t.Context()); err == nil {
 		t.Error("it proved another model than it wrote")
+	}
+}
+
+func TestAnInterruptLeavesNothingAndSaysSo(t *testing.T) {
+	t.Parallel()
+	f := newFixer(t, largeInput())
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	written := false
+	f.OnBytes = func(_, _ int64) { written = true }
+	f.OnTokens = func(done, _ int64) {
+		if written && done > 0 {
+			cancel()
+		}
+	}
+	_, err := Run(ctx, f.Job)
+	files, _ := os.ReadDir(filepath.Dir(f.Out))
+	if !errors.Is(err, errInterrupted) || len(files) > 0 {
+		t.Errorf("it leaves %v, and says %v", files, err)
 	}
 }

@@ -43,9 +43,21 @@ func Finish(w *profile.Writer, run profile.Run, stopped error) error {
 	if err := w.Seal(); err != nil {
 		return fmt.Errorf("%w; %w", stopped, err)
 	}
-	return fmt.Errorf("%w; the columns of %d of %d tokens are saved in %s, as a partial profile",
-		stopped, run.Tokens, run.TokensPlanned, w.Path())
+	saved := fmt.Sprintf("the columns of %d of %d tokens are saved in %s", run.Tokens, run.TokensPlanned, w.Path())
+	return &PartialError{stopped, saved}
 }
+
+// A PartialError says why a run stopped, and where its partial profile is.
+type PartialError struct {
+	Stopped error
+	saved   string
+}
+
+func (e *PartialError) Error() string {
+	return fmt.Sprintf("%v; %s, as a partial profile", e.Stopped, e.saved)
+}
+
+func (e *PartialError) Unwrap() error { return e.Stopped }
 
 // sameFailure reports whether the writer is what stopped the run, and has no more to say now.
 func sameFailure(stopped, now error) bool {
