@@ -159,8 +159,9 @@ func TestFixNamesItsBackendsIfOthersStayBroken(t *testing.T) {
 func TestFixIsGivenTheRunsTokens(t *testing.T) {
 	s := withOutput(1, 7e4)
 	s.run.Prompts[0].Name = "stdin"
-	s.run.Settings.Flags = strings.Fields("--chunks 2 -cnv -sysf s.txt -c 8192 -t 1 -n -1 -ctk q4_0 --no-repair")
-	const want = "-cnv -sysf s.txt -c 8192 -n -1 -o "
+	s.run.Settings.Flags = strings.Fields(
+		"--chunks 2 -cnv --no-parse-special -sysf s.txt -c 8192 -t 1 -n -1 -ctk q4_0 --no-repair")
+	const want = "-cnv --no-parse-special -sysf s.txt -c 8192 -n -1 -o "
 	if got := commands(t, s)["fix"]; !strings.Contains(got, ".gguf --chunks 2 "+want) {
 		t.Errorf("got %s", got)
 	}

@@ -42,7 +42,7 @@ func (w wording) fixStep(r gate.Remedy) render.Step {
 
 // These match the flags that decide a run's file, its tokens and their positions.
 var (
-	switchForFix = regexp.MustCompile(`^--?(e|no-escape|(no-)?(cnv|reasoning-preserve|prefill-assistant))$`)
+	switchForFix = regexp.MustCompile(`^--?(e|(no-)?(escape|parse-special|cnv|reasoning-preserve|prefill-assistant))$`)
 	optionForFix = regexp.MustCompile(`^--?(hff|c|n|chunks|sysf?|chat-template.*|reasoning(-effort)?|(rope|yarn)-.*)$`)
 )
 
