@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/rangeprof/rangeprof/internal/fix/plan"
+	"github.com/rangeprof/rangeprof/internal/proof/measure"
 	"github.com/rangeprof/rangeprof/internal/render"
 	"github.com/rangeprof/rangeprof/internal/render/words"
 	"github.com/rangeprof/rangeprof/profile"
@@ -106,10 +107,10 @@ func (r *Result) refusal(quote words.Quote) string {
 		return p.GraphError.Error()
 	case !(p.Embeddings.NMSE <= maxNMSE):
 		return fmt.Sprintf("the new embeddings have an NMSE of %s, which exceeds %s",
-			figure(float64(p.Embeddings.NMSE), maxNMSE), words.Exact(maxNMSE))
+			figure(p.Embeddings.NMSE), words.Exact(maxNMSE))
 	case !p.logitsAgree():
 		return fmt.Sprintf("the new logits have a mean KL divergence of %s, which exceeds %s",
-			figure(float64(p.Logits.MeanKL), maxKL), words.Exact(maxKL))
+			figure(p.Logits.MeanKL), words.Exact(maxKL))
 	case len(p.Regressions) > 0:
 		return subject(quote, p.Regressions[0]) + " fitted, and would no longer"
 	}
@@ -134,11 +135,13 @@ func (r *Result) noiseAdvice() string {
 
 const fixTheSource = "Fix the F16, BF16 or F32 model, and quantize the result."
 
-func figure(v, limit float64) string {
+// figure writes a KL divergence or an NMSE, which have the same limit.
+func figure(f measure.Figure) string {
+	v := float64(f)
 	if math.IsNaN(v) || math.IsInf(v, 0) {
 		return "NaN"
 	}
-	return words.NMSE(v, limit)
+	return words.NMSE(v, maxKL)
 }
 
 func (p *Proof) sentence() string {
@@ -146,12 +149,12 @@ func (p *Proof) sentence() string {
 	switch {
 	case p.Logits.Positions == 0:
 		return fmt.Sprintf("Its embeddings differ from the original's by an NMSE of %s, over %s.",
-			figure(float64(p.Embeddings.NMSE), maxNMSE), words.Count(p.Embeddings.Columns, "column"))
+			figure(p.Embeddings.NMSE), words.Count(p.Embeddings.Columns, "column"))
 	case p.Logits.Differing == 0:
 		return "Its logits are the original's, bit for bit, at all " + positions + "."
 	}
 	return fmt.Sprintf("Its logits differ from the original's by a mean KL divergence of %s, over %s.",
-		figure(float64(p.Logits.MeanKL), maxKL), positions)
+		figure(p.Logits.MeanKL), positions)
 }
 
 // subject names what a finding is about.

@@ -33,7 +33,8 @@ func (r *Result) fillPlan(d *render.Document) {
 	}
 	for _, c := range r.Plan.Changes {
 		if c.Tensor == "output_norm.weight" {
-			notes = append(notes, fmt.Sprintf("Embeddings that are not normalized are 2^%d times as large.", c.Exponent))
+			note := fmt.Sprintf("Embeddings that are not normalized are 2^%d times as large.", c.Exponent)
+			notes = append(notes, note)
 		}
 	}
 	rounds := slices.ContainsFunc(r.Plan.Changes, func(c plan.Change) bool { return !c.Exact })

@@ -27,7 +27,7 @@ const (
 	// maxKL is the largest mean KL divergence from the original that a new file may have.
 	maxKL = 1e-4
 	// maxNMSE is the same for embeddings, which are no distribution.
-	maxNMSE = 1e-4
+	maxNMSE = maxKL
 )
 
 // A Result is what fix found and did.

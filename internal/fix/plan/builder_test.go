@@ -24,6 +24,7 @@ type builder struct {
 	graph   Graph
 	weights []gguf.Tensor
 	ranges  profile.Ranges
+	peaks   map[string][]Peaks
 }
 
 func (b *builder) node(op string, ne [4]int, sources ...int) int {
@@ -94,7 +95,7 @@ func (b *builder) plan(t *testing.T) *Plan {
 	limit := func(s *profile.Site, kind profile.Kind) gate.Limit {
 		return gate.Limit{Window: profile.WindowOf("f16", 0), Top: 1, Bottom: 1, Gates: true, Lower: s.HeldLow(kind)}
 	}
-	p, err := Make(Input{Model: model, Graphs: []Graph{b.graph}, Ranges: &b.ranges, Limit: limit})
+	p, err := Make(Input{Model: model, Graphs: []Graph{b.graph}, Ranges: &b.ranges, Peaks: b.peaks, Limit: limit})
 	must(t, err)
 	return p
 }

@@ -13,12 +13,12 @@ import (
 // A mixture describes a model with experts, whose gate and up are one tensor.
 type mixture struct {
 	layers, experts int
-	// least is the smallest column anywhere. Input and result are the largest of ffn_down in the last layer.
+	// least is the smallest column anywhere. Input and result are the largest of one expert of the last ffn_down.
 	least, input, result float32
 }
 
 func (m mixture) build() *builder {
-	b := &builder{}
+	b := &builder{peaks: map[string][]Peaks{}}
 	x := b.embed()
 	for layer := range m.layers {
 		prefix := fmt.Sprint("blk.", layer, ".")
@@ -48,6 +48,8 @@ func (m mixture) expertMatmul(b *builder, name string, rows, x, ids int, input, 
 	b.record(i, name, profile.BlockSum, x, m.least, input)
 	b.record(i, name, profile.Output, i, m.least, result)
 	b.record(i, name, profile.RunningSum, i, m.least, result)
+	b.peaks[name] = slices.Repeat([]Peaks{{LeastInput: m.least, Input: 10, Others: 10}}, m.experts)
+	b.peaks[name][0] = Peaks{LeastInput: m.least, Input: input, Others: result}
 	return i
 }
 
