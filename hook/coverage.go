@@ -69,6 +69,7 @@ func (l *coverageBuilder) site(n *Node) siteRef {
 func describeSite(n *Node) profile.Site {
 	s := profile.Site{Name: n.Site.Name, Role: n.Site.Role, Layer: n.Site.Layer, Op: n.Op(), Precision: n.precision()}
 	s.Scale = n.attentionScale()
+	s.Cache = n.cache()
 	s.InProjector = n.graph.batch.isImage
 	if !n.IsMatmul() {
 		return s

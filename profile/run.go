@@ -185,6 +185,8 @@ type Site struct {
 	SourceType      string  `json:"source_type,omitempty"`
 	SourcePrecision string  `json:"source_precision,omitempty"`
 	Scale           float32 `json:"scale,omitempty"`
+	// Cache says how attention keeps its Key and its Value. It is nil if it has no cache, and in format 1.
+	Cache map[Kind]Cached `json:"cache,omitempty"`
 	// Weights is nil if the site has no weight, or it could not be read.
 	Weights *WeightRange `json:"weights,omitempty"`
 

@@ -20,8 +20,6 @@ const (
 	// Q8Max is the largest value of a block whose f16 scale is its maximum over 127.
 	Q8Max = 127 * F16Max
 
-	// f16Steps is how many of f16's subnormal steps make F16Min.
-	f16Steps = 1 << 10
 	// MaxExponent bounds a prescale's exponent on either side of 0. It keeps
 	// the prescale, and its inverse, a normal f32.
 	MaxExponent = 126
@@ -35,10 +33,18 @@ type Window struct {
 	DType     string // what is narrowed to; empty for f16
 }
 
-// dtypes are the magnitudes that each type holds, from its smallest normal one.
-// Q8_0 keeps each block's maximum, over 127, as an f16.
-var dtypes = map[string][2]float64{
-	"f16": {F16Min, F16Max}, "bf16": {0x1p-126, 0x1.fep127}, "q8_0": {127 * F16Min, Q8Max},
+// A dtype is what a column can be narrowed to.
+type dtype struct {
+	low, high float64 // the smallest normal magnitude, and the largest
+	fraction  int     // bits of the significand after the point
+}
+
+// Q8_0 keeps each block's maximum, over 127, as an f16. ggml saturates f8_e4m3 at 448.
+var dtypes = map[string]dtype{
+	"f16":     {F16Min, F16Max, 10},
+	"bf16":    {0x1p-126, 0x1.fep127, 7},
+	"q8_0":    {127 * F16Min, Q8Max, 10},
+	"f8_e4m3": {0x1p-6, 448, 3},
 }
 
 // DTypes lists what a window can be the window of.
@@ -55,7 +61,7 @@ func WindowOf(dtype string, exponent int) Window {
 		dtype = ""
 	}
 	return Window{
-		Prescale: math.Ldexp(1, exponent), Low: math.Ldexp(edges[0], -exponent), High: math.Ldexp(edges[1], -exponent),
+		Prescale: math.Ldexp(1, exponent), Low: math.Ldexp(edges.low, -exponent), High: math.Ldexp(edges.high, -exponent),
 		DType: dtype,
 	}
 }
@@ -84,17 +90,17 @@ func (w Window) Side(v float64) int {
 }
 
 // NMSE predicts the error that narrowing gives a column that is not above the
-// window, from 4.3e-8 to 1, which is a column rounded to zeros.
+// window, from 4.3e-8 in f16 to 1, which is a column rounded to zeros.
 //
-// Below its smallest normal value f16 has even steps. Rounding elements with a
+// Below its smallest normal value a float has even steps. Rounding elements with a
 // Laplace distribution to those costs exactly 1 - t/sinh(t). That is the usual
 // (step²/12) / rms² while they are larger than the step, and it fits real
 // activations also where most of them round to zero.
 func (w Window) NMSE(rms float32) float64 {
-	// floor is the cost of an 11-bit significand, with magnitudes spread evenly on
-	// a log scale: 2^-20/12 · 3/(8 ln 2).
-	const floor = 0x1p-20 / 12 * 3 / (8 * math.Ln2)
-	t := w.Low / f16Steps / (math.Sqrt2 * float64(rms))
+	step := math.Ldexp(1, -cmp.Or(dtypes[w.DType], dtypes["f16"]).fraction) // between 1 and 2
+	// floor is the cost of the significand, with magnitudes spread evenly on a log scale.
+	floor := step * step / 12 * 3 / (8 * math.Ln2)
+	t := w.Low * step / (math.Sqrt2 * float64(rms))
 	switch nmse := floor + 1 - t/math.Sinh(t); {
 	case t == 0:
 		return floor

@@ -28,7 +28,7 @@ func (w wording) findings() (t render.Table, rest string) {
 			rank = 0
 		case f.Damage():
 			rank = 2
-		case f.Gates || f.Problem == gate.Above:
+		case f.Gates || f.Problem == gate.Above || f.Loss != nil:
 			rank = 1
 		}
 		byRank[rank] = append(byRank[rank], i)
@@ -93,6 +93,9 @@ func (w wording) describe(f gate.Finding) words.Phrases {
 			phrases[0] = words.Count(int(f.Nonfinite), "element")
 		}
 		return words.Present(append(phrases, firstOf(f.Columns, unitOf(f.Kind)))...)
+	case f.Loss != nil:
+		phrases = append(phrases, "in "+f.Loss.Type+" "+lossFigure(f.Kind, f.Loss))
+		return words.Present(append(phrases, words.If(w.summary.Gated && !f.Gates, "not gated"))...)
 	case f.Problem == gate.Near && f.Edge == f.Limit.Window.High:
 		return append(phrases, words.Times(f.Edge/float64(f.MaxAbs))+" of room at the top")
 	case f.Problem == gate.Near:

@@ -120,7 +120,13 @@ type (
 		NMSE       float64  `json:"nmse,omitempty"`
 		Gates      bool     `json:"gates"`
 		SharedWith []string `json:"shared_with,omitempty"`
+		*jsonLoss
 		*jsonFault
+	}
+	jsonLoss struct {
+		Type  string  `json:"cache_type"`
+		Error float64 `json:"error"`
+		Limit float64 `json:"error_limit"`
 	}
 	jsonFault struct {
 		Op           string        `json:"op"`
@@ -255,6 +261,7 @@ func (r *runSummary) findingJSON(run int, f gate.Finding) jsonFinding {
 		Run: run, Problem: f.Problem, Kind: render.NullIf(f.Kind == "", f.Kind), jsonColumn: r.columnJSON(f.Column),
 		Value: float64(f.MaxAbs), Edge: f.Edge, Columns: f.Columns, NMSE: f.NMSE, Gates: f.Gates,
 	}
+	out.jsonLoss = (*jsonLoss)(f.Loss)
 	if fault := f.Fault; fault != nil {
 		out.jsonFault = &jsonFault{
 			fault.Op, fault.Device, render.NullIf(fault.Layer == profile.None, fault.Layer), fault.Cause,

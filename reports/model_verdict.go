@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -129,11 +130,14 @@ func (w wording) causes() []string {
 // faultSaysAllOf reports whether a cause is just the tensor of the first fault.
 func (w wording) faultSaysAllOf(c gate.ModelCause) bool {
 	faults := w.facts().Faults
-	return len(faults) > 0 && len(c.Sites) == 1 && !c.Below && faults[0].Site == c.First.Site.Name &&
-		faults[0].Kind == c.Kind
+	return len(faults) > 0 && len(c.Sites) == 1 && !c.Below && c.Loss == nil &&
+		faults[0].Site == c.First.Site.Name && faults[0].Kind == c.Kind
 }
 
 func (w wording) causeSentence(c gate.ModelCause) string {
+	if c.Loss != nil {
+		return w.lossSentence(c)
+	}
 	tensor := fmt.Sprintf("The %s of %s", w.quote.Kind(c.Kind), w.quote.Site(c.First.Site.Name))
 	sentence := fmt.Sprintf("%s reaches %s and %s", tensor, w.value(c.First), overflowOf(c))
 	furthest := ", up to "
@@ -152,11 +156,13 @@ func (w wording) causeSentence(c gate.ModelCause) string {
 
 func overflowOf(c gate.ModelCause) string {
 	switch {
+	case c.Narrowing.Limit != profile.F16Max && c.First.Site.Cache[c.Kind].Type != "":
+		return "exceeds its cache's limit of " + words.Rounded(c.Narrowing.Limit, 6)
 	case c.Narrowing.Limit != profile.F16Max:
 		return "exceeds the limit of " + words.Rounded(c.Narrowing.Limit, 6)
 	case c.Kind.LimitedAs(profile.Output):
 		return "overflows an f16 accumulator"
-	case c.Kind == profile.Key || c.Kind == profile.Value:
+	case (c.Kind == profile.Key || c.Kind == profile.Value) && cmp.Or(c.First.Site.Cache[c.Kind].Type, "f16") == "f16":
 		return "overflows the f16 cache"
 	}
 	return "overflows f16"
@@ -180,7 +186,7 @@ func (w wording) reservations() (sentences []string) {
 		sentences = append(sentences, "Incomplete: "+w.quote(doubt)+".")
 	}
 	sentences = append(sentences, render.AndMore(len(doubts)-maxDoubts))
-	return words.Present(append(sentences, w.unseen(), w.againstGate(), w.synthetic())...)
+	return words.Present(append(sentences, w.judgedCache(), w.unseen(), w.againstGate(), w.synthetic())...)
 }
 
 // unseen names what the verdict says nothing of.
@@ -197,7 +203,6 @@ func Unseen(r *profile.Ranges) []string {
 		words.If(reached < experts, words.Count(experts-reached, "expert")+" never reached"),
 		words.If(len(f.Unused) > 0, words.Count(len(f.Unused), "tensor")+" never read"),
 		words.If(len(f.Uncomputed) > 0, "columns that the program never computed"),
-		words.If(hasQuantizedCache(f), "what a quantized cache loses"),
 		words.If(f.Settings.FirstChunks > 0, "the prompts after "+words.Count(f.Settings.FirstChunks, "chunk")),
 		words.If(f.CutAt() > 0, fmt.Sprint("positions beyond ", f.CutAt())))
 	for i, kind := range unknown {
@@ -205,11 +210,6 @@ func Unseen(r *profile.Ranges) []string {
 		phrases = append(phrases, string(kind)+release)
 	}
 	return phrases
-}
-
-func hasQuantizedCache(run *profile.Run) bool {
-	isFloat := func(cacheType string) bool { return slices.Contains([]string{"", "f16", "bf16", "f32"}, cacheType) }
-	return !isFloat(run.Settings.CacheTypeK) || !isFloat(run.Settings.CacheTypeV)
 }
 
 // againstGate explains a gate whose answer seems to contradict the verdict, or is empty.

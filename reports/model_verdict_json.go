@@ -60,6 +60,8 @@ func (w wording) verdictJSON() jsonModelVerdict {
 		problem := gate.Above
 		if c.Below {
 			problem = gate.Below
+		} else if c.Loss != nil {
+			problem = gate.Lossy
 		}
 		out.Causes = append(out.Causes, jsonCause{
 			Problem: problem, Kind: c.Kind, Site: c.First.Site.Name,

@@ -140,17 +140,22 @@ func (s *Summary) caveats() []string {
 			cutAt = at
 		}
 	}
-	ungated := func(problem gate.Problem) string {
-		kinds := s.otherKinds(func(r *runSummary, kind profile.Kind) bool {
+	ungatedKinds := func(problem gate.Problem) string {
+		return s.otherKinds(func(r *runSummary, kind profile.Kind) bool {
 			return slices.ContainsFunc(r.Findings, func(f gate.Finding) bool {
 				return f.Kind == kind && f.Problem == problem && !f.Limit.Gates
 			})
 		})
+	}
+	ungated := func(problem gate.Problem) string {
+		kinds := ungatedKinds(problem)
 		return words.If(kinds != "", string(problem)+" the limit but not gated: "+kinds)
 	}
 	isStart := func(r runSummary) bool { return r.Run.Settings.FirstChunks > 0 }
 	unknown := s.otherKinds(func(r *runSummary, kind profile.Kind) bool { return !r.Run.KnowsKind(kind) })
 	return words.Present(
+		s.gatedCache(),
+		words.If(ungatedKinds(gate.Lossy) != "", "too coarsely cached but not gated: "+ungatedKinds(gate.Lossy)),
 		ungated(gate.Above),
 		ungated(gate.Below),
 		words.If(faults > 0, words.Count(faults, "recomputed fault")+" allowed"),

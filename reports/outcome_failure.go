@@ -28,7 +28,11 @@ func (w wording) failLineOf(failures []gate.Finding) string {
 	line := w.quote(w.File) + " " + w.groupFailure(groups[0])
 	var others words.Phrases
 	for _, g := range groups[1:] {
-		if !g[0].Damage() { // NaN follows from what came first
+		switch {
+		case g[0].Damage(): // NaN follows from what came first
+		case g[0].Loss != nil:
+			others = append(others, "a lossy "+w.quote.Kind(g[0].Kind)+g.sites())
+		default:
 			others = append(others, w.countOf(g)+" "+string(g[0].Problem)+g.sites())
 		}
 	}
@@ -113,6 +117,8 @@ func (w wording) groupFailure(g failureGroup) string {
 	case f.Fault != nil:
 		more := words.If(len(g) > 1, "; "+words.Count(len(g), "fault")+" in all")
 		return fmt.Sprintf("met %s at %s: %s%s", damage, w.quote.Site(f.Site.Name), w.describeFault(f), more)
+	case f.Loss != nil:
+		return w.lossFailure(g)
 	case f.Damage():
 		return fmt.Sprintf("has %s with %s%s, from %s", w.countOf(g), damage, g.sites(), w.where(f.Column))
 	}

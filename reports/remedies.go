@@ -72,7 +72,11 @@ func (w wording) step(r gate.Remedy) render.Step {
 		return w.fixStep(r)
 	case gate.ByFlag, gate.ByEnv:
 		settings := strings.Join(r.Settings, " ")
-		return render.Step{Label: "at run time", Command: settings, Text: cures + ", but is slower."}
+		cost := ", but is slower."
+		if strings.HasPrefix(settings, "-ct") {
+			cost = ", with the smallest cache that is safe."
+		}
+		return render.Step{Label: "at run time", Command: settings, Text: cures + cost}
 	case gate.ByQuantize:
 		return w.quantizeStep(r, cures)
 	case gate.ByPatch:

@@ -12,7 +12,7 @@ import (
 // passes than a summary makes, so only they pay for them.
 type reopener func(read func(context.Context, *profile.Profile) error) error
 
-func newReopener(ctx context.Context, path string, facts profile.Run) reopener {
+func newReopener(ctx context.Context, path string, facts profile.Run, sites []profile.Site) reopener {
 	return func(read func(context.Context, *profile.Profile) error) error {
 		p, err := profile.Open(path)
 		if err != nil {
@@ -22,7 +22,7 @@ func newReopener(ctx context.Context, path string, facts profile.Run) reopener {
 		if !reflect.DeepEqual(p.Run, facts) {
 			return fmt.Errorf("%s changed while it was read; wait for its run to end", path)
 		}
-		p.Run = facts // so that new columns point at the same sites as earlier ones
+		p.Run.Sites = sites // so that new columns point at the same sites as earlier ones
 		return read(ctx, p)
 	}
 }

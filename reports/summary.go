@@ -112,10 +112,10 @@ func (s *Summary) summarize(ctx context.Context, path string) (run runSummary, e
 		return run, err
 	}
 	run.File = filepath.Base(path)
-	run.OnModel = gate.VerdictOn(run.Ranges)
+	run.OnModel = gate.VerdictOn(run.Assessment)
 	run.Grouped = run.Rows
 	run.Label = run.model()
-	run.reopen = newReopener(ctx, path, p.Run)
+	run.reopen = newReopener(ctx, path, p.Run, run.Run.Sites)
 	for i := range s.windows {
 		run.Judgements = append(run.Judgements, run.Judge(profile.Input, i))
 	}

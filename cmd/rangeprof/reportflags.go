@@ -31,6 +31,7 @@ func reportFlags() []cli.Flag {
 		gateFlag("dtype", "gate on the window of `TYPE`: "+listed(profile.DTypes())+" (default: f16)"),
 		gateFlag("gate", "gate on inputs and these `KINDS` only, such as output,score, or input, or all"),
 		gateFlag("backend", "gate on what the backend `NAME` narrows: "+listed(backendNames())),
+		gateFlag("cache-type", "gate on K and V as if their cache had `TYPE`: "+listed(gate.CacheTypes())),
 		gateFlag("policy", "gate on the TOML policy in `FILE`"),
 		&cli.BoolFlag{
 			Name: "allow-repaired", Local: true, Category: gateCategory,
@@ -84,7 +85,7 @@ func withDefaultGate(o reports.Options) reports.Options {
 }
 
 // policyFlags each say a part of what a policy's file does.
-var policyFlags = []string{"prescale", "window", "dtype", "gate", "backend"}
+var policyFlags = []string{"prescale", "window", "dtype", "gate", "backend", "cache-type"}
 
 func parsePolicy(cmd *cli.Command) (p gate.Policy, err error) {
 	for _, name := range policyFlags {
@@ -119,6 +120,8 @@ func setPolicy(p *gate.Policy, flag, value string) (err error) {
 		p.Window = gate.RuleOf(w).Window
 	case "dtype":
 		p.DType = strings.ToLower(value)
+	case "cache-type":
+		p.CacheType = strings.ToLower(value)
 	case "backend":
 		p.Backend = value
 	case "gate":

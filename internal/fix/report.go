@@ -240,6 +240,8 @@ var obstacleWords = map[plan.Obstacle]struct{ short, long string }{
 			"Give --text-only if you will use none."},
 	plan.Unread: {"unread matrices",
 		"The model has matrices that no graph read, such as a draft head's, so what they may read must stay."},
+	plan.CacheType: {"the cache's type",
+		"The cache's type is too coarse for it, and a power of two scales an outlier's neighbours with it."},
 	plan.OtherEdge: {"another tensor", "Any rescaling that mends it pushes another tensor out of range."},
 	plan.Operation: {"an operation",
 		"An operation such as a softmax, a clamp or an activation function fixes its scale."},

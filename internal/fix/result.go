@@ -154,6 +154,9 @@ func (r *Result) columnAfter(f gate.Finding) *profile.Column {
 
 // obstacleTo says what keeps the plan from mending a finding. It is empty if nothing is known to.
 func (r *Result) obstacleTo(f gate.Finding) plan.Obstacle {
+	if f.Problem == gate.Lossy {
+		return plan.CacheType
+	}
 	for _, target := range targetsOf(f) {
 		if r.Plan != nil && r.Plan.Obstacles[target] != "" {
 			return r.Plan.Obstacles[target]

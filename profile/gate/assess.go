@@ -30,13 +30,19 @@ type Assessment struct {
 	Unmet []string
 	// Shortfalls are the reasons why the run cannot pass, though it may not fail.
 	Shortfalls []string
+
+	caches []*cachedTensor
 }
 
 // CheckPolicy measures a profile and holds it to a valid policy. The Ranges' Windows
-// start with shown.
+// start with shown, and their sites have the cache type that is judged.
 func CheckPolicy(
 	ctx context.Context, p *profile.Profile, policy *Policy, shown ...profile.Window,
 ) (*Assessment, error) {
+	own := withCaches(&p.Run, "")
+	judged := *p
+	judged.Run.Sites = withCaches(&p.Run, policy.CacheType)
+	p = &judged
 	ranges, err := p.Measure(ctx, policy.windows(shown, &p.Run)...)
 	if err != nil {
 		return nil, err
@@ -48,13 +54,18 @@ func CheckPolicy(
 		}
 	}
 	a := &Assessment{Ranges: ranges, Gated: policy.gatedIn(&p.Run)}
+	if err := a.assessCaches(ctx, p, own); err != nil {
+		return nil, err
+	}
 	a.Shortfalls = ranges.AllShortfalls(a.Gated...)
+	losses := a.lossFindings()
 	for _, activation := range ranges.WithWeights() {
 		limits := func(s *profile.Site) []Limit { return policy.limits(&p.Run.Engine, s, activation.Kind) }
 		for _, f := range findingsOf(ranges, activation, limits) {
 			f.Backends = policy.failingBackends(&p.Run.Engine, f)
 			a.Findings = append(a.Findings, f)
 		}
+		a.Findings = append(a.Findings, losses[activation]...)
 		a.noteInconclusiveBound(activation, limits(activation.Sites[0])[0])
 	}
 	a.Findings = withFaults(a.Findings, &a.Run, policy.AllowRepaired)

@@ -45,6 +45,8 @@ type Narrowing struct {
 	Sites *SiteClass
 	// unlessF32 says that a node escapes it by asking for an f32 or bf16 accumulator.
 	unlessF32 bool
+	// ofCache, if set, is Key or Value. The CPU escapes the row if its cache has f32's range for that.
+	ofCache profile.Kind
 	// unlessEnv are the environment variables that together keep the backend off this path.
 	unlessEnv []string
 	// OnCPU says that it applies to the matmuls that a GPU leaves to the CPU. No
@@ -103,7 +105,11 @@ func (b *Backend) narrowingsOf(e *profile.Engine, s *profile.Site, kind profile.
 	onCPU := b.leavesToCPU(e, s)
 	for i := range b.Narrowings {
 		n := &b.Narrowings[i]
-		if kind.LimitedAs(n.Kind) && n.applies(s, onCPU) && !n.goneFrom(e) {
+		switch {
+		case !kind.LimitedAs(n.Kind) || !n.applies(s, onCPU) || n.goneFrom(e) || b.escapesF16(n, s):
+		case n.isCache():
+			list = append(list, b.inCache(n, s))
+		default:
 			list = append(list, n.resolved(e, s))
 		}
 	}
@@ -135,6 +141,9 @@ func (b *Backend) leavesToCPU(e *profile.Engine, s *profile.Site) bool {
 func hasF32Range(precision string) bool { return precision == "f32" || precision == "bf16" }
 
 func (n *Narrowing) goneFrom(e *profile.Engine) bool { return n.IsOld() && isPast(e, n.until) }
+
+// isCache reports whether the row is the cache itself.
+func (n *Narrowing) isCache() bool { return n.ofCache == n.Kind }
 
 // IsOld reports whether SourceCommit no longer does this.
 func (n *Narrowing) IsOld() bool { return n.until != ggmlVersion{} }
@@ -190,7 +199,7 @@ func multipliesBy(s *profile.Site) (weightType string, known bool) {
 	case s.HasWeight():
 		return s.WeightType, true
 	case attentionRole.MatchString(s.Role):
-		return "f16", true // the default cache
+		return cacheOperand(s), true
 	}
 	return "f32", s.IsMatmul()
 }

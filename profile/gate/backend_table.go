@@ -113,8 +113,14 @@ var (
 
 // sharedRows are casts in the graph itself, which every backend performs.
 var sharedRows = []Narrowing{
-	{Kind: profile.Key, What: "key", Limit: profile.F16Max, With: f16Cache, source: "llama-kv-cache.cpp"},
-	{Kind: profile.Value, What: "value", Limit: profile.F16Max, With: f16Cache, source: "llama-kv-cache.cpp"},
+	{
+		Kind: profile.Key, What: "key", Limit: profile.F16Max, With: f16Cache, ofCache: profile.Key,
+		source: "llama-kv-cache.cpp",
+	},
+	{
+		Kind: profile.Value, What: "value", Limit: profile.F16Max, With: f16Cache, ofCache: profile.Value,
+		source: "llama-kv-cache.cpp",
+	},
 	{Kind: profile.Cast, What: "cast to f16", Limit: profile.F16Max, source: "ggml.c"},
 }
 
@@ -142,15 +148,15 @@ var cpuRows = []Narrowing{
 	},
 	{
 		Kind: profile.Query, What: "query", Limit: profile.F16Max, Widths: upTo(63), With: flash, until: afterSource,
-		source: "ops.cpp",
+		ofCache: profile.Key, source: "ops.cpp",
 	},
 	{
 		Kind: profile.Query, What: "query", Limit: profile.F16Max, With: noFlash + ", " + noBLAS, until: afterSource,
-		source: "ggml-cpu.c",
+		ofCache: profile.Key, source: "ggml-cpu.c",
 	},
 	{
 		Kind: profile.ValueSum, What: "sum over V", Limit: profile.F16Max, Widths: upTo(63), With: flash,
-		until: afterSource, source: "ops.cpp",
+		until: afterSource, ofCache: profile.Value, source: "ops.cpp",
 	},
 	{
 		Kind: profile.Input, What: "input", Limit: profile.F16Max, weights: []string{"f16"}, Ops: cpuConvolutions,
@@ -170,11 +176,11 @@ var armRows = []Narrowing{
 	},
 	{
 		Kind: profile.Score, What: "score", Limit: profile.F16Max, Widths: upTo(63), Only: armF16, With: flash,
-		until: afterSource, source: "ops.cpp, vec.cpp",
+		until: afterSource, ofCache: profile.Key, source: "ops.cpp, vec.cpp",
 	},
 	{
 		Kind: profile.Score, What: "score", Limit: profile.F16Max, Only: armF16, With: noFlash + ", " + noBLAS,
-		until: afterSource, source: "vec.cpp",
+		until: afterSource, ofCache: profile.Key, source: "vec.cpp",
 	},
 	{
 		Kind: profile.Output, What: "accumulator", Limit: profile.F16Max, weights: []string{"f16"},

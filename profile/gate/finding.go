@@ -16,6 +16,7 @@ const (
 	Below     Problem = "below"
 	Nonfinite Problem = "nonfinite"
 	Clamped   Problem = "clamped" // a result of exactly 65504
+	Lossy     Problem = "lossy"   // in range, but a cache's type is too coarse for it
 	Near      Problem = "near"    // inside the window, within nearFactor of an edge
 )
 
@@ -32,10 +33,12 @@ type Finding struct {
 	Limit      Limit
 	Fault      *profile.Fault
 
-	Columns int64   // how many have the problem; 0 for Near
+	Columns int64   // how many have the problem; 0 for Near and Lossy
 	Edge    float64 // the edge that is exceeded or near, margin included; else 0
 	NMSE    float64 // predicted, for a Below that is outside the window itself
 	Gates   bool    // whether it fails a gate
+	// Loss is set for Lossy.
+	Loss *CacheLoss
 	// Backends names those of the policy's backends on which it fails.
 	Backends []string
 }

@@ -94,7 +94,12 @@ func (p *Policy) limitsOn(backends []Backend, e *profile.Engine, s *profile.Site
 	rule = rule.with(own)
 	statesWindow := own.statesWindow() || kind == profile.Input && rule.statesWindow()
 
-	shown := plainLimit(rule.InputWindow(), s, kind)
+	narrowing := narrowestOf(backends, e, s, kind)
+	window := rule.InputWindow()
+	if s.Cache[kind].Type != "" && !statesWindow {
+		window = p.cacheWindow(cacheTypeAt(s, kind), narrowing)
+	}
+	shown := plainLimit(window, s, kind)
 	limit := shown
 	shown.Gates = false
 	limit.Top = *cmp.Or(rule.Margin.Top, &limit.Top)
@@ -103,7 +108,7 @@ func (p *Policy) limitsOn(backends []Backend, e *profile.Engine, s *profile.Site
 	if p.names(kind) || kind == profile.Input && (p.Backend == "" || statesWindow) {
 		return []Limit{limit}
 	}
-	limit.Narrowing = narrowestOf(backends, e, s, kind)
+	limit.Narrowing = narrowing
 	if limit.Narrowing == nil {
 		return []Limit{shown}
 	}
@@ -115,6 +120,17 @@ func (p *Policy) limitsOn(backends []Backend, e *profile.Engine, s *profile.Site
 	return []Limit{limit, shown}
 }
 
+// cacheWindow returns the window of a cache, or f16's if one of the policy's backends converts it to that.
+func (p *Policy) cacheWindow(t cacheType, narrowing *Narrowing) profile.Window {
+	switch {
+	case narrowing != nil && narrowing.Limit < t.limit:
+		return profile.Prescaled(0)
+	case t.name == "f16" && p.isAllBF16() && p.CacheType == "":
+		return profile.WindowOf(p.DType, 0)
+	}
+	return t.window()
+}
+
 // failingBackends names those of the policy's backends that narrow a finding's tensor,
 // at any of its sites, to less than it needs.
 func (p *Policy) failingBackends(e *profile.Engine, f Finding) (names []string) {
@@ -123,6 +139,7 @@ func (p *Policy) failingBackends(e *profile.Engine, f Finding) (names []string) 
 	}
 	narrowedOnly := *p
 	narrowedOnly.Kinds = nil // or a kind that is named would be held at every site
+	narrowedOnly.CacheType = ""
 	for _, b := range p.backendsFor(f.Kind) {
 		fails := func(s *profile.Site) bool {
 			limit := narrowedOnly.limitsOn([]Backend{b}, e, s, f.Kind)[0]

@@ -14,6 +14,9 @@ type tensor struct {
 	// first is the same for all the sites that read one activation.
 	first             *profile.Site
 	smallest, largest *profile.Column
+	// For a cache of a coarse type, cache is set, and saferCache has the flags for a safe one if there is one.
+	cache      *cachedTensor
+	saferCache []string
 }
 
 // An overflow is a tensor that is past an edge of one of a backend's rows.
@@ -22,12 +25,17 @@ type overflow struct {
 	backend *Backend
 	row     *Narrowing
 	below   bool
+	// loss is set if the row is a cache that is too coarse for the tensor.
+	loss *CacheLoss
 }
 
 func (o overflow) isCommon() bool { return o.row.IsCommon() }
 
 func (o overflow) column() *profile.Column {
-	if o.below {
+	switch {
+	case o.loss != nil:
+		return o.cache.column
+	case o.below:
 		return o.smallest.At(o.site)
 	}
 	return o.largest.At(o.site)
@@ -44,6 +52,9 @@ func (b *Backend) overflows(e *profile.Engine, tensors ...*tensor) (list []overf
 			}
 			if tooSmall {
 				list = append(list, overflow{tensor: t, backend: b, row: row, below: true})
+			}
+			if row.isCache() && t.cache != nil && t.cache.loss() != nil {
+				list = append(list, overflow{tensor: t, backend: b, row: row, loss: t.cache.loss()})
 			}
 		}
 	}
@@ -77,6 +88,27 @@ func soundTensors(r *profile.Ranges) (list []*tensor) {
 		}
 	}
 	return list
+}
+
+// addCaches tells the tensors that are in a cache of a coarse type.
+func addCaches(tensors []*tensor, caches []*cachedTensor) {
+	type key struct {
+		site *profile.Site
+		kind profile.Kind
+	}
+	coarse := map[key]*cachedTensor{}
+	for _, c := range caches {
+		if findCacheType(c.Type).isCoarse() {
+			coarse[key{c.First, c.Kind}] = c
+		}
+	}
+	flags := cacheFlags(caches)
+	for _, t := range tensors {
+		t.cache = coarse[key{t.site, t.kind}]
+		if t.cache != nil {
+			t.saferCache = flags[t.kind]
+		}
+	}
 }
 
 // beforeNoise returns the activations up to the first fault in the graph that was not repaired.

@@ -20,6 +20,8 @@ type Policy struct {
 	// Backend adds what that backend narrows, and unless a window is stated,
 	// holds inputs only where it narrows them. AllBackends stands for every one.
 	Backend string `toml:"backend,omitempty"`
+	// CacheType adds K and V, as if the cache had that type. Without it they are judged as the run kept them.
+	CacheType string `toml:"cache_type,omitempty"`
 	// AllowRepaired excuses the faults that were repaired.
 	AllowRepaired bool `toml:"allow_repaired,omitempty"`
 	Rule

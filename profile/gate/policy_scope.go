@@ -34,7 +34,8 @@ func isSum(kind profile.Kind) bool { return kind == profile.BlockSum || kind.Lim
 
 // names reports whether the policy asks for a kind at every site.
 func (p *Policy) names(kind profile.Kind) bool {
-	return slices.Contains(p.Kinds, kind) || slices.Contains(p.Kinds, AllKinds)
+	namesCache := p.CacheType != "" && slices.Contains(cachedKinds, kind)
+	return namesCache || slices.Contains(p.Kinds, kind) || slices.Contains(p.Kinds, AllKinds)
 }
 
 // isAllBF16 reports whether the policy is about a runtime that keeps everything in bf16.

@@ -17,6 +17,7 @@ func (p *Policy) Validate() error {
 	err := cmp.Or(
 		p.validate(),
 		p.Model.validate(),
+		checkCacheType(p.CacheType),
 		checkPatterns(p.Engine.Build, p.Engine.Device),
 		within("coverage.experts", &p.Coverage.Experts, 0, 1),
 		within("coverage.tokens", new(float64(p.Coverage.Tokens)), 0, math.MaxFloat64),

@@ -30,6 +30,10 @@ func fixRemedy(run *profile.Run, broken []*brokenSite) []Remedy {
 		return nil
 	}
 	moves := func(o overflow) bool {
+		// A power of two scales an outlier's neighbours with it, and the command as printed aims at f16.
+		if o.loss != nil || o.row.isCache() && o.row.Limit < profile.F16Max {
+			return false
+		}
 		image, _ := run.SliceAt(o.column().Prompt, o.column().Position)
 		isLogit := o.site.Name == "output" && o.kind.LimitedAs(profile.Output)
 		return slices.Contains(rescalable, o.kind) && !isLogit && image == profile.None

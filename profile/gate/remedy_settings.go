@@ -74,7 +74,9 @@ func flagsAgainst(o overflow, canSplit bool) []string {
 		return []string{fmt.Sprintf(ubatchFlag, cmp.Or(o.row.earliest, o.row.Widths[0])-1)}
 	case o.row.With == flash:
 		return []string{"-fa off"}
-	case o.row.With == f16Cache && !o.backend.isGPU:
+	case o.row.isCache() && o.saferCache != nil:
+		return o.saferCache
+	case o.row.isCache() && !o.backend.isGPU:
 		// Flash attention casts an f32 cache to f16, and a GPU's matmul may.
 		return []string{"-fa off", "-ctk f32", "-ctv f32"}
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 // A ModelVerdict says where a model breaks, why, and what to do. It is about llama.cpp as it
-// is, so no policy changes it.
+// is, so nothing of a policy changes it but the cache type.
 type ModelVerdict struct {
 	// Everywhere says that NaN or inf comes from the model itself, whatever computes it.
 	Everywhere bool
@@ -36,6 +36,8 @@ type PartialBreak struct {
 type ModelCause struct {
 	Kind  profile.Kind
 	Below bool
+	// Loss is set if they are in range, and their cache is too coarse. It is that of Worst.
+	Loss *CacheLoss
 	// First is the first in the graph that breaks on all of a backend's hardware, or else the
 	// first. Its row is Narrowing. Worst is the furthest out.
 	First, Worst *profile.Column
@@ -49,10 +51,12 @@ type ModelCause struct {
 func (v *ModelVerdict) Broken() bool { return v.Damaged || len(v.Causes) > 0 }
 
 // VerdictOn returns the verdict on the model of a profile.
-func VerdictOn(r *profile.Ranges) *ModelVerdict {
+func VerdictOn(a *Assessment) *ModelVerdict {
+	r := a.Ranges
 	v := &ModelVerdict{Everywhere: breaksEverywhere(&r.Run)}
 	v.Damaged = v.Everywhere || len(r.Run.Faults) > 0 || hasDamage(r) || ControlFails(r.Run.Control)
 	tensors := soundTensors(r)
+	addCaches(tensors, a.caches)
 	var all []overflow
 	for i := range Backends {
 		b := &Backends[i]
@@ -161,20 +165,24 @@ func causesOf(all []overflow, tensors []*tensor) (causes []ModelCause) {
 		first *profile.Site
 		kind  profile.Kind
 		below bool
+		lossy bool
 	}
 	counted := map[key]bool{}
 	for _, t := range tensors {
 		for _, o := range of[t] {
 			// A running sum is at least its result, so it is no other cause if that breaks.
-			if t.kind == profile.RunningSum && counted[key{t.first, profile.Output, false}] {
+			if t.kind == profile.RunningSum && counted[key{t.first, profile.Output, false, false}] {
 				continue
 			}
-			i := slices.IndexFunc(causes, func(c ModelCause) bool { return c.Kind == t.kind && c.Below == o.below })
+			lossy := o.loss != nil
+			i := slices.IndexFunc(causes, func(c ModelCause) bool {
+				return c.Kind == t.kind && c.Below == o.below && (c.Loss != nil) == lossy
+			})
 			if i < 0 {
 				i = len(causes)
 				causes = append(causes, ModelCause{Kind: t.kind, Below: o.below})
 			}
-			at := key{t.first, t.kind, o.below}
+			at := key{t.first, t.kind, o.below, lossy}
 			causes[i].add(o, !counted[at])
 			counted[at] = true
 		}
@@ -193,10 +201,23 @@ func (c *ModelCause) add(o overflow, isNew bool) {
 		c.First = column
 		c.Narrowing = o.row
 	}
-	if c.Worst == nil || c.Below && column.MaxAbs < c.Worst.MaxAbs || !c.Below && column.MaxAbs > c.Worst.MaxAbs {
+	if c.isWorsenedBy(o) {
 		c.Worst = column
+		c.Loss = o.loss
 	}
 	c.Backends = appendNew(c.Backends, o.backend)
+}
+
+func (c *ModelCause) isWorsenedBy(o overflow) bool {
+	switch {
+	case c.Worst == nil:
+		return true
+	case o.loss != nil:
+		return o.loss.Error > c.Loss.Error
+	case c.Below:
+		return o.column().MaxAbs < c.Worst.MaxAbs
+	}
+	return o.column().MaxAbs > c.Worst.MaxAbs
 }
 
 func (c *ModelCause) rank() int {

@@ -61,7 +61,7 @@ func (m *sampleModel) faulted(f profile.Fault) *sampleModel {
 
 func (m *sampleModel) verdict(t *testing.T) *ModelVerdict {
 	t.Helper()
-	return VerdictOn(assess(t, save(t, m.run, m.blocks...), Policy{}).Ranges)
+	return VerdictOn(assess(t, save(t, m.run, m.blocks...), Policy{}))
 }
 
 func flagsOf(backends []*Backend) string {

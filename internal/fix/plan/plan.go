@@ -81,6 +81,8 @@ const (
 	Operation Obstacle = "operation"
 	// Effort: the search ended before it had tried everything.
 	Effort Obstacle = "effort"
+	// CacheType: the cache is too coarse for the tensor, which no plan looks at.
+	CacheType Obstacle = "cache_type"
 )
 
 // Make returns the best plan. It has no changes if nothing is out of range, or can be mended.
