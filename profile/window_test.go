@@ -56,3 +56,23 @@ func TestNMSEPredictsRealRounding(t *testing.T) {
 		}
 	}
 }
+
+func TestNMSEPredictsRoundingToF8(t *testing.T) {
+	r := rand.New(rand.NewPCG(7, 8))
+	for _, scale := range []float64{10, 0.1, 0.01, 0.001} {
+		const n = 4096
+		var noise, signal float64
+		for range n {
+			v := r.ExpFloat64() * scale
+			step := math.Ldexp(1, max(math.Ilogb(v), -6)-3) // three bits after the point, and a least exponent of -6
+			e := math.RoundToEven(v/step)*step - v
+			noise += e * e
+			signal += v * v
+		}
+		got := WindowOf("f8_e4m3", 0).NMSE(float32(math.Sqrt(signal / n)))
+		// Around the smallest normal value, the two costs that are added overlap.
+		if ratio := got / (noise / signal); !(ratio > 0.9 && ratio < 1.35) {
+			t.Errorf("at %g: predicted %g, and f8_e4m3 gives %g", scale, got, noise/signal)
+		}
+	}
+}

@@ -58,7 +58,8 @@ func (s *Summary) gatedCache() string {
 		return "K and V fit a cache of type " + s.Policy.CacheType
 	}
 	isOther := func(r runSummary) bool {
-		return r.cacheFlags() != "" && (slices.Contains(r.Gated, profile.Key) || slices.Contains(r.Gated, profile.Value))
+		isGated := slices.Contains(r.Gated, profile.Key) || slices.Contains(r.Gated, profile.Value)
+		return isGated && r.cacheFlags() != ""
 	}
-	return words.If(slices.ContainsFunc(s.runs, isOther), "K and V are held to the run's own cache type, and not to f16")
+	return words.If(slices.ContainsFunc(s.runs, isOther), "K and V are held to the run's own cache type")
 }

@@ -155,14 +155,15 @@ func (w wording) causeSentence(c gate.ModelCause) string {
 }
 
 func overflowOf(c gate.ModelCause) string {
+	cacheType := c.First.Site.Cache[c.Kind].Type
 	switch {
-	case c.Narrowing.Limit != profile.F16Max && c.First.Site.Cache[c.Kind].Type != "":
+	case c.Narrowing.Limit != profile.F16Max && cacheType != "":
 		return "exceeds its cache's limit of " + words.Rounded(c.Narrowing.Limit, 6)
 	case c.Narrowing.Limit != profile.F16Max:
 		return "exceeds the limit of " + words.Rounded(c.Narrowing.Limit, 6)
 	case c.Kind.LimitedAs(profile.Output):
 		return "overflows an f16 accumulator"
-	case (c.Kind == profile.Key || c.Kind == profile.Value) && cmp.Or(c.First.Site.Cache[c.Kind].Type, "f16") == "f16":
+	case (c.Kind == profile.Key || c.Kind == profile.Value) && cmp.Or(cacheType, "f16") == "f16":
 		return "overflows the f16 cache"
 	}
 	return "overflows f16"

@@ -73,11 +73,11 @@ func (s Spec) WithHiddenKey(layer int, token string, value float64) Spec {
 }
 
 // WithCacheOutlier returns s, a Llama, with one channel of about value in each head of one layer's keys
-// or values, for every token. Nothing reads that channel, so it changes the logits only by what a cache
+// or values, for every token but " odd". Nothing reads that channel, so it changes the logits only by what a cache
 // makes of its neighbours. It takes the place of s's plants.
 func (s Spec) WithCacheOutlier(layer int, kind profile.Kind, value float64) Spec {
 	// A plant gives the other tokens a constant channel, and empties the slow one in Q and K.
-	s.Plants = []Plant{{Kind: profile.Key, Site: blockName(layer) + "attn", Token: " to", Magnitude: 1}}
+	s.Plants = []Plant{{Kind: profile.Key, Site: blockName(layer) + "attn", Token: " odd", Magnitude: 100}}
 	s = s.Edited(blockName(layer)+"attn_"+string(kind[:1])+".weight", func(values []float32) {
 		for head := range s.KVHeads {
 			values[((head+1)*s.HeadSize-1)*s.Width+unplantedChannel] = float32(value)

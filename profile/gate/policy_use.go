@@ -2,6 +2,7 @@ package gate
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -126,6 +127,12 @@ func (p *Policy) checkKinds(runs ...*profile.Run) error {
 			return fmt.Errorf("the gate names %s, and no profile has such a column; leave it out, or gate on %s",
 				kind, AllKinds)
 		}
+	}
+	hasCache := func(r *profile.Run) bool {
+		return slices.ContainsFunc(r.Sites, func(s profile.Site) bool { return s.Cache != nil })
+	}
+	if p.CacheType != "" && !slices.ContainsFunc(runs, hasCache) {
+		return errors.New("the gate names a cache type, and no profile has attention with a cache; leave it out")
 	}
 	return nil
 }

@@ -85,6 +85,11 @@ func TestVerdicts(t *testing.T) {
 		"two models do not mix":                   modelsDoNotMix,
 		"a long prompt shows its overflow":        longPromptRunsWhole,
 		"a clamp in a part of a split K is seen":  splitKIsSeen,
+		"a run is judged by its own cache":        ownCacheIsJudged,
+		"a cache needs queries and a head size":   cacheNeedsItsFacts,
+		"each float cache has its range":          floatCachesHaveTheirRanges,
+		"the limits of a cache match its logits":  cacheLimitsMatchLogits,
+		"f8 is a window for inputs":               f8IsAWindow,
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(shell{T: t, binary: binary, dir: t.TempDir(), env: []string{"RANGEPROF_LLAMA=" + engine.Dir}})
