@@ -61,8 +61,8 @@ func WindowOf(dtype string, exponent int) Window {
 		dtype = ""
 	}
 	return Window{
-		Prescale: math.Ldexp(1, exponent), Low: math.Ldexp(edges.low, -exponent), High: math.Ldexp(edges.high, -exponent),
-		DType: dtype,
+		Prescale: math.Ldexp(1, exponent), DType: dtype,
+		Low: math.Ldexp(edges.low, -exponent), High: math.Ldexp(edges.high, -exponent),
 	}
 }
 
