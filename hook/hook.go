@@ -26,6 +26,7 @@
 //	guard*.go         the engine's overflows, clamps and flushes, and their repair
 //	trace.go          the node that made a NaN, found in a replay
 //	digest.go         a hash of each result, to compare two engines
+//	results.go        the results whose values two engines can compare
 //
 // The arithmetic that they share:
 //

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/kballard/go-shellquote"
 	"github.com/urfave/cli/v3"
 
 	"github.com/rangeprof/rangeprof/hook/install"
@@ -23,7 +25,7 @@ import (
 )
 
 // sideFlags make B other than A.
-var sideFlags = []string{"b-llama", "b-env", "b-device", "b-model"}
+var sideFlags = []string{"b-llama", "b-env", "b-device", "b-model", "b-args"}
 
 func compareCommand() *cli.Command {
 	return &cli.Command{
@@ -33,6 +35,9 @@ func compareCommand() *cli.Command {
 		Description: `Runs A, the base, and B, which differs only by the --b flags, side by side with no hook.
 Unless -n says otherwise, they generate 32 tokens after each prompt. Exits 1 on NaN or inf,
 or above the limit, and 2 if B is the same as A or never reads a --b-env name.
+
+With no limit given, a mean KL divergence within 1e-4 passes, and one above 1e-2 fails.
+Between the two, it fails if the error jumps at a node, which tells a fault from rounding.
 
 Example:
    rangeprof compare model.gguf --prompt chat.txt --llama master/build --b-llama patch/build`,
@@ -44,7 +49,11 @@ Example:
 				Name: "b-model", Local: true, OnlyOnce: true,
 				Usage: "give B the model in `FILE`, which has the same tokenizer",
 			},
-			maxKLFlag(),
+			newListFlag("b-args", "give B these engine `FLAGS` on top of A's, such as '-fa off'"),
+			&cli.FloatFlag{
+				Name: "max-kl", Value: proof.DivergingKL, HideDefault: true, Local: true, OnlyOnce: true,
+				Usage: "fail above a mean KL divergence of `LIMIT`, and pass within it whatever the nodes do",
+			},
 			&cli.BoolFlag{Name: "identical", Local: true, Usage: "fail unless the logits are bit-identical"},
 			&cli.BoolFlag{
 				Name: "second-half", Local: true,
@@ -59,6 +68,13 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 	if err := errors.Join(checkProofFlags(cmd), checkSideFlags(cmd)); err != nil {
 		return err
 	}
+	var args bArgs
+	if cmd.IsSet("b-args") {
+		var err error
+		if args, err = readBArgs(cmd); err != nil {
+			return fmt.Errorf("--b-args: %w", err)
+		}
+	}
 	a, err := readWorkload(ctx, cmd)
 	if err != nil {
 		return err
@@ -66,7 +82,7 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 	if !cmd.IsSet("n") && !cmd.Bool("second-half") {
 		a.options.Generate = run.GreedyTokens(max(0, a.options.Context), a.model)
 	}
-	b, err := a.sideB(ctx, cmd)
+	b, err := a.sideB(ctx, cmd, args)
 	if err != nil {
 		return err
 	}
@@ -74,7 +90,8 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 		return err
 	}
 	job := run.Comparison{
-		BEnv: cmd.StringSlice("b-env"), MaxKL: cmd.Float("max-kl"),
+		BEnv: cmd.StringSlice("b-env"), BFlags: cmd.IsSet("b-args"),
+		MaxKL: cmd.Float("max-kl"), JumpDecides: !cmd.IsSet("max-kl") && !cmd.Bool("identical"),
 		Exact: cmd.Bool("identical"), SecondHalf: cmd.Bool("second-half"), NoText: cmd.Bool("no-text"),
 	}
 	var errA, errB error
@@ -83,7 +100,7 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 	if err := errors.Join(errA, errB); err != nil {
 		return err
 	}
-	describeB(cmd, &job)
+	describeB(cmd, &job, args)
 	return prove(cmd, proofreport.Compared, func(o run.Options) (*proof.Comparison, error) {
 		return run.Compare(ctx, job, o)
 	})
@@ -91,7 +108,7 @@ func compareModel(ctx context.Context, cmd *cli.Command) error {
 
 func checkSideFlags(cmd *cli.Command) error {
 	if !slices.ContainsFunc(sideFlags, cmd.IsSet) {
-		return usageError(cmd, errors.New("say what B is, with --b-llama, --b-env, --b-device or --b-model"))
+		return usageError(cmd, errors.New("say what B is, with --b-llama, --b-env, --b-device, --b-model or --b-args"))
 	}
 	for _, name := range []string{"b-llama", "b-model"} {
 		if cmd.IsSet(name) && cmd.String(name) == "" { // as from an unset shell variable
@@ -140,8 +157,11 @@ func checkPreload(setting string) error {
 }
 
 // sideB returns the workload as sideFlags change it.
-func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err error) {
+func (w workload) sideB(ctx context.Context, cmd *cli.Command, args bArgs) (b workload, err error) {
 	b = w
+	if cmd.IsSet("b-args") {
+		b.options = withEngineFlags(w.options, args.options)
+	}
 	if cmd.IsSet("b-llama") {
 		o := installOptions(cmd)
 		o.Dir = cmd.String("b-llama")
@@ -151,8 +171,8 @@ func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err 
 		b.options.Engine = llama.EngineOf(b.engine)
 		b.options.Servers = w.options.Servers
 	}
-	if cmd.IsSet("b-model") {
-		if b.model, err = b.options.OpenModel(cmd.String("b-model")); err != nil {
+	if cmd.IsSet("b-model") || cmd.IsSet("b-args") { // which may override its metadata
+		if b.model, err = b.options.OpenModel(cmp.Or(cmd.String("b-model"), w.options.Model)); err != nil {
 			return b, fmt.Errorf("side B: %w", err)
 		}
 		b.options.Model = b.model.Files[0]
@@ -166,7 +186,8 @@ func (w workload) sideB(ctx context.Context, cmd *cli.Command) (b workload, err 
 // shareGPUs divides each GPU's free memory between the sides, by the sizes of their models.
 // Left to measure it themselves, the one that loads later would keep more on the CPU.
 func shareGPUs(ctx context.Context, cmd *cli.Command, a, b *workload) error {
-	if a.options.Fit == nil || slices.Contains(slices.Concat(a.options.Devices, b.options.Devices), "none") {
+	fits := a.options.Fit != nil || b.options.Fit != nil
+	if !fits || slices.Contains(slices.Concat(a.options.Devices, b.options.Devices), "none") {
 		return nil
 	}
 	devices, err := a.options.Engine.Devices(ctx, childOptions(cmd))
@@ -174,6 +195,9 @@ func shareGPUs(ctx context.Context, cmd *cli.Command, a, b *workload) error {
 		return fmt.Errorf("side A: %w", withEngineLog(cmd, err))
 	}
 	for _, side := range []*workload{a, b} {
+		if side.options.Fit == nil {
+			continue
+		}
 		share := side.weightBytes() / (a.weightBytes() + b.weightBytes())
 		fit := llama.Fit{Margins: side.options.Fit.Margins, Free: map[string]uint64{}}
 		for _, d := range devices {
@@ -192,7 +216,7 @@ func (w workload) weightBytes() (sum float64) {
 }
 
 // describeB says in the job what makes B another, fit to be posted in public.
-func describeB(cmd *cli.Command, job *run.Comparison) {
+func describeB(cmd *cli.Command, job *run.Comparison, args bArgs) {
 	facts := &job.B.Facts
 	if cmd.IsSet("b-llama") {
 		job.Changes = append(job.Changes, "--b-llama", "DIR")
@@ -212,5 +236,9 @@ func describeB(cmd *cli.Command, job *run.Comparison) {
 	if cmd.IsSet("b-model") {
 		facts.Model.File = filepath.Base(job.B.Model)
 		job.Changes = append(job.Changes, "--b-model", facts.Model.File)
+	}
+	if cmd.IsSet("b-args") {
+		facts.Settings.Flags = slices.Concat(facts.Settings.Flags, args.basic)
+		job.Changes = append(job.Changes, "--b-args", shellquote.Join(slices.Concat(args.basic, args.further)...))
 	}
 }

@@ -62,6 +62,9 @@ func (t Type) Bytes(n int) int {
 	return n / t.BlockLen() * int(c.typeSize.call(uintptr(t)))
 }
 
+// Bits returns how many an element takes, with its share of a block's scales.
+func (t Type) Bits() float64 { return float64(8*t.Bytes(t.BlockLen())) / float64(t.BlockLen()) }
+
 // traits is the start of struct ggml_type_traits.
 type traits struct {
 	_         uintptr // type_name

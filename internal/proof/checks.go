@@ -19,10 +19,12 @@ const (
 	EndedEarly          // the run did not finish
 	NothingSeen         // there were no logits, or no sites
 	Missed              // a site has a gap
+	NodesUnseen         // the verdict needs the error by node, which could not be measured
 	NonfiniteLogits
 	Diverged // the mean KL divergence exceeds its limit
 	Differs  // logits that had to be identical are not
 	BadSite
+	Jumped // the error jumps at a node
 )
 
 // A Check is one thing that a proof must show.
@@ -32,6 +34,8 @@ type Check struct {
 	// Logits or Site is what was checked, if either was.
 	Logits *measure.Logits
 	Site   *Site
+	// Nodes is the error by node behind the logits, if that was measured.
+	Nodes *NodeErrors
 }
 
 // Verdict returns the check's own verdict.
@@ -107,7 +111,7 @@ func (s *Simulation) Checks() (checks []Check) {
 // Checks returns what the verification must show.
 func (v *Verification) Checks() (checks []Check) {
 	for _, p := range v.Passes {
-		group := fmt.Sprint("batch ", p.Batch)
+		group := fmt.Sprint("batch ", p.Widest)
 		checks = append(append(checks, v.Run.check(group)), checkSites(group, p.Sites)...)
 	}
 	return checks
@@ -117,8 +121,16 @@ func (v *Verification) Checks() (checks []Check) {
 func (c *Comparison) Checks() []Check {
 	const group = "B against A"
 	logits := checkLogits(group, &c.Logits, c.MaxKL)
-	if logits.Problem == None && c.Exact && !c.Identical() {
+	logits.Nodes = c.Nodes
+	switch {
+	case logits.Problem != None:
+	case c.Exact && !c.Identical():
 		logits.Problem = Differs
+	case !c.NeedsNodes():
+	case c.Nodes.FirstJump() != nil:
+		logits.Problem = Jumped
+	case c.Nodes == nil || c.Nodes.Gap != "":
+		logits.Problem = NodesUnseen
 	}
 	return []Check{c.A.check(group), logits}
 }

@@ -5,7 +5,7 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// DefaultKL is the mean KL divergence that a proof allows, in nats.
+// DefaultKL is the mean KL divergence that a simulation allows, in nats.
 const DefaultKL = 1e-3
 
 // Facts say where a proof's run came from. They get posted in public, so like a
@@ -64,10 +64,11 @@ type Pass struct {
 
 // A Case is a matmul that failed, for others to run.
 type Case struct {
-	Site  string `json:"site"`
-	Batch int    `json:"batch"`
-	File  string `json:"file,omitempty"` // base name, if it was saved
-	Test  string `json:"test_backend_ops"`
+	Site   string `json:"site"`
+	Batch  int    `json:"batch"` // and Widest are those of its pass
+	Widest int    `json:"widest"`
+	File   string `json:"file,omitempty"` // base name, if it was saved
+	Test   string `json:"test_backend_ops"`
 }
 
 // A Comparison is how B's logits compare with A's, which are the base.
@@ -77,6 +78,8 @@ type Comparison struct {
 	// Changes say what makes B another, as the flags that were given.
 	Changes []string `json:"changes"`
 	MaxKL   float64  `json:"max_kl"`
+	// JumpDecides says that no limit was given, so that above AgreeingKL a jump in the error fails too.
+	JumpDecides bool `json:"jump_decides"`
 	// Exact says that only bit-identical logits pass.
 	Exact      bool           `json:"require_identical"`
 	SecondHalf bool           `json:"second_half"`
@@ -84,6 +87,8 @@ type Comparison struct {
 	Greedy     Greedy         `json:"greedy"`
 	// Trace is nil if no logits differ.
 	Trace *Trace `json:"first_difference"`
+	// Nodes is nil if the mean KL divergence is within both AgreeingKL and MaxKL.
+	Nodes *NodeErrors `json:"error_by_node"`
 	// Refusal says why B is not what was asked for. There is then nothing to report.
 	Refusal string `json:"-"`
 }
@@ -133,6 +138,11 @@ type Trace struct {
 
 // Identical reports whether there were logits, and all had the same bits.
 func (c *Comparison) Identical() bool { return c.Logits.Positions > 0 && c.Logits.Differing == 0 }
+
+// NeedsNodes reports whether the logits leave the verdict to the error by node.
+func (c *Comparison) NeedsNodes() bool {
+	return c.JumpDecides && !c.Logits.MeanKL.Within(AgreeingKL) && c.Logits.MeanKL.Within(c.MaxKL)
+}
 
 // SameText reports whether greedy text was generated, and had the same bytes.
 func (c *Comparison) SameText() bool { return c.Greedy.Tokens > 0 && c.Greedy.Split == nil }

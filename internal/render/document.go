@@ -23,6 +23,7 @@ type Style struct {
 	Quote    words.Quote
 	emphasis string // stands on each side of strong text
 	allRows  bool   // no table is cut short
+	draws    bool   // it shows plots
 }
 
 // Strong marks text as important.

@@ -18,7 +18,7 @@ var pageTemplate string
 var CSS string
 
 // HTMLStyle is the Style of a document that becomes HTML.
-var HTMLStyle = Style{Quote: Plain, allRows: true}
+var HTMLStyle = Style{Quote: Plain, allRows: true, draws: true}
 
 // templates are parsed on first use, which spares the other formats the time.
 // html/template escapes every text for the place where it stands.
@@ -74,6 +74,8 @@ func htmlBlock(b block) (template.HTML, error) {
 		return execute("code", b.text)
 	case Table:
 		return b.HTML()
+	case Plot:
+		return b.html()
 	case foldStart:
 		return execute("fold", string(b))
 	case foldEnd:

@@ -16,8 +16,14 @@ import (
 // Compared returns the report of a comparison.
 func Compared(c *proof.Comparison) *Proof {
 	passed := "every logit is finite, and the mean KL divergence is within " + words.Exact(c.MaxKL)
-	if c.Identical() {
+	switch {
+	case c.Identical():
 		passed = "every logit is finite, and has the same bits on both sides"
+	case c.NeedsNodes():
+		passed = "every logit is finite, the mean KL divergence is within " + words.Exact(c.MaxKL) +
+			", and the error jumps at no node"
+	case c.JumpDecides:
+		passed = "every logit is finite, and the mean KL divergence is within " + words.Exact(proof.AgreeingKL)
 	}
 	return &Proof{
 		name: "compare", checks: c.Checks(), maxKL: c.MaxKL, base: "A", passed: passed,
@@ -26,10 +32,11 @@ func Compared(c *proof.Comparison) *Proof {
 		result: func(v render.Outcome) any {
 			return struct {
 				render.Outcome
-				Identical bool  `json:"bit_identical"`
-				SameText  *bool `json:"same_text"`
+				Identical bool             `json:"bit_identical"`
+				SameText  *bool            `json:"same_text"`
+				Jump      *proof.NodeError `json:"first_jump"`
 				*proof.Comparison
-			}{v, c.Identical(), render.NullIf(c.Greedy.Tokens == 0, c.SameText()), c}
+			}{v, c.Identical(), render.NullIf(c.Greedy.Tokens == 0, c.SameText()), c.Nodes.FirstJump(), c}
 		},
 	}
 }
@@ -69,8 +76,15 @@ func addComparison(d *render.Document, c *proof.Comparison) {
 	logits.Add(append([]string{fmt.Sprint(c.Logits.Positions)}, logitCells(c.Logits, c.MaxKL)...)...)
 	d.Table(logits)
 	sentences := append([]string{sameBits(c), sameText(c.Greedy)}, bothTexts(d.Quote, c.Greedy)...)
-	d.Paragraph(append(sentences, firstNode(d, c.Trace),
-		words.If(c.SecondHalf, "Only the second half of each whole chunk was scored."))...)
+	if c.Nodes != nil {
+		sentences = append(sentences, aboutJump(d.Quote, c.Nodes))
+	}
+	// Where the error was measured, a difference in the last bit would only take the blame from the cause.
+	if c.Nodes == nil || c.Exact {
+		sentences = append(sentences, firstNode(d, c.Trace))
+	}
+	d.Paragraph(append(sentences, words.If(c.SecondHalf, "Only the second half of each whole chunk was scored."))...)
+	addNodeErrors(d, c.Nodes)
 
 	speeds := render.NewTable("tokens/s, no hook", ">A", ">B", ">B/A")
 	cold := false

@@ -76,8 +76,21 @@ func (p *Proof) problem(c proof.Check, quote words.Quote) string {
 			l.Differing, words.Count(l.Positions, "position"))
 	case proof.BadSite:
 		text = quote.Site(c.Name) + " " + siteProblem(c.Site.Worst)
+	case proof.Jumped:
+		text = p.divergence(l)
+	case proof.NodesUnseen:
+		text = p.divergence(l) + ", so the error by node must decide, but " + nodesGap(c.Nodes) +
+			"; give --max-kl to judge by the logits alone"
+	}
+	if n := c.Nodes.FirstJump(); n != nil {
+		text += ", and " + jumpAt(quote, n)
 	}
 	return words.If(c.Group != "", c.Group+": ") + text
+}
+
+// divergence states one that neither passes nor fails by itself.
+func (p *Proof) divergence(l *measure.Logits) string {
+	return fmt.Sprintf("the mean KL divergence from %s is %s", p.base, measured(l.MeanKL, proof.AgreeingKL))
 }
 
 func siteProblem(c proof.Column) string {

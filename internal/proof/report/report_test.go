@@ -73,7 +73,7 @@ func sampleProofs(site string) map[string]*Proof {
 			}}),
 		"verify": Verified(&proof.Verification{
 			Run: proofFacts(), MaxNMSE: 5e-4, Cases: []proof.Case{{
-				Site: site, Batch: 512, File: "case.gguf", Test: "test_mul_mat(...)",
+				Site: site, Batch: 512, Widest: 512, File: "case.gguf", Test: "test_mul_mat(...)",
 			}},
 			Passes: []proof.Pass{
 				{Batch: 512, Widest: 512, Repeated: true,

@@ -57,7 +57,7 @@ func addVerification(d *render.Document, v *proof.Verification) {
 		}
 		for _, s := range proof.Ranked(p.Sites)[:min(1, len(p.Sites))] {
 			failing := len(proof.Failing(p.Sites))
-			passes.Add(fmt.Sprint(p.Batch), fmt.Sprint(len(p.Sites)), fmt.Sprint(columns), fmt.Sprint(failing),
+			passes.Add(fmt.Sprint(p.Widest), fmt.Sprint(len(p.Sites)), fmt.Sprint(columns), fmt.Sprint(failing),
 				d.Quote.Site(s.Name), columnNMSE(s.Worst), measured(s.Worst.Limit, 0))
 		}
 		if p.Repeated {
@@ -81,7 +81,7 @@ func addVerification(d *render.Document, v *proof.Verification) {
 		for _, c := range v.Cases {
 			saved := words.If(c.File != "", ", saved as "+d.Quote(c.File))
 			lines = append(lines,
-				fmt.Sprintf("%s at batch %d%s: %s", d.Quote.Site(c.Site), c.Batch, saved, d.Quote(c.Test)))
+				fmt.Sprintf("%s at batch %d%s: %s", d.Quote.Site(c.Site), c.Widest, saved, d.Quote(c.Test)))
 		}
 		d.List(lines...)
 	}
@@ -91,7 +91,7 @@ func addVerification(d *render.Document, v *proof.Verification) {
 // addFailing lists a pass's failing sites. Of those that were given NaN it has only
 // the first, since the rest follow from that.
 func addFailing(d *render.Document, p proof.Pass) {
-	t := render.NewTable(fmt.Sprint("batch ", p.Batch), "result", "type", "shape",
+	t := render.NewTable(fmt.Sprint("batch ", p.Widest), "result", "type", "shape",
 		">columns", ">max_abs", ">NMSE", ">limit", "where")
 	givenNaN := 0
 	for _, s := range proof.Failing(p.Sites) {

@@ -18,12 +18,14 @@ import (
 
 // A Comparison is a request to compare B's logits with A's.
 type Comparison struct {
-	A, B Workload
-	BEnv []string // NAME=VALUE settings for B alone
-	// Changes, MaxKL, Exact and SecondHalf go into the result. SecondHalf also cuts
-	// and scores chunks as llama-perplexity does.
+	A, B   Workload
+	BEnv   []string // NAME=VALUE settings for B alone
+	BFlags bool     // B was given engine flags of its own
+	// Changes, MaxKL, JumpDecides, Exact and SecondHalf go into the result. SecondHalf
+	// also cuts and scores chunks as llama-perplexity does.
 	Changes           []string
 	MaxKL             float64
+	JumpDecides       bool
 	Exact, SecondHalf bool
 	NoText            bool
 }

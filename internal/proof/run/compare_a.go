@@ -26,15 +26,15 @@ type sideA struct {
 	greedy   proof.Greedy
 	timers   [2]struct{ prompt, generated timer } // A's and B's
 	trace    *proof.Trace
+	nodes    *proof.NodeErrors
 
 	difference difference
 	refusal    string
 	// widest is the widest batch that starts a chunk.
 	widest runRequest
 
-	// history is the chunk's batches, up to the first whose logits differ.
-	history []runRequest
-	differs bool
+	// differing are the chunks whose logits differ.
+	differing []*chunkRun
 	// chosen counts the tokens that greedy text has in this chunk, and common is their text.
 	chosen int
 	common string
@@ -58,8 +58,8 @@ var taskA = child.Register("compare A", func(job Comparison, out io.Writer) (err
 			return err
 		}
 	}
-	if a.differs {
-		a.trace, err = a.replay()
+	if len(a.differing) > 0 {
+		err = a.replay()
 	} else {
 		a.refusal, err = a.refusalAtEnd()
 	}
@@ -117,13 +117,11 @@ func (a *sideA) matchTokens() error {
 func (a *sideA) runChunk(c llama.Chunk) error {
 	a.chosen = 0
 	a.common = ""
-	if !a.differs {
-		a.history = nil
-	}
+	chunk := &chunkRun{}
 	began := time.Now()
-	return runBase(a.session, c, a.pass(), func(st step) error {
+	err := runBase(a.session, c, a.pass(), func(st step) error {
 		took := time.Since(began)
-		run := runRequest{Batch: st.Batch, Fresh: st.fresh}
+		run := st.request()
 		b, err := a.ask(request{Run: &run})
 		if err != nil {
 			return err
@@ -138,23 +136,44 @@ func (a *sideA) runChunk(c llama.Chunk) error {
 		if run.Fresh && len(st.Tokens) > len(a.widest.Batch.Tokens) {
 			a.widest = run
 		}
-		if !a.differs {
-			a.history = append(a.history, run)
-		}
-		if err := a.score(st); err != nil {
+		if err := a.score(st, chunk); err != nil {
 			return err
 		}
 		err = a.reporter.advance(len(st.Tokens))
 		began = time.Now()
 		return err
 	})
+	if chunk.differs {
+		a.differing = append(a.differing, chunk)
+	}
+	return err
 }
+
+func (a *sideA) score(st step, chunk *chunkRun) error {
+	if !chunk.differs {
+		chunk.agreeing = len(chunk.steps)
+	}
+	chunk.steps = append(chunk.steps, st)
+	return a.comparePositions(st, func(i int, p measure.Position) {
+		if a.counts(p) {
+			a.logits.Add(st.place(i), p)
+			chunk.add(p)
+		}
+		if !p.HasNext {
+			a.followGreedy(st, i, p)
+		}
+	})
+}
+
+// counts reports whether a position is scored. llama-perplexity leaves out each chunk's last token.
+func (a *sideA) counts(p measure.Position) bool { return p.HasNext || !a.secondHalf }
 
 // slotsPerThread keeps the shared memory in use small enough to stay in the
 // cache, from B's copy to A's reading, and leaves its other pages untouched.
 const slotsPerThread = 8
 
-func (a *sideA) score(st step) error {
+// comparePositions shows f each position of a batch that both sides have just run.
+func (a *sideA) comparePositions(st step, f func(i int, p measure.Position)) error {
 	for first := st.firstScored(); first < len(st.Tokens); {
 		tokens := min(len(st.Tokens)-first, slotsPerThread*a.session.Settings.Threads)
 		slots := a.slots(tokens, a.session.Model.Vocabulary().Len())
@@ -162,13 +181,7 @@ func (a *sideA) score(st step) error {
 			return err
 		}
 		for i, p := range st.compare(first, slots) {
-			if p.HasNext || !a.secondHalf { // that tool leaves out each chunk's last token
-				a.logits.Add(st.place(first+i), p)
-				a.differs = a.differs || !p.Identical
-			}
-			if !p.HasNext {
-				a.followGreedy(st, first+i, p)
-			}
+			f(first+i, p)
 		}
 		first += len(slots)
 	}
@@ -228,7 +241,7 @@ func (a *sideA) snapshot() *proof.Comparison {
 	}
 	return &proof.Comparison{
 		A: sideOf(0, a.facts(a.session)), B: sideOf(1, a.b), Changes: a.job.Changes,
-		MaxKL: a.job.MaxKL, Exact: a.job.Exact, SecondHalf: a.secondHalf,
-		Logits: a.logits.Logits(), Greedy: a.greedy, Trace: a.trace, Refusal: a.refusal,
+		MaxKL: a.job.MaxKL, JumpDecides: a.job.JumpDecides, Exact: a.job.Exact, SecondHalf: a.secondHalf,
+		Logits: a.logits.Logits(), Greedy: a.greedy, Trace: a.trace, Nodes: a.nodes, Refusal: a.refusal,
 	}
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/proof"
 )
 
-// sharedBytes is the shared memory that B's logits pass through, about a hundred
-// tokens' at a time. A pipe would be slower than a GPU makes them.
+// sharedBytes is the shared memory that B's logits and results pass through, about a hundred
+// tokens' logits at a time. A pipe would be slower than a GPU makes them.
 var sharedBytes = 64 << 20
 
 // A link is one side's view of the other.
@@ -46,9 +46,10 @@ func (l *link) slots(n, vocabulary int) [][]float32 {
 
 // A request is what A asks of B. One of its parts is set.
 type request struct {
-	Start  *startRequest
-	Run    *runRequest
-	Logits *logitsRequest
+	Start   *startRequest
+	Run     *runRequest
+	Results *resultsRequest
+	Logits  *logitsRequest
 	// Texts asks for the text of every token.
 	Texts bool
 }
@@ -80,6 +81,8 @@ type reply struct {
 
 	Took    time.Duration
 	Digests []hook.Digest
+	Keys    map[string]bool
+	Result  *sentResult
 }
 
 func (l *link) ask(r request) (got reply, err error) {

@@ -18,6 +18,8 @@ const (
 		"so nothing would be compared; check that the change was built, and that the --b flags name it"
 	unusedDevices = "B is the same as A: every node ran on the same device on both sides, so nothing was compared; " +
 		"check --b-device, -ngl and -ts"
+	unusedFlags = "B is the same as A: both sides ran the same nodes on the same devices, with the same logits, " +
+		"so nothing was compared; check that --b-args asks for what A does not have by default"
 )
 
 // A difference is what is known, once both sides are loaded, to set B apart from A.
@@ -27,14 +29,21 @@ type difference struct {
 	certain bool
 	// devices says that B may use others. Whether it does shows only in a run.
 	devices bool
+	// flags says that B has other engine flags, which need not change what it runs either.
+	flags bool
 	// unread are the names in BEnv that none of B's libraries holds.
 	unread []string
 }
 
 // differenceOf takes B's reply to its start.
 func (a *sideA) differenceOf(b reply) difference {
+	ofA, ofB := a.job.A.Options, a.job.B.Options
+	// These differ in ways that no node shows.
+	loadedOtherwise := ofA.NoMmap != ofB.NoMmap || ofA.NoRepack != ofB.NoRepack ||
+		a.session.Settings.Threads != b.Facts.Settings.Threads
 	d := difference{
-		certain: a.job.A.Facts.Engine.Hash != b.Facts.Engine.Hash || !a.sameModel(),
+		certain: a.job.A.Facts.Engine.Hash != b.Facts.Engine.Hash || !a.sameModel() || loadedOtherwise,
+		flags:   a.job.BFlags,
 		devices: !slices.Equal(a.gpus(), b.GPUs),
 		unread:  b.Unread,
 	}
@@ -68,9 +77,9 @@ func (a *sideA) refusalAtStart() string {
 		return unreadSetting(d.unread[i])
 	}
 	switch {
-	case len(d.unread) > 1 || len(d.unread) == 1 && (d.certain || d.devices && askedForDevices):
+	case len(d.unread) > 1 || len(d.unread) == 1 && (d.certain || d.flags || d.devices && askedForDevices):
 		return unreadSetting(strings.Join(d.unread, ", "))
-	case !d.certain && !d.devices && len(d.unread) == 0:
+	case !d.certain && !d.devices && !d.flags && len(d.unread) == 0:
 		return sameSides
 	}
 	return ""
@@ -83,14 +92,17 @@ func (a *sideA) refusalAtEnd() (string, error) {
 	switch {
 	case d.certain:
 		return "", nil
-	case !d.devices:
+	case !d.devices && !d.flags:
 		return unreadSetting(d.unread[0]), nil
 	case len(d.unread) > 0: // it has changed which GPUs there are
 		return "", nil
 	}
 	moved, err := a.anyNodeMoves()
-	if moved || err != nil {
+	switch {
+	case moved || err != nil:
 		return "", err
+	case d.flags:
+		return unusedFlags, nil
 	}
 	return unusedDevices, nil
 }
@@ -101,14 +113,15 @@ func unreadSetting(name string) string {
 }
 
 // anyNodeMoves replays the widest batch that starts a chunk, as the likeliest to be
-// offloaded, and reports whether B runs it on other devices than A. One that is merely
-// there, as under -ngl 0, or that llama.cpp leaves unused, makes no difference.
+// offloaded, and reports whether B runs other nodes than A, or on other devices. One that is
+// merely there, as under -ngl 0, or that llama.cpp leaves unused, makes no difference.
 func (a *sideA) anyNodeMoves() (bool, error) {
 	if err := a.restartHooked(); err != nil {
 		return false, err
 	}
 	ofA, ofB, err := a.digests(a.widest)
-	return !slices.EqualFunc(ofA, ofB, func(x, y hook.Digest) bool { return x.Device == y.Device }), err
+	alike := func(x, y hook.Digest) bool { return x.Device == y.Device && x.Key == y.Key }
+	return !slices.EqualFunc(ofA, ofB, alike), err
 }
 
 // gpus names the GPUs that the side may use. Unlike its facts they can hold a host.

@@ -141,6 +141,10 @@ func (s *side) serve(o request, env []string) (reply, error) {
 		return reply{Texts: s.texts()}, nil
 	case o.Run != nil:
 		return s.run(*o.Run)
+	case o.Results != nil:
+		p := s.pass()
+		p.Observers = []hook.Observer{&resultWriter{link: s.link, wanted: o.Results.Keys}}
+		return reply{}, s.session.Follow(o.Results.Run.Batch, o.Results.Run.Fresh, p)
 	}
 	slots := s.slots(o.Logits.Tokens, vocabulary)
 	logits := logitsOf(s.session, o.Logits.First, o.Logits.Tokens)

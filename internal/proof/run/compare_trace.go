@@ -10,24 +10,40 @@ import (
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
 )
 
-// replay finds the first node that differs. The run itself had no hook, which
+// replay finds where the sides part. The run itself had no hook, which
 // would have changed both its logits and its speed.
-func (a *sideA) replay() (t *proof.Trace, err error) {
+func (a *sideA) replay() (err error) {
 	if err := a.restartHooked(); err != nil {
-		return nil, err
+		return err
 	}
+	if a.trace, err = a.firstDifferingNode(); err != nil {
+		return err
+	}
+	c := a.snapshot()
+	if c.Logits.MeanKL.Within(min(proof.AgreeingKL, c.MaxKL)) {
+		return nil
+	}
+	a.nodes, err = a.nodeErrors(c.NeedsNodes())
+	return err
+}
+
+// firstDifferingNode looks for a difference in any bit, in the first chunk whose logits have one.
+func (a *sideA) firstDifferingNode() (t *proof.Trace, err error) {
+	steps := a.differing[0].steps[:a.differing[0].agreeing+1]
 	// Other weights show at any width, unlike other kernels, so one token may do. Most
 	// often they show in the first layer, which spares a stop at each later node.
 	var tries []runRequest
 	if !a.sameModel() {
-		short := a.history[0]
+		short := steps[0].request()
 		short.Batch.Tokens = short.Batch.Tokens[:1]
 		for _, short.FirstLayer = range []bool{true, false} {
 			tries = append(tries, short)
 		}
 	}
-	// A batch before the last may differ too, if it had no logits to show it.
-	for _, o := range append(tries, a.history...) {
+	for _, st := range steps {
+		tries = append(tries, st.request())
+	}
+	for _, o := range tries {
 		t, err = a.traceBatch(o)
 		if err != nil || t.Node != "" {
 			break

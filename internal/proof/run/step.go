@@ -28,6 +28,8 @@ func runBase(s *llama.Session, c llama.Chunk, p llama.Pass, f func(step) error) 
 	return s.Run(c, p)
 }
 
+func (s step) request() runRequest { return runRequest{Batch: s.Batch, Fresh: s.fresh} }
+
 // firstScored returns the first of the batch's tokens whose logits count. Those of
 // a lead do not, and an encoder has none.
 func (s step) firstScored() int {

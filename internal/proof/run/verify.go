@@ -66,15 +66,28 @@ func verify(job Verification, out io.Writer) (err error) {
 	passes := make([]proof.Pass, len(batches))
 	for i, batch := range batches {
 		sessions[i] = v.session.Fork(batch)
-		passes[i] = proof.Pass{Batch: batch, Repeated: addBatchShapes(sessions[i], batch)}
+		passes[i] = planPass(sessions[i], batch)
 		v.reporter.total += plannedTokens(sessions[i])
 	}
 	for i, pass := range passes {
 		if err := v.runPass(sessions[i], pass); err != nil {
-			return fmt.Errorf("at batch size %d: %w", pass.Batch, err)
+			return fmt.Errorf("at batch size %d: %w", pass.Widest, err)
 		}
 	}
 	return v.reporter.finish()
+}
+
+// planPass knows the pass's real width before it runs, since a saved case is named after that.
+func planPass(s *llama.Session, batch int) proof.Pass {
+	pass := proof.Pass{Batch: batch, Repeated: addBatchShapes(s, batch)}
+	for _, c := range s.Chunks {
+		pass.Widest = max(pass.Widest, len(c.Lead)+len(c.Tokens))
+	}
+	if s.IsEncoder() {
+		pass.Batch = pass.Widest // it takes each chunk whole
+	}
+	pass.Widest = min(pass.Widest, pass.Batch)
+	return pass
 }
 
 // tile is the fewest columns that a kernel for many takes at a time.
@@ -123,10 +136,6 @@ func (v *verifier) runPass(s *llama.Session, pass proof.Pass) error {
 	v.sites = siteTable{}
 	for _, c := range s.Chunks {
 		err := s.Run(c, llama.Pass{Hook: v.hook, Observers: []hook.Observer{v}, After: func(b hook.Batch) error {
-			v.pass.Widest = max(v.pass.Widest, len(b.Tokens))
-			if s.IsEncoder() {
-				v.pass.Batch = v.pass.Widest // it takes each chunk whole
-			}
 			return v.reporter.advance(len(b.Tokens))
 		}})
 		if err != nil {

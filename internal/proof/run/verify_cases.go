@@ -61,13 +61,14 @@ func prepareCaseDir(dir string) error {
 	return nil
 }
 
-func (b *caseList) add(f failure, batch int) error {
+func (b *caseList) add(f failure, pass proof.Pass) error {
+	batch := pass.Widest
 	kind := f.stats.role + " " + f.stats.Type
 	if known := b.kinds[batch]; len(known) == casesPerBatch || slices.Contains(known, kind) {
 		return nil
 	}
 	b.kinds[batch] = append(b.kinds[batch], kind)
-	c := proof.Case{Site: f.stats.Name, Batch: batch, Test: f.runOf(f.column).test}
+	c := proof.Case{Site: f.stats.Name, Batch: pass.Batch, Widest: batch, Test: f.runOf(f.column).test}
 	if b.dir != "" {
 		saved, err := f.saved()
 		if err == nil {

@@ -136,7 +136,7 @@ func (v *verifier) checkMatmul(s *joinedRuns) (result nodeResult, columns []proo
 		describeMatmul(c, s.Operands, result.want, column)
 	})
 	if columns[worst].Outcome >= proof.Wrong {
-		err = v.cases.add(failure{s, result.want, worst, float64(columns[worst].Limit)}, v.pass.Batch)
+		err = v.cases.add(failure{s, result.want, worst, float64(columns[worst].Limit)}, v.pass)
 	}
 	return result, columns, err
 }

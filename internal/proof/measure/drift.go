@@ -1,0 +1,56 @@
+package measure
+
+import (
+	"math"
+	"slices"
+)
+
+// WorstColumn returns the column of got that is furthest from want's, and its NMSE, which
+// is +Inf if a value is not finite. A column that is small by chance is measured against
+// the median column.
+func WorstColumn(got, want []float32, rows, threads int) (column int, nmse Figure) {
+	errors := Columns(got, want, rows, threads)
+	signals := make([]float64, len(errors))
+	for c, e := range errors {
+		signals[c] = e.Signal
+	}
+	least := median(signals)
+	for c, e := range errors {
+		if !e.Finite() {
+			return c, Figure(math.Inf(1))
+		}
+		if e.Signal < least {
+			e.Signal = least
+		}
+		if e.NMSE() > nmse {
+			column = c
+			nmse = e.NMSE()
+		}
+	}
+	return column, nmse
+}
+
+// RemovePowerOfTwo divides got by the power of two that most of its values are want's times.
+// It goes by the median, since a clamp can halve the few values that make up a column's norm.
+func RemovePowerOfTwo(got, want []float32) {
+	const samples = 1000
+	var exponents []float64
+	for i := 0; i < len(want); i += len(want)/samples | 1 {
+		if ratio := float64(got[i]) / float64(want[i]); ratio > 0 && Figure(ratio).Finite() {
+			exponents = append(exponents, math.Log2(ratio))
+		}
+	}
+	if exponents == nil {
+		return
+	}
+	factor := float32(math.Exp2(-math.Round(median(exponents))))
+	for i := range got {
+		got[i] *= factor
+	}
+}
+
+// median sorts its values.
+func median(values []float64) float64 {
+	slices.Sort(values)
+	return values[len(values)/2]
+}
