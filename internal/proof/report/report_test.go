@@ -47,6 +47,21 @@ func siteWith(name string, outcome proof.Outcome, nmse float64) proof.Site {
 	}
 }
 
+// nodesWith returns errors that grow slowly from exact zeros, but for this one in layer 2.
+func nodesWith(site string, nmse float64) *proof.NodeErrors {
+	node := func(name string, layer int32, nmse float64) proof.NodeError {
+		return proof.NodeError{
+			Node: name, Layer: layer, NMSE: measure.Figure(nmse), Rounding: 1e-5, Place: measure.Place{Position: 14},
+		}
+	}
+	e := &proof.NodeErrors{Nodes: []proof.NodeError{
+		node("token_embd", profile.None, 0), node("blk.0.attn_q", 0, 2e-5), node("blk.1.attn", 1, 1e-4),
+		node("blk.1.ffn_up", 1, 3e-5), node(site, 2, nmse), node("output", profile.None, 1e-3),
+	}}
+	e.SetJumps()
+	return e
+}
+
 // sampleProofs returns one of each, with the given name at the site that fails.
 func sampleProofs(site string) map[string]*Proof {
 	healthy := siteWith("blk.0.attn_q", proof.Holds, 4e-8)
@@ -90,6 +105,7 @@ func sampleProofs(site string) map[string]*Proof {
 				Tokens: 3, Split: &measure.Place{Position: 42}, Common: " Once upon", A: " the", B: site,
 			},
 			Trace: &proof.Trace{Tokens: 40, Same: 17, Node: site, Op: "MUL_MAT", Layer: 2},
+			Nodes: nodesWith(site, 0.15),
 		}),
 	}
 }
@@ -151,6 +167,41 @@ func TestAProofNeverPassesWhatItDidNotSee(t *testing.T) {
 		if verdict != profile.Unjudged || !strings.Contains(reason, want) ||
 			!strings.Contains(rendertest.Render(t, p, "text"), "NO VERDICT") {
 			t.Errorf("got %d %s, want %s", verdict, reason, want)
+		}
+	}
+}
+
+func TestWithNoLimitGivenAJumpDecidesBetweenTwoDivergences(t *testing.T) {
+	smooth := nodesWith("blk.2.ffn_down", 1e-3)
+	clamped := nodesWith("blk.2.ffn_down", 0.15)
+	for _, c := range []struct {
+		kl      float64
+		nodes   *proof.NodeErrors
+		limited bool
+		want    profile.Verdict
+		says    string
+	}{
+		{9e-5, clamped, false, profile.Pass, "within 1e-4"},
+		{2e-3, smooth, false, profile.Pass, "Its steepest rise is 10"},
+		{2e-3, clamped, false, profile.Fail, "is 2.0e-3, and the error jumps 1500x at blk.2.ffn_down"},
+		{2e-3, clamped, true, profile.Pass, "jumps 1500x"},
+		{2e-3, nodesWith("blk.2.attn", math.Inf(1)), false, profile.Fail, "NaN or inf at blk.2.attn"},
+		{2e-3, nil, false, profile.Unjudged, "not measured"},
+		{2e-3, &proof.NodeErrors{Gap: "a reason"}, false, profile.Unjudged, "but a reason"},
+		{2e-2, smooth, false, profile.Fail, "exceeds 0.01"},
+		{math.NaN(), smooth, false, profile.Fail, "NaN or inf"},
+	} {
+		p := Compared(&proof.Comparison{
+			A: proof.Side{Facts: proofFacts()}, MaxKL: proof.DivergingKL, JumpDecides: !c.limited,
+			Logits: logitsWith(40 * c.kl), Nodes: c.nodes,
+		})
+		text := strings.Join(strings.Fields(rendertest.Render(t, p, "text")), " ")
+		if verdict, _ := p.Outcome(); verdict != c.want || !strings.Contains(text, c.says) {
+			t.Errorf("want %d and %q in: %s", c.want, c.says, text)
+		}
+		page := rendertest.Render(t, p, "html")
+		if c.nodes != nil && strings.Count(page, "<circle") != len(c.nodes.Nodes) || strings.Contains(page, `="NaN`) {
+			t.Errorf("the plot is amiss in: %s", page)
 		}
 	}
 }

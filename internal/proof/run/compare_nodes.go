@@ -34,7 +34,7 @@ func (c *chunkRun) add(p measure.Position) {
 
 // leastReproduced is the share of the run's KL divergence that a replay must have too. Its
 // stops undo fusion, and with that a fused kernel's fault.
-const leastReproduced = 0.25
+var leastReproduced = 0.25
 
 // nodeErrors replays the chunks whose logits differ, the furthest apart first, until the error
 // jumps in one. Where no verdict depends on it, the first is enough.

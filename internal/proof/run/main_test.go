@@ -24,7 +24,14 @@ import (
 // would a large one on a GPU.
 const likeLarge = "RANGEPROF_TEST_LIKE_LARGE"
 
+// likeFused is a setting under which a replay has too little of the run's divergence, as it
+// would if a fused kernel were wrong.
+const likeFused = "RANGEPROF_TEST_LIKE_FUSED"
+
 func TestMain(m *testing.M) {
+	if os.Getenv(likeFused) != "" {
+		leastReproduced = 2
+	}
 	if os.Getenv(likeLarge) != "" {
 		rowRangeBytes = 100 << 10
 		sharedBytes = 10 << 10
