@@ -15,15 +15,16 @@ import (
 // without flash attention. That is an embedding, a matmul by a weight, attention, or the
 // scores of the experts that a token is routed to.
 type Result struct {
+	// Node is where the engine has to stop for it.
 	Node *Node
 	// Key is the same for it in another graph of the same batch, and no other of its graph has it.
-	Key   string
-	Name  string
-	Layer int32
+	Key          string
+	Name, Device string
+	Layer        int32
 	// Stored is the type of its weight, or the narrower of K's and V's.
 	Stored      ggml.Type
 	IsAttention bool
-	// Width is how many values a column has. A column of attention has all of a token's heads.
+	// Width is how many values a column has.
 	Width, Columns int
 
 	isRouting bool
@@ -43,7 +44,7 @@ func (g *Graph) Results() (results []*Result) {
 			results = append(results, r)
 		}
 	}
-	slices.SortFunc(results, func(a, b *Result) int { return a.Node.index - b.Node.index })
+	slices.SortStableFunc(results, func(a, b *Result) int { return a.Node.index - b.Node.index })
 	uses := map[string]int{}
 	for _, r := range results {
 		uses[r.Name]++
@@ -53,11 +54,11 @@ func (g *Graph) Results() (results []*Result) {
 }
 
 func resultOf(n *Node) *Result {
-	r := &Result{Node: n, Width: n.Ne[0], Columns: n.Columns()}
+	r := &Result{Node: n, Device: n.Device(), Width: n.Ne[0], Columns: n.Columns()}
 	switch {
 	case n.Attention != nil:
 		return attentionResult(n)
-	case n.IsMatmul() && n.Site.weight != "":
+	case n.multipliesWeight():
 		r.Name = n.Site.Name
 		r.Layer = n.Site.Layer
 		r.Stored = n.Src[n.weightSource()].Type
@@ -72,20 +73,26 @@ func resultOf(n *Node) *Result {
 	return r
 }
 
+func (n *Node) multipliesWeight() bool { return n.IsMatmul() && n.Site.weight != "" }
+
+// attentionResult takes attention where a weight reads it. Before that, its layout depends
+// on flash attention, and a quantized cache has it rotated.
 func attentionResult(n *Node) *Result {
+	reader := n
+	for !reader.multipliesWeight() && len(reader.readers) > 0 {
+		reader = reader.readers[0]
+	}
+	if !reader.multipliesWeight() || reader.IsMulMatID() || reader.weightSource() != 0 {
+		return nil
+	}
 	key, value := n.Attention.kv()
-	r := &Result{Node: value.reader, Name: n.Site.Name, Layer: n.Site.Layer, IsAttention: true}
-	r.Stored = key.reader.Src[key.source].Type
+	r := &Result{
+		Node: reader, Name: n.Site.Name, Device: n.Device(), Layer: n.Site.Layer, IsAttention: true,
+		Stored: key.reader.Src[key.source].Type, Width: reader.Src[1].Ne[0], Columns: reader.Src[1].Columns(),
+	}
 	if v := value.reader.Src[value.source].Type; v.Bits() < r.Stored.Bits() {
 		r.Stored = v
 	}
-	ne := r.Node.Ne
-	heads := ne[2]
-	if n.Attention.IsFlash() {
-		heads = ne[1]
-	}
-	r.Width = ne[0] * heads
-	r.Columns = r.Node.Columns() / heads
 	return r
 }
 
@@ -100,30 +107,28 @@ func routingOf(n *Node) *Result {
 	}
 	_, at := weightSite(n.Site.weight)
 	return &Result{
-		Node: sort, Name: at.site("routing").Name, Layer: at.layer,
+		Node: sort, Name: at.site("routing").Name, Device: sort.Device(), Layer: at.layer,
 		Width: min(n.Src[2].Ne[0], sort.Ne[0]), Columns: sort.Columns(), isRouting: true,
 	}
 }
 
 // Values copies the columns, while the node is watched. It reuses dst's memory if there is enough.
 func (r *Result) Values(dst []float32) []float32 {
-	n := r.Node
 	switch {
 	case r.isRouting:
 		return r.chosenScores(dst[:0])
-	case !n.isKQV:
-		return Values(n.Tensor, dst)
+	case r.IsAttention:
+		return Values(r.Node.Src[1], dst)
 	}
-	// KQV has a head's tokens together, and flash attention a token's heads.
-	byHead := Values(n.Tensor, nil)
-	size := n.Ne[0]
-	dst = slices.Grow(dst[:0], len(byHead))[:len(byHead)]
-	for c := range n.Columns() {
-		at := indexOf(c, n.Ne)
-		token := at[3]*n.Ne[1] + at[1]
-		copy(dst[token*r.Width+at[2]*size:], byHead[c*size:][:size])
+	return Values(r.Node.Tensor, dst)
+}
+
+// Replace gives the rest of the graph other values. It leaves attention, which has been read by
+// then, and a routing, which is for Reroute.
+func (r *Result) Replace(values []float32) {
+	if !r.isRouting && !r.IsAttention {
+		r.Node.ReplaceAll(values)
 	}
-	return dst
 }
 
 // chosenScores stay close where a near tie picks another expert, and do not where the sort is wrong.
@@ -161,7 +166,7 @@ func (r *Result) Reroute(routes []int32) {
 func (r *Result) Position(column int) int32 {
 	b := r.Node.Batch()
 	switch {
-	case r.Node.IsMatmul() && !r.IsAttention:
+	case r.Node.IsMatmul():
 		return b.position(r.Node.tokenAxis().token(indexOf(column, r.Node.Ne)))
 	case r.Columns == len(b.Tokens):
 		return b.position(column)

@@ -28,14 +28,17 @@ type NodeErrors struct {
 
 // A NodeError is how far one of B's nodes is from A's, at the token where it is furthest.
 type NodeError struct {
-	Node    string         `json:"node"`
-	Layer   int32          `json:"layer"`
-	Devices [2]string      `json:"devices"` // A's and B's
-	NMSE    measure.Figure `json:"nmse"`
+	Node    string    `json:"node"`
+	Layer   int32     `json:"layer"`
+	Devices [2]string `json:"devices"` // A's and B's
+	// NMSE has all that has built up before the node.
+	NMSE measure.Figure `json:"nmse"`
+	// Own is the NMSE when A is given B's results for every earlier node. Place is its token.
+	Own measure.Figure `json:"own_nmse"`
 	measure.Place
 	// Rounding is the NMSE that the node's types account for, even after nodes that are exact.
 	Rounding float64 `json:"rounding"`
-	// Jump is NMSE over the largest that an earlier node has, or over Rounding if that is more.
+	// Jump is Own over the largest that an earlier node has, or over Rounding if that is more.
 	Jump measure.Figure `json:"jump"`
 }
 
@@ -47,11 +50,11 @@ func (e *NodeErrors) SetJumps() {
 	var before measure.Figure
 	for i := range e.Nodes {
 		n := &e.Nodes[i]
-		n.Jump = n.NMSE / max(before, measure.Figure(n.Rounding))
+		n.Jump = n.Own / max(before, measure.Figure(n.Rounding))
 		if !before.Finite() {
 			n.Jump = 1 // it was given NaN or inf
 		}
-		before = max(before, n.NMSE)
+		before = max(before, n.Own)
 	}
 }
 

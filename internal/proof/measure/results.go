@@ -5,16 +5,21 @@ import (
 	"slices"
 )
 
+// A Typical is the geometric mean of the signals of a node's columns so far. One massive
+// activation moves it little.
+type Typical struct{ logs moments }
+
 // WorstColumn returns the column of got that is furthest from want's, and its NMSE, which
-// is +Inf if a value is not finite. A column that is small by chance is measured against
-// the median column.
-func WorstColumn(got, want []float32, rows, threads int) (column int, nmse Figure) {
+// is +Inf if a value is not finite. A column that is smaller than is typical, as V is at an
+// attention sink, is measured against a typical one.
+func (t *Typical) WorstColumn(got, want []float32, rows, threads int) (column int, nmse Figure) {
 	errors := Columns(got, want, rows, threads)
-	signals := make([]float64, len(errors))
-	for c, e := range errors {
-		signals[c] = e.Signal
+	for _, e := range errors {
+		if e.Signal > 0 && e.Finite() {
+			t.logs.add(math.Log(e.Signal))
+		}
 	}
-	least := median(signals)
+	least := math.Exp(t.logs.mean())
 	for c, e := range errors {
 		if !e.Finite() {
 			return c, Figure(math.Inf(1))
@@ -43,14 +48,9 @@ func RemovePowerOfTwo(got, want []float32) {
 	if exponents == nil {
 		return
 	}
-	factor := float32(math.Exp2(-math.Round(median(exponents))))
+	slices.Sort(exponents)
+	factor := float32(math.Exp2(-math.Round(exponents[len(exponents)/2])))
 	for i := range got {
 		got[i] *= factor
 	}
-}
-
-// median sorts its values.
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return values[len(values)/2]
 }

@@ -21,11 +21,11 @@ var layerName = regexp.MustCompile(`^.*?blk\.\d+`)
 
 // jumpAt says how the error jumps at a node.
 func jumpAt(quote words.Quote, n *proof.NodeError) string {
-	if !n.NMSE.Finite() {
+	if !n.Own.Finite() {
 		return fmt.Sprintf("the error becomes NaN or inf at %s, at %s", quote.Site(n.Node), tokenAt(n.Place))
 	}
 	return fmt.Sprintf("the error jumps %s at %s, to an NMSE of %s at %s",
-		jumpSize(*n), quote.Site(n.Node), measured(n.NMSE, 0), tokenAt(n.Place))
+		jumpSize(*n), quote.Site(n.Node), measured(n.Own, 0), tokenAt(n.Place))
 }
 
 func jumpSize(n proof.NodeError) string { return words.Ratio(float64(n.Jump), proof.MaxJump) }

@@ -51,7 +51,8 @@ func siteWith(name string, outcome proof.Outcome, nmse float64) proof.Site {
 func nodesWith(site string, nmse float64) *proof.NodeErrors {
 	node := func(name string, layer int32, nmse float64) proof.NodeError {
 		return proof.NodeError{
-			Node: name, Layer: layer, NMSE: measure.Figure(nmse), Rounding: 1e-5, Place: measure.Place{Position: 14},
+			Node: name, Layer: layer, NMSE: measure.Figure(nmse), Own: measure.Figure(nmse),
+			Rounding: 1e-5, Place: measure.Place{Position: 14},
 		}
 	}
 	e := &proof.NodeErrors{Nodes: []proof.NodeError{

@@ -4,11 +4,9 @@ package run
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 
-	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
 )
@@ -20,6 +18,8 @@ type chunkRun struct {
 	kl        float64 // summed over the positions, or +Inf if one is not finite
 	differs   bool
 	agreeing  int // steps, before the first whose logits differ
+	// replayedKL is kl in a replay that has changed neither side, once there has been one.
+	replayedKL *float64
 }
 
 func (c *chunkRun) add(p measure.Position) {
@@ -32,10 +32,6 @@ func (c *chunkRun) add(p measure.Position) {
 	}
 }
 
-// leastReproduced is the share of the run's KL divergence that a replay must have too. Its
-// stops undo fusion, and with that a fused kernel's fault.
-var leastReproduced = 0.25
-
 // nodeErrors replays the chunks whose logits differ, the furthest apart first, until the error
 // jumps in one. Where no verdict depends on it, the first is enough.
 func (a *sideA) nodeErrors(decides bool) (*proof.NodeErrors, error) {
@@ -45,152 +41,67 @@ func (a *sideA) nodeErrors(decides bool) (*proof.NodeErrors, error) {
 	if !decides {
 		chunks = chunks[:1]
 	}
-	var steepest *proof.NodeErrors
+	found, where, err := a.steepestOf(chunks)
+	if err != nil {
+		return nil, err
+	}
+	builtUp, err := a.replayChunk(where, followRoutes)
+	if err != nil {
+		return nil, err
+	}
+	for i, n := range builtUp.nodes {
+		found.Nodes[i].NMSE = n.Own
+	}
+	if !builtUp.rerouted {
+		where.replayedKL = &builtUp.logits.kl
+	}
+	if decides && found.FirstJump() == nil && found.Gap == "" {
+		found.Gap, err = a.replayGap(chunks)
+	}
+	return found, err
+}
+
+// steepestOf measures each node's own error. The error that builds up would not do: a healthy model
+// can magnify it sixtyfold at one token, and in a late layer it hides a clamp.
+func (a *sideA) steepestOf(chunks []*chunkRun) (found *proof.NodeErrors, where *chunkRun, err error) {
+	for _, c := range chunks {
+		r, err := a.replayChunk(c, followResults)
+		if err != nil {
+			return nil, nil, err
+		}
+		e := r.errors()
+		if e.FirstJump() != nil || e.Gap != "" {
+			return e, c, nil
+		}
+		if found == nil || e.Steepest().Jump > found.Steepest().Jump {
+			found = e
+			where = c
+		}
+	}
+	return found, where, nil
+}
+
+// leastReproduced is the share of the run's KL divergence that a replay must have too.
+var leastReproduced = 0.25
+
+// replayGap says if the replay's stops have taken the divergence away, as they do a fused kernel's
+// fault. Rounding can differ by chance in one chunk, so it goes on to the next before it says so.
+func (a *sideA) replayGap(chunks []*chunkRun) (string, error) {
 	var inRun, inReplay float64
 	for _, c := range chunks {
-		r := &nodeReplay{sideA: a, followsRoutes: true}
-		if err := r.replayChunk(c); err != nil {
-			return nil, err
-		}
-		found := r.errors()
-		if found.FirstJump() != nil || found.Gap != "" {
-			return found, nil
-		}
-		if steepest == nil || found.Steepest().Jump > steepest.Steepest().Jump {
-			steepest = found
-		}
-		if r.rerouted { // which has taken away some of the divergence
-			r = &nodeReplay{sideA: a}
-			if err := r.replayChunk(c); err != nil {
-				return nil, err
+		if c.replayedKL == nil {
+			r, err := a.replayChunk(c, followNothing)
+			if err != nil {
+				return "", err
 			}
+			c.replayedKL = &r.logits.kl
 		}
 		inRun += c.kl
-		inReplay += r.logits.kl
-	}
-	if inReplay < leastReproduced*inRun {
-		steepest.Gap = "run node by node, the logits do not differ as they did, " +
-			"so the cause is a fused kernel or one whose result varies"
-	}
-	return steepest, nil
-}
-
-// A nodeReplay is A's observer of one chunk. It compares each result with B's as it is computed.
-type nodeReplay struct {
-	*sideA
-	// followsRoutes gives A the experts that B picks. A near tie may go either way, and
-	// the results of two experts would look like a fault.
-	followsRoutes, rerouted bool
-
-	batch     runRequest
-	fromB     resultReader
-	own       []float32
-	nodes     []proof.NodeError
-	unmatched map[string]bool
-	logits    chunkRun
-}
-
-func (r *nodeReplay) replayChunk(c *chunkRun) error {
-	r.unmatched = map[string]bool{}
-	p := r.pass()
-	p.Observers = []hook.Observer{r}
-	for _, st := range c.steps {
-		r.batch = st.request()
-		if err := r.session.Follow(st.Batch, st.fresh, p); err != nil {
-			return err
-		}
-		st.base = r.session
-		err := r.comparePositions(st, func(_ int, p measure.Position) {
-			if r.counts(p) {
-				r.logits.add(p)
-			}
-		})
-		if err != nil {
-			return err
+		inReplay += *c.replayedKL
+		if inReplay >= leastReproduced*inRun {
+			return "", nil
 		}
 	}
-	return nil
-}
-
-// Begin implements [hook.Observer].
-func (r *nodeReplay) Begin(g *hook.Graph) error {
-	results := g.Results()
-	ask := resultsRequest{Run: r.batch}
-	for _, own := range results {
-		ask.Keys = append(ask.Keys, own.Key)
-	}
-	b, err := r.ask(request{Results: &ask})
-	r.fromB = resultReader{link: r.link, early: map[string]*sentResult{}}
-	for _, own := range results {
-		if b.Keys[own.Key] {
-			own.Node.Watch(func() error { return r.compare(own) })
-		} else {
-			r.unmatched[own.Name] = true
-		}
-	}
-	return err
-}
-
-// End implements [hook.Observer]. It lets B finish its graph.
-func (r *nodeReplay) End(*hook.Graph) error {
-	_, err := r.ask(request{})
-	return err
-}
-
-func (r *nodeReplay) compare(own *hook.Result) error {
-	other, err := r.fromB.read(own.Key)
-	if err != nil {
-		return err
-	}
-	r.own = own.Values(r.own)
-	if other.Routes != nil && r.followsRoutes {
-		own.Reroute(other.Routes)
-		r.rerouted = true
-	}
-	if !r.sameModel() { // one may be the other, mended by fix
-		measure.RemovePowerOfTwo(other.values, r.own)
-	}
-	column, nmse := measure.WorstColumn(other.values, r.own, own.Width, r.session.Settings.Threads)
-	r.keepWorst(proof.NodeError{
-		Node: own.Name, Layer: own.Layer, Devices: [2]string{own.Node.Device(), other.Device}, NMSE: nmse,
-		Place:    measure.Place{Prompt: r.batch.Batch.Prompt, Position: own.Position(column)},
-		Rounding: r.rounding(own, other),
-	})
-	return nil
-}
-
-// keepWorst keeps a node's error over all the chunk's batches, since each hands its own on in the cache.
-func (r *nodeReplay) keepWorst(e proof.NodeError) {
-	i := slices.IndexFunc(r.nodes, func(known proof.NodeError) bool { return known.Node == e.Node })
-	switch {
-	case i < 0:
-		r.nodes = append(r.nodes, e)
-	case e.NMSE > r.nodes[i].NMSE:
-		r.nodes[i] = e
-	}
-}
-
-// The NMSE between two healthy kernels: with an f16 accumulator, and with activations in 8 bits.
-const floatRounding, quantizedRounding = 1e-5, 1e-4
-
-// rounding returns the NMSE that a node's types account for.
-func (r *nodeReplay) rounding(own *hook.Result, other *sentResult) float64 {
-	bits := min(own.Stored.Bits(), other.Bits)
-	switch {
-	case bits >= 16:
-		return floatRounding
-	case r.sameModel() && !own.IsAttention:
-		return quantizedRounding
-	}
-	// Each side has rounded the weights or the cache for itself. A bit less doubles that error.
-	return max(quantizedRounding, math.Pow(4, -bits))
-}
-
-func (r *nodeReplay) errors() *proof.NodeErrors {
-	e := &proof.NodeErrors{Nodes: r.nodes, Unmatched: len(r.unmatched)}
-	e.SetJumps()
-	if len(e.Nodes) <= e.Unmatched {
-		e.Gap = fmt.Sprintf("B's graph has only %d of A's %d nodes", len(e.Nodes), len(e.Nodes)+e.Unmatched)
-	}
-	return e
+	return "the logits no longer differ as much when run node by node, " +
+		"which points to a fused kernel or one whose result varies", nil
 }

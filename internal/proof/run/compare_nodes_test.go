@@ -3,6 +3,7 @@
 package run
 
 import (
+	"math"
 	"slices"
 	"testing"
 
@@ -62,13 +63,17 @@ func TestTheErrorByNodeIsTheOracles(t *testing.T) {
 				signal[i] += want.Output[row] * want.Output[row]
 			}
 		}
-		median := slices.Sorted(slices.Values(signal))[len(signal)/2]
+		typical := 1.0
+		for _, s := range signal {
+			typical *= math.Pow(s, 1/float64(len(signal)))
+		}
 		for i := range noise {
-			nmse = append(nmse, noise[i]/max(signal[i], median))
+			nmse = append(nmse, noise[i]/max(signal[i], typical))
 		}
 		got := nodeNamed(t, c, site)
 		wantNear(t, site, got.NMSE, slices.Max(nmse), 1e-3)
-		if int(got.Position) != slices.Index(nmse, slices.Max(nmse)) {
+		isCause := site == "blk.1.ffn_up"
+		if isCause && int(got.Position) != slices.Index(nmse, slices.Max(nmse)) || !isCause && !got.Own.Within(1e-10) {
 			t.Errorf("got %+v", got)
 		}
 	}
@@ -85,14 +90,17 @@ func TestRoundingIsNoJump(t *testing.T) {
 			b := workload(t, spec.WithType(gguf.Q4_0))
 			a.Generate, b.Generate = 2, 2
 			a.Flash, b.Flash = "on", "off"
+			if name == "dense" {
+				a.CacheK, a.CacheV = "q8_0", "q8_0" // which rotates Q, K and V
+			}
 			c := compared(t, judgedByNodes(a, b))
 			wantVerdict(t, c.Checks(), profile.Pass)
 			if !c.NeedsNodes() || c.Nodes.Unmatched > 0 {
 				t.Fatalf("got %+v", c.Nodes)
 			}
-			// Another expert, or another order of attention's heads, would give about 2.
+			// Another expert, or attention in another layout, would give about 2.
 			for _, n := range c.Nodes.Nodes {
-				if n.Layer == 0 && !n.NMSE.Within(0.5) {
+				if !n.Own.Within(0.1) || n.Layer == 0 && !n.NMSE.Within(0.5) {
 					t.Errorf("got %+v", n)
 				}
 			}

@@ -52,7 +52,7 @@ func (*resultWriter) End(*hook.Graph) error { return nil }
 func (w *resultWriter) write(r *hook.Result) error {
 	w.values = r.Values(w.values)
 	sent := &sentResult{
-		Key: r.Key, Device: r.Node.Device(), Bits: r.Stored.Bits(), Routes: r.Routes(), Len: len(w.values),
+		Key: r.Key, Device: r.Device, Bits: r.Stored.Bits(), Routes: r.Routes(), Len: len(w.values),
 	}
 	for part := range slices.Chunk(w.values, len(w.shared)) {
 		copy(w.shared, part)

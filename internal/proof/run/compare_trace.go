@@ -13,6 +13,9 @@ import (
 // replay finds where the sides part. The run itself had no hook, which
 // would have changed both its logits and its speed.
 func (a *sideA) replay() (err error) {
+	if err := a.reporter.sendNow(); err != nil { // what has failed stays so, should the replay crash
+		return err
+	}
 	if err := a.restartHooked(); err != nil {
 		return err
 	}

@@ -142,6 +142,12 @@ func (r *reporter[Result]) advance(tokens int) error {
 	return err
 }
 
+// sendNow sends the result so far.
+func (r *reporter[Result]) sendNow() error {
+	r.due = time.Time{}
+	return r.advance(0)
+}
+
 func (r *reporter[Result]) finish() error {
 	r.finished = true
 	return r.out.Encode(update[Result]{Result: r.snapshot(), Last: true})
