@@ -61,13 +61,14 @@ func addNodeErrors(d *render.Document, e *proof.NodeErrors) {
 	}
 	plot := render.Plot{Title: "NMSE of B against A, by node"}
 	for _, n := range e.Nodes {
-		plot.Points = append(plot.Points, render.Point{Label: d.Quote(n.Node), Value: float64(n.NMSE), Marked: n.Jumps()})
+		point := render.Point{Label: d.Quote(n.Node), Value: float64(n.NMSE), Marked: n.Jumps()}
+		plot.Points = append(plot.Points, point)
 	}
 	d.Plot(plot)
 
 	t := render.NewTable("error by layer", "worst node", ">NMSE", "1e-8 to 1, by powers of ten")
 	layers := byLayer(e.Nodes)
-	for group := range slices.Chunk(layers, len(layers)/(layerRows+1)+1) {
+	for group := range slices.Chunk(layers, (len(layers)-1)/layerRows+1) {
 		nodes := slices.Concat(group...)
 		label := d.Quote(layerOf(nodes[0]))
 		if len(group) > 1 {
