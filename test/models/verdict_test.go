@@ -44,6 +44,9 @@ func TestTheVerdictOnRealModelsComesFirst(t *testing.T) {
 	if strings.Count(report, "\n") > 35 || !strings.Contains(report, "\nFITS") {
 		t.Errorf("got:\n%s", report)
 	}
+	if cached := run(t, binary, "check", smol, "--cache-type", "q8_0"); strings.Contains(cached, "lossy") {
+		t.Errorf("a Q8_0 cache should give no finding:\n%s", cached)
+	}
 	comment := run(t, binary, "report", smol, minilm, t5, "--prescale", "2^-6", "--format", "md")
 	unfolded := regexp.MustCompile(`(?s)</summary>.*?</details>`).ReplaceAllString(comment, "")
 	if lines := strings.Count(unfolded, "\n"); lines > 35 {
