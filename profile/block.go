@@ -52,21 +52,6 @@ type Block struct {
 // Len returns the number of columns.
 func (b *Block) Len() int { return len(b.MaxAbs) }
 
-// Column returns where one of the columns is, and its size.
-func (b *Block) Column(site *Site, row int) *Column {
-	c := &Column{
-		Site: site, Prompt: b.Prompt, Position: b.Position[row], Expert: None, Head: None,
-		MaxAbs: b.MaxAbs[row], RMS: b.RMS[row], Nonfinite: b.Nonfinite[row], Bound: b.Bound,
-	}
-	if b.Expert != nil {
-		c.Expert = b.Expert[row]
-	}
-	if b.Head != nil {
-		c.Head = b.Head[row]
-	}
-	return c
-}
-
 // The fields that code refers to, as indices into schema.
 const (
 	fieldKind field = iota

@@ -67,6 +67,9 @@ type cachedTensor struct {
 	*sensitivity
 }
 
+// largest returns the column with the outlier, before any rotation.
+func (c *cachedTensor) largest() *profile.Column { return c.original.Largest.At(c.First) }
+
 // assessCaches judges what rounding costs each cache, and notes as gaps what the profile cannot show.
 // Own are the sites as the run had them.
 func (a *Assessment) assessCaches(ctx context.Context, p *profile.Profile, own []profile.Site) error {
@@ -150,7 +153,7 @@ func (c *cachedTensor) undoRotation() {
 	c.Costliest = c.original.Costliest
 	c.Nonfinite = 0 // the rotation's own input reports those
 	c.Smallest = c.original.Smallest.At(c.First)
-	c.Largest = c.original.Largest.At(c.First)
+	c.Largest = c.largest()
 }
 
 // whyUnjudged is empty if the profile shows all that the tensor's cache does to it.

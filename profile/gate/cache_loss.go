@@ -2,7 +2,6 @@ package gate
 
 import (
 	"context"
-	"maps"
 	"math"
 	"slices"
 
@@ -33,7 +32,6 @@ type CacheLoss struct {
 type sensitivity struct {
 	// perStep is the error for steps of 1, and perPeak that for steps as large as each block's largest magnitude.
 	perStep, perPeak float64
-	column           *profile.Column // where blocks are coarsest
 }
 
 // lossIn returns what a type costs the tensor, if that is too much.
@@ -67,7 +65,7 @@ func (a *Assessment) lossFindings() map[*profile.Activation][]Finding {
 		limit := plainLimit(findCacheType(c.Type).window(), c.First, c.Kind)
 		limit.Gates = slices.Contains(a.Gated, c.Kind)
 		findings[c.Activation] = []Finding{{
-			Problem: Lossy, Kind: c.Kind, Column: c.column, Activation: c.Activation, Limit: limit,
+			Problem: Lossy, Kind: c.Kind, Column: c.largest(), Activation: c.Activation, Limit: limit,
 			Loss: loss, Gates: limit.Gates,
 		}}
 	}
@@ -81,7 +79,6 @@ type headSums struct {
 	// its other elements, and its blocks' largest magnitudes.
 	largest2, rms2, rest2, peak2 float64
 	worstPeak                    float64
-	worst                        profile.Column
 }
 
 // add takes a column of the original.
@@ -111,10 +108,7 @@ func (h *headSums) add(c *cachedTensor, b *profile.Block, row int) {
 	h.rms2 += rms * rms
 	h.rest2 += rest * rest
 	h.peak2 += peak * peak
-	if peak > h.worstPeak {
-		h.worstPeak = peak
-		h.worst = *b.Column(c.First, row)
-	}
+	h.worstPeak = max(h.worstPeak, peak)
 }
 
 // neighbours returns the rms of a head's elements besides its outliers. A second outlier would count
@@ -159,15 +153,17 @@ func measureSensitivities(ctx context.Context, p *profile.Profile, caches []*cac
 				q := sumsAt(queries, site)
 				q.columns++
 				q.rms2 += float64(rms) * float64(rms)
+			case rms > 0 && b.Head == nil:
+				sumsAt(heads[c], profile.None).add(c, b, row)
 			case rms > 0:
-				sumsAt(heads[c], b.Column(nil, row).Head).add(c, b, row)
+				sumsAt(heads[c], b.Head[row]).add(c, b, row)
 			}
 		}
 		return nil
 	})
 	for c, sums := range heads {
-		for _, head := range slices.Sorted(maps.Keys(sums)) {
-			c.consider(sums[head], queries[c.First.Name])
+		for _, h := range sums {
+			c.consider(h, queries[c.First.Name])
 		}
 	}
 	return err
@@ -198,11 +194,8 @@ func (c *cachedTensor) consider(h, queries *headSums) {
 		perStep *= math.Abs(float64(c.First.Scale)) * math.Sqrt(float64(c.HeadSize)*queries.rms2/queries.columns)
 	}
 	if c.sensitivity == nil {
-		c.sensitivity = &sensitivity{column: &h.worst}
+		c.sensitivity = &sensitivity{}
 	}
 	c.perStep = max(c.perStep, perStep)
-	if perStep*peak > c.perPeak {
-		c.perPeak = perStep * peak
-		c.column = &h.worst
-	}
+	c.perPeak = max(c.perPeak, perStep*peak)
 }

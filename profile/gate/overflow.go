@@ -34,7 +34,7 @@ func (o overflow) isCommon() bool { return o.row.IsCommon() }
 func (o overflow) column() *profile.Column {
 	switch {
 	case o.loss != nil:
-		return o.cache.column
+		return o.cache.largest()
 	case o.below:
 		return o.smallest.At(o.site)
 	}
