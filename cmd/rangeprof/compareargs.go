@@ -99,9 +99,9 @@ func splitBArgs(cmd *cli.Command) ([]string, error) {
 	for _, name := range slices.Sorted(maps.Keys(line.given)) {
 		switch {
 		case notForB[name] != "":
-			return nil, fmt.Errorf("B cannot have its own %s: %s", spell(name), notForB[name])
+			return nil, fmt.Errorf("side B cannot have its own %s: %s", spell(name), notForB[name])
 		case findFlag(engine, name) == nil:
-			return nil, fmt.Errorf("B cannot have its own %s: %s", spell(name), forBoth)
+			return nil, fmt.Errorf("side B cannot have its own %s: %s", spell(name), forBoth)
 		}
 	}
 	switch {

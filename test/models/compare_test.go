@@ -17,6 +17,7 @@ func TestCompareTellsRoundingFromAClamp(t *testing.T) {
 	_, smol := python.convert(t, "HuggingFaceTB/SmolLM2-135M-Instruct")
 	_, t5 := python.convert(t, "google/flan-t5-base")
 	q8 := quantize(t, smol, "Q8_0")
+	old := testenv.Engine(t, testenv.Old).Dir
 	text, err := os.ReadFile("prompt.txt")
 	must(t, err)
 	short := string(text[:110])
@@ -27,8 +28,8 @@ func TestCompareTellsRoundingFromAClamp(t *testing.T) {
 		jump   string
 	}{
 		"two quantizations": {args: []string{quantize(t, smol, "F16"), "-p", short, "--b-model", q8}},
-		"two builds":        {args: []string{q8, "-p", short, "--b-llama", testenv.Engine(t, testenv.Old).Dir}},
-		"flash attention":   {args: []string{q8, "-p", short, "--b-args", "-fa off"}},
+		// With the same flags, these two builds give the same bits.
+		"two builds": {args: []string{q8, "-p", short, "--b-llama", old, "--b-args", "-fa off"}},
 		"a clamp": {
 			[]string{quantize(t, t5, "F16"), "-f", "translate.txt", "--b-device", "Vulkan0"}, 1, "enc.blk.1.ffn_down",
 		},

@@ -29,7 +29,7 @@ func openSide(w *Workload, secondHalf bool) (s side, err error) {
 	if s.link, err = openLink(); err != nil {
 		return s, err
 	}
-	w.Options.NoLead = secondHalf // or --chunks N would give tokens for only N-1
+	w.NoLead = secondHalf // or --chunks N would give tokens for only N-1
 	if s.session, err = w.open(); err != nil {
 		return s, err
 	}
