@@ -60,7 +60,7 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 		c.guard.flushed[about.Label()] += int64(tiny)
 	}
 	var errs []error
-	for _, at := range overflows {
+	for i, at := range overflows {
 		c.original.overflowed = true
 		f := newFault(about, axis.token(at))
 		f.Op = c.Describe()
@@ -68,6 +68,9 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 		f.Cause = profile.CauseOverflow
 		f.Kind = c.kind
 		f.Value = sources.MaxAbs[sources.At(at)]
+		if i == 0 { // a fault describes only its first column
+			f.Channel = channelOf(readColumn(c.measured, at))
+		}
 		f.InputsFinite = true
 		f.InputMax = f.Value
 		f.Repaired = c.restores

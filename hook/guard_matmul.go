@@ -125,7 +125,9 @@ func (g *guard) checkOverflow(m *matmul, results *reduce.Job) error {
 			f.Expert = experts[r.index]
 		}
 		f.InputMax = maxAbsOf(r.input)
-		v.add(r.index, r.result, f, tensors)
+		v.add(r.index, r.result, f, tensors, func(kind profile.Kind) profile.Channel {
+			return r.overflowChannel(kind, sums[r.index])
+		})
 	}
 	err = m.recompute(columns, g.weights.files, check)
 	if errors.Is(err, ErrUnreadable) {

@@ -55,8 +55,10 @@ type nodeFaults struct {
 
 // add takes a wrong column with its true value, which is nil if that is not
 // known. The fault has its token and its inputs. Tensors are the node's
-// intermediates, in the order that a kernel meets them.
-func (v *nodeFaults) add(column int, truth []float32, f profile.Fault, tensors []kindMax) {
+// intermediates, in the order that a kernel meets them, and channel finds that of one.
+func (v *nodeFaults) add(
+	column int, truth []float32, f profile.Fault, tensors []kindMax, channel func(profile.Kind) profile.Channel,
+) {
 	f.Clamped = v.results.Nonfinite[column] == 0
 	f.InputsFinite = true
 	f.Cause = profile.CauseKernel
@@ -78,6 +80,7 @@ func (v *nodeFaults) add(column int, truth []float32, f profile.Fault, tensors [
 		v.node.replaceColumn(column, truth)
 		f.Repaired = true
 	}
+	f.Channel = channel(f.Kind)
 	v.faults = append(v.faults, f)
 }
 
@@ -134,7 +137,7 @@ func (g *guard) checkAttention(n *Node, queries, results *reduce.Job) error {
 		v.add(a.Column, a.Result, f, []kindMax{
 			{profile.Query, a.Query}, {profile.Key, a.Key}, {profile.Value, a.Value},
 			{profile.ValueSum, valueSum}, {profile.Score, a.maxScore},
-		})
+		}, func(kind profile.Kind) profile.Channel { return a.overflowChannel(n, kind) })
 	})
 	err = errors.Join(err, v.note())
 	if err != nil || cameInBad == nil {

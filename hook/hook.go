@@ -21,7 +21,7 @@
 //
 // The observers:
 //
-//	record*.go        what is recorded for each kind, and its rows
+//	record*.go        what is recorded for each kind: its rows, channels and growth
 //	coverage.go       the sites and gaps of a run
 //	guard*.go         the engine's overflows, clamps and flushes, and their repair
 //	trace.go          the node that made a NaN, found in a replay

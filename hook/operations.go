@@ -13,6 +13,9 @@ type matmulLike struct {
 	// result says whether that is recorded. It is not where it is mostly a mask, or
 	// a recurrence's output and state in one, which no backend narrows.
 	result bool
+	// recurrent says that it carries a state, and likeOutput which source has the shape of its output.
+	recurrent  bool
+	likeOutput int
 }
 
 // matmulLikeOps has them by the names of ggml_op_name.
@@ -23,12 +26,12 @@ var matmulLikeOps = map[string]matmulLike{
 	"CONV_TRANSPOSE_1D": {inputs: []int{1}, result: true},
 	"CONV_TRANSPOSE_2D": {inputs: []int{1}, result: true},
 	"OUT_PROD":          {inputs: []int{0, 1}, result: true},
-	"LIGHTNING_INDEXER": {inputs: []int{0, 1}},    // Q and K
-	"SSM_SCAN":          {inputs: []int{1, 4, 5}}, // x, B and C
-	"GATED_DELTA_NET":   {inputs: []int{0, 1, 2}}, // Q, K and V, as in those below
-	"GATED_LINEAR_ATTN": {inputs: []int{0, 1, 2}},
-	"RWKV_WKV6":         {inputs: []int{0, 1, 2}},
-	"RWKV_WKV7":         {inputs: []int{0, 2, 3}},
+	"LIGHTNING_INDEXER": {inputs: []int{0, 1}},                                    // Q and K
+	"SSM_SCAN":          {inputs: []int{1, 4, 5}, recurrent: true, likeOutput: 1}, // x, B and C
+	"GATED_DELTA_NET":   {inputs: []int{0, 1, 2}, recurrent: true, likeOutput: 2}, // Q, K and V, as in those below
+	"GATED_LINEAR_ATTN": {inputs: []int{0, 1, 2}, recurrent: true},
+	"RWKV_WKV6":         {inputs: []int{0, 1, 2}, recurrent: true},
+	"RWKV_WKV7":         {inputs: []int{0, 2, 3}, recurrent: true},
 }
 
 // plainOps are the other operations that ggml has had since b5649, besides matmuls

@@ -43,6 +43,7 @@ type Recorder struct {
 	guard    guard
 	out      rowWriter
 	kv       map[string]*kvBounds // by site
+	contexts map[int]siteContext  // by the site's index
 	cache    cacheWatch
 	traced   bool
 }
@@ -51,7 +52,7 @@ type Recorder struct {
 func NewRecorder(sink Sink, o RecorderOptions) *Recorder {
 	isLeftOut := func(k profile.Kind) bool { return !k.RecordedWith(o.Kinds) }
 	o.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), isLeftOut)
-	r := &Recorder{options: o, kv: map[string]*kvBounds{}}
+	r := &Recorder{options: o, kv: map[string]*kvBounds{}, contexts: map[int]siteContext{}}
 	r.coverage = coverageBuilder{index: map[string]int{}, weights: map[string]bool{}}
 	r.out = rowWriter{sink: sink, rows: rowBuilder{keepTokens: o.KeepTokens}, peaks: map[peakKey]excerpt{}}
 	settings := guard{weights: newWeightTable(o.Weights), repair: o.Repair, checkAll: r.records(profile.Output)}
@@ -152,14 +153,25 @@ func (r *Recorder) record(stop, of *Node, site siteRef, kind profile.Kind, job *
 	stop.Watch(func() error {
 		t := newMeasurement(of.Batch(), axis, job)
 		t.worstOnly = !of.IsMatmul()
-		if kind == profile.BlockSum {
+		switch kind {
+		case profile.BlockSum:
 			t.stats = &job.Sums
+			t.channel = func(i int) profile.Channel { return channelOf(blockSumsOf(stop.columnOf(job, i))) }
+		case profile.Score: // its elements are cells of the cache
+		default:
+			t.channel = channelsOf(stop, job)
 		}
 		if !of.IsMatmul() || kind == profile.Key || kind == profile.Value {
-			return r.out.emit(site, kind, t)
+			return r.emit(site, kind, t)
 		}
-		return r.emit(stop, site, kind, t)
+		return r.emitMatmul(stop, site, kind, t)
 	})
+}
+
+// emit sends a measurement's rows. The engine must still be at the stop that it was made at.
+func (r *Recorder) emit(site siteRef, kind profile.Kind, t measurement) error {
+	r.noteExtremes(site, kind, t)
+	return r.out.emit(site, kind, t)
 }
 
 // watchNorm reads a norm's input at another node, since the norm may run in place.

@@ -3,6 +3,7 @@
 package hook
 
 import (
+	"errors"
 	"math"
 	"slices"
 
@@ -94,7 +95,9 @@ func (r *Recorder) watchKQAndKQV(a *Attention, site siteRef, axis tokenAxis) {
 			index := indexOf(i, t.ne)
 			setValueSum(t.stats, i, results, probs.MaxAbs[probs.At(index)])
 		}
-		return r.out.emit(site, profile.ValueSum, t)
+		t.channel = channelsOf(a.kqv, results)
+		r.sampleValueSums(site, t)
+		return r.emit(site, profile.ValueSum, t)
 	})
 }
 
@@ -187,19 +190,24 @@ func (r *Recorder) recordFlash(
 		sums.bounds[i] = false
 		setValueSum(sums.stats, i, results, exact.maxProb)
 	})
+	peaksEarly := map[int]bool{}
 	if err == nil && wantSums {
 		err = a.valuePeaks(seen, func(i int, peak float32) {
 			if sums.bounds[i] || peak > sums.stats.MaxAbs[i] {
+				peaksEarly[i] = sums.bounds[i] || peak > peakRounding*sums.stats.MaxAbs[i]
 				sums.stats.MaxAbs[i] = peak
 				sums.bounds[i] = false
 			}
 		})
 	}
+	if near != nil { // otherwise all are bounds
+		sums.channel = channelsOf(a.node, results).except(peaksEarly)
+	}
 	if err == nil && wantScores {
-		err = r.out.emit(site, profile.Score, scores)
+		err = r.emit(site, profile.Score, scores)
 	}
 	if err == nil && wantSums {
-		err = r.out.emit(site, profile.ValueSum, sums)
+		err = errors.Join(r.sampleFlashSums(a, site, results), r.emit(site, profile.ValueSum, sums))
 	}
 	return err
 }

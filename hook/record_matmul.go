@@ -93,17 +93,21 @@ func (r *Recorder) watchRunningSums(n *Node, site siteRef, axis tokenAxis) {
 			t.stats.MaxAbs[c] = sum.value
 			t.bounds[c] = sum.bound
 		}
-		return r.emit(n, site, profile.RunningSum, t)
+		if len(computed) > 0 { // otherwise all are bounds
+			t.channel = func(c int) profile.Channel { return computed[c].channel }
+		}
+		return r.emitMatmul(n, site, profile.RunningSum, t)
 	})
 }
 
-// emit sends the rows of a matmul that has just run, with their experts if it has any.
-func (r *Recorder) emit(matmul *Node, site siteRef, kind profile.Kind, t measurement) error {
+// emitMatmul sends the rows of a matmul that has just run, with their experts if it has any.
+func (r *Recorder) emitMatmul(matmul *Node, site siteRef, kind profile.Kind, t measurement) error {
 	experts, err := matmul.experts()
 	if err != nil {
 		return err
 	}
-	return r.out.emit(site, kind, t.withExperts(experts))
+	t.setExperts(experts)
+	return r.emit(site, kind, t)
 }
 
 // noteWeightRange gives a site the range of its weight, which is the node's i'th source.
@@ -141,6 +145,9 @@ func (r *Recorder) watchMatmulLike(n *Node) {
 		default:
 			r.record(n, n, site, profile.Input, n.measure(t), findTokenAxis(t, n.Batch(), false))
 		}
+	}
+	if op.recurrent {
+		r.watchRecurrence(n, site, n.Src[op.likeOutput])
 	}
 	if op.result && r.records(profile.Output) {
 		r.record(n, n, site, profile.Output, n.measure(n.Tensor), findTokenAxis(n.Tensor, n.Batch(), false))

@@ -20,6 +20,8 @@ type measurement struct {
 	bounds []bool
 	// worstOnly asks for one row a token, also of a kind that keeps every column.
 	worstOnly bool
+	// channel is nil for what has no channels, such as scores.
+	channel channelFinder
 }
 
 func newMeasurement(batch *Batch, axis tokenAxis, j *reduce.Job) measurement {
@@ -27,23 +29,23 @@ func newMeasurement(batch *Batch, axis tokenAxis, j *reduce.Job) measurement {
 	return measurement{batch: batch, axis: axis, ne: j.Tensor.Ne, steps: steps, stats: &j.Stats}
 }
 
-// withExperts gives the measurement a column for each of a token's experts. They may all
+// setExperts gives the measurement a column for each of a token's experts. They may all
 // read the one that is stored.
-func (t measurement) withExperts(experts []int32) measurement {
-	if experts != nil {
-		if t.ne[1] == 1 {
-			t.steps[1] = 0
-		}
-		t.experts = experts
-		t.ne[1] = len(experts) / t.ne[2]
+func (t *measurement) setExperts(experts []int32) {
+	if experts == nil {
+		return
 	}
-	return t
+	if t.ne[1] == 1 {
+		t.steps[1] = 0
+	}
+	t.experts = experts
+	t.ne[1] = len(experts) / t.ne[2]
 }
 
 // layout returns how many tokens the measurement has, how far apart they are in stats,
 // and where the columns of the first one are. With no token dimension, all the
 // columns are taken for one token's.
-func (t measurement) layout() (tokens, step int, columns []int) {
+func (t *measurement) layout() (tokens, step int, columns []int) {
 	inner := t.ne
 	tokens = 1
 	if t.axis.dim != 0 {
@@ -70,12 +72,8 @@ type rowBuilder struct {
 	built      [2]profile.Block // measured rows, and bounds
 }
 
-// fill returns the measurement's rows as two blocks, measured ones and bounds. There is
-// a row for each column of an input. Of the rest there is one for each token's
-// largest, and another for its smallest if that is too small for f16.
+// fill returns the measurement's rows as two blocks, measured ones and bounds.
 func (r *rowBuilder) fill(t measurement, kind profile.Kind) *[2]profile.Block {
-	every := kind == profile.Input
-	lowerEdge := !every && kind.HasLowerEdge()
 	for i := range r.built {
 		b := &r.built[i]
 		*b = profile.Block{
@@ -85,31 +83,73 @@ func (r *rowBuilder) fill(t measurement, kind profile.Kind) *[2]profile.Block {
 			MaxAbs: b.MaxAbs[:0], RMS: b.RMS[:0], Nonfinite: b.Nonfinite[:0],
 		}
 	}
+	t.eachRow(kind, func(row rowPlace) { r.add(&t, row) })
+	return &r.built
+}
+
+// A rowPlace says which column of a measurement a row is about.
+type rowPlace struct {
+	token, column, columns int // it is that one among the token's columns
+	// at is where it is in stats. The row has the magnitudes of the column at largest.
+	at, largest int
+}
+
+// eachRow calls f for each column of an input. Of the rest it does so for each token's
+// largest, and for its smallest if that is too small for f16.
+func (t *measurement) eachRow(kind profile.Kind, f func(rowPlace)) {
+	every := kind == profile.Input
+	lowerEdge := !every && kind.HasLowerEdge()
 	tokens, step, columns := t.layout()
 	for token := range tokens {
-		base := token * step
-		if a := t.axis; a.inner != 0 {
-			base = token%a.inner*step + token/a.inner*t.steps[a.dim+a.outer]
-		}
+		base := t.base(token, step)
 		switch {
 		case t.axis.dim != 0 && token < t.batch.Skip:
 		case every && !t.worstOnly:
 			for c, at := range columns {
-				r.add(t, token, c, len(columns), base+at, base+at)
+				f(rowPlace{token, c, len(columns), base + at, base + at})
 			}
 		default:
 			c, largest := worstColumn(t.stats, base, columns)
-			r.add(t, token, c, len(columns), base+columns[c], largest)
+			f(rowPlace{token, c, len(columns), base + columns[c], largest})
 			if !lowerEdge {
 				continue
 			}
 			tiny := smallestTinyColumn(t.stats, base, columns)
 			if tiny >= 0 && tiny != c && base+columns[tiny] != largest {
-				r.add(t, token, tiny, len(columns), base+columns[tiny], base+columns[tiny])
+				f(rowPlace{token, tiny, len(columns), base + columns[tiny], base + columns[tiny]})
 			}
 		}
 	}
-	return &r.built
+}
+
+// base returns where a token's columns start in stats. Step is that of layout.
+func (t *measurement) base(token, step int) int {
+	if a := t.axis; a.inner != 0 {
+		return token%a.inner*step + token/a.inner*t.steps[a.dim+a.outer]
+	}
+	return token * step
+}
+
+func (t *measurement) isBound(row rowPlace) bool {
+	return t.bounds != nil && t.bounds[row.largest] && t.stats.Nonfinite[row.at] == 0
+}
+
+func (t *measurement) position(row rowPlace) int32 {
+	if t.axis.dim == 0 {
+		return t.batch.position(-1)
+	}
+	return t.batch.position(row.token)
+}
+
+// expertAndHead returns None for either that the row lacks.
+func (t *measurement) expertAndHead(row rowPlace) (expert, head int32) {
+	switch {
+	case t.experts != nil:
+		return t.experts[row.token*row.columns+row.column], profile.None
+	case row.columns > 1 && t.axis.dim != 0:
+		return profile.None, int32(row.column)
+	}
+	return profile.None, profile.None
 }
 
 // worstColumn returns the column with the most NaN and inf, or if none has any the
@@ -147,34 +187,33 @@ func smallestTinyColumn(s *reduce.Stats, base int, columns []int) int {
 	return column
 }
 
-// add adds a row for the c'th of a token's n columns, which is at i in stats.
-// Its magnitudes are those at largest.
-func (r *rowBuilder) add(t measurement, token, c, n, i, largest int) {
+func (r *rowBuilder) add(t *measurement, row rowPlace) {
 	b := &r.built[0]
-	if t.bounds != nil && t.bounds[largest] && t.stats.Nonfinite[i] == 0 {
+	if t.isBound(row) {
 		b = &r.built[1]
 	}
-	position, id, patch := t.batch.position(-1), int32(profile.None), int32(profile.None)
+	id, patch := int32(profile.None), int32(profile.None)
 	if t.axis.dim != 0 {
-		position = t.batch.position(token)
-		id = t.batch.Tokens[token]
-		patch = t.batch.firstPatch + int32(token)
+		id = t.batch.Tokens[row.token]
+		patch = t.batch.firstPatch + int32(row.token)
 	}
 	if t.batch.isImage {
 		b.Patch = append(b.Patch, patch)
 	}
-	if t.experts != nil {
-		b.Expert = append(b.Expert, t.experts[token*n+c])
-	} else if n > 1 && t.axis.dim != 0 {
-		b.Head = append(b.Head, int32(c))
+	expert, head := t.expertAndHead(row)
+	if expert != profile.None {
+		b.Expert = append(b.Expert, expert)
+	}
+	if head != profile.None {
+		b.Head = append(b.Head, head)
 	}
 	if r.keepTokens {
 		b.Token = append(b.Token, id)
 	}
-	b.Position = append(b.Position, position)
-	b.MaxAbs = append(b.MaxAbs, t.stats.MaxAbs[largest])
-	b.RMS = append(b.RMS, t.stats.RMS[largest])
-	b.Nonfinite = append(b.Nonfinite, t.stats.Nonfinite[i])
+	b.Position = append(b.Position, t.position(row))
+	b.MaxAbs = append(b.MaxAbs, t.stats.MaxAbs[row.largest])
+	b.RMS = append(b.RMS, t.stats.RMS[row.largest])
+	b.Nonfinite = append(b.Nonfinite, t.stats.Nonfinite[row.at])
 }
 
 // trimmed returns b with nil for the optional slices that it does not use.

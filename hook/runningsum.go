@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // A matmul is a MUL_MAT or a MUL_MAT_ID, with what bounds its running sums.
@@ -28,8 +29,9 @@ type matmul struct {
 
 // A runningSum is that of one column, or an upper bound on it.
 type runningSum struct {
-	value float32
-	bound bool
+	value   float32
+	bound   bool
+	channel profile.Channel // the row that has it, unless it is a bound
 }
 
 // boundSlack covers the rounding of lengths and sums in f32.
@@ -138,13 +140,16 @@ func (m *matmul) compute(matrix Matrix, x []float32) ([]runningSum, error) {
 		}
 		m.graph.hook.reducer.Parallel(len(searches), 1, func(from, to int) {
 			for c := from; c < to; c++ {
-				searches[c].try(rows, bounds[c*len(tile):][:len(tile)], m.exactFrom)
+				searches[c].try(tile, rows, bounds[c*len(tile):][:len(tile)], m.exactFrom)
 			}
 		})
 	}
 	sums := make([]runningSum, len(searches))
 	for c, s := range searches {
 		sums[c] = runningSum{value: min(max(s.largest, s.bound), math.MaxFloat32), bound: s.bound > s.largest}
+		if !sums[c].bound {
+			sums[c].channel = profile.Channel{Index: s.row, Width: matrix.Rows}
+		}
 	}
 	return sums, nil
 }
@@ -153,12 +158,13 @@ func (m *matmul) compute(matrix Matrix, x []float32) ([]runningSum, error) {
 type sumSearch struct {
 	column  []float32
 	largest float32 // of the rows that were added up
+	row     int     // the one that has it
 	bound   float32 // on the others
 }
 
 // try adds up the rows whose bounds matter. The likeliest goes first, since its
 // sum rules out most of the rest.
-func (s *sumSearch) try(rows, bounds []float32, from float32) {
+func (s *sumSearch) try(indices []int, rows, bounds []float32, from float32) {
 	width := len(s.column)
 	likeliest := max(0, slices.Index(bounds, slices.Max(bounds)))
 	for i := range bounds {
@@ -168,7 +174,11 @@ func (s *sumSearch) try(rows, bounds []float32, from float32) {
 			s.bound = max(s.bound, bound)
 			continue
 		}
-		s.largest = max(s.largest, largestPartialSum(rows[row*width:][:width], s.column))
+		sum := largestPartialSum(rows[row*width:][:width], s.column)
+		if sum > s.largest {
+			s.largest = sum
+			s.row = indices[row]
+		}
 	}
 }
 

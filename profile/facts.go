@@ -13,11 +13,12 @@ import (
 // Limits on a Run, far above any model's. Three bytes of JSON can ask for a whole
 // Site, so the limit on bytes does not bound memory by itself.
 const (
-	maxValues    = 1 << 20 // in the JSON; a prompt has 3, and a site about 20
+	maxValues    = 1 << 20 // in the JSON; a prompt has 3, and a site about 60
 	maxListed    = 1 << 14 // in any list but the prompts; 94 layers of experts have 1,300 sites
 	maxRoleKinds = 1 << 13 // pairs of a role and a kind, which are rows in a report
 	maxExperts   = 1 << 12 // at a site; llama.cpp allows 1,024
 	maxLayers    = 1 << 11 // llama.cpp allows 512
+	maxPerSite   = 1 << 8  // extremes or samples of growth; a run gives a site a few dozen
 	maxName      = 1 << 12 // bytes in a text that reports repeat
 )
 
@@ -144,6 +145,8 @@ func (r *Run) checkLimits() error {
 			return fmt.Errorf("its site %.80q is in layer %d, and the limit is %d layers", s.Name, s.Layer, maxLayers)
 		case s.Experts < 0 || s.Experts > maxExperts:
 			return fmt.Errorf("its site %.80q has %d experts, and the limit is %d", s.Name, s.Experts, maxExperts)
+		case len(s.Extremes)+len(s.Growth) > maxPerSite:
+			return tooMany("extremes and samples at one site", len(s.Extremes)+len(s.Growth), maxPerSite)
 		}
 		longest = max(longest, len(s.Name), len(s.Role), len(s.Op), len(s.WeightType))
 		listed = max(listed, len(s.Products))

@@ -23,6 +23,8 @@ type Fault struct {
 	// They are set when the cause is CauseOverflow.
 	Kind  Kind    `json:"kind,omitempty"`
 	Value float32 `json:"value,omitempty"`
+	// Channel is of that tensor's true values, if it is a column that was read.
+	Channel Channel `json:"channel,omitzero"`
 	// InputsFinite and InputMax describe what the node read, weights aside.
 	InputsFinite bool    `json:"inputs_finite"`
 	InputMax     float32 `json:"input_max"`

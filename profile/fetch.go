@@ -66,5 +66,7 @@ func (p *Profile) fillColumn(c *Column, pg *page, row int) error {
 	c.RMS = pg.rms[row]
 	c.Nonfinite = pg.ints[fieldNonfinite][row]
 	c.Bound = pg.ints[fieldBound][row] != 0
-	return nil
+	kind, err := p.lookup(pg, fieldKind, row)
+	c.Channel = p.Run.Sites[site].channelOf(Kinds[kind], c)
+	return err
 }

@@ -70,6 +70,8 @@ type Column struct {
 	MaxAbs, RMS      float32
 	Nonfinite        int32
 	Bound            bool // MaxAbs is only an upper bound
+	// Channel is known for the largest and the smallest column of a site.
+	Channel Channel
 }
 
 // At returns c as a column of another site that reads the same activation.

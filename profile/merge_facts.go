@@ -149,6 +149,8 @@ func (r *Run) addSites(sites, before []Site) {
 			empty := site
 			empty.Products = nil
 			empty.Columns = nil
+			empty.Extremes = nil
+			empty.Growth = nil
 			index[site.Name] = len(r.Sites)
 			r.Sites = append(r.Sites, empty)
 		}
@@ -156,6 +158,12 @@ func (r *Run) addSites(sites, before []Site) {
 		was := elementOrZero(before, int32(i))
 		sum.Products = addCounts(sum.Products, site.Products, was.Products)
 		sum.Columns = addCounts(sum.Columns, site.Columns, was.Columns)
+		for _, e := range site.Extremes {
+			sum.AddExtreme(e)
+		}
+		for _, sample := range site.Growth {
+			sum.AddSample(sample)
+		}
 		// A width of 0 says that the site has not run yet.
 		if sum.Widths[0] == 0 || site.Widths[0] > 0 && site.Widths[0] < sum.Widths[0] {
 			sum.Widths[0] = site.Widths[0]

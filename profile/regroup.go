@@ -19,12 +19,13 @@ const (
 	BySite       By = "site"
 	ByExpert     By = "expert"
 	ByPrompt     By = "prompt"
+	ByPosition   By = "position" // in the context, in ranges that double in length
 	ByOp         By = "op"
 	ByWeightType By = "weight-type"
 )
 
 // Bys lists them all.
-var Bys = []By{ByLayer, BySite, ByExpert, ByPrompt, ByOp, ByWeightType}
+var Bys = []By{ByLayer, BySite, ByExpert, ByPrompt, ByPosition, ByOp, ByWeightType}
 
 // maxRows is the most rows that Regroup makes, which bounds its memory.
 const maxRows = 1 << 16
@@ -54,17 +55,40 @@ func (b By) keyOf(s *Site, kind Kind) rowKey {
 // A regrouping says which row each column is counted in.
 type regrouping struct {
 	keys   map[series]rowKey // of the series that are counted
-	fields []field           // the one that gives a key its number, if any
+	number numberer          // nil if a key's number does not depend on the column
+	fields []field           // that number reads
+}
+
+// A numberer returns the number of a page's row from, and where the rows with that number end.
+type numberer func(pg *page, from, limit int) (number int32, to int, err error)
+
+func (g *regrouping) numberBy(f field) {
+	g.fields = []field{f}
+	g.number = func(pg *page, from, limit int) (int32, int, error) {
+		return pg.ints[f][from], pg.agree(from, limit, f), nil
+	}
+}
+
+// nameOf returns the Group of the row with a key.
+func (b By) nameOf(k rowKey) string {
+	switch {
+	case k.number == None:
+		return k.name
+	case b == ByPosition:
+		return positionRangeName(k.number)
+	}
+	return strconv.Itoa(int(k.number))
 }
 
 // pass returns a pass that shows visit the stretches of each row.
 func (g regrouping) pass(visit func(k rowKey, pg *page, s series, from, to int) error, fields ...field) pass {
-	split := func(_ int, pg *page, s series, from, limit int) error {
+	split := func(_ int, pg *page, s series, from, limit int) (err error) {
 		k, counted := g.keys[s]
 		for to := limit; counted && from < limit; from = to {
-			if g.fields != nil {
-				k.number = pg.ints[g.fields[0]][from]
-				to = pg.agree(from, limit, g.fields...)
+			if g.number != nil {
+				if k.number, to, err = g.number(pg, from, limit); err != nil {
+					return err
+				}
 			}
 			if err := visit(k, pg, s, from, to); err != nil {
 				return err
@@ -81,9 +105,16 @@ func (p *Profile) Regroup(ctx context.Context, r *Ranges, by By) ([]Row, error) 
 	g := regrouping{keys: map[series]rowKey{}}
 	switch by {
 	case ByExpert:
-		g.fields = []field{fieldExpert}
+		g.numberBy(fieldExpert)
 	case ByPrompt:
-		g.fields = []field{fieldPrompt}
+		g.numberBy(fieldPrompt)
+	case ByPosition:
+		starts, err := p.findContextStarts(ctx)
+		if err != nil {
+			return nil, p.explain(err)
+		}
+		g.fields = append([]field{fieldPosition}, chunkPhaseFields...)
+		g.number = p.byPosition(starts)
 	}
 	for _, a := range r.Activations {
 		seen := map[rowKey]bool{}
@@ -94,7 +125,7 @@ func (p *Profile) Regroup(ctx context.Context, r *Ranges, by By) ([]Row, error) 
 			}
 		}
 	}
-	rows, err := p.regroup(ctx, g, r.Windows)
+	rows, err := p.regroup(ctx, g, by, r.Windows)
 	if err != nil {
 		return nil, p.explain(err)
 	}
@@ -107,7 +138,7 @@ type rowTally struct {
 	roles []string
 }
 
-func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) ([]Row, error) {
+func (p *Profile) regroup(ctx context.Context, g regrouping, by By, windows []Window) ([]Row, error) {
 	tallies := map[rowKey]*rowTally{}
 	count := func(k rowKey, pg *page, s series, from, to int) error {
 		t := tallies[k]
@@ -152,11 +183,8 @@ func (p *Profile) regroup(ctx context.Context, g regrouping, windows []Window) (
 	for i, k := range keys {
 		t := tallies[k]
 		rows[i] = Row{
-			Kind: k.kind, Roles: t.roles, Group: k.name, Counts: t.Counts, Smallest: wanted.add(nil, t.smallest),
-			Largest: wanted.add(nil, t.largest),
-		}
-		if k.number != None {
-			rows[i].Group = strconv.Itoa(int(k.number))
+			Kind: k.kind, Roles: t.roles, Group: by.nameOf(k), Counts: t.Counts,
+			Smallest: wanted.add(nil, t.smallest), Largest: wanted.add(nil, t.largest),
 		}
 		rows[i].setPercentiles(ranks, i)
 	}

@@ -3,10 +3,18 @@ package profile
 import (
 	"flag"
 	"fmt"
+	"slices"
 	"testing"
 
 	"pgregory.net/rapid"
 )
+
+// rangeOf names the range of a position in the context, up to 63.
+func rangeOf(position int32) string {
+	ends := []int32{0, 1, 3, 7, 15, 31, 63}
+	names := []string{"0", "1", "2-3", "4-7", "8-15", "16-31", "32-63"}
+	return names[slices.IndexFunc(ends, func(end int32) bool { return position <= end })]
+}
 
 func TestRegroupedFiguresAgreeWithASort(t *testing.T) {
 	ok(t, flag.Set("rapid.seed", "1"))
@@ -33,7 +41,7 @@ func TestRegroupedFiguresAgreeWithASort(t *testing.T) {
 			for i, s := 0, run.Sites[b.Site]; i < b.Len(); i++ {
 				group := map[By]string{
 					ByLayer: number(s.Layer), BySite: s.Name, ByExpert: number(b.Expert[i]), ByPrompt: number(b.Prompt),
-					ByOp: s.Op, ByWeightType: s.WeightType,
+					ByOp: s.Op, ByWeightType: s.WeightType, ByPosition: rangeOf(b.Position[i]),
 				}[by]
 				want[group] = append(want[group], b.MaxAbs[i])
 			}

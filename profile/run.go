@@ -91,6 +91,9 @@ type Model struct {
 	Projector string `json:"projector,omitempty"`
 	Layers    int    `json:"layers,omitempty"`
 	Synthetic bool   `json:"synthetic,omitempty"` // made by rangeprof, not trained
+	// TrainedContext and SlidingWindow are in tokens, and 0 if the file does not say.
+	TrainedContext int `json:"trained_context,omitempty"`
+	SlidingWindow  int `json:"sliding_window,omitempty"`
 }
 
 // Engine identifies the llama.cpp that did the inference.
@@ -132,6 +135,8 @@ type Settings struct {
 	Further []string `json:"further,omitempty"`
 	// Fitted has the flags that were chosen because the model did not fit the GPUs.
 	Fitted string `json:"fitted,omitempty"`
+	// RepeatsBOS says that the context of a prompt's later chunks starts with a BOS that is not recorded.
+	RepeatsBOS bool `json:"repeats_bos,omitempty"`
 	// FirstChunks is how many chunks were taken from prompts that had more, or 0.
 	FirstChunks int `json:"first_chunks,omitempty"`
 	// Flags are those that the user gave, besides model and prompts, as
@@ -200,6 +205,10 @@ type Site struct {
 	// Columns counts the site's rows by kind. The writer fills it in, and the
 	// reader holds the file to it.
 	Columns map[Kind]int64 `json:"columns,omitempty"`
+	// Extremes has the channels of its largest and smallest columns, and Growth the samples of
+	// what it adds up over the context, shortest first. Format 1 has neither.
+	Extremes []Extreme      `json:"extremes,omitempty"`
+	Growth   []GrowthSample `json:"growth,omitempty"`
 }
 
 // The model's head is the site "output", which is also the kind of every result.

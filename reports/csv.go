@@ -14,7 +14,7 @@ var csvHeader = []string{
 	"profile", "model", "complete", "verdict", "kind", "roles", "group",
 	"columns", "zero", "nonfinite", "clamped", "bounds",
 	"low", "high", "below", "above", "min", "p1", "p50", "p99", "max", "site",
-	"model_verdict",
+	"channel", "model_verdict",
 }
 
 // CSV has a summary's rows, of every kind, for a spreadsheet. Magnitudes are exact.
@@ -33,12 +33,13 @@ func (s *Summary) CSV() [][]string {
 		for _, r := range w.Grouped {
 			window := w.limitOf(r.Kind)
 			below, above := w.outside(r)
-			spread := make([]string, 6)
+			spread := make([]string, 7)
 			if r.Largest != nil {
 				for at, v := range []float32{r.Smallest.MaxAbs, r.P1, r.P50, r.P99, r.Largest.MaxAbs} {
 					spread[at] = words.Exact(float64(v))
 				}
 				spread[5] = r.Largest.Site.Name
+				spread[6] = words.If(r.Largest.Channel.Known(), fmt.Sprint(r.Largest.Channel.Index))
 			}
 			records = append(records, slices.Concat(run, []string{string(r.Kind), strings.Join(r.Roles, " "), r.Group},
 				strings.Fields(fmt.Sprint(r.Columns, r.Zero, r.Nonfinite, r.Clamped, r.Bounds)),

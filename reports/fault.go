@@ -81,6 +81,7 @@ func (w wording) describeFault(f gate.Finding) words.Phrases {
 		cause = "overflow at " + w.value(f.Column)
 	}
 	phrases := append(words.Phrases{cause}, w.token(f.Column)...)
+	phrases = append(phrases, channelPhrases(f.Kind, f.Channel)...)
 	return append(phrases, words.Present(firstOf(f.Columns, "column"), recomputed(f.Fault))...)
 }
 

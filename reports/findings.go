@@ -85,6 +85,12 @@ func echoesIn(findings []gate.Finding) map[int]bool {
 
 func (w wording) describe(f gate.Finding) words.Phrases {
 	phrases := append([]string{w.value(f.Column)}, w.token(f.Column)...)
+	isSmall := f.Problem == gate.Below || f.Problem == gate.Near && f.Edge != f.Limit.Window.High
+	if isSmall {
+		phrases = words.Present(append(phrases, channelName(f.Kind, f.Channel))...)
+	} else {
+		phrases = append(phrases, channelPhrases(f.Kind, f.Channel)...)
+	}
 	switch {
 	case f.Fault != nil:
 		return w.describeFault(f)

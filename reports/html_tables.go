@@ -71,7 +71,7 @@ func (w wording) webRow(r profile.Row, label string) webRow {
 	row.Below, row.Above = w.outside(r)
 	row.Exceeds = row.Above+r.Clamped > 0
 	if r.Largest != nil {
-		row.Where = w.where(r.Largest).String()
+		row.Where = w.wherePeak(r.Kind, r.Largest).String()
 		row.Lower = hasLowerLimit(r)
 	}
 	return row
@@ -124,7 +124,7 @@ func (w wording) siteTable() render.Table {
 			for _, reader := range a.Sites {
 				span = span.Join(fits[reader.Name].Span)
 			}
-			where := words.Phrases(w.token(a.Largest)).String()
+			where := words.Phrases(append(w.token(a.Largest), channelPhrases(a.Kind, a.Largest.Channel)...)).String()
 			figures = []string{w.value(a.Largest), where, w.value(a.Smallest), fittingPrescales(span)}
 		}
 		if a.Nonfinite > 0 {

@@ -46,6 +46,7 @@ type (
 		Kinds         []profile.Kind    `json:"kinds"`
 		Gated         []profile.Kind    `json:"gated"`
 		Unmet         []string          `json:"unmet,omitempty"`
+		Estimates     []jsonEstimate    `json:"estimates,omitempty"`
 		Experts       int               `json:"experts"`
 		Unreached     int               `json:"experts_unreached"`
 		Unused        []string          `json:"unused,omitempty"`
@@ -97,6 +98,9 @@ type (
 		P99       *float64     `json:"p99"`
 		Max       *float64     `json:"max"`
 		Where     *jsonColumn  `json:"where"`
+		// Layers counts those that peak in the channel of Where, if they are many.
+		Layers  int  `json:"layers_in_channel,omitempty"`
+		Massive bool `json:"massive,omitempty"`
 	}
 	jsonColumn struct {
 		Site     string  `json:"site"`
@@ -108,6 +112,7 @@ type (
 		Bound    bool    `json:"bound,omitempty"`
 		Image    *int    `json:"image,omitempty"`
 		Slice    *int    `json:"slice,omitempty"`
+		jsonChannel
 	}
 	jsonFinding struct {
 		Run     int           `json:"run"`
@@ -200,7 +205,7 @@ func (r *runSummary) json() jsonRun {
 		Products: map[string]int64{}, Gaps: append([]profile.Gap{}, f.Gaps...), Reduction: f.Reduction,
 		Version: f.Version, Weights: f.Model, Engine: f.Engine, Settings: f.Settings,
 		LoadSeconds: f.LoadSeconds, Seconds: f.Seconds,
-		Kinds: append([]profile.Kind{}, f.Kinds...), Gated: r.Gated, Unmet: r.Unmet,
+		Kinds: append([]profile.Kind{}, f.Kinds...), Gated: r.Gated, Unmet: r.Unmet, Estimates: r.estimatesJSON(),
 		Unused: f.Unused, Images: f.Images, Control: f.Control,
 		Program: f.Program, Uncomputed: f.Uncomputed, WarmupTokens: f.WarmupTokens,
 	}
@@ -242,6 +247,11 @@ func (w wording) rowJSON(run int, row profile.Row) jsonRow {
 		out.P99 = new(float64(row.P99))
 		out.Where = w.columnJSON(row.Largest)
 	}
+	if w.summary.By == "" {
+		pattern := row.Pattern()
+		out.Layers = pattern.Layers
+		out.Massive = pattern.Massive
+	}
 	return out
 }
 
@@ -253,6 +263,7 @@ func (r *runSummary) columnJSON(c *profile.Column) *jsonColumn {
 		Position: render.NullIf(c.Position == profile.None, c.Position), Text: render.NullIf(!kept, text),
 		Head: render.NullIf(c.Head == profile.None, c.Head), Bound: c.Bound,
 		Image: render.NullIf(image == profile.None, image), Slice: render.NullIf(slice == profile.None, slice),
+		jsonChannel: channelJSON(c.Channel),
 	}
 }
 

@@ -47,6 +47,7 @@ func (w wording) fillKinds(d *render.Document) {
 			words.Times(least), scope, words.Phrases(roomy))),
 		words.If(bounded != nil, fmt.Sprintf("Proved to fit by a bound%s, with the room not measured: %s.",
 			scope, words.Phrases(bounded))))
+	rest = append(rest, w.patterns()...)
 	if t.Rows == nil {
 		d.Paragraph(rest...)
 		return
@@ -60,7 +61,7 @@ const squareLimit = 256
 // peak says where a kind's largest column is, and how many exceed the window.
 func (w wording) peak(kind profile.Kind, j profile.Judgement) []words.Phrases {
 	above := words.Count(j.Above, unitOf(kind)) + " above " + words.Rounded(j.Window.High, 3)
-	statements := []words.Phrases{append(w.where(j.Largest), words.Present(
+	statements := []words.Phrases{append(w.wherePeak(kind, j.Largest), words.Present(
 		words.If(j.Largest.Bound, "an upper bound"),
 		words.If(j.Above > 0, above),
 		words.If(j.Clamped > 0, words.Count(j.Clamped, "column")+" clamped"))...)}

@@ -151,7 +151,7 @@ func (c *comment) fill(d *render.Document, e extent) {
 func (c *comment) fillTables(d *render.Document, tables map[profile.Kind][][]string) {
 	for _, kind := range profile.Kinds {
 		t := render.NewTable("model", c.heading(kind), ">columns", ">min", ">p1", ">p50",
-			">p99", ">max", ">below", ">above", ">zero")
+			">p99", ">max", ">below", ">above", ">zero", ">channel")
 		t.Rows = tables[kind]
 		d.Table(t)
 	}
@@ -197,7 +197,7 @@ func (w wording) markdownRow(style render.Style, r profile.Row) []string {
 	columns := fmt.Sprint(r.Columns) + words.If(r.Nonfinite > 0, fmt.Sprintf(" (**%d NaN/inf**)", r.Nonfinite))
 	model := render.Code(words.Clip(w.Label, maxName))
 	return slices.Concat([]string{model, strings.Join(labels, " / "), columns}, spread,
-		[]string{fmt.Sprint(below), fmt.Sprint(above), fmt.Sprint(r.Zero)})
+		[]string{fmt.Sprint(below), fmt.Sprint(above), fmt.Sprint(r.Zero), channelCell(r.Largest)})
 }
 
 func (c *comment) fillFindings(d *render.Document, w wording) {

@@ -124,7 +124,7 @@ func (w wording) causes() []string {
 			sentences = append(sentences, w.causeSentence(c))
 		}
 	}
-	return words.Present(sentences...)
+	return words.Present(append(sentences, w.growth())...)
 }
 
 // faultSaysAllOf reports whether a cause is just the tensor of the first fault.

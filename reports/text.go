@@ -70,10 +70,18 @@ func (w wording) rangeTable(kind profile.Kind, labelWidth int) render.Table {
 	optional := func(zero, nonfinite string) []string {
 		return words.Present(words.If(anyZero, zero), words.If(anyNonfinite, nonfinite))
 	}
+	anyChannel := anyHasChannel(rows)
+	channel := func(cell string) []string {
+		if !anyChannel {
+			return nil
+		}
+		return []string{cell}
+	}
 	t := render.NewTable(slices.Concat(
 		[]string{w.summary.heading(kind), ">columns"},
 		optional(">zero", mark(">NaN/inf", false)),
-		[]string{mark(">min", false), ">p1", ">p50", ">p99", mark(">max", false), "where"})...)
+		[]string{mark(">min", false), ">p1", ">p50", ">p99", mark(">max", false)},
+		channel(">channel"), []string{"where"})...)
 	for _, r := range rows {
 		below, above := w.outside(r)
 		spread := w.spread(r)
@@ -82,7 +90,7 @@ func (w wording) rangeTable(kind profile.Kind, labelWidth int) render.Table {
 		t.Add(slices.Concat(
 			[]string{words.Fill(w.labels(r), " /", labelWidth), fmt.Sprint(r.Columns)},
 			optional(fmt.Sprint(r.Zero), mark(fmt.Sprint(r.Nonfinite), r.Nonfinite > 0)),
-			spread, []string{w.whereLargest(r)})...)
+			spread, channel(channelCell(r.Largest)), []string{w.whereLargest(r)})...)
 	}
 	return t
 }

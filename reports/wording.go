@@ -127,6 +127,11 @@ func (w wording) where(c *profile.Column) words.Phrases {
 	return append([]string{w.quote.Site(c.Site.Name)}, w.token(c)...)
 }
 
+// wherePeak is where for a large column, with its channel.
+func (w wording) wherePeak(kind profile.Kind, c *profile.Column) words.Phrases {
+	return append(w.where(c), channelPhrases(kind, c.Channel)...)
+}
+
 // edges writes a window as [LOW, HIGH]. An edge is exact if the user stated
 // it, or if a column is so close that a rounded one could seem to contradict it.
 func edges(j profile.Judgement) string {

@@ -41,9 +41,11 @@ func (w workload) provenance(cmd *cli.Command) (profile.Run, error) {
 // describeModel leaves out the fingerprint, which takes a reading of the whole file.
 func describeModel(m *gguf.Model) profile.Model {
 	synthetic, _ := m.Bool(synth.MarkerKey)
+	window, _ := m.Int(m.Architecture + ".attention.sliding_window")
 	return profile.Model{
 		Name: withoutFolder(m.Name), File: filepath.Base(m.Files[0]), Architecture: m.Architecture,
 		Quantization: m.Quantization, Layers: m.Layers, Synthetic: synthetic,
+		TrainedContext: m.TrainedContext, SlidingWindow: int(window),
 	}
 }
 

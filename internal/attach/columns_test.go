@@ -46,7 +46,9 @@ func sameAsARun(t *testing.T, build int, gpu bool, spec synth.Spec, flash string
 	}
 	got := d.profile("out.arrow")
 	// The program does not evaluate the last token that it generates.
-	d.checkSameColumns(got, d.reference("-p", text, "-n", "3", "-fa", flash, "-ub", "8"), tolerance)
+	want := d.reference("-p", text, "-n", "3", "-fa", flash, "-ub", "8")
+	d.checkSameColumns(got, want, tolerance)
+	d.checkSameChannels(got, want)
 
 	prompt := len(spec.Tokenize(text))
 	last := got.rows[series{profile.Input, "output"}]

@@ -263,6 +263,29 @@ func (d *workdir) checkSameColumns(got, want result, tolerance float64) {
 	}
 }
 
+// checkSameChannels compares the extremes that are the same column in both, which most are.
+func (d *workdir) checkSameChannels(got, want result) {
+	d.Helper()
+	extremes := map[string][]profile.Extreme{}
+	for _, s := range want.Sites {
+		extremes[s.Name] = s.Extremes
+	}
+	same := 0
+	for _, s := range got.Sites {
+		for _, e := range s.Extremes {
+			isSame := func(w profile.Extreme) bool {
+				return w.Kind == e.Kind && w.Position == e.Position && w.Channel.Index == e.Channel.Index
+			}
+			if e.Channel.Known() && slices.ContainsFunc(extremes[s.Name], isSame) {
+				same++
+			}
+		}
+	}
+	if same < len(got.Sites) {
+		d.Errorf("only %d channels at %d sites are the reference's", same, len(got.Sites))
+	}
+}
+
 func planted(plant synth.Plant) synth.Spec {
 	spec := synth.Dense()
 	spec.Plants = []synth.Plant{plant}

@@ -84,6 +84,9 @@ func (s *Session) planChunks(prompts []prompt.Prompt) error {
 			lead = tokens[:1]
 		}
 		chunks := splitPrompt(i, tokens, size, lead)
+		if chunks[len(chunks)-1].Lead != nil {
+			s.Settings.RepeatsBOS = true
+		}
 		if limit > 0 && len(chunks) > left {
 			tokens = tokens[:chunks[left].Position]
 			chunks = chunks[:left]

@@ -1,6 +1,10 @@
 package synth
 
-import "github.com/rangeprof/rangeprof/profile"
+import (
+	"math"
+
+	"github.com/rangeprof/rangeprof/profile"
+)
 
 // Edited returns s with one more change to the values of a tensor, given by its full name.
 func (s Spec) Edited(tensor string, edit func(values []float32)) Spec {
@@ -30,6 +34,9 @@ func (s Spec) WithValue(tensor string, at int, value float64) Spec {
 	return s.Edited(tensor, func(values []float32) { values[at] = float32(value) })
 }
 
+// RunningSumRow is the row that WithRunningSum changes.
+const RunningSumRow = controlChannels
+
 // WithRunningSum returns s with a row of one layer's ffn_down whose terms, for one
 // token, add up to peak and then back to nothing. It takes the place of s's plants.
 func (s Spec) WithRunningSum(layer int, token string, peak float64) Spec {
@@ -41,7 +48,7 @@ func (s Spec) WithRunningSum(layer int, token string, peak float64) Spec {
 	s.Plants = []Plant{{Kind: profile.BlockSum, Site: site, Token: token, Magnitude: sumBlock * input}}
 	return s.Edited(site+".weight", func(values []float32) {
 		weight := float32(peak / input / (sumBlock / 2))
-		row := values[controlChannels*s.FeedForward:]
+		row := values[RunningSumRow*s.FeedForward:]
 		for i := range sumBlock / 2 {
 			row[i] = weight
 			row[i+sumBlock/2] = -weight
@@ -87,5 +94,29 @@ func (s Spec) WithCacheOutlier(layer int, kind profile.Kind, value float64) Spec
 		for i := s.HeadSize - 1; i < len(values); i += s.HeadSize {
 			values[i] = 0
 		}
+	})
+}
+
+// WithFlatAttention returns s, a Llama, whose first layer attends to all cells alike, and has value
+// in one channel of every V. The sum over V is then value times the number of tokens. The other
+// layers stay ordinary.
+func (s Spec) WithFlatAttention(value float64) Spec {
+	const row, channel = 3, 40
+	const constant = 1000 // in every embedding; so large that the norm makes it the root of the width
+	s = s.Edited("token_embd.weight", func(values []float32) {
+		for at := channel; at < len(values); at += s.Width {
+			values[at] = constant
+		}
+	})
+	s = s.WithValue("blk.0.attn_norm.weight", channel, 1).Scaled("blk.0.attn_q.weight", 0)
+	for layer := 1; layer < s.Layers; layer++ {
+		norm := blockName(layer) + "attn_norm.weight"
+		s = s.Scaled(norm, constant/math.Sqrt(float64(s.Width))).WithValue(norm, channel, 0)
+	}
+	return s.Edited("blk.0.attn_v.weight", func(values []float32) {
+		for at := channel; at < len(values); at += s.Width {
+			values[at] = 0
+		}
+		values[row*s.Width+channel] = float32(value / math.Sqrt(float64(s.Width)))
 	})
 }

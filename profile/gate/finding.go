@@ -203,5 +203,6 @@ func findingOf(f *profile.Fault) Finding {
 	return Finding{Problem: problem, Kind: f.Kind, Fault: f, Columns: f.Columns, Column: &profile.Column{
 		Site:   &profile.Site{Name: f.Site, Layer: f.Layer, Op: f.Op},
 		Prompt: f.Prompt, Position: f.Position, Expert: f.Expert, Head: profile.None, MaxAbs: f.Value,
+		Channel: f.Channel,
 	}}
 }

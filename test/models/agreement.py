@@ -14,6 +14,7 @@ class Column(NamedTuple):
     site: str
     position: int
     max_abs: float  # NaN or inf if the column holds one
+    channel: int | None = None  # of the largest element
 
     @property
     def place(self) -> tuple[str, str, int]:

@@ -44,6 +44,16 @@ def main() -> None:
     if problems := judge(got, want, Limits(args.median, args.worst)):
         sys.exit("\n".join(problems))
 
+    # Each kind's peak must have PyTorch's channel. In a lesser column two elements can be as good as equal.
+    channels = {column.place: column.channel for column in want}
+    for kind in reference.KINDS:
+        extremes = [(s["name"], e) for s in sites if s["name"] not in weightless for e in s.get("extremes", [])]
+        site, peak = max(((name, e) for name, e in extremes if e["kind"] == kind), key=lambda p: p[1]["max_abs"])
+        ours, theirs = peak["channel"]["index"], channels[kind, site, peak["position"]]
+        print(f"the {kind} peaks at {site}, position {peak['position']}, in channel {ours}; in PyTorch {theirs}")
+        if ours != theirs:
+            sys.exit("the channels differ")
+
 
 if __name__ == "__main__":
     main()

@@ -127,8 +127,9 @@ def measure(folder: Path, gguf: Path | None, text: str, generate: int) -> tuple[
 
     def record(kind: str, site: str, module: torch.nn.Module, inputs: tuple[torch.Tensor]) -> None:
         first = len(prompt) if config.is_encoder_decoder and DECODER_SITE.fullmatch(site) else 0
-        maxima = KINDS[kind].tensor(module, inputs[0]).abs().amax(dim=-1).flatten()
-        columns.extend(Column(kind, site, position, x) for position, x in enumerate(maxima.tolist(), first))
+        maxima, channels = KINDS[kind].tensor(module, inputs[0]).abs().max(dim=-1)
+        peaks = zip(maxima.flatten().tolist(), channels.flatten().tolist(), strict=True)
+        columns.extend(Column(kind, site, position, *peak) for position, peak in enumerate(peaks, first))
 
     for name, module in model.named_modules():
         for kind in KINDS:

@@ -47,6 +47,9 @@ func TestTheVerdictOnRealModelsComesFirst(t *testing.T) {
 	if cached := run(t, binary, "check", smol, "--cache-type", "q8_0"); strings.Contains(cached, "lossy") {
 		t.Errorf("a Q8_0 cache should give no finding:\n%s", cached)
 	}
+	if !strings.Contains(report, "a massive activation") || strings.Contains(report, "estimate") {
+		t.Errorf("its first token is massive, and nothing grows:\n%s", report)
+	}
 	comment := run(t, binary, "report", smol, minilm, t5, "--prescale", "2^-6", "--format", "md")
 	unfolded := regexp.MustCompile(`(?s)</summary>.*?</details>`).ReplaceAllString(comment, "")
 	if lines := strings.Count(unfolded, "\n"); lines > 35 {
