@@ -30,8 +30,8 @@ func (p *Profile) findContextStarts(ctx context.Context) (contextStarts, error) 
 	}
 	firsts := contextStarts{}
 	visit := func(_ int, pg *page, _ series, from, limit int) error {
-		for to := from; from < limit; from = to {
-			to = pg.agree(from, limit, chunkPhaseFields...)
+		for from < limit {
+			to := pg.agree(from, limit, chunkPhaseFields...)
 			key, err := p.chunkPhaseAt(pg, from)
 			if err != nil {
 				return err
@@ -44,6 +44,7 @@ func (p *Profile) findContextStarts(ctx context.Context) (contextStarts, error) 
 					firsts[key] = least
 				}
 			}
+			from = to
 		}
 		return nil
 	}

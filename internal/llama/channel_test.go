@@ -78,6 +78,31 @@ func isChannelOf(c profile.Channel, want []float64) bool {
 		within(c.OverRMS, largest/rms(want), 2*tolerance)
 }
 
+// checkExtremes compares the channel of each largest and smallest column with the oracle.
+func checkExtremes(t *testing.T, ranges *profile.Ranges, pass *oracle.Pass) {
+	t.Helper()
+	checked := map[profile.Kind]int{}
+	for _, a := range ranges.Activations {
+		columns := []*profile.Column{a.Largest}
+		if a.Kind.HasLowerEdge() {
+			columns = append(columns, a.Smallest)
+		}
+		for _, column := range columns {
+			want := oracleColumn(pass, a.Kind, column)
+			if want == nil {
+				continue
+			}
+			checked[a.Kind]++
+			if !isChannelOf(column.Channel, want) {
+				t.Errorf("the %s of %s has %+v", a.Kind, column.Site.Name, *column)
+			}
+		}
+	}
+	if len(checked) < 7 {
+		t.Errorf("only these were checked: %v", checked)
+	}
+}
+
 func TestEveryExtremeHasTheChannelOfItsOwnColumn(t *testing.T) {
 	dense := synth.Dense().WithType(gguf.F16)
 	// Lavapipe overflows here, so its channel has to be that of the recomputed column.
@@ -98,28 +123,12 @@ func TestEveryExtremeHasTheChannelOfItsOwnColumn(t *testing.T) {
 			_, ranges := measure(t, c.save(t, job, profile.Model{}))
 			pass := forward(t, c.spec, c.spec.Tokenize(text))
 			plant := c.spec.Plants[0]
-			checked := map[profile.Kind]int{}
-			for _, a := range ranges.Activations {
-				columns := []*profile.Column{a.Largest}
-				if a.Kind.HasLowerEdge() {
-					columns = append(columns, a.Smallest)
-				}
-				for _, column := range columns {
-					want := oracleColumn(pass, a.Kind, column)
-					if want == nil {
-						continue
-					}
-					checked[a.Kind]++
-					if !isChannelOf(column.Channel, want) {
-						t.Errorf("the %s of %s has %+v", a.Kind, column.Site.Name, *column)
-					}
-				}
-				if a.Kind == plant.Kind && a.First.Name == plant.Site && !a.Largest.Channel.IsSpike() {
-					t.Errorf("the plant is no spike: %+v", a.Largest.Channel)
-				}
-			}
-			if len(checked) < 7 {
-				t.Errorf("only these were checked: %v", checked)
+			checkExtremes(t, ranges, pass)
+			planted := slices.IndexFunc(ranges.Activations, func(a *profile.Activation) bool {
+				return a.Kind == plant.Kind && a.First.Name == plant.Site
+			})
+			if peak := ranges.Activations[planted].Largest; !peak.Channel.IsSpike() {
+				t.Errorf("the plant is no spike: %+v", peak.Channel)
 			}
 			if c.vulkan {
 				f := ranges.Run.Faults[0]
