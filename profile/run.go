@@ -94,6 +94,8 @@ type Model struct {
 	// TrainedContext and SlidingWindow are in tokens, and 0 if the file does not say.
 	TrainedContext int `json:"trained_context,omitempty"`
 	SlidingWindow  int `json:"sliding_window,omitempty"`
+	// CacheScales says that the file has scales, by which an f8_e4m3 cache alone divides K and V.
+	CacheScales bool `json:"cache_scales,omitempty"`
 }
 
 // Engine identifies the llama.cpp that did the inference.

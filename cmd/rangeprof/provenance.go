@@ -42,10 +42,14 @@ func (w workload) provenance(cmd *cli.Command) (profile.Run, error) {
 func describeModel(m *gguf.Model) profile.Model {
 	synthetic, _ := m.Bool(synth.MarkerKey)
 	window, _ := m.Int(m.Architecture + ".attention.sliding_window")
+	isCacheScale := func(t gguf.Tensor) bool {
+		return strings.HasSuffix(t.Name, ".k_scale") || strings.HasSuffix(t.Name, ".v_scale")
+	}
 	return profile.Model{
 		Name: withoutFolder(m.Name), File: filepath.Base(m.Files[0]), Architecture: m.Architecture,
 		Quantization: m.Quantization, Layers: m.Layers, Synthetic: synthetic,
 		TrainedContext: m.TrainedContext, SlidingWindow: int(window),
+		CacheScales: slices.ContainsFunc(m.Tensors, isCacheScale),
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/internal/synth"
 	"github.com/rangeprof/rangeprof/internal/testenv"
 	"github.com/rangeprof/rangeprof/profile"
@@ -212,6 +213,17 @@ func TestModelNameKeepsNoFolder(t *testing.T) {
 	} {
 		if got := withoutFolder(name); got != want {
 			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
+
+func TestAFilesCacheScalesAreRecorded(t *testing.T) {
+	for scale, want := range map[string]bool{
+		"blk.0.attn_k.k_scale": true, "blk.2.attn_v.v_scale": true, "blk.0.attn_k.input_scale": false,
+	} {
+		model := &gguf.Model{Files: []string{"m.gguf"}, Tensors: []gguf.Tensor{{Name: scale}}}
+		if got := describeModel(model).CacheScales; got != want {
+			t.Errorf("%s: got %v", scale, got)
 		}
 	}
 }

@@ -54,7 +54,7 @@ func CheckPolicy(
 		}
 	}
 	a := &Assessment{Ranges: ranges, Gated: policy.gatedIn(&p.Run)}
-	if err := a.assessCaches(ctx, p, own); err != nil {
+	if err := a.assessCaches(ctx, p, own, policy.CacheType); err != nil {
 		return nil, err
 	}
 	a.Shortfalls = ranges.AllShortfalls(a.Gated...)

@@ -13,9 +13,10 @@ import (
 var cachedKinds = []profile.Kind{profile.Key, profile.Value}
 
 // withCaches returns a copy of a run's sites in which each cache has the type that it is judged as: the one
-// asked for, or else its own. KQ and KQV get the cache of their attention.
+// asked for if the run can show it, or else its own. KQ and KQV get the cache of their attention.
 func withCaches(run *profile.Run, asked string) []profile.Site {
 	recorded := slices.ContainsFunc(run.Sites, func(s profile.Site) bool { return s.Cache != nil })
+	mayHaveScales := run.Model.CacheScales || !recorded || run.Model.Architecture == "" // or its file was not read
 	caches := map[string]map[profile.Kind]profile.Cached{}
 	for _, s := range run.Sites {
 		if !recorded {
@@ -26,7 +27,10 @@ func withCaches(run *profile.Run, asked string) []profile.Site {
 		}
 		caches[s.Name] = map[profile.Kind]profile.Cached{}
 		for kind, c := range s.Cache {
-			c.Type = cmp.Or(asked, c.Type)
+			// A file's scales are for f8 alone, so K and V are then other numbers there than in any other cache.
+			if !mayHaveScales || (asked == f8) == (c.Type == f8) {
+				c.Type = cmp.Or(asked, c.Type)
+			}
 			caches[s.Name][kind] = c
 		}
 	}
@@ -71,8 +75,8 @@ type cachedTensor struct {
 func (c *cachedTensor) largest() *profile.Column { return c.original.Largest.At(c.First) }
 
 // assessCaches judges what rounding costs each cache, and notes as gaps what the profile cannot show.
-// Own are the sites as the run had them.
-func (a *Assessment) assessCaches(ctx context.Context, p *profile.Profile, own []profile.Site) error {
+// Own are the sites as the run had them, and asked is the policy's type.
+func (a *Assessment) assessCaches(ctx context.Context, p *profile.Profile, own []profile.Site, asked string) error {
 	a.findCaches(own)
 	if slices.ContainsFunc(a.caches, func(c *cachedTensor) bool { return findCacheType(c.Type).isCoarse() }) {
 		if err := measureSensitivities(ctx, p, a.caches); err != nil {
@@ -81,7 +85,7 @@ func (a *Assessment) assessCaches(ctx context.Context, p *profile.Profile, own [
 	}
 	a.Run.Gaps = slices.Clip(a.Run.Gaps)
 	for _, c := range a.caches {
-		if reason := c.whyUnjudged(); reason != "" {
+		if reason := c.whyUnjudged(asked); reason != "" {
 			a.Run.Gaps = append(a.Run.Gaps, profile.Gap{Site: c.First.Name, Kind: c.Kind, Reason: reason})
 		}
 		if !findCacheType(c.Type).hasBlocks() {
@@ -157,9 +161,12 @@ func (c *cachedTensor) undoRotation() {
 }
 
 // whyUnjudged is empty if the profile shows all that the tensor's cache does to it.
-func (c *cachedTensor) whyUnjudged() string {
+func (c *cachedTensor) whyUnjudged(asked string) string {
 	t := findCacheType(c.Type)
 	switch {
+	case asked != "" && asked != c.Type:
+		return fmt.Sprintf("a cache of type %s divides K and V by the model's scales, which the profile lacks; "+
+			"record it again with -ctk %[2]s -ctv %[2]s", f8, asked)
 	case t.name == "":
 		return "rangeprof does not know what a cache of type " + c.Type + " loses; give --cache-type"
 	case !t.isCoarse(), t.name == f8 && float64(c.original.Smallest.MaxAbs) >= profile.WindowOf(f8, 0).Low:
