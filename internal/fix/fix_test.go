@@ -284,6 +284,17 @@ func TestAChangeToTheEmbeddingsIsTold(t *testing.T) {
 	}
 }
 
+func TestAScaleOfAnInputThatMovesIsNamed(t *testing.T) {
+	t.Parallel()
+	spec := largeInput()
+	spec.Scales = []string{"blk.0.ffn_down.input_scale", "blk.1.ffn_up.input_scale", "blk.1.ffn_down.input_scale"}
+	r := newFixer(t, spec).mustMend(t)
+	text := strings.Join(strings.Fields(textOf(t, r)), " ")
+	if !slices.Equal(r.Plan.StaleScales, spec.Scales[2:]) || !strings.Contains(text, "ffn_down.input_scale (N = 1)") {
+		t.Errorf("the stale scales are %v:\n%s", r.Plan.StaleScales, text)
+	}
+}
+
 func TestAnOverrideOfTheGraphIsRefused(t *testing.T) {
 	f := newFixer(t, largeInput())
 	f.Options.Keys = []ggml.KeyOverride{{Key: "llama.attention.layer_norm_rms_epsilon", Value: 1e-3}}

@@ -45,6 +45,21 @@ func (r *Result) fillPlan(d *render.Document) {
 	d.Paragraph("Adapters, control vectors and importance matrices that were made for the original "+
 		"no longer fit these tensors.",
 		words.If(r.Plan.Residual != 0, "Nor does a projector, or a draft model that reads hidden states."))
+	d.Paragraph(staleSentence(d.Quote, r.Plan.StaleScales))
+}
+
+// staleSentence names the scales by role and layers, or is empty if there are none.
+func staleSentence(quote words.Quote, scales []string) string {
+	var asChanges []plan.Change
+	for _, name := range scales {
+		asChanges = append(asChanges, plan.Change{Tensor: name})
+	}
+	var names []string
+	for _, row := range changeRows(asChanges) {
+		names = append(names, quote(row.tensor)+words.If(row.layers != nil, " (N = "+runsOf(row.layers)+")"))
+	}
+	return words.If(names != nil, "These scales stay as they were, since no graph read them, and no longer fit: "+
+		words.List(names)+". Calibrate them again before an f8_e4m3 cache, or a kernel that scales its input, uses them.")
 }
 
 func changeRows(changes []plan.Change) (rows []*changeRow) {

@@ -76,6 +76,9 @@ func (s Spec) layout() layout {
 		l.add("token_embd.weight", s.Type, 0, 1, s.Width, s.Vocabulary)
 	}
 	architectures[s.Architecture].layOut(&l)
+	for _, name := range s.Scales {
+		l.add(name, gguf.F32, 1, 0, 1)
+	}
 	return l
 }
 

@@ -49,6 +49,9 @@ type Spec struct {
 	AdapterRank    int       // of the LoRA adapter that WriteAdapter saves, or 0 for none
 	Projector      Projector // that WriteProjector saves, or empty for none
 
+	// Scales names further tensors of one element, such as blk.0.attn_k.k_scale. Each is 1.
+	Scales []string
+
 	Plants []Plant
 	// Edit, if set, may change each tensor's values before they are encoded,
 	// for instance to put a NaN among them. It gets the tensor's full name.

@@ -13,6 +13,7 @@
 //	targets.go    what the measured ranges ask
 //	peaks.go      the range of each part of a tensor
 //	parts.go      the parts of the weights, and the changes to them
+//	stale.go      the scales in the file that a plan outdates
 //	choose.go     which of the possible plans is best
 package plan
 
@@ -47,6 +48,8 @@ type Plan struct {
 	Epsilons []Epsilon `json:"epsilons"`
 	// Residual is the exponent of the residual stream.
 	Residual int `json:"residual_exponent"`
+	// StaleScales are in the file and in no graph, and were calibrated for a tensor that the plan moves.
+	StaleScales []string `json:"stale_scales,omitempty"`
 	// Obstacles says why the plan leaves each of these out of range.
 	Obstacles map[Target]Obstacle `json:"-"`
 }
@@ -101,5 +104,6 @@ func Make(in Input) (*Plan, error) {
 		}
 	}
 	p.Residual = values(c.residual)
+	p.StaleScales = c.staleScales(values)
 	return p, nil
 }

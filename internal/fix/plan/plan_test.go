@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/profile/gate"
 )
@@ -133,5 +134,23 @@ func TestGraphsThatCannotBeComparedProveNothing(t *testing.T) {
 	}
 	if err := new(Plan).CheckGraphs([]Graph{one, two}, []Graph{one}); err != nil {
 		t.Errorf("with less generated: %v", err)
+	}
+}
+
+func TestOnlyTheCacheScaleOfWhatMovesIsStale(t *testing.T) {
+	b := &builder{}
+	x := b.embed()
+	for layer, most := range []float32{10, 1e5} {
+		prefix := fmt.Sprint("blk.", layer, ".")
+		v := b.matmul(prefix+"attn_v", b.norm(prefix+"attn_norm", x, testEpsilon))
+		b.record(v, prefix+"attn", profile.Value, v, 1, most)
+		x = b.like("ADD", x, b.matmul(prefix+"attn_output", v))
+		for _, scale := range []string{"attn_k.k_scale", "attn_v.v_scale"} {
+			b.weights = append(b.weights, gguf.Tensor{Name: prefix + scale, Type: gguf.F32, Shape: []int64{1}})
+		}
+	}
+	b.matmul("output", b.norm("output_norm", x, testEpsilon))
+	if got := b.plan(t).StaleScales; !slices.Equal(got, []string{"blk.1.attn_v.v_scale"}) {
+		t.Errorf("the stale scales are %v", got)
 	}
 }
