@@ -5,6 +5,7 @@ package hook
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
@@ -153,11 +154,13 @@ func (r *Recorder) record(stop, of *Node, site siteRef, kind profile.Kind, job *
 	stop.Watch(func() error {
 		t := newMeasurement(of.Batch(), axis, job)
 		t.worstOnly = !of.IsMatmul()
-		switch kind {
-		case profile.BlockSum:
+		switch {
+		case kind == profile.BlockSum:
 			t.stats = &job.Sums
 			t.channel = func(i int) profile.Channel { return channelOf(blockSumsOf(stop.columnOf(job, i))) }
-		case profile.Score: // its elements are cells of the cache
+		case kind == profile.Score: // its elements are cells of the cache
+		case kind == profile.Value, kind == profile.Input && strings.Contains(of.Site.Name, ".v_rotation"):
+			t.channel = func(i int) profile.Channel { return channelWithMedian(stop.columnOf(job, i)) }
 		default:
 			t.channel = channelsOf(stop, job)
 		}

@@ -66,6 +66,23 @@ func channelOf(values []float32) profile.Channel {
 	return profile.Channel{Index: index, Width: len(values), OverRMS: largest / rms}
 }
 
+// channelWithMedian is for a head of V, whose rms says nothing of the neighbours of several outliers.
+func channelWithMedian(values []float32) profile.Channel {
+	c := channelOf(values)
+	if !c.Known() {
+		return c
+	}
+	var magnitudes []float32
+	for _, v := range values {
+		if v != 0 {
+			magnitudes = append(magnitudes, abs(v))
+		}
+	}
+	slices.Sort(magnitudes)
+	c.Median = magnitudes[len(magnitudes)/2]
+	return c
+}
+
 // overflowChannel returns the channel of the tensor that a matmul's fault names, if that is a column.
 func (r matmulColumn) overflowChannel(kind profile.Kind, running runningSum) profile.Channel {
 	switch kind {

@@ -12,6 +12,8 @@ type Channel struct {
 	// OverRMS is the element's magnitude over the column's rms. It is 0 for a running sum, of
 	// which only the largest elements are computed.
 	OverRMS float32 `json:"over_rms"`
+	// Median is that of the column's magnitudes, zeros apart. It is read only for V, before any rotation.
+	Median float32 `json:"median,omitempty"`
 	// Common says that the columns of most other tokens in its batch peak there too, going by a sample.
 	Common bool `json:"common,omitempty"`
 	// FirstToken says that the column's token is the first in its context.

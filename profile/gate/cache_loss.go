@@ -111,15 +111,26 @@ func (h *headSums) add(c *cachedTensor, b *profile.Block, row int) {
 	h.worstPeak = max(h.worstPeak, peak)
 }
 
-// neighbours returns the rms of a head's elements besides its outliers. A second outlier would count
-// as a neighbour. So where a few elements dominate, it is at most what the largest varies by from
-// token to token, which for a bias is what the others do.
-func (h *headSums) neighbours() float64 {
-	const dominance, enoughColumns = 4, 8
+// neighbours returns the rms of a head's elements besides its outliers. Peak is the tensor's largest column.
+//
+// In the head's own sums a second outlier counts as a neighbour. So where a few elements dominate, it is at most
+// what the largest varies by from token to token, which for a bias is what the others do. And where the
+// head's columns are like the peak, the peak's median tells it, however many outliers there are, up to half.
+func (h *headSums) neighbours(peak *profile.Column) float64 {
+	const (
+		dominance, enoughColumns = 4, 8
+		nearPeak                 = 8      // the largest of a million normal values is 6 times their mean magnitude
+		normalMedian             = 0.6745 // of the magnitudes of normal values, over their rms
+		byChance                 = 2      // how far off one column's median can be
+	)
 	rest := math.Sqrt(h.rest2 / h.columns)
+	mean := h.largest / h.columns
 	if h.columns >= enoughColumns && h.largest2 > dominance*dominance*h.rms2 {
-		mean := h.largest / h.columns
 		rest = min(rest, math.Sqrt(max(0, h.largest2/h.columns-mean*mean)))
+	}
+	typical := float64(peak.Channel.Median) / normalMedian
+	if typical > 0 && typical*byChance < rest && mean*nearPeak >= float64(peak.MaxAbs) {
+		rest = typical
 	}
 	// Less than this is lost in the rounding of a column's rms.
 	const resolution = 0x1p-12
@@ -186,7 +197,7 @@ func (c *cachedTensor) consider(h, queries *headSums) {
 	peak := h.worstPeak
 	switch {
 	case c.Kind == profile.Value:
-		perStep /= h.neighbours()
+		perStep /= h.neighbours(c.original.Largest)
 		peak = math.Sqrt(h.peak2 / h.columns)
 	case queries == nil || c.First.Scale == 0:
 		return

@@ -64,6 +64,8 @@ func cacheNeedsItsFacts(s shell) {
 	s.check(err)
 	s.want(2, []string{"check", old, "--gate", "input", "--prescale", "2^-6", "--cache-type", "q8_0"},
 		"record it again with this release")
+	s.want(2, []string{"check", old, "--gate", "input", "--prescale", "2^-6", "--cache-type", "f8_e4m3"},
+		"the model's scales")
 
 	// An encoder has no cache.
 	s.want(0, onCPU(s.save(synth.Encoder(), "m.gguf"), words("-ctk q4_0 --kinds key,value --gate key")...))
@@ -84,8 +86,33 @@ func floatCachesHaveTheirRanges(s shell) {
 	s.want(0, words("check p.arrow --cache-type q8_0"))
 }
 
+const atLimit = 0.02 // the divergence that docs/backends.md gives
+
+// No query or weight reads these outliers, and they vary from token to token.
+func severalOutliersAreSeen(s shell) {
+	const outliers = 8
+	spec := synth.Dense()
+	spec = spec.Edited("blk.0.attn_v.weight", func(values []float32) {
+		for head := range slices.Chunk(values, spec.HeadSize*spec.Width) {
+			scale(head[:outliers*spec.Width], 60)
+		}
+	})
+	spec = spec.Edited("blk.0.attn_output.weight", func(values []float32) {
+		for head := range slices.Chunk(values, spec.HeadSize) {
+			scale(head[:outliers], 0)
+		}
+	})
+	model := s.save(spec, "m.gguf")
+	for _, flags := range []string{"-fa off", "-fa on", "-fa on -ctv q8_0"} {
+		s.want(0, onCPU(model, words(flags+" --cache-type q8_0")...))
+		s.want(1, words("check p.arrow --cache-type q4_0"), "the value is lossy: blk.0.attn")
+	}
+	if kl := s.divergences(model, profile.Value, "q8_0", "q4_0"); !(kl[0] < atLimit && kl[1] > atLimit) {
+		s.Errorf("the mean KL divergences are %v", kl)
+	}
+}
+
 func cacheLimitsMatchLogits(s shell) {
-	const atLimit = 0.02 // the divergence that docs/backends.md gives
 	for _, c := range []struct {
 		kind         profile.Kind
 		outlier      float64

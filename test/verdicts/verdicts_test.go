@@ -89,6 +89,7 @@ func TestVerdicts(t *testing.T) {
 		"a cache needs queries and a head size":   cacheNeedsItsFacts,
 		"each float cache has its range":          floatCachesHaveTheirRanges,
 		"the limits of a cache match its logits":  cacheLimitsMatchLogits,
+		"several outliers in V cost a cache too":  severalOutliersAreSeen,
 		"f8 is a window for inputs":               f8IsAWindow,
 	} {
 		t.Run(name, func(t *testing.T) {
