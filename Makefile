@@ -23,7 +23,7 @@ test:
 
 # The HTML pages in headless Chromium, which must be on PATH. Such a test has Browser in its name.
 test-browser:
-	$(TEST) -tags browser -run Browser ./internal/survey ./reports ./internal/testenv/browser
+	$(TEST) -tags browser -run Browser ./internal/survey ./internal/render ./reports ./internal/testenv/browser
 
 # Every llama.cpp that conda-forge has. It installs some gigabytes.
 test-builds:

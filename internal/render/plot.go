@@ -12,7 +12,7 @@ type Plot struct {
 	Points []Point
 }
 
-// A Point is one value of a plot. Zero lies on the lower edge, and +Inf on the upper.
+// A Point is one value of a plot. Zero lies below the scale, and +Inf on its upper edge.
 type Point struct {
 	Label  string
 	Value  float64
@@ -22,8 +22,8 @@ type Point struct {
 // Plot adds a plot, in a format that can draw one.
 func (d *Document) Plot(p Plot) { d.addIf(d.draws && len(p.Points) > 0, p) }
 
-// The area that a plot's line may take, in the units of its viewBox in page.tmpl.
-const plotLeft, plotRight, plotTop, plotBottom = 50, 790, 30, 270
+// The height that a plot's line may take, in pixels of the drawing in page.tmpl. Zero has a line of its own below.
+const plotTop, plotBottom, plotZero = 40, 250, 270
 
 func (p Plot) html() (template.HTML, error) {
 	type mark struct {
@@ -33,17 +33,21 @@ func (p Plot) html() (template.HTML, error) {
 	}
 	low, high := p.powers()
 	y := func(power float64) float64 {
-		share := (min(high, max(low, power)) - low) / (high - low)
+		if math.IsInf(power, -1) {
+			return plotZero
+		}
+		share := (min(high, power) - low) / (high - low)
 		return math.Round(plotBottom - share*(plotBottom-plotTop))
 	}
-	var ticks, points []mark
+	ticks := []mark{{Y: plotZero, Label: "0"}}
 	for power := high; power >= low; power -= math.Ceil((high - low) / 12) {
 		ticks = append(ticks, mark{Y: y(power), Label: fmt.Sprint("1e", int(power))})
 	}
+	var points []mark
 	for i, point := range p.Points {
-		x := plotLeft + float64(i*(plotRight-plotLeft))/float64(max(1, len(p.Points)-1))
+		x := float64(100*i) / float64(max(1, len(p.Points)-1))
 		points = append(points, mark{
-			X: math.Round(10*x) / 10, Y: y(math.Log10(point.Value)),
+			X: math.Round(100*x) / 100, Y: y(math.Log10(point.Value)),
 			Label: point.Label, Value: fmt.Sprintf("%.2g", point.Value), Marked: point.Marked,
 		})
 	}
