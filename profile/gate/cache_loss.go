@@ -113,9 +113,9 @@ func (h *headSums) add(c *cachedTensor, b *profile.Block, row int) {
 
 // neighbours returns the rms of a head's elements besides its outliers. Peak is the tensor's largest column.
 //
-// In the head's own sums a second outlier counts as a neighbour. So where a few elements dominate, it is at most
-// what the largest varies by from token to token, which for a bias is what the others do. And where the
-// head's columns are like the peak, the peak's median tells it, however many outliers there are, up to half.
+// In the head's own sums a second outlier counts as a neighbour. Where its columns are like the peak, the peak's
+// median shows that, for outliers in up to half of the channels. In a lesser head that a few elements dominate, the
+// rms is at most what the largest varies by from token to token, which for a bias is what the others do.
 func (h *headSums) neighbours(peak *profile.Column) float64 {
 	const (
 		dominance, enoughColumns = 4, 8
@@ -125,12 +125,13 @@ func (h *headSums) neighbours(peak *profile.Column) float64 {
 	)
 	rest := math.Sqrt(h.rest2 / h.columns)
 	mean := h.largest / h.columns
-	if h.columns >= enoughColumns && h.largest2 > dominance*dominance*h.rms2 {
-		rest = min(rest, math.Sqrt(max(0, h.largest2/h.columns-mean*mean)))
-	}
 	typical := float64(peak.Channel.Median) / normalMedian
-	if typical > 0 && typical*byChance < rest && mean*nearPeak >= float64(peak.MaxAbs) {
+	isLikePeak := typical > 0 && mean*nearPeak >= float64(peak.MaxAbs)
+	switch {
+	case isLikePeak && typical*byChance < rest:
 		rest = typical
+	case !isLikePeak && h.columns >= enoughColumns && h.largest2 > dominance*dominance*h.rms2:
+		rest = min(rest, math.Sqrt(max(0, h.largest2/h.columns-mean*mean)))
 	}
 	// Less than this is lost in the rounding of a column's rms.
 	const resolution = 0x1p-12
