@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 
@@ -90,9 +91,27 @@ func (a *Assessment) assessCaches(ctx context.Context, p *profile.Profile, own [
 		}
 		if !findCacheType(c.Type).hasBlocks() {
 			c.undoRotation()
+			a.noteRotatedSum(c)
 		}
 	}
 	return nil
+}
+
+// noteRotatedSum notes a gap where the run's sum over V was rotated, and might not fit if it were not.
+// The rotation spreads an outlier, and so divides it by up to the root of its size.
+func (a *Assessment) noteRotatedSum(c *cachedTensor) {
+	if c.Kind != profile.Value || c.original == c.Activation {
+		return
+	}
+	mayOverflow := func(sum *profile.Activation) bool {
+		return sum.Kind == profile.ValueSum && sum.First == c.First && sum.Largest != nil &&
+			float64(sum.Largest.MaxAbs)*math.Sqrt(leastRotation) > profile.F16Max
+	}
+	if slices.ContainsFunc(a.Activations, mayOverflow) {
+		reason := "the sum over V may overflow without the rotation that the run's cache has; " +
+			"record it again with -ctv " + c.Type
+		a.Run.Gaps = append(a.Run.Gaps, profile.Gap{Site: c.First.Name, Kind: profile.ValueSum, Reason: reason})
+	}
 }
 
 func (a *Assessment) findCaches(own []profile.Site) {
@@ -136,14 +155,15 @@ func mayRotate(e *profile.Engine) bool {
 	return err != nil || build >= tested
 }
 
-// rotationSize is as in llama-kv-cache.cpp: 64 for V, and for K the largest power of two that divides a head.
+const leastRotation = 64
+
+// rotationSize is as in llama-kv-cache.cpp: the least for V, and for K the largest power of two that divides a head.
 func rotationSize(kind profile.Kind, headSize int) int {
-	const least = 64
 	switch {
-	case headSize%least != 0:
+	case headSize%leastRotation != 0:
 		return 0
 	case kind == profile.Value:
-		return least
+		return leastRotation
 	}
 	return headSize & -headSize
 }

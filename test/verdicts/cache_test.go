@@ -86,6 +86,14 @@ func floatCachesHaveTheirRanges(s shell) {
 	s.want(0, words("check p.arrow --cache-type q8_0"))
 }
 
+func aRotatedSumProvesNoOther(s shell) {
+	model := s.save(synth.Dense().WithFlatAttention(2000), "m.gguf")
+	s.want(1, onCPU(model, words("-fa on --backend vulkan")...), "sum over V")
+	s.want(2, onCPU(model, words("-fa on -ctv q8_0 --backend vulkan --cache-type f16")...), "again with -ctv f16")
+
+	s.want(0, onCPU(s.save(synth.Dense(), "m.gguf"), words("-fa on -ctv q8_0 --backend vulkan --cache-type f16")...))
+}
+
 const atLimit = 0.02 // the divergence that docs/backends.md gives
 
 // No query or weight reads these outliers, and they vary from token to token.
@@ -110,6 +118,20 @@ func severalOutliersAreSeen(s shell) {
 	if kl := s.divergences(model, profile.Value, "q8_0", "q4_0"); !(kl[0] < atLimit && kl[1] > atLimit) {
 		s.Errorf("the mean KL divergences are %v", kl)
 	}
+}
+
+// One channel of V is 8 for every token, and the rest are about 1.
+func aSmallConstantIsHarmless(s shell) {
+	const factor = 90 // undoes what the norm makes of the other channels
+	spec := synth.Dense().WithFlatAttention(8.0/factor).Scaled("blk.0.attn_v.weight", factor)
+	spec = spec.Edited("blk.0.attn_v.weight", func(values []float32) {
+		const row, channel = 3, 40 // of the constant
+		weights := values[row*spec.Width:][:spec.Width]
+		clear(weights[:channel])
+		clear(weights[channel+1:])
+	})
+	spec.Layers = 1
+	s.want(0, onCPU(s.save(spec, "m.gguf"), "--cache-type", "q4_0"))
 }
 
 func cacheLimitsMatchLogits(s shell) {

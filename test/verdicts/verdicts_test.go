@@ -90,6 +90,8 @@ func TestVerdicts(t *testing.T) {
 		"each float cache has its range":          floatCachesHaveTheirRanges,
 		"the limits of a cache match its logits":  cacheLimitsMatchLogits,
 		"several outliers in V cost a cache too":  severalOutliersAreSeen,
+		"a rotated cache hides the sum over V":    aRotatedSumProvesNoOther,
+		"a small constant costs a cache little":   aSmallConstantIsHarmless,
 		"f8 is a window for inputs":               f8IsAWindow,
 	} {
 		t.Run(name, func(t *testing.T) {
