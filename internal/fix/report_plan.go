@@ -59,7 +59,7 @@ func staleSentence(quote words.Quote, scales []string) string {
 		names = append(names, quote(row.tensor)+words.If(row.layers != nil, " (N = "+runsOf(row.layers)+")"))
 	}
 	return words.If(names != nil, "These scales stay as they were, since no graph read them, and no longer fit: "+
-		words.List(names)+". Calibrate them again before an f8_e4m3 cache, or a kernel that scales its input, uses them.")
+		words.List(names)+". Calibrate them again for an f8_e4m3 cache, or a kernel that scales its input.")
 }
 
 func changeRows(changes []plan.Change) (rows []*changeRow) {
