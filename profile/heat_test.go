@@ -30,6 +30,21 @@ func TestLayersAgreeWithTheRows(t *testing.T) {
 	}
 }
 
+func addToCell(cell *HeatCell, b *Block, row int) {
+	v := b.MaxAbs[row]
+	if v > 0 && (v < cell.Smallest || cell.Smallest == 0) {
+		cell.Smallest = v
+		cell.SmallestPrompt = b.Prompt
+	}
+	if b.Nonfinite[row] > 0 {
+		v = float32(math.Inf(1))
+	}
+	if v > cell.Largest {
+		cell.Largest = v
+		cell.LargestPrompt = b.Prompt
+	}
+}
+
 func TestHeatGivesEachColumnToItsOwnPrompt(t *testing.T) {
 	c := newCorpus(3, []int{batchRows / 2, 9}, []int{30}, []int{1}, []int{7, 7}, []int{2})
 	c.blocks[2][3].Nonfinite[29] = 1
@@ -47,7 +62,7 @@ func TestHeatGivesEachColumnToItsOwnPrompt(t *testing.T) {
 		}
 		want := make([]HeatCell, corpusSites*count)
 		for _, b := range slices.Concat(c.blocks...) {
-			for i, v := range b.MaxAbs {
+			for i := range b.MaxAbs {
 				stretch := slices.IndexFunc(heat.Stretches, func(s Stretch) bool {
 					return b.Prompt < s.LastPrompt || b.Prompt == s.LastPrompt && b.Position[i] <= s.Last
 				})
@@ -55,18 +70,7 @@ func TestHeatGivesEachColumnToItsOwnPrompt(t *testing.T) {
 				if b.Prompt < s.Prompt || b.Prompt == s.Prompt && b.Position[i] < s.First {
 					t.Fatalf("no stretch has token %d of prompt %d", b.Position[i], b.Prompt)
 				}
-				cell := &want[b.Site*count+stretch]
-				if v > 0 && (v < cell.Smallest || cell.Smallest == 0) {
-					cell.Smallest = v
-					cell.SmallestPrompt = b.Prompt
-				}
-				if b.Nonfinite[i] > 0 {
-					v = float32(math.Inf(1))
-				}
-				if v > cell.Largest {
-					cell.Largest = v
-					cell.LargestPrompt = b.Prompt
-				}
+				addToCell(&want[b.Site*count+stretch], b, i)
 			}
 		}
 		if !slices.Equal(heat.Cells, want) {
