@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -17,63 +16,38 @@ import (
 // earlyCells is how many of the first cells AttentionColumn.earlyMaxProb covers.
 const earlyCells = 256
 
-// largestSum returns the largest magnitude that a sum of these rows can have, each with a weight from 0 to 1.
-func largestSum(rows []float32, width int) (largest float32) {
-	sums, magnitudes := make([]float32, width), make([]float32, width)
-	for row := range slices.Chunk(rows, width) {
-		for i, v := range row {
-			sums[i] += v
-			magnitudes[i] += abs(v)
-		}
-	}
-	for i := range sums {
-		largest = max(largest, (magnitudes[i]+abs(sums[i]))/2) // the terms of one sign
-	}
-	return largest
-}
-
 // valuePeaks calls f with the columns whose sum over V exceeds f16 on its way.
-func (a *Attention) valuePeaks(seen *kvBounds, f func(column int, peak float32)) error {
+func (a *Attention) valuePeaks(seen batchBounds, f func(column int, peak float32)) error {
 	op := a.flash()
-	seen.streams[op.v.Data] = true
-	atRisk := func(head int) bool {
-		return !seen.valuesKnown || min(seen.sums[head], seen.maxValue*float32(op.v.Ne[1])) > profile.F16Max
+	heads := op.q.Ne[2]
+	atRisk := func(k *kvBounds, kvHead int) bool {
+		return !k.valuesKnown || min(k.sums[kvHead], k.maxValue*float32(op.v.Ne[1])) > profile.F16Max
 	}
-	if !slices.ContainsFunc(Indices(op.k.Ne[2]), atRisk) {
-		return nil
+	headsAtRisk := func() []int {
+		return slices.DeleteFunc(Indices(op.k.Ne[2]), func(kvHead int) bool {
+			return !slices.ContainsFunc(seen.parts, func(k *kvBounds) bool { return atRisk(k, kvHead) })
+		})
 	}
-	columnsAtRisk := func(columns []int) []int {
-		return slices.DeleteFunc(columns, func(c int) bool { return !atRisk(op.kvHead(c % op.q.Ne[2])) })
+	if err := seen.tightenSums(a, headsAtRisk(), profile.F16Max); err != nil || len(headsAtRisk()) == 0 {
+		return err
 	}
-	columns := columnsAtRisk(Indices(a.node.Columns()))
-	if seen.valuesKnown && a.scoreWorkspace() != nil {
+	columns := slices.DeleteFunc(Indices(a.node.Columns()), func(c int) bool {
+		return !atRisk(seen.of(c/heads), op.kvHead(c%heads))
+	})
+	if seen.parts[0].valuesKnown && a.scoreWorkspace() != nil {
 		// Once a cell has been met, no later one weighs more against it than it does in the end.
 		var left []int
 		err := a.recomputeScores(columns, func(c AttentionColumn) {
-			if !(seen.maxValue*max(earlyCells, 1/c.earlyMaxProb) <= profile.F16Max) {
+			if !(seen.of(c.Column/heads).maxValue*max(earlyCells, 1/c.earlyMaxProb) <= profile.F16Max) {
 				left = append(left, c.Column)
 			}
 		})
-		columns = left
-		if err != nil || columns == nil {
+		if err != nil {
 			return err
 		}
+		columns = left
 	}
-	seesWholeCache := len(seen.streams) == 1 && op.v.Ne[3] == 1 && op.cells == nil
-	if seesWholeCache {
-		h := hostAttention{flash: op, node: a.node, reads: map[*ggml.Tensor]readFunc{}}
-		for head := range seen.sums {
-			if !atRisk(head) {
-				continue
-			}
-			values, err := h.head(op.v, [4]int{2: head})
-			if err != nil {
-				return err
-			}
-			seen.sums[head] = largestSum(values, op.v.Ne[0])
-		}
-	}
-	return a.recomputeOnHost(columnsAtRisk(columns), hostAttention{peaks: true}, func(c AttentionColumn) {
+	return a.recomputeOnHost(columns, hostAttention{peaks: true}, func(c AttentionColumn) {
 		if c.peak > profile.F16Max {
 			f(c.Column, c.peak)
 		}

@@ -4,6 +4,7 @@ package hook
 
 import (
 	"cmp"
+	"sort"
 	"strings"
 
 	"github.com/rangeprof/rangeprof/profile"
@@ -19,10 +20,13 @@ type Batch struct {
 	Tokens   []int32
 	// Skip counts leading tokens that are only context, and are not recorded.
 	Skip int
+	// Sequences, if set, shares the Tokens out among several chunks that are in the cache together. It
+	// overrides Position and Skip. Prompt and Chunk are then those of the cache's first chunk.
+	Sequences []Sequence
 	// Encoded is the encoder's batch, for a graph of an encoder-decoder's decoder.
 	Encoded *Batch
 	// Positions, if set, has each token's position, or None where that is not
-	// known. It is for a batch of several sequences, and overrides Position.
+	// known. It is for a batch whose sequences are not known, and overrides Position.
 	Positions []int32
 	// Repeat says that the tokens have run before, and run again only for the head
 	// that follows pooling. The nodes before that head are [Node.Repeated].
@@ -46,12 +50,63 @@ func (b *Batch) Len() int {
 	return len(b.Tokens)
 }
 
-// tokenAt returns the token at a position, or None if that does not tell.
-func (b *Batch) tokenAt(position int32) int32 {
+// A Sequence is one chunk's part of a batch.
+type Sequence struct {
+	profile.ChunkID
+	ID int32 // the engine's, counted from 0
+	// Position is that of the part's first token, and Start that of the first token in its context.
+	Position, Start int32
+	// The part is Len of the batch's Tokens, from First on. Skip is as in a Batch.
+	First, Len, Skip int
+}
+
+// Parts yields the batch's Sequences, or else all of it as one, whose Start is not known.
+func (b *Batch) Parts(yield func(int, Sequence) bool) {
+	for i := range max(1, len(b.Sequences)) {
+		if !yield(i, b.part(i)) {
+			return
+		}
+	}
+}
+
+func (b *Batch) part(i int) Sequence {
+	if b.Sequences != nil {
+		return b.Sequences[i]
+	}
+	id := profile.ChunkID{Prompt: b.Prompt, Chunk: b.Chunk}
+	return Sequence{ChunkID: id, Position: b.Position, Len: len(b.Tokens), Skip: b.Skip}
+}
+
+// partIndex returns which part has the batch's i'th token. For -1 that is the first.
+func (b *Batch) partIndex(i int) int {
+	return sort.Search(len(b.Sequences), func(s int) bool { return i < b.Sequences[s].First+b.Sequences[s].Len })
+}
+
+// PartOf returns the part that has the batch's i'th token.
+func (b *Batch) PartOf(i int) Sequence { return b.part(b.partIndex(i)) }
+
+// PositionOf returns the position of one of the part's tokens, given by its index in the batch.
+func (s Sequence) PositionOf(i int) int32 { return s.Position + int32(i-s.First) }
+
+// Recorded returns how many of the batch's tokens are not skipped.
+func (b *Batch) Recorded() (tokens int) {
+	for _, s := range b.Parts {
+		tokens += max(0, s.Len-s.Skip)
+	}
+	return tokens
+}
+
+// tokenAt returns the token at a position of a prompt, or None if that does not tell.
+func (b *Batch) tokenAt(prompt, position int32) int32 {
 	if b.Positions != nil || b.isImage {
 		return profile.None
 	}
-	return b.Tokens[position-b.Position]
+	for _, s := range b.Parts {
+		if i := int(position - s.Position); s.Prompt == prompt && i >= s.Skip && i < s.Len {
+			return b.Tokens[s.First+i]
+		}
+	}
+	return profile.None
 }
 
 // position returns the position of the batch's i'th token, or None for -1.
@@ -65,7 +120,7 @@ func (b *Batch) position(i int) int32 {
 	if b.Positions != nil {
 		return b.Positions[i]
 	}
-	return b.Position + int32(i)
+	return b.PartOf(i).PositionOf(i)
 }
 
 // Batch returns the tokens that the node works on. That is the graph's batch,

@@ -3,6 +3,7 @@
 package hook
 
 import (
+	"iter"
 	"math"
 	"slices"
 
@@ -58,6 +59,21 @@ func (a tokenAxis) token(column [4]int) int {
 // indexOf returns where a tensor's i'th column is in each dimension.
 func indexOf(i int, ne [4]int) [4]int {
 	return [4]int{0, i % ne[1], i / ne[1] % ne[2], i / ne[1] / ne[2]}
+}
+
+// eachColumn yields indexOf for every column, with no division.
+func eachColumn(ne [4]int) iter.Seq[[4]int] {
+	return func(yield func([4]int) bool) {
+		for i3 := range ne[3] {
+			for i2 := range ne[2] {
+				for i1 := range ne[1] {
+					if !yield([4]int{0, i1, i2, i3}) {
+						return
+					}
+				}
+			}
+		}
+	}
 }
 
 // offsetOf returns where a column of t starts, in bytes.

@@ -162,6 +162,9 @@ func (l *coverageBuilder) count(g *Graph) {
 		l.WarmupTokens += int64(len(g.batch.Tokens))
 		return
 	}
+	if g.batch.Recorded() == 0 { // it was counted when it first ran
+		return
+	}
 	for _, n := range g.Nodes {
 		l.countUncomputed(n)
 		if n.Site == nil || n.Repeated {

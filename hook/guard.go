@@ -28,6 +28,8 @@ type guard struct {
 	faults  []profile.Fault
 	tokens  []excerpt
 	flushed map[string]int64 // see profile.Run
+	// sharedFault is the first fault that made several sequences run again.
+	sharedFault *profile.Fault
 
 	chunk  profile.ChunkID
 	repeat bool                       // the chunk is running again
@@ -107,12 +109,12 @@ func (g *guard) checkFinite(n *Node, j *reduce.Job, axis tokenAxis) error {
 // noteUnexplained notes that NaN or inf has reached a node, unless a known fault explains that. A node that is not
 // watched made it, and only a [Trace] can tell which.
 func (g *guard) noteUnexplained(n *Node, token int, columns int64) error {
-	if slices.ContainsFunc(g.faults, func(f profile.Fault) bool { return !f.Repaired && !f.Clamped }) {
-		return nil
-	}
 	fault := newFault(n, token)
 	fault.Cause = profile.CauseUnknown
 	fault.Columns = columns
+	if slices.ContainsFunc(g.faults, func(f profile.Fault) bool { return !f.Repaired && !f.Clamped }) {
+		return g.checkContained(n, fault)
+	}
 	return g.note(n, fault)
 }
 
@@ -134,19 +136,20 @@ func firstNonfinite(j *reduce.Job, axis tokenAxis) (first [4]int, count int64) {
 
 func newFault(n *Node, token int) profile.Fault {
 	b := n.Batch()
-	if token >= 0 && token < b.Skip && b.Encoded == nil && b.Phase == profile.PhasePrompt {
+	s := b.PartOf(token)
+	if token >= 0 && token < s.First+s.Skip && b.Encoded == nil && b.Phase == profile.PhasePrompt {
 		token = -1 // the BOS before a later chunk
 	}
 	return profile.Fault{
 		Site: n.Label(), Layer: n.layer(), Op: n.Describe(), Device: n.Device(),
-		Phase: b.Phase, Prompt: b.Prompt, Position: b.position(token), Expert: profile.None, Columns: 1,
+		Phase: b.Phase, Prompt: s.Prompt, Position: b.position(token), Expert: profile.None, Columns: 1,
 	}
 }
 
 // note adds a fault, or counts it with the one that its site already has.
 func (g *guard) note(n *Node, f profile.Fault) error {
-	if n.Repeated {
-		return nil
+	if err := g.checkContained(n, f); err != nil || n.Repeated {
+		return err
 	}
 	for i := range g.faults {
 		if known := &g.faults[i]; f.Repeats(*known) {
@@ -157,7 +160,7 @@ func (g *guard) note(n *Node, f profile.Fault) error {
 	}
 	g.faults = append(g.faults, f)
 	if len(g.tokens) < faultsWithText && f.Position != profile.None {
-		token := n.Batch().tokenAt(f.Position)
+		token := n.Batch().tokenAt(f.Prompt, f.Position)
 		g.tokens = append(g.tokens, excerpt{prompt: f.Prompt, position: f.Position, token: token})
 	}
 	if g.onFault == nil {

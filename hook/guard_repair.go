@@ -96,7 +96,9 @@ func firstOverflow(tensors []kindMax) int {
 }
 
 func (v *nodeFaults) note() error {
-	slices.SortStableFunc(v.faults, func(a, b profile.Fault) int { return cmp.Compare(a.Position, b.Position) })
+	slices.SortStableFunc(v.faults, func(a, b profile.Fault) int {
+		return cmp.Or(cmp.Compare(a.Prompt, b.Prompt), cmp.Compare(a.Position, b.Position))
+	})
 	var errs []error
 	for _, f := range v.faults {
 		errs = append(errs, v.guard.note(v.node, f))

@@ -43,19 +43,20 @@ type Recorder struct {
 	coverage coverageBuilder
 	guard    guard
 	out      rowWriter
-	kv       map[string]*kvBounds // by site
-	contexts map[int]siteContext  // by the site's index
+	kv       map[string][]*kvBounds // by site, and then by the sequence's ID
+	contexts map[int]siteContext    // by the site's index
 	cache    cacheWatch
 	traced   bool
+	before   *checkpoint // set during a graph that may have to run again
 }
 
 // NewRecorder returns a recorder that writes to sink.
 func NewRecorder(sink Sink, o RecorderOptions) *Recorder {
 	isLeftOut := func(k profile.Kind) bool { return !k.RecordedWith(o.Kinds) }
 	o.Kinds = slices.DeleteFunc(slices.Clone(profile.Kinds), isLeftOut)
-	r := &Recorder{options: o, kv: map[string]*kvBounds{}, contexts: map[int]siteContext{}}
+	r := &Recorder{options: o, kv: map[string][]*kvBounds{}, contexts: map[int]siteContext{}}
 	r.coverage = coverageBuilder{index: map[string]int{}, weights: map[string]bool{}}
-	r.out = rowWriter{sink: sink, rows: rowBuilder{keepTokens: o.KeepTokens}, peaks: map[peakKey]excerpt{}}
+	r.out = rowWriter{sink: sink, rows: blockBuilder{keepTokens: o.KeepTokens}, peaks: map[peakKey]excerpt{}}
 	settings := guard{weights: newWeightTable(o.Weights), repair: o.Repair, checkAll: r.records(profile.Output)}
 	settings.exactFrom = nearLimit
 	if o.LowestEdge != 0 {
@@ -72,7 +73,7 @@ func (r *Recorder) records(kind profile.Kind) bool { return slices.Contains(r.op
 func (r *Recorder) Coverage() Coverage {
 	_ = r.out.wait() // End reports it
 	c := r.coverage.Coverage
-	c.Faults = r.guard.faults
+	c.Faults = r.guard.allFaults()
 	c.Excerpts = r.out.excerpts(r.options.Text, r.guard.tokens)
 	c.Flushed = r.guard.flushed
 	return c
@@ -83,6 +84,12 @@ func (r *Recorder) Read(weight string) bool { return r.coverage.weights[weight] 
 
 // Begin implements [Observer].
 func (r *Recorder) Begin(g *Graph) error {
+	if g.batch.Sequences != nil {
+		if err := g.checkSeparable(); err != nil {
+			return err
+		}
+		r.setCheckpoint()
+	}
 	// The guard watches first, so that what is recorded is what it has repaired.
 	if err := r.guard.Begin(g); err != nil {
 		return err
@@ -118,7 +125,11 @@ func (r *Recorder) Begin(g *Graph) error {
 // End implements [Observer].
 func (r *Recorder) End(g *Graph) error {
 	r.coverage.count(g)
-	return r.out.wait()
+	_ = r.out.wait() // its error stays
+	r.out.flush()
+	r.out.holds = false
+	r.before = nil
+	return r.out.err
 }
 
 // watchZeros makes a gap of t's columns of zeros, if the engine may have flushed them.
@@ -173,6 +184,9 @@ func (r *Recorder) record(stop, of *Node, site siteRef, kind profile.Kind, job *
 
 // emit sends a measurement's rows. The engine must still be at the stop that it was made at.
 func (r *Recorder) emit(site siteRef, kind profile.Kind, t measurement) error {
+	if t.batch.Sequences != nil && t.axis.dim == 0 && !t.isPooled() {
+		return fmt.Errorf("%w: the columns of %s belong to no single token", ErrInseparable, site.name)
+	}
 	r.noteExtremes(site, kind, t)
 	return r.out.emit(site, kind, t)
 }

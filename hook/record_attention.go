@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"errors"
 	"math"
 	"slices"
 
@@ -30,15 +29,14 @@ func (r *Recorder) watchAttention(a *Attention) {
 	if r.records(profile.Query) {
 		r.record(stop, a.node, site, profile.Query, queries, axis)
 	}
-	seen := r.kv[site.name]
-	if seen == nil {
-		seen = &kvBounds{}
-		r.kv[site.name] = seen
-	}
 	key, value := a.kv()
-	seen.begin(a.node.Batch(), key.reader.Src[key.source].Ne[2])
-	seen.keysKnown = r.watchOperand(key, site, profile.Key, seen.addKeys)
-	seen.valuesKnown = r.watchOperand(value, site, profile.Value, seen.addValues)
+	seen := r.boundsOf(site, a.node.Batch(), key.reader.Src[key.source])
+	keysKnown := r.watchOperand(key, site, profile.Key, seen.addKeys)
+	valuesKnown := r.watchOperand(value, site, profile.Value, seen.addValues)
+	for _, k := range seen.parts {
+		k.keysKnown = keysKnown
+		k.valuesKnown = valuesKnown
+	}
 
 	switch {
 	case !r.records(profile.Score) && !r.records(profile.ValueSum):
@@ -46,7 +44,7 @@ func (r *Recorder) watchAttention(a *Attention) {
 		results := a.node.measure(a.node.Tensor)
 		a.node.Watch(func() error {
 			if a.node.Batch().inferred && !a.node.Batch().isImage {
-				r.cache.refresh(a, seen)
+				r.cache.refresh(a, seen.parts[0])
 			}
 			return r.recordFlash(a, site, axis, queries, results, seen)
 		})
@@ -56,7 +54,9 @@ func (r *Recorder) watchAttention(a *Attention) {
 }
 
 // watchOperand records K or V and passes its job to see. It reports whether the graph computes it.
-func (r *Recorder) watchOperand(o kvOperand, site siteRef, kind profile.Kind, see func(*reduce.Job)) bool {
+func (r *Recorder) watchOperand(
+	o kvOperand, site siteRef, kind profile.Kind, see func(*reduce.Job, *Batch, tokenAxis),
+) bool {
 	path := o.findPath()
 	t := path.current
 	stop := path.stop
@@ -67,12 +67,13 @@ func (r *Recorder) watchOperand(o kvOperand, site siteRef, kind profile.Kind, se
 		return false
 	}
 	job := stop.measure(t)
+	axis := findTokenAxis(t, stop.Batch(), false)
 	stop.Watch(func() error {
-		see(job)
+		see(job, stop.Batch(), axis)
 		return nil
 	})
 	if r.records(kind) {
-		r.record(stop, stop, site, kind, job, findTokenAxis(t, stop.Batch(), false))
+		r.record(stop, stop, site, kind, job, axis)
 		r.watchZeros(stop, t, site, job)
 	}
 	return true
@@ -129,85 +130,4 @@ func setValueSum(sums *reduce.Stats, i int, results *reduce.Job, maxProb float32
 	sums.MaxAbs[i] = min(results.MaxAbs[i]/maxProb, math.MaxFloat32)
 	sums.RMS[i] = min(results.RMS[i]/maxProb, math.MaxFloat32)
 	sums.Nonfinite[i] = results.Nonfinite[i]
-}
-
-// recordFlash records bounds on what flash attention never stores, and computes
-// the columns where a bound comes near the limit.
-//
-// A score is at most the norm of its query times the largest norm of a key. The
-// sum over V is the result times the sum of the softmax's terms, each at most 1.
-// A sink adds a term that can be larger, so then the bound goes by V instead.
-func (r *Recorder) recordFlash(
-	a *Attention, site siteRef, axis tokenAxis, queries, results *reduce.Job, seen *kvBounds,
-) error {
-	f := a.flash()
-	columns := a.node.Columns()
-	// The result has heads before tokens, and Q tokens before heads.
-	steps := [4]int{0, results.Index(0, 1, 0), 1, results.Index(0, 0, 1)}
-	scores := measurement{batch: a.node.Batch(), axis: axis, ne: f.q.Ne, steps: steps}
-	sums := scores
-	for _, t := range []*measurement{&scores, &sums} {
-		t.stats = reduce.NewStats(columns)
-		t.bounds = slices.Repeat([]bool{true}, columns)
-	}
-	heads := f.q.Ne[2]
-	cells := float32(f.k.Ne[1])
-	perRMS := make([]float32, heads) // a score's bound, for a query of rms 1
-	for head := range perRMS {
-		perRMS[head] = float32(math.Sqrt(float64(f.q.Ne[0]))) * seen.maxKeyNorm(f.kvHead(head), f.k)
-	}
-	floor := float32(0)
-	if f.sinks != nil {
-		floor = 1.5 * seen.maxValue
-		if !seen.valuesKnown {
-			floor = math.MaxFloat32
-		}
-	}
-	wantScores, wantSums := r.records(profile.Score), r.records(profile.ValueSum)
-	var near []int
-	step := queries.Index(0, 1, 0)
-	for first := 0; first < columns; first += heads {
-		token := first / heads
-		query := queries.Index(token%f.q.Ne[1], 0, token/f.q.Ne[1])
-		for head := range heads {
-			i := first + head
-			score := perRMS[head] * queries.RMS[query+head*step]
-			scores.stats.MaxAbs[i] = score
-			scores.stats.Nonfinite[i] = queries.Nonfinite[query+head*step]
-			sum := cells * max(results.MaxAbs[i], floor)
-			sums.stats.MaxAbs[i] = sum
-			sums.stats.Nonfinite[i] = results.Nonfinite[i]
-			if wantScores && !(score < r.guard.exactFrom) || wantSums && !(sum < r.guard.exactFrom) {
-				near = append(near, i)
-			}
-		}
-	}
-	err := a.recomputeScores(near, func(exact AttentionColumn) {
-		i := exact.Column
-		scores.stats.MaxAbs[i] = exact.maxScore
-		scores.stats.RMS[i] = exact.scoreRMS
-		scores.bounds[i] = false
-		sums.bounds[i] = false
-		setValueSum(sums.stats, i, results, exact.maxProb)
-	})
-	peaksEarly := map[int]bool{}
-	if err == nil && wantSums {
-		err = a.valuePeaks(seen, func(i int, peak float32) {
-			if sums.bounds[i] || peak > sums.stats.MaxAbs[i] {
-				peaksEarly[i] = sums.bounds[i] || peak > peakRounding*sums.stats.MaxAbs[i]
-				sums.stats.MaxAbs[i] = peak
-				sums.bounds[i] = false
-			}
-		})
-	}
-	if near != nil { // otherwise all are bounds
-		sums.channel = channelsOf(a.node, results).except(peaksEarly)
-	}
-	if err == nil && wantScores {
-		err = r.emit(site, profile.Score, scores)
-	}
-	if err == nil && wantSums {
-		err = errors.Join(r.sampleFlashSums(a, site, results), r.emit(site, profile.ValueSum, sums))
-	}
-	return err
 }

@@ -118,7 +118,7 @@ func (r *Recorder) noteExtremes(site siteRef, kind profile.Kind, t measurement) 
 		return
 	}
 	s := &r.coverage.Sites[site.index]
-	start := r.contextStart(site, t.batch)
+	r.noteContext(site, t.batch)
 	least, most := spanOf(t.stats.MaxAbs)
 	for _, e := range []profile.Extreme{{Kind: kind, MaxAbs: most}, {Kind: kind, MaxAbs: least, Smallest: true}} {
 		if e.Smallest && !kind.HasLowerEdge() || !s.IsNewExtreme(e) {
@@ -129,15 +129,16 @@ func (r *Recorder) noteExtremes(site siteRef, kind profile.Kind, t measurement) 
 		if !found || !s.IsNewExtreme(e) { // not every column has a row
 			continue
 		}
-		e.Prompt = t.batch.Prompt
+		part := t.batch.part(row.part)
+		e.Prompt = part.Prompt
 		e.Position = t.position(row)
 		e.Expert, e.Head = t.expertAndHead(row)
 		if row.at == row.largest { // otherwise the row names a column with NaN, and has another's magnitudes
 			e.Channel = t.channel(row.at)
 		}
-		e.Channel.FirstToken = e.Channel.Known() && e.Position == start && !t.batch.isImage
+		e.Channel.FirstToken = e.Channel.Known() && e.Position == r.contextStart(site, t.batch, part) && !t.batch.isImage
 		e.Channel.Common = !e.Smallest && e.Channel.IsSpike() && t.mostTokensPeakAt(e.Channel.Index, row)
-		s.AddExtreme(e)
+		r.changeSite(site).AddExtreme(e)
 	}
 }
 

@@ -19,25 +19,31 @@ type siteContext struct {
 	start int32
 }
 
-// contextStart returns the position of the first token in a site's context. It must be shown each chunk's
-// first batch. It goes by site because an encoder-decoder's two stacks start at different positions.
-func (r *Recorder) contextStart(site siteRef, b *Batch) int32 {
-	if b.Positions != nil { // these are the engine's own
-		return 0
-	}
+// noteContext must be shown each chunk's first batch. It goes by site because an encoder-decoder's two
+// stacks start at different positions.
+func (r *Recorder) noteContext(site siteRef, b *Batch) {
 	chunk := profile.ChunkID{Prompt: b.Prompt, Chunk: b.Chunk}
-	c, known := r.contexts[site.index]
-	if !known || c.chunk != chunk {
-		c = siteContext{chunk, b.Position}
-		r.contexts[site.index] = c
+	if c, known := r.contexts[site.index]; b.Sequences == nil && (!known || c.chunk != chunk) {
+		r.contexts[site.index] = siteContext{chunk, b.Position}
 	}
-	return c.start
+}
+
+// contextStart returns the position of the first token in a site's context, for a part of a batch.
+func (r *Recorder) contextStart(site siteRef, b *Batch, s Sequence) int32 {
+	switch {
+	case b.Positions != nil: // these are the engine's own
+		return 0
+	case b.Sequences != nil:
+		return s.Start
+	}
+	r.noteContext(site, b)
+	return r.contexts[site.index].start
 }
 
 // contextLength returns how many tokens a site's context has up to and with the batch's i'th.
 // It is 0 where that is not known, or where tokens also see those after them.
 func (r *Recorder) contextLength(site siteRef, b *Batch, i int) int {
-	start := r.contextStart(site, b)
+	start := r.contextStart(site, b, b.PartOf(i))
 	if b.isImage || b.Phase == profile.PhaseEncoder || b.Phase == profile.PhaseWarmup {
 		return 0
 	}
@@ -52,17 +58,21 @@ type dueSample struct {
 
 // dueSamples returns those that the site lacks and the batch has, where the context's length is a power of two.
 func (r *Recorder) dueSamples(site siteRef, of profile.Growing, b *Batch) (due []dueSample) {
-	last := len(b.Tokens) - 1
-	first := r.contextLength(site, b, 0)
-	if first == 0 || r.contextLength(site, b, last) != first+last { // the latter has several sequences
-		return nil
-	}
-	for length := 1 << bits.Len(uint(first-1)); length <= first+last; length *= 2 {
-		if r.coverage.Sites[site.index].WantsSample(of, length) {
-			token := length - first
-			sample := profile.GrowthSample{Of: of, Tokens: length}
-			due = append(due, dueSample{sample, max(0, token+1-sampleTokens), token})
+	sampled := 0 // the longest context that an earlier part has
+	for _, s := range b.Parts {
+		first := r.contextLength(site, b, s.First)
+		last := r.contextLength(site, b, s.First+s.Len-1)
+		if first == 0 || last != first+s.Len-1 { // the latter has sequences that are not known
+			return nil
 		}
+		for length := 1 << bits.Len(uint(max(first-1, sampled))); length <= last; length *= 2 {
+			if r.coverage.Sites[site.index].WantsSample(of, length) {
+				token := s.First + length - first
+				sample := profile.GrowthSample{Of: of, Tokens: length}
+				due = append(due, dueSample{sample, max(s.First, token+1-sampleTokens), token})
+			}
+		}
+		sampled = max(sampled, last)
 	}
 	return due
 }
@@ -79,7 +89,7 @@ func (r *Recorder) sampleValueSums(site siteRef, t measurement) {
 			_, largest := worstColumn(t.stats, t.base(token, step), columns)
 			d.MaxAbs = max(d.MaxAbs, t.stats.MaxAbs[largest])
 		}
-		r.coverage.Sites[site.index].AddSample(d.GrowthSample)
+		r.changeSite(site).AddSample(d.GrowthSample)
 	}
 }
 
@@ -105,7 +115,7 @@ func (r *Recorder) sampleFlashSums(a *Attention, site siteRef, results *reduce.J
 	err := a.recomputeScores(columns, func(c AttentionColumn) { setValueSum(sums, c.Column, results, c.maxProb) })
 	for _, d := range due {
 		d.MaxAbs = maxAbsOf(sums.MaxAbs[d.first*heads : (d.last+1)*heads])
-		r.coverage.Sites[site.index].AddSample(d.GrowthSample)
+		r.changeSite(site).AddSample(d.GrowthSample)
 	}
 	return err
 }
@@ -134,7 +144,7 @@ func (r *Recorder) watchRecurrence(n *Node, site siteRef, x *ggml.Tensor) {
 		return maxAbsOf(ggml.Elements[float32](n.Bytes(4*first, 4*count, new([]byte))))
 	}
 	n.Watch(func() error {
-		s := &r.coverage.Sites[site.index]
+		s := r.changeSite(site)
 		for _, d := range r.dueSamples(site, profile.GrowingStateOutput, b) {
 			d.MaxAbs = largest(d.first*perToken, (d.last+1-d.first)*perToken)
 			s.AddSample(d.GrowthSample)

@@ -44,7 +44,7 @@ func (t *measurement) setExperts(experts []int32) {
 
 // layout returns how many tokens the measurement has, how far apart they are in stats,
 // and where the columns of the first one are. With no token dimension, all the
-// columns are taken for one token's.
+// columns of a sequence are taken for one token's.
 func (t *measurement) layout() (tokens, step int, columns []int) {
 	inner := t.ne
 	tokens = 1
@@ -52,6 +52,9 @@ func (t *measurement) layout() (tokens, step int, columns []int) {
 		tokens = t.ne[t.axis.dim] / t.axis.per
 		step = t.steps[t.axis.dim] * t.axis.per
 		inner[t.axis.dim] = t.axis.per
+	}
+	if t.isPooled() {
+		return t.ne[1], t.steps[1], []int{0}
 	}
 	if t.axis.inner != 0 {
 		outer := t.axis.dim + t.axis.outer
@@ -66,29 +69,14 @@ func (t *measurement) layout() (tokens, step int, columns []int) {
 	return tokens, step, columns
 }
 
-// A rowBuilder builds blocks, each in the memory of the last.
-type rowBuilder struct {
-	keepTokens bool
-	built      [2]profile.Block // measured rows, and bounds
-}
-
-// fill returns the measurement's rows as two blocks, measured ones and bounds.
-func (r *rowBuilder) fill(t measurement, kind profile.Kind) *[2]profile.Block {
-	for i := range r.built {
-		b := &r.built[i]
-		*b = profile.Block{
-			Phase: t.batch.Phase, Prompt: t.batch.Prompt, Chunk: t.batch.Chunk, Bound: i == 1,
-			Position: b.Position[:0], Token: b.Token[:0], Expert: b.Expert[:0], Head: b.Head[:0],
-			Patch:  b.Patch[:0],
-			MaxAbs: b.MaxAbs[:0], RMS: b.RMS[:0], Nonfinite: b.Nonfinite[:0],
-		}
-	}
-	t.eachRow(kind, func(row rowPlace) { r.add(&t, row) })
-	return &r.built
+// isPooled reports whether the measurement has one column for each of the batch's Sequences.
+func (t *measurement) isPooled() bool {
+	return t.axis.dim == 0 && t.ne == [4]int{t.ne[0], len(t.batch.Sequences), 1, 1}
 }
 
 // A rowPlace says which column of a measurement a row is about.
 type rowPlace struct {
+	part                   int // of the batch
 	token, column, columns int // it is that one among the token's columns
 	// at is where it is in stats. The row has the magnitudes of the column at largest.
 	at, largest int
@@ -97,26 +85,30 @@ type rowPlace struct {
 // eachRow calls f for each column of an input. Of the rest it does so for each token's
 // largest, and for its smallest if that is too small for f16.
 func (t *measurement) eachRow(kind profile.Kind, f func(rowPlace)) {
-	every := kind == profile.Input
-	lowerEdge := !every && kind.HasLowerEdge()
-	tokens, step, columns := t.layout()
-	for token := range tokens {
-		base := t.base(token, step)
-		switch {
-		case t.axis.dim != 0 && token < t.batch.Skip:
-		case every && !t.worstOnly:
-			for c, at := range columns {
-				f(rowPlace{token, c, len(columns), base + at, base + at})
+	every := kind == profile.Input && !t.worstOnly
+	lowerEdge := kind != profile.Input && kind.HasLowerEdge()
+	_, step, columns := t.layout()
+	for part, s := range t.batch.Parts {
+		first, end := s.First+s.Skip, s.First+s.Len
+		if t.axis.dim == 0 && first < end {
+			first, end = part, part+1
+		}
+		for token := first; token < end; token++ {
+			base := t.base(token, step)
+			if every {
+				for c, at := range columns {
+					f(rowPlace{part, token, c, len(columns), base + at, base + at})
+				}
+				continue
 			}
-		default:
 			c, largest := worstColumn(t.stats, base, columns)
-			f(rowPlace{token, c, len(columns), base + columns[c], largest})
+			f(rowPlace{part, token, c, len(columns), base + columns[c], largest})
 			if !lowerEdge {
 				continue
 			}
 			tiny := smallestTinyColumn(t.stats, base, columns)
 			if tiny >= 0 && tiny != c && base+columns[tiny] != largest {
-				f(rowPlace{token, tiny, len(columns), base + columns[tiny], base + columns[tiny]})
+				f(rowPlace{part, token, tiny, len(columns), base + columns[tiny], base + columns[tiny]})
 			}
 		}
 	}
@@ -135,8 +127,11 @@ func (t *measurement) isBound(row rowPlace) bool {
 }
 
 func (t *measurement) position(row rowPlace) int32 {
-	if t.axis.dim == 0 {
+	switch {
+	case t.axis.dim == 0:
 		return t.batch.position(-1)
+	case t.batch.Sequences != nil:
+		return t.batch.Sequences[row.part].PositionOf(row.token)
 	}
 	return t.batch.position(row.token)
 }
@@ -185,43 +180,4 @@ func smallestTinyColumn(s *reduce.Stats, base int, columns []int) int {
 		}
 	}
 	return column
-}
-
-func (r *rowBuilder) add(t *measurement, row rowPlace) {
-	b := &r.built[0]
-	if t.isBound(row) {
-		b = &r.built[1]
-	}
-	id, patch := int32(profile.None), int32(profile.None)
-	if t.axis.dim != 0 {
-		id = t.batch.Tokens[row.token]
-		patch = t.batch.firstPatch + int32(row.token)
-	}
-	if t.batch.isImage {
-		b.Patch = append(b.Patch, patch)
-	}
-	expert, head := t.expertAndHead(row)
-	if expert != profile.None {
-		b.Expert = append(b.Expert, expert)
-	}
-	if head != profile.None {
-		b.Head = append(b.Head, head)
-	}
-	if r.keepTokens {
-		b.Token = append(b.Token, id)
-	}
-	b.Position = append(b.Position, t.position(row))
-	b.MaxAbs = append(b.MaxAbs, t.stats.MaxAbs[row.largest])
-	b.RMS = append(b.RMS, t.stats.RMS[row.largest])
-	b.Nonfinite = append(b.Nonfinite, t.stats.Nonfinite[row.at])
-}
-
-// trimmed returns b with nil for the optional slices that it does not use.
-func trimmed(b profile.Block) *profile.Block {
-	for _, optional := range []*[]int32{&b.Token, &b.Expert, &b.Head, &b.Patch} {
-		if len(*optional) == 0 {
-			*optional = nil
-		}
-	}
-	return &b
 }

@@ -18,7 +18,8 @@ const overlapTokens = 64
 // A rowWriter turns measurements into blocks for a sink, in the order given.
 type rowWriter struct {
 	sink  Sink
-	rows  rowBuilder
+	rows  blockBuilder
+	holds bool // blocks wait for flush
 	peaks map[peakKey]excerpt
 	busy  chan struct{} // closed when the last measurement is done; nil if it is known to be
 	err   error
@@ -71,14 +72,21 @@ func (o *rowWriter) wait() error {
 }
 
 func (o *rowWriter) send(site siteRef, kind profile.Kind, t measurement) {
-	for _, b := range o.rows.fill(t, kind) {
-		if b.Len() > 0 && o.err == nil {
-			b.Site = site.index
-			b.Kind = kind
-			o.notePeak(site, &b, t.batch)
-			o.err = o.sink.Append(trimmed(b))
-		}
+	blocks := o.rows.add(site.index, kind, t)
+	for i := range blocks {
+		o.notePeak(site, &blocks[i], t.batch)
 	}
+	if !o.holds {
+		o.flush()
+	}
+}
+
+// flush gives the sink the blocks that are built.
+func (o *rowWriter) flush() {
+	for i := 0; i < len(o.rows.blocks) && o.err == nil; i++ {
+		o.err = o.sink.Append(&o.rows.blocks[i])
+	}
+	o.rows.reset()
 }
 
 func (o *rowWriter) notePeak(site siteRef, b *profile.Block, batch *Batch) {
@@ -87,12 +95,13 @@ func (o *rowWriter) notePeak(site siteRef, b *profile.Block, batch *Batch) {
 		key.role = site.role
 	}
 	best := o.peaks[key]
+	known := best.value
 	for i, value := range b.MaxAbs {
 		if value > best.value && b.Position[i] != profile.None && !b.Bound {
-			best = excerpt{b.Prompt, b.Position[i], batch.tokenAt(b.Position[i]), value}
+			best = excerpt{b.Prompt, b.Position[i], batch.tokenAt(b.Prompt, b.Position[i]), value}
 		}
 	}
-	if best.value > 0 {
+	if best.value > known {
 		o.peaks[key] = best
 	}
 }

@@ -125,9 +125,11 @@ type Settings struct {
 	Context int `json:"context"`
 	// CutAt is the length of the chunks that prompts were cut into. It is 0 if each
 	// ran whole, and in format 1, where that length is Context.
-	CutAt          int    `json:"cut_at,omitempty"`
-	Batch          int    `json:"batch"`
-	Ubatch         int    `json:"ubatch"`
+	CutAt  int `json:"cut_at,omitempty"`
+	Batch  int `json:"batch"`
+	Ubatch int `json:"ubatch"`
+	// Parallel is the most chunks that were planned to share a batch. It is 0 if each ran alone.
+	Parallel       int    `json:"parallel,omitempty"`
 	Threads        int    `json:"threads"`
 	FlashAttention string `json:"flash_attention"` // on, off or auto
 	CacheTypeK     string `json:"cache_type_k"`

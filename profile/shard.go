@@ -19,7 +19,7 @@ type Shard struct {
 	First  ChunkID `json:"first"`
 	Last   ChunkID `json:"last"`
 	Chunks int     `json:"chunks"`
-	// Plan is a SHA-256 over the place and length of every chunk of the corpus.
+	// Plan is a SHA-256 over the place and length of every chunk of the corpus, and which share batches.
 	Plan string `json:"plan"`
 }
 
@@ -43,6 +43,16 @@ type PlannedChunk struct {
 	Tokens int
 }
 
+// A PlannedPack is chunks that share batches, and so go to one shard.
+type PlannedPack []PlannedChunk
+
+func (p PlannedPack) tokens() (tokens int64) {
+	for _, c := range p {
+		tokens += int64(c.Tokens)
+	}
+	return tokens
+}
+
 // ParseShard reads I/N. [Shard.Take] fills in the rest.
 func ParseShard(text string) (Shard, error) {
 	indexText, ofText, _ := strings.Cut(text, "/")
@@ -57,9 +67,9 @@ func ParseShard(text string) (Shard, error) {
 // String returns I/N.
 func (s Shard) String() string { return fmt.Sprintf("%d/%d", s.Index, s.Of) }
 
-// Take picks the shard's share, corpus[from:to], of all the chunks of a run,
+// Take picks the shard's share, corpus[from:to], of all the packs of a run,
 // and notes it in s. The shares have about equal numbers of tokens.
-func (s *Shard) Take(corpus []PlannedChunk) (from, to int, err error) {
+func (s *Shard) Take(corpus []PlannedPack) (from, to int, err error) {
 	if s.Of > len(corpus) {
 		return 0, 0, fmt.Errorf(
 			"%d shards need as many chunks, and the prompts make %d; use fewer shards, or a smaller -c",
@@ -67,27 +77,33 @@ func (s *Shard) Take(corpus []PlannedChunk) (from, to int, err error) {
 	}
 	plan := sha256.New()
 	var total, taken int64
-	for _, c := range corpus {
-		fmt.Fprintln(plan, c.Prompt, c.Chunk, c.Tokens)
-		total += int64(c.Tokens)
+	for _, p := range corpus {
+		for _, c := range p {
+			fmt.Fprintln(plan, c.Prompt, c.Chunk, c.Tokens)
+		}
+		if len(p) > 1 {
+			fmt.Fprintln(plan, len(p))
+		}
+		total += p.tokens()
 	}
 	for index := 1; index <= s.Index; index++ {
-		// A chunk goes to the shard that its middle falls in, as far as that
+		// A pack goes to the shard that its middle falls in, as far as that
 		// leaves no shard empty.
 		end := total * int64(index) / int64(s.Of)
 		limit := len(corpus) - (s.Of - index)
 		from = to
 		for ; to < limit; to++ {
-			middle := taken + int64(corpus[to].Tokens)/2
+			middle := taken + corpus[to].tokens()/2
 			if to > from && middle > end {
 				break
 			}
-			taken += int64(corpus[to].Tokens)
+			taken += corpus[to].tokens()
 		}
 	}
-	s.First = corpus[from].ChunkID
-	s.Last = corpus[to-1].ChunkID
-	s.Chunks = to - from
+	own := slices.Concat(corpus[from:to]...)
+	s.First = own[0].ChunkID
+	s.Last = own[len(own)-1].ChunkID
+	s.Chunks = len(own)
 	s.Plan = fmt.Sprintf("%x", plan.Sum(nil))
 	return from, to, nil
 }

@@ -24,7 +24,7 @@ const (
 
 // notForB has the flags that B cannot have to itself, each with what to do. Nor can it have any but the engine's.
 var notForB = map[string]string{
-	"c": sameBatches, "b": sameBatches, "ub": sameBatches, "n": sameBatches,
+	"c": sameBatches, "b": sameBatches, "ub": sameBatches, "n": sameBatches, "np": sameBatches,
 	"pooling": "it changes no logit", "swa-full": "a run always keeps the whole cache",
 	"rpc": forBoth + ", and pick B's servers with --b-device", "offline": forBoth, "verbose": forBoth,
 	"llama": "use --b-llama", "m": "use --b-model", "hf": "use --b-model",

@@ -31,6 +31,7 @@ func basicFlags() []cli.Flag {
 			"a prompt that fits the trained context and 32768 runs whole; a longer one is cut at 4096)", "ctx-size"),
 		engineNumber("b", "run at most `N` tokens in a batch", "batch-size"),
 		engineNumber("ub", "run `N` tokens in a graph (default: 512 on the CPU, 2048 on a GPU)", "ubatch-size"),
+		engineNumber("np", "run up to `N` prompts or chunks in one batch (default: as many as fill it)", "parallel"),
 		engineNumber("t", "use `N` threads (default: every core)", "threads"),
 		engineNumber("n", "generate up to `N` tokens after each prompt, greedily, or -1 to go on to the end",
 			"predict", "n-predict"),
@@ -64,11 +65,14 @@ func parseEngineFlags(cmd *cli.Command) (llama.Options, error) {
 	o := llama.Options{
 		Devices: listItems(cmd, "device"),
 		Context: cmd.Int("c"), Batch: cmd.Int("b"), Ubatch: cmd.Int("ub"), Threads: cmd.Int("t"),
-		Generate: cmd.Int("n"),
-		Flash:    onOrOff(cmd.String("fa")), CacheK: cmd.String("ctk"), CacheV: cmd.String("ctv"),
+		Generate: cmd.Int("n"), Parallel: cmd.Int("np"),
+		Flash: onOrOff(cmd.String("fa")), CacheK: cmd.String("ctk"), CacheV: cmd.String("ctv"),
 	}
 	if o.Threads == -1 { // llama.cpp's spelling of the default
 		o.Threads = 0
+	}
+	if o.Parallel == -1 { // likewise
+		o.Parallel = 0
 	}
 	if o.Context < 0 {
 		return o, fmt.Errorf("-c %d: give a number of tokens, or 0 for the trained context", o.Context)

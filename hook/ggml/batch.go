@@ -45,6 +45,8 @@ type Input struct {
 	// Positions has one for each row, or is nil for those that follow the cache's last.
 	// Embeddings for a model with M-RoPE have four for each: every t, then every y, x and z.
 	Positions []int32
+	// Sequences has the sequence of each row, or is nil for sequence 0. It needs Positions.
+	Sequences []int32
 	// FirstOutput is the first row that gets logits. The last layer and the head see no
 	// row before it.
 	FirstOutput int
@@ -67,9 +69,15 @@ func (ctx *Context) DecodeInput(in Input) error { return ctx.run(in, false) }
 // Encode runs tokens through the model's encoder.
 func (ctx *Context) Encode(tokens []int32) error { return ctx.run(Input{Tokens: tokens}, true) }
 
+// EncodeInput is Encode for tokens of several sequences.
+func (ctx *Context) EncodeInput(in Input) error { return ctx.run(in, true) }
+
 func (ctx *Context) run(in Input, encode bool) error {
 	if in.Positions == nil {
 		in.Positions = ctx.nextPositions(in.rows())
+	}
+	if in.Sequences == nil { // 0 is the default, but b7700's encoder crashes unless it is named
+		in.Sequences = make([]int32, in.rows())
 	}
 	// The engine reads as many axes as the model has, however many it is given.
 	in.Positions = slices.Concat(in.Positions, make([]int32, maxAxes*in.rows()-len(in.Positions)))
@@ -124,16 +132,16 @@ func (ctx *Context) submitExtended(in Input, encode bool) (status int) {
 	return extended.process.call(ctx.address, flag(!encode), batch).int()
 }
 
-// addRow adds the input's i'th row to sequence 0, and returns its index in the batch.
+// addRow adds the input's i'th row to its sequence, and returns its index in the batch.
 func addRow(batch uintptr, in Input, i int) int {
 	if len(in.Tokens) > 0 {
-		return extended.addToken.call(batch, 0, uintptr(in.Tokens[i])).int()
+		return extended.addToken.call(batch, uintptr(in.Sequences[i]), uintptr(in.Tokens[i])).int()
 	}
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	// struct llama_embd: data, n_rows, n_embd.
 	row := blob{pin(&pinner, in.Embeddings[i*in.Width:]), 1, uint64(in.Width)}
-	return extended.addEmbedding.callWordsStruct(batch, 0, &row).int()
+	return extended.addEmbedding.callWordsStruct(batch, uintptr(in.Sequences[i]), &row).int()
 }
 
 func (ctx *Context) submitClassic(in Input, encode bool) (status int) {
@@ -142,9 +150,12 @@ func (ctx *Context) submitClassic(in Input, encode bool) (status int) {
 	clear(outputs[:min(in.FirstOutput, rows)])
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
-	// Sequence 0 is the default, but b7700's encoder crashes unless it is named.
 	counts := slices.Repeat([]int32{1}, rows)
-	sequences := slices.Repeat([]uint64{pin(&pinner, make([]int32, 1))}, rows)
+	sequences := make([]uint64, rows)
+	first := pin(&pinner, in.Sequences)
+	for i := range sequences {
+		sequences[i] = first + 4*uint64(i)
+	}
 	// struct llama_batch: n_tokens, token, embd, pos, n_seq_id, seq_id, logits.
 	batch := blob{
 		uint64(rows), pin(&pinner, in.Tokens), pin(&pinner, in.Embeddings), pin(&pinner, in.Positions),

@@ -26,6 +26,7 @@ var Poolings = []string{"none", "mean", "cls", "last", "rank"}
 type ContextOptions struct {
 	Len          int // in tokens
 	Batch        int // the most tokens in one graph
+	Sequences    int // that share the Len, up to [Model.MaxSequences]; 0 means one
 	Threads      int
 	Flash        Flash
 	TypeK, TypeV Type
@@ -37,7 +38,7 @@ type ContextOptions struct {
 	Callback     Callback // nil for no hook
 }
 
-// A Context is a llama_context with one sequence.
+// A Context is a llama_context.
 type Context struct {
 	address    uintptr
 	vocabulary Vocabulary
@@ -94,6 +95,11 @@ func (o ContextOptions) params() (*blob, error) {
 	if (o.CacheOnHost || o.NoOpOffload) && at.offloadKQV == 0 {
 		return nil, unsupported("offload_kqv and op_offload cannot be found in llama_context_params")
 	}
+	if o.Sequences > 1 {
+		ints[3] = int32(o.Sequences) // n_seq_max
+		// With a cache for each sequence, llama.cpp would split a batch whose sequences differ in length.
+		params.bytes()[at.unifiedCache] = 1
+	}
 	if o.CacheOnHost {
 		params.bytes()[at.offloadKQV] = 0
 	}
@@ -111,6 +117,12 @@ func (ctx *Context) checkOptions(o ContextOptions) error {
 	}
 	if n := get(llama.ubatch); n != o.Batch {
 		return unsupported("asked for batches of %d tokens, it took %d", o.Batch, n)
+	}
+	if n := get(llama.sequences); n != max(1, o.Sequences) {
+		return unsupported("asked for %d sequences, it took %d", o.Sequences, n)
+	}
+	if perSequence := library.lookup("llama_n_ctx_seq"); perSequence.present() && get(perSequence) < o.Len {
+		return unsupported("kv_unified is not at the expected offset in llama_context_params")
 	}
 	if o.Pooling != "" && get(llama.pooling) != slices.Index(Poolings, o.Pooling) {
 		return unsupported("pooling_type is not at the expected offset in llama_context_params")
@@ -160,7 +172,7 @@ func (ctx *Context) SetEmbeddings(on bool) { llama.setEmbeddings.call(ctx.addres
 // HasMemory reports whether one batch can continue from the one before.
 func (ctx *Context) HasMemory() bool { return llama.memory.call(ctx.address) != 0 }
 
-// ClearMemory starts the sequence afresh. It zeroes the cache too: flash attention
+// ClearMemory starts every sequence afresh. It zeroes the cache too: flash attention
 // multiplies masked cells by zero, which would keep a NaN of an earlier chunk.
 func (ctx *Context) ClearMemory() {
 	if memory := llama.memory.call(ctx.address); memory != 0 {

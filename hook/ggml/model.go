@@ -19,6 +19,7 @@ var llama struct {
 	setLog          function `c:"llama_log_set"`
 	modelVocabulary function `c:"llama_model_get_vocab"`
 	trainedContext  function `c:"llama_model_n_ctx_train"`
+	isRecurrent     function `c:"llama_model_is_recurrent"`
 	hasEncoder      function `c:"llama_model_has_encoder"`
 	hasDecoder      function `c:"llama_model_has_decoder"`
 	decoderStart    function `c:"llama_model_decoder_start_token"`
@@ -40,6 +41,7 @@ var llama struct {
 	contextFree     function `c:"llama_free"`
 	contextLen      function `c:"llama_n_ctx"`
 	ubatch          function `c:"llama_n_ubatch"`
+	sequences       function `c:"llama_n_seq_max"`
 	threads         function `c:"llama_n_threads"`
 	batchThreads    function `c:"llama_n_threads_batch"`
 	pooling         function `c:"llama_pooling_type"`
@@ -179,6 +181,20 @@ func (m Model) Close() { llama.modelFree.call(uintptr(m)) }
 
 // TrainedContext returns the context length that the model was trained on.
 func (m Model) TrainedContext() int { return llama.trainedContext.call(uintptr(m)).int() }
+
+// MaxSequences returns how many sequences of any lengths can share one graph. That is one for a
+// model with a recurrent state, whose batches llama.cpp splits into sequences of equal length.
+func (m Model) MaxSequences() int {
+	hybrid := library.lookup("llama_model_is_hybrid")
+	most := library.lookup("llama_max_parallel_sequences")
+	switch {
+	case contextFields.unifiedCache == 0, !hybrid.present(), !most.present():
+		return 1
+	case llama.isRecurrent.call(uintptr(m)).bool(), hybrid.call(uintptr(m)).bool():
+		return 1
+	}
+	return most.call().int()
+}
 
 // HasEncoder reports whether the model has an encoder of its own, as T5 does.
 // llama.cpp runs BERT as a decoder with no memory.

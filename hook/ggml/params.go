@@ -26,9 +26,10 @@ type contextLayout struct {
 	callback  int // in words: cb_eval, its user data, then type_k and type_v
 
 	// These are 0 if they cannot be found, which matters only to a run that sets them.
-	ropeBase   int // in ints: the first of RoPEFields
-	offloadKQV int // in bytes
-	opOffload  int // in bytes
+	ropeBase     int // in ints: the first of RoPEFields
+	offloadKQV   int // in bytes
+	opOffload    int // in bytes
+	unifiedCache int // in bytes
 }
 
 // flashBool returns the byte offset of flash_attn, in builds before b6325. It
@@ -74,7 +75,8 @@ func findRoPE(ints []int32) int {
 }
 
 // findBools looks for embeddings, which is false, and then offload_kqv, no_perf,
-// op_offload and swa_full, which are true. Older builds have flash_attn in between.
+// op_offload and swa_full, which are true. Older builds have flash_attn in between,
+// and need not have kv_unified after them.
 func (l *contextLayout) findBools(defaults *blob, flashIsEnum bool) {
 	pattern := []byte{0, 1, 1, 1, 1}
 	if !flashIsEnum {
@@ -85,6 +87,9 @@ func (l *contextLayout) findBools(defaults *blob, flashIsEnum bool) {
 		if bytes.HasPrefix(defaults.bytes()[8*w:], pattern) {
 			l.offloadKQV = 8*w + 1
 			l.opOffload = 8*w + len(pattern) - 2
+			if flashIsEnum {
+				l.unifiedCache = 8*w + len(pattern)
+			}
 			return
 		}
 	}

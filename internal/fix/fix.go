@@ -257,6 +257,8 @@ func (f *fixer) record(ctx context.Context, model string, s *study, path string)
 		LowestEdge: f.Policy.LowestBoundedEdge(), Extra: s,
 	}
 	job.Model = model
+	// The proof needs both files to meet the same kernels, and the original's faults may split a batch.
+	job.Parallel = 1
 	o := f.Child
 	o.Files = []*os.File{findingsFile: findings}
 	if f.outputs != nil {

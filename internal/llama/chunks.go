@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/rangeprof/rangeprof/internal/prompt"
+	"github.com/rangeprof/rangeprof/profile"
 )
 
 // decoderTokens is how many tokens an encoder-decoder generates by default.
@@ -27,7 +28,15 @@ type Chunk struct {
 	Generate int
 	// marked is the text of a chunk that has images, with their markers. Their Tokens are None.
 	marked string
+
+	// For a chunk that runs again, recorded counts its tokens that are not recorded again,
+	// and generated has those among them that it generated.
+	recorded  int
+	generated []int32
 }
+
+// ID names the chunk.
+func (c Chunk) ID() profile.ChunkID { return profile.ChunkID{Prompt: c.Prompt, Chunk: c.Index} }
 
 // Len returns how many of the chunk's tokens are recorded, unless generation
 // ends early.

@@ -16,20 +16,21 @@ import (
 // minUbatch is the smallest ubatch that is tried when a GPU cannot take a larger one.
 const minUbatch = 64
 
-// Start makes the context, with room for the longest chunk only. A nil callback
+// Start makes the context, with room for the longest chunk or pack only. A nil callback
 // means no hook. Calling it again replaces the context.
 func (s *Session) Start(callback ggml.Callback) (err error) {
 	s.Close()
 	o := s.contextOptions()
 	o.Callback = callback
-	ubatch, adjustable := s.ubatch(s.longestChunk())
+	cells, _ := s.largestPack()
+	ubatch, adjustable := s.ubatch(cells)
 	for {
-		o.Batch = min(ubatch, s.longestChunk())
+		o.Batch = min(ubatch, cells)
 		s.context, err = s.Model.NewContext(o)
 		if err == nil {
 			s.context.SetEmbeddings(s.alwaysPools())
 		}
-		if !errors.Is(err, ggml.ErrFailed) || !adjustable || o.Batch <= minUbatch {
+		if !errors.Is(err, ggml.ErrFailed) || !adjustable || o.Batch <= max(minUbatch, 2*o.Sequences-1) {
 			s.Settings.Batch = max(s.options.Batch, ubatch)
 			s.Settings.Ubatch = ubatch
 			return err
@@ -49,6 +50,7 @@ func (s *Session) contextOptions() ggml.ContextOptions {
 		NoOpOffload: s.options.NoOpOffload,
 		Adapters:    s.adapters,
 	}
+	_, o.Sequences = s.largestPack()
 	o.TypeK, o.TypeV = s.options.cacheTypes()
 	if o.Flash == ggml.FlashAuto && o.TypeV.BlockLen() > 1 {
 		o.Flash = ggml.FlashOn // a quantized V needs it, and older builds have no auto
@@ -64,7 +66,8 @@ func (s *Session) contextOptions() ggml.ContextOptions {
 // since llama.cpp picks its long factors by the context's length, whatever is in it.
 func (s *Session) contextLen() int {
 	if _, longRoPE := s.Files.Tensor("rope_factors_long.weight"); !longRoPE {
-		return s.longestChunk()
+		cells, _ := s.largestPack()
+		return cells
 	}
 	stated, _ := s.Files.Int(s.Files.Architecture + ".rope.scaling.original_context_length")
 	original := cmp.Or(int(stated), s.Files.TrainedContext)
@@ -110,11 +113,7 @@ func (s *Session) ubatch(longest int) (ubatch int, adjustable bool) {
 	if s.IsEncoder() {
 		return longest, false
 	}
-	ubatch = cpuUbatch
-	if len(s.GPUs) > 0 {
-		ubatch = s.fitLogits(gpuUbatch)
-	}
-	ubatch = max(ubatch, s.wholeBatch())
+	ubatch = max(s.defaultUbatch(), s.wholeBatch())
 	if o.Ubatch != 0 {
 		ubatch = o.Ubatch
 	}
@@ -122,6 +121,13 @@ func (s *Session) ubatch(longest int) (ubatch int, adjustable bool) {
 		ubatch = min(ubatch, o.Batch)
 	}
 	return ubatch, o.Ubatch == 0 && len(s.GPUs) > 0
+}
+
+func (s *Session) defaultUbatch() int {
+	if len(s.GPUs) == 0 {
+		return cpuUbatch
+	}
+	return s.fitLogits(gpuUbatch)
 }
 
 // fitLogits halves a batch until every GPU takes its logits as one tensor. Vulkan

@@ -19,8 +19,9 @@ type control struct {
 }
 
 type tokenKey struct {
-	phase                   profile.Phase
-	prompt, chunk, position int32
+	phase profile.Phase
+	profile.ChunkID
+	position int32
 }
 
 type digest struct {
@@ -34,50 +35,53 @@ func newControl(s *Session) *control {
 	return &control{session: s, seed: maphash.MakeSeed(), digests: map[tokenKey]digest{}}
 }
 
-// forEachDigest calls f for each token of the batch that has just run.
-func (c *control) forEachDigest(b hook.Batch, f func(tokenKey, digest)) {
-	if b.Phase == profile.PhaseEncoder {
-		return
-	}
-	for i := b.Skip; i < len(b.Tokens); i++ {
-		logits := c.session.Logits(i)
-		largest, rms, nonfinite := hook.Magnitude(logits)
-		next, _ := greedy(logits) // a decoder has logits
-		f(tokenKey{b.Phase, b.Prompt, b.Chunk, b.Position + int32(i)}, digest{
-			hash:    maphash.Bytes(c.seed, ggml.Raw(logits)),
-			token:   b.Tokens[i],
-			next:    next,
-			largest: largest,
-			rms:     rms,
-			finite:  nonfinite == 0,
-		})
+// digestOf describes the logits of the i'th token of the batch that has just run.
+func (c *control) digestOf(b hook.Batch, i int) (tokenKey, digest) {
+	part := b.PartOf(i)
+	logits := c.session.Logits(i)
+	largest, rms, nonfinite := hook.Magnitude(logits)
+	next, _ := greedy(logits) // a decoder has logits
+	return tokenKey{b.Phase, part.ChunkID, part.PositionOf(i)}, digest{
+		hash:    maphash.Bytes(c.seed, ggml.Raw(logits)),
+		token:   b.Tokens[i],
+		next:    next,
+		largest: largest,
+		rms:     rms,
+		finite:  nonfinite == 0,
 	}
 }
 
-// saveHooked keeps the digests of a hooked batch.
+// saveHooked keeps the digests of a hooked batch. Those of a chunk that runs again replace its earlier ones.
 func (c *control) saveHooked(b hook.Batch) {
-	c.forEachDigest(b, func(p tokenKey, d digest) { c.digests[p] = d })
+	for i := 0; i < len(b.Tokens) && b.Phase != profile.PhaseEncoder; i++ {
+		key, d := c.digestOf(b, i)
+		c.digests[key] = d
+	}
 }
 
-// run repeats the session's chunks in a context with no hook.
-func (c *control) run() (*profile.Control, error) {
+// run repeats packs in a context with no hook.
+func (c *control) run(packs []Pack) (*profile.Control, error) {
 	if err := c.session.Start(nil); err != nil {
 		return nil, err
 	}
 	result := &profile.Control{Position: profile.None}
-	for _, chunk := range c.session.Chunks {
-		diverged := false // the two have generated different text
-		err := c.session.Run(chunk, Pass{Logits: true, After: func(b hook.Batch) error {
-			c.forEachDigest(b, func(p tokenKey, plain digest) {
-				hooked, ok := c.digests[p]
-				diverged = diverged || !ok || hooked.token != plain.token
-				if !diverged {
-					compareDigests(result, p, hooked, plain)
+	diverged := map[profile.ChunkID]bool{} // the two have generated different text
+	compare := func(b hook.Batch) error {
+		for _, part := range b.Parts {
+			for i := part.Skip; i < part.Len && b.Phase != profile.PhaseEncoder; i++ {
+				key, plain := c.digestOf(b, part.First+i)
+				hooked, ok := c.digests[key]
+				if diverged[key.ChunkID] || !ok || hooked.token != plain.token {
+					diverged[key.ChunkID] = true
+					continue
 				}
-			})
-			return nil
-		}})
-		if err != nil {
+				compareDigests(result, key, hooked, plain)
+			}
+		}
+		return nil
+	}
+	for _, pack := range packs {
+		if err := c.session.RunPack(pack.unrecorded(), Pass{Logits: true, After: compare}); err != nil {
 			return nil, err
 		}
 	}
@@ -99,12 +103,12 @@ func compareDigests(c *profile.Control, p tokenKey, hooked, plain digest) {
 	case hooked.finite && !plain.finite:
 		c.Nonfinite++
 		if c.Nonfinite == 1 {
-			c.Prompt, c.Position = p.prompt, p.position
+			c.Prompt, c.Position = p.Prompt, p.position
 		}
 	case hooked.finite && worst > c.Worst:
 		c.Worst = worst
 		if c.Nonfinite == 0 {
-			c.Prompt, c.Position = p.prompt, p.position
+			c.Prompt, c.Position = p.Prompt, p.position
 		}
 	}
 }

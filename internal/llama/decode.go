@@ -4,7 +4,6 @@ package llama
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/rangeprof/rangeprof/hook"
@@ -35,11 +34,14 @@ type Pass struct {
 func (s *Session) Logits(i int) []float32 { return s.context.Logits(i) }
 
 // Run runs a chunk from an empty cache, and then generates after it.
-func (s *Session) Run(c Chunk, p Pass) error {
+func (s *Session) Run(c Chunk, p Pass) error { return s.RunPack(Pack{c}, p) }
+
+// RunPack is Run for chunks that share their batches.
+func (s *Session) RunPack(pack Pack, p Pass) error {
 	if p.Hook != nil && !p.SkipPooledHead && s.hasTwoHeads() {
-		return s.runBothHeads(c, p)
+		return s.runBothHeads(pack[0], p)
 	}
-	return s.run(c, p, false)
+	return s.run(pack, p, false)
 }
 
 // Fork returns a session on the same model and chunks that has no context yet,
@@ -63,61 +65,6 @@ func (s *Session) Follow(b hook.Batch, fresh bool, p Pass) error {
 	return s.step(b, p, false)
 }
 
-func (s *Session) run(c Chunk, p Pass, repeat bool) error {
-	s.context.ClearMemory()
-	if c.marked != "" {
-		return s.runWithImages(c, p, repeat)
-	}
-	tokens := slices.Concat(c.Lead, c.Tokens)
-	batch := hook.Batch{Phase: profile.PhasePrompt, Prompt: c.Prompt, Chunk: c.Index, Repeat: repeat}
-	if s.IsEncoder() {
-		batch.Phase = profile.PhaseEncoder
-	} else if !s.context.HasMemory() && len(tokens) > s.Settings.Ubatch {
-		return fmt.Errorf("this model has no cache, so a chunk must run as one batch; give -ub %d", len(tokens))
-	}
-	for at := 0; at < len(tokens); at += len(batch.Tokens) {
-		batch.Tokens = tokens[at:min(len(tokens), at+s.Settings.Ubatch)]
-		batch.Position = c.Position + int32(at-len(c.Lead))
-		batch.Skip = max(0, len(c.Lead)-at)
-		last := at+len(batch.Tokens) == len(tokens)
-		if err := s.step(batch, p, last && c.Generate > 0); err != nil {
-			return err
-		}
-	}
-	return s.generate(c.Generate, batch, p)
-}
-
-// generate feeds the likeliest token back, until there are n or the text ends.
-func (s *Session) generate(n int, batch hook.Batch, p Pass) error {
-	encoded := batch
-	for i := range n {
-		if s.Model.HasEncoder() {
-			// Every step computes cross-attention's K and V again. Once is enough to record.
-			batch.Encoded = new(encoded)
-			encoded.Skip = len(encoded.Tokens)
-		}
-		token := s.Model.DecoderStart()
-		if i > 0 || !s.Model.HasEncoder() {
-			var err error
-			token, err = greedy(s.Logits(len(batch.Tokens) - 1))
-			if err != nil {
-				return err
-			}
-			if token < 0 || s.Model.Vocabulary().Ends(token) {
-				return nil
-			}
-		}
-		batch.Position += int32(len(batch.Tokens))
-		batch.Phase = profile.PhaseGenerated
-		batch.Tokens = []int32{token}
-		batch.Skip = 0
-		if err := s.step(batch, p, true); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // greedy returns the first token with the largest logit, or -1 if a logit is
 // NaN, since whatever followed would be made up.
 func greedy(logits []float32) (int32, error) {
@@ -125,6 +72,19 @@ func greedy(logits []float32) (int32, error) {
 		return 0, errors.New("-n: this model has no logits, and cannot generate tokens")
 	}
 	return int32(slices.Index(logits, slices.Max(logits))), nil
+}
+
+// inputOf returns a batch of tokens as the model's input.
+func (s *Session) inputOf(b hook.Batch) ggml.Input {
+	in := ggml.Input{Tokens: b.Tokens}
+	if s.encoder != nil { // with M-RoPE, the cache's last position does not tell where an image ends
+		in.Positions = ggml.Consecutive(b.Position-s.encoder.lag, len(b.Tokens))
+	}
+	for _, part := range b.Sequences {
+		in.Positions = append(in.Positions, ggml.Consecutive(part.Position-part.Start, part.Len)...)
+		in.Sequences = append(in.Sequences, slices.Repeat([]int32{part.ID}, part.Len)...)
+	}
+	return in
 }
 
 func (s *Session) step(batch hook.Batch, p Pass, needLogits bool) error {
@@ -142,7 +102,7 @@ func (s *Session) stepInput(batch hook.Batch, in ggml.Input, p Pass, needLogits 
 	}
 	var err error
 	if batch.Phase == profile.PhaseEncoder && s.Model.HasEncoder() {
-		err = s.context.Encode(batch.Tokens)
+		err = s.context.EncodeInput(in)
 	} else {
 		err = s.context.DecodeInput(in)
 	}

@@ -68,6 +68,8 @@ type Options struct {
 	RoPE                            ggml.RoPE
 	// Generate is how many tokens to generate after each prompt, greedily.
 	Generate int
+	// Parallel is the most chunks that share a batch.
+	Parallel int
 
 	Chat chat.Options
 	// MaxChunks is how many chunks are taken from the start of the prompts.
@@ -91,6 +93,7 @@ func (o Options) Validate() error {
 	}{
 		{"-c", o.Context, TrainedContext, maxContext}, {"-n", o.Generate, UntilEnd, maxContext},
 		{"-b", o.Batch, 0, maxContext}, {"-ub", o.Ubatch, 0, maxContext}, {"-t", o.Threads, 0, maxThreads},
+		{"-np", o.Parallel, 0, maxContext},
 	} {
 		if f.value < f.least || f.value > f.most {
 			return fmt.Errorf("%s %d: give a number from 0 to %d", f.name, f.value, f.most)

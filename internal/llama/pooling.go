@@ -34,13 +34,13 @@ func (s *Session) runBothHeads(c Chunk, p Pass) error {
 	again := Pass{Hook: p.Hook, Observers: p.Observers}
 	var head headFinder
 	p.Observers = append(slices.Clone(p.Observers), &head)
-	if err := s.run(c, p, false); err != nil || head.found {
+	if err := s.run(Pack{c}, p, false); err != nil || head.found {
 		return err
 	}
 	s.context.SetEmbeddings(true)
 	defer s.context.SetEmbeddings(false)
 	c.Generate = 0
-	return s.run(c, again, true)
+	return s.run(Pack{c}, again, true)
 }
 
 // A headFinder tells whether the head's weights run without pooling after all, as

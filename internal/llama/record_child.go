@@ -15,10 +15,6 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// coverageInterval is how stale a killed run's counts of matmuls may be. Sending
-// them after every batch would slow a run of one token at a time.
-const coverageInterval = 250 * time.Millisecond
-
 // A recording is the child's side of [Record].
 type recording struct {
 	*Session
@@ -29,6 +25,8 @@ type recording struct {
 	shards   []profile.Shard
 	// observers are the recorder, and then those of the job's Extra.
 	observers []hook.Observer
+	// done has the packs that are recorded, as they ran in the end.
+	done []Pack
 
 	progress            stream.Progress
 	began, coverageSent time.Time
@@ -48,10 +46,12 @@ func record(job Job, out io.Writer) error {
 		hook:    hook.New(hook.Options{Threads: s.Settings.Threads, HostOnly: job.HostOnly}),
 		sender:  stream.NewSender(out),
 	}
+	s.Pack(job.Parallel)
 	if job.Shard != nil {
-		if err := r.takeShard(*job.Shard); err != nil {
+		if err := s.takeShard(job.Shard); err != nil {
 			return err
 		}
+		r.shards = []profile.Shard{*job.Shard}
 	}
 	if job.Control {
 		if s.IsEncoder() && s.Chunks[0].Generate == 0 {
@@ -91,13 +91,8 @@ func (r *recording) runChunks(extra Extra) error {
 		}
 		r.observers = append(r.observers, more...)
 	}
-	for _, c := range r.Chunks {
-		if err := r.runChunk(c); err != nil {
-			return err
-		}
-	}
-	if extra == nil {
-		return nil
+	if err := r.runPacks(); err != nil || extra == nil {
+		return err
 	}
 	return extra.Finish(r.hook)
 }
@@ -120,18 +115,6 @@ func openAndRead(job Job) (*Session, *hook.Weights, error) {
 		weights = hook.ReadWeights(s.Weights, job.threads())
 	}
 	return s, weights, nil
-}
-
-func (r *recording) takeShard(shard profile.Shard) error {
-	corpus := make([]profile.PlannedChunk, len(r.Chunks))
-	for i, c := range r.Chunks {
-		id := profile.ChunkID{Prompt: c.Prompt, Chunk: c.Index}
-		corpus[i] = profile.PlannedChunk{ChunkID: id, Tokens: c.Len()}
-	}
-	from, to, err := shard.Take(corpus)
-	r.Chunks = r.Chunks[from:to]
-	r.shards = []profile.Shard{shard}
-	return err
 }
 
 func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
@@ -165,40 +148,6 @@ func (r *recording) begin(launched time.Time, weights *hook.Weights) error {
 	return r.sender.Send(stream.Update{Setup: &setup, Progress: &r.progress})
 }
 
-func (r *recording) runChunk(c Chunk) error {
-	planned := r.progress.Tokens + int64(c.Len())
-	err := r.Run(c, Pass{
-		Hook:      r.hook,
-		Observers: r.observers,
-		Logits:    r.control != nil,
-		After:     r.afterBatch,
-	})
-	if err != nil {
-		return err
-	}
-	r.progress.TokensPlanned -= planned - r.progress.Tokens // the model ended its text early
-	r.progress.ChunksDone++
-	if trace := r.recorder.Trace(); trace != nil {
-		err = r.Run(c, Pass{Hook: r.hook, Observers: []hook.Observer{trace}})
-		r.recorder.Explain(trace)
-	}
-	return err
-}
-
-func (r *recording) afterBatch(b hook.Batch) error {
-	if r.control != nil {
-		r.control.saveHooked(b)
-	}
-	r.progress.Tokens += int64(len(b.Tokens) - b.Skip)
-	r.progress.Seconds = time.Since(r.began).Seconds()
-	update := stream.Update{Progress: &r.progress}
-	if time.Since(r.coverageSent) > coverageInterval {
-		update.Coverage = new(r.recorder.Coverage())
-		r.coverageSent = time.Now()
-	}
-	return r.sender.Send(update)
-}
-
 func (r *recording) end() (err error) {
 	last := stream.Update{Progress: &r.progress, Coverage: new(r.recorder.Coverage()), Last: true}
 	tensors := r.Files.Tensors
@@ -211,7 +160,7 @@ func (r *recording) end() (err error) {
 		}
 	}
 	if r.control != nil {
-		last.Control, err = r.control.run()
+		last.Control, err = r.control.run(r.done)
 		if err != nil {
 			return err
 		}

@@ -25,6 +25,8 @@ type Session struct {
 	GPUs     []ggml.Device
 	Settings profile.Settings
 	Chunks   []Chunk
+	// Packs has the Chunks in the groups that share the cache, once [Session.Pack] has been called.
+	Packs []Pack
 	// PromptTokens has the length of each prompt that runs, and ChatHashes its [profile.Prompt.TokensSHA256].
 	PromptTokens []int
 	ChatHashes   []string

@@ -16,6 +16,9 @@ const maxQueued = 256 << 10
 
 // A Sender writes a stream. It is a [hook.Sink].
 type Sender struct {
+	// Gathers says that blocks come a whole batch at a time, and can wait for the update that follows.
+	Gathers bool
+
 	out    io.Writer
 	queued []byte // whole frames
 	block  []byte // scratch
@@ -50,7 +53,7 @@ func (s *Sender) Append(b *profile.Block) error {
 	}
 	s.queue(tagBlock, s.block)
 	oneToken := b.Position[0] == b.Position[b.Len()-1] && b.Patch == nil
-	if oneToken && len(s.queued) < maxQueued {
+	if (oneToken || s.Gathers) && len(s.queued) < maxQueued {
 		return nil
 	}
 	return s.flush()

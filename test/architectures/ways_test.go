@@ -1,0 +1,115 @@
+//go:build architectures
+
+package architectures
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/rangeprof/rangeprof/hook/install"
+	"github.com/rangeprof/rangeprof/internal/testenv"
+	"github.com/rangeprof/rangeprof/profile"
+)
+
+// A column is a row of a profile, without its figures.
+type column struct {
+	site                     string
+	kind                     profile.Kind
+	prompt, position, expert int32
+}
+
+// A way is the largest figure and the number of rows for each column of a run.
+type way struct {
+	profile.Run
+	largest map[column]float32
+	rows    map[column]int
+}
+
+func (s suite) recordWay(t *testing.T, model string, flags ...string) way {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "profile.arrow")
+	args := []string{model, "--llama", s.engine.Dir, "--device", "none", "-t", "1", "-o", path}
+	for _, text := range []string{prompt[:55], prompt[60:95], prompt[100:165]} {
+		args = append(args, "-p", text)
+	}
+	output, _ := exec.CommandContext(t.Context(), s.binary, append(args, flags...)...).CombinedOutput()
+	p, err := profile.Open(path)
+	if err != nil || p.Run.Stopped != "" {
+		t.Fatalf("%v: %v\n%s", flags, err, output)
+	}
+	defer p.Close()
+	w := way{p.Run, map[column]float32{}, map[column]int{}}
+	must(t, p.Scan(t.Context(), func(b *profile.Block) error {
+		site := p.Run.Sites[b.Site]
+		// Sums along the cache's cells depend on where in it a sequence lies.
+		byCell := !site.HasWeight() && (b.Kind == profile.BlockSum || b.Kind == profile.RunningSum)
+		for i, v := range b.MaxAbs {
+			c := column{site.Name, b.Kind, b.Prompt, b.Position[i], profile.None}
+			if b.Expert != nil && b.Kind == profile.Input {
+				c.expert = b.Expert[i]
+			}
+			w.rows[c]++
+			if !byCell {
+				w.largest[c] = max(w.largest[c], v)
+			}
+		}
+		return nil
+	}))
+	return w
+}
+
+// compareWays returns the worst difference between two runs, if that is over a tolerance.
+func compareWays(got, want way, tolerance float64) error {
+	if len(got.rows) != len(want.rows) || len(got.Faults) != len(want.Faults) || !slices.Equal(got.Gaps, want.Gaps) {
+		return fmt.Errorf("%d columns, the faults %v and the gaps %v; want %d, %v and %v",
+			len(got.rows), got.Faults, got.Gaps, len(want.rows), want.Faults, want.Gaps)
+	}
+	var worst column
+	var worstError float64
+	for c, rows := range want.rows {
+		if got.rows[c] != rows {
+			return fmt.Errorf("%+v has %d rows, want %d", c, got.rows[c], rows)
+		}
+		difference := math.Abs(float64(got.largest[c] - want.largest[c]))
+		if relative := difference / cmp.Or(float64(want.largest[c]), 1); !(relative <= worstError) {
+			worst = c
+			worstError = relative
+		}
+	}
+	if !(worstError <= tolerance) {
+		return fmt.Errorf("%+v is %g, want %g", worst, got.largest[worst], want.largest[worst])
+	}
+	return nil
+}
+
+func TestPackedPromptsAgreeInEveryArchitecture(t *testing.T) {
+	build := newestBuild(t)
+	engine, err := install.Find(t.Context(), install.Options{Dir: build})
+	must(t, err)
+	s := suite{binary: testenv.Binary(t), engine: engine}
+	var unpacked []string
+	models := writeModels(t, build)
+	for _, model := range models {
+		name := strings.TrimSuffix(filepath.Base(model), ".gguf")
+		t.Run(name, func(t *testing.T) {
+			alone := s.recordWay(t, model, "-np", "1")
+			packed := s.recordWay(t, model)
+			if err := compareWays(packed, alone, 0.01); err != nil {
+				t.Error(err)
+			}
+			if packed.Sites[0].Widths[1] == alone.Sites[0].Widths[1] {
+				unpacked = append(unpacked, name)
+			}
+		})
+	}
+	t.Logf("%d of %d are packed. The others: %v", len(models)-len(unpacked), len(models), unpacked)
+	if len(unpacked) > len(models)/3 {
+		t.Error("too few are packed")
+	}
+}
