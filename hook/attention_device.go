@@ -49,7 +49,7 @@ func (a *Attention) recomputeScores(columns []int, f func(AttentionColumn)) erro
 // scoreWorkspace returns the device's memory for scores, or nil if the host has to compute them.
 func (a *Attention) scoreWorkspace() *scratch.Workspace {
 	op := a.flash()
-	if a.node.restored || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
+	if a.node.restored || a.node.IsFrozen() || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
 		return nil
 	}
 	return a.node.graph.hook.reducer.WorkspaceFor(a.node.Buffer)
@@ -65,8 +65,8 @@ type deviceScores struct {
 
 type pendingScores struct {
 	columns       []int
-	scores, probs []*ggml.Tensor // maxima, and sums of squares
-	early         []*ggml.Tensor // likewise, of the first cells' probabilities
+	scores, probs reduce.Summary
+	early         reduce.Summary // of the first cells' probabilities
 }
 
 // add adds the nodes for some columns of one head.
@@ -86,7 +86,7 @@ func (d *deviceScores) add(columns []int) {
 	scores.AccumulateInF32()
 	bias := s.Work(s.Scale(mask, d.slope(head)))
 	p := pendingScores{columns: columns}
-	p.scores = reduce.AddSummary(s, reduce.AddMasking(s, scores, mask))
+	p.scores = reduce.AddSummary(s.Nodes(), reduce.AddMasking(s.Nodes(), scores, mask))
 
 	scale := d.scale
 	if d.softcap != 0 {
@@ -99,8 +99,8 @@ func (d *deviceScores) add(columns []int) {
 		sink = s.Work(s.Cast(s.Alias(d.sinks, 4*head, [4]int{1, 1, 1, 1}, d.sinks.Nb), ggml.F32))
 	}
 	probs := s.InPlace(s.SoftMax(scores, bias, sink, scale))
-	p.early = reduce.AddSummary(s, s.Work(s.Cast(s.Leading(probs, earlyCells), ggml.F32)))
-	p.probs = reduce.AddSummary(s, probs)
+	p.early = reduce.AddSummary(s.Nodes(), s.Work(s.Cast(s.Leading(probs, earlyCells), ggml.F32)))
+	p.probs = reduce.AddSummary(s.Nodes(), probs)
 	aligned := scratch.Aligned(d.k, kvHead*d.k.Nb[2]) && scratch.Aligned(d.q, head*d.q.Nb[2])
 	if !aligned || s.Commit() != nil {
 		d.left = append(d.left, columns...)
@@ -121,9 +121,9 @@ func (d *deviceScores) flush() {
 			d.left = append(d.left, p.columns...)
 			continue
 		}
-		scores, squares := d.workspace.Result(p.scores[0]), d.workspace.Result(p.scores[1])
-		probs, probSquares := d.workspace.Result(p.probs[0]), d.workspace.Result(p.probs[1])
-		early := d.workspace.Result(p.early[0])
+		scores, squares := p.scores.Read(d.workspace.Result)
+		probs, probSquares := p.probs.Read(d.workspace.Result)
+		early, _ := p.early.Read(d.workspace.Result)
 		for i, c := range p.columns {
 			// The device narrows Q and may clamp the scores, so the host computes those that are near the limit.
 			if !(squares[i] <= math.MaxFloat32 && probSquares[i] > 0 && scores[i] < nearLimit) {

@@ -172,7 +172,7 @@ func TestAPartOfAFusedMatmulIsNotTakenForAllOfIt(t *testing.T) {
 		return v
 	}
 	const width = headSize * heads
-	fused := b.Abs(b.Leaf(ggml.F32, 3*width, tokens))
+	fused := b.Square(b.Leaf(ggml.F32, 3*width, tokens))
 	part := b.Cast(view(fused, [4]int{width, tokens, 1, 1}, fused.Nb), ggml.F32)
 	apart := view(part, [4]int{headSize, heads, tokens, 1}, [4]int{4, 4 * headSize, 4 * width, part.Size()})
 	permuted := view(apart, [4]int{headSize, tokens, heads, 1}, [4]int{4, 4 * width, 4 * headSize, part.Size()})

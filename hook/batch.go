@@ -58,6 +58,8 @@ type Sequence struct {
 	Position, Start int32
 	// The part is Len of the batch's Tokens, from First on. Skip is as in a Batch.
 	First, Len, Skip int
+	// Foreign says that another shard records the chunk. It runs only so that the batch is the same in both.
+	Foreign bool
 }
 
 // Parts yields the batch's Sequences, or else all of it as one, whose Start is not known.

@@ -37,10 +37,13 @@ func (g *Graph) checkSeparable() error {
 // it is repaired and is sure to be one sequence's own. Without flash attention, a score is computed
 // for the cells of every sequence.
 func (g *guard) checkContained(n *Node, f profile.Fault) error {
+	if n.IsFrozen() { // it can be neither repaired nor traced
+		return ErrRunAgain
+	}
 	if n.graph.batch.Sequences == nil || f.Repaired && !n.isAttention() {
 		return nil
 	}
-	if g.sharedFault == nil && !n.isAttention() {
+	if g.sharedFault == nil && !n.isAttention() && f.Columns > 0 {
 		g.sharedFault = &f
 	}
 	return ErrSpoiled

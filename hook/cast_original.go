@@ -54,9 +54,6 @@ type originalView struct {
 	start int // in bytes of the narrow tensor
 }
 
-// startOf returns where t starts in its storage, in bytes.
-func startOf(t *ggml.Tensor) int { return int(t.Data - t.Storage().Data) }
-
 // elementAt returns the index of the element that starts at an offset in bytes.
 func elementAt(t ggml.Type, offset int) int { return offset / t.Bytes(t.BlockLen()) * t.BlockLen() }
 
@@ -97,7 +94,7 @@ func (c *cast) saveInput(o *original) {
 	for column := range len(values) / shape[0] {
 		at := indexOf(column, shape)
 		at[1] = rowOf(at)
-		element := elementAt(c.Type, startOf(c.Tensor)+offsetOf(c.Tensor, at))
+		element := elementAt(c.Type, c.Start()+offsetOf(c.Tensor, at))
 		o.set(element, step, values[column*shape[0]:][:shape[0]])
 	}
 }

@@ -121,7 +121,7 @@ func Values(t *ggml.Tensor, dst []float32) []float32 {
 	if t.Type == ggml.F32 && isPacked(t) {
 		staging := ggml.Raw(dst)
 		data := t.Bytes(0, t.Size(), &staging)
-		if t.Buffer.IsHost() {
+		if t.Buffer.IsHost() || t.IsFrozen() {
 			copy(staging, data)
 		}
 		return dst

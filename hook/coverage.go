@@ -162,7 +162,7 @@ func (l *coverageBuilder) count(g *Graph) {
 		l.WarmupTokens += int64(len(g.batch.Tokens))
 		return
 	}
-	if g.batch.Recorded() == 0 { // it was counted when it first ran
+	if g.batch.Recorded() == 0 || g.batch.part(0).Foreign { // it was counted when it first ran, or is by another shard
 		return
 	}
 	for _, n := range g.Nodes {

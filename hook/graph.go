@@ -54,6 +54,9 @@ type Node struct {
 	needsRestoring, restored bool
 	mayFlush                 bool // its zeros need not be true ones
 
+	// mayBeSkipped says that only the guard needs the node's result, and skipped that it does not after all.
+	mayBeSkipped, skipped bool
+
 	stale    bool // the result has been replaced since the jobs were done
 	watchers []func() error
 	jobs     []*reduce.Job
@@ -163,40 +166,6 @@ func (g *Graph) cheapestStop(t *ggml.Tensor) *Node {
 		return g.Nodes[made.index+i]
 	}
 	return made
-}
-
-// Watch stops the engine after the node has run, and calls f.
-func (n *Node) Watch(f func() error) { n.watchers = append(n.watchers, f) }
-
-// watchFirst is Watch for a function that must run before those given so far.
-func (n *Node) watchFirst(f func() error) { n.watchers = slices.Insert(n.watchers, 0, f) }
-
-// measure returns a job that is done by the time that the node's watchers run.
-// All of a node's jobs share one trip to the device.
-func (n *Node) measure(t *ggml.Tensor) *reduce.Job {
-	for _, j := range n.jobs {
-		if j.Tensor == t && j.Mask == nil {
-			return j
-		}
-	}
-	n.jobs = append(n.jobs, reduce.NewJob(t))
-	return n.jobs[len(n.jobs)-1]
-}
-
-// measureInput is measure for a matmul's activation. The job is done when the
-// first matmul that reads it has run.
-func (n *Node) measureInput() *reduce.Job {
-	n.firstReader.inputs = n.firstReader.measure(n.firstReader.Src[1])
-	return n.firstReader.inputs
-}
-
-// runJobs does the node's jobs, or does them again.
-func (n *Node) runJobs() {
-	n.graph.hook.reducer.Run(n.jobs...)
-	n.stale = false
-	for _, j := range n.jobs {
-		n.remeasure(j)
-	}
 }
 
 // Label names the node for a message.

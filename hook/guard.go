@@ -22,6 +22,7 @@ type guard struct {
 	// checkAll checks every result. Otherwise only those are checked whose operands
 	// could make them go wrong, which needs few more stops than recording inputs does.
 	checkAll  bool
+	noLogits  bool         // see RecorderOptions
 	exactFrom float32      // where a bound reaches this, the exact value is computed
 	onFault   func() error // is called when there is a new fault
 
@@ -31,15 +32,25 @@ type guard struct {
 	// sharedFault is the first fault that made several sequences run again.
 	sharedFault *profile.Fault
 
+	// needs has what matmuls have needed beyond their activations' figures, by site.
+	needs map[string]need
+
 	chunk  profile.ChunkID
 	repeat bool                       // the chunk is running again
 	caches map[*ggml.Tensor]*original // those that have lost values in this chunk
 }
 
+// A need is what a matmul has needed in earlier graphs, and so is planned for in later ones.
+type need struct {
+	result bool // its activation alone did not show it to be safe
+	// columns is how many may have their running sums computed. A massive first token makes it a few.
+	columns int
+}
+
 // emptyCopy returns a guard with the same settings that has seen nothing yet.
 func (g *guard) emptyCopy() guard {
 	return guard{
-		weights: g.weights, repair: g.repair, checkAll: g.checkAll, exactFrom: g.exactFrom,
+		weights: g.weights, repair: g.repair, checkAll: g.checkAll, exactFrom: g.exactFrom, needs: map[string]need{},
 		flushed: map[string]int64{}, caches: map[*ggml.Tensor]*original{},
 	}
 }
@@ -57,6 +68,10 @@ func (g *guard) Begin(graph *Graph) error {
 		g.repeat = b.Repeat
 		clear(g.caches)
 	}
+	head := g.needlessHead(graph)
+	if head != nil {
+		head.mayBeSkipped = true
+	}
 	for _, n := range graph.Nodes {
 		switch {
 		case n.IsMatmul() && n.Src[1].Type.IsFloat():
@@ -69,30 +84,56 @@ func (g *guard) Begin(graph *Graph) error {
 		}
 	}
 	// A program's own graph may go on to sample, which makes -inf on purpose.
-	if graph.batch.inferred && graph.batch.Phase != profile.PhaseEncoder {
-		return nil
-	}
-	last := graph.Last()
-	if last != nil && last.Type.IsFloat() && (!g.checkAll || !last.IsMatmul()) {
-		last.Watch(func() error { return g.checkLast(last) })
+	if head == nil && (!b.inferred || b.Phase == profile.PhaseEncoder) {
+		g.watchLast(graph.Last())
 	}
 	return nil
 }
 
-// checkLast checks a graph's result, which no matmul reads.
-func (g *guard) checkLast(n *Node) error {
+// needlessHead returns the matmul that makes the logits, if no kind and no reader needs those.
+func (g *guard) needlessHead(graph *Graph) *Node {
+	if !g.noLogits || g.checkAll || graph.batch.Phase == profile.PhaseEncoder {
+		return nil
+	}
+	head := graph.Last()
+	for head != nil && slices.Contains([]string{"SCALE", "UNARY", "ADD"}, head.Op()) { // a cap or a bias
+		head = graph.producer(head.source(0))
+	}
+	if head == nil || head.Op() != "MUL_MAT" || head.Site.Name != "output" || head != head.firstReader {
+		return nil
+	}
+	made := graph.producer(head.Src[1]) // nil for a copy from another device
+	if made == nil || head.Src[1].Type != ggml.F32 || g.weights.of(head, 0) == nil || g.needs[head.Site.Name].result {
+		return nil
+	}
+	return head
+}
+
+// watchLast checks a graph's result, which no matmul reads.
+func (g *guard) watchLast(n *Node) {
+	if n == nil || !n.Type.IsFloat() || g.checkAll && n.IsMatmul() {
+		return
+	}
 	logits := n.Batch().Phase != profile.PhaseEncoder
 	// Logits are large, and a bad weight shows in those of any token.
-	if logits && !g.checkAll && countNonfinite(n.resultColumn(n.Columns()-1)) == 0 {
-		return nil
+	lastOnly := logits && !g.checkAll && !n.IsFrozen()
+	if !lastOnly {
+		n.measure(n.Tensor)
 	}
-	results := n.measure(n.Tensor)
-	n.runJobs()
-	// Some models pad their logits with -inf, for tokens that are only ever read.
-	if logits && !n.IsMatmul() && onlyNegativeInf(results) {
-		return nil
-	}
-	return g.checkFinite(n, results, findTokenAxis(n.Tensor, n.Batch(), false))
+	n.Watch(func() error {
+		if lastOnly && countNonfinite(n.resultColumn(n.Columns()-1)) == 0 {
+			return nil
+		}
+		results := n.measure(n.Tensor)
+		if lastOnly {
+			n.runJobs()
+		}
+		// Some models pad their logits with -inf, for tokens that are only ever read.
+		if logits && !n.IsMatmul() && onlyNegativeInf(results) {
+			return nil
+		}
+		return g.checkFinite(n, results, findTokenAxis(n.Tensor, n.Batch(), false))
+	})
 }
 
 // End implements [Observer].
@@ -140,15 +181,19 @@ func newFault(n *Node, token int) profile.Fault {
 	if token >= 0 && token < s.First+s.Skip && b.Encoded == nil && b.Phase == profile.PhasePrompt {
 		token = -1 // the BOS before a later chunk
 	}
-	return profile.Fault{
+	f := profile.Fault{
 		Site: n.Label(), Layer: n.layer(), Op: n.Describe(), Device: n.Device(),
 		Phase: b.Phase, Prompt: s.Prompt, Position: b.position(token), Expert: profile.None, Columns: 1,
 	}
+	if s.Foreign {
+		f.Columns = 0
+	}
+	return f
 }
 
 // note adds a fault, or counts it with the one that its site already has.
 func (g *guard) note(n *Node, f profile.Fault) error {
-	if err := g.checkContained(n, f); err != nil || n.Repeated {
+	if err := g.checkContained(n, f); err != nil || n.Repeated || f.Columns == 0 {
 		return err
 	}
 	for i := range g.faults {

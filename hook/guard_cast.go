@@ -47,6 +47,9 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 	if len(overflows) == 0 && tiny == 0 && !lostPatch {
 		return nil
 	}
+	if c.IsFrozen() {
+		return ErrRunAgain
+	}
 	if c.original == nil {
 		c.startOriginal()
 		if c.stop == c.Node {
@@ -141,7 +144,7 @@ func (c *castCheck) giveOriginalTo(reader *Node, source int) {
 	if reader.originals == nil {
 		reader.originals = map[*ggml.Tensor]originalView{}
 	}
-	reader.originals[reader.Src[source]] = originalView{c.original, startOf(reader.source(source))}
+	reader.originals[reader.Src[source]] = originalView{c.original, reader.source(source).Start()}
 	recomputable := reader.IsMatmul() || reader.Op() == "FLASH_ATTN_EXT"
 	if !recomputable || !c.guard.repair {
 		c.restores = false

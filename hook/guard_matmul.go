@@ -24,7 +24,13 @@ func (g *guard) watchMatmul(m *matmul) {
 		m.Watch(func() error { return g.checkFinite(m.Node, m.inputs, m.tokenAxis()) })
 	}
 	check := func() error { return g.checkMatmul(m, m.measure(m.Tensor)) }
-	if g.checkAll || !m.isAttention() && m.weight == nil {
+	if m.mayBeSkipped {
+		m.graph.producer(m.Src[1]).Watch(func() error {
+			m.skipped = m.isSafe()
+			return nil
+		})
+	}
+	if g.checkAll || !m.isAttention() && m.weight == nil || g.needs[m.Site.Name].result {
 		m.measure(m.Tensor)
 		m.Watch(check)
 		return
@@ -33,6 +39,7 @@ func (g *guard) watchMatmul(m *matmul) {
 		if m.isSafe() {
 			return nil
 		}
+		g.needs[m.Site.Name] = need{result: true}
 		m.measure(m.Tensor)
 		if m.Node != m.firstReader {
 			m.watchFirst(check)

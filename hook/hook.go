@@ -9,9 +9,10 @@
 // What a graph is, worked out before it runs:
 //
 //	hook.go           the callback
+//	ingraph*.go       the other way to run the recorder: reductions in the engine's graph, and no stops
 //	image.go          the callback of an image encoder, and its patches
 //	graph.go          nodes, their sources and readers, and how to stop at one
-//	batch*.go         which tokens a graph works on, as given or as inferred from it
+//	batch*.go         which tokens a graph works on, as given or as inferred, and its sequences
 //	site*.go          the lasting name of each node, also where weights have no names
 //	matmul.go         MUL_MAT and MUL_MAT_ID: their weight, activation and experts
 //	attention.go      finding attention, and the path of K and V through the cache
@@ -36,7 +37,7 @@
 //	recompute.go      a matmul in f32
 //	runningsum.go     the most that a matmul's accumulator holds
 //	attention_*.go    attention in f32: its scores, its softmax and the peak of its sum over V
-//	kvbounds.go       bounds on what is in the KV cache
+//	kvbounds*.go      bounds on what is in the KV cache
 //	weight*.go        the range of every weight
 package hook
 
@@ -72,13 +73,15 @@ type Options struct {
 type Hook struct {
 	workspaces *scratch.Workspaces
 	reducer    *reduce.Reducer
+	extended   *extendedGraph // set while the engine's graph has reductions in it
 
 	batch     Batch
 	observers []Observer
 	cgraph    ggml.Graph // with label, what BeginGraph was given
 	label     func(*Batch)
 	graph     *Graph
-	next      int // the first node that the engine has not asked about
+	next      int    // the first node that the engine has not asked about
+	unskip    func() // set while the engine is on its way to a node that it skips
 	err       error
 }
 
@@ -99,7 +102,7 @@ func (h *Hook) Close() { h.workspaces.Close() }
 // Begin says that the engine is about to run one graph for the batch. The
 // observers are shown each node in the order that they stand here.
 func (h *Hook) Begin(batch Batch, observers ...Observer) {
-	*h = Hook{workspaces: h.workspaces, reducer: h.reducer, batch: batch, observers: observers}
+	*h = Hook{workspaces: h.workspaces, reducer: h.reducer, extended: h.extended, batch: batch, observers: observers}
 }
 
 // BeginGraph is Begin for a driver that has the graph, and does not know what it
@@ -141,6 +144,9 @@ func (h *Hook) Wants(t *ggml.Tensor) bool {
 	if h.err != nil || len(h.observers) == 0 {
 		return false
 	}
+	if h.extended != nil && h.extended.Owns(t) {
+		return false
+	}
 	if h.graph == nil {
 		h.err = panics.Try(func() error { return h.open(t) })
 		if h.err != nil {
@@ -154,7 +160,11 @@ func (h *Hook) Wants(t *ggml.Tensor) bool {
 		return false
 	}
 	h.next += ahead + 1
-	return len(h.graph.Nodes[h.next-1].watchers) > 0
+	n := h.graph.Nodes[h.next-1]
+	if n.skipped {
+		h.unskip = n.Skip()
+	}
+	return len(n.watchers) > 0
 }
 
 func (h *Hook) open(first *ggml.Tensor) error {
@@ -168,7 +178,15 @@ func (h *Hook) open(first *ggml.Tensor) error {
 	if err := graph.CheckStoppable(); err != nil {
 		return err
 	}
-	h.graph = newGraph(h, h.batch, graph.Nodes())
+	if h.extended != nil {
+		return h.show(h.extended.nodes)
+	}
+	return h.show(graph.Nodes())
+}
+
+// show has the observers plan for a graph of these nodes.
+func (h *Hook) show(nodes []*ggml.Tensor) error {
+	h.graph = newGraph(h, h.batch, nodes)
 	for _, o := range h.observers {
 		if err := o.Begin(h.graph); err != nil {
 			return err
@@ -179,22 +197,11 @@ func (h *Hook) open(first *ggml.Tensor) error {
 
 // Computed implements [ggml.Callback].
 func (h *Hook) Computed(*ggml.Tensor) {
+	if h.unskip != nil {
+		h.unskip()
+		h.unskip = nil
+	}
 	if h.err == nil {
-		h.err = panics.Try(h.runWatchers)
+		h.err = panics.Try(h.graph.Nodes[h.next-1].runWatchers)
 	}
-}
-
-func (h *Hook) runWatchers() error {
-	n := h.graph.Nodes[h.next-1]
-	n.runJobs()
-	for _, watch := range n.watchers {
-		if n.stale {
-			n.runJobs()
-		}
-		if err := watch(); err != nil {
-			return err
-		}
-	}
-	n.watchers, n.jobs = nil, nil
-	return nil
 }

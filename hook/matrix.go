@@ -52,7 +52,7 @@ func matrixOf(t *ggml.Tensor, read readFunc, column [4]int) Matrix {
 func namedMatrixOf(t *ggml.Tensor, read readFunc, stored bool, column [4]int) Matrix {
 	m := matrixOf(t, read, column)
 	if stored {
-		m.Name = fmt.Sprintf("%s+%d", t.Name(), startOf(t)+m.offset) // two views of a weight have one name
+		m.Name = fmt.Sprintf("%s+%d", t.Name(), t.Start()+m.offset) // two views of a weight have one name
 	}
 	return m
 }
@@ -60,6 +60,9 @@ func namedMatrixOf(t *ggml.Tensor, read readFunc, stored bool, column [4]int) Ma
 // copyOf returns a readFunc that copies all of t from its device, once. Where
 // heads are interleaved, reading each one's matrix would copy all of t each time.
 func copyOf(t *ggml.Tensor) readFunc {
+	if t.IsFrozen() { // what there is of it is on the host
+		return func(offset, size int) ([]byte, error) { return t.Bytes(offset, size, nil), nil }
+	}
 	var data []byte
 	return func(offset, size int) ([]byte, error) {
 		if data == nil {

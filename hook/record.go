@@ -35,6 +35,8 @@ type RecorderOptions struct {
 	// LowestEdge, if set, is the least limit that the profile will be checked against.
 	// Bounds that reach it are computed, as those near 65504 always are.
 	LowestEdge float64
+	// NoLogits says that nothing reads the graphs' logits. The head is then computed only if a kind needs it.
+	NoLogits bool
 }
 
 // A Recorder is the observer that records columns, and the faults of the engine.
@@ -58,6 +60,7 @@ func NewRecorder(sink Sink, o RecorderOptions) *Recorder {
 	r.coverage = coverageBuilder{index: map[string]int{}, weights: map[string]bool{}}
 	r.out = rowWriter{sink: sink, rows: blockBuilder{keepTokens: o.KeepTokens}, peaks: map[peakKey]excerpt{}}
 	settings := guard{weights: newWeightTable(o.Weights), repair: o.Repair, checkAll: r.records(profile.Output)}
+	settings.noLogits = o.NoLogits
 	settings.exactFrom = nearLimit
 	if o.LowestEdge != 0 {
 		settings.exactFrom = float32(min(nearLimit, o.LowestEdge))
@@ -88,7 +91,9 @@ func (r *Recorder) Begin(g *Graph) error {
 		if err := g.checkSeparable(); err != nil {
 			return err
 		}
-		r.setCheckpoint()
+	}
+	if g.batch.Sequences != nil || g.Nodes[0].IsFrozen() {
+		r.setCheckpoint(g)
 	}
 	// The guard watches first, so that what is recorded is what it has repaired.
 	if err := r.guard.Begin(g); err != nil {
@@ -162,6 +167,7 @@ func (r *Recorder) watchCast(c *cast) {
 
 // record emits the rows of a job when the engine stops at stop. The rows describe the node of, and have its tokens.
 func (r *Recorder) record(stop, of *Node, site siteRef, kind profile.Kind, job *reduce.Job, axis tokenAxis) {
+	keepExtremes(job, kind, axis, !of.IsMatmul())
 	stop.Watch(func() error {
 		t := newMeasurement(of.Batch(), axis, job)
 		t.worstOnly = !of.IsMatmul()
@@ -187,7 +193,9 @@ func (r *Recorder) emit(site siteRef, kind profile.Kind, t measurement) error {
 	if t.batch.Sequences != nil && t.axis.dim == 0 && !t.isPooled() {
 		return fmt.Errorf("%w: the columns of %s belong to no single token", ErrInseparable, site.name)
 	}
-	r.noteExtremes(site, kind, t)
+	if err := r.noteExtremes(site, kind, t); err != nil {
+		return err
+	}
 	return r.out.emit(site, kind, t)
 }
 
@@ -202,7 +210,7 @@ func (r *Recorder) watchNorm(n *Node) {
 	if stop == nil {
 		stop = n
 		x = n.Src[0]
-		if x.Data == n.Data {
+		if x.Data == n.Data && x.Data != 0 {
 			r.coverage.gap(n.Site.Name, profile.NormInput, "the norm overwrites its input, which no node computes")
 			return
 		}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/rangeprof/rangeprof/hook/ggml"
 	"github.com/rangeprof/rangeprof/hook/internal/reduce"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -82,7 +83,11 @@ func (r *Recorder) watchOperand(
 // watchKQAndKQV records the scores and value sums of attention that is not flash.
 func (r *Recorder) watchKQAndKQV(a *Attention, site siteRef, axis tokenAxis) {
 	if r.records(profile.Score) {
-		r.record(a.kq, a.node, site, profile.Score, a.measureScores(), axis)
+		scores := a.measureScores()
+		if scores.Mask == nil && a.node.Batch().Sequences != nil { // they include those of other sequences' keys
+			a.kq.Watch(func() error { return ErrInseparable })
+		}
+		r.record(a.kq, a.node, site, profile.Score, scores, axis)
 	}
 	if !r.records(profile.ValueSum) {
 		return
@@ -107,10 +112,7 @@ func (r *Recorder) watchKQAndKQV(a *Attention, site siteRef, axis tokenAxis) {
 func (a *Attention) measureScores() *reduce.Job {
 	n := a.kq
 	mask := a.node.Src[1]
-	if mask == nil || mask.Buffer.IsHost() != n.Buffer.IsHost() {
-		return n.measure(n.Tensor)
-	}
-	if !mask.Buffer.IsHost() && mask.Buffer.Device() != n.Buffer.Device() {
+	if mask == nil || !n.IsFrozen() && !areTogether(mask.Buffer, n.Buffer) {
 		return n.measure(n.Tensor)
 	}
 	if maker := n.graph.producer(a.node.source(1)); maker != nil && maker.index > n.index {
@@ -120,6 +122,10 @@ func (a *Attention) measureScores() *reduce.Job {
 	job.Mask = mask
 	n.jobs = append(n.jobs, job)
 	return job
+}
+
+func areTogether(a, b ggml.Buffer) bool {
+	return a.IsHost() == b.IsHost() && (a.IsHost() || a.Device() == b.Device())
 }
 
 // setValueSum gives the sum over V behind a column of attention's result.

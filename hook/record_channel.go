@@ -15,7 +15,7 @@ import (
 const peakRounding = 1.01
 
 // A channelFinder returns the channel of the column at an index of a measurement's stats.
-// It is valid only while the engine is stopped.
+// It is valid only while the node's watchers run.
 type channelFinder func(i int) profile.Channel
 
 // channelsOf returns the finder for a job's columns, at the node that the job was done at.
@@ -23,8 +23,22 @@ func channelsOf(stop *Node, j *reduce.Job) channelFinder {
 	return func(i int) profile.Channel { return channelOf(stop.columnOf(j, i)) }
 }
 
-// columnOf reads the column at an index of the stats of one of the node's jobs.
+// keepExtremes has the columns kept that noteExtremes may read for a kind.
+func keepExtremes(j *reduce.Job, kind profile.Kind, axis tokenAxis, worstOnly bool) {
+	j.Keep.Largest = j.Keep.Largest || kind != profile.Score
+	j.Keep.Smallest = j.Keep.Smallest || kind.HasLowerEdge()
+	// The smallest row is then that of a token's largest head.
+	if kind.HasLowerEdge() && (worstOnly || kind != profile.Input) && axis.dim == 2 && j.Index(1, 0, 0) == 1 {
+		j.Keep.Together = j.Tensor.Ne[1]
+	}
+}
+
+// columnOf reads the column at an index of the stats of one of the node's jobs. It is nil if that was not kept.
 func (n *Node) columnOf(j *reduce.Job, i int) []float32 {
+	i, readable := j.Readable(i)
+	if !readable {
+		return nil
+	}
 	var at [4]int
 	for d := 1; d < 4; d++ {
 		var neighbour [4]int
@@ -59,7 +73,7 @@ func blockSumsOf(values []float32) (sums []float32) {
 // channelOf finds the first of a column's largest elements. A column with NaN or inf has none.
 func channelOf(values []float32) profile.Channel {
 	largest, rms, nonfinite := reduce.Column(values)
-	if nonfinite > 0 || rms == 0 {
+	if len(values) == 0 || nonfinite > 0 || rms == 0 {
 		return profile.Channel{}
 	}
 	index := slices.IndexFunc(values, func(v float32) bool { return abs(v) == largest })
@@ -113,9 +127,9 @@ func (a AttentionColumn) overflowChannel(n *Node, kind profile.Kind) profile.Cha
 
 // noteExtremes reads a measurement's largest and smallest rows, if they are new extremes of the site.
 // After the first batches they seldom are.
-func (r *Recorder) noteExtremes(site siteRef, kind profile.Kind, t measurement) {
+func (r *Recorder) noteExtremes(site siteRef, kind profile.Kind, t measurement) error {
 	if t.channel == nil || t.batch.Phase == profile.PhaseWarmup {
-		return
+		return nil
 	}
 	s := &r.coverage.Sites[site.index]
 	r.noteContext(site, t.batch)
@@ -136,10 +150,22 @@ func (r *Recorder) noteExtremes(site siteRef, kind profile.Kind, t measurement) 
 		if row.at == row.largest { // otherwise the row names a column with NaN, and has another's magnitudes
 			e.Channel = t.channel(row.at)
 		}
+		if !e.Channel.Known() && e.MaxAbs >= r.guard.exactFrom && r.before != nil && r.before.isFrozen {
+			return ErrRunAgain // a finding has its channel
+		}
 		e.Channel.FirstToken = e.Channel.Known() && e.Position == r.contextStart(site, t.batch, part) && !t.batch.isImage
-		e.Channel.Common = !e.Smallest && e.Channel.IsSpike() && t.mostTokensPeakAt(e.Channel.Index, row)
+		e.Channel.Common = !e.Smallest && e.Channel.IsSpike() &&
+			(wasCommon(s, e) || t.mostTokensPeakAt(e.Channel.Index, row))
 		r.changeSite(site).AddExtreme(e)
 	}
+	return nil
+}
+
+// wasCommon reports whether most tokens peaked in an extreme's channel when the site had its last.
+func wasCommon(s *profile.Site, e profile.Extreme) bool {
+	return slices.ContainsFunc(s.Extremes, func(last profile.Extreme) bool {
+		return last.Kind == e.Kind && last.Head == e.Head && last.Channel.Common && last.Channel.Index == e.Channel.Index
+	})
 }
 
 // spanOf returns the least magnitude that is not zero, and the greatest.

@@ -27,6 +27,9 @@ func (r *Recorder) watchMatmul(n *Node) {
 		gap("its activation is " + t.String())
 		return
 	}
+	if n.IsMulMatID() {
+		n.firstReader.measure(n.firstReader.Src[2]) // the experts
+	}
 	var input *reduce.Job
 	if n.weightSource() == 1 {
 		input = n.measure(n.Src[0])

@@ -16,14 +16,16 @@ type checkpoint struct {
 	flushed      map[string]int64
 	peaks        map[peakKey]excerpt
 	sites        map[int]profile.Site // those that the graph has changed, by index
+	isFrozen     bool                 // the graph is
 }
 
 // setCheckpoint also holds back the graph's rows until it ends.
-func (r *Recorder) setCheckpoint() {
+func (r *Recorder) setCheckpoint(g *Graph) {
 	r.out.holds = true
 	r.before = &checkpoint{
 		faults: slices.Clone(r.guard.faults), tokens: len(r.guard.tokens), gaps: len(r.coverage.Gaps),
 		flushed: maps.Clone(r.guard.flushed), peaks: maps.Clone(r.out.peaks), sites: map[int]profile.Site{},
+		isFrozen: g.Nodes[0].IsFrozen(),
 	}
 }
 

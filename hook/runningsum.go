@@ -22,9 +22,8 @@ type matmul struct {
 	weight *weightStats // of its first source, if that is a weight that can be read
 	rows   *reduce.Job  // of its first source, if that is no weight
 
-	table     *weightTable
-	exactFrom float32            // the bound from which a running sum is computed
-	computed  map[int]runningSum // by column of the result; nil until they are
+	guard    *guard
+	computed map[int]runningSum // by column of the result; nil until they are
 }
 
 // A runningSum is that of one column, or an upper bound on it.
@@ -42,7 +41,8 @@ func (g *guard) matmulOf(n *Node) *matmul {
 	if n.matmul != nil {
 		return n.matmul
 	}
-	m := &matmul{Node: n, inputs: n.measureInput(), table: g.weights, exactFrom: g.exactFrom}
+	m := &matmul{Node: n, inputs: n.measureInput(), guard: g}
+	m.inputs.Keep.Longest = max(m.inputs.Keep.Longest, g.needs[n.Site.Name].columns)
 	m.weight = g.weights.of(n, 0)
 	if !n.graph.isWeight(n.source(0)) && !m.isAttention() && n.Src[0].Type.IsFloat() {
 		m.rows = n.measure(n.Src[0])
@@ -77,18 +77,22 @@ func (m *matmul) nearSums() (map[int]runningSum, error) {
 		return m.computed, nil
 	}
 	perRMS := m.boundPerRMS()
-	if perRMS*slices.Max(m.inputs.RMS) < m.exactFrom {
+	if perRMS*slices.Max(m.inputs.RMS) < m.guard.exactFrom {
 		return nil, nil
 	}
 	var near []int
 	for c := range m.Columns() {
 		i := m.inputIndex(c)
-		if perRMS*m.inputs.RMS[i] >= m.exactFrom && m.inputs.Nonfinite[i] == 0 {
+		if perRMS*m.inputs.RMS[i] >= m.guard.exactFrom && m.inputs.Nonfinite[i] == 0 {
 			near = append(near, c)
 		}
 	}
+	if needs := m.guard.needs[m.Site.Name]; len(near) > needs.columns {
+		needs.columns = 2 * len(near)
+		m.guard.needs[m.Site.Name] = needs
+	}
 	m.computed = map[int]runningSum{}
-	err := m.eachMatrix(near, m.table.files, func(matrix Matrix, columns []int, x []float32) error {
+	err := m.eachMatrix(near, m.guard.weights.files, func(matrix Matrix, columns []int, x []float32) error {
 		sums, err := m.compute(matrix, x)
 		for i, sum := range sums {
 			m.computed[columns[i]] = sum
@@ -106,7 +110,7 @@ func (m *matmul) nearSums() (map[int]runningSum, error) {
 // reach exactFrom: that of the row's own norm, and the sum of its terms' magnitudes.
 func (m *matmul) compute(matrix Matrix, x []float32) ([]runningSum, error) {
 	width := matrix.Width
-	rowNorms, err := m.table.rowNormsOf(matrix)
+	rowNorms, err := m.guard.weights.rowNormsOf(matrix)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +123,7 @@ func (m *matmul) compute(matrix Matrix, x []float32) ([]runningSum, error) {
 	var largeRows []int
 	var maxOtherNorm float32
 	for row, length := range rowNorms {
-		if length*maxColumnNorm >= m.exactFrom {
+		if length*maxColumnNorm >= m.guard.exactFrom {
 			largeRows = append(largeRows, row)
 		} else {
 			maxOtherNorm = max(maxOtherNorm, length)
@@ -140,7 +144,7 @@ func (m *matmul) compute(matrix Matrix, x []float32) ([]runningSum, error) {
 		}
 		m.graph.hook.reducer.Parallel(len(searches), 1, func(from, to int) {
 			for c := from; c < to; c++ {
-				searches[c].try(tile, rows, bounds[c*len(tile):][:len(tile)], m.exactFrom)
+				searches[c].try(tile, rows, bounds[c*len(tile):][:len(tile)], m.guard.exactFrom)
 			}
 		})
 	}

@@ -42,6 +42,7 @@ func (c cell) compare(o cell) int {
 type parcel struct {
 	cells []cell
 	runs  []parcelRun
+	open  ChunkID // the first chunk that may have more columns to come
 }
 
 type parcelRun struct {
@@ -56,7 +57,7 @@ type queue struct {
 }
 
 // A pairing reads two profiles side by side. Both are in the order of their
-// chunks, but within one, builds order sites differently and -ub cuts batches
+// chunks, but within one, builds order sites differently, and -ub and -np cut batches
 // differently, so a column waits until its partner comes or no longer can.
 type pairing struct {
 	limit   float64
@@ -85,7 +86,7 @@ func (d *Diff) pairColumns(ctx context.Context, before, after *Profile) error {
 	group.Go(func() error {
 		if !pr.run(parcels) {
 			return fmt.Errorf("cannot pair the columns of %s and %s: more than %d are out of step; "+
-				"profile both with the same -ub, or give --extremes",
+				"profile both with the same -ub and -np, or give --extremes",
 				before.path, after.path, maxWaiting)
 		}
 		return nil
@@ -95,7 +96,9 @@ func (d *Diff) pairColumns(ctx context.Context, before, after *Profile) error {
 
 func (p *Profile) sendCells(ctx context.Context, queues map[seriesName]*queue, out chan<- parcel) error {
 	var next parcel
+	order := p.newChunkOrder()
 	send := func() error {
+		next.open = order.firstOpen
 		select {
 		case out <- next:
 			next = parcel{cells: make([]cell, 0, parcelCells+parcelCells/8)}
@@ -104,12 +107,10 @@ func (p *Profile) sendCells(ctx context.Context, queues map[seriesName]*queue, o
 			return context.Cause(ctx)
 		}
 	}
-	at := everything.First
 	err := p.Scan(ctx, func(b *Block) error {
-		if b.chunkID().compare(at) < 0 {
-			return p.reordered()
+		if err := order.see(b.chunkID()); err != nil {
+			return err
 		}
-		at = b.chunkID()
 		if q := queues[seriesName{p.Run.Sites[b.Site].Name, b.Kind}]; q != nil && b.Phase != PhaseWarmup {
 			before := len(next.cells)
 			next.cells = appendCells(next.cells, b)
@@ -124,11 +125,6 @@ func (p *Profile) sendCells(ctx context.Context, queues map[seriesName]*queue, o
 		return err
 	}
 	return send()
-}
-
-// reordered is the error of a reader that needs the chunks in their order.
-func (p *Profile) reordered() error {
-	return fmt.Errorf("the rows of %s were put in another order; use the file as rangeprof wrote it", p.path)
 }
 
 func appendCells(cells []cell, b *Block) []cell {
@@ -190,7 +186,7 @@ func (pr *pairing) run(parcels [2]chan parcel) bool {
 
 // add pairs what comes in the same order on both sides, which is nearly all.
 func (pr *pairing) add(side int, next parcel) {
-	pr.at[side] = next.cells[len(next.cells)-1].ChunkID
+	pr.at[side] = next.open
 	for _, run := range next.runs {
 		q := run.queue
 		cells := next.cells[:run.cells]

@@ -33,6 +33,7 @@ func (r *Run) AddCoverage(part, before *Run) {
 	r.WarmupTokens += part.WarmupTokens - before.WarmupTokens
 	r.Reduction.Host += part.Reduction.Host - before.Reduction.Host
 	r.Reduction.Device += part.Reduction.Device - before.Reduction.Device
+	r.Reduction.Graphs += part.Reduction.Graphs - before.Reduction.Graphs
 	r.Reduction.Checked += part.Reduction.Checked - before.Reduction.Checked
 	r.Reduction.Distrusted = union(r.Reduction.Distrusted, part.Reduction.Distrusted)
 }

@@ -41,7 +41,7 @@ func sameRun(a, b *Run) error {
 	case a.Settings.Context != b.Settings.Context:
 		return differ("chunking", fmt.Sprint("-c ", a.Settings.Context), fmt.Sprint("-c ", b.Settings.Context))
 	case shardA.Plan != shardB.Plan:
-		return errors.New("it has another chunking, or other chunks in each batch; give every shard the same -ub and -np")
+		return errors.New("it has another chunking; its -ub or -np may differ")
 	case a.Settings.Fitted != b.Settings.Fitted:
 		return fmt.Errorf("it was fitted to its GPUs in another way (%q, not %q); give every shard the same -ngl",
 			b.Settings.Fitted, a.Settings.Fitted)

@@ -53,7 +53,7 @@ func (c corpus) run(index, of int) (Run, []*Block) {
 	to := len(c.chunks)
 	if of > 0 {
 		shard := Shard{Index: index, Of: of}
-		from, to, _ = shard.Take(eachAlone(c.chunks)) // no test asks for too many
+		from, to, _ = c.take(&shard) // no test asks for too many
 		run.Shards = []Shard{shard}
 		run.Settings.Flags = []string{"--shard", shard.String()}
 	}
@@ -124,12 +124,12 @@ func TestMergedShardsAreASingleRun(t *testing.T) {
 func TestShardsTakeEvenShares(t *testing.T) {
 	c := newCorpus(1, []int{100, 100}, slices.Repeat([]int{10}, 20))
 	for index, want := range [][2]int{{0, 1}, {1, 2}, {2, 12}, {12, 22}} {
-		from, to, err := new(Shard{Index: index + 1, Of: 4}).Take(eachAlone(c.chunks))
+		from, to, err := c.take(&Shard{Index: index + 1, Of: 4})
 		if err != nil || [2]int{from, to} != want {
 			t.Errorf("shard %d/4 is chunks %d to %d (%v), want %v", index+1, from, to, err, want)
 		}
 	}
-	if _, _, err := new(Shard{Index: 1, Of: 23}).Take(eachAlone(c.chunks)); err == nil {
+	if _, _, err := c.take(&Shard{Index: 1, Of: 23}); err == nil {
 		t.Error("23 shards were made of 22 chunks")
 	}
 	for text, valid := range map[string]bool{
@@ -273,9 +273,9 @@ func TestAPartThatIsAddedAgainCountsOnce(t *testing.T) {
 	}
 }
 
-func eachAlone(chunks []PlannedChunk) (packs []PlannedPack) {
-	for _, c := range chunks {
-		packs = append(packs, PlannedPack{c})
-	}
-	return packs
+// take returns a shard's share of the chunks, when each runs alone.
+func (c corpus) take(s *Shard) (from, to int, err error) {
+	err = s.Take(slices.Collect(slices.Chunk(PlannedPack(c.chunks), 1)))
+	from = slices.IndexFunc(c.chunks, func(chunk PlannedChunk) bool { return s.Has(chunk.ChunkID) })
+	return from, from + s.Chunks, err
 }

@@ -264,6 +264,8 @@ type Reduction struct {
 	Host    int64 `json:"host"`
 	Device  int64 `json:"device"`
 	Checked int64 `json:"checked"` // of the device's, how many the host repeated
+	// Graphs counts the batches that were reduced inside the engine's graph, and never stopped it.
+	Graphs int64 `json:"graphs,omitempty"`
 	// Distrusted lists devices whose reductions disagreed with the host's.
 	Distrusted []string `json:"distrusted,omitempty"`
 }

@@ -33,7 +33,10 @@ func (c ChunkID) compare(o ChunkID) int {
 	return cmp.Or(cmp.Compare(c.Prompt, o.Prompt), cmp.Compare(c.Chunk, o.Chunk))
 }
 
-func (c ChunkID) isIn(s Shard) bool { return c.compare(s.First) >= 0 && c.compare(s.Last) <= 0 }
+func (c ChunkID) isIn(s Shard) bool { return s.Has(c) }
+
+// Has reports whether a chunk is among the shard's.
+func (s Shard) Has(c ChunkID) bool { return c.compare(s.First) >= 0 && c.compare(s.Last) <= 0 }
 
 func (b *Block) chunkID() ChunkID { return ChunkID{b.Prompt, b.Chunk} }
 
@@ -67,13 +70,13 @@ func ParseShard(text string) (Shard, error) {
 // String returns I/N.
 func (s Shard) String() string { return fmt.Sprintf("%d/%d", s.Index, s.Of) }
 
-// Take picks the shard's share, corpus[from:to], of all the packs of a run,
-// and notes it in s. The shares have about equal numbers of tokens.
-func (s *Shard) Take(corpus []PlannedPack) (from, to int, err error) {
-	if s.Of > len(corpus) {
-		return 0, 0, fmt.Errorf(
-			"%d shards need as many chunks, and the prompts make %d; use fewer shards, or a smaller -c",
-			s.Of, len(corpus))
+// Take picks the shard's share of a run's packs, and notes it in s. The shares have about equal numbers
+// of tokens. They are whole packs, unless there are fewer of those than shards.
+func (s *Shard) Take(corpus []PlannedPack) error {
+	chunks := slices.Concat(corpus...)
+	if s.Of > len(chunks) {
+		return fmt.Errorf("%d shards need as many chunks, and the prompts make %d; use fewer shards, or a smaller -c",
+			s.Of, len(chunks))
 	}
 	plan := sha256.New()
 	var total, taken int64
@@ -86,6 +89,10 @@ func (s *Shard) Take(corpus []PlannedPack) (from, to int, err error) {
 		}
 		total += p.tokens()
 	}
+	if s.Of > len(corpus) {
+		corpus = slices.Collect(slices.Chunk(chunks, 1))
+	}
+	from, to := 0, 0
 	for index := 1; index <= s.Index; index++ {
 		// A pack goes to the shard that its middle falls in, as far as that
 		// leaves no shard empty.
@@ -105,7 +112,7 @@ func (s *Shard) Take(corpus []PlannedPack) (from, to int, err error) {
 	s.Last = own[len(own)-1].ChunkID
 	s.Chunks = len(own)
 	s.Plan = fmt.Sprintf("%x", plan.Sum(nil))
-	return from, to, nil
+	return nil
 }
 
 // LacksOnlyShards reports whether the run is a shard that did its whole share.

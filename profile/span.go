@@ -124,20 +124,27 @@ func (p *Profile) WidestTensor(ctx context.Context) (widest Span, err error) {
 		chunk     ChunkID
 		low, high Column
 	}
-	tensors := slices.Repeat([]tensor{{chunk: everything.First}}, len(p.Run.Sites))
+	orders := make([]*chunkOrder, len(p.Run.Sites))
+	open := make([][]tensor, len(p.Run.Sites))
+	for i := range orders {
+		orders[i] = p.newChunkOrder()
+	}
 	err = p.Scan(ctx, func(b *Block) error {
-		t := &tensors[b.Site]
 		site := &p.Run.Sites[b.Site]
 		if b.Kind != Input || !site.HasWeight() || b.Phase == PhaseWarmup {
 			return nil
 		}
-		order := b.chunkID().compare(t.chunk)
-		if order < 0 {
-			return p.reordered()
+		order := orders[b.Site]
+		if err := order.see(b.chunkID()); err != nil {
+			return err
 		}
-		if order > 0 {
-			*t = tensor{chunk: b.chunkID()}
+		at := slices.IndexFunc(open[b.Site], func(t tensor) bool { return t.chunk == b.chunkID() })
+		if at < 0 {
+			ended := func(t tensor) bool { return t.chunk.compare(order.firstOpen) < 0 }
+			open[b.Site] = append(slices.DeleteFunc(open[b.Site], ended), tensor{chunk: b.chunkID()})
+			at = len(open[b.Site]) - 1
 		}
+		t := &open[b.Site][at]
 		for i, v := range b.MaxAbs {
 			if v > t.high.MaxAbs {
 				t.high = b.column(site, i)

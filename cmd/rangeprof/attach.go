@@ -19,6 +19,7 @@ import (
 	"github.com/rangeprof/rangeprof/hook/install"
 	"github.com/rangeprof/rangeprof/internal/attach"
 	"github.com/rangeprof/rangeprof/internal/gguf"
+	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/outfile"
 	"github.com/rangeprof/rangeprof/profile"
 	"github.com/rangeprof/rangeprof/reports"
@@ -104,6 +105,8 @@ func attachJob(ctx context.Context, cmd *cli.Command) (job attach.Job, err error
 	switch {
 	case err != nil:
 		return job, err
+	case recording.Reduce == llama.ReduceInGraph:
+		return job, errors.New("--reduce graph: attach cannot run a program's batch again; give device or host")
 	case !cmd.Args().Present():
 		return job, usageError(cmd, errors.New("name the program to run, after --"))
 	case cmd.Int("every") < 1:
@@ -117,7 +120,7 @@ func attachJob(ctx context.Context, cmd *cli.Command) (job attach.Job, err error
 	program.Stdout = os.Stdout
 	program.Stderr = os.Stderr
 	job = attach.Job{
-		Command: program, Kinds: recording.Kinds, HostOnly: recording.HostOnly,
+		Command: program, Kinds: recording.Kinds, HostOnly: recording.Reduce == llama.ReduceOnHost,
 		Every: cmd.Int("every"), Describe: describeAttached,
 		Fault: func(f profile.Fault) { fmt.Fprintln(cmd.Root().ErrWriter, "rangeprof:", reports.Alarm(f)) },
 	}

@@ -14,7 +14,7 @@ import (
 const usageWidth = 62
 
 var abbreviations = strings.Fields(
-	"hf hff hft ngl dev ts ub fa ctk ctv fitt sm mg ot cmoe ncmoe ncffn nkvo nr lm cnv no-cnv rea sys sysf")
+	"hf hff hft ngl dev ts ub np fa ctk ctv fitt sm mg ot cmoe ncmoe ncffn nkvo nr lm cnv no-cnv rea sys sysf")
 
 // spell writes a flag's name with its dashes. llama.cpp gives its abbreviations
 // one, and either way is accepted.

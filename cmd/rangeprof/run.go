@@ -37,8 +37,9 @@ func recordFlags() []cli.Flag {
 			Usage: "save the profile as `FILE` (default: a new name in this folder)",
 		},
 		&cli.StringFlag{
-			Name: "reduce", Value: "device", Local: true,
-			Usage: "reduce a GPU's columns on the `device` or on the host",
+			Name: "reduce", Local: true,
+			Usage: "reduce a GPU's columns `WHERE`: in the engine's graph, or with stops on the device or host " +
+				"(default: graph where it pays, or else device)",
 		},
 		&cli.StringSliceFlag{
 			Name: "kinds", Local: true,
@@ -69,10 +70,10 @@ func recordFlags() []cli.Flag {
 
 func parseRecordFlags(cmd *cli.Command) (llama.Job, error) {
 	job := llama.Job{
-		HostOnly: cmd.String("reduce") == "host", NoText: cmd.Bool("no-text"), KeepTokens: cmd.Bool("keep-tokens"),
+		Reduce: llama.Reduce(cmd.String("reduce")), NoText: cmd.Bool("no-text"), KeepTokens: cmd.Bool("keep-tokens"),
 	}
-	if !job.HostOnly && cmd.String("reduce") != "device" {
-		return job, fmt.Errorf("--reduce %s: give device or host", cmd.String("reduce"))
+	if !slices.Contains([]llama.Reduce{"", llama.ReduceInGraph, llama.ReduceOnDevice, llama.ReduceOnHost}, job.Reduce) {
+		return job, fmt.Errorf("--reduce %s: give graph, device or host", job.Reduce)
 	}
 	if job.NoText && job.KeepTokens {
 		return job, errors.New("--keep-tokens stores the whole prompt, which --no-text forbids; give one of them")

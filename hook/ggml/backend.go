@@ -243,6 +243,12 @@ func (b Buffer) Device() Device {
 	return Device(c.buftDevice.call(b.kind()))
 }
 
+// AllocLike returns size bytes more of the buffer's kind of memory, or 0 if there is no room.
+func (b Buffer) AllocLike(size int) Buffer { return Buffer(c.buftAlloc.call(b.kind(), uintptr(size))) }
+
+// IsLike reports whether two buffers are of one kind, and so on one device.
+func (b Buffer) IsLike(other Buffer) bool { return b == other || b.kind() == other.kind() }
+
 // Base returns the buffer's first address.
 func (b Buffer) Base() uintptr { return uintptr(c.bufferBase.call(uintptr(b))) }
 
@@ -252,6 +258,14 @@ func (b Buffer) Alignment() int { return int(c.bufferAlign.call(uintptr(b))) }
 // Place puts t at an address within the buffer.
 func (b Buffer) Place(t *Tensor, address uintptr) {
 	c.tensorAlloc.call(uintptr(b), t.word(), address)
+}
+
+// Move is Place for a tensor that has memory elsewhere. Its values stay behind, and so do its views
+// until each is told to [Tensor.Follow].
+func (b Buffer) Move(t *Tensor, address uintptr) {
+	t.Buffer = 0
+	t.Data = 0
+	b.Place(t, address)
 }
 
 // Close frees the buffer.

@@ -67,10 +67,7 @@ func (ctx *Context) Decode(tokens []int32) error { return ctx.DecodeInput(Input{
 func (ctx *Context) DecodeInput(in Input) error { return ctx.run(in, false) }
 
 // Encode runs tokens through the model's encoder.
-func (ctx *Context) Encode(tokens []int32) error { return ctx.run(Input{Tokens: tokens}, true) }
-
-// EncodeInput is Encode for tokens of several sequences.
-func (ctx *Context) EncodeInput(in Input) error { return ctx.run(in, true) }
+func (ctx *Context) Encode(in Input) error { return ctx.run(in, true) }
 
 func (ctx *Context) run(in Input, encode bool) error {
 	if in.Positions == nil {

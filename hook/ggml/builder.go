@@ -34,9 +34,6 @@ func (b *Builder) Leaf(t Type, ne ...int) *Tensor {
 	return c.newTensor.call(b.context, uintptr(t), shape[0], shape[1], shape[2], shape[3]).tensor()
 }
 
-// Abs returns |t|.
-func (b *Builder) Abs(t *Tensor) *Tensor { return c.abs.call(b.context, t.word()).tensor() }
-
 // Square returns t², element by element.
 func (b *Builder) Square(t *Tensor) *Tensor { return c.sqr.call(b.context, t.word()).tensor() }
 
@@ -89,6 +86,37 @@ func (b *Builder) SoftMax(t, mask, sink *Tensor, scale float32) *Tensor {
 	result.Src[2] = sink // as ggml_soft_max_add_sinks, which older builds lack
 	return result
 }
+
+// View returns a tensor that looks at t's memory from a byte offset on, with another shape and strides.
+func (b *Builder) View(t *Tensor, offset int, ne, nb [4]int) *Tensor {
+	view := c.view.call(b.context, t.word(), 1, uintptr(offset)).tensor()
+	view.Ne = ne
+	view.Nb = nb
+	return view
+}
+
+// Copy returns a contiguous copy of t.
+func (b *Builder) Copy(t *Tensor) *Tensor { return c.cont.call(b.context, t.word()).tensor() }
+
+// Concat returns each column of t followed by that of u.
+func (b *Builder) Concat(t, u *Tensor) *Tensor {
+	return c.concat.call(b.context, t.word(), u.word(), 0).tensor()
+}
+
+// ReLU returns t with zeros for all that is not positive.
+func (b *Builder) ReLU(t *Tensor) *Tensor { return c.relu.call(b.context, t.word()).tensor() }
+
+// Clamp returns t held between two limits. It may overwrite t.
+func (b *Builder) Clamp(t *Tensor, least, most float32) *Tensor {
+	return c.clamp.callFloats(least, most, b.context, t.word()).tensor()
+}
+
+// Argmax returns the index of a largest element of each column. On CUDA and Metal that is -1 if no
+// element is above the lowest f32.
+func (b *Builder) Argmax(t *Tensor) *Tensor { return c.argmax.call(b.context, t.word()).tensor() }
+
+// Argsort returns the indices of each column's elements, largest first.
+func (b *Builder) Argsort(t *Tensor) *Tensor { return c.argsort.call(b.context, t.word(), 1).tensor() }
 
 // Max returns the largest of each run of n elements in each column. It may
 // step over a NaN.

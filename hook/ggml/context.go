@@ -169,6 +169,12 @@ func (ctx *Context) Close() {
 // off for the coming batches. While it is on, recent builds compute no logits.
 func (ctx *Context) SetEmbeddings(on bool) { llama.setEmbeddings.call(ctx.address, flag(on)) }
 
+// SetCallback turns the callback off or on, for the graph that the context's scheduler has. llama.cpp
+// turns it on whenever it builds another.
+func (ctx *Context) SetCallback(s Scheduler, on bool) {
+	c.schedulerCallback.call(uintptr(s), flag(on)*uintptr(evalAddress()), uintptr(ctx.callback))
+}
+
 // HasMemory reports whether one batch can continue from the one before.
 func (ctx *Context) HasMemory() bool { return llama.memory.call(ctx.address) != 0 }
 

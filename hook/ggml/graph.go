@@ -28,6 +28,21 @@ func CompareCreation(a, b *Tensor) int { return cmp.Compare(a.word(), b.word()) 
 // Add appends t to the graph, after whatever it needs that is not there yet.
 func (g Graph) Add(t *Tensor) { c.expand.call(uintptr(g), t.word()) }
 
+// Size returns how many nodes the graph has room for.
+func (g Graph) Size() int { return c.graphSize.call(uintptr(g)).int() }
+
+// CopyTo gives an empty graph that is no smaller the same nodes.
+func (g Graph) CopyTo(other Graph) { c.graphCopy.call(uintptr(g), uintptr(other)) }
+
+// A Scheduler is a ggml_backend_sched, which shares a graph out among devices.
+type Scheduler uintptr
+
+// Allocate gives the graph's tensors their devices and memory, and may reorder its nodes. The scheduler
+// runs that graph until it is given another. It reports whether there was room.
+func (s Scheduler) Allocate(g Graph) bool {
+	return c.schedulerAllocate.call(uintptr(s), uintptr(g)).bool()
+}
+
 // object is struct ggml_object, the header before each tensor and graph in a
 // context's memory.
 type object struct {

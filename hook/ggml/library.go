@@ -34,8 +34,9 @@ var c struct {
 	graphLen       function `c:"ggml_graph_n_nodes"`
 	graphNodes     function `c:"ggml_graph_nodes"`
 	graphFind      function `c:"ggml_graph_get_tensor"`
+	graphSize      function `c:"ggml_graph_size"`
+	graphCopy      function `c:"ggml_graph_cpy"`
 
-	abs       function `c:"ggml_abs"`
 	sqr       function `c:"ggml_sqr"`
 	sumRows   function `c:"ggml_sum_rows"`
 	pool2D    function `c:"ggml_pool_2d"`
@@ -49,6 +50,16 @@ var c struct {
 	tanh      function `c:"ggml_tanh"`
 	mul       function `c:"ggml_mul"`
 	softMax   function `c:"ggml_soft_max_ext"`
+	view      function `c:"ggml_view_1d"`
+	cont      function `c:"ggml_cont"`
+	concat    function `c:"ggml_concat"`
+	relu      function `c:"ggml_relu"`
+	clamp     function `c:"ggml_clamp"`
+	argmax    function `c:"ggml_argmax"`
+	argsort   function `c:"ggml_argsort"`
+
+	schedulerAllocate function `c:"ggml_backend_sched_alloc_graph"`
+	schedulerCallback function `c:"ggml_backend_sched_set_eval_callback"`
 
 	bufferIsHost function `c:"ggml_backend_buffer_is_host"`
 	bufferType   function `c:"ggml_backend_buffer_get_type"`

@@ -12,7 +12,7 @@ import (
 )
 
 // Tensor is the start of struct ggml_tensor. It lives in the engine's memory
-// and is never copied or made in Go. Load checks every field's offset.
+// unless it is [Frozen]. Load checks every field's offset.
 type Tensor struct {
 	Type       Type
 	Buffer     Buffer
@@ -31,6 +31,8 @@ type Tensor struct {
 const (
 	// flagInput marks the leaves that the program fills before each graph.
 	flagInput = 1
+	// flagOutput marks the tensors whose memory nothing else may take.
+	flagOutput = 2
 	// flagCompute marks the nodes that run, in builds that have it (from b7774).
 	flagCompute = 16
 )
@@ -87,6 +89,19 @@ func (t *Tensor) Runs() bool { return !t.Empty() && (!hasComputeFlag || t.flags&
 // IsInput reports whether the program fills the tensor before each graph.
 func (t *Tensor) IsInput() bool { return t.flags&flagInput != 0 }
 
+// SetOutput makes the tensor's values last until its graph has run. The graph must not have memory yet.
+func (t *Tensor) SetOutput() { t.Storage().flags |= flagOutput }
+
+// Skip makes the engine leave the node's memory as it is, until undo is called.
+func (t *Tensor) Skip() (undo func()) {
+	op := t.op
+	t.op = 0 // GGML_OP_NONE
+	return func() { t.op = op }
+}
+
+// Start returns where the tensor starts in its Storage, in bytes.
+func (t *Tensor) Start() int { return int(t.viewOffset) }
+
 // IsView reports whether the node only looks at its source in another shape.
 func (t *Tensor) IsView() bool {
 	switch t.Op() {
@@ -132,6 +147,9 @@ func (t *Tensor) Storage() *Tensor {
 
 // mustContain panics where ggml would abort on a read or a write. A panic can be recovered from.
 func (t *Tensor) mustContain(offset, size int) {
+	if t.IsFrozen() {
+		panic(ErrNotKept)
+	}
 	if err := t.CheckReadable(); err != nil {
 		panic(err)
 	}
@@ -146,6 +164,9 @@ func (t *Tensor) mustContain(offset, size int) {
 func (t *Tensor) Bytes(offset, size int, scratch *[]byte) []byte {
 	if size == 0 {
 		return nil
+	}
+	if kept := t.keptBytes(offset, size); kept != nil {
+		return kept
 	}
 	t.mustContain(offset, size)
 	if t.Storage().Buffer.IsHost() {
@@ -164,11 +185,11 @@ func touch(data []byte) byte { return data[0] | data[len(data)-1] }
 
 // Write replaces the tensor's data from offset on. It panics as Bytes does.
 func (t *Tensor) Write(offset int, data []byte) {
+	t.mustContain(offset, len(data))
 	if t.Storage().Buffer.IsHost() {
 		copy(t.Bytes(offset, len(data), nil), data)
 		return
 	}
-	t.mustContain(offset, len(data))
 	c.tensorSet.call(t.word(), uintptr(unsafe.Pointer(&data[0])), uintptr(offset), uintptr(len(data)))
 }
 
@@ -191,6 +212,12 @@ func (t *Tensor) PlaceIn(other *Tensor, offset int) {
 		t.Data = t.ViewSrc.Data + t.viewOffset
 		return
 	}
+	c.viewInit.call(t.word())
+}
+
+// Follow takes a view to where its Storage has been moved.
+func (t *Tensor) Follow() {
+	t.Buffer = 0
 	c.viewInit.call(t.word())
 }
 

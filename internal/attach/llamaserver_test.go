@@ -112,7 +112,7 @@ func TestServerWithFourClients(t *testing.T) {
 			s.ask(prompts(16))
 			s.interrupt().exits(0, "exit status 0", "4 warm-up tokens left out", "PASS")
 
-			run := []string{"-n", fmt.Sprint(predicted - 1), flags[0], flags[1]}
+			run := []string{"-n", fmt.Sprint(predicted - 1), flags[0], flags[1], "-np", "1"}
 			for _, prompt := range prompts(16) {
 				run = append(run, "-p", prompt)
 			}

@@ -134,7 +134,7 @@ func TestContextsThreadsAndChildrenMakeOneProfile(t *testing.T) {
 	d := cpuWorkdir(t, synth.Dense())
 	d.start(attached(shell(`"$@" & "$@"; wait`, d.program("threads")...))).exits(0, "2 processes")
 	got := d.profile("out.arrow")
-	prompts := slices.Repeat([]string{"-p", text}, 2*threads*rounds)
+	prompts := append(slices.Repeat([]string{"-p", text}, 2*threads*rounds), "-np", "1")
 	want := d.reference(append(prompts, "-fa", "on")...)
 	d.checkSameColumns(got, want, 1e-5)
 	if got.Tokens != want.Tokens || got.Sites[1].Products["CPU"] != 2*threads*rounds {

@@ -76,9 +76,12 @@ func (b *batcher) runPrompts() error {
 // add puts a sequence's next tokens into the batch.
 func (b *batcher) add(id int, tokens []int32, skip int) {
 	q := &b.sequences[id]
+	if q.foreign {
+		skip = len(tokens)
+	}
 	b.batch.Sequences = append(b.batch.Sequences, hook.Sequence{
 		ChunkID: q.ID(), ID: int32(id), Position: q.position, Start: q.start,
-		First: len(b.batch.Tokens), Len: len(tokens), Skip: skip,
+		First: len(b.batch.Tokens), Len: len(tokens), Skip: skip, Foreign: q.foreign,
 	})
 	b.batch.Tokens = append(b.batch.Tokens, tokens...)
 	q.position += int32(len(tokens))

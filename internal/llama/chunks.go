@@ -33,6 +33,7 @@ type Chunk struct {
 	// and generated has those among them that it generated.
 	recorded  int
 	generated []int32
+	foreign   bool // see hook.Sequence
 }
 
 // ID names the chunk.
@@ -41,6 +42,8 @@ func (c Chunk) ID() profile.ChunkID { return profile.ChunkID{Prompt: c.Prompt, C
 // Len returns how many of the chunk's tokens are recorded, unless generation
 // ends early.
 func (c Chunk) Len() int { return len(c.Tokens) + c.Generate }
+
+func (c Chunk) generates() bool { return c.Generate > 0 }
 
 // planChunks cuts the prompts into chunks. By default a prompt runs whole if it can, since
 // what grows with the context overflows only at its end. A longer text is a corpus.

@@ -52,15 +52,19 @@ func (c *control) digestOf(b hook.Batch, i int) (tokenKey, digest) {
 }
 
 // saveHooked keeps the digests of a hooked batch. Those of a chunk that runs again replace its earlier ones.
+// A nil control keeps nothing.
 func (c *control) saveHooked(b hook.Batch) {
-	for i := 0; i < len(b.Tokens) && b.Phase != profile.PhaseEncoder; i++ {
+	if c == nil || b.Phase == profile.PhaseEncoder {
+		return
+	}
+	for i := range b.Tokens {
 		key, d := c.digestOf(b, i)
 		c.digests[key] = d
 	}
 }
 
-// run repeats packs in a context with no hook.
-func (c *control) run(packs []Pack) (*profile.Control, error) {
+// run repeats the session's packs in a context with no hook.
+func (c *control) run() (*profile.Control, error) {
 	if err := c.session.Start(nil); err != nil {
 		return nil, err
 	}
@@ -80,7 +84,7 @@ func (c *control) run(packs []Pack) (*profile.Control, error) {
 		}
 		return nil
 	}
-	for _, pack := range packs {
+	for _, pack := range c.session.Packs {
 		if err := c.session.RunPack(pack.unrecorded(), Pass{Logits: true, After: compare}); err != nil {
 			return nil, err
 		}

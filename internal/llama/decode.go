@@ -8,7 +8,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
-	"github.com/rangeprof/rangeprof/internal/skiplogits"
+	"github.com/rangeprof/rangeprof/internal/interpose"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -27,6 +27,8 @@ type Pass struct {
 	SkipPooledHead bool
 	// After, if set, is called when a batch has run for the first time.
 	After func(hook.Batch) error
+	// around, if set, watches each batch in the place of Hook. Decode makes the engine run it.
+	around func(b hook.Batch, decode func() error) error
 }
 
 // Logits returns the logits of the i'th token of the batch that has just run,
@@ -93,24 +95,33 @@ func (s *Session) step(batch hook.Batch, p Pass, needLogits bool) error {
 
 // stepInput runs a batch, for which the model is given in.
 func (s *Session) stepInput(batch hook.Batch, in ggml.Input, p Pass, needLogits bool) error {
-	skiplogits.Set(!needLogits && !p.Logits)
-	if p.Hook != nil {
-		p.Hook.Begin(batch, p.Observers...)
-	}
+	interpose.SkipLogits(!needLogits && !p.Logits)
 	if p.SkipLeadLogits {
 		in.FirstOutput = batch.Skip
 	}
+	decode := func() error { return s.submit(in, batch.Phase == profile.PhaseEncoder) }
 	var err error
-	if batch.Phase == profile.PhaseEncoder && s.Model.HasEncoder() {
-		err = s.context.EncodeInput(in)
-	} else {
-		err = s.context.DecodeInput(in)
-	}
-	if p.Hook != nil && err == nil {
-		err = p.Hook.End()
+	switch {
+	case p.around != nil:
+		err = p.around(batch, decode)
+	case p.Hook != nil:
+		p.Hook.Begin(batch, p.Observers...)
+		err = decode()
+		if err == nil {
+			err = p.Hook.End()
+		}
+	default:
+		err = decode()
 	}
 	if p.After != nil && err == nil {
 		err = p.After(batch)
 	}
 	return err
+}
+
+func (s *Session) submit(in ggml.Input, toEncoder bool) error {
+	if toEncoder && s.Model.HasEncoder() {
+		return s.context.Encode(in)
+	}
+	return s.context.DecodeInput(in)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/rangeprof/rangeprof/internal/child"
@@ -27,8 +28,9 @@ const text = "A column is one token's vector, and the largest magnitude in it is
 
 // A target is an engine and a device to test on.
 type target struct {
-	build  int
-	vulkan bool
+	build   int
+	vulkan  bool
+	setting string // NAME=VALUE for Vulkan, or empty
 }
 
 var (
@@ -73,7 +75,7 @@ func (g target) job(t *testing.T, spec synth.Spec, texts ...string) llama.Job {
 func (g target) options(t *testing.T) child.Options {
 	t.Helper()
 	if g.vulkan {
-		return child.Options{Env: testenv.GPU(t)}
+		return child.Options{Env: append(testenv.GPU(t), strings.Fields(g.setting)...)}
 	}
 	return child.Options{}
 }

@@ -5,8 +5,10 @@ package llama
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/rangeprof/rangeprof/hook"
+	"github.com/rangeprof/rangeprof/internal/gguf"
 	"github.com/rangeprof/rangeprof/profile"
 )
 
@@ -38,9 +40,11 @@ func (s *Session) Pack(most int) {
 func (s *Session) maxSequences() int {
 	// llama.cpp picks LongRoPE's factors by the length of the whole cache.
 	_, longRoPE := s.Files.Tensor("rope_factors_long.weight")
+	// Sparse attention ranks the cells of all sequences, or is left out of the graph if they share a cache.
+	sparse := slices.ContainsFunc(s.Files.Tensors, func(t gguf.Tensor) bool { return strings.Contains(t.Name, "indexer") })
 	encoderDecoder := s.Model.HasEncoder() && s.Model.HasDecoder()
 	twoHeads := !s.IsEncoder() && s.hasPooledHead()
-	if longRoPE || encoderDecoder || twoHeads || s.encoder != nil {
+	if longRoPE || sparse || encoderDecoder || twoHeads || s.encoder != nil {
 		return 1
 	}
 	return s.Model.MaxSequences()
@@ -49,7 +53,7 @@ func (s *Session) maxSequences() int {
 // fits reports whether the pack is small enough. Its prompts need no more than one batch, unless
 // it generates: then each sequence adds only one token to a batch, and more of them are better.
 func (p Pack) fits(ubatch int) bool {
-	if slices.ContainsFunc(p, func(c Chunk) bool { return c.Generate > 0 }) {
+	if slices.ContainsFunc(p, Chunk.generates) {
 		return p.cells() <= max(ubatch, DefaultContext)
 	}
 	return p.cells() <= ubatch
@@ -63,16 +67,13 @@ func (p Pack) cells() (cells int) {
 	return cells
 }
 
-// Len is the sum of its chunks'.
-func (p Pack) Len() (tokens int) {
-	for _, c := range p {
-		tokens += c.Len()
-	}
-	return tokens
+// own returns the chunks that this run records.
+func (p Pack) own() Pack {
+	return slices.DeleteFunc(slices.Clone(p), func(c Chunk) bool { return c.foreign })
 }
 
-// Apart returns a pack for each of its chunks.
-func (p Pack) Apart() []Pack { return slices.Collect(slices.Chunk(p, 1)) }
+// apart returns a pack for each of its own chunks.
+func (p Pack) apart() []Pack { return slices.Collect(slices.Chunk(p.own(), 1)) }
 
 // markRecorded notes that a batch of the pack is not to be recorded again.
 func (p Pack) markRecorded(b hook.Batch) {
@@ -105,19 +106,24 @@ func (s *Session) largestPack() (cells, sequences int) {
 	return cells, sequences
 }
 
-// takeShard keeps a shard's share of the packs, so that its batches are those of a single run.
+// takeShard keeps a shard's share of the packs, so that its batches are those of a single run. Where
+// there are too few, shards run the same pack, and each records some of its chunks.
 func (s *Session) takeShard(shard *profile.Shard) error {
-	if len(s.Packs) < shard.Of {
-		s.Pack(1)
-	}
 	corpus := make([]profile.PlannedPack, len(s.Packs))
 	for i, p := range s.Packs {
 		for _, c := range p {
 			corpus[i] = append(corpus[i], profile.PlannedChunk{ChunkID: c.ID(), Tokens: c.Len()})
 		}
 	}
-	from, to, err := shard.Take(corpus)
-	s.Packs = s.Packs[from:to]
-	s.Chunks = slices.Concat(s.Packs...)
-	return err
+	if err := shard.Take(corpus); err != nil {
+		return err
+	}
+	for _, p := range s.Packs {
+		for i := range p {
+			p[i].foreign = !shard.Has(p[i].ID())
+		}
+	}
+	s.Packs = slices.DeleteFunc(s.Packs, func(p Pack) bool { return len(p.own()) == 0 })
+	s.Chunks = slices.Concat(s.Packs...).own()
+	return nil
 }

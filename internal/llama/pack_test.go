@@ -16,7 +16,7 @@ import (
 )
 
 // short are prompts of different lengths. Only the third has " the".
-var short = []string{"A column is one vector.", "Hello", "Only the largest counts, and nothing else.", "So it is."}
+var short = []string{"A column is one vector.", "Hello", "Only what is largest counts in the end.", "So it is."}
 
 // sameRows returns the first way in which two profiles' rows differ by more than a tolerance. Inputs that
 // are as wide as the cache have the same largest value, though not the same sums.
@@ -178,12 +178,12 @@ func TestModelsThatCannotBePackedRunEachPromptAlone(t *testing.T) {
 }
 
 func TestShardsTakeWholePackedBatches(t *testing.T) {
-	// Three shards are more than there are packs, so then each prompt runs alone.
-	for shards, parallel := range map[int]int{2: 3, 3: 1} {
-		job := pinnedCPU.job(t, synth.Dense().WithType(gguf.Q8_0), short...)
-		job.Parallel = parallel
-		whole := pinnedCPU.record(t, job)
-		job.Parallel = 3
+	job := pinnedCPU.job(t, planted(largeInput).WithType(gguf.F16), short...)
+	job.Parallel = 3
+	job.Generate = 2
+	job.Ubatch = 31 // BLAS, which keeps f32, takes 32 columns or more
+	whole := pinnedCPU.record(t, job)
+	for _, shards := range []int{2, 4} { // four are more than there are packs
 		var paths []string
 		for i := range shards {
 			job.Shard = &profile.Shard{Index: i + 1, Of: shards}
@@ -201,8 +201,12 @@ func TestShardsTakeWholePackedBatches(t *testing.T) {
 		if err := m.Write(t.Context(), w); err != nil {
 			t.Fatal(err)
 		}
-		if err := sameRows(read(t, w.Path()), whole, 0); err != nil {
+		merged := read(t, w.Path())
+		if err := sameRows(merged, whole, 0); err != nil {
 			t.Errorf("%d shards: %v", shards, err)
+		}
+		if !reflect.DeepEqual(merged.Faults, whole.Faults) || firstFault(t, whole).Prompt != 2 {
+			t.Errorf("%d shards have the faults %+v, want %+v", shards, merged.Faults, whole.Faults)
 		}
 	}
 }

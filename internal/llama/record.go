@@ -18,7 +18,7 @@ import (
 type Job struct {
 	Options
 	Prompts    []prompt.Prompt
-	HostOnly   bool // reduce nothing on a device
+	Reduce     Reduce
 	KeepTokens bool
 	NoText     bool
 	Kinds      []profile.Kind // besides input, which is always recorded
@@ -28,6 +28,17 @@ type Job struct {
 	LowestEdge float64        // see hook.RecorderOptions
 	Extra      Extra          // may be nil
 }
+
+// Reduce says where a GPU's columns are reduced. Empty means ReduceInGraph where that pays, and
+// otherwise ReduceOnDevice.
+type Reduce string
+
+// The ways to reduce, as --reduce spells them. The last two stop the engine at each site.
+const (
+	ReduceInGraph  Reduce = "graph"
+	ReduceOnDevice Reduce = "device"
+	ReduceOnHost   Reduce = "host"
+)
 
 // An Extra is more work for the process that records a run. Its type must be registered with encoding/gob.
 type Extra interface {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/hook/ggml"
+	"github.com/rangeprof/rangeprof/internal/interpose"
 	"github.com/rangeprof/rangeprof/internal/stream"
 	"github.com/rangeprof/rangeprof/profile"
 )
@@ -20,13 +21,13 @@ type recording struct {
 	*Session
 	hook     *hook.Hook
 	recorder *hook.Recorder
+	inGraph  *hook.InGraph // nil if every batch runs with stops
 	sender   *stream.Sender
 	control  *control // nil unless it is asked for
 	shards   []profile.Shard
 	// observers are the recorder, and then those of the job's Extra.
 	observers []hook.Observer
-	// done has the packs that are recorded, as they ran in the end.
-	done []Pack
+	done      int // how many of the Packs are recorded
 
 	progress            stream.Progress
 	began, coverageSent time.Time
@@ -43,10 +44,14 @@ func record(job Job, out io.Writer) error {
 	}
 	r := recording{
 		Session: s,
-		hook:    hook.New(hook.Options{Threads: s.Settings.Threads, HostOnly: job.HostOnly}),
+		hook:    hook.New(hook.Options{Threads: s.Settings.Threads, HostOnly: job.Reduce == ReduceOnHost}),
 		sender:  stream.NewSender(out),
 	}
 	s.Pack(job.Parallel)
+	inGraph := s.reducesInGraph(job) // by the whole corpus, so that its shards agree
+	if inGraph {
+		interpose.MakeRoom(hook.InGraphNodes)
+	}
 	if job.Shard != nil {
 		if err := s.takeShard(job.Shard); err != nil {
 			return err
@@ -68,11 +73,15 @@ func record(job Job, out io.Writer) error {
 		Weights:    weights,
 		Repair:     !job.NoRepair,
 		LowestEdge: job.LowestEdge,
+		NoLogits:   !job.Control && job.Extra == nil && !slices.ContainsFunc(s.Chunks, Chunk.generates),
 	}
 	if !job.NoText {
 		options.Text = s.Model.Vocabulary().Text
 	}
 	r.recorder = hook.NewRecorder(r.sender, options)
+	if inGraph {
+		r.startInGraph()
+	}
 	if err := r.begin(launched, weights); err != nil {
 		return err
 	}
@@ -160,7 +169,8 @@ func (r *recording) end() (err error) {
 		}
 	}
 	if r.control != nil {
-		last.Control, err = r.control.run(r.done)
+		interpose.Allocate(ggml.Scheduler.Allocate)
+		last.Control, err = r.control.run()
 		if err != nil {
 			return err
 		}

@@ -15,48 +15,62 @@ import (
 // them after every batch would slow a run of one token at a time.
 const coverageInterval = 250 * time.Millisecond
 
-// runPacks records every pack. One whose sequences may have spoiled each other runs again as single chunks.
+// runPacks records every pack. It goes back to the first that is not done when a batch has to run again.
 func (r *recording) runPacks() error {
-	for queue := r.Packs; len(queue) > 0; {
-		err := r.runPack(queue[0])
+	for next := 0; r.done < len(r.Packs); next++ {
+		var err error
+		switch {
+		case r.inGraph == nil:
+			err = r.runWithStops(r.Packs[next])
+		case next < len(r.Packs):
+			err = r.runInGraph(r.Packs[next])
+		default:
+			err = r.inGraph.Wait()
+		}
 		if errors.Is(err, hook.ErrRunAgain) {
 			r.recorder.Undo()
-		}
-		switch {
-		case errors.Is(err, hook.ErrInseparable):
-			queue = slices.Concat(queue...).Apart()
-		case errors.Is(err, hook.ErrSpoiled):
-			queue = slices.Concat(queue[0].Apart(), queue[1:])
-		case err != nil:
+			r.separate(err)
+			next = r.done - 1
+		} else if err != nil {
 			return err
-		default:
-			queue = queue[1:]
 		}
 	}
 	return nil
 }
 
-func (r *recording) runPack(pack Pack) error {
+// separate takes packs apart if that is why one has to run again.
+func (r *recording) separate(why error) {
+	first := r.done
+	switch {
+	case errors.Is(why, hook.ErrInseparable):
+		r.Packs = append(r.Packs[:first], slices.Concat(r.Packs[first:]...).apart()...)
+	case errors.Is(why, hook.ErrSpoiled):
+		r.Packs = slices.Replace(r.Packs, first, first+1, r.Packs[first].apart()...)
+	}
+}
+
+func (r *recording) runWithStops(pack Pack) error {
 	r.sender.Gathers = len(pack) > 1
-	err := r.RunPack(slices.Clone(pack), Pass{
-		Hook:      r.hook,
-		Observers: r.observers,
-		Logits:    r.control != nil,
-		After: func(b hook.Batch) error {
-			if r.control != nil {
-				r.control.saveHooked(b)
-			}
-			return r.batchDone(pack, b)
-		},
-	})
-	if err != nil {
+	p := Pass{Hook: r.hook, Observers: r.observers, Logits: r.control != nil}
+	p.After = func(b hook.Batch) error {
+		r.control.saveHooked(b)
+		return r.batchDone(pack, b)
+	}
+	if err := r.RunPack(slices.Clone(pack), p); err != nil {
 		return err
 	}
 	r.packDone(pack)
-	if trace := r.recorder.Trace(); trace != nil {
-		err = r.RunPack(pack.unrecorded(), Pass{Hook: r.hook, Observers: []hook.Observer{trace}})
-		r.recorder.Explain(trace)
+	return r.trace(pack)
+}
+
+// trace runs a pack once more, if it had NaN or inf of unknown origin.
+func (r *recording) trace(pack Pack) error {
+	trace := r.recorder.Trace()
+	if trace == nil {
+		return nil
 	}
+	err := r.RunPack(pack.unrecorded(), Pass{Hook: r.hook, Observers: []hook.Observer{trace}})
+	r.recorder.Explain(trace)
 	return err
 }
 
@@ -74,9 +88,9 @@ func (r *recording) batchDone(pack Pack, b hook.Batch) error {
 }
 
 func (r *recording) packDone(pack Pack) {
-	for _, c := range pack {
+	for _, c := range pack.own() {
 		r.progress.TokensPlanned -= int64(c.Len() - c.recorded) // the model ended its text early
+		r.progress.ChunksDone++
 	}
-	r.progress.ChunksDone += len(pack)
-	r.done = append(r.done, pack)
+	r.done++
 }

@@ -73,7 +73,7 @@ func TestDeviceAndHostGiveTheSameBits(t *testing.T) {
 		job := vulkan.job(t, spec, text)
 		job.Flash = "off" // for permuted activations
 		device := vulkan.record(t, job)
-		job.HostOnly = true
+		job.Reduce = llama.ReduceOnHost
 		host := vulkan.record(t, job)
 		if device.Reduction.Device == 0 || host.Reduction.Device != 0 {
 			t.Fatalf("reduced as %+v and as %+v", device.Reduction, host.Reduction)
@@ -105,7 +105,7 @@ func TestSitesSayWhatTheyAre(t *testing.T) {
 	r := pinnedCPU.record(t, pinnedCPU.job(t, spec, text))
 	n := len(spec.Tokenize(text))
 	got := r.site(t, "blk.1.ffn_up_exps")
-	got.Columns, got.Weights = nil, nil
+	got.Columns, got.Weights, got.Extremes = nil, nil, nil
 	want := profile.Site{
 		Name: "blk.1.ffn_up_exps", Role: "ffn_up_exps", Layer: 1, Op: "MUL_MAT_ID", WeightType: "f32",
 		Shape: []int64{int64(spec.Width), int64(spec.FeedForward), int64(spec.Experts)}, Experts: spec.Experts,

@@ -20,6 +20,12 @@ func (e panicError) Error() string {
 	return fmt.Sprintf("rangeprof failed at %s: %v", e.location, e.cause)
 }
 
+// Unwrap returns the error that was panicked with, if it was one.
+func (e panicError) Unwrap() error {
+	err, _ := e.cause.(error)
+	return err
+}
+
 // Try returns f's error, or one for its panic or memory fault. It does not reach the
 // goroutines that f starts.
 func Try(f func() error) (err error) {

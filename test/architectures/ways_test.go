@@ -88,12 +88,12 @@ func compareWays(got, want way, tolerance float64) error {
 	return nil
 }
 
-func TestPackedPromptsAgreeInEveryArchitecture(t *testing.T) {
+func TestEveryWayOfRunningAgreesInEveryArchitecture(t *testing.T) {
 	build := newestBuild(t)
 	engine, err := install.Find(t.Context(), install.Options{Dir: build})
 	must(t, err)
 	s := suite{binary: testenv.Binary(t), engine: engine}
-	var unpacked []string
+	var unpacked, stopped []string
 	models := writeModels(t, build)
 	for _, model := range models {
 		name := strings.TrimSuffix(filepath.Base(model), ".gguf")
@@ -103,13 +103,21 @@ func TestPackedPromptsAgreeInEveryArchitecture(t *testing.T) {
 			if err := compareWays(packed, alone, 0.01); err != nil {
 				t.Error(err)
 			}
+			inGraph := s.recordWay(t, model, "-np", "1", "--reduce", "graph")
+			if err := compareWays(inGraph, alone, 0); err != nil {
+				t.Errorf("in the graph: %v", err)
+			}
+			if inGraph.Reduction.Graphs == 0 {
+				stopped = append(stopped, name)
+			}
 			if packed.Sites[0].Widths[1] == alone.Sites[0].Widths[1] {
 				unpacked = append(unpacked, name)
 			}
 		})
 	}
 	t.Logf("%d of %d are packed. The others: %v", len(models)-len(unpacked), len(models), unpacked)
-	if len(unpacked) > len(models)/3 {
-		t.Error("too few are packed")
+	t.Logf("%d had every batch stopped: %v", len(stopped), stopped)
+	if len(unpacked) > len(models)/3 || len(stopped) == len(models) {
+		t.Error("too few are packed, or reduced in the graph")
 	}
 }

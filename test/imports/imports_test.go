@@ -17,7 +17,7 @@ type rule struct{ packages, never, except []string }
 
 // engine is all that loads llama.cpp or drives it.
 var engine = []string{
-	"hook/...", "internal/llama", "internal/child", "internal/stream", "internal/attach/...", "internal/skiplogits",
+	"hook/...", "internal/llama", "internal/child", "internal/stream", "internal/attach/...", "internal/interpose",
 }
 
 // commands are the packages that stand behind one command each.
@@ -48,7 +48,7 @@ var rules = []rule{
 		never:    slices.Concat(engine, []string{"profile/...", "reports"}),
 	},
 	// The library inside another program defines none of ggml's functions in Go.
-	{packages: []string{"cmd/librangeprof"}, never: []string{"internal/skiplogits", "kernels/...", "reports"}},
+	{packages: []string{"cmd/librangeprof"}, never: []string{"internal/interpose", "kernels/...", "reports"}},
 	{packages: []string{"cmd/..."}, never: []string{"internal/testenv/...", "internal/synth/oracle", "testing"}},
 }
 

@@ -3,8 +3,9 @@
 // Package reduce turns each column of a tensor into its largest magnitude, its
 // rms and its count of NaN and inf.
 //
-// A tensor on a GPU is reduced there, by a small ggml graph, since copying
-// activations to the host is what makes profiling slow. The host does the
+// A tensor on a GPU is reduced there, since copying activations to the host is what
+// makes profiling slow. The nodes for that run as a small graph while the engine is
+// stopped, or else [InGraph]. The host does the
 // rest, and its result is the definition: a device's maxima must equal it bit
 // for bit, and a device that is found to differ is not used again.
 package reduce
@@ -40,6 +41,8 @@ func (s *Stats) Resize(n int) {
 	s.Nonfinite = slices.Grow(s.Nonfinite[:0], n)[:n]
 }
 
+func (s *Stats) at(i int) column { return column{s.MaxAbs[i], s.RMS[i], s.Nonfinite[i]} }
+
 func (s *Stats) set(i int, c column) {
 	s.MaxAbs[i] = c.maxAbs
 	s.RMS[i] = c.rms
@@ -54,6 +57,7 @@ type Job struct {
 	// Mask, if set, is attention's mask for a tensor of scores, which must be
 	// contiguous. Elements that it hides with -inf count as zeros.
 	Mask *ggml.Tensor
+	Keep Keep
 
 	Stats
 	// Sums describes the signed sums of each BlockLen elements of a column. A
@@ -66,9 +70,14 @@ type Job struct {
 	ne, nb [3]int
 	mask   []byte // Mask's data, once the host has needed it
 	steps  [4]int // how far apart in Stats two neighbours in each dimension are
+
+	// isPartlyKept says that only the columns at the indices in kept can be read.
+	isPartlyKept bool
+	kept         []int
 }
 
-// NewJob returns the job for a tensor of f32, f16 or bf16.
+// NewJob returns the job for a tensor of f32, f16 or bf16. One for a tensor of integers has no
+// result, and only says that the tensor will be read.
 func NewJob(t *ggml.Tensor) *Job {
 	j := &Job{Tensor: t, ne: [3]int{1, 1, 1}}
 	order := []int{1, 2, 3}
@@ -88,6 +97,13 @@ func NewJob(t *ggml.Tensor) *Job {
 		}
 	}
 	return j
+}
+
+func (j *Job) makeRoom() {
+	j.Resize(j.Tensor.Columns())
+	if j.WithSums {
+		j.Sums.Resize(j.Tensor.Columns())
+	}
 }
 
 // maskOffset returns where the mask of the column at index i starts, in bytes.

@@ -27,6 +27,8 @@ type Reducer struct {
 	Counts profile.Reduction
 	// Unreliable is set when a device proves wrong after earlier results of its own were used.
 	Unreliable bool
+	// Witness, if set, is told of every job that is Run.
+	Witness Witness
 
 	host       host
 	workspaces *scratch.Workspaces // nil to do everything on the host
@@ -58,10 +60,10 @@ func New(threads int, workspaces *scratch.Workspaces) *Reducer {
 func (r *Reducer) Run(jobs ...*Job) {
 	byDevice := map[ggml.Device][]*Job{}
 	for _, j := range jobs {
-		j.Resize(j.Tensor.Columns())
-		if j.WithSums {
-			j.Sums.Resize(j.Tensor.Columns())
+		if !j.Tensor.Type.IsFloat() {
+			continue
 		}
+		j.makeRoom()
 		if buffer := j.Tensor.Buffer; r.WorkspaceFor(buffer) != nil {
 			byDevice[buffer.Device()] = append(byDevice[buffer.Device()], j)
 		} else {
@@ -72,6 +74,12 @@ func (r *Reducer) Run(jobs ...*Job) {
 		for _, j := range r.onDevice(d, jobs) {
 			r.onHost(j)
 		}
+	}
+	if r.Witness == nil {
+		return
+	}
+	for _, j := range jobs {
+		r.Witness[j.key()] = testimonyOf(j)
 	}
 }
 
@@ -200,16 +208,26 @@ func (r *Reducer) check(a deviceResult) bool {
 	maxima := j.MaxAbs[a.first:][:len(a.values.maxAbs)]
 	largest := slices.Index(maxima, slices.Max(maxima))
 	for _, i := range slices.Compact([]int{largest, r.random.IntN(len(maxima))}) {
-		i += a.first
-		maxAbs, rms, nonfinite := j.MaxAbs[i], j.RMS[i], j.Nonfinite[i]
-		var sum float32
-		if j.WithSums {
-			sum = j.Sums.MaxAbs[i]
-		}
-		r.host.reduce(j, i, i+1)
-		r.Counts.Checked++
-		agrees = agrees && maxAbs == j.MaxAbs[i] && nonfinite == j.Nonfinite[i] && isClose(rms, j.RMS[i], rms) &&
-			(!j.WithSums || isClose(sum, j.Sums.MaxAbs[i], maxAbs))
+		agrees = r.checkColumn(j, a.first+i) && agrees
+	}
+	return agrees
+}
+
+// checkColumn leaves the device's figures as they are, so that a profile does not depend on what was checked.
+func (r *Reducer) checkColumn(j *Job, i int) bool {
+	got := j.at(i)
+	var sums column
+	if j.WithSums {
+		sums = j.Sums.at(i)
+	}
+	r.host.reduce(j, i, i+1)
+	r.Counts.Checked++
+	want := j.at(i)
+	j.set(i, got)
+	agrees := got.maxAbs == want.maxAbs && got.nonfinite == want.nonfinite && isClose(got.rms, want.rms, got.rms)
+	if j.WithSums {
+		agrees = agrees && isClose(sums.maxAbs, j.Sums.MaxAbs[i], got.maxAbs)
+		j.Sums.set(i, sums)
 	}
 	return agrees
 }

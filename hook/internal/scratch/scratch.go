@@ -1,7 +1,7 @@
 //go:build cgo
 
 // Package scratch runs small ggml graphs beside the engine's own, in a fixed workspace on each device. They read
-// the engine's tensors in place.
+// the engine's tensors in place. An [Extension] has the same steps run inside the engine's graph.
 package scratch
 
 import (
@@ -19,6 +19,8 @@ const (
 	graphTensors = 2048
 	// margin is room for aligning each of a step's tensors.
 	margin = 64 << 10
+	// widestAlignment is the most that any backend asks for.
+	widestAlignment = 256
 )
 
 // ErrUnsupported means that the device lacks an operation, or the step is too big.
@@ -129,5 +131,8 @@ func (p *Workspace) Result(t *ggml.Tensor) []float32 {
 
 // Aligned reports whether kernels can start reading t at this byte offset.
 func Aligned(t *ggml.Tensor, offset int) bool {
+	if t.Buffer == 0 { // the scheduler will align its storage
+		return (t.Start()+offset)%widestAlignment == 0
+	}
 	return (int(t.Data-t.Buffer.Base())+offset)%t.Buffer.Alignment() == 0
 }

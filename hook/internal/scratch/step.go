@@ -4,6 +4,21 @@ package scratch
 
 import "github.com/rangeprof/rangeprof/hook/ggml"
 
+// A Placer adds nodes to a graph, and finds them memory. A [Step] and an [Extension] both do.
+type Placer interface {
+	Alias(t *ggml.Tensor, offset int, ne, nb [4]int) *ggml.Tensor
+	Reshape(t *ggml.Tensor, width int) *ggml.Tensor
+	Work(t *ggml.Tensor) *ggml.Tensor
+	InPlace(t *ggml.Tensor) *ggml.Tensor
+	Result(t *ggml.Tensor) *ggml.Tensor
+}
+
+// Nodes makes the nodes of a graph, and adds them.
+type Nodes struct {
+	*ggml.Builder
+	Placer
+}
+
 // A Step is a part of a graph. Make each tensor with the builder's methods and
 // pass it at once to Work, InPlace or Result; nodes run in that order.
 type Step struct {
@@ -29,16 +44,27 @@ func (p *Workspace) Step() *Step { return &Step{Builder: p.builder, workspace: p
 // strides of dimensions of length 1 are ignored.
 func (s *Step) Alias(t *ggml.Tensor, offset int, ne, nb [4]int) *ggml.Tensor {
 	alias := s.Leaf(t.Type, ne[:]...)
-	alias.Nb[0] = nb[0]
+	alias.Nb = plainStrides(ne, nb)
+	return s.put(place{tensor: alias, within: t, offset: offset})
+}
+
+// plainStrides gives dimensions of length 1 the strides that kernels expect of a contiguous tensor.
+func plainStrides(ne, nb [4]int) [4]int {
 	for d := 1; d < 4; d++ {
-		switch {
-		case ne[d] > 1:
-			alias.Nb[d] = nb[d]
-		case d > 1:
-			alias.Nb[d] = alias.Nb[d-1] * ne[d-1]
+		if ne[d] == 1 {
+			nb[d] = nb[d-1] * ne[d-1]
 		}
 	}
-	return s.put(place{tensor: alias, within: t, offset: offset})
+	return nb
+}
+
+// Nodes returns the step as Nodes.
+func (s *Step) Nodes() Nodes { return Nodes{s.Builder, s} }
+
+// Reshape returns the values of t, a contiguous tensor in the step's own memory, as columns of another width.
+func (s *Step) Reshape(t *ggml.Tensor, width int) *ggml.Tensor {
+	view := s.Leaf(t.Type, width, t.Ne[0]*t.Columns()/width)
+	return s.put(place{tensor: view, address: s.addressOf(t)})
 }
 
 // Work gives t memory that lasts until the step ends.
