@@ -104,7 +104,8 @@ func TestEveryWayOfRunningAgreesInEveryArchitecture(t *testing.T) {
 				t.Error(err)
 			}
 			inGraph := s.recordWay(t, model, "-np", "1", "--reduce", "graph")
-			if err := compareWays(inGraph, alone, 0); err != nil {
+			const summing = 1e-5 // ggml adds up a block in another order than the host does
+			if err := compareWays(inGraph, alone, summing); err != nil {
 				t.Errorf("in the graph: %v", err)
 			}
 			if inGraph.Reduction.Graphs == 0 {
