@@ -4,7 +4,7 @@ FETCH := go run ./internal/testenv/fetch
 # go test, failing also if a test was skipped.
 TEST := go run ./internal/testenv/strict
 
-.PHONY: build dist test test-architectures test-browser test-builds test-faults fuzz test-gpu test-models bench lint
+.PHONY: build dist bundle test test-architectures test-browser test-builds test-faults fuzz test-gpu test-models bench lint
 
 # attach loads its library and shim from beside the binary, if they are no older.
 build:
@@ -16,6 +16,10 @@ endif
 
 dist: build
 	packaging/dist
+
+# build/bundle: the device tests and the benchmark, for a machine with a GPU, but no Go and no network.
+bundle:
+	packaging/bundle/make
 
 test:
 	$(FETCH)

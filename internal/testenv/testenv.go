@@ -74,8 +74,13 @@ func Lavapipe(t testing.TB) []string {
 	return env
 }
 
-// FetchEngine is Engine for callers with no test, such as a TestMain.
+// FetchEngine is Engine for callers with no test, such as a TestMain. For RealGPU,
+// RANGEPROF_TEST_BUILD can name a llama.cpp that takes the pinned one's place.
 func FetchEngine(ctx context.Context, build int) (install.Engine, error) {
+	own := os.Getenv("RANGEPROF_TEST_BUILD")
+	if RealGPU && build == Pinned && own != "" {
+		return install.Find(ctx, install.Options{Dir: own})
+	}
 	return install.Install(ctx, options, build)
 }
 
