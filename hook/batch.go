@@ -98,6 +98,17 @@ func (b *Batch) Recorded() (tokens int) {
 	return tokens
 }
 
+// Unskipped returns the indices of those tokens. It is never nil.
+func (b *Batch) Unskipped() []int {
+	indices := []int{}
+	for _, s := range b.Parts {
+		for i := s.Skip; i < s.Len; i++ {
+			indices = append(indices, s.First+i)
+		}
+	}
+	return indices
+}
+
 // tokenAt returns the token at a position of a prompt, or None if that does not tell.
 func (b *Batch) tokenAt(prompt, position int32) int32 {
 	if b.Positions != nil || b.isImage {
@@ -124,6 +135,9 @@ func (b *Batch) position(i int) int32 {
 	}
 	return b.PartOf(i).PositionOf(i)
 }
+
+// Place returns the prompt and the position of the batch's i'th token. For -1 the position is None.
+func (b *Batch) Place(i int) (prompt, position int32) { return b.PartOf(i).Prompt, b.position(i) }
 
 // Batch returns the tokens that the node works on. That is the graph's batch,
 // except for the matmuls that make cross-attention's K and V, and where a

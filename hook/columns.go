@@ -148,6 +148,11 @@ func (n *Node) Positions() []int32 {
 	return positions
 }
 
+// Place returns the prompt and the position of the token of a matmul's column. The position may be profile.None.
+func (n *Node) Place(column int) (prompt, position int32) {
+	return n.Batch().Place(n.tokenAxis().token(indexOf(column, n.Ne)))
+}
+
 // Magnitude describes values as a profile's row does.
 func Magnitude(values []float32) (maxAbs, rms float32, nonfinite int32) { return reduce.Column(values) }
 

@@ -58,7 +58,7 @@ func resultOf(n *Node) *Result {
 	switch {
 	case n.Attention != nil:
 		return attentionResult(n)
-	case n.multipliesWeight():
+	case n.MultipliesWeight():
 		r.Name = n.Site.Name
 		r.Layer = n.Site.Layer
 		r.Stored = n.Src[n.weightSource()].Type
@@ -73,16 +73,17 @@ func resultOf(n *Node) *Result {
 	return r
 }
 
-func (n *Node) multipliesWeight() bool { return n.IsMatmul() && n.Site.weight != "" }
+// MultipliesWeight reports whether the node is a matmul by a weight, unlike those of attention.
+func (n *Node) MultipliesWeight() bool { return n.IsMatmul() && n.Site.weight != "" }
 
 // attentionResult takes attention where a weight reads it. Before that, its layout depends
 // on flash attention, and a quantized cache has it rotated.
 func attentionResult(n *Node) *Result {
 	reader := n
-	for !reader.multipliesWeight() && len(reader.readers) > 0 {
+	for !reader.MultipliesWeight() && len(reader.readers) > 0 {
 		reader = reader.readers[0]
 	}
-	if !reader.multipliesWeight() || reader.IsMulMatID() || reader.weightSource() != 0 {
+	if !reader.MultipliesWeight() || reader.IsMulMatID() || reader.weightSource() != 0 {
 		return nil
 	}
 	key, value := n.Attention.kv()
@@ -162,14 +163,13 @@ func (r *Result) Reroute(routes []int32) {
 	}
 }
 
-// Position returns that of a column's token in the prompt, or profile.None.
-func (r *Result) Position(column int) int32 {
-	b := r.Node.Batch()
+// Place returns the prompt and the position of a column's token. The position may be profile.None.
+func (r *Result) Place(column int) (prompt, position int32) {
 	switch {
 	case r.Node.IsMatmul():
-		return b.position(r.Node.tokenAxis().token(indexOf(column, r.Node.Ne)))
-	case r.Columns == len(b.Tokens):
-		return b.position(column)
+		return r.Node.Place(column)
+	case r.Columns == r.Node.Batch().Len():
+		return r.Node.Batch().Place(column)
 	}
-	return profile.None
+	return r.Node.Batch().Place(-1)
 }

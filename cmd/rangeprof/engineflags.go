@@ -18,6 +18,11 @@ import (
 // engineFlags returns the flags that say how a model is run, with findFlags.
 func engineFlags() []cli.Flag { return slices.Concat(basicFlags(), placementFlags(), graphFlags()) }
 
+// withoutParallel is for a command that runs each chunk alone, and so has -np among the ignoredFlags.
+func withoutParallel(flags []cli.Flag) []cli.Flag {
+	return slices.DeleteFunc(flags, func(f cli.Flag) bool { return f.Names()[0] == "np" })
+}
+
 // basicFlags returns the engine's flags that a profile repeats as they were given. It
 // has the others from [llama.Options.FurtherFlags].
 func basicFlags() []cli.Flag {

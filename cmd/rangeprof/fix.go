@@ -48,7 +48,7 @@ Example:
 				Usage: "allow changes after which the model's projector for images or audio no longer fits",
 			},
 			formatFlag(new(fix.Result)),
-		}, engineFlags()),
+		}, withoutParallel(engineFlags())),
 		Action: fixModel,
 	}
 }

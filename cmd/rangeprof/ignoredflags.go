@@ -46,7 +46,7 @@ var ignoredFlags = byValues(map[int][]string{
 		`lzm lazy-mode fitc fit-ctx keep prompt-cache dt defrag-thold ctxcp ctx-checkpoints swa-checkpoints
 		cms checkpoint-min-step cpent checkpoint-every-n-tokens cram cache-ram cache-reuse`,
 		// The server.
-		`a alias tags host port path cors-origins cors-methods cors-headers api-prefix ui-config
+		`np parallel a alias tags host port path cors-origins cors-methods cors-headers api-prefix ui-config
 		webui-config ui-config-file webui-config-file tools tools-runtime mcp-servers-config mcp-servers-json
 		connect-code api-key api-key-file ssl-key-file ssl-cert-file to timeout sse-ping-interval threads-http
 		slot-save-path media-path models-max models-memory-margin sps slot-prompt-similarity sleep-idle-seconds

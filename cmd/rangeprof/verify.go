@@ -26,14 +26,14 @@ the same inputs. Exits 1 if a site is NaN, clamped, or finite but wrong.
 
 Example:
    rangeprof verify model.gguf --prompt chat.txt --save-case cases`,
-		Flags: proofFlags(
+		Flags: withoutParallel(proofFlags(
 			newListFlag("batches", "run the prompts in batches of each size in `LIST` (default: "+verifiedBatches+")"),
 			maxNMSEFlag(),
 			&cli.StringFlag{
 				Name: "save-case", Local: true, OnlyOnce: true,
 				Usage: "save failing matmuls in `DIR`, for probe replay",
 			},
-		),
+		)),
 		Action: verifyModel,
 	}
 }

@@ -47,9 +47,14 @@ type Input struct {
 	Positions []int32
 	// Sequences has the sequence of each row, or is nil for sequence 0. It needs Positions.
 	Sequences []int32
-	// FirstOutput is the first row that gets logits. The last layer and the head see no
-	// row before it.
-	FirstOutput int
+	// Outputs has the rows that get logits, in order, or is nil for all. The last layer and
+	// the head see no others.
+	Outputs []int
+}
+
+func (in Input) isOutput(row int) bool {
+	_, found := slices.BinarySearch(in.Outputs, row)
+	return found || in.Outputs == nil
 }
 
 func (in Input) rows() int {
@@ -120,7 +125,7 @@ func (ctx *Context) submitExtended(in Input, encode bool) (status int) {
 		}
 		added := addRow(batch, in, i) == i &&
 			extended.setPosition.call(batch, uintptr(i), uintptr(unsafe.Pointer(&position))).bool() &&
-			extended.setOutput.call(batch, uintptr(i), flag(i >= in.FirstOutput)).bool()
+			extended.setOutput.call(batch, uintptr(i), flag(in.isOutput(i))).bool()
 		if !added {
 			return invalidBatch
 		}
@@ -143,8 +148,10 @@ func addRow(batch uintptr, in Input, i int) int {
 
 func (ctx *Context) submitClassic(in Input, encode bool) (status int) {
 	rows := in.rows()
-	outputs := slices.Repeat([]int8{1}, rows)
-	clear(outputs[:min(in.FirstOutput, rows)])
+	outputs := make([]int8, rows)
+	for i := range outputs {
+		outputs[i] = int8(flag(in.isOutput(i)))
+	}
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	counts := slices.Repeat([]int32{1}, rows)

@@ -97,7 +97,7 @@ func (s *Session) step(batch hook.Batch, p Pass, needLogits bool) error {
 func (s *Session) stepInput(batch hook.Batch, in ggml.Input, p Pass, needLogits bool) error {
 	interpose.SkipLogits(!needLogits && !p.Logits)
 	if p.SkipLeadLogits {
-		in.FirstOutput = batch.Skip
+		in.Outputs = batch.Unskipped()
 	}
 	decode := func() error { return s.submit(in, batch.Phase == profile.PhaseEncoder) }
 	var err error

@@ -22,7 +22,7 @@ func (s *Session) Pack(most int) {
 	s.Packs = nil
 	s.Settings.Parallel = 0
 	ubatch, _ := s.ubatch(max(s.longestChunk(), s.defaultUbatch()))
-	most = min(cmp.Or(most, ubatch), ubatch, s.maxSequences())
+	most = min(cmp.Or(most, ubatch), ubatch, s.MaxSequences())
 	for rest := s.Chunks; len(rest) > 0; {
 		n := 1
 		for n < min(most, len(rest)) && Pack(rest[:n+1]).fits(ubatch) {
@@ -36,8 +36,8 @@ func (s *Session) Pack(most int) {
 	}
 }
 
-// maxSequences returns how many chunks of this model can share a batch with no change in meaning.
-func (s *Session) maxSequences() int {
+// MaxSequences returns how many chunks of this model can share a batch with no change in meaning.
+func (s *Session) MaxSequences() int {
 	// llama.cpp picks LongRoPE's factors by the length of the whole cache.
 	_, longRoPE := s.Files.Tensor("rope_factors_long.weight")
 	// Sparse attention ranks the cells of all sequences, or is left out of the graph if they share a cache.
@@ -53,11 +53,14 @@ func (s *Session) maxSequences() int {
 // fits reports whether the pack is small enough. Its prompts need no more than one batch, unless
 // it generates: then each sequence adds only one token to a batch, and more of them are better.
 func (p Pack) fits(ubatch int) bool {
-	if slices.ContainsFunc(p, Chunk.generates) {
+	if p.Generates() {
 		return p.cells() <= max(ubatch, DefaultContext)
 	}
 	return p.cells() <= ubatch
 }
+
+// Generates reports whether any of the pack's chunks does.
+func (p Pack) Generates() bool { return slices.ContainsFunc(p, Chunk.generates) }
 
 // cells returns the most tokens that the pack puts in the cache.
 func (p Pack) cells() (cells int) {

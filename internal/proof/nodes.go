@@ -16,7 +16,7 @@ const (
 	MaxJump     = 100
 )
 
-// NodeErrors say how far B's nodes are from A's, in the replayed chunk with the largest jump.
+// NodeErrors say how far B's nodes are from A's, in the replayed pack of chunks with the largest jump.
 type NodeErrors struct {
 	// Nodes are in the order that A runs them.
 	Nodes []NodeError `json:"nodes"`

@@ -87,7 +87,8 @@ type Comparison struct {
 	Greedy     Greedy         `json:"greedy"`
 	// Trace is nil if no logits differ.
 	Trace *Trace `json:"first_difference"`
-	// Nodes is nil if the mean KL divergence is within both AgreeingKL and MaxKL.
+	// Nodes is nil if the mean KL divergence is within MaxKL, and either that limit was
+	// given or it is within AgreeingKL too.
 	Nodes *NodeErrors `json:"error_by_node"`
 	// Refusal says why B is not what was asked for. There is then nothing to report.
 	Refusal string `json:"-"`
@@ -121,7 +122,7 @@ type Greedy struct {
 	Common string `json:"common,omitempty"`
 }
 
-// A Trace is a batch of the first chunk whose logits differ, replayed node by node.
+// A Trace is a batch of the first chunks whose logits differ, replayed node by node.
 type Trace struct {
 	measure.Place     // of the batch's first token
 	Tokens        int `json:"tokens"`

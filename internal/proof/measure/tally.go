@@ -35,7 +35,8 @@ type Logits struct {
 	RatioError     Figure `json:"perplexity_ratio_error"`
 }
 
-// A Tally adds positions up. It keeps four bytes of each, for the percentile.
+// A Tally adds positions up. It keeps four bytes of each, for the percentile. A copy of one
+// can take its place later, to undo what has been added since.
 type Tally struct {
 	counts                  Logits
 	agreeing                int64
@@ -73,19 +74,23 @@ func oneIf(b bool) int64 {
 	return 0
 }
 
+// AllFinite reports whether no position so far has had NaN or inf, on either side.
+func (t *Tally) AllFinite() bool { return t.counts.FirstNonfinite == nil }
+
 // Logits returns the measures so far.
 func (t *Tally) Logits() Logits {
 	l := t.counts
 	nan := Figure(math.NaN())
 	l.Top1 = Figure(t.agreeing) / Figure(l.Positions)
-	if l.Positions == 0 || l.FirstNonfinite != nil {
+	if l.Positions == 0 || !t.AllFinite() {
 		l.MeanKL, l.MeanKLError, l.P99KL, l.MaxKL = nan, nan, nan, nan
 		l.BasePerplexity, l.Ratio, l.RatioError = nan, nan, nan
 		l.MaxAt = nil
 		return l
 	}
-	slices.Sort(t.divergences)
-	l.P99KL = min(l.MaxKL, Figure(t.divergences[(99*l.Positions+99)/100-1]))
+	sorted := slices.Clone(t.divergences)
+	slices.Sort(sorted)
+	l.P99KL = min(l.MaxKL, Figure(sorted[(99*l.Positions+99)/100-1]))
 	l.MeanKL = Figure(t.kl.mean())
 	l.MeanKLError = Figure(t.kl.standardError())
 	l.BasePerplexity = Figure(math.Exp(t.baseLoss.mean()))

@@ -3,41 +3,43 @@
 package run
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/rangeprof/rangeprof/internal/child"
 	"github.com/rangeprof/rangeprof/internal/llama"
 	"github.com/rangeprof/rangeprof/internal/proof"
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
-	"github.com/rangeprof/rangeprof/profile"
 )
 
 // sideA runs each batch, asks B to run it too, and compares their logits.
 type sideA struct {
 	side
+	findings
 	job      Comparison
 	reporter *reporter[proof.Comparison]
 	b        proof.Facts
-	logits   measure.Tally
-	greedy   proof.Greedy
-	timers   [2]struct{ prompt, generated timer } // A's and B's
+	timers   [2]timers // A's and B's
 	trace    *proof.Trace
 	nodes    *proof.NodeErrors
 
 	difference difference
 	refusal    string
-	// widest is the widest batch that starts a chunk.
+	// widest is the widest batch that starts a pack.
 	widest runRequest
+}
 
-	// differing are the chunks whose logits differ.
-	differing []*chunkRun
-	// chosen counts the tokens that greedy text has in this chunk, and common is their text.
-	chosen int
-	common string
+// findings are what the packs so far have shown.
+type findings struct {
+	logits measure.Tally
+	greedy proof.Greedy
+	// differing are the packs whose logits differ.
+	differing []*packRun
 }
 
 var taskA = child.Register("compare A", func(job Comparison, out io.Writer) (err error) {
@@ -53,10 +55,8 @@ var taskA = child.Register("compare A", func(job Comparison, out io.Writer) (err
 	if a.refusal != "" {
 		return a.reporter.finish()
 	}
-	for _, c := range a.session.Chunks {
-		if err := a.runChunk(c); err != nil {
-			return err
-		}
+	if err := runPacks(a, a.session.Packs); err != nil {
+		return err
 	}
 	if len(a.differing) > 0 {
 		err = a.replay()
@@ -69,11 +69,41 @@ var taskA = child.Register("compare A", func(job Comparison, out io.Writer) (err
 	return a.reporter.finish()
 })
 
+// pack groups the chunks as both models allow. The last generates alone, since a backend
+// has other kernels for one token, which most programs meet.
+func (a *sideA) pack() error {
+	b, err := a.ask(request{Sequences: true})
+	if err != nil {
+		return err
+	}
+	s := a.session
+	all := s.Chunks
+	last := llama.Pack(all[len(all)-1:])
+	if last.Generates() {
+		s.Chunks = all[:len(all)-1]
+	}
+	s.Pack(min(cmp.Or(a.Parallel, b.Sequences), b.Sequences))
+	if last.Generates() {
+		s.Packs = append(s.Packs, last)
+	}
+	s.Chunks = all
+	return nil
+}
+
+// startRequest asks for a context like A's.
+func (a *sideA) startRequest() *startRequest {
+	s := a.session
+	return &startRequest{Width: s.Settings.Ubatch, Parallel: s.Settings.Parallel, Packs: s.Packs}
+}
+
 func (a *sideA) startBoth() error {
+	if err := a.pack(); err != nil {
+		return err
+	}
 	if err := a.session.Start(nil); err != nil {
 		return err
 	}
-	b, err := a.ask(request{Start: &startRequest{Width: a.session.Settings.Ubatch}})
+	b, err := a.ask(request{Start: a.startRequest()})
 	a.b = b.Facts
 	a.difference = a.differenceOf(b)
 	vocabulary := a.session.Model.Vocabulary().Len()
@@ -114,53 +144,65 @@ func (a *sideA) matchTokens() error {
 	return nil
 }
 
-func (a *sideA) runChunk(c llama.Chunk) error {
-	a.chosen = 0
-	a.common = ""
-	chunk := &chunkRun{}
+func (a *sideA) allFinite() bool { return a.logits.AllFinite() }
+
+func (a *sideA) save() (restore func()) {
+	saved := a.findings
+	saved.differing = slices.Clip(saved.differing) // so that no later append overwrites another copy's
+	done := a.reporter.done
+	return func() {
+		a.findings = saved
+		a.reporter.done = done
+	}
+}
+
+func (a *sideA) runPack(pack llama.Pack) error {
+	found := &packRun{}
+	choices := make([][]choice, len(pack))
 	began := time.Now()
-	err := runBase(a.session, c, a.pass(), func(st step) error {
+	err := runBase(a.session, pack, a.pass(), func(st step) error {
 		took := time.Since(began)
 		run := st.request()
 		b, err := a.ask(request{Run: &run})
 		if err != nil {
 			return err
 		}
-		for i, took := range []time.Duration{took, b.Took} {
-			if st.Phase == profile.PhaseGenerated {
-				a.timers[i].generated.add(len(st.Tokens), took)
-			} else {
-				a.timers[i].prompt.add(len(st.Tokens), took)
-			}
-		}
+		a.timers[0].add(st, took)
+		a.timers[1].add(st, b.Took)
 		if run.Fresh && len(st.Tokens) > len(a.widest.Batch.Tokens) {
 			a.widest = run
 		}
-		if err := a.score(st, chunk); err != nil {
+		if err := a.score(st, found, choices); err != nil {
 			return err
 		}
 		err = a.reporter.advance(len(st.Tokens))
 		began = time.Now()
 		return err
 	})
-	if chunk.differs {
-		a.differing = append(a.differing, chunk)
+	if found.differs {
+		a.differing = append(a.differing, found)
+	}
+	for i, c := range pack {
+		a.followGreedy(choices[i][:min(len(choices[i]), c.Generate)])
 	}
 	return err
 }
 
-func (a *sideA) score(st step, chunk *chunkRun) error {
-	if !chunk.differs {
-		chunk.agreeing = len(chunk.steps)
+// score adds a step to its pack's run, and to the choices of each of its sequences.
+func (a *sideA) score(st step, found *packRun, choices [][]choice) error {
+	if !found.differs {
+		found.agreeing = len(found.steps)
 	}
-	chunk.steps = append(chunk.steps, st)
+	found.steps = append(found.steps, st)
 	return a.comparePositions(st, func(i int, p measure.Position) {
+		prompt, position := st.Place(i)
 		if a.counts(p) {
-			a.logits.Add(st.place(i), p)
-			chunk.add(p)
+			a.logits.Add(placeAt(prompt, position), p)
+			found.add(p)
 		}
 		if !p.HasNext {
-			a.followGreedy(st, i, p)
+			id := st.PartOf(i).ID
+			choices[id] = append(choices[id], choice{p, placeAt(prompt, position+1)})
 		}
 	})
 }
@@ -174,61 +216,47 @@ const slotsPerThread = 8
 
 // comparePositions shows f each position of a batch that both sides have just run.
 func (a *sideA) comparePositions(st step, f func(i int, p measure.Position)) error {
-	for first := st.firstScored(); first < len(st.Tokens); {
-		tokens := min(len(st.Tokens)-first, slotsPerThread*a.session.Settings.Threads)
-		slots := a.slots(tokens, a.session.Model.Vocabulary().Len())
-		if _, err := a.ask(request{Logits: &logitsRequest{first, len(slots)}}); err != nil {
+	slots := a.slots(slotsPerThread*a.session.Settings.Threads, a.session.Model.Vocabulary().Len())
+	for indices := range slices.Chunk(st.scored(), len(slots)) {
+		if _, err := a.ask(request{Logits: indices}); err != nil {
 			return err
 		}
-		for i, p := range st.compare(first, slots) {
-			f(first+i, p)
+		for i, p := range st.compare(indices, slots[:len(indices)]) {
+			f(indices[i], p)
 		}
-		first += len(slots)
 	}
 	return nil
 }
 
-// followGreedy compares greedy text. B is fed A's tokens, which are its own too for as
+// A choice is a position whose logits choose the token of greedy text at a place.
+type choice struct {
+	measure.Position
+	at measure.Place
+}
+
+// followGreedy compares one sequence's greedy text. B is fed A's tokens, which are its own too for as
 // long as it would have picked each of them.
-func (a *sideA) followGreedy(st step, i int, p measure.Position) {
-	a.chosen++
-	if a.chosen > st.chunk.Generate || a.greedy.Split != nil {
+func (a *sideA) followGreedy(choices []choice) {
+	if a.greedy.Split != nil {
 		return
 	}
-	a.greedy.Tokens++
 	v := a.session.Model.Vocabulary()
-	if p.BaseFinite && p.Finite && (p.Top == p.BaseTop || v.Ends(p.Top) && v.Ends(p.BaseTop)) {
-		a.common += v.Text(p.BaseTop)
+	common := ""
+	for _, c := range choices {
+		a.greedy.Tokens++
+		finite := c.BaseFinite && c.Finite
+		if finite && (c.Top == c.BaseTop || v.Ends(c.Top) && v.Ends(c.BaseTop)) {
+			common += v.Text(c.BaseTop)
+			continue
+		}
+		a.greedy.Split = &c.at
+		if finite && !a.job.NoText {
+			a.greedy.A = v.Text(c.BaseTop)
+			a.greedy.B = v.Text(c.Top)
+			a.greedy.Common = common
+		}
 		return
 	}
-	a.greedy.Split = new(st.place(i + 1))
-	if p.BaseFinite && p.Finite && !a.job.NoText {
-		a.greedy.A, a.greedy.B = v.Text(p.BaseTop), v.Text(p.Top)
-		a.greedy.Common = a.common
-	}
-}
-
-// A timer keeps the first batch apart, which pays for page faults and for
-// compiling shaders.
-type timer struct{ first, rest proof.Speed }
-
-func (t *timer) add(tokens int, took time.Duration) {
-	s := &t.rest
-	if t.first.Tokens == 0 {
-		s = &t.first
-		t.first.Cold = true
-	}
-	s.Tokens += int64(tokens)
-	s.Seconds += took.Seconds()
-}
-
-// speed counts the first batch unless as much again has followed, since a few
-// tokens left over run at quite another speed.
-func (t *timer) speed() proof.Speed {
-	if t.rest.Tokens >= t.first.Tokens {
-		return t.rest
-	}
-	return proof.Speed{Tokens: t.first.Tokens + t.rest.Tokens, Seconds: t.first.Seconds + t.rest.Seconds, Cold: true}
 }
 
 func (a *sideA) snapshot() *proof.Comparison {

@@ -49,15 +49,19 @@ type request struct {
 	Start   *startRequest
 	Run     *runRequest
 	Results *resultsRequest
-	Logits  *logitsRequest
+	// Logits puts those of the last batch's tokens at these indices in the shared memory.
+	Logits []int
+	// Sequences asks how many B's model takes in a batch.
+	Sequences bool
 	// Texts asks for the text of every token.
 	Texts bool
 }
 
 // A startRequest makes a context like A's.
 type startRequest struct {
-	Width  int
-	Hooked bool
+	Width, Parallel int
+	Packs           []llama.Pack
+	Hooked          bool
 }
 
 type runRequest struct {
@@ -67,14 +71,12 @@ type runRequest struct {
 	FirstLayer bool
 }
 
-// A logitsRequest puts logits of the last batch in the shared memory.
-type logitsRequest struct{ First, Tokens int }
-
 // A reply has what its request calls for.
 type reply struct {
 	Facts      proof.Facts
 	Chunks     []llama.Chunk
 	Vocabulary int
+	Sequences  int
 	Texts      []string
 	GPUs       []string
 	Unread     []string // the names in BEnv that no library holds

@@ -11,8 +11,8 @@ import (
 	"github.com/rangeprof/rangeprof/internal/proof/measure"
 )
 
-// A chunkRun is a chunk as both sides have run it.
-type chunkRun struct {
+// A packRun is a pack as both sides have run it.
+type packRun struct {
 	steps     []step
 	positions int
 	kl        float64 // summed over the positions, or +Inf if one is not finite
@@ -22,7 +22,7 @@ type chunkRun struct {
 	replayedKL *float64
 }
 
-func (c *chunkRun) add(p measure.Position) {
+func (c *packRun) add(p measure.Position) {
 	c.positions++
 	c.differs = c.differs || !p.Identical
 	if p.Finite && p.BaseFinite {
@@ -32,20 +32,20 @@ func (c *chunkRun) add(p measure.Position) {
 	}
 }
 
-// nodeErrors replays the chunks whose logits differ, the furthest apart first, until the error
+// nodeErrors replays the packs whose logits differ, the furthest apart first, until the error
 // jumps in one. Where no verdict depends on it, the first is enough.
 func (a *sideA) nodeErrors(decides bool) (*proof.NodeErrors, error) {
-	chunks := slices.SortedStableFunc(slices.Values(a.differing), func(x, y *chunkRun) int {
+	packs := slices.SortedStableFunc(slices.Values(a.differing), func(x, y *packRun) int {
 		return cmp.Compare(y.kl/float64(y.positions), x.kl/float64(x.positions))
 	})
 	if !decides {
-		chunks = chunks[:1]
+		packs = packs[:1]
 	}
-	found, where, err := a.steepestOf(chunks)
+	found, where, err := a.steepestOf(packs)
 	if err != nil {
 		return nil, err
 	}
-	builtUp, err := a.replayChunk(where, followRoutes)
+	builtUp, err := a.replayPack(where, followRoutes)
 	if err != nil {
 		return nil, err
 	}
@@ -56,16 +56,16 @@ func (a *sideA) nodeErrors(decides bool) (*proof.NodeErrors, error) {
 		where.replayedKL = &builtUp.logits.kl
 	}
 	if decides && found.FirstJump() == nil && found.Gap == "" {
-		found.Gap, err = a.replayGap(chunks)
+		found.Gap, err = a.replayGap(packs)
 	}
 	return found, err
 }
 
 // steepestOf measures each node's own error. The error that builds up would not do: a healthy model
 // can magnify it sixtyfold at one token, and in a late layer it hides a clamp.
-func (a *sideA) steepestOf(chunks []*chunkRun) (found *proof.NodeErrors, where *chunkRun, err error) {
-	for _, c := range chunks {
-		r, err := a.replayChunk(c, followResults)
+func (a *sideA) steepestOf(packs []*packRun) (found *proof.NodeErrors, where *packRun, err error) {
+	for _, c := range packs {
+		r, err := a.replayPack(c, followResults)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -85,12 +85,12 @@ func (a *sideA) steepestOf(chunks []*chunkRun) (found *proof.NodeErrors, where *
 var leastReproduced = 0.25
 
 // replayGap says if the replay's stops have taken the divergence away, as they do a fused kernel's
-// fault. Rounding can differ by chance in one chunk, so it goes on to the next before it says so.
-func (a *sideA) replayGap(chunks []*chunkRun) (string, error) {
+// fault. Rounding can differ by chance in one pack, so it goes on to the next before it says so.
+func (a *sideA) replayGap(packs []*packRun) (string, error) {
 	var inRun, inReplay float64
-	for _, c := range chunks {
+	for _, c := range packs {
 		if c.replayedKL == nil {
-			r, err := a.replayChunk(c, followNothing)
+			r, err := a.replayPack(c, followNothing)
 			if err != nil {
 				return "", err
 			}

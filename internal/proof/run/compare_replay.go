@@ -24,7 +24,7 @@ const (
 	followResults
 )
 
-// A nodeReplay is A's observer of one chunk. It compares each result with B's as it is computed.
+// A nodeReplay is A's observer of one pack. It compares each result with B's as it is computed.
 type nodeReplay struct {
 	*sideA
 	follows  following
@@ -36,10 +36,10 @@ type nodeReplay struct {
 	nodes     []proof.NodeError // with the error as Own, whatever A follows
 	typical   map[string]measure.Typical
 	unmatched map[string]bool
-	logits    chunkRun
+	logits    packRun
 }
 
-func (a *sideA) replayChunk(c *chunkRun, follows following) (*nodeReplay, error) {
+func (a *sideA) replayPack(c *packRun, follows following) (*nodeReplay, error) {
 	r := &nodeReplay{sideA: a, follows: follows, typical: map[string]measure.Typical{}, unmatched: map[string]bool{}}
 	p := r.pass()
 	p.Observers = []hook.Observer{r}
@@ -110,13 +110,13 @@ func (r *nodeReplay) compare(own *hook.Result) error {
 	}
 	r.keepWorst(proof.NodeError{
 		Node: own.Name, Layer: own.Layer, Devices: [2]string{own.Device, other.Device}, Own: nmse,
-		Place:    measure.Place{Prompt: r.batch.Batch.Prompt, Position: own.Position(column)},
+		Place:    placeAt(own.Place(column)),
 		Rounding: r.rounding(own, other),
 	})
 	return nil
 }
 
-// keepWorst keeps a node's error over all the chunk's batches, since each hands its own on in the cache.
+// keepWorst keeps a node's error over all the pack's batches, since each hands its own on in the cache.
 func (r *nodeReplay) keepWorst(e proof.NodeError) {
 	i := slices.IndexFunc(r.nodes, func(known proof.NodeError) bool { return known.Node == e.Node })
 	switch {

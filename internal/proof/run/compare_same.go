@@ -112,7 +112,7 @@ func unreadSetting(name string) string {
 		"check its spelling, and that B's build has the backend that reads it", name)
 }
 
-// anyNodeMoves replays the widest batch that starts a chunk, as the likeliest to be
+// anyNodeMoves replays the widest batch that starts a pack, as the likeliest to be
 // offloaded, and reports whether B runs other nodes than A, or on other devices. One that is
 // merely there, as under -ngl 0, or that llama.cpp leaves unused, makes no difference.
 func (a *sideA) anyNodeMoves() (bool, error) {

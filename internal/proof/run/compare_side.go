@@ -73,6 +73,8 @@ func secondHalfChunks(s *llama.Session) (chunks []llama.Chunk, err error) {
 func (s *side) start(o startRequest) error {
 	s.session.Close()
 	s.session = s.session.Fork(o.Width)
+	s.session.Packs = o.Packs
+	s.session.Settings.Parallel = o.Parallel
 	if !o.Hooked {
 		return s.session.Start(nil)
 	}
@@ -137,6 +139,8 @@ func (s *side) serve(o request, env []string) (reply, error) {
 			Facts: s.facts(s.session), Chunks: s.session.Chunks, Vocabulary: vocabulary,
 			GPUs: s.gpus(), Unread: unreadNames(env, s.Engine),
 		}, err
+	case o.Sequences:
+		return reply{Sequences: s.session.MaxSequences()}, nil
 	case o.Texts:
 		return reply{Texts: s.texts()}, nil
 	case o.Run != nil:
@@ -146,8 +150,8 @@ func (s *side) serve(o request, env []string) (reply, error) {
 		p.Observers = []hook.Observer{&resultWriter{link: s.link, wanted: o.Results.Keys}}
 		return reply{}, s.session.Follow(o.Results.Run.Batch, o.Results.Run.Fresh, p)
 	}
-	slots := s.slots(o.Logits.Tokens, vocabulary)
-	logits := logitsOf(s.session, o.Logits.First, o.Logits.Tokens)
+	slots := s.slots(len(o.Logits), vocabulary)
+	logits := logitsOf(s.session, o.Logits)
 	measure.Parallel(s.session.Settings.Threads, len(slots), vocabulary, func(i int) { copy(slots[i], logits[i]) })
 	return reply{}, nil
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/rangeprof/rangeprof/hook"
 	"github.com/rangeprof/rangeprof/internal/proof"
-	"github.com/rangeprof/rangeprof/internal/proof/measure"
 )
 
 // replay finds where the sides part. The run itself had no hook, which
@@ -23,14 +22,15 @@ func (a *sideA) replay() (err error) {
 		return err
 	}
 	c := a.snapshot()
-	if c.Logits.MeanKL.Within(min(proof.AgreeingKL, c.MaxKL)) {
+	passesLimit := !c.JumpDecides && !c.Exact && c.Logits.MeanKL.Within(c.MaxKL)
+	if passesLimit || c.Logits.MeanKL.Within(min(proof.AgreeingKL, c.MaxKL)) {
 		return nil
 	}
 	a.nodes, err = a.nodeErrors(c.NeedsNodes())
 	return err
 }
 
-// firstDifferingNode looks for a difference in any bit, in the first chunk whose logits have one.
+// firstDifferingNode looks for a difference in any bit, in the first pack whose logits have one.
 func (a *sideA) firstDifferingNode() (t *proof.Trace, err error) {
 	steps := a.differing[0].steps[:a.differing[0].agreeing+1]
 	// Other weights show at any width, unlike other kernels, so one token may do. Most
@@ -38,7 +38,10 @@ func (a *sideA) firstDifferingNode() (t *proof.Trace, err error) {
 	var tries []runRequest
 	if !a.sameModel() {
 		short := steps[0].request()
+		short.Batch.Position = short.Batch.PartOf(0).Position
 		short.Batch.Tokens = short.Batch.Tokens[:1]
+		short.Batch.Skip = 0
+		short.Batch.Sequences = nil
 		for _, short.FirstLayer = range []bool{true, false} {
 			tries = append(tries, short)
 		}
@@ -56,11 +59,12 @@ func (a *sideA) firstDifferingNode() (t *proof.Trace, err error) {
 }
 
 func (a *sideA) restartHooked() error {
-	hooked := startRequest{Width: a.session.Settings.Ubatch, Hooked: true}
-	if err := a.start(hooked); err != nil {
+	hooked := a.startRequest()
+	hooked.Hooked = true
+	if err := a.start(*hooked); err != nil {
 		return err
 	}
-	_, err := a.ask(request{Start: &hooked})
+	_, err := a.ask(request{Start: hooked})
 	return err
 }
 
@@ -81,7 +85,7 @@ func (a *sideA) traceBatch(o runRequest) (*proof.Trace, error) {
 		return nil, err
 	}
 	t := firstDifference(ofA, ofB)
-	t.Place = measure.Place{Prompt: o.Batch.Prompt, Position: o.Batch.Position}
+	t.Place = placeAt(o.Batch.Place(0))
 	t.Tokens = len(o.Batch.Tokens)
 	return t, nil
 }

@@ -60,11 +60,12 @@ type simulator struct {
 	hook     *hook.Hook
 	adapter  adapter
 	trials   []*trial
+	round    []*trial        // those that are running
 	matched  map[string]bool // the patterns that some site has matched
 	reporter *reporter[proof.Simulation]
 
-	matmuls, streamed int64
-	input, got, want  []float32 // kept from matmul to matmul
+	counts           struct{ matmuls, streamed int64 }
+	input, got, want []float32 // kept from matmul to matmul
 }
 
 type trial struct {
@@ -85,6 +86,7 @@ func simulate(job Simulation, out io.Writer) error {
 	if s.session, err = s.open(); err != nil {
 		return err
 	}
+	s.session.Pack(s.mostSequences())
 	// The contexts take turns, so one hook serves them all.
 	s.hook = newHook(s.session)
 	if err := s.session.Start(s.hook); err != nil {
@@ -103,6 +105,16 @@ func simulate(job Simulation, out io.Writer) error {
 	return s.reporter.finish()
 }
 
+// mostSequences returns how many chunks may share a batch, or 0 for as many as fill it. A scale by the
+// tensor would make one prompt's result depend on another, and no logit shows an encoder's NaN.
+func (s *simulator) mostSequences() int {
+	byTensor := func(n devices.Narrowing) bool { return n.Scale == kernels.TensorMax }
+	if slices.ContainsFunc(s.Narrowings, byTensor) || s.session.IsEncoder() {
+		return 1
+	}
+	return s.Parallel
+}
+
 func (s *simulator) runRound(trials []*trial) error {
 	for _, t := range trials {
 		if err := t.session.Start(s.hook); err != nil {
@@ -110,30 +122,51 @@ func (s *simulator) runRound(trials []*trial) error {
 		}
 		defer t.session.Close()
 	}
-	reference := s.pass(func(n *hook.Node) { s.watchReference(n, trials) })
-	for _, c := range s.session.Chunks {
-		err := runBase(s.session, c, reference, func(st step) error {
-			// A whole chunk can take minutes, and with nothing to generate its first
-			// graph has had every site.
-			err := s.checkPatterns()
-			if err != nil && c.Generate == 0 {
-				return err
-			}
-			for _, t := range trials {
-				if err := s.follow(t, st); err != nil {
-					return fmt.Errorf("at %s: %w", t.Name, err)
-				}
-			}
-			return s.reporter.advance(len(st.Tokens))
-		})
-		if err != nil {
+	s.round = trials
+	return runPacks(s, s.session.Packs)
+}
+
+func (s *simulator) runPack(pack llama.Pack) error {
+	reference := s.pass(func(n *hook.Node) { s.watchReference(n, s.round) })
+	err := runBase(s.session, pack, reference, func(st step) error {
+		// A whole chunk can take minutes, and with nothing to generate its first
+		// graph has had every site.
+		err := s.checkPatterns()
+		if err != nil && !pack.Generates() {
 			return err
 		}
-		if err := s.checkPatterns(); err != nil {
-			return err
+		for _, t := range s.round {
+			if err := s.follow(t, st); err != nil {
+				return fmt.Errorf("at %s: %w", t.Name, err)
+			}
 		}
+		return s.reporter.advance(len(st.Tokens))
+	})
+	if err != nil {
+		return err
 	}
-	return nil
+	return s.checkPatterns()
+}
+
+func (s *simulator) allFinite() bool {
+	return !slices.ContainsFunc(s.round, func(t *trial) bool { return !t.logits.AllFinite() })
+}
+
+func (s *simulator) save() (restore func()) {
+	saved := make([]trial, len(s.round))
+	for i, t := range s.round {
+		saved[i] = *t
+		saved[i].sites = t.sites.clone()
+	}
+	counts := s.counts
+	done := s.reporter.done
+	return func() {
+		for i, t := range s.round {
+			*t = saved[i]
+		}
+		s.counts = counts
+		s.reporter.done = done
+	}
 }
 
 func (s *simulator) checkPatterns() error {
@@ -147,9 +180,9 @@ func (s *simulator) follow(t *trial, st step) error {
 	if err := t.session.Follow(st.Batch, st.fresh, s.pass(func(n *hook.Node) { s.watchTrial(n, t) })); err != nil {
 		return err
 	}
-	first := st.firstScored()
-	for i, p := range st.compare(first, logitsOf(t.session, first, len(st.Tokens)-first)) {
-		t.logits.Add(st.place(first+i), p)
+	indices := st.scored()
+	for i, p := range st.compare(indices, logitsOf(t.session, indices)) {
+		t.logits.Add(placeAt(st.Place(indices[i])), p)
 	}
 	return nil
 }
@@ -224,6 +257,10 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 		t.sites.of(n)
 	}
 	s.replace(n, func(p *hook.Operands) ([]float32, error) {
+		// Without flash attention, a column has a score for the cells of every sequence.
+		if trials != nil && n.Batch().Sequences != nil && !n.MultipliesWeight() {
+			return nil, hook.ErrInseparable
+		}
 		s.adapter.streamed = false
 		want, err := s.exact(p)
 		for i := 0; i < len(trials) && err == nil; i++ {
@@ -232,9 +269,9 @@ func (s *simulator) watchReference(n *hook.Node, trials []*trial) {
 		if err != nil {
 			return nil, err
 		}
-		s.matmuls++
+		s.counts.matmuls++
 		if s.adapter.streamed {
-			s.streamed++
+			s.counts.streamed++
 		}
 		return want, nil
 	})
@@ -249,8 +286,7 @@ func (s *simulator) measure(n *hook.Node, p *hook.Operands, want []float32, t *t
 		return err
 	}
 	t.sites.of(n).add(errs, judgeColumns(errs, s.MaxNMSE), func(column int, c *proof.Column) {
-		c.Prompt = n.Batch().Prompt
-		c.Position = n.Positions()[column]
+		c.Prompt, c.Position = n.Place(column)
 		c.Columns = len(errs)
 		describeMatmul(c, p, want, column)
 	})
@@ -271,7 +307,8 @@ func (s *simulator) watchTrial(n *hook.Node, t *trial) {
 func (s *simulator) snapshot() *proof.Simulation {
 	result := &proof.Simulation{
 		Run: s.reporter.withProgress(s.facts(s.session)), Adapter: s.adapter.Info().String(),
-		MaxKL: s.MaxKL, MaxNMSE: s.MaxNMSE, Patterns: s.Sites, Products: s.matmuls, Streamed: s.streamed,
+		MaxKL: s.MaxKL, MaxNMSE: s.MaxNMSE, Patterns: s.Sites,
+		Products: s.counts.matmuls, Streamed: s.counts.streamed,
 	}
 	for _, t := range s.trials {
 		result.Trials = append(result.Trials, proof.Trial{

@@ -46,6 +46,16 @@ func (t *siteTable) of(n *hook.Node) *siteStats {
 	return s
 }
 
+func (t *siteTable) clone() siteTable {
+	c := siteTable{byName: map[string]*siteStats{}}
+	for _, s := range t.list {
+		own := *s
+		c.list = append(c.list, &own)
+		c.byName[s.Name] = &own
+	}
+	return c
+}
+
 func shapeOf(t *ggml.Tensor) []int {
 	dims := len(t.Ne)
 	for dims > 2 && t.Ne[dims-1] == 1 {
