@@ -30,7 +30,7 @@ import (
 var suites = map[string]func(context.Context, *bench) error{
 	"attach": benchAttach, "compare": benchCompare, "kernels": benchKernels, "profiles": benchProfiles,
 	"report": benchReport, "rescale": benchRescale, "run": benchRun, "simulate": benchSimulate, "start": benchStart,
-	"verify": benchVerify,
+	"verify": benchVerify, "real": benchReal, "count": benchCount, "gpu": benchGPU,
 }
 
 var shapes = map[string]func() synth.Spec{
@@ -43,6 +43,7 @@ type bench struct {
 	binary  string // rangeprof
 	install install.Engine
 	engine  llama.Engine
+	model   string // a file with real weights
 	device  string // a GPU's name, or none
 	scratch string // a folder that is deleted afterwards
 
@@ -64,6 +65,7 @@ func run() (err error) {
 	b := &bench{}
 	flag.StringVar(&b.binary, "rangeprof", "build/rangeprof", "the binary to measure")
 	dir := flag.String("llama", "", "the llama.cpp to use, with its programs")
+	flag.StringVar(&b.model, "model", convertedModel(), "the real weights that the suite real runs")
 	flag.StringVar(&b.device, "device", "", "a GPU, or none (default: the first GPU, if there is one)")
 	shapeList := flag.String("shapes", "0.6B,4B", "of "+strings.Join(slices.Sorted(maps.Keys(shapes)), ", "))
 	flag.IntVar(&b.tokens, "tokens", 0, "the prompt's length (default: 16384 on a GPU, 1024 on the CPU)")
@@ -88,8 +90,8 @@ func run() (err error) {
 	names := flag.Args()
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(suites))
-		names = slices.DeleteFunc(names, func(name string) bool { return name == "run" })
-		names = slices.Insert(names, 0, "run") // the main job first
+		first := []string{"real", "count", "gpu", "run"} // the main job
+		names = append(first, slices.DeleteFunc(names, func(name string) bool { return slices.Contains(first, name) })...)
 	}
 	for _, name := range names {
 		if suites[name] == nil {
@@ -148,8 +150,11 @@ func (b *bench) program(name string) (string, error) {
 // engineFlags returns the flags that rangeprof and llama.cpp's programs share.
 func (b *bench) engineFlags(w workload) []string {
 	n := strconv.Itoa
-	return []string{
-		"-m", w.model, "-f", w.prompt, "--device", b.device, "-ngl", n(llama.AllLayers),
-		"-c", n(b.context), "-b", n(b.context), "-ub", n(b.ubatch), "-t", n(b.threads),
+	flags := []string{
+		"-m", w.model, "-f", w.prompt, "--device", b.device, "-ngl", n(llama.AllLayers), "-t", n(b.threads),
 	}
+	if b.context == 0 {
+		return flags
+	}
+	return append(flags, "-c", n(b.context), "-b", n(b.context), "-ub", n(b.ubatch))
 }

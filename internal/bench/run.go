@@ -90,8 +90,9 @@ func (b *bench) rangeprof(w workload, name string, flags ...string) target {
 	}}
 }
 
-func (b *bench) imatrix(w workload) target {
+func (b *bench) imatrix(w workload, flags ...string) target {
 	args := append(b.engineFlags(w.padded()), "--no-ppl", "-lv", "3", "-o", filepath.Join(b.scratch, "imatrix.gguf"))
+	args = append(args, flags...)
 	return target{"llama-imatrix", func(ctx context.Context) (result, error) {
 		return b.timeProgram(ctx, "llama-imatrix", args)
 	}}
