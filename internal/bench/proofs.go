@@ -27,7 +27,7 @@ func benchCompare(ctx context.Context, b *bench) error {
 		}
 		flags := []string{"--b-model", other, "--max-kl", "1e9"}
 		return b.measureAndPrint(ctx, "compare "+w.name, 1, b.perplexity(w, other),
-			b.proofCommand(w, "compare --second-half", "compare", append(flags, "--second-half")...),
+			b.proofCommand(w.padded(), "compare --second-half", "compare", append(flags, "--second-half")...),
 			b.proofCommand(w, "compare, every position", "compare", append(flags, "-n", "0")...))
 	})
 }
