@@ -34,6 +34,8 @@ type guard struct {
 
 	// needs has what matmuls have needed beyond their activations' figures, by site.
 	needs map[string]need
+	// planned is the last graph, unless something has happened since that its plan does not allow for.
+	planned *Graph
 
 	chunk  profile.ChunkID
 	repeat bool                       // the chunk is running again
@@ -68,6 +70,7 @@ func (g *guard) Begin(graph *Graph) error {
 		g.repeat = b.Repeat
 		clear(g.caches)
 	}
+	g.planned = graph
 	head := g.needlessHead(graph)
 	if head != nil {
 		head.mayBeSkipped = true

@@ -120,6 +120,7 @@ func canStore(t ggml.Type, values []float32) bool {
 // startOriginal starts an original, and gives it to the nodes that read the cast's result.
 func (c *castCheck) startOriginal() {
 	g, storage := c.guard, c.Storage()
+	g.planned = nil
 	if c.cache != nil && g.caches[c.cache] == nil {
 		g.caches[c.cache] = &original{}
 	}

@@ -40,6 +40,7 @@ func (g *guard) watchMatmul(m *matmul) {
 			return nil
 		}
 		g.needs[m.Site.Name] = need{result: true}
+		g.planned = nil
 		m.measure(m.Tensor)
 		if m.Node != m.firstReader {
 			m.watchFirst(check)

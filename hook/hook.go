@@ -11,7 +11,9 @@
 //	hook.go           the callback
 //	ingraph*.go       the other way to run the recorder: reductions in the engine's graph, and no stops
 //	image.go          the callback of an image encoder, and its patches
-//	graph.go          nodes, their sources and readers, and how to stop at one
+//	graph.go          nodes, their sources and readers
+//	watch.go          how to stop at a node, and measure tensors there
+//	replan.go         keeping a plan while the engine reuses its graph
 //	batch*.go         which tokens a graph works on, as given or as inferred, and its sequences
 //	site*.go          the lasting name of each node, also where weights have no names
 //	matmul.go         MUL_MAT and MUL_MAT_ID: their weight, activation and experts
@@ -74,6 +76,7 @@ type Hook struct {
 	workspaces *scratch.Workspaces
 	reducer    *reduce.Reducer
 	extended   *extendedGraph // set while the engine's graph has reductions in it
+	kept       *keptPlan      // may be nil
 
 	batch     Batch
 	observers []Observer
@@ -102,7 +105,9 @@ func (h *Hook) Close() { h.workspaces.Close() }
 // Begin says that the engine is about to run one graph for the batch. The
 // observers are shown each node in the order that they stand here.
 func (h *Hook) Begin(batch Batch, observers ...Observer) {
-	*h = Hook{workspaces: h.workspaces, reducer: h.reducer, extended: h.extended, batch: batch, observers: observers}
+	*h = Hook{workspaces: h.workspaces, reducer: h.reducer, extended: h.extended, kept: h.kept}
+	h.batch = batch
+	h.observers = observers
 }
 
 // BeginGraph is Begin for a driver that has the graph, and does not know what it
@@ -186,12 +191,16 @@ func (h *Hook) open(first *ggml.Tensor) error {
 
 // show has the observers plan for a graph of these nodes.
 func (h *Hook) show(nodes []*ggml.Tensor) error {
+	if h.reusePlan(nodes) {
+		return nil
+	}
 	h.graph = newGraph(h, h.batch, nodes)
 	for _, o := range h.observers {
 		if err := o.Begin(h.graph); err != nil {
 			return err
 		}
 	}
+	h.keepPlan(nodes)
 	return nil
 }
 

@@ -152,7 +152,12 @@ func (x *InGraph) Run(b Batch, decode, recorded func() error) error {
 	x.wantsStops = x.samplesGrowth(b)
 	hadFailed := x.failure != nil
 	start := &stopsObserver{InGraph: x}
-	x.hook.Begin(b, start, x.recorder)
+	if x.stops && !x.IsBusy() { // a recorder that is alone can keep its plan
+		start.faults = len(x.recorder.guard.faults)
+		x.hook.Begin(b, x.recorder)
+	} else {
+		x.hook.Begin(b, start, x.recorder)
+	}
 	x.setStops() // for the case that the engine reuses its graph
 	err := decode()
 	ranFreely := x.runsFreely()
@@ -260,10 +265,9 @@ func (x *InGraph) recordLater(b Batch) error {
 	}
 	e := x.hook.extended
 	e.Read()
-	late := &Hook{workspaces: x.hook.workspaces, reducer: x.hook.reducer, extended: e}
 	verdict := make(chan error, 1)
 	x.pending = verdict
-	go func() { verdict <- panics.Try(func() error { return late.recordFrozen(b, x.recorder) }) }()
+	go func() { verdict <- panics.Try(func() error { return e.record(b, x.recorder) }) }()
 	return nil
 }
 

@@ -26,6 +26,7 @@ type extendedGraph struct {
 	nodes      []*ggml.Tensor // the engine's own, in the order that they run
 	head       *ggml.Tensor   // the one that need not run, or nil
 	needs      map[string]need
+	late       Hook // runs the recorder on the frozen nodes
 }
 
 // discard is the Sink of a recorder that only plans.
@@ -38,6 +39,7 @@ func (discard) Append(*profile.Block) error { return nil }
 // be busy with the last batch, so another one with the same options plans them.
 func (x *InGraph) extend(graph ggml.Graph) (*extendedGraph, error) {
 	e := &extendedGraph{Extension: x.extender.Extend(graph), frozen: ggml.Frozen{}, needs: x.needs}
+	e.late = Hook{workspaces: x.hook.workspaces, reducer: x.hook.reducer, extended: e}
 	e.reductions = reduce.NewInGraph(e.Extension)
 	if len(x.batch.Tokens) <= fewTokens {
 		e.reductions.CopyUpTo = smallTensor
@@ -75,10 +77,10 @@ func (e *extendedGraph) unpack() error {
 	return e.reductions.Unpack()
 }
 
-// recordFrozen shows a recorder a batch that has run in the hook's extended graph, just as the callback
-// would have at each stop. It looks at nothing of the engine's.
-func (h *Hook) recordFrozen(b Batch, r *Recorder) error {
-	e := h.extended
+// record shows a recorder a batch that has run, just as the callback would have at each stop.
+// It looks at nothing of the engine's.
+func (e *extendedGraph) record(b Batch, r *Recorder) error {
+	h := &e.late
 	if err := e.unpack(); err != nil {
 		return err
 	}

@@ -92,9 +92,7 @@ func (r *Recorder) Begin(g *Graph) error {
 			return err
 		}
 	}
-	if g.batch.Sequences != nil || g.Nodes[0].IsFrozen() {
-		r.setCheckpoint(g)
-	}
+	r.holdIfTentative(g)
 	// The guard watches first, so that what is recorded is what it has repaired.
 	if err := r.guard.Begin(g); err != nil {
 		return err

@@ -19,8 +19,11 @@ type checkpoint struct {
 	isFrozen     bool                 // the graph is
 }
 
-// setCheckpoint also holds back the graph's rows until it ends.
-func (r *Recorder) setCheckpoint(g *Graph) {
+// holdIfTentative sets a checkpoint before a graph that may have to run again, and holds back its rows until it ends.
+func (r *Recorder) holdIfTentative(g *Graph) {
+	if g.batch.Sequences == nil && !g.Nodes[0].IsFrozen() {
+		return
+	}
 	r.out.holds = true
 	r.before = &checkpoint{
 		faults: slices.Clone(r.guard.faults), tokens: len(r.guard.tokens), gaps: len(r.coverage.Gaps),
@@ -49,6 +52,7 @@ func (r *Recorder) Undo() {
 	_ = r.out.wait() // its error stays
 	r.out.rows.reset()
 	r.out.holds = false
+	r.guard.planned = nil
 	clear(r.kv)
 	clear(r.guard.caches)
 	c := r.before

@@ -21,8 +21,17 @@ type rowWriter struct {
 	rows  blockBuilder
 	holds bool // blocks wait for flush
 	peaks map[peakKey]excerpt
-	busy  chan struct{} // closed when the last measurement is done; nil if it is known to be
-	err   error
+	// waiting has measurements of a single token. Between two stops the engine pushes this code out of
+	// the CPU's caches, so it is quicker to build all their rows at once.
+	waiting []siteMeasurement
+	busy    chan struct{} // closed when the last measurement is done; nil if it is known to be
+	err     error
+}
+
+type siteMeasurement struct {
+	site siteRef
+	kind profile.Kind
+	measurement
 }
 
 // Tokens are kept for the peak of each input role, and of each other kind.
@@ -39,12 +48,17 @@ type excerpt struct {
 
 // emit sends a measurement's rows, perhaps later. Its stats must not change.
 func (o *rowWriter) emit(site siteRef, kind profile.Kind, t measurement) error {
+	if len(t.batch.Tokens) == 1 && o.busy == nil {
+		o.waiting = append(o.waiting, siteMeasurement{site, kind, t})
+		return o.err
+	}
 	if len(t.batch.Tokens) < overlapTokens {
 		if o.wait() == nil {
 			o.send(site, kind, t)
 		}
 		return o.err
 	}
+	o.sendWaiting()
 	before := o.busy
 	done := make(chan struct{})
 	o.busy = done
@@ -68,7 +82,15 @@ func (o *rowWriter) wait() error {
 		<-o.busy
 		o.busy = nil
 	}
+	o.sendWaiting()
 	return o.err
+}
+
+func (o *rowWriter) sendWaiting() {
+	for _, m := range o.waiting {
+		o.send(m.site, m.kind, m.measurement)
+	}
+	o.waiting = o.waiting[:0]
 }
 
 func (o *rowWriter) send(site siteRef, kind profile.Kind, t measurement) {

@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -10,7 +11,7 @@ import (
 
 var errBadBlock = errors.New("the bytes are not those of a block")
 
-// AppendBinary appends the block for [DecodeBlock]. The form is only for another process of
+// AppendBinary appends the block for [Block.Decode]. The form is only for another process of
 // the same program: each of the block's fields in turn, as a value or as a count of values
 // and the values, all in 32 bits.
 func (b *Block) AppendBinary(dst []byte) ([]byte, error) {
@@ -28,13 +29,13 @@ func (b *Block) AppendBinary(dst []byte) ([]byte, error) {
 	return dst, nil
 }
 
-// DecodeBlock reads what [Block.AppendBinary] wrote, for a run with so many sites. The block's
+// Decode reads what [Block.AppendBinary] wrote, for a run with so many sites. The block's
 // slices are in the memory of data, which must be aligned to 4 bytes.
-func DecodeBlock(data []byte, sites int) (*Block, error) {
+func (b *Block) Decode(data []byte, sites int) error {
 	if len(data)%arrow.Int32SizeBytes != 0 {
-		return nil, errBadBlock
+		return errBadBlock
 	}
-	b := new(Block)
+	*b = Block{}
 	rest := arrow.GetData[int32](data)
 	for f := range schema {
 		spec := &schema[f]
@@ -42,7 +43,7 @@ func DecodeBlock(data []byte, sites int) (*Block, error) {
 			continue
 		}
 		if len(rest) == 0 {
-			return nil, errBadBlock
+			return errBadBlock
 		}
 		first := rest[0]
 		rest = rest[1:]
@@ -50,14 +51,14 @@ func DecodeBlock(data []byte, sites int) (*Block, error) {
 		case !spec.perRow():
 			spec.set(b, first)
 		case first < 0 || int(first) > len(rest):
-			return nil, errBadBlock
+			return errBadBlock
 		case first > 0:
 			spec.setRows(b, slices.Clip(rest[:first]))
 			rest = rest[first:]
 		}
 	}
 	if len(rest) > 0 || b.Len() == 0 {
-		return nil, errBadBlock
+		return errBadBlock
 	}
-	return b, errors.Join(b.checkNames(sites), b.checkLengths())
+	return cmp.Or(b.checkNames(sites), b.checkLengths())
 }

@@ -72,11 +72,11 @@ func kindsOf(table []kindTraits) (kinds []Kind) {
 }
 
 // traits is empty for an unknown kind.
-func (k Kind) traits() kindTraits {
+func (k Kind) traits() *kindTraits {
 	if i := slices.Index(Kinds, k); i >= 0 {
-		return kindTable[i]
+		return &kindTable[i]
 	}
-	return kindTraits{}
+	return &kindTraits{}
 }
 
 // HasLowerEdge reports whether a column of the kind can be too small for f16.

@@ -79,7 +79,7 @@ func TestALaterFieldIsSavedAndUnderTheDigest(t *testing.T) {
 			}
 		}
 		later = nil
-		must(DecodeBlock(encoded, 1))
+		must(decodeBlock(encoded, 1))
 		if !slices.Equal(later, want) {
 			t.Errorf("the binary form gave %v", later)
 		}
@@ -101,17 +101,22 @@ func TestABlockSurvivesItsBinaryForm(t *testing.T) {
 			continue
 		}
 		encoded := must(want.AppendBinary(nil))
-		got, err := DecodeBlock(encoded, len(run.Sites))
+		got, err := decodeBlock(encoded, len(run.Sites))
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v and error %v, want %+v", got, err, want)
 		}
-		if _, err := DecodeBlock(encoded, want.Site); err == nil {
+		if _, err := decodeBlock(encoded, want.Site); err == nil {
 			t.Error("a block of an unknown site was accepted")
 		}
 		for size := range encoded {
-			if _, err := DecodeBlock(encoded[:size], len(run.Sites)); err == nil {
+			if _, err := decodeBlock(encoded[:size], len(run.Sites)); err == nil {
 				t.Errorf("%d of %d bytes were accepted", size, len(encoded))
 			}
 		}
 	}
+}
+
+func decodeBlock(data []byte, sites int) (*Block, error) {
+	b := new(Block)
+	return b, b.Decode(data, sites)
 }

@@ -4,6 +4,7 @@ package ggml
 
 import (
 	"cmp"
+	"hash/maphash"
 	"slices"
 	"unsafe"
 )
@@ -21,6 +22,19 @@ func (g Graph) Nodes() []*Tensor {
 func (g Graph) Find(name string) *Tensor {
 	return c.graphFind.call(uintptr(g), uintptr(cString(name))).tensor()
 }
+
+// Describe returns a hash of where some tensors are, and of all that is known of each but its values.
+func Describe(tensors []*Tensor) uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(describeSeed)
+	for _, t := range tensors {
+		maphash.WriteComparable(&hash, t.word())
+		hash.Write(unsafe.Slice((*byte)(unsafe.Pointer(t)), unsafe.Sizeof(*t)))
+	}
+	return hash.Sum64()
+}
+
+var describeSeed = maphash.MakeSeed()
 
 // CompareCreation orders two tensors of one context by when they were made.
 func CompareCreation(a, b *Tensor) int { return cmp.Compare(a.word(), b.word()) }

@@ -29,8 +29,8 @@ type recording struct {
 	observers []hook.Observer
 	done      int // how many of the Packs are recorded
 
-	progress            stream.Progress
-	began, coverageSent time.Time
+	progress                          stream.Progress
+	began, progressSent, coverageSent time.Time
 }
 
 func record(job Job, out io.Writer) error {

@@ -11,9 +11,12 @@ import (
 	"github.com/rangeprof/rangeprof/internal/stream"
 )
 
-// coverageInterval is how stale a killed run's counts of matmuls may be. Sending
-// them after every batch would slow a run of one token at a time.
-const coverageInterval = 250 * time.Millisecond
+// These say how stale a killed run's facts may be. Sending them after every batch would slow a run of
+// one token at a time, since the parent takes a core from the engine to read them.
+const (
+	coverageInterval = time.Second
+	progressInterval = 100 * time.Millisecond
+)
 
 // runPacks records every pack. It goes back to the first that is not done when a batch has to run again.
 func (r *recording) runPacks() error {
@@ -79,6 +82,11 @@ func (r *recording) batchDone(pack Pack, b hook.Batch) error {
 	pack.markRecorded(b)
 	r.progress.Tokens += int64(b.Recorded())
 	r.progress.Seconds = time.Since(r.began).Seconds()
+	oneEach := len(b.Tokens) == max(1, len(b.Sequences))
+	if oneEach && time.Since(r.progressSent) < progressInterval {
+		return nil
+	}
+	r.progressSent = time.Now()
 	update := stream.Update{Progress: &r.progress}
 	if time.Since(r.coverageSent) > coverageInterval {
 		update.Coverage = new(r.recorder.Coverage())

@@ -34,6 +34,7 @@ var errGarbled = errors.New("the engine's process sent garbled data")
 func Receive(r io.Reader, run *profile.Run, out Output) error {
 	in := bufio.NewReaderSize(r, 256<<10)
 	var body bytes.Buffer
+	var block profile.Block
 	for {
 		tag, err := readFrame(in, &body)
 		if err != nil {
@@ -41,7 +42,7 @@ func Receive(r io.Reader, run *profile.Run, out Output) error {
 		}
 		last := false
 		if tag == tagBlock {
-			err = receiveBlock(body.Bytes(), run, out)
+			err = receiveBlock(&block, body.Bytes(), run, out)
 		} else {
 			last, err = receiveUpdate(body.Bytes(), run, out)
 		}
@@ -51,9 +52,8 @@ func Receive(r io.Reader, run *profile.Run, out Output) error {
 	}
 }
 
-func receiveBlock(body []byte, run *profile.Run, out Output) error {
-	block, err := profile.DecodeBlock(body, len(run.Sites))
-	if err != nil {
+func receiveBlock(block *profile.Block, body []byte, run *profile.Run, out Output) error {
+	if block.Decode(body, len(run.Sites)) != nil {
 		return errGarbled
 	}
 	return out.Append(block)
@@ -71,18 +71,24 @@ func receiveUpdate(body []byte, run *profile.Run, out Output) (last bool, err er
 	return u.Last, out.Update(*run)
 }
 
-func readFrame(in io.Reader, body *bytes.Buffer) (tag byte, err error) {
-	var header [headerSize]byte
-	if _, err := io.ReadFull(in, header[:]); err != nil {
+func readFrame(in *bufio.Reader, body *bytes.Buffer) (tag byte, err error) {
+	header, err := in.Peek(headerSize)
+	if err != nil {
 		return 0, err
 	}
 	tag = header[0]
-	size := binary.NativeEndian.Uint32(header[1:])
+	size := int(binary.NativeEndian.Uint32(header[1:]))
 	if tag != tagBlock && tag != tagUpdate || size > maxFrame {
 		return 0, errGarbled
 	}
+	_, _ = in.Discard(headerSize) // it has been peeked at
 	// The buffer grows with what arrives, not with what the header claims.
 	body.Reset()
-	_, err = io.CopyN(body, in, int64(size))
+	for body.Len() < size && err == nil {
+		var part []byte
+		part, err = in.Peek(min(size-body.Len(), in.Size()))
+		body.Write(part)
+		_, _ = in.Discard(len(part))
+	}
 	return tag, err
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // maxQueued is how many bytes may wait for the next write.
-const maxQueued = 256 << 10
+const maxQueued = 768 << 10
 
 // A Sender writes a stream. It is a [hook.Sink].
 type Sender struct {

@@ -99,7 +99,9 @@ func NewJob(t *ggml.Tensor) *Job {
 	return j
 }
 
+// makeRoom readies the job for a run, which need not be its first.
 func (j *Job) makeRoom() {
+	j.mask = nil
 	j.Resize(j.Tensor.Columns())
 	if j.WithSums {
 		j.Sums.Resize(j.Tensor.Columns())
