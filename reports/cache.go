@@ -55,7 +55,7 @@ func (w wording) judgedCache() string {
 // gatedCache says which cache a pass is about, unless that is the default.
 func (s *Summary) gatedCache() string {
 	if s.Policy.CacheType != "" {
-		return "K and V fit a cache of type " + s.Policy.CacheType
+		return "no outlier or range of K or V rules out a cache of type " + s.Policy.CacheType
 	}
 	isOther := func(r runSummary) bool {
 		isGated := slices.Contains(r.Gated, profile.Key) || slices.Contains(r.Gated, profile.Value)

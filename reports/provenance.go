@@ -107,7 +107,8 @@ func (w wording) reduced() []string {
 	onDevice := fmt.Sprintf("%s on the device (%d checked on the host)", words.Count(r.Device, "column"), r.Checked)
 	phrases := words.Present(
 		words.If(r.Device > 0, onDevice),
-		words.If(r.Host > 0, words.Count(r.Host, "column")+" on the host"))
+		words.If(r.Host > 0, words.Count(r.Host, "column")+" on the host"),
+		words.If(r.Graphs > 0, words.Count(r.Graphs, "graph")+" with no stops"))
 	for _, device := range r.Distrusted {
 		phrases = append(phrases, w.quote(device)+" disagreed with the host")
 	}

@@ -167,3 +167,73 @@ func TestStoppedRunIsSavedAsPartial(t *testing.T) {
 		}
 	}
 }
+
+// averagingPools makes the reductions in the engine's graph wrong, from its n'th graph on.
+func averagingPools(n int) string {
+	return `bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t s, struct ggml_cgraph *g) {
+		static int graphs;
+		if (++graphs >= ` + strconv.Itoa(n) + `)
+			for (int i = 0; i < ggml_graph_n_nodes(g); i++)
+				if (ggml_graph_node(g, i)->op == GGML_OP_POOL_2D) ggml_graph_node(g, i)->op_params[0] = GGML_OP_POOL_AVG;
+		return REAL(ggml_backend_sched_alloc_graph)(s, g); }`
+}
+
+func TestWrongReductionsInsideTheEngineAreNotUsed(t *testing.T) {
+	job := pinnedCPU.job(t, synth.Dense(), short...)
+	job.Parallel = 1
+	want := pinnedCPU.record(t, job)
+	job.Reduce = llama.ReduceInGraph
+	for wrongFrom, used := range map[int]int64{1: 0, 3: 1} {
+		patched := job
+		patchEngine(t, &patched, averagingPools(wrongFrom))
+		w := create(t)
+		var notices []string
+		o := child.Options{Notice: func(line string) { notices = append(notices, line) }}
+		if err := llama.Record(t.Context(), patched, profile.Run{}, w, o, nil); err != nil {
+			t.Fatal(err)
+		}
+		got := read(t, w.Path())
+		if err := sameRows(got, want, fusion); err != nil {
+			t.Errorf("wrong from graph %d: %v", wrongFrom, err)
+		}
+		// Results that were used before it went wrong can no longer be trusted.
+		if got.Reduction.Graphs != used || len(got.Gaps) != int(used) || len(notices) != 1 {
+			t.Errorf("wrong from graph %d: %+v, the gaps %v and %q", wrongFrom, got.Reduction, got.Gaps, notices)
+		}
+	}
+}
+
+func TestTheHeadRunsOnlyIfSomethingNeedsItsResult(t *testing.T) {
+	const abortsAtTheHead = `#include <stdlib.h>
+		#include <string.h>
+		enum ggml_status ggml_backend_graph_compute_async(ggml_backend_t b, struct ggml_cgraph *g) {
+			for (int i = 0; i < ggml_graph_n_nodes(g); i++) {
+				struct ggml_tensor *n = ggml_graph_node(g, i);
+				if (n->op == GGML_OP_MUL_MAT && !strcmp(n->name, "result_output")) abort();
+			}
+			return REAL(ggml_backend_graph_compute_async)(b, g); }`
+	large := synth.Plant{Kind: profile.Input, Site: "output", Token: " the", Magnitude: 9e4}
+	for name, c := range map[string]struct {
+		spec     synth.Spec
+		kinds    []profile.Kind
+		generate int
+		runs     bool
+	}{
+		"inputs alone":           {synth.Dense(), nil, 0, false},
+		"results":                {synth.Dense(), []profile.Kind{profile.Output}, 0, true},
+		"generation":             {synth.Dense(), nil, 1, true},
+		"an input that is large": {planted(large), nil, 0, true},
+	} {
+		job := pinnedCPU.job(t, c.spec, text)
+		job.Kinds = c.kinds
+		job.Generate = c.generate
+		patchEngine(t, &job, abortsAtTheHead)
+		w := create(t)
+		err := llama.Record(t.Context(), job, profile.Run{}, w, child.Options{}, nil)
+		if ran := err != nil; ran != c.runs {
+			t.Errorf("%s: %v", name, err)
+		} else if !ran {
+			checkInputs(t, read(t, w.Path()), c.spec, c.spec.Tokenize(text))
+		}
+	}
+}

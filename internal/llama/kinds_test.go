@@ -159,6 +159,25 @@ func TestLooseBoundIsComputed(t *testing.T) {
 	}
 }
 
+// A bound from the result and the number of cells reaches the limit here, and so does one from each
+// cell's largest value. No single channel of V adds up to it.
+func TestALargeVInALongContextNeedsNoScores(t *testing.T) {
+	spec := synth.Dense().Scaled("blk.1.attn_v.weight", 60).Scaled("blk.1.attn_output.weight", 1.0/60)
+	prompt := strings.Repeat(text, 6)
+	tokens := spec.Tokenize(prompt)
+	job := pinnedCPU.job(t, spec, prompt)
+	job.Flash = "on"
+	r := pinnedCPU.record(t, job)
+	checkKinds(t, r, spec, tokens, 3*tolerance)
+	isLarge := func(r row) bool { return r.maxAbs*float32(len(tokens)) > profile.F16Max/2 }
+	if !slices.ContainsFunc(r.inputs("blk.1.attn_output"), isLarge) {
+		t.Error("no result is large enough to tell")
+	}
+	if slices.ContainsFunc(r.rows[series{profile.ValueSum, "blk.1.attn"}], func(r row) bool { return !r.bound }) {
+		t.Error("a sum over V was computed")
+	}
+}
+
 func TestFewerKindsAreRecorded(t *testing.T) {
 	job := pinnedCPU.job(t, synth.Dense(), text)
 	job.Kinds = []profile.Kind{profile.Score}

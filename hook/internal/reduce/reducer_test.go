@@ -139,6 +139,26 @@ func TestEveryPlaceGivesTheDefinition(t *testing.T) {
 	}
 }
 
+func TestHeadsAndWholeColumnsShareOneReduction(t *testing.T) {
+	const size, heads, tokens = 64, 3, 20
+	random := rand.New(rand.NewPCG(3, 4))
+	byHead, parts := contiguous("", ggml.F32, size, heads, tokens).place(t, loaded.GPU(t), func(x []float32) {
+		hardColumn(random, x)
+	})
+	b := ggml.NewBuilder(4)
+	defer b.Close()
+	joined := b.Leaf(ggml.F32, size*heads, tokens)
+	joined.PlaceIn(byHead, 0)
+	jobs := []*Job{NewJob(byHead), NewJob(joined)}
+	jobs[1].WithSums = true
+	if tasks := tasksOf(jobs); len(tasks) != 1 {
+		t.Errorf("they are %d tasks", len(tasks))
+	}
+	New(1, newWorkspaces(t)).Run(jobs...)
+	checkJob(t, jobs[0], parts)
+	checkJob(t, jobs[1], slices.Collect(slices.Chunk(slices.Concat(parts...), size*heads)))
+}
+
 func TestFaultyDeviceIsCaught(t *testing.T) {
 	gpu, workspaces := loaded.GPU(t), newWorkspaces(t)
 	random := rand.New(rand.NewPCG(7, 8))

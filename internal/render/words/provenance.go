@@ -117,8 +117,8 @@ func EngineFlags(s profile.Settings) []string {
 	number := func(flag string, n int) string { return If(n != 0, fmt.Sprint(flag, " ", n)) }
 	word := func(flag, value string) string { return If(value != "", flag+" "+value) }
 	flags := Present(
-		number("-c", s.Context), number("-b", s.Batch), number("-ub", s.Ubatch), number("-t", s.Threads),
-		word("-fa", s.FlashAttention), word("-ctk", s.CacheTypeK), word("-ctv", s.CacheTypeV))
+		number("-c", s.Context), number("-b", s.Batch), number("-ub", s.Ubatch), number("-np", s.Parallel),
+		number("-t", s.Threads), word("-fa", s.FlashAttention), word("-ctk", s.CacheTypeK), word("-ctv", s.CacheTypeV))
 	return slices.Concat(flags, s.Further, Present(s.Fitted))
 }
 
