@@ -73,12 +73,6 @@ func NewInGraph(h *Hook, r *Recorder, context *ggml.Context) *InGraph {
 	return &InGraph{hook: h, recorder: r, context: context, verified: map[bool]bool{}}
 }
 
-// Close frees what it holds on devices. The context must run nothing more.
-func (x *InGraph) Close() {
-	x.hook.extended = nil
-	x.extender.Close()
-}
-
 // Restart says that the cache is being emptied. It reports whether the engine's last graph is unfit for what
 // comes. llama.cpp would reuse it for a batch of the same shape, so the driver has to run another shape first.
 func (x *InGraph) Restart() (rebuild bool) {

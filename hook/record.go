@@ -60,12 +60,12 @@ func NewRecorder(sink Sink, o RecorderOptions) *Recorder {
 	r.coverage = coverageBuilder{index: map[string]int{}, weights: map[string]bool{}}
 	r.out = rowWriter{sink: sink, rows: blockBuilder{keepTokens: o.KeepTokens}, peaks: map[peakKey]excerpt{}}
 	settings := guard{weights: newWeightTable(o.Weights), repair: o.Repair, checkAll: r.records(profile.Output)}
-	settings.noLogits = o.NoLogits
 	settings.exactFrom = nearLimit
 	if o.LowestEdge != 0 {
 		settings.exactFrom = float32(min(nearLimit, o.LowestEdge))
 	}
 	r.guard = settings.emptyCopy()
+	r.guard.noLogits = o.NoLogits
 	r.guard.onFault = func() error { return sink.Cover(r.Coverage()) }
 	return r
 }

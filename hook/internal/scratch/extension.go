@@ -19,7 +19,7 @@ const (
 // ErrTooLarge means that an Extension cannot take more nodes or results.
 var ErrTooLarge = errors.New("the reductions do not fit into the engine's graph")
 
-// An Extender makes one Extension at a time, and keeps their memory from one to the next.
+// An Extender makes one Extension at a time, and keeps their memory until the process ends.
 type Extender struct {
 	builder *ggml.Builder
 	size    int
@@ -58,7 +58,9 @@ type resultPlace struct {
 // Bytes stay until the next Read.
 func (x *Extender) Extend(engine ggml.Graph) *Extension {
 	if size := engine.Size() + ExtraNodes; size > x.size {
-		x.closeBuilder()
+		if x.builder != nil {
+			x.builder.Close()
+		}
 		x.builder = ggml.NewBuilder(size)
 		x.size = size
 	}
@@ -70,21 +72,6 @@ func (x *Extender) Extend(engine ggml.Graph) *Extension {
 	// Older builds count on nothing reading their last node, which keeps the allocator from freeing it.
 	e.engine[len(e.engine)-1].SetOutput()
 	return e
-}
-
-func (x *Extender) closeBuilder() {
-	if x.builder != nil {
-		x.builder.Close()
-	}
-}
-
-// Close frees the extender's memory.
-func (x *Extender) Close() {
-	x.closeBuilder()
-	for _, s := range x.stores {
-		s.memory.Close()
-	}
-	*x = Extender{}
 }
 
 // After lets add make the nodes that are to follow one of the engine's. Add may make up to 100.
