@@ -49,7 +49,8 @@ func (a *Attention) recomputeScores(columns []int, f func(AttentionColumn)) erro
 // scoreWorkspace returns the device's memory for scores, or nil if the host has to compute them.
 func (a *Attention) scoreWorkspace() *scratch.Workspace {
 	op := a.flash()
-	if a.node.restored || a.node.IsFrozen() || op.mask == nil || op.cells != nil || op.q.Ne[3] > 1 || op.mask.Ne[2] > 1 {
+	isPlain := op.mask != nil && op.cells == nil && op.q.Ne[3] <= 1 && op.mask.Ne[2] <= 1
+	if a.node.restored || a.node.IsFrozen() || !isPlain {
 		return nil
 	}
 	return a.node.graph.hook.reducer.WorkspaceFor(a.node.Buffer)

@@ -153,7 +153,8 @@ func (r *Recorder) noteExtremes(site siteRef, kind profile.Kind, t measurement) 
 		if !e.Channel.Known() && e.MaxAbs >= r.guard.exactFrom && r.before != nil && r.before.isFrozen {
 			return ErrRunAgain // a finding has its channel
 		}
-		e.Channel.FirstToken = e.Channel.Known() && e.Position == r.contextStart(site, t.batch, part) && !t.batch.isImage
+		e.Channel.FirstToken = e.Channel.Known() && !t.batch.isImage &&
+			e.Position == r.contextStart(site, t.batch, part)
 		e.Channel.Common = !e.Smallest && e.Channel.IsSpike() &&
 			(wasCommon(s, e) || t.mostTokensPeakAt(e.Channel.Index, row))
 		r.changeSite(site).AddExtreme(e)
@@ -164,7 +165,8 @@ func (r *Recorder) noteExtremes(site siteRef, kind profile.Kind, t measurement) 
 // wasCommon reports whether most tokens peaked in an extreme's channel when the site had its last.
 func wasCommon(s *profile.Site, e profile.Extreme) bool {
 	return slices.ContainsFunc(s.Extremes, func(last profile.Extreme) bool {
-		return last.Kind == e.Kind && last.Head == e.Head && last.Channel.Common && last.Channel.Index == e.Channel.Index
+		sameColumn := last.Kind == e.Kind && last.Head == e.Head
+		return sameColumn && last.Channel.Common && last.Channel.Index == e.Channel.Index
 	})
 }
 

@@ -51,7 +51,8 @@ func benchCount(ctx context.Context, b *bench) error {
 			}
 		}
 	}
-	fmt.Printf("\nfor each batch, on lavapipe   graphs, %d layers   GB that the hook moves, 4B at batch %d\n", layers, tokens)
+	fmt.Printf("\nfor each batch, on lavapipe   graphs, %d layers   GB that the hook moves, 4B at batch %d\n",
+		layers, tokens)
 	extend := func(one, two float64, to int) float64 { return one + (two-one)*float64(to-1) }
 	for i, way := range countedWays[1:] {
 		added := func(depth, width int) float64 {
@@ -85,7 +86,8 @@ func (c counter) ways(ctx context.Context, spec synth.Spec, tokens int) (all []c
 	}
 	for _, way := range countedWays {
 		var last count
-		o := child.Options{Env: slices.Clone(c.env), Notice: func(line string) { _, _ = fmt.Sscan(line, &last.graphs, &last.bytes) }}
+		o := child.Options{Env: slices.Clone(c.env)}
+		o.Notice = func(line string) { _, _ = fmt.Sscan(line, &last.graphs, &last.bytes) }
 		job.Reduce = way
 		if err := c.run(ctx, job, o); err != nil {
 			return nil, err

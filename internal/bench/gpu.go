@@ -23,7 +23,8 @@ func benchGPU(ctx context.Context, b *bench) error {
 		if width == 1 {
 			narrow.tokens = min(b.tokens, singleTokens)
 		}
-		if err := narrow.eachWorkload(func(w workload) error { return narrow.gpuRow(ctx, w, width == b.ubatch) }); err != nil {
+		row := func(w workload) error { return narrow.gpuRow(ctx, w, width == b.ubatch) }
+		if err := narrow.eachWorkload(row); err != nil {
 			return err
 		}
 	}

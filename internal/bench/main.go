@@ -91,7 +91,8 @@ func run() (err error) {
 	if len(names) == 0 {
 		names = slices.Sorted(maps.Keys(suites))
 		first := []string{"real", "count", "gpu", "run"} // the main job
-		names = append(first, slices.DeleteFunc(names, func(name string) bool { return slices.Contains(first, name) })...)
+		rest := slices.DeleteFunc(names, func(name string) bool { return slices.Contains(first, name) })
+		names = append(first, rest...)
 	}
 	for _, name := range names {
 		if suites[name] == nil {

@@ -174,7 +174,8 @@ func averagingPools(n int) string {
 		static int graphs;
 		if (++graphs >= ` + strconv.Itoa(n) + `)
 			for (int i = 0; i < ggml_graph_n_nodes(g); i++)
-				if (ggml_graph_node(g, i)->op == GGML_OP_POOL_2D) ggml_graph_node(g, i)->op_params[0] = GGML_OP_POOL_AVG;
+				if (ggml_graph_node(g, i)->op == GGML_OP_POOL_2D)
+					ggml_graph_node(g, i)->op_params[0] = GGML_OP_POOL_AVG;
 		return REAL(ggml_backend_sched_alloc_graph)(s, g); }`
 }
 

@@ -179,7 +179,8 @@ func TestTheGraphSamplesGrowthAndTakesTwoDevices(t *testing.T) {
 	twice := vulkan
 	twice.setting = "GGML_VK_VISIBLE_DEVICES=0,0"
 	r := twice.bothWays(t, job)
-	if len(r.site(t, "blk.0.attn").Growth) < 2 || r.Reduction.Graphs < 5 || r.site(t, "output").Products["Vulkan1"] == 0 {
+	onSecond := r.site(t, "output").Products["Vulkan1"]
+	if len(r.site(t, "blk.0.attn").Growth) < 2 || r.Reduction.Graphs < 5 || onSecond == 0 {
 		t.Errorf("reduced as %+v, with the site %+v", r.Reduction, r.site(t, "blk.0.attn"))
 	}
 }

@@ -41,7 +41,8 @@ func (s *Session) MaxSequences() int {
 	// llama.cpp picks LongRoPE's factors by the length of the whole cache.
 	_, longRoPE := s.Files.Tensor("rope_factors_long.weight")
 	// Sparse attention ranks the cells of all sequences, or is left out of the graph if they share a cache.
-	sparse := slices.ContainsFunc(s.Files.Tensors, func(t gguf.Tensor) bool { return strings.Contains(t.Name, "indexer") })
+	isIndexer := func(t gguf.Tensor) bool { return strings.Contains(t.Name, "indexer") }
+	sparse := slices.ContainsFunc(s.Files.Tensors, isIndexer)
 	encoderDecoder := s.Model.HasEncoder() && s.Model.HasDecoder()
 	twoHeads := !s.IsEncoder() && s.hasPooledHead()
 	if longRoPE || sparse || encoderDecoder || twoHeads || s.encoder != nil {

@@ -29,7 +29,8 @@ func sameRows(got, want result, tolerance float64) error {
 		if len(got.rows[key]) != len(rows) {
 			return fmt.Errorf("%v has %d rows, want %d", key, len(got.rows[key]), len(rows))
 		}
-		hasWeight := slices.ContainsFunc(want.Sites, func(s profile.Site) bool { return s.Name == key.site && s.HasWeight() })
+		isWeighted := func(s profile.Site) bool { return s.Name == key.site && s.HasWeight() }
+		hasWeight := slices.ContainsFunc(want.Sites, isWeighted)
 		byCell := !hasWeight && (key.kind == profile.BlockSum || key.kind == profile.RunningSum)
 		for i, w := range rows {
 			g := got.rows[key][i]

@@ -40,7 +40,8 @@ func ownCacheIsJudged(s shell) {
 		s.want(1, words("check p.arrow "+flags), "the key is lossy", "blk.0.attn")
 	}
 	s.want(0, words("check p.arrow --gate input"), "too coarsely cached but not gated: key")
-	s.want(0, words("check p.arrow --cache-type Q8_0"), "FITS", "no outlier or range of K or V rules out a cache of type q8_0")
+	s.want(0, words("check p.arrow --cache-type Q8_0"),
+		"FITS", "no outlier or range of K or V rules out a cache of type q8_0")
 	// Only the rotated key is within 448.
 	s.want(1, words("check p.arrow --cache-type f8_e4m3"), "fails at f8_e4m3", "its cache's limit of 448")
 	s.want(2, words("check p.arrow --cache-type q9"), "no cache type")
