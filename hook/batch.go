@@ -98,6 +98,9 @@ func (b *Batch) Recorded() (tokens int) {
 	return tokens
 }
 
+// isReplay reports whether the batch runs only to fill the cache, as when its chunks have to run again.
+func (b *Batch) isReplay() bool { return len(b.Tokens) > 0 && b.Recorded() == 0 }
+
 // Unskipped returns the indices of those tokens. It is never nil.
 func (b *Batch) Unskipped() []int {
 	indices := []int{}

@@ -162,6 +162,12 @@ func (l *coverageBuilder) count(g *Graph) {
 		l.WarmupTokens += int64(len(g.batch.Tokens))
 		return
 	}
+	l.Reduction = g.hook.reducer.Counts
+	if g.hook.reducer.Unreliable {
+		reason := "the maxima that " + strings.Join(l.Reduction.Distrusted, " and ") +
+			" computed differ from the host's, so earlier ones may be wrong too; run again with --reduce host"
+		l.gap("", profile.Input, reason)
+	}
 	if g.batch.Recorded() == 0 || g.batch.part(0).Foreign { // it was counted when it first ran, or is by another shard
 		return
 	}
@@ -186,11 +192,5 @@ func (l *coverageBuilder) count(g *Graph) {
 			}
 			s.Products[n.Device()]++
 		}
-	}
-	l.Reduction = g.hook.reducer.Counts
-	if g.hook.reducer.Unreliable {
-		reason := "the maxima that " + strings.Join(l.Reduction.Distrusted, " and ") +
-			" computed differ from the host's, so earlier ones may be wrong too; run again with --reduce host"
-		l.gap("", profile.Input, reason)
 	}
 }

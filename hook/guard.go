@@ -99,14 +99,18 @@ func (g *guard) needlessHead(graph *Graph) *Node {
 		return nil
 	}
 	head := graph.Last()
-	for head != nil && slices.Contains([]string{"SCALE", "UNARY", "ADD"}, head.Op()) { // a cap or a bias
+	for head != nil && slices.Contains([]string{"SCALE", "UNARY"}, head.Op()) { // a cap on the logits
 		head = graph.producer(head.source(0))
 	}
 	if head == nil || head.Op() != "MUL_MAT" || head.Site.Name != "output" || head != head.firstReader {
 		return nil
 	}
 	made := graph.producer(head.Src[1]) // nil for a copy from another device
-	if made == nil || head.Src[1].Type != ggml.F32 || g.weights.of(head, 0) == nil || g.needs[head.Site.Name].result {
+	if made == nil || head.Src[1].Type != ggml.F32 || g.needs[head.Site.Name].result {
+		return nil
+	}
+	weight := g.weights.of(head, 0)
+	if weight == nil || weight.BadRows > 0 {
 		return nil
 	}
 	return head
@@ -155,7 +159,7 @@ func (g *guard) checkFinite(n *Node, j *reduce.Job, axis tokenAxis) error {
 func (g *guard) noteUnexplained(n *Node, token int, columns int64) error {
 	fault := newFault(n, token)
 	fault.Cause = profile.CauseUnknown
-	fault.Columns = columns
+	fault.Columns *= columns // those of another shard stay 0
 	if slices.ContainsFunc(g.faults, func(f profile.Fault) bool { return !f.Repaired && !f.Clamped }) {
 		return g.checkContained(n, fault)
 	}
@@ -201,7 +205,9 @@ func (g *guard) note(n *Node, f profile.Fault) error {
 	}
 	for i := range g.faults {
 		if known := &g.faults[i]; f.Repeats(*known) {
-			known.Columns += f.Columns
+			if !n.Batch().isReplay() {
+				known.Columns += f.Columns
+			}
 			known.Repaired = known.Repaired && f.Repaired
 			return nil
 		}

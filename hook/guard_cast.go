@@ -41,10 +41,10 @@ func (g *guard) watchCast(c *cast) {
 func (c *castCheck) run(sources, patches *reduce.Job) error {
 	axis := c.tokenAxis()
 	overflows := c.overflows(sources)
-	tiny := countTokens(sources, axis, isTiny)
+	tiny := tokensWith(sources, axis, isTiny)
 	// A patch can be lost though its row of the image has larger values elsewhere.
 	lostPatch := patches != nil && slices.Min(patches.MaxAbs) < profile.F16Min
-	if len(overflows) == 0 && tiny == 0 && !lostPatch {
+	if len(overflows) == 0 && tiny == nil && !lostPatch {
 		return nil
 	}
 	if c.IsFrozen() {
@@ -59,8 +59,10 @@ func (c *castCheck) run(sources, patches *reduce.Job) error {
 		}
 	}
 	about := cmp.Or(c.attention, c.Node)
-	if tiny > 0 && c.restores && !c.Repeated {
-		c.guard.flushed[about.Label()] += int64(tiny)
+	if c.restores {
+		for _, token := range tiny {
+			c.guard.countFlush(about, token)
+		}
 	}
 	var errs []error
 	for i, at := range overflows {

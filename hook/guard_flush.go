@@ -36,9 +36,7 @@ func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
 		}
 		if wasFlushed(result(indexOf(r.index, m.Ne)), r.result) {
 			m.replaceColumn(r.index, r.result)
-			if !m.Repeated {
-				g.flushed[m.Label()]++
-			}
+			g.countFlush(m.Node, m.tokenAxis().token(indexOf(r.index, m.Ne)))
 		}
 	})
 	if errors.Is(err, ErrUnreadable) {
@@ -46,6 +44,14 @@ func (g *guard) checkFlush(m *matmul, results *reduce.Job) error {
 		return nil
 	}
 	return err
+}
+
+// countFlush counts a token's column, unless an earlier graph or another shard does.
+func (g *guard) countFlush(n *Node, token int) {
+	b := n.Batch()
+	if !n.Repeated && !b.isReplay() && !b.PartOf(token).Foreign {
+		g.flushed[n.Label()]++
+	}
 }
 
 // flushSuspects returns the columns of the result that a tiny input, tiny weights
@@ -117,22 +123,21 @@ func (g *Graph) followsFlush(t *ggml.Tensor) bool {
 	return search(g.byTensor[t])
 }
 
-// countTokens counts the tokens that have a column whose magnitude satisfies test, which must be false from
-// profile.F16Min up. With no token axis it counts columns.
-func countTokens(j *reduce.Job, axis tokenAxis, test func(float32) bool) int {
+// tokensWith returns the tokens that have a column whose magnitude satisfies test, which must be false from
+// profile.F16Min up. With no token axis it has -1 for each such column.
+func tokensWith(j *reduce.Job, axis tokenAxis, test func(float32) bool) (tokens []int) {
 	if slices.Min(j.MaxAbs) >= profile.F16Min || j.Tensor.Ne[0] == 1 {
-		return 0
+		return nil
 	}
-	passed := map[int]bool{}
 	for c := range j.Tensor.Columns() {
 		at := indexOf(c, j.Tensor.Ne)
-		switch {
-		case !test(j.MaxAbs[j.At(at)]):
-		case axis.dim == 0:
-			passed[c] = true
-		default:
-			passed[axis.token(at)] = true
+		if test(j.MaxAbs[j.At(at)]) {
+			tokens = append(tokens, axis.token(at))
 		}
 	}
-	return len(passed)
+	if axis.dim == 0 {
+		return tokens
+	}
+	slices.Sort(tokens)
+	return slices.Compact(tokens)
 }

@@ -140,7 +140,7 @@ func (r *Recorder) watchZeros(stop *Node, t *ggml.Tensor, site siteRef, job *red
 	g := stop.graph
 	stop.Watch(func() error {
 		isZero := func(magnitude float32) bool { return magnitude == 0 }
-		if g.mayFlush && countTokens(job, tokenAxis{}, isZero) > 0 && g.followsFlush(t) {
+		if g.mayFlush && tokensWith(job, tokenAxis{}, isZero) != nil && g.followsFlush(t) {
 			r.coverage.gap(site.name, profile.Input,
 				"it has columns of zeros that the engine may have flushed, whose true size is unknown")
 		}

@@ -182,7 +182,11 @@ func (b Backend) Close() { c.backendFree.call(uintptr(b)) }
 // A Buffer is memory on a device. It is 0 for a tensor whose data lies in its context.
 type Buffer uintptr
 
-const usageWeights = 1 // GGML_BACKEND_BUFFER_USAGE_WEIGHTS
+// These are of enum ggml_backend_buffer_usage.
+const (
+	usageWeights = 1
+	usageCompute = 2
+)
 
 // IsHost reports whether the buffer's addresses can be read directly.
 func (b Buffer) IsHost() bool {

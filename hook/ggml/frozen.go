@@ -4,6 +4,7 @@ package ggml
 
 import (
 	"errors"
+	"sync"
 	"unsafe"
 )
 
@@ -45,10 +46,31 @@ func (f Frozen) Of(t *Tensor) *Tensor {
 
 // Locate tells the copies where the scheduler has put their tensors.
 func (f Frozen) Locate() {
+	lasting := map[Buffer]Buffer{}
 	for live, own := range f {
-		own.Buffer = live.Buffer
+		if lasting[live.Buffer] == 0 {
+			lasting[live.Buffer] = live.Buffer.lasting()
+		}
+		own.Buffer = lasting[live.Buffer]
 		own.Data = live.Data
 	}
+}
+
+// emptyBuffers has one of each kind, which is never freed.
+var emptyBuffers sync.Map
+
+// lasting returns a buffer of b's kind and use that outlives the graph. The scheduler frees
+// a compute buffer when the next graph needs a larger one.
+func (b Buffer) lasting() Buffer {
+	if b == 0 || c.bufferUsage.call(uintptr(b)).int() != usageCompute {
+		return b
+	}
+	empty, known := emptyBuffers.Load(b.kind())
+	if !known {
+		empty = b.AllocLike(0)
+		emptyBuffers.Store(b.kind(), empty)
+	}
+	return empty.(Buffer)
 }
 
 // Forget drops all values that were kept.

@@ -21,7 +21,7 @@ type Pack []Chunk
 func (s *Session) Pack(most int) {
 	s.Packs = nil
 	s.Settings.Parallel = 0
-	ubatch, _ := s.ubatch(max(s.longestChunk(), s.defaultUbatch()))
+	ubatch, _ := s.ubatch(max(s.longestChunk(), cmp.Or(s.options.Ubatch, s.defaultUbatch())))
 	most = min(cmp.Or(most, ubatch), ubatch, s.MaxSequences())
 	for rest := s.Chunks; len(rest) > 0; {
 		n := 1

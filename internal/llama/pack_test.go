@@ -178,36 +178,69 @@ func TestModelsThatCannotBePackedRunEachPromptAlone(t *testing.T) {
 	}
 }
 
-func TestShardsTakeWholePackedBatches(t *testing.T) {
-	job := pinnedCPU.job(t, planted(largeInput).WithType(gguf.F16), short...)
-	job.Parallel = 3
-	job.Generate = 2
-	job.Ubatch = 31 // BLAS, which keeps f32, takes 32 columns or more
-	whole := pinnedCPU.record(t, job)
-	for _, shards := range []int{2, 4} { // four are more than there are packs
-		var paths []string
-		for i := range shards {
-			job.Shard = &profile.Shard{Index: i + 1, Of: shards}
-			w := create(t)
-			if err := llama.Record(t.Context(), job, profile.Run{}, w, pinnedCPU.options(t), nil); err != nil {
-				t.Fatal(err)
-			}
-			paths = append(paths, w.Path())
-		}
-		m, err := profile.NewMerger(paths)
-		if err != nil {
-			t.Fatal(err)
-		}
+func TestAnEncodersPackedBatchKeepsWithinUbatch(t *testing.T) {
+	job := pinnedCPU.job(t, synth.Encoder(), "Hello", "Hello", "Hello", "Hello")
+	each := len(synth.Encoder().Tokenize("Hello"))
+	job.Ubatch = 2 * each
+	if got := widest(pinnedCPU.record(t, job)); got != 2*each {
+		t.Errorf("the widest batch has %d tokens, want %d", got, 2*each)
+	}
+}
+
+// mergedShards records a job as so many shards, and merges them.
+func (g target) mergedShards(t *testing.T, job llama.Job, shards int) result {
+	t.Helper()
+	var paths []string
+	for i := range shards {
+		job.Shard = &profile.Shard{Index: i + 1, Of: shards}
 		w := create(t)
-		if err := m.Write(t.Context(), w); err != nil {
+		if err := llama.Record(t.Context(), job, profile.Run{}, w, g.options(t), nil); err != nil {
 			t.Fatal(err)
 		}
-		merged := read(t, w.Path())
-		if err := sameRows(merged, whole, 0); err != nil {
-			t.Errorf("%d shards: %v", shards, err)
+		paths = append(paths, w.Path())
+	}
+	m, err := profile.NewMerger(paths)
+	if err != nil {
+		t.Fatal(err)
+	}
+	w := create(t)
+	if err := m.Write(t.Context(), w); err != nil {
+		t.Fatal(err)
+	}
+	return read(t, w.Path())
+}
+
+func TestShardsTakeWholePackedBatches(t *testing.T) {
+	tiny := synth.Plant{Kind: profile.Input, Site: "blk.1.ffn_down", Token: " the", Magnitude: 3e-9}
+	for _, plant := range []synth.Plant{largeInput, tiny} {
+		job := pinnedCPU.job(t, planted(plant).WithType(gguf.F16), short...)
+		job.Parallel = 3
+		job.Generate = 2
+		job.Ubatch = 31 // BLAS, which keeps f32, takes 32 columns or more
+		whole := pinnedCPU.record(t, job)
+		if len(whole.Faults)+len(whole.Flushed) == 0 {
+			t.Fatalf("%+v did nothing", plant)
 		}
-		if !reflect.DeepEqual(merged.Faults, whole.Faults) || firstFault(t, whole).Prompt != 2 {
-			t.Errorf("%d shards have the faults %+v, want %+v", shards, merged.Faults, whole.Faults)
+		for _, shards := range []int{2, 4} { // four are more than there are packs
+			merged := pinnedCPU.mergedShards(t, job, shards)
+			if err := sameRows(merged, whole, 0); err != nil {
+				t.Errorf("%d shards: %v", shards, err)
+			}
+			if !reflect.DeepEqual(merged.Faults, whole.Faults) || !reflect.DeepEqual(merged.Flushed, whole.Flushed) {
+				t.Errorf("%d shards have the faults %+v and flushes %v, want %+v and %v",
+					shards, merged.Faults, merged.Flushed, whole.Faults, whole.Flushed)
+			}
 		}
+	}
+}
+
+func TestAShardIsNotBlamedForTheNaNOfAnotherInItsBatch(t *testing.T) {
+	dense := synth.Dense()
+	theRow := int(dense.Tokenize(text)[positionOf(dense)]) * dense.Width
+	job := pinnedCPU.job(t, dense.WithValue("token_embd.weight", theRow, math.NaN()), short...)
+	whole := pinnedCPU.record(t, job)
+	merged := pinnedCPU.mergedShards(t, job, len(short))
+	if !reflect.DeepEqual(merged.Faults, whole.Faults) || firstFault(t, whole).Prompt != 2 {
+		t.Errorf("the shards have the faults %+v, want %+v", merged.Faults, whole.Faults)
 	}
 }
