@@ -204,6 +204,29 @@ func TestWrongReductionsInsideTheEngineAreNotUsed(t *testing.T) {
 	}
 }
 
+// The scheduler frees a compute buffer for a larger graph, while the last one is being recorded.
+func TestTheRecorderAsksNothingOfAComputeBufferThatMayBeFreed(t *testing.T) {
+	const abortsAtALateQuestion = `#include <stdlib.h>
+		#include <unistd.h>
+		static _Atomic bool allocating;
+		bool ggml_backend_sched_alloc_graph(ggml_backend_sched_t s, struct ggml_cgraph *g) {
+			allocating = true;
+			usleep(50000);
+			allocating = false;
+			return REAL(ggml_backend_sched_alloc_graph)(s, g); }
+		ggml_backend_buffer_type_t ggml_backend_buffer_get_type(ggml_backend_buffer_t b) {
+			if (allocating && ggml_backend_buffer_get_usage(b) == GGML_BACKEND_BUFFER_USAGE_COMPUTE) abort();
+			usleep(100);
+			return REAL(ggml_backend_buffer_get_type)(b); }`
+	job := pinnedCPU.job(t, synth.Dense(), short...)
+	job.Parallel = 1
+	job.Reduce = llama.ReduceInGraph
+	patchEngine(t, &job, abortsAtALateQuestion)
+	if r := pinnedCPU.record(t, job); r.Reduction.Graphs != 3 {
+		t.Errorf("reduced as %+v", r.Reduction)
+	}
+}
+
 func TestTheHeadRunsOnlyIfSomethingNeedsItsResult(t *testing.T) {
 	const abortsAtTheHead = `#include <stdlib.h>
 		#include <string.h>

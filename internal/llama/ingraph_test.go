@@ -142,23 +142,10 @@ func TestASuspectBatchOfTheGraphRunsAgainWithStops(t *testing.T) {
 
 func TestABatchThatOnlyFillsTheCacheAgainCountsNothing(t *testing.T) {
 	tiny := synth.Plant{Kind: profile.Input, Site: "blk.1.ffn_down", Token: " the", Magnitude: 3e-9}
-	job := pinnedCPU.job(t, planted(tiny).WithType(gguf.F16), strings.Repeat(text, 2))
-	job.Ubatch = 31 // BLAS, which keeps f32, takes 32 columns or more
+	job := pinnedCPU.job(t, planted(tiny).WithType(gguf.F16), strings.Repeat("So the end is near. ", 4))
+	job.Ubatch = 16
 	if r := pinnedCPU.bothWays(t, job); len(r.Flushed) == 0 {
 		t.Error("nothing was flushed")
-	}
-}
-
-// The scheduler frees its buffers for a larger graph, while the last one is being recorded.
-func TestTheGraphIsRecordedWhileALargerOneIsAllocated(t *testing.T) {
-	var prompts []string
-	for i := range 12 {
-		prompts = append(prompts, text[:5*(i+1)])
-	}
-	job := pinnedCPU.job(t, synth.Dense(), prompts...)
-	t.Setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:glibc.malloc.perturb=165")
-	if r := pinnedCPU.bothWays(t, job); r.Reduction.Graphs < 8 {
-		t.Errorf("reduced as %+v", r.Reduction)
 	}
 }
 
