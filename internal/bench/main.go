@@ -92,7 +92,7 @@ func run() (err error) {
 		names = slices.Sorted(maps.Keys(suites))
 		first := []string{"real", "count", "gpu", "run"} // the main job
 		rest := slices.DeleteFunc(names, func(name string) bool { return slices.Contains(first, name) })
-		names = append(first, rest...)
+		names = slices.Concat(first, rest)
 	}
 	for _, name := range names {
 		if suites[name] == nil {

@@ -26,7 +26,7 @@ func convertedModel() string {
 // benchReal times whole processes on real weights, on the CPU: one long text, many short prompts,
 // generation for several, and one token at a time.
 func benchReal(ctx context.Context, b *bench) error {
-	if _, err := os.Stat(b.model); err != nil {
+	if _, err := os.Stat(b.model); errors.Is(err, os.ErrNotExist) {
 		fmt.Println("\nreal weights: not measured; run make test-models, or give -model")
 		return nil
 	}
