@@ -25,7 +25,8 @@ type tokenAxis struct {
 // unless batched says that the tensor has a matrix for each head.
 func findTokenAxis(t *ggml.Tensor, b *Batch, batched bool) tokenAxis {
 	tokens := len(b.Tokens)
-	split := b.streams > 1 && t.Ne[3] == b.streams
+	// Attention may take each sequence as a slice of its own, even where they share a cache.
+	split := t.Ne[3] > 1 && (t.Ne[3] == b.streams || t.Ne[3] == len(b.Sequences))
 	switch {
 	case batched && t.Ne[1] == tokens:
 		return tokenAxis{dim: 1, per: 1}

@@ -15,9 +15,10 @@ import (
 // times less.
 func (b batchBounds) tightenSums(a *Attention, kvHeads []int, limit float32) error {
 	op := a.flash()
-	if len(b.parts[0].streams) != 1 || op.v.Ne[3] != 1 || op.cells != nil { // this is not the whole cache
+	if len(b.parts[0].streams) != 1 || op.v.Ne[3] != 1 { // this is not the whole cache
 		return nil
 	}
+	op.cells = nil // the bound is for every sequence, so it takes every cell
 	h := hostAttention{flash: op, node: a.node, reads: map[*ggml.Tensor]readFunc{}}
 	for _, head := range kvHeads {
 		mayFit := func(k *kvBounds) bool { return k.sums[head] > limit && k.leastSums[head] <= limit }

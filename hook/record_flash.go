@@ -101,10 +101,11 @@ func boundScores(f *flash, seen batchBounds, queries *reduce.Job, scores *reduce
 // tokensOf returns which of Q's tokens are those of a part of the batch. Q's tokens need not be
 // the batch's, as in an image encoder's windows.
 func (f *flash) tokensOf(b *Batch, s Sequence) (first, end int) {
+	tokens := f.q.Ne[1] * f.q.Ne[3]
 	if b.Sequences == nil {
-		return 0, f.q.Ne[1] * f.q.Ne[3]
+		return 0, tokens
 	}
-	return s.First, min(s.First+s.Len, f.q.Ne[1])
+	return s.First, min(s.First+s.Len, tokens)
 }
 
 // boundValueSums is boundScores for the sums over V. Reading V costs far less than computing

@@ -98,7 +98,11 @@ func (r *Recorder) sampleValueSums(site siteRef, t measurement) {
 func (r *Recorder) sampleFlashSums(a *Attention, site siteRef, results *reduce.Job) error {
 	b := a.node.Batch()
 	due := r.dueSamples(site, profile.GrowingValueSum, b)
-	if due == nil || a.node.Ne[2] != len(b.Tokens) {
+	tokens := a.node.Ne[2]
+	if b.Sequences != nil { // each may have a slice of its own
+		tokens *= a.node.Ne[3]
+	}
+	if due == nil || tokens != len(b.Tokens) {
 		return nil
 	}
 	heads := a.node.Ne[1]

@@ -29,24 +29,29 @@ type way struct {
 	profile.Run
 	largest map[column]float32
 	rows    map[column]int
+	encodes bool
 }
 
-func (s suite) recordWay(t *testing.T, model string, flags ...string) way {
+// llama.cpp gives attention a slice for each sequence if all have the same length in a batch, and otherwise one.
+var (
+	unequalPrompts = []string{"-p", prompt[:55], "-p", prompt[60:95], "-p", prompt[100:165]}
+	equalPrompts   = []string{"-p", prompt[:40], "-p", prompt[60:100], "-p", prompt[100:140]}
+)
+
+func (s suite) recordWay(t *testing.T, model string, prompts []string, flags ...string) way {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "profile.arrow")
 	args := []string{model, "--llama", s.engine.Dir, "--device", "none", "-t", "1", "-o", path}
-	for _, text := range []string{prompt[:55], prompt[60:95], prompt[100:165]} {
-		args = append(args, "-p", text)
-	}
-	output, _ := exec.CommandContext(t.Context(), s.binary, append(args, flags...)...).CombinedOutput()
+	output, _ := exec.CommandContext(t.Context(), s.binary, slices.Concat(args, prompts, flags)...).CombinedOutput()
 	p, err := profile.Open(path)
 	if err != nil || p.Run.Stopped != "" {
 		t.Fatalf("%v: %v\n%s", flags, err, output)
 	}
 	defer p.Close()
-	w := way{p.Run, map[column]float32{}, map[column]int{}}
+	w := way{Run: p.Run, largest: map[column]float32{}, rows: map[column]int{}}
 	must(t, p.Scan(t.Context(), func(b *profile.Block) error {
 		site := p.Run.Sites[b.Site]
+		w.encodes = w.encodes || b.Phase == profile.PhaseEncoder
 		// Sums along the cache's cells depend on where in it a sequence lies.
 		byCell := !site.HasWeight() && (b.Kind == profile.BlockSum || b.Kind == profile.RunningSum)
 		for i, v := range b.MaxAbs {
@@ -88,6 +93,33 @@ func compareWays(got, want way, tolerance float64) error {
 	return nil
 }
 
+func (w way) isWiderThan(other way) bool { return w.Sites[0].Widths[1] > other.Sites[0].Widths[1] }
+
+const (
+	packing = 0.01 // a wider batch meets other kernels
+	summing = 1e-5 // ggml adds up a block in another order than the host does
+)
+
+// checkSlices runs sequences of equal length, as they all are while they generate.
+func (s suite) checkSlices(t *testing.T, model string, generates bool) {
+	t.Helper()
+	prompts := equalPrompts
+	if generates {
+		prompts = slices.Concat(prompts, []string{"-n", "2"})
+	}
+	alone := s.recordWay(t, model, prompts, "-np", "1")
+	packed := s.recordWay(t, model, prompts)
+	if !packed.isWiderThan(alone) {
+		t.Error("prompts of equal length are not packed")
+	}
+	if err := compareWays(packed, alone, packing); err != nil {
+		t.Errorf("of equal length: %v", err)
+	}
+	if err := compareWays(s.recordWay(t, model, prompts, "--reduce", "graph"), packed, summing); err != nil {
+		t.Errorf("of equal length, in the graph: %v", err)
+	}
+}
+
 func TestEveryWayOfRunningAgreesInEveryArchitecture(t *testing.T) {
 	build := newestBuild(t)
 	engine, err := install.Find(t.Context(), install.Options{Dir: build})
@@ -98,20 +130,21 @@ func TestEveryWayOfRunningAgreesInEveryArchitecture(t *testing.T) {
 	for _, model := range models {
 		name := strings.TrimSuffix(filepath.Base(model), ".gguf")
 		t.Run(name, func(t *testing.T) {
-			alone := s.recordWay(t, model, "-np", "1")
-			packed := s.recordWay(t, model)
-			if err := compareWays(packed, alone, 0.01); err != nil {
+			alone := s.recordWay(t, model, unequalPrompts, "-np", "1")
+			packed := s.recordWay(t, model, unequalPrompts)
+			if err := compareWays(packed, alone, packing); err != nil {
 				t.Error(err)
 			}
-			inGraph := s.recordWay(t, model, "-np", "1", "--reduce", "graph")
-			const summing = 1e-5 // ggml adds up a block in another order than the host does
+			inGraph := s.recordWay(t, model, unequalPrompts, "-np", "1", "--reduce", "graph")
 			if err := compareWays(inGraph, alone, summing); err != nil {
 				t.Errorf("in the graph: %v", err)
 			}
 			if inGraph.Reduction.Graphs == 0 {
 				stopped = append(stopped, name)
 			}
-			if packed.Sites[0].Widths[1] == alone.Sites[0].Widths[1] {
+			if packed.isWiderThan(alone) {
+				s.checkSlices(t, model, !alone.encodes)
+			} else {
 				unpacked = append(unpacked, name)
 			}
 		})
