@@ -136,6 +136,9 @@ func (b *Batch) position(i int) int32 {
 	if b.Positions != nil {
 		return b.Positions[i]
 	}
+	if b.Sequences == nil {
+		return b.Position + int32(i)
+	}
 	return b.PartOf(i).PositionOf(i)
 }
 

@@ -194,7 +194,8 @@ func (r *Recorder) emit(site siteRef, kind profile.Kind, t measurement) error {
 	if err := r.noteExtremes(site, kind, t); err != nil {
 		return err
 	}
-	return r.out.emit(site, kind, t)
+	r.out.emit(site, kind, t)
+	return nil
 }
 
 // watchNorm reads a norm's input at another node, since the norm may run in place.

@@ -11,9 +11,9 @@ import (
 	"github.com/rangeprof/rangeprof/profile"
 )
 
-// overlapTokens is the batch from which rows are built while the engine goes
-// on. For a smaller one, handing the work over would cost more than doing it.
-const overlapTokens = 64
+// overlapColumns is how many columns are worth building rows for while the engine goes on. Each hand-over
+// takes a core from one of the engine's threads, which the others then wait for.
+const overlapColumns = 128 << 10
 
 // A rowWriter turns measurements into blocks for a sink, in the order given.
 type rowWriter struct {
@@ -21,11 +21,13 @@ type rowWriter struct {
 	rows  blockBuilder
 	holds bool // blocks wait for flush
 	peaks map[peakKey]excerpt
-	// waiting has measurements of a single token. Between two stops the engine pushes this code out of
-	// the CPU's caches, so it is quicker to build all their rows at once.
-	waiting []siteMeasurement
-	busy    chan struct{} // closed when the last measurement is done; nil if it is known to be
-	err     error
+	// Between two stops the engine pushes this code out of the CPU's caches, so it is quicker to
+	// build the rows of many measurements at once.
+	waiting        []siteMeasurement
+	waitingColumns int
+	columns        int           // of all measurements so far
+	busy           chan struct{} // closed when all that was handed over is done; nil if it is known to be
+	err            error
 }
 
 type siteMeasurement struct {
@@ -47,19 +49,21 @@ type excerpt struct {
 }
 
 // emit sends a measurement's rows, perhaps later. Its stats must not change.
-func (o *rowWriter) emit(site siteRef, kind profile.Kind, t measurement) error {
-	if len(t.batch.Tokens) == 1 && o.busy == nil {
-		o.waiting = append(o.waiting, siteMeasurement{site, kind, t})
-		return o.err
+func (o *rowWriter) emit(site siteRef, kind profile.Kind, t measurement) {
+	o.waiting = append(o.waiting, siteMeasurement{site, kind, t})
+	o.waitingColumns += len(t.stats.MaxAbs)
+	o.columns += len(t.stats.MaxAbs)
+	// Most crashes come early in a run, and lose the rows that wait.
+	if o.waitingColumns >= min(overlapColumns, o.columns/8) {
+		o.handOver()
 	}
-	if len(t.batch.Tokens) < overlapTokens {
-		if o.wait() == nil {
-			o.send(site, kind, t)
-		}
-		return o.err
-	}
-	o.sendWaiting()
-	before := o.busy
+}
+
+// handOver builds the waiting rows on another goroutine, after those that it was given before.
+func (o *rowWriter) handOver() {
+	waiting, before := o.waiting, o.busy
+	o.waiting = nil
+	o.waitingColumns = 0
 	done := make(chan struct{})
 	o.busy = done
 	go func() {
@@ -68,12 +72,11 @@ func (o *rowWriter) emit(site siteRef, kind profile.Kind, t measurement) error {
 			<-before
 		}
 		// Nothing above this goroutine could recover.
-		err := panics.Catch(func() { o.send(site, kind, t) })
+		err := panics.Catch(func() { o.sendAll(waiting) })
 		if err != nil && o.err == nil {
 			o.err = err
 		}
 	}()
-	return nil
 }
 
 // wait returns when all rows are sent, with the sink's first error.
@@ -82,15 +85,16 @@ func (o *rowWriter) wait() error {
 		<-o.busy
 		o.busy = nil
 	}
-	o.sendWaiting()
+	o.sendAll(o.waiting)
+	o.waiting = o.waiting[:0]
+	o.waitingColumns = 0
 	return o.err
 }
 
-func (o *rowWriter) sendWaiting() {
-	for _, m := range o.waiting {
+func (o *rowWriter) sendAll(measurements []siteMeasurement) {
+	for _, m := range measurements {
 		o.send(m.site, m.kind, m.measurement)
 	}
-	o.waiting = o.waiting[:0]
 }
 
 func (o *rowWriter) send(site siteRef, kind profile.Kind, t measurement) {

@@ -51,7 +51,6 @@ func (r *recording) startInGraph() {
 		child.Notify("Going on with --reduce device, which is slower, since " + why.Error() + ".")
 	}
 	interpose.Allocate(r.inGraph.Allocate)
-	r.sender.Gathers = true
 }
 
 // runInGraph is runWithStops, but may return before the pack's last batch is recorded.

@@ -53,7 +53,6 @@ func (r *recording) separate(why error) {
 }
 
 func (r *recording) runWithStops(pack Pack) error {
-	r.sender.Gathers = len(pack) > 1
 	p := Pass{Hook: r.hook, Observers: r.observers, Logits: r.control != nil}
 	p.After = func(b hook.Batch) error {
 		r.control.saveHooked(b)

@@ -16,10 +16,8 @@ const maxQueued = 768 << 10
 
 // A Sender writes a stream. It is a [hook.Sink].
 type Sender struct {
-	// Gathers says that blocks come a whole batch at a time, and can wait for the update that follows.
-	Gathers bool
-
 	out    io.Writer
+	sent   int    // bytes
 	queued []byte // whole frames
 	block  []byte // scratch
 }
@@ -40,8 +38,8 @@ func (s *Sender) Send(u Update) error {
 // Cover sends the coverage.
 func (s *Sender) Cover(c hook.Coverage) error { return s.Send(Update{Coverage: &c}) }
 
-// Append sends a block. One of a single token waits for the next update: a write
-// for each would take as long as the model does.
+// Append sends a block, at the latest with the next update. Each write wakes the reader, which takes a core
+// from the engine. What waits is lost in a crash, so it is never much beside what has been sent.
 func (s *Sender) Append(b *profile.Block) error {
 	if b.Len() == 0 {
 		return nil
@@ -52,8 +50,7 @@ func (s *Sender) Append(b *profile.Block) error {
 		return err
 	}
 	s.queue(tagBlock, s.block)
-	oneToken := b.Position[0] == b.Position[b.Len()-1] && b.Patch == nil
-	if (oneToken || s.Gathers) && len(s.queued) < maxQueued {
+	if len(s.queued) < min(maxQueued, s.sent/8) {
 		return nil
 	}
 	return s.flush()
@@ -67,6 +64,7 @@ func (s *Sender) queue(tag byte, body []byte) {
 
 func (s *Sender) flush() error {
 	_, err := s.out.Write(s.queued)
+	s.sent += len(s.queued)
 	s.queued = s.queued[:0]
 	return err
 }
