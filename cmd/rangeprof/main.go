@@ -31,7 +31,11 @@ type failure string
 
 func (f failure) Error() string { return string(f) }
 
-func main() { os.Exit(exitStatus(execute(os.Args))) }
+func main() {
+	// The model needs the memory. The heap is mostly arrays of numbers, which are quick to collect.
+	debug.SetGCPercent(40)
+	os.Exit(exitStatus(execute(os.Args)))
+}
 
 // exitStatus prints err, and is the one place that picks the status.
 func exitStatus(err error) int {
