@@ -1,6 +1,7 @@
 package rescale
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -39,8 +40,12 @@ func Write(ctx context.Context, m *gguf.Model, out string, e Edits, progress fun
 	w := &writer{buffer: make([]byte, bufferSize), scalers: scalers{}, total: m.Size(), progress: progress}
 	for shard, path := range m.Files {
 		w.name = d.names[shard]
-		w.target = d.files[shard].File
-		if err = w.writeShard(ctx, path, m.FileInfo(shard).Size(), splices, changes[shard]); err != nil {
+		w.target = newWriteBehind(d.files[shard].File)
+		err = w.writeShard(ctx, path, m.FileInfo(shard).Size(), splices, changes[shard])
+		if late := w.target.close(); err == nil && late != nil {
+			err = w.failed(late)
+		}
+		if err != nil {
 			break
 		}
 		splices = nil // llama.cpp reads the metadata of the first shard alone
@@ -88,11 +93,12 @@ func locateChanges(m *gguf.Model, changes []Change) ([][]locatedChange, error) {
 
 // A writer goes once through each file of the original.
 type writer struct {
-	source, target *os.File
-	name           string // that target is to get
-	position       int64  // in source
-	buffer         []byte
-	scalers        scalers
+	source   *os.File
+	target   *writeBehind
+	name     string // that target is to get
+	position int64  // in source
+	buffer   []byte
+	scalers  scalers
 
 	done, total int64
 	progress    func(done, total int64)
@@ -119,11 +125,10 @@ func (w *writer) writeShard(
 	return w.copyUpTo(ctx, size)
 }
 
-// copyUpTo leaves the bytes to the kernel, where io.CopyN can.
 func (w *writer) copyUpTo(ctx context.Context, end int64) error {
 	for w.position < end && ctx.Err() == nil {
-		n, err := io.CopyN(w.target, w.source, min(copyStep, end-w.position))
-		if err != nil {
+		n := min(copyStep, end-w.position)
+		if err := w.target.copyFrom(w.source, n); err != nil {
 			return w.failed(err)
 		}
 		w.advance(n)
@@ -138,7 +143,7 @@ func (w *writer) splice(ctx context.Context, s gguf.Splice) error {
 	if _, err := w.source.Seek(s.To, io.SeekStart); err != nil {
 		return err
 	}
-	if _, err := w.target.Write(s.Data); err != nil {
+	if err := w.target.copyFrom(bytes.NewReader(s.Data), int64(len(s.Data))); err != nil {
 		return w.failed(err)
 	}
 	w.advance(s.To - s.From)
@@ -159,7 +164,7 @@ func (w *writer) rescale(ctx context.Context, c locatedChange) error {
 			return fmt.Errorf("%s: tensor %q has no room for a factor of 2^%d",
 				w.source.Name(), c.tensor.Name, c.exponent)
 		}
-		if _, err := w.target.Write(blocks); err != nil {
+		if err := w.target.copyFrom(bytes.NewReader(blocks), int64(len(blocks))); err != nil {
 			return w.failed(err)
 		}
 		w.advance(int64(len(blocks)))
@@ -175,7 +180,7 @@ func (w *writer) advance(n int64) {
 	}
 }
 
-// failed names both files, since an error of the kernel's copy may be about either.
+// failed names both files, since the error may be about either.
 func (w *writer) failed(err error) error {
 	return fmt.Errorf("%s: copying %s there: %w; check the disks and their room, and run again",
 		w.name, w.source.Name(), outfile.Cause(err))
