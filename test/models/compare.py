@@ -46,11 +46,14 @@ def main() -> None:
 
     # Each kind's peak must have PyTorch's channel. In a lesser column two elements can be as good as equal.
     channels = {column.place: column.channel for column in want}
+    with_weights = [s for s in sites if s["name"] not in weightless]
+    extremes = [(s["name"], e) for s in with_weights for e in s.get("extremes", [])]
     for kind in reference.KINDS:
-        extremes = [(s["name"], e) for s in sites if s["name"] not in weightless for e in s.get("extremes", [])]
-        site, peak = max(((name, e) for name, e in extremes if e["kind"] == kind), key=lambda p: p[1]["max_abs"])
+        of_kind = [(name, e) for name, e in extremes if e["kind"] == kind]
+        site, peak = max(of_kind, key=lambda p: p[1]["max_abs"])
         ours, theirs = peak["channel"]["index"], channels[kind, site, peak["position"]]
-        print(f"the {kind} peaks at {site}, position {peak['position']}, in channel {ours}; in PyTorch {theirs}")
+        where = f"{site}, position {peak['position']}"
+        print(f"the {kind} peaks at {where}, in channel {ours}; in PyTorch {theirs}")
         if ours != theirs:
             sys.exit("the channels differ")
 
