@@ -12,6 +12,8 @@ import (
 	"testing"
 )
 
+const source = "../../packaging/bundle/"
+
 func check(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -21,7 +23,7 @@ func check(t *testing.T, err error) {
 
 // A test that is renamed would leave the bundle with no word.
 func TestEveryPatternMatchesATest(t *testing.T) {
-	list, err := os.ReadFile("tests.txt")
+	list, err := os.ReadFile(source + "tests.txt")
 	check(t, err)
 	for line := range strings.Lines(string(list)) {
 		if strings.HasPrefix(line, "#") {
@@ -70,7 +72,7 @@ func runScript(t *testing.T, changed map[string]string, args ...string) (output 
 		check(t, os.WriteFile(filepath.Join(files, name), []byte("#!/bin/sh\n"+text+"\n"), 0o777))
 	}
 	check(t, exec.Command("tar", "-cJf", filepath.Join(dir, "files.tar.xz"), "-C", files, ".").Run())
-	check(t, exec.Command("cp", "run", dir).Run())
+	check(t, exec.Command("cp", source+"run", dir).Run())
 	work := t.TempDir()
 	cmd := exec.Command(filepath.Join(dir, "run"), args...)
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + work}
