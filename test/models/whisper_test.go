@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -43,7 +44,12 @@ func TestWhisperIsProfiledUnchanged(t *testing.T) {
 			if attached != plain || !strings.Contains(attached, "lazy dog") {
 				t.Errorf("the transcript is %q, and without attach %q", attached, plain)
 			}
-			t.Log("\n" + run(t, rangeprof, "check", out))
+			t.Log("\n" + run(t, rangeprof, "check", out, "--gate", "input,output,block_sum,cast"))
+			// Cross-attention's K and V come from another graph.
+			bare := exec.CommandContext(t.Context(), rangeprof, "check", out)
+			if text, _ := bare.Output(); bare.ProcessState.ExitCode() != 2 {
+				t.Errorf("a bare check gave a verdict on K and V that it did not see:\n%s", text)
+			}
 			got := whisperMaxima(t, out)
 			worst := 0.0
 			for site, largest := range want {
