@@ -214,7 +214,8 @@ func (r *Recorder) watchNorm(n *Node) {
 			return
 		}
 	}
-	r.record(stop, n, site, profile.NormInput, stop.measure(x), findTokenAxis(x, n.Batch(), false))
+	// The result has the same shape, and is in order where the input may be a permuted view.
+	r.record(stop, n, site, profile.NormInput, stop.measure(x), findTokenAxis(n.Tensor, n.Batch(), false))
 }
 
 // noteUnknown makes a gap of an operation that rangeprof has never heard of, or

@@ -2,7 +2,12 @@
 
 package llama_test
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/rangeprof/rangeprof/internal/synth"
+	"github.com/rangeprof/rangeprof/profile"
+)
 
 // TestEveryBuild installs each llama.cpp that conda-forge has.
 func TestEveryBuild(t *testing.T) {
@@ -14,4 +19,26 @@ func TestEveryBuild(t *testing.T) {
 	}
 	g := target{build: 8224, vulkan: true}
 	t.Run(g.String(), func(t *testing.T) { knownActivations(t, g) })
+}
+
+// b8224 gives the norm of a delta net a permuted view, whose heads lie further apart than its tokens.
+func TestEveryBuildTellsHeadsFromAsManyTokens(t *testing.T) {
+	spec := synth.Hybrid()
+	for _, g := range []target{{build: 8224}, pinnedCPU} {
+		job := g.job(t, spec, text)
+		whole := g.record(t, job)
+		job.Ubatch = spec.StateHeads
+		square := g.record(t, job)
+		for key, want := range whole.rows {
+			if key.kind != profile.NormInput {
+				continue
+			}
+			for i, got := range square.rows[key] {
+				if got.position != want[i].position || !within(got.maxAbs, float64(want[i].maxAbs), tolerance) {
+					t.Errorf("%s: %v has %+v, want %+v", g, key, got, want[i])
+					break
+				}
+			}
+		}
+	}
 }
