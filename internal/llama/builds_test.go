@@ -3,6 +3,7 @@
 package llama_test
 
 import (
+	"maps"
 	"testing"
 
 	"github.com/rangeprof/rangeprof/internal/synth"
@@ -24,21 +25,16 @@ func TestEveryBuild(t *testing.T) {
 // b8224 gives the norm of a delta net a permuted view, whose heads lie further apart than its tokens.
 func TestEveryBuildTellsHeadsFromAsManyTokens(t *testing.T) {
 	spec := synth.Hybrid()
+	isNoNorm := func(key series, _ []row) bool { return key.kind != profile.NormInput }
 	for _, g := range []target{{build: 8224}, pinnedCPU} {
 		job := g.job(t, spec, text)
 		whole := g.record(t, job)
 		job.Ubatch = spec.StateHeads
 		square := g.record(t, job)
-		for key, want := range whole.rows {
-			if key.kind != profile.NormInput {
-				continue
-			}
-			for i, got := range square.rows[key] {
-				if got.position != want[i].position || !within(got.maxAbs, float64(want[i].maxAbs), tolerance) {
-					t.Errorf("%s: %v has %+v, want %+v", g, key, got, want[i])
-					break
-				}
-			}
+		maps.DeleteFunc(whole.rows, isNoNorm)
+		maps.DeleteFunc(square.rows, isNoNorm)
+		if err := sameRows(square, whole, tolerance); err != nil || len(whole.rows) == 0 {
+			t.Errorf("%s, with %d norms: %v", g, len(whole.rows), err)
 		}
 	}
 }

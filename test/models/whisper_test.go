@@ -47,8 +47,10 @@ func TestWhisperIsProfiledUnchanged(t *testing.T) {
 			t.Log("\n" + run(t, rangeprof, "check", out, "--gate", "input,output,block_sum,cast"))
 			// Cross-attention's K and V come from another graph.
 			bare := exec.CommandContext(t.Context(), rangeprof, "check", out)
-			if text, _ := bare.Output(); bare.ProcessState.ExitCode() != 2 {
-				t.Errorf("a bare check gave a verdict on K and V that it did not see:\n%s", text)
+			text, _ := bare.Output()
+			namesGap := strings.Contains(string(text), "Incomplete: dec.blk.0.cross_attn")
+			if bare.ProcessState.ExitCode() != 2 || !namesGap {
+				t.Errorf("a bare check does not name the K and V that it did not see:\n%s", text)
 			}
 			got := whisperMaxima(t, out)
 			worst := 0.0

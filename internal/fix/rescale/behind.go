@@ -1,6 +1,7 @@
 package rescale
 
 import (
+	"bytes"
 	"io"
 	"sync/atomic"
 )
@@ -53,6 +54,10 @@ func (w *writeBehind) copyFrom(in io.Reader, count int64) error {
 		}
 	}
 	return w.err()
+}
+
+func (w *writeBehind) write(data []byte) error {
+	return w.copyFrom(bytes.NewReader(data), int64(len(data)))
 }
 
 // close returns when all is written.

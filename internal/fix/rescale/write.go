@@ -1,7 +1,6 @@
 package rescale
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -143,7 +142,7 @@ func (w *writer) splice(ctx context.Context, s gguf.Splice) error {
 	if _, err := w.source.Seek(s.To, io.SeekStart); err != nil {
 		return err
 	}
-	if err := w.target.copyFrom(bytes.NewReader(s.Data), int64(len(s.Data))); err != nil {
+	if err := w.target.write(s.Data); err != nil {
 		return w.failed(err)
 	}
 	w.advance(s.To - s.From)
@@ -164,7 +163,7 @@ func (w *writer) rescale(ctx context.Context, c locatedChange) error {
 			return fmt.Errorf("%s: tensor %q has no room for a factor of 2^%d",
 				w.source.Name(), c.tensor.Name, c.exponent)
 		}
-		if err := w.target.copyFrom(bytes.NewReader(blocks), int64(len(blocks))); err != nil {
+		if err := w.target.write(blocks); err != nil {
 			return w.failed(err)
 		}
 		w.advance(int64(len(blocks)))
